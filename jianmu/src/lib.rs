@@ -1,0 +1,5 @@
+//! Behaviour trees for LLM agents.
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "agent")]
+pub mod model;

@@ -1,0 +1,1 @@
+//! Messages, and the providers that answer them.

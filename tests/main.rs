@@ -1,0 +1,1 @@
+//! The test suite: one binary, a module for each subject.
