@@ -1,1 +1,39 @@
 //! Messages, and the providers that answer them.
+//!
+//! A [`Model`] turns a [`ModelRequest`] into a [`Reply`], and reports text as it arrives.
+//!
+//! ```
+//! use jianmu::model::{Message, Model, ModelRequest, Scripted};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), jianmu::model::ModelError> {
+//! let model = Model::new(Scripted::new().text("Foggy, 12 °C."));
+//! let history = [Message::user("How is the weather in Lima?")];
+//! let request = ModelRequest::new(&history).instructions("Be brief.");
+//! let reply = model.complete(request, &mut |_| {}).await?;
+//! assert_eq!(reply.message().text(), "Foggy, 12 °C.");
+//! # Ok(())
+//! # }
+//! ```
+
+mod call;
+mod error;
+mod message;
+mod provider;
+mod reply;
+mod request;
+mod scripted;
+mod settings;
+mod spec;
+
+pub use async_trait::async_trait;
+
+pub use call::ToolCall;
+pub use error::{ModelError, ModelErrorKind};
+pub use message::{Message, Role};
+pub use provider::{Model, Provider};
+pub use reply::{Delta, DeltaSink, Reply, Usage};
+pub use request::{ModelRequest, ToolChoice};
+pub use scripted::{RecordedRequest, Scripted};
+pub use settings::Settings;
+pub use spec::ToolSpec;

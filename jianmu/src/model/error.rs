@@ -1,0 +1,138 @@
+//! Why a model call failed.
+
+use std::error::Error;
+
+use super::Usage;
+
+/// The cause of a [`ModelError`], for code that must act on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ModelErrorKind {
+    /// The model is not set up to be called.
+    Config,
+    /// The request is at fault, by our own checks or by the server's.
+    InvalidRequest,
+    /// The server could not be reached.
+    Connection,
+    /// The server did not accept the key.
+    Auth,
+    /// Too many requests for now.
+    RateLimit,
+    /// The account has no credit left.
+    Quota,
+    /// The server reported a fault of its own, or of the model.
+    Provider,
+    /// A token limit cut the reply.
+    Truncated,
+    /// The model or a content filter declined to answer.
+    Refused,
+    /// The connection ended before the reply did.
+    Incomplete,
+    /// No token came within the time allowed.
+    Stalled,
+    /// The request does not fit the model's context window.
+    ContextOverflow,
+    /// The server's answer does not follow the protocol.
+    Protocol,
+    /// The reply has neither text nor tool calls.
+    Empty,
+    /// An event, or the whole reply, is over its size limit.
+    TooLarge,
+}
+
+/// A failed model call. Nothing of its reply may be acted on.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ModelError {
+    kind: ModelErrorKind,
+    message: String,
+    status: Option<u16>,
+    request_id: Option<String>,
+    usage: Option<Usage>,
+    source: Option<Box<dyn Error + Send + Sync>>,
+}
+
+impl ModelError {
+    /// Makes an error. `message` should name the cause, and must hold no secret.
+    pub fn new(kind: ModelErrorKind, message: impl Into<String>) -> Self {
+        Self {
+            kind,
+            message: message.into(),
+            status: None,
+            request_id: None,
+            usage: None,
+            source: None,
+        }
+    }
+
+    /// Records the HTTP status.
+    #[must_use]
+    pub fn with_status(mut self, status: u16) -> Self {
+        self.status = Some(status);
+        self
+    }
+
+    /// Records the server's id for the request.
+    #[must_use]
+    pub fn with_request_id(mut self, id: impl Into<String>) -> Self {
+        self.request_id = Some(id.into());
+        self
+    }
+
+    /// Records what the failed attempt cost.
+    #[must_use]
+    pub fn with_usage(mut self, usage: Usage) -> Self {
+        self.usage = Some(usage);
+        self
+    }
+
+    /// Records the underlying error.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
+        self.source = Some(source.into());
+        self
+    }
+
+    /// The cause.
+    pub fn kind(&self) -> ModelErrorKind {
+        self.kind
+    }
+
+    /// The HTTP status, if a response came. It is 200 for a failure inside a stream.
+    pub fn status(&self) -> Option<u16> {
+        self.status
+    }
+
+    /// The server's id for the request, to quote to its operator.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_deref()
+    }
+
+    /// What the failed attempt cost, if the server said.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// Whether the same request may succeed if it is sent again.
+    pub fn is_transient(&self) -> bool {
+        use ModelErrorKind::{Connection, Incomplete, Provider, RateLimit, Stalled};
+        matches!(
+            self.kind,
+            Connection | RateLimit | Provider | Incomplete | Stalled
+        )
+    }
+}
+
+/// The start of someone else's text, on one line and short enough to quote in a message.
+pub(super) fn excerpt(text: &str) -> String {
+    const MAX_CHARS: usize = 400;
+    let mut chars = text
+        .trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c });
+    let mut start: String = chars.by_ref().take(MAX_CHARS).collect();
+    if chars.next().is_some() {
+        start.push('…');
+    }
+    start
+}

@@ -1,0 +1,191 @@
+//! One turn of a conversation.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::ToolCall;
+
+/// Who speaks in a [`Message`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// The host, giving instructions.
+    System,
+    /// The person, or whatever stands in for one.
+    User,
+    /// The model.
+    Assistant,
+    /// A tool, answering a call.
+    Tool,
+}
+
+/// One turn of a conversation. A clone shares its content.
+///
+/// Its JSON form is a stored format, and leaves out what is empty:
+///
+/// ```
+/// let json = serde_json::to_string(&jianmu::model::Message::user("Hello"))?;
+/// assert_eq!(json, r#"{"role":"user","text":"Hello"}"#);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Message(Arc<Content>);
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Content {
+    role: Role,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tool_calls: Vec<ToolCall>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    call_id: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_error: bool,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    metadata: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    provider: Option<ProviderData>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct ProviderData {
+    source: String,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    data: Value,
+}
+
+impl Message {
+    fn new(role: Role, text: String) -> Self {
+        Self(Arc::new(Content {
+            role,
+            id: None,
+            text,
+            tool_calls: Vec::new(),
+            call_id: None,
+            is_error: false,
+            metadata: Map::new(),
+            provider: None,
+        }))
+    }
+
+    fn edit(mut self, change: impl FnOnce(&mut Content)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+
+    /// Instructions from the host.
+    pub fn system(text: impl Into<String>) -> Self {
+        Self::new(Role::System, text.into())
+    }
+
+    /// What the user says.
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::new(Role::User, text.into())
+    }
+
+    /// What the model says.
+    pub fn assistant(text: impl Into<String>) -> Self {
+        Self::new(Role::Assistant, text.into())
+    }
+
+    /// The result of `call`.
+    pub fn tool_result(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self::new(Role::Tool, text.into()).edit(|it| it.call_id = Some(call.id().to_owned()))
+    }
+
+    /// Why `call` failed, or was not run.
+    pub fn tool_error(call: &ToolCall, text: impl Into<String>) -> Self {
+        Self::tool_result(call, text).edit(|it| it.is_error = true)
+    }
+
+    /// Sets the calls that an assistant message asks for.
+    #[must_use]
+    pub fn with_tool_calls(self, calls: Vec<ToolCall>) -> Self {
+        self.edit(|it| it.tool_calls = calls)
+    }
+
+    /// Sets an id for the host's own use. No model sees it.
+    #[must_use]
+    pub fn with_id(self, id: impl Into<String>) -> Self {
+        self.edit(|it| it.id = Some(id.into()))
+    }
+
+    /// Adds an entry for the host's own use. No model sees it.
+    #[must_use]
+    pub fn with_metadata(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.edit(|it| {
+            it.metadata.insert(name.into(), value.into());
+        })
+    }
+
+    /// Attaches what the server named by `source` wants back with this message, such as signed
+    /// reasoning. For provider authors.
+    #[must_use]
+    pub fn with_provider_data(self, source: impl Into<String>, data: Value) -> Self {
+        let source = source.into();
+        self.edit(|it| it.provider = Some(ProviderData { source, data }))
+    }
+
+    /// Who speaks.
+    pub fn role(&self) -> Role {
+        self.0.role
+    }
+
+    /// The text, which never includes a model's reasoning.
+    pub fn text(&self) -> &str {
+        &self.0.text
+    }
+
+    /// The calls that the model asks for, in order.
+    pub fn tool_calls(&self) -> &[ToolCall] {
+        &self.0.tool_calls
+    }
+
+    /// The id of the call that a tool message answers.
+    pub fn call_id(&self) -> Option<&str> {
+        self.0.call_id.as_deref()
+    }
+
+    /// Whether this is a [`tool_error`](Self::tool_error).
+    pub fn is_error(&self) -> bool {
+        self.0.is_error
+    }
+
+    /// The id that the host gave it.
+    pub fn id(&self) -> Option<&str> {
+        self.0.id.as_deref()
+    }
+
+    /// The entries that the host gave it.
+    pub fn metadata(&self) -> &Map<String, Value> {
+        &self.0.metadata
+    }
+
+    /// The data that `source` attached. Any other source gets `None`.
+    pub fn provider_data(&self, source: &str) -> Option<&Value> {
+        let provider = self.0.provider.as_ref()?;
+        (provider.source == source).then_some(&provider.data)
+    }
+
+    /// Whether both are clones of one message.
+    #[allow(dead_code)]
+    pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Message {
+    /// Shows the stored form, which leaves out the many fields that are empty.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let json = serde_json::to_string(self).map_err(|_| fmt::Error)?;
+        write!(f, "Message({json})")
+    }
+}

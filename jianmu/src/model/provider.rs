@@ -1,0 +1,93 @@
+//! The trait that answers requests, and the handle that shares one.
+
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{DeltaSink, ModelError, ModelRequest, Reply};
+
+/// Something that answers requests. Implement it to add a protocol; call it through [`Model`].
+///
+/// ```
+/// use jianmu::model::*;
+///
+/// struct Echo;
+///
+/// #[async_trait]
+/// impl Provider for Echo {
+///     fn name(&self) -> &str {
+///         "echo"
+///     }
+///
+///     async fn complete(
+///         &self,
+///         request: ModelRequest<'_>,
+///         deltas: DeltaSink<'_>,
+///     ) -> Result<Reply, ModelError> {
+///         let text = request.messages().last().map_or("", Message::text);
+///         deltas(Delta::Text(text));
+///         Ok(Reply::new(Message::assistant(text)))
+///     }
+/// }
+///
+/// assert_eq!(Model::new(Echo).name(), "echo");
+/// ```
+#[async_trait]
+pub trait Provider: Send + Sync + 'static {
+    /// The model's name, for traces and messages.
+    fn name(&self) -> &str;
+
+    /// Answers `request`, reporting pieces to `deltas` as they arrive.
+    ///
+    /// Return `Ok` only for a finished reply, since its calls will be run. The future may be
+    /// dropped at any point, which must stop the work and close any connection.
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError>;
+}
+
+/// A handle to a [`Provider`], cheap to clone.
+#[derive(Clone)]
+pub struct Model(Arc<dyn Provider>);
+
+impl Model {
+    /// Shares `provider`.
+    pub fn new(provider: impl Provider) -> Self {
+        Self(Arc::new(provider))
+    }
+
+    /// The model's name.
+    pub fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    /// Checks `request` and has the provider answer it. Dropping the future abandons the call.
+    ///
+    /// # Errors
+    ///
+    /// The provider's, or [`InvalidRequest`](super::ModelErrorKind::InvalidRequest) with nothing
+    /// sent: a call has no result, a result has no call, or a tool or setting is invalid.
+    pub async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        request.check()?;
+        self.0.complete(request, deltas).await
+    }
+}
+
+impl<P: Provider> From<P> for Model {
+    fn from(provider: P) -> Self {
+        Self::new(provider)
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Model").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,185 @@
+//! What a model is asked, and the checks that come before asking.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Message, ModelError, ModelErrorKind, Role, Settings, ToolCall, ToolSpec};
+
+/// Whether the model may, must or must not call a tool.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// It must call some tool.
+    Required,
+    /// It must call none. Some local servers ignore this; offering no tools always works.
+    None,
+    /// It must call this tool.
+    Named(String),
+}
+
+/// What a model is asked. It borrows everything, so making one copies no history.
+#[derive(Clone, Copy, Debug)]
+pub struct ModelRequest<'a> {
+    messages: &'a [Message],
+    instructions: Option<&'a str>,
+    tools: &'a [ToolSpec],
+    tool_choice: &'a ToolChoice,
+    settings: &'a Settings,
+    output_schema: Option<&'a Value>,
+}
+
+impl<'a> ModelRequest<'a> {
+    /// Asks for the turn that follows `messages`.
+    pub fn new(messages: &'a [Message]) -> Self {
+        static NOTHING_SET: Settings = Settings::new();
+        Self {
+            messages,
+            instructions: None,
+            tools: &[],
+            tool_choice: &ToolChoice::Auto,
+            settings: &NOTHING_SET,
+            output_schema: None,
+        }
+    }
+
+    /// Sets the system prompt, which goes before the messages. Empty text means none.
+    #[must_use]
+    pub fn instructions(mut self, instructions: &'a str) -> Self {
+        self.instructions = Some(instructions).filter(|text| !text.is_empty());
+        self
+    }
+
+    /// Offers tools.
+    #[must_use]
+    pub fn tools(mut self, tools: &'a [ToolSpec]) -> Self {
+        self.tools = tools;
+        self
+    }
+
+    /// Says whether a tool must be called. It has no effect where none is offered.
+    #[must_use]
+    pub fn tool_choice(mut self, choice: &'a ToolChoice) -> Self {
+        self.tool_choice = choice;
+        self
+    }
+
+    /// Sets how the reply is sampled.
+    #[must_use]
+    pub fn settings(mut self, settings: &'a Settings) -> Self {
+        self.settings = settings;
+        self
+    }
+
+    /// Asks for text that is JSON following `schema`. The caller checks that it does.
+    #[must_use]
+    pub fn output_schema(mut self, schema: &'a Value) -> Self {
+        self.output_schema = Some(schema);
+        self
+    }
+
+    /// The conversation so far.
+    pub fn messages(&self) -> &'a [Message] {
+        self.messages
+    }
+
+    /// The system prompt, if there is one.
+    pub fn get_instructions(&self) -> Option<&'a str> {
+        self.instructions
+    }
+
+    /// The tools on offer.
+    pub fn get_tools(&self) -> &'a [ToolSpec] {
+        self.tools
+    }
+
+    /// Whether a tool must be called.
+    pub fn get_tool_choice(&self) -> &'a ToolChoice {
+        self.tool_choice
+    }
+
+    /// How the reply is sampled.
+    pub fn get_settings(&self) -> &'a Settings {
+        self.settings
+    }
+
+    /// The schema that the reply's text must follow, if any.
+    pub fn get_output_schema(&self) -> Option<&'a Value> {
+        self.output_schema
+    }
+
+    /// Finds what any server would refuse, where the cause can still be named.
+    pub(super) fn check(&self) -> Result<(), ModelError> {
+        check_pairing(self.messages)?;
+        check_tools(self.tools, self.tool_choice)?;
+        check_settings(self.settings)
+    }
+}
+
+/// Each call needs exactly one result, before any other kind of message.
+fn check_pairing(messages: &[Message]) -> Result<(), ModelError> {
+    let mut unanswered: Vec<&ToolCall> = Vec::new();
+    for (index, message) in messages.iter().enumerate() {
+        if message.role() != Role::Assistant && !message.tool_calls().is_empty() {
+            return invalid(format!(
+                "message {index} has tool calls, but is not an assistant message"
+            ));
+        }
+        if message.role() == Role::Tool {
+            let id = message.call_id().unwrap_or_default();
+            let Some(position) = unanswered.iter().position(|call| call.id() == id) else {
+                return invalid(format!(
+                    "message {index} is a result for the call `{id}`, which is not waiting for one"
+                ));
+            };
+            unanswered.remove(position);
+        } else if unanswered.is_empty() {
+            unanswered.extend(message.tool_calls());
+        } else {
+            break;
+        }
+    }
+    match unanswered.first() {
+        None => Ok(()),
+        Some(call) => invalid(format!(
+            "the call `{}` to `{}` has no result directly after its assistant message",
+            call.id(),
+            call.name()
+        )),
+    }
+}
+
+fn check_tools(tools: &[ToolSpec], choice: &ToolChoice) -> Result<(), ModelError> {
+    let offers = |tools: &[ToolSpec], name: &str| tools.iter().any(|tool| tool.name() == name);
+    for (index, tool) in tools.iter().enumerate() {
+        tool.check()?;
+        if offers(&tools[..index], tool.name()) {
+            return invalid(format!("two tools are named `{}`", tool.name()));
+        }
+    }
+    match choice {
+        ToolChoice::Named(name) if !tools.is_empty() && !offers(tools, name) => {
+            invalid(format!("the tool choice `{name}` is not among the tools"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_settings(settings: &Settings) -> Result<(), ModelError> {
+    for (name, value) in [
+        ("temperature", settings.get_temperature()),
+        ("top_p", settings.get_top_p()),
+    ] {
+        if let Some(value) = value.filter(|value| !value.is_finite()) {
+            return invalid(format!("`{name}` must be a finite number, not {value}"));
+        }
+    }
+    Ok(())
+}
+
+fn invalid(message: String) -> Result<(), ModelError> {
+    Err(ModelError::new(ModelErrorKind::InvalidRequest, message))
+}

@@ -1,0 +1,226 @@
+//! Stand-ins for a model, which need no server and no runtime.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{
+    Delta, DeltaSink, Message, Model, ModelError, ModelErrorKind, ModelRequest, Provider, Reply,
+    Settings, ToolCall, ToolChoice, ToolSpec,
+};
+
+/// A model that plays a script, one step for each request, and records what it is asked.
+///
+/// Clones share the script and the record, so keep one to look at afterwards.
+///
+/// ```
+/// use jianmu::model::{Model, Scripted};
+///
+/// let script = Scripted::new()
+///     .call("get_weather", serde_json::json!({ "city": "Lima" }))
+///     .text("It is foggy in Lima.");
+/// let model = Model::new(script.clone());
+/// assert_eq!(model.name(), "scripted");
+/// assert!(script.requests().is_empty());
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Scripted(Arc<Mutex<Script>>);
+
+#[derive(Debug, Default)]
+struct Script {
+    steps: VecDeque<Step>,
+    requests: Vec<RecordedRequest>,
+}
+
+#[derive(Debug)]
+enum Step {
+    Reply(Reply),
+    Fail(ModelError),
+    Stall,
+}
+
+impl Scripted {
+    /// An empty script.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an answer, which is streamed word by word.
+    #[must_use]
+    pub fn text(self, text: impl Into<String>) -> Self {
+        self.reply(Reply::new(Message::assistant(text)))
+    }
+
+    /// Adds a reply that calls one tool.
+    #[must_use]
+    pub fn call(self, name: impl Into<String>, arguments: Value) -> Self {
+        let calls = vec![ToolCall::new(name, arguments)];
+        self.reply(Reply::new(Message::assistant("").with_tool_calls(calls)))
+    }
+
+    /// Adds any reply, such as one with several calls or with usage.
+    #[must_use]
+    pub fn reply(self, reply: Reply) -> Self {
+        self.then(Step::Reply(reply))
+    }
+
+    /// Adds a failure.
+    #[must_use]
+    pub fn fail(self, error: ModelError) -> Self {
+        self.then(Step::Fail(error))
+    }
+
+    /// Adds a step that never answers. The next request gets the next step.
+    #[must_use]
+    pub fn stall(self) -> Self {
+        self.then(Step::Stall)
+    }
+
+    /// Every request so far, oldest first.
+    pub fn requests(&self) -> Vec<RecordedRequest> {
+        self.script().requests.clone()
+    }
+
+    fn then(self, step: Step) -> Self {
+        self.script().steps.push_back(step);
+        self
+    }
+
+    fn script(&self) -> MutexGuard<'_, Script> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn next_step(&self, request: ModelRequest<'_>) -> Step {
+        let mut script = self.script();
+        script.requests.push(RecordedRequest::new(request));
+        script.steps.pop_front().unwrap_or_else(|| {
+            let message = format!(
+                "the scripted model has no step left for request {}; add one to its script",
+                script.requests.len()
+            );
+            Step::Fail(ModelError::new(ModelErrorKind::Config, message))
+        })
+    }
+}
+
+#[async_trait]
+impl Provider for Scripted {
+    fn name(&self) -> &str {
+        "scripted"
+    }
+
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        match self.next_step(request) {
+            Step::Reply(reply) => Ok(stream_words(reply, deltas)),
+            Step::Fail(error) => Err(error),
+            Step::Stall => std::future::pending().await,
+        }
+    }
+}
+
+/// A request as a [`Scripted`] model received it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordedRequest {
+    instructions: Option<String>,
+    messages: Vec<Message>,
+    tools: Vec<ToolSpec>,
+    tool_choice: ToolChoice,
+    settings: Settings,
+    output_schema: Option<Value>,
+}
+
+impl RecordedRequest {
+    fn new(request: ModelRequest<'_>) -> Self {
+        Self {
+            instructions: request.get_instructions().map(str::to_owned),
+            messages: request.messages().to_vec(),
+            tools: request.get_tools().to_vec(),
+            tool_choice: request.get_tool_choice().clone(),
+            settings: request.get_settings().clone(),
+            output_schema: request.get_output_schema().cloned(),
+        }
+    }
+
+    /// The system prompt, if there was one.
+    pub fn instructions(&self) -> Option<&str> {
+        self.instructions.as_deref()
+    }
+
+    /// The conversation.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The tools on offer.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    /// Whether a tool had to be called.
+    pub fn tool_choice(&self) -> &ToolChoice {
+        &self.tool_choice
+    }
+
+    /// The sampling settings.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The schema asked for, if any.
+    pub fn output_schema(&self) -> Option<&Value> {
+        self.output_schema.as_ref()
+    }
+}
+
+impl Model {
+    /// A model that answers with a function, streams its text word by word, and records nothing.
+    ///
+    /// ```
+    /// use jianmu::model::{Message, Model, Reply};
+    ///
+    /// let counter = Model::from_fn(|request| {
+    ///     let text = format!("{} messages so far", request.messages().len());
+    ///     Ok(Reply::new(Message::assistant(text)))
+    /// });
+    /// assert_eq!(counter.name(), "function");
+    /// ```
+    pub fn from_fn<F>(answer: F) -> Self
+    where
+        F: Fn(&ModelRequest<'_>) -> Result<Reply, ModelError> + Send + Sync + 'static,
+    {
+        Self::new(Function(answer))
+    }
+}
+
+struct Function<F>(F);
+
+#[async_trait]
+impl<F> Provider for Function<F>
+where
+    F: Fn(&ModelRequest<'_>) -> Result<Reply, ModelError> + Send + Sync + 'static,
+{
+    fn name(&self) -> &str {
+        "function"
+    }
+
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        Ok(stream_words((self.0)(&request)?, deltas))
+    }
+}
+
+fn stream_words(reply: Reply, deltas: DeltaSink<'_>) -> Reply {
+    for word in reply.message().text().split_inclusive(char::is_whitespace) {
+        deltas(Delta::Text(word));
+    }
+    reply
+}

@@ -1,0 +1,70 @@
+//! What a model is told about a tool.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::error::excerpt;
+use super::{ModelError, ModelErrorKind};
+
+const MAX_NAME_LENGTH: usize = 64;
+
+/// What a model is told about a tool.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolSpec {
+    name: String,
+    description: String,
+    parameters: Value,
+}
+
+impl ToolSpec {
+    /// Describes a tool whose arguments follow the JSON Schema `parameters`.
+    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+        }
+    }
+
+    /// The name that the model calls it by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// What it does, in the model's terms.
+    pub fn description(&self) -> &str {
+        &self.description
+    }
+
+    /// The JSON Schema of its arguments.
+    pub fn parameters(&self) -> &Value {
+        &self.parameters
+    }
+
+    /// Checks what servers insist on, since one bad tool fails a whole request.
+    ///
+    /// # Errors
+    ///
+    /// If the name is not 1 to 64 ASCII letters, digits, `_` or `-`, or the schema describes
+    /// something other than an object.
+    pub fn check(&self) -> Result<(), ModelError> {
+        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-');
+        let name_is_valid =
+            (1..=MAX_NAME_LENGTH).contains(&self.name.len()) && self.name.bytes().all(is_allowed);
+        let takes_an_object = self
+            .parameters
+            .as_object()
+            .is_some_and(|schema| schema.get("type").is_none_or(|kind| kind == "object"));
+        let rule = if !name_is_valid {
+            format!("a name of 1 to {MAX_NAME_LENGTH} ASCII letters, digits, `_` or `-`")
+        } else if !takes_an_object {
+            "parameters that are the JSON Schema of an object".to_owned()
+        } else {
+            return Ok(());
+        };
+        Err(ModelError::new(
+            ModelErrorKind::InvalidRequest,
+            format!("the tool `{}` needs {rule}", excerpt(&self.name)),
+        ))
+    }
+}
