@@ -93,6 +93,22 @@ impl ModelError {
         self
     }
 
+    /// Records what is known of the HTTP response that failed.
+    #[cfg(feature = "http")]
+    pub(super) fn during(
+        self,
+        status: u16,
+        request_id: Option<String>,
+        usage: Option<Usage>,
+    ) -> Self {
+        Self {
+            status: Some(status),
+            request_id,
+            usage,
+            ..self
+        }
+    }
+
     /// The cause.
     pub fn kind(&self) -> ModelErrorKind {
         self.kind

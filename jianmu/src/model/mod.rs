@@ -17,8 +17,14 @@
 //! ```
 
 mod call;
+#[cfg(feature = "http")]
+mod env;
 mod error;
+#[cfg(feature = "http")]
+mod http;
 mod message;
+#[cfg(feature = "http")]
+mod openai;
 mod provider;
 mod reply;
 mod request;
@@ -31,6 +37,8 @@ pub use async_trait::async_trait;
 pub use call::ToolCall;
 pub use error::{ModelError, ModelErrorKind};
 pub use message::{Message, Role};
+#[cfg(feature = "http")]
+pub use openai::{OpenAi, OpenAiBuilder};
 pub use provider::{Model, Provider};
 pub use reply::{Delta, DeltaSink, Reply, Usage};
 pub use request::{ModelRequest, ToolChoice};

@@ -1,0 +1,187 @@
+//! One request and its streamed reply, whatever the protocol.
+
+use reqwest::Response;
+use serde_json::Value;
+
+use super::limits::{StallClock, too_large};
+use super::sse::{Event, Framer, Remainder};
+use super::{Endpoint, Secrets, error_in, reported_failure};
+use crate::model::{DeltaSink, Message, ModelError, ModelErrorKind, Reply, Usage};
+
+/// The data that ends a stream. Gateways append it in any protocol.
+const END_MARK: &str = "[DONE]";
+
+/// What an event did for the reply.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::model) enum Progress {
+    None,
+    /// It brought text, reasoning or part of a call.
+    Token,
+}
+
+/// Builds a reply from one protocol's events.
+pub(in crate::model) trait Decoder {
+    /// Reads an event that is JSON, and is not an error at its top level.
+    fn event(&mut self, data: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError>;
+
+    /// Reads a body that is not a stream. Returns `false` if it is not a reply either.
+    fn whole_reply(&mut self, body: Value, deltas: DeltaSink<'_>) -> Result<bool, ModelError>;
+
+    /// Whether the server has said that the reply is over.
+    fn is_finished(&self) -> bool;
+
+    fn usage(&self) -> Option<Usage>;
+
+    /// The message of a reply that is over.
+    fn take_message(&mut self) -> Result<Message, ModelError>;
+}
+
+impl Endpoint {
+    /// The secrets that a [`Decoder`] must keep out of its errors.
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// Sends `body` and reads the reply. Dropping the future closes the connection.
+    pub async fn exchange(
+        &self,
+        body: Value,
+        mut decoder: impl Decoder,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        if tokio::runtime::Handle::try_current().is_err() {
+            let message = "calling a model server needs a Tokio runtime; use #[tokio::main]";
+            return Err(ModelError::new(ModelErrorKind::Config, message));
+        }
+        let clock = StallClock::start(self.limits);
+        let response = clock.wait(self.post(body)).await??;
+        let status = response.status();
+        let request_id = ["x-request-id", "request-id"]
+            .into_iter()
+            .find_map(|name| self.header(&response, name));
+
+        let message = if status.is_success() {
+            let read = self.read(response, clock, &mut decoder, deltas).await;
+            read.and_then(|()| decoder.take_message())
+                .and_then(reject_empty)
+        } else {
+            Err(self.rejection(response, clock).await)
+        };
+        match (message.map(Reply::new), decoder.usage()) {
+            (Ok(reply), None) => Ok(reply),
+            (Ok(reply), Some(usage)) => Ok(reply.with_usage(usage)),
+            (Err(error), usage) => Err(error.during(status.as_u16(), request_id, usage)),
+        }
+    }
+
+    /// Feeds `decoder`. `Ok` means that the server marked the reply as over, in one way or another.
+    async fn read(
+        &self,
+        mut response: Response,
+        mut clock: StallClock,
+        decoder: &mut impl Decoder,
+        deltas: DeltaSink<'_>,
+    ) -> Result<(), ModelError> {
+        let mut framer = Framer::new(self.limits.event_bytes);
+        let mut received = 0_usize;
+        let interruption = loop {
+            let chunk = match clock.wait(response.chunk()).await {
+                Ok(Ok(Some(chunk))) => chunk,
+                Ok(Ok(None)) => break None,
+                Ok(Err(error)) => {
+                    let what = "got only part of a reply from";
+                    break Some(self.transport_failure(ModelErrorKind::Incomplete, what, error));
+                }
+                Err(stall) => break Some(stall),
+            };
+            received = received.saturating_add(chunk.len());
+            if received > self.limits.reply_bytes {
+                return Err(too_large("a reply", self.limits.reply_bytes));
+            }
+            let mut input = &chunk[..];
+            while let Some(event) = framer.next_event(&mut input)? {
+                if event.data.trim() == END_MARK {
+                    return Ok(());
+                }
+                let was_finished = decoder.is_finished();
+                let progress = decoder.event(&self.parse_event(&event)?, deltas)?;
+                if progress == Progress::Token {
+                    clock.token_arrived();
+                }
+                if decoder.is_finished() && (progress == Progress::Token || !was_finished) {
+                    clock.await_trailer();
+                }
+            }
+        };
+
+        match framer.finish() {
+            Remainder::Nothing => {}
+            Remainder::Event(event) if event.data.trim() == END_MARK => return Ok(()),
+            Remainder::Event(event) => match self.parse_event(&event) {
+                Ok(data) => _ = decoder.event(&data, deltas)?,
+                // Not JSON because it was cut short.
+                Err(error) if error.kind() == ModelErrorKind::Protocol => {}
+                Err(error) => return Err(error),
+            },
+            Remainder::PlainBody(body) => {
+                return self.read_plain(&body, interruption, decoder, deltas);
+            }
+        }
+        if decoder.is_finished() {
+            return Ok(());
+        }
+        Err(interruption.unwrap_or_else(|| {
+            let message = format!("the model server at {self} hung up before the reply was over");
+            ModelError::new(ModelErrorKind::Incomplete, message)
+        }))
+    }
+
+    fn parse_event(&self, event: &Event) -> Result<Value, ModelError> {
+        let is_error = event.name == "error";
+        let data = match serde_json::from_str(&event.data) {
+            Ok(data) => data,
+            Err(_) if is_error => Value::from(event.data.as_str()),
+            // Skipping it could corrupt a call's arguments.
+            Err(_) => return Err(self.unexpected("an event that is not JSON", &event.data)),
+        };
+        match error_in(&data).or(is_error.then_some(&data)) {
+            Some(error) => Err(reported_failure(error, &self.secrets)),
+            None => Ok(data),
+        }
+    }
+
+    fn read_plain(
+        &self,
+        text: &str,
+        interruption: Option<ModelError>,
+        decoder: &mut impl Decoder,
+        deltas: DeltaSink<'_>,
+    ) -> Result<(), ModelError> {
+        let Ok(body) = serde_json::from_str(text) else {
+            let what = "a body that is not JSON or an event stream";
+            return Err(interruption.unwrap_or_else(|| self.unexpected(what, text)));
+        };
+        if let Some(error) = error_in(&body) {
+            Err(reported_failure(error, &self.secrets))
+        } else if decoder.whole_reply(body, deltas)? {
+            Ok(())
+        } else {
+            Err(self.unexpected("JSON that is not a reply", text))
+        }
+    }
+
+    fn unexpected(&self, what: &str, text: &str) -> ModelError {
+        let text = self.secrets.quote(text);
+        let message = format!("the model server at {self} sent {what}: {text}");
+        ModelError::new(ModelErrorKind::Protocol, message)
+    }
+}
+
+fn reject_empty(message: Message) -> Result<Message, ModelError> {
+    if message.text().trim().is_empty() && message.tool_calls().is_empty() {
+        let message = "the model's reply has no text and no tool calls; \
+                       some servers answer so when the prompt does not fit the context window";
+        return Err(ModelError::new(ModelErrorKind::Empty, message));
+    }
+    Ok(message)
+}

@@ -1,0 +1,81 @@
+//! How long a server may take, and how much it may send.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::model::{ModelError, ModelErrorKind};
+
+/// How long to wait for the usage and the end mark once the reply itself is over.
+const TRAILER_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::model) struct Limits {
+    pub connect: Duration,
+    pub first_token: Duration,
+    pub between_tokens: Duration,
+    pub event_bytes: usize,
+    pub reply_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(10),
+            // A local server is silent for minutes while it reads a long prompt.
+            first_token: Duration::from_secs(600),
+            between_tokens: Duration::from_secs(120),
+            event_bytes: 8 << 20,
+            // Each token comes in some 300 bytes of framing.
+            reply_bytes: 128 << 20,
+        }
+    }
+}
+
+/// Measures silence in tokens, not bytes: keep-alives would defeat a read timeout.
+pub(super) struct StallClock {
+    limits: Limits,
+    allowed: Duration,
+    since: Instant,
+    awaited: &'static str,
+}
+
+impl StallClock {
+    pub fn start(limits: Limits) -> Self {
+        Self {
+            limits,
+            allowed: limits.first_token,
+            since: Instant::now(),
+            awaited: "first",
+        }
+    }
+
+    pub fn token_arrived(&mut self) {
+        self.allowed = self.limits.between_tokens;
+        self.since = Instant::now();
+        self.awaited = "further";
+    }
+
+    /// The outcome is known, so what may still come is worth only a short wait.
+    pub fn await_trailer(&mut self) {
+        self.allowed = self.limits.between_tokens.min(TRAILER_WAIT);
+        self.since = Instant::now();
+    }
+
+    /// Waits for `future` as long as is left. What has already arrived is never a stall.
+    pub async fn wait<T>(&self, future: impl Future<Output = T>) -> Result<T, ModelError> {
+        let left = self.allowed.saturating_sub(self.since.elapsed());
+        tokio::time::timeout(left, future).await.map_err(|_| {
+            let message = format!(
+                "the model server stalled: no {} token came within {:?}",
+                self.awaited, self.allowed
+            );
+            ModelError::new(ModelErrorKind::Stalled, message)
+        })
+    }
+}
+
+pub(super) fn too_large(what: &str, limit: usize) -> ModelError {
+    let message = format!("the model server sent {what} over the limit of {limit} bytes");
+    ModelError::new(ModelErrorKind::TooLarge, message)
+}

@@ -1,0 +1,128 @@
+//! Puts tool calls together from their fragments.
+
+use std::collections::HashSet;
+
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
+
+use super::text_of;
+use crate::model::http::Progress;
+use crate::model::{Message, ModelError, ModelErrorKind, ToolCall};
+
+const MAX_CALLS: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Calls(Vec<Draft>);
+
+/// A fragment, or the call that fragments add up to.
+#[derive(Default)]
+struct Draft {
+    /// A label, never a position: servers omit it, repeat it and start it anywhere.
+    index: Option<i64>,
+    id: Option<String>,
+    name: Option<String>,
+    arguments: String,
+    extra_content: Option<Value>,
+}
+
+impl Calls {
+    pub fn add(&mut self, fragment: &Value) -> Result<Progress, ModelError> {
+        let fragment = Draft::read(fragment);
+        if fragment.is_blank() {
+            return Ok(Progress::None);
+        }
+        match self.owner_of(&fragment) {
+            Some(call) if !fragment.opens_a_call_after(call) => call.absorb(fragment),
+            _ => self.0.push(fragment),
+        }
+        if self.0.len() > MAX_CALLS {
+            let message = format!("the model's reply has more than {MAX_CALLS} tool calls");
+            return Err(ModelError::new(ModelErrorKind::TooLarge, message));
+        }
+        Ok(Progress::Token)
+    }
+
+    fn owner_of(&mut self, fragment: &Draft) -> Option<&mut Draft> {
+        let position = if fragment.index.is_some() {
+            self.0.iter().rposition(|call| call.index == fragment.index)
+        } else {
+            let has_its_id = |call: &Draft| call.id.is_some() && call.id == fragment.id;
+            let latest = self.0.len().checked_sub(1);
+            self.0.iter().rposition(has_its_id).or(latest)
+        };
+        self.0.get_mut(position?)
+    }
+
+    /// The calls, and each one's `extra_content` by id.
+    ///
+    /// A call keeps the server's id, which signed reasoning may refer to, unless it has none or
+    /// the conversation already holds it.
+    pub fn finish(
+        self,
+        history: &[Message],
+    ) -> Result<(Vec<ToolCall>, Map<String, Value>), ModelError> {
+        let earlier_calls = history.iter().flat_map(Message::tool_calls);
+        let mut used_ids: HashSet<&str> = earlier_calls.map(ToolCall::id).collect();
+        let (mut calls, mut extras) = (Vec::new(), Map::new());
+        for draft in &self.0 {
+            let Some(name) = &draft.name else {
+                let message = "the model server sent a tool call with no name";
+                return Err(ModelError::new(ModelErrorKind::Protocol, message));
+            };
+            let mut call = ToolCall::parse(name, &draft.arguments);
+            if let Some(id) = draft.id.as_deref().filter(|id| used_ids.insert(id)) {
+                call = call.with_id(id);
+            }
+            if let Some(extra) = &draft.extra_content {
+                extras.insert(call.id().to_owned(), extra.clone());
+            }
+            calls.push(call);
+        }
+        Ok((calls, extras))
+    }
+}
+
+impl Draft {
+    fn read(fragment: &Value) -> Self {
+        let function = &fragment["function"];
+        Self {
+            index: fragment["index"].as_i64(),
+            id: text_of(&fragment["id"]).map(str::to_owned),
+            name: text_of(&function["name"]).map(str::to_owned),
+            arguments: match &function["arguments"] {
+                Value::Null => String::new(),
+                Value::String(text) => text.clone(),
+                parsed => parsed.to_string(),
+            },
+            extra_content: Some(fragment["extra_content"].clone()).filter(|it| !it.is_null()),
+        }
+    }
+
+    fn is_blank(&self) -> bool {
+        self.id.is_none()
+            && self.name.is_none()
+            && self.arguments.is_empty()
+            && self.extra_content.is_none()
+    }
+
+    fn opens_a_call_after(&self, call: &Self) -> bool {
+        let (Some(name), Some(call_name)) = (&self.name, &call.name) else {
+            return false;
+        };
+        match &self.id {
+            Some(id) => call.id.as_ref().is_some_and(|call_id| call_id != id),
+            None => {
+                name != call_name
+                    || (self.arguments.trim_start().starts_with('{')
+                        && serde_json::from_str::<IgnoredAny>(&call.arguments).is_ok())
+            }
+        }
+    }
+
+    fn absorb(&mut self, fragment: Self) {
+        self.id = self.id.take().or(fragment.id);
+        self.name = self.name.take().or(fragment.name);
+        self.extra_content = self.extra_content.take().or(fragment.extra_content);
+        self.arguments.push_str(&fragment.arguments);
+    }
+}

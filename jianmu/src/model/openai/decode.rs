@@ -1,0 +1,199 @@
+//! Builds a reply from Chat Completions chunks.
+//!
+//! Chunks are read as plain JSON values: every field is optional and every enum open, because
+//! strict types reject replies that are perfectly good.
+
+use std::mem::take;
+
+use serde_json::{Map, Value};
+
+use super::calls::Calls;
+use super::encode::{CALL_EXTRAS, MESSAGE_FIELDS};
+use super::reasoning::Reasoning;
+use super::{OpenAi, items_of, text_of};
+use crate::model::http::{Decoder, Progress, error_in, reported_failure};
+use crate::model::{Delta, DeltaSink, Message, ModelError, ModelErrorKind, Usage};
+
+pub(super) struct ChatDecoder<'a> {
+    client: &'a OpenAi,
+    history: &'a [Message],
+    text: String,
+    refusal: String,
+    reasoning: Reasoning,
+    calls: Calls,
+    ending: Option<Ending>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+}
+
+/// Ordered so that a second finish reason cannot hide a bad first one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Ending {
+    /// `stop`, `tool_calls` and the rest mislead, so the calls decide what happens next.
+    Normal,
+    Truncated,
+    Filtered,
+}
+
+impl<'a> ChatDecoder<'a> {
+    pub fn new(client: &'a OpenAi, history: &'a [Message]) -> Self {
+        Self {
+            client,
+            history,
+            text: String::new(),
+            refusal: String::new(),
+            reasoning: Reasoning::default(),
+            calls: Calls::default(),
+            ending: None,
+            input_tokens: None,
+            output_tokens: None,
+        }
+    }
+
+    /// Usage may be a running total, so the latest value of each counter wins.
+    fn read_usage(&mut self, chunk: &Value) {
+        let in_choice = &chunk["choices"][0]["usage"];
+        for usage in [in_choice, &chunk["x_groq"]["usage"], &chunk["usage"]] {
+            self.input_tokens = usage["prompt_tokens"].as_u64().or(self.input_tokens);
+            self.output_tokens = usage["completion_tokens"].as_u64().or(self.output_tokens);
+        }
+    }
+
+    fn read_delta(&mut self, delta: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError> {
+        let mut progress = self.reasoning.add(delta, deltas);
+        let content = &delta["content"];
+        for part in std::iter::once(content).chain(items_of(content)) {
+            progress = progress.max(self.read_content(part, deltas));
+        }
+        if let Some(refusal) = text_of(&delta["refusal"]) {
+            self.refusal.push_str(refusal);
+            progress = Progress::Token;
+        }
+        for fragment in items_of(&delta["tool_calls"]) {
+            progress = progress.max(self.calls.add(fragment)?);
+        }
+        Ok(progress)
+    }
+
+    fn read_content(&mut self, part: &Value, deltas: DeltaSink<'_>) -> Progress {
+        let mut progress = Progress::None;
+        if part["type"] == "thinking" {
+            let thinking = &part["thinking"];
+            let pieces = std::iter::once(thinking).chain(items_of(thinking));
+            for text in pieces.filter_map(text_part) {
+                deltas(Delta::Reasoning(text));
+                progress = Progress::Token;
+            }
+        } else if let Some(text) = text_part(part) {
+            self.text.push_str(text);
+            deltas(Delta::Text(text));
+            progress = Progress::Token;
+        }
+        progress
+    }
+
+    fn check_ending(&self) -> Result<(), ModelError> {
+        let (kind, message) = match self.ending {
+            _ if !self.refusal.is_empty() => {
+                let refusal = self.client.endpoint.secrets().quote(&self.refusal);
+                (
+                    ModelErrorKind::Refused,
+                    format!("the model refused: {refusal}"),
+                )
+            }
+            Some(Ending::Filtered) => (
+                ModelErrorKind::Refused,
+                "the server's content filter stopped the reply".to_owned(),
+            ),
+            Some(Ending::Truncated) => (
+                ModelErrorKind::Truncated,
+                "a token limit cut the model's reply; raise `max_tokens` or shorten the prompt"
+                    .to_owned(),
+            ),
+            Some(Ending::Normal) | None => return Ok(()),
+        };
+        Err(ModelError::new(kind, message))
+    }
+}
+
+impl Decoder for ChatDecoder<'_> {
+    fn event(&mut self, chunk: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError> {
+        self.read_usage(chunk);
+        let secrets = self.client.endpoint.secrets();
+        // Only the first answer counts, should the user ask for several.
+        let is_first = |choice: &&Value| choice["index"].as_u64().unwrap_or(0) == 0;
+        let choice = items_of(&chunk["choices"]).iter().find(is_first);
+        let choice = choice.unwrap_or(&Value::Null);
+        if let Some(error) = error_in(choice).or(error_in(&chunk["x_groq"])) {
+            return Err(reported_failure(error, secrets));
+        }
+        let ending = text_of(&choice["finish_reason"]).map(|reason| match reason {
+            "error" => Err(reported_failure(&"it gave no reason".into(), secrets)),
+            "length" | "model_length" | "max_tokens" => Ok(Ending::Truncated),
+            "content_filter" => Ok(Ending::Filtered),
+            _ => Ok(Ending::Normal),
+        });
+        self.ending = self.ending.max(ending.transpose()?);
+        self.read_delta(&choice["delta"], deltas)
+    }
+
+    fn whole_reply(&mut self, mut body: Value, deltas: DeltaSink<'_>) -> Result<bool, ModelError> {
+        let Some(Value::Object(choice)) = body.pointer_mut("/choices/0") else {
+            return Ok(false);
+        };
+        let mut message = choice.remove("message").unwrap_or_default();
+        if let Some(Value::Array(calls)) = message.get_mut("tool_calls") {
+            // Each is a whole call, whatever its labels say.
+            for (index, call) in calls
+                .iter_mut()
+                .filter_map(Value::as_object_mut)
+                .enumerate()
+            {
+                call.insert("index".to_owned(), index.into());
+            }
+        }
+        choice.insert("delta".to_owned(), message);
+        self.event(&body, deltas).map(|_| true)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    fn usage(&self) -> Option<Usage> {
+        let (input, output) = (self.input_tokens, self.output_tokens);
+        input
+            .or(output)
+            .map(|_| Usage::new(input.unwrap_or(0), output.unwrap_or(0)))
+    }
+
+    fn take_message(&mut self) -> Result<Message, ModelError> {
+        self.check_ending()?;
+        let message = Message::assistant(take(&mut self.text));
+        let (calls, extras) = take(&mut self.calls).finish(self.history)?;
+        if calls.is_empty() {
+            return Ok(message);
+        }
+        let fields = take(&mut self.reasoning).into_fields();
+        let data: Map<String, Value> = [(MESSAGE_FIELDS, fields), (CALL_EXTRAS, extras)]
+            .into_iter()
+            .filter(|(_, entries)| !entries.is_empty())
+            .map(|(name, entries)| (name.to_owned(), entries.into()))
+            .collect();
+        // Tagged even with no data: the tag also says whose ids the calls carry.
+        let data = if data.is_empty() {
+            Value::Null
+        } else {
+            data.into()
+        };
+        Ok(message
+            .with_tool_calls(calls)
+            .with_provider_data(&self.client.source, data))
+    }
+}
+
+/// The text of a plain string, or of a `text` part.
+fn text_part(part: &Value) -> Option<&str> {
+    let is_text = part["type"] == "text" || part["type"].is_null();
+    text_of(part).or(text_of(&part["text"]).filter(|_| is_text))
+}

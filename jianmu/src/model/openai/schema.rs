@@ -1,0 +1,89 @@
+//! Rewrites JSON Schemas into the forms that servers accept.
+
+use serde_json::{Map, Value};
+
+/// Bounds on inlining, which a recursive schema would never finish and a nested one can blow up.
+const MAX_DEPTH: usize = 32;
+const MAX_REFERENCES: usize = 1000;
+
+const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+
+/// Replaces each `$ref` with its target. A schema that cannot do without them keeps them all.
+pub(super) fn inline_references(schema: &Value) -> Value {
+    let mut inlined = schema.clone();
+    if let Value::Object(root) = &mut inlined {
+        root.retain(|name, _| !DEFINITIONS.contains(&name.as_str()));
+    }
+    if inline(&mut inlined, schema, 0, &mut 0).is_none() {
+        inlined = schema.clone();
+    }
+    if let Value::Object(root) = &mut inlined {
+        root.remove("$schema");
+    }
+    inlined
+}
+
+fn inline(schema: &mut Value, root: &Value, depth: usize, references: &mut usize) -> Option<()> {
+    let Value::Object(keywords) = schema else {
+        return Some(());
+    };
+    while let Some(reference) = keywords.remove("$ref") {
+        *references += 1;
+        if *references > MAX_REFERENCES || depth > MAX_DEPTH {
+            return None;
+        }
+        let target = root.pointer(reference.as_str()?.strip_prefix('#')?)?;
+        for (name, value) in target.as_object()? {
+            let is_annotation = matches!(name.as_str(), "description" | "title" | "default");
+            let kept = keywords.entry(name).or_insert_with(|| value.clone());
+            if kept != value && !is_annotation {
+                // Both constraints apply, and one keyword cannot say so.
+                return None;
+            }
+        }
+    }
+    subschemas(keywords).try_for_each(|it| inline(it, root, depth + 1, references))
+}
+
+/// Requires every property and forbids any other, as strict mode demands.
+pub(super) fn make_strict(schema: &mut Value) {
+    let Value::Object(keywords) = schema else {
+        return;
+    };
+    if let Some(Value::Object(properties)) = keywords.get("properties") {
+        let names = properties.keys().cloned().collect();
+        keywords.insert("required".to_owned(), names);
+        keywords.insert("additionalProperties".to_owned(), false.into());
+    }
+    subschemas(keywords).for_each(make_strict);
+}
+
+/// The schemas directly inside one. Data, such as a `default`, is not among them.
+fn subschemas(keywords: &mut Map<String, Value>) -> impl Iterator<Item = &mut Value> {
+    keywords
+        .iter_mut()
+        .flat_map(|(name, value)| match (name.as_str(), value) {
+            (
+                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
+                Value::Object(by_name),
+            ) => by_name.values_mut().collect(),
+            ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(list)) => {
+                list.iter_mut().collect()
+            }
+            (
+                "items"
+                | "additionalItems"
+                | "unevaluatedItems"
+                | "contains"
+                | "additionalProperties"
+                | "unevaluatedProperties"
+                | "propertyNames"
+                | "not"
+                | "if"
+                | "then"
+                | "else",
+                schema,
+            ) => vec![schema],
+            _ => Vec::new(),
+        })
+}
