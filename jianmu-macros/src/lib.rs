@@ -1,1 +1,60 @@
-//! The macros of jianmu.
+//! The macros of jianmu. Depend on `jianmu`, which re-exports and documents them.
+//!
+//! Each macro parses, checks and expands. A mistake is added to a list and a placeholder stands in,
+//! so that one build reports all of them and causes no others.
+#![forbid(unsafe_code)]
+
+mod errors;
+mod function;
+mod node;
+mod state;
+mod subtree;
+mod tokens;
+mod tool;
+mod tools;
+mod tree;
+
+use proc_macro::TokenStream;
+
+#[allow(missing_docs)]
+#[proc_macro_derive(State, attributes(state))]
+pub fn derive_state(item: TokenStream) -> TokenStream {
+    state::expand(item.into()).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn node(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(options.into(), item.into(), function::Role::Node, node::expand).into()
+}
+
+/// Gives a hand-written leaf of the engine a signature. The body makes the leaf.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn leaf(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(options.into(), item.into(), function::Role::Leaf, node::expand_by_hand).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn subtree(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(options.into(), item.into(), function::Role::Subtree, subtree::expand).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(options.into(), item.into(), function::Role::Tool, tool::expand).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro]
+pub fn tools(list: TokenStream) -> TokenStream {
+    tools::expand(list.into()).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro]
+pub fn tree(body: TokenStream) -> TokenStream {
+    tree::expand_root(body.into()).into()
+}

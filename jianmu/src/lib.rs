@@ -1,5 +1,84 @@
-//! Behaviour trees for LLM agents.
+//! Behaviour trees for LLM agents, checked at compile time.
+//!
+//! Mark functions with [`#[node]`](macro@node), wire them to a [`State`](derive@State) with
+//! [`tree!`](macro@tree), and give the tree to a [`Runner`].
+//!
+//! ```
+//! use jianmu::prelude::*;
+//!
+//! #[derive(State, Default)]
+//! struct Order { text: String, quantity: Option<u32>, total: u32 }
+//!
+//! #[node]
+//! fn parse(text: &str) -> Result<u32, std::num::ParseIntError> { text.parse() }
+//!
+//! #[node]
+//! fn charge(quantity: u32, price: u32, total: &mut u32) { *total += quantity * price; }
+//!
+//! let tree = tree! { <Order>
+//!     sequence {
+//!         parse(text) -> quantity,
+//!         charge(quantity, price = 5, &mut total),
+//!     }
+//! };
+//! let mut runner = Runner::new(tree, Order { text: "3".into(), ..Order::default() });
+//! assert_eq!(runner.tick(), Status::Success);
+//! assert_eq!(runner.state().total, 15);
+//! ```
+//!
+//! # Features
+//!
+//! | Feature | Default | Gives |
+//! |---|---|---|
+//! | `agent` | yes | Messages, providers, tools and agents |
+//! | `http` | yes | Clients for model servers, and `Model::from_env` |
 #![forbid(unsafe_code)]
 
+// Lets the macros name this crate the same way inside it as outside.
+extern crate self as jianmu;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+#[cfg(feature = "agent")]
+pub mod agent;
+mod engine;
+mod macros;
 #[cfg(feature = "agent")]
 pub mod model;
+pub mod nodes;
+#[cfg(feature = "agent")]
+pub mod tool;
+pub mod tree;
+mod wiring;
+
+pub use engine::BoxError;
+pub use engine::clock::{Clock, ManualClock};
+pub use engine::ctx::Ctx;
+pub use engine::description::NodeDescription;
+pub use engine::event::{Event, EventKind, Events};
+pub use engine::failure::{Failure, FailureKind, Fatal};
+pub use engine::handle::Handle;
+pub use engine::node::{BoxNode, Node, Status};
+pub use engine::outcome::{Outcome, RunError};
+pub use engine::outline::{NodeId, NodeInfo, Outline};
+pub use engine::runner::Runner;
+pub use engine::state::State;
+pub use engine::tick::Tick;
+pub use macros::*;
+/// The derive names this crate, so it must be in scope too; the prelude has both.
+#[cfg(feature = "agent")]
+pub use schemars::{self, JsonSchema};
+
+/// What most programs need.
+pub mod prelude {
+    #[cfg(feature = "agent")]
+    pub use crate::agent::{Agent, Chat, ask, react};
+    pub use crate::engine::state::State;
+    pub use crate::macros::*;
+    #[cfg(feature = "agent")]
+    pub use crate::model::Model;
+    pub use crate::{BoxNode, Ctx, Node, Outcome, Runner, Status};
+    #[cfg(feature = "agent")]
+    pub use crate::{JsonSchema, schemars};
+}

@@ -51,15 +51,11 @@ impl ToolCall {
             Ok([]) => return Self::new(name, Value::Null),
             Ok([only]) => return Self::new(name, only.take()),
             Ok(_) => not_an_object(arguments),
-            Err(error) => format!(
-                "the arguments are not valid JSON ({error}): {}",
-                excerpt(arguments)
-            ),
+            Err(error) => {
+                format!("the arguments are not valid JSON ({error}): {}", excerpt(arguments))
+            }
         };
-        Self {
-            malformed: Some(malformed),
-            ..Self::new(name, Value::Null)
-        }
+        Self { malformed: Some(malformed), ..Self::new(name, Value::Null) }
     }
 
     /// Replaces the id, which must be unique in its conversation.
@@ -103,9 +99,7 @@ pub(super) fn portable_id(mut number: u64) -> String {
         number /= 62;
         char::from(digit)
     };
-    std::iter::repeat_with(next_digit)
-        .take(PORTABLE_ID_LENGTH)
-        .collect()
+    std::iter::repeat_with(next_digit).take(PORTABLE_ID_LENGTH).collect()
 }
 
 /// The values in `text`, less leading placeholders and exact repeats.

@@ -101,12 +101,7 @@ impl ModelError {
         request_id: Option<String>,
         usage: Option<Usage>,
     ) -> Self {
-        Self {
-            status: Some(status),
-            request_id,
-            usage,
-            ..self
-        }
+        Self { status: Some(status), request_id, usage, ..self }
     }
 
     /// The cause.
@@ -132,20 +127,14 @@ impl ModelError {
     /// Whether the same request may succeed if it is sent again.
     pub fn is_transient(&self) -> bool {
         use ModelErrorKind::{Connection, Incomplete, Provider, RateLimit, Stalled};
-        matches!(
-            self.kind,
-            Connection | RateLimit | Provider | Incomplete | Stalled
-        )
+        matches!(self.kind, Connection | RateLimit | Provider | Incomplete | Stalled)
     }
 }
 
 /// The start of someone else's text, on one line and short enough to quote in a message.
 pub(super) fn excerpt(text: &str) -> String {
     const MAX_CHARS: usize = 400;
-    let mut chars = text
-        .trim()
-        .chars()
-        .map(|c| if c.is_control() { ' ' } else { c });
+    let mut chars = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
     let mut start: String = chars.by_ref().take(MAX_CHARS).collect();
     if chars.next().is_some() {
         start.push('…');

@@ -17,10 +17,7 @@ pub struct Reply {
 impl Reply {
     /// Wraps an assistant message.
     pub fn new(message: Message) -> Self {
-        Self {
-            message,
-            usage: None,
-        }
+        Self { message, usage: None }
     }
 
     /// Records what the reply cost.

@@ -169,10 +169,9 @@ fn check_tools(tools: &[ToolSpec], choice: &ToolChoice) -> Result<(), ModelError
 }
 
 fn check_settings(settings: &Settings) -> Result<(), ModelError> {
-    for (name, value) in [
-        ("temperature", settings.get_temperature()),
-        ("top_p", settings.get_top_p()),
-    ] {
+    for (name, value) in
+        [("temperature", settings.get_temperature()), ("top_p", settings.get_top_p())]
+    {
         if let Some(value) = value.filter(|value| !value.is_finite()) {
             return invalid(format!("`{name}` must be a finite number, not {value}"));
         }

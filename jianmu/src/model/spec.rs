@@ -19,11 +19,7 @@ pub struct ToolSpec {
 impl ToolSpec {
     /// Describes a tool whose arguments follow the JSON Schema `parameters`.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        Self {
-            name: name.into(),
-            description: description.into(),
-            parameters,
-        }
+        Self { name: name.into(), description: description.into(), parameters }
     }
 
     /// The name that the model calls it by.

@@ -59,13 +59,7 @@ impl Endpoint {
             let reason = root_cause(&error);
             config(format!("cannot set up an HTTP client: {reason}")).with_source(error)
         })?;
-        Ok(Self {
-            secrets: Secrets::new(key, &url),
-            protocol,
-            client,
-            url,
-            limits,
-        })
+        Ok(Self { secrets: Secrets::new(key, &url), protocol, client, url, limits })
     }
 
     /// The host and the port, which hold no secret.
@@ -78,11 +72,7 @@ impl Endpoint {
         let sending = self.client.post(self.url.clone()).json(&body).send();
         drop(body);
         sending.await.map_err(|error| {
-            let what = if error.is_connect() {
-                "cannot reach"
-            } else {
-                "got no response from"
-            };
+            let what = if error.is_connect() { "cannot reach" } else { "got no response from" };
             self.transport_failure(ModelErrorKind::Connection, what, error)
         })
     }
@@ -150,11 +140,7 @@ impl Protocol {
                     self.url_variable
                 ))
             })?;
-        url.set_path(&format!(
-            "{}{}",
-            url.path().trim_end_matches('/'),
-            self.path
-        ));
+        url.set_path(&format!("{}{}", url.path().trim_end_matches('/'), self.path));
         Ok(url)
     }
 

@@ -62,8 +62,7 @@ impl Endpoint {
 
         let message = if status.is_success() {
             let read = self.read(response, clock, &mut decoder, deltas).await;
-            read.and_then(|()| decoder.take_message())
-                .and_then(reject_empty)
+            read.and_then(|()| decoder.take_message()).and_then(reject_empty)
         } else {
             Err(self.rejection(response, clock).await)
         };

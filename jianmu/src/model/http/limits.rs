@@ -42,12 +42,7 @@ pub(super) struct StallClock {
 
 impl StallClock {
     pub fn start(limits: Limits) -> Self {
-        Self {
-            limits,
-            allowed: limits.first_token,
-            since: Instant::now(),
-            awaited: "first",
-        }
+        Self { limits, allowed: limits.first_token, since: Instant::now(), awaited: "first" }
     }
 
     pub fn token_arrived(&mut self) {

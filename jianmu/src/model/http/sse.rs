@@ -37,10 +37,7 @@ pub(super) enum Remainder {
 
 impl Framer {
     pub fn new(max_event_bytes: usize) -> Self {
-        Self {
-            max_event_bytes,
-            ..Self::default()
-        }
+        Self { max_event_bytes, ..Self::default() }
     }
 
     /// Consumes `input` up to the end of the next event, or all of it.

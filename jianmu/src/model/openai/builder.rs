@@ -145,10 +145,6 @@ impl OpenAiBuilder {
             let field = &mut dialect.max_tokens_field;
             field.get_or_insert_with(|| "max_completion_tokens".to_owned());
         }
-        Ok(OpenAi {
-            source: format!("openai:{}@{authority}", dialect.model),
-            endpoint,
-            dialect,
-        })
+        Ok(OpenAi { source: format!("openai:{}@{authority}", dialect.model), endpoint, dialect })
     }
 }

@@ -96,10 +96,7 @@ impl<'a> ChatDecoder<'a> {
         let (kind, message) = match self.ending {
             _ if !self.refusal.is_empty() => {
                 let refusal = self.client.endpoint.secrets().quote(&self.refusal);
-                (
-                    ModelErrorKind::Refused,
-                    format!("the model refused: {refusal}"),
-                )
+                (ModelErrorKind::Refused, format!("the model refused: {refusal}"))
             }
             Some(Ending::Filtered) => (
                 ModelErrorKind::Refused,
@@ -144,11 +141,7 @@ impl Decoder for ChatDecoder<'_> {
         let mut message = choice.remove("message").unwrap_or_default();
         if let Some(Value::Array(calls)) = message.get_mut("tool_calls") {
             // Each is a whole call, whatever its labels say.
-            for (index, call) in calls
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .enumerate()
-            {
+            for (index, call) in calls.iter_mut().filter_map(Value::as_object_mut).enumerate() {
                 call.insert("index".to_owned(), index.into());
             }
         }
@@ -162,9 +155,7 @@ impl Decoder for ChatDecoder<'_> {
 
     fn usage(&self) -> Option<Usage> {
         let (input, output) = (self.input_tokens, self.output_tokens);
-        input
-            .or(output)
-            .map(|_| Usage::new(input.unwrap_or(0), output.unwrap_or(0)))
+        input.or(output).map(|_| Usage::new(input.unwrap_or(0), output.unwrap_or(0)))
     }
 
     fn take_message(&mut self) -> Result<Message, ModelError> {
@@ -181,14 +172,8 @@ impl Decoder for ChatDecoder<'_> {
             .map(|(name, entries)| (name.to_owned(), entries.into()))
             .collect();
         // Tagged even with no data: the tag also says whose ids the calls carry.
-        let data = if data.is_empty() {
-            Value::Null
-        } else {
-            data.into()
-        };
-        Ok(message
-            .with_tool_calls(calls)
-            .with_provider_data(&self.client.source, data))
+        let data = if data.is_empty() { Value::Null } else { data.into() };
+        Ok(message.with_tool_calls(calls).with_provider_data(&self.client.source, data))
     }
 }
 

@@ -18,15 +18,9 @@ impl OpenAi {
         let (dialect, settings) = (&self.dialect, request.get_settings());
         let tools = request.get_tools().iter().map(|tool| self.tool(tool));
         let tools = Some(tools.collect::<Vec<_>>()).filter(|tools| !tools.is_empty());
-        let tool_choice = tools
-            .as_ref()
-            .map(|_| tool_choice(request.get_tool_choice()));
-        let output = request
-            .get_output_schema()
-            .map(|it| self.response_format(it));
-        let stream_options = dialect
-            .stream_options
-            .then(|| json!({ "include_usage": true }));
+        let tool_choice = tools.as_ref().map(|_| tool_choice(request.get_tool_choice()));
+        let output = request.get_output_schema().map(|it| self.response_format(it));
+        let stream_options = dialect.stream_options.then(|| json!({ "include_usage": true }));
         let max_tokens_field = dialect.max_tokens_field.as_deref().unwrap_or("max_tokens");
 
         let fields: [(&str, Value); _] = [
@@ -43,11 +37,8 @@ impl OpenAi {
             (max_tokens_field, settings.get_max_tokens().into()),
         ];
         let extra = settings.get_extra().map(|(name, it)| (name, it.clone()));
-        let mut body: Map<String, Value> = fields
-            .into_iter()
-            .chain(extra)
-            .map(|(name, value)| (name.to_owned(), value))
-            .collect();
+        let mut body: Map<String, Value> =
+            fields.into_iter().chain(extra).map(|(name, value)| (name.to_owned(), value)).collect();
         // Servers refuse null where they accept absence.
         body.retain(|_, value| !value.is_null());
         body.into()
@@ -57,22 +48,19 @@ impl OpenAi {
         let plain = |role: &str, text: &str| json!({ "role": role, "content": text });
         let instructions = request.get_instructions().map(|it| plain("system", it));
         let mut ids_are_native = false;
-        let turns = request
-            .messages()
-            .iter()
-            .map(|message| match message.role() {
-                Role::System => plain("system", message.text()),
-                Role::User => plain("user", message.text()),
-                Role::Assistant => {
-                    ids_are_native = message.provider_data(&self.source).is_some();
-                    self.assistant_message(message, ids_are_native)
-                }
-                Role::Tool => json!({
-                    "role": "tool",
-                    "tool_call_id": wire_id(message.call_id().unwrap_or_default(), ids_are_native),
-                    "content": message.text(),
-                }),
-            });
+        let turns = request.messages().iter().map(|message| match message.role() {
+            Role::System => plain("system", message.text()),
+            Role::User => plain("user", message.text()),
+            Role::Assistant => {
+                ids_are_native = message.provider_data(&self.source).is_some();
+                self.assistant_message(message, ids_are_native)
+            }
+            Role::Tool => json!({
+                "role": "tool",
+                "tool_call_id": wire_id(message.call_id().unwrap_or_default(), ids_are_native),
+                "content": message.text(),
+            }),
+        });
         instructions.into_iter().chain(turns).collect()
     }
 
@@ -81,10 +69,7 @@ impl OpenAi {
             .provider_data(&self.source)
             .filter(|_| self.dialect.return_provider_data)
             .unwrap_or(&Value::Null);
-        let mut fields = data[MESSAGE_FIELDS]
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
+        let mut fields = data[MESSAGE_FIELDS].as_object().cloned().unwrap_or_default();
         fields.insert("role".to_owned(), "assistant".into());
         if !message.text().is_empty() || message.tool_calls().is_empty() {
             fields.insert("content".to_owned(), message.text().into());

@@ -71,9 +71,7 @@ impl Provider for OpenAi {
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         let decoder = decode::ChatDecoder::new(self, request.messages());
-        self.endpoint
-            .exchange(self.encode(request), decoder, deltas)
-            .await
+        self.endpoint.exchange(self.encode(request), decoder, deltas).await
     }
 }
 

@@ -60,30 +60,28 @@ pub(super) fn make_strict(schema: &mut Value) {
 
 /// The schemas directly inside one. Data, such as a `default`, is not among them.
 fn subschemas(keywords: &mut Map<String, Value>) -> impl Iterator<Item = &mut Value> {
-    keywords
-        .iter_mut()
-        .flat_map(|(name, value)| match (name.as_str(), value) {
-            (
-                "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
-                Value::Object(by_name),
-            ) => by_name.values_mut().collect(),
-            ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(list)) => {
-                list.iter_mut().collect()
-            }
-            (
-                "items"
-                | "additionalItems"
-                | "unevaluatedItems"
-                | "contains"
-                | "additionalProperties"
-                | "unevaluatedProperties"
-                | "propertyNames"
-                | "not"
-                | "if"
-                | "then"
-                | "else",
-                schema,
-            ) => vec![schema],
-            _ => Vec::new(),
-        })
+    keywords.iter_mut().flat_map(|(name, value)| match (name.as_str(), value) {
+        (
+            "properties" | "patternProperties" | "dependentSchemas" | "$defs" | "definitions",
+            Value::Object(by_name),
+        ) => by_name.values_mut().collect(),
+        ("allOf" | "anyOf" | "oneOf" | "prefixItems" | "items", Value::Array(list)) => {
+            list.iter_mut().collect()
+        }
+        (
+            "items"
+            | "additionalItems"
+            | "unevaluatedItems"
+            | "contains"
+            | "additionalProperties"
+            | "unevaluatedProperties"
+            | "propertyNames"
+            | "not"
+            | "if"
+            | "then"
+            | "else",
+            schema,
+        ) => vec![schema],
+        _ => Vec::new(),
+    })
 }

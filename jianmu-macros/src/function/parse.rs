@@ -1,0 +1,171 @@
+//! Reading and checking an annotated function's signature.
+
+use proc_macro2::TokenStream;
+use quote::ToTokens;
+use syn::parse::Parser;
+use syn::spanned::Spanned;
+use syn::visit_mut::VisitMut;
+use syn::{FnArg, GenericParam, ItemFn, Pat, PatType, ReturnType, Safety, Type, parse_quote};
+
+use super::types::{Access, Nameable, Need, PortType, last_segment};
+use super::{Function, Options, Param, Port, Role};
+use crate::errors::{Errors, suggest};
+use crate::tokens::{doc_text, name};
+
+/// More would overflow rustc's recursion limit, and nobody could read the call.
+const MAX_PARAMS: usize = 32;
+
+pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors) -> Function {
+    let signature = &item.sig;
+    let (function, noun) = (name(&signature.ident), role.noun());
+    if let Safety::Unsafe(token) = &signature.safety {
+        errors.add(
+            token.span,
+            format!("a {noun} cannot be `unsafe`: call the unsafe code from a safe `{function}`"),
+        );
+    }
+    if let Some(extra) = signature.inputs.iter().nth(MAX_PARAMS) {
+        errors.add(
+            extra.span(),
+            format!("`{function}` has more than {MAX_PARAMS} parameters; group some into a struct"),
+        );
+    }
+
+    let lifetimes =
+        signature.generics.lifetimes().map(|param| param.lifetime.ident.clone()).collect();
+    let mut nameable = Nameable { lifetimes, ..Nameable::default() };
+    let mut params = Vec::new();
+    for input in signature.inputs.iter().take(MAX_PARAMS) {
+        match input {
+            FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, role, &mut nameable))),
+            FnArg::Receiver(receiver) => errors.add(
+                receiver.self_token.span,
+                format!("a {noun} is a free function, so `{function}` cannot take `self`; pass the value as a parameter"),
+            ),
+        }
+    }
+
+    let mut generics = signature.generics.clone();
+    let kept =
+        generics.params.into_iter().filter(|param| !matches!(param, GenericParam::Lifetime(_)));
+    generics.params = kept.chain(std::mem::take(&mut nameable.new_params)).collect();
+    nameable.visit_generics_mut(&mut generics);
+    for ident in generics.type_params().map(|param| param.ident.clone()).collect::<Vec<_>>() {
+        generics.make_where_clause().predicates.push(parse_quote!(#ident: 'static));
+    }
+
+    let mut output = match &signature.output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, ty) => (**ty).clone(),
+    };
+    let (span, rewrites) = (output.span(), nameable.rewrites);
+    nameable.visit_type_mut(&mut output);
+    if nameable.rewrites > rewrites && role != Role::Tool {
+        errors.add(span, format!("the result of `{function}` outlives the call, so it must be an owned type that has a name"));
+    }
+    Function { options: parse_options(options, role, errors), item, role, params, generics, output }
+}
+
+fn param(
+    input: &PatType,
+    item: &ItemFn,
+    role: Role,
+    nameable: &mut Nameable,
+) -> syn::Result<Param> {
+    let function = name(&item.sig.ident);
+    let mut ty = PortType::new(&input.ty);
+    nameable.visit_type_mut(&mut ty.value);
+    let refuse =
+        |tokens: &dyn ToTokens, message: String| Err(syn::Error::new_spanned(tokens, message));
+    let marked = |with| input.attrs.iter().find(|attribute| attribute.path().is_ident(with));
+
+    if last_segment(&ty.value).is_some_and(|segment| segment.ident == "Ctx") {
+        return match (role, ty.access, ty.need) {
+            (Role::Subtree, ..) => refuse(
+                &input.ty,
+                "a subtree takes no `Ctx`; the nodes inside it get their own".into(),
+            ),
+            (_, Access::Read, Need::Required) => Ok(Param::Ctx),
+            _ => refuse(&input.ty, "the context is lent to read: write `&Ctx`".into()),
+        };
+    }
+    for (word, make) in [("local", Param::Local as fn(Box<Type>) -> Param), ("world", Param::World)]
+    {
+        let Some(attribute) = marked(word) else { continue };
+        return if role != Role::Node {
+            refuse(
+                attribute,
+                format!("`#[{word}]` is for nodes, and `{function}` is a {}", role.noun()),
+            )
+        } else if item.sig.asyncness.is_some() {
+            let instead = if word == "local" {
+                "an ordinary variable lives across `.await`"
+            } else {
+                "the world is lent for one tick only"
+            };
+            refuse(
+                attribute,
+                format!("`#[{word}]` is for sync nodes, and `{function}` is async: {instead}"),
+            )
+        } else if ty.access == Access::Own || ty.need == Need::Optional {
+            refuse(&input.ty, format!("a `#[{word}]` parameter is borrowed: write `&mut T`"))
+        } else {
+            Ok(make(Box::new(ty.value)))
+        };
+    }
+
+    let Pat::Ident(pattern) = &*input.pat else {
+        return refuse(
+            &input.pat,
+            format!(
+                "each parameter of `{function}` is bound by its name, so this one needs a plain name"
+            ),
+        );
+    };
+    match marked("bind") {
+        Some(attribute) if role != Role::Tool => refuse(
+            attribute,
+            format!(
+                "`#[bind]` is for tools; give `{function}` a constant in the tree, as `{} = value`",
+                pattern.ident
+            ),
+        ),
+        bind => Ok(Param::Port(Box::new(Port {
+            ident: pattern.ident.clone(),
+            doc: doc_text(&input.attrs),
+            ty,
+            bound: bind.is_some(),
+        }))),
+    }
+}
+
+fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {
+    let known: &[&str] = match role {
+        Role::Tool => &["name", "description", "approval", "idempotent"],
+        _ => &["name", "description", "unused"],
+    };
+    let mut options = Options::default();
+    let parser = syn::meta::parser(|meta| {
+        let word = meta.path.to_token_stream().to_string();
+        match known.iter().copied().find(|known| *known == word) {
+            Some("name") => options.name = Some(meta.value()?.parse()?),
+            Some("description") => options.description = Some(meta.value()?.parse()?),
+            Some("unused") => options.unused = Some(meta.value()?.parse()?),
+            Some("approval") => options.approval = true,
+            Some("idempotent") => options.idempotent = true,
+            _ => {
+                return Err(meta.error(format!(
+                    "`#[{}]` has no option `{word}`; {}",
+                    role.noun(),
+                    suggest(&word, known, "options")
+                )));
+            }
+        }
+        Ok(())
+    });
+    errors.keep(parser.parse2(tokens));
+    if let Some(name) = &options.name {
+        errors.keep(crate::tree::check_name(name));
+    }
+    options
+}

@@ -1,0 +1,158 @@
+//! `#[node]`.
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Generics, parse_quote_spanned};
+
+use crate::errors::Errors;
+use crate::function::marker::Behaviour;
+use crate::function::types::{Access, is_unit, mentions};
+use crate::function::{Function, Param};
+use crate::tokens::{at, nest};
+
+pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
+    let is_async = function.is_async();
+    let can_wait = is_async || mentions(&function.output, "Status");
+    let behaviour = Behaviour {
+        starts_async: quote!(#is_async),
+        can_wait: quote!(#can_wait),
+        can_fail: !is_unit(&function.output),
+        holds: &|_| quote!(#is_async),
+    };
+    let worlds = function.params.iter().filter_map(|param| match param {
+        Param::World(ty) => Some(ty),
+        _ => None,
+    });
+    if let Some(second) = worlds.clone().nth(1) {
+        errors.add(
+            second.span(),
+            "a tick has one world, so a node takes at most one `#[world]` parameter",
+        );
+    }
+    let body = match (errors.count(), is_async) {
+        (0, true) => async_leaf(function),
+        (0, false) => sync_leaf(function),
+        _ => placeholder(function),
+    };
+    function.marker(
+        &behaviour,
+        &TokenStream::new(),
+        &function.leaf_method(&bounded(function), &body),
+    )
+}
+
+/// `#[leaf]`: the body makes the leaf, which is taken to be async.
+pub fn expand_by_hand(function: &Function, _: &Errors) -> TokenStream {
+    let behaviour = Behaviour {
+        starts_async: quote!(true),
+        can_wait: quote!(true),
+        can_fail: true,
+        holds: &|_| quote!(false),
+    };
+    let body = &function.item.block.stmts;
+    function.marker(
+        &behaviour,
+        &TokenStream::new(),
+        &function.leaf_method(&function.generics, &quote!(#(#body)*)),
+    )
+}
+
+/// A leaf of the right type for a function that has been refused, so that its callers still compile.
+pub fn placeholder(function: &Function) -> TokenStream {
+    let (ports, shape, output) = (function.ports_type(), function.shape_type(), &function.output);
+    quote!(__j::SyncFn::<#ports, (), #shape, _>::new::<#output>(|_, _, _, _| __j::Err(__j::Stop::Waiting)))
+}
+
+/// The generics, with a bound for each parameter: one that fails is reported once, at its type.
+fn bounded(function: &Function) -> Generics {
+    let mut generics = function.generics.clone();
+    let params: Vec<_> = generics.type_params().map(|param| param.ident.clone()).collect();
+    let bounds = &mut generics.make_where_clause().predicates;
+    for param in &function.params {
+        let (ty, bound) = match param {
+            Param::Port(port) => match (port.ty.access, function.is_async()) {
+                (Access::Read, true) => (&port.ty.value, "CopiedToRead"),
+                (_, true) => (&port.ty.value, "CopiedToOwn"),
+                (Access::Own, false) => (&port.ty.value, "PassedByValue"),
+                _ => continue,
+            },
+            Param::Local(ty) => (&**ty, "LocalValue"),
+            Param::Ctx | Param::World(_) => continue,
+        };
+        let bound = Ident::new(bound, at(ty.span()));
+        bounds.push(parse_quote_spanned!(at(ty.span())=> #ty: __j::#bound));
+    }
+    for param in params.iter().filter(|_| function.is_async()) {
+        bounds.push(syn::parse_quote!(#param: ::core::marker::Send));
+    }
+    generics
+}
+
+fn port_names(function: &Function) -> Vec<Ident> {
+    function
+        .ports()
+        .enumerate()
+        .map(|(index, port)| format_ident!("__port{index}", span = at(port.ident.span())))
+        .collect()
+}
+
+/// The call's arguments: ports from their sources, and the others from `supply`.
+fn arguments(
+    function: &Function,
+    mut supply: impl FnMut(&Param) -> TokenStream,
+) -> Vec<TokenStream> {
+    let mut sources = port_names(function).into_iter();
+    let argument = |param: &Param| match param {
+        Param::Port(port) => {
+            sources.next().map(|source| port.ty.argument(&source)).unwrap_or_default()
+        }
+        other => supply(other),
+    };
+    function.params.iter().map(argument).collect()
+}
+
+fn sync_leaf(function: &Function) -> TokenStream {
+    let (mut types, mut names, mut lets) = (Vec::new(), Vec::new(), TokenStream::new());
+    let arguments = arguments(function, |param| {
+        let name = format_ident!("__memory{}", names.len());
+        let (ty, value) = match param {
+            Param::World(ty) => return quote!(__j::world::<#ty>(__tick)?),
+            Param::Local(ty) => (
+                quote!(__j::Option<#ty>),
+                quote!(#name.get_or_insert_with(::core::default::Default::default)),
+            ),
+            _ => (quote!(__j::CtxSlot), quote!(#name.enter(&__place.id, __tick))),
+        };
+        lets.extend(quote!(let #name = #value;));
+        types.push(ty);
+        names.push(name.clone());
+        quote!(#name)
+    });
+    let (ports, shape, path) = (function.ports_type(), function.shape_type(), function.path());
+    let (sockets, memory_type, memory) = (nest(port_names(function)), nest(types), nest(names));
+    quote! {
+        __j::SyncFn::<#ports, #memory_type, #shape, _>::new(|#sockets, #memory, __place, __tick| {
+            #lets
+            __j::Ok(#path(#(#arguments),*))
+        })
+    }
+}
+
+fn async_leaf(function: &Function) -> TokenStream {
+    let arguments = arguments(function, |_| quote!(__j::required(__held.ctx.get())?));
+    let (ports, shape, path) = (function.ports_type(), function.shape_type(), function.path());
+    let ctx = if function.uses_ctx() { quote!(__j::CtxSlot) } else { quote!(()) };
+    let copies = nest(port_names(function));
+    // A future that is not `Send` is reported at the function's name.
+    quote_spanned! {at(function.ident().span())=>
+        __j::AsyncFn::<#ports, #ctx, #shape, _, _>::new(|mut __held| async move {
+            let future = async {
+                let #copies = &mut __held.copies;
+                __j::Ok::<_, __j::Stop>(#path(#(#arguments),*).await)
+            };
+            let result = __j::Haltable { future }.await;
+            (__held, result)
+        })
+    }
+}

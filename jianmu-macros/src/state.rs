@@ -1,0 +1,102 @@
+//! `#[derive(State)]`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Field, Fields, LitStr, parse_quote};
+
+use crate::errors::{Errors, suggest};
+use crate::function::types::option_contents;
+use crate::tokens::{at, imports, jianmu, name};
+
+const SCOPES: [&str; 3] = ["run", "step", "call"];
+
+pub fn expand(item: TokenStream) -> TokenStream {
+    let mut input: DeriveInput = match syn::parse2(item) {
+        Ok(input) => input,
+        Err(error) => return error.to_compile_error(),
+    };
+    let errors = Errors::default();
+    let keys = keys(&input, &errors);
+    let scopes: Vec<_> = keys.iter().map(|key| scope(key, &errors)).collect();
+
+    let bounds = &mut input.generics.make_where_clause().predicates;
+    bounds.push(parse_quote!(Self: ::core::marker::Send + 'static));
+    let mut resets = TokenStream::new();
+    for (Field { ident, ty, .. }, scope) in keys.iter().zip(&scopes) {
+        let Some(scope) = scope else { continue };
+        bounds.push(syn::parse_quote_spanned!(at(ty.span())=> #ty: __j::Resettable));
+        let scope = syn::Ident::new(&(scope[..1].to_uppercase() + &scope[1..]), Span::call_site());
+        resets.extend(quote_spanned! {at(ty.span())=>
+            if scope == __j::Scope::#scope {
+                self.#ident = ::core::default::Default::default();
+            }
+        });
+    }
+
+    let has_call_keys = scopes.contains(&Some("call"));
+    let (ident, jianmu, imports, errors) =
+        (&input.ident, jianmu(), imports(), errors.into_tokens());
+    let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
+    quote! {
+        #errors
+        const _: () = {
+            #imports
+            #[automatically_derived]
+            impl #impl_generics #jianmu::State for #ident #type_generics #where_clause {
+                const HAS_CALL_KEYS: ::core::primitive::bool = #has_call_keys;
+
+                #[inline]
+                fn reset(&mut self, scope: __j::Scope) {
+                    let _ = scope;
+                    #resets
+                }
+            }
+        };
+    }
+}
+
+fn keys(input: &DeriveInput, errors: &Errors) -> Vec<Field> {
+    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("state")) {
+        errors.add(attribute.path().span(), "`#[state(…)]` belongs on a field, not on the struct");
+    }
+    match &input.data {
+        Data::Struct(data) if !matches!(data.fields, Fields::Unnamed(_)) => {
+            data.fields.iter().cloned().collect()
+        }
+        _ => {
+            let message =
+                "must be a struct with named fields to be a state: the fields are the tree's keys";
+            errors.add(input.ident.span(), format!("`{}` {message}", input.ident));
+            Vec::new()
+        }
+    }
+}
+
+/// The scope in which `key` is reset, if it is.
+fn scope(key: &Field, errors: &Errors) -> Option<&'static str> {
+    let key_name = key.ident.as_ref().map(name).unwrap_or_default();
+    let mut found = None;
+    for attribute in key.attrs.iter().filter(|attribute| attribute.path().is_ident("state")) {
+        errors.keep(attribute.parse_nested_meta(|meta| {
+            if !meta.path.is_ident("reset") {
+                return Err(meta.error("expected `reset = \"run\"`, `reset = \"step\"` or `reset = \"call\"`"));
+            }
+            let value: LitStr = meta.value()?.parse()?;
+            let message = match SCOPES.into_iter().find(|scope| *scope == value.value()) {
+                None => format!("unknown scope for `{key_name}`; {}", suggest(&value.value(), &SCOPES, "scopes")),
+                Some(_) if found.is_some() => format!("`{key_name}` already has a reset scope; keep one"),
+                Some(scope) if scope != "run" && option_contents(&key.ty).is_some() => format!(
+                    "`{key_name}` is an `Option`, so it cannot be reset each {scope}: it would vanish between the node \
+                     that writes it and the node that reads it; use `reset = \"run\"`, or a type that has an empty value"
+                ),
+                scope => {
+                    found = scope;
+                    return Ok(());
+                }
+            };
+            Err(syn::Error::new(value.span(), message))
+        }));
+    }
+    found
+}

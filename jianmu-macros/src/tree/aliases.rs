@@ -1,0 +1,74 @@
+//! One alias for each node that a tree calls, so that an unknown name is reported once.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::Path;
+
+use super::ast::Call;
+use crate::tokens::{Wording, at, name};
+
+#[derive(Default)]
+pub struct Aliases {
+    numbers: RefCell<HashMap<String, usize>>,
+    items: RefCell<TokenStream>,
+}
+
+impl Aliases {
+    pub fn of(&self, call: &Call) -> Ident {
+        let mut numbers = self.numbers.borrow_mut();
+        let next = numbers.len();
+        let number = *numbers.entry(call.path.to_token_stream().to_string()).or_insert(next);
+        let alias = format_ident!("__Node{number}", span = at(call.span()));
+        if number == next {
+            self.items.borrow_mut().extend(declare(&alias, &call.path, &call.name(), "node"));
+        }
+        alias
+    }
+
+    /// The node's `Meta`, as a constant expression.
+    pub fn meta(&self, call: &Call) -> TokenStream {
+        let alias = self.of(call);
+        quote!(#alias::__META)
+    }
+
+    /// One port's `PortMeta`, as a constant expression.
+    pub fn port(&self, call: &Call, port: &Ident) -> TokenStream {
+        let (meta, port) = (self.meta(call), name(port));
+        quote!(#meta.port(#port))
+    }
+
+    pub fn items(&self) -> TokenStream {
+        self.items.borrow().clone()
+    }
+}
+
+/// Declares `alias` for the marker struct at `path`, and explains its absence.
+pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStream {
+    let attributes =
+        if noun == "node" { "`#[node]`, `#[subtree]` or `#[tool]`" } else { "`#[tool]`" };
+    let wording = Wording {
+        message: format!("`{name}` is not a {noun}"),
+        label: format!("no {noun} of this name is in scope"),
+        note: format!(
+            "if `{name}` is a function, put {attributes} on it; otherwise check its spelling, or import it"
+        ),
+    };
+    quote_spanned! {alias.span()=>
+        type #alias = #path;
+        const _: fn() = || {
+            #wording
+            trait Annotated: ::core::marker::Sized {
+                fn check(self) {}
+            }
+            #[diagnostic::do_not_recommend]
+            impl Annotated for __j::Found {}
+
+            let probe = __j::Probe(__j::PhantomData);
+            #alias::__confirm(&probe);
+            Annotated::check(probe.__outcome());
+        };
+    }
+}

@@ -1,0 +1,354 @@
+//! A parsed tree.
+
+use std::fmt;
+
+use proc_macro2::{Ident, Span, TokenStream};
+use syn::{Expr, Member, Pat, Path, Type};
+
+use crate::tokens::name;
+
+/// The key that `-> return` writes.
+pub const RETURN: &str = "return";
+
+pub struct Tree {
+    pub state: Option<Type>,
+    pub locals: Vec<Local>,
+    pub root: Node,
+}
+
+/// `let name: Type;`
+pub struct Local {
+    pub ident: Ident,
+    pub ty: Type,
+}
+
+pub struct Node {
+    pub kind: Kind,
+    pub span: Span,
+    /// From `#[id]`, or empty.
+    pub id: String,
+    pub doc: String,
+    pub shared: Vec<Key>,
+}
+
+pub enum Kind {
+    Call(Call),
+    Composite(Composite, Vec<Node>),
+    Decorator(Decorator, Box<Node>),
+    Has(Key),
+    Check(Predicate),
+    Match(Match),
+    ForEach(Box<ForEach>),
+    Splice(Box<Expr>),
+    /// Stands in for something that has been reported.
+    Invalid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Composite {
+    Sequence,
+    Selector,
+    ReactiveSequence,
+    ReactiveSelector,
+    Parallel,
+    ParallelAny,
+    Race,
+}
+
+impl Composite {
+    pub const ALL: [(&str, Self); 7] = [
+        ("sequence", Self::Sequence),
+        ("selector", Self::Selector),
+        ("reactive_sequence", Self::ReactiveSequence),
+        ("reactive_selector", Self::ReactiveSelector),
+        ("parallel", Self::Parallel),
+        ("parallel_any", Self::ParallelAny),
+        ("race", Self::Race),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::ALL.iter().find(|(_, composite)| *composite == self).map_or("", |(name, _)| name)
+    }
+
+    /// For those that run one child at a time: whether a child's success leads to the next.
+    pub fn goes_on_success(self) -> Option<bool> {
+        match self {
+            Self::Sequence | Self::ReactiveSequence => Some(true),
+            Self::Selector | Self::ReactiveSelector => Some(false),
+            Self::Parallel | Self::ParallelAny | Self::Race => None,
+        }
+    }
+
+    pub fn is_reactive(self) -> bool {
+        matches!(self, Self::ReactiveSequence | Self::ReactiveSelector)
+    }
+}
+
+pub enum Decorator {
+    Invert,
+    ForceSuccess,
+    ForceFailure,
+    Loop(Box<Loop>),
+    Timeout(Box<Expr>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LoopKind {
+    Retry,
+    Repeat,
+    Forever,
+    UntilSuccess,
+}
+
+pub struct Loop {
+    pub kind: LoopKind,
+    pub count: Option<Expr>,
+    pub backoff: Option<Expr>,
+    pub abort: Option<Predicate>,
+}
+
+/// A field of the state, or of a field.
+#[derive(Clone)]
+pub struct Key {
+    pub root: Ident,
+    pub fields: Vec<Member>,
+}
+
+impl Key {
+    pub fn new(root: Ident) -> Self {
+        Self { root, fields: Vec::new() }
+    }
+
+    pub fn span(&self) -> Span {
+        self.root.span()
+    }
+
+    /// The key made of the root and the first `depth` fields, as text.
+    pub fn prefix(&self, depth: usize) -> String {
+        self.fields.iter().take(depth).fold(name(&self.root), |text, field| match field {
+            Member::Named(ident) => format!("{text}.{}", name(ident)),
+            Member::Unnamed(index) => format!("{text}.{}", index.index),
+        })
+    }
+
+    /// Whether `other` is this key, or lies inside it.
+    pub fn contains(&self, other: &Self) -> bool {
+        self.fields.len() <= other.fields.len()
+            && self.to_string() == other.prefix(self.fields.len())
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.contains(other) || other.contains(self)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.prefix(self.fields.len()))
+    }
+}
+
+pub struct Call {
+    /// Without generic arguments.
+    pub path: Path,
+    /// `::<…>`, or empty.
+    pub generics: TokenStream,
+    pub bindings: Vec<Binding>,
+    /// False if a binding was dropped as a mistake.
+    pub complete: bool,
+    pub output: Output,
+}
+
+impl Call {
+    pub fn name(&self) -> String {
+        self.path.segments.last().map(|segment| name(&segment.ident)).unwrap_or_default()
+    }
+
+    pub fn span(&self) -> Span {
+        self.path.segments.last().map_or_else(Span::call_site, |segment| segment.ident.span())
+    }
+}
+
+pub struct Binding {
+    pub port: Ident,
+    pub source: Source,
+}
+
+pub enum Source {
+    Read(Key),
+    Write(Key),
+    Constant(Box<Expr>),
+}
+
+pub enum Output {
+    /// No `->`.
+    Verdict,
+    /// `-> key`, or `-> _`.
+    One(Option<Key>),
+    Tuple(Span, Vec<Option<Key>>),
+}
+
+impl Output {
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        let targets = match self {
+            Self::Verdict => &[],
+            Self::One(target) => std::slice::from_ref(target),
+            Self::Tuple(_, targets) => targets.as_slice(),
+        };
+        targets.iter().flatten()
+    }
+}
+
+/// `|s| …`
+pub struct Predicate {
+    pub param: Pat,
+    pub body: TokenStream,
+    /// Each `s.key` in the body.
+    pub reads: Vec<Key>,
+    /// Where `s` stands without a key after it.
+    pub whole_use: Option<Span>,
+}
+
+pub struct Match {
+    pub key: Key,
+    pub arms: Vec<Arm>,
+}
+
+pub struct Arm {
+    /// With its guard.
+    pub pattern: TokenStream,
+    pub node: Node,
+}
+
+impl Arm {
+    pub fn starts_with(&self, word: &str) -> bool {
+        matches!(self.pattern.clone().into_iter().next(), Some(proc_macro2::TokenTree::Ident(first)) if first == word)
+    }
+}
+
+impl Match {
+    /// Whether the arms match the key's `Option` itself.
+    pub fn is_on_option(&self) -> bool {
+        self.arms.iter().any(|arm| arm.starts_with("Some") || arm.starts_with("None"))
+    }
+}
+
+pub struct ForEach {
+    pub item: Ident,
+    pub list: Key,
+    pub limit: Option<Expr>,
+    pub skip_failed: bool,
+    pub body: Call,
+    pub output: Output,
+}
+
+/// How a node touches a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    /// It needs the key, unless its port is optional.
+    Read,
+    /// It only looks whether, or with what, the key is set.
+    Look,
+    /// `&mut`.
+    Hold,
+    /// `->`.
+    Store,
+}
+
+/// One node's use of one key.
+#[derive(Clone, Copy)]
+pub struct Use<'a> {
+    pub key: &'a Key,
+    pub mode: Mode,
+    pub node: &'a Node,
+    pub port: Option<(&'a Call, &'a Ident)>,
+}
+
+impl Use<'_> {
+    pub fn writes(&self) -> bool {
+        matches!(self.mode, Mode::Hold | Mode::Store)
+    }
+}
+
+impl Node {
+    pub fn new(kind: Kind, span: Span) -> Self {
+        Self { kind, span, id: String::new(), doc: String::new(), shared: Vec::new() }
+    }
+
+    /// The function that it calls, if it calls one.
+    pub fn call(&self) -> Option<&Call> {
+        match &self.kind {
+            Kind::Call(call) => Some(call),
+            Kind::ForEach(each) => Some(&each.body),
+            _ => None,
+        }
+    }
+
+    /// What a message calls it, if it uses keys.
+    pub fn name(&self) -> String {
+        match &self.kind {
+            Kind::Call(call) => call.name(),
+            Kind::Has(_) => "has".into(),
+            Kind::Check(_) => "check".into(),
+            Kind::Match(_) => "match".into(),
+            Kind::ForEach(_) => "for_each".into(),
+            _ => "abort".into(),
+        }
+    }
+
+    pub fn children(&self) -> Vec<&Node> {
+        match &self.kind {
+            Kind::Composite(_, children) => children.iter().collect(),
+            Kind::Decorator(_, child) => vec![child],
+            Kind::Match(switch) => switch.arms.iter().map(|arm| &arm.node).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// This node and all below it, depth first.
+    pub fn descendants(&self) -> Vec<&Node> {
+        let (mut found, mut stack) = (Vec::new(), vec![self]);
+        while let Some(node) = stack.pop() {
+            found.push(node);
+            stack.extend(node.children().into_iter().rev());
+        }
+        found
+    }
+
+    /// The keys that it touches itself: reads, then stores. A `for_each`'s item is not a key.
+    pub fn own_uses(&self) -> Vec<Use<'_>> {
+        let plain = |mode| move |key| Use { key, mode, node: self, port: None };
+        let ports = self.call().into_iter().flat_map(|call| {
+            call.bindings.iter().filter_map(move |binding| {
+                let (key, mode) = match &binding.source {
+                    Source::Read(key) => (key, Mode::Read),
+                    Source::Write(key) => (key, Mode::Hold),
+                    Source::Constant(_) => return None,
+                };
+                Some(Use { key, mode, node: self, port: Some((call, &binding.port)) })
+            })
+        });
+        match &self.kind {
+            Kind::Call(call) => ports.chain(call.output.keys().map(plain(Mode::Store))).collect(),
+            Kind::ForEach(each) => {
+                let reads =
+                    ports
+                        .filter(|used| used.key.root != each.item)
+                        .chain([plain(Mode::Read)(&each.list)]);
+                reads.chain(each.output.keys().map(plain(Mode::Store))).collect()
+            }
+            Kind::Has(key) => vec![plain(Mode::Look)(key)],
+            Kind::Match(switch) => vec![plain(Mode::Read)(&switch.key)],
+            Kind::Check(predicate) => predicate.reads.iter().map(plain(Mode::Look)).collect(),
+            Kind::Decorator(Decorator::Loop(looping), _) => {
+                looping.abort.iter().flat_map(|abort| &abort.reads).map(plain(Mode::Look)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// The keys that it and all below it touch.
+    pub fn uses(&self) -> Vec<Use<'_>> {
+        self.descendants().into_iter().flat_map(Node::own_uses).collect()
+    }
+}

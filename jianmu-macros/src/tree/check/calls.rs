@@ -1,0 +1,228 @@
+//! Each node by itself: its names exist, its ports are all bound, once, and in the right way.
+
+use std::collections::{BTreeSet, HashSet};
+
+use quote::quote;
+
+use super::Checker;
+use crate::errors::suggest;
+use crate::function::types::Access;
+use crate::tokens::{name, refuse_if, refuse_missing};
+use crate::tree::ast::{Call, Decorator, Kind, Mode, Node, Predicate, RETURN, Source, Use};
+use crate::tree::scope::{Root, Scope};
+
+impl Checker<'_> {
+    pub(super) fn names(&mut self, root: &Node) {
+        self.declarations();
+        for node in root.descendants() {
+            let before = self.errors.count();
+            let uses = node.own_uses();
+            for (index, used) in uses.iter().enumerate() {
+                self.key_exists(used);
+                self.no_overlap(used, &uses[..index]);
+            }
+            match &node.kind {
+                Kind::Check(predicate) => self.predicate(predicate),
+                Kind::Decorator(Decorator::Loop(looping), _) => {
+                    looping.abort.iter().for_each(|abort| self.predicate(abort))
+                }
+                _ => {}
+            }
+            if let Some(call) = node.call() {
+                self.ports(call);
+            }
+            if self.errors.count() > before {
+                self.findings.refused.insert(node);
+            }
+            self.shared_keys(node);
+            self.sibling_ids(node);
+        }
+    }
+
+    fn declarations(&self) {
+        let Scope::Subtree(function, locals) = self.scope else { return };
+        let mut seen: HashSet<_> = function.ports().map(|port| name(&port.ident)).collect();
+        for local in locals.iter().filter(|local| !seen.insert(name(&local.ident))) {
+            self.errors.add(
+                local.ident.span(),
+                format!("`{}` already has a key `{}`; rename one", function.ident(), local.ident),
+            );
+        }
+    }
+
+    fn key_exists(&self, used: &Use<'_>) {
+        let (root, node) = (name(&used.key.root), used.node.name());
+        let message = match (self.scope.find(&used.key.root), self.scope) {
+            (None, Scope::Root(_)) => {
+                "`-> return` gives a `#[subtree]` its result; a root tree stores results in keys"
+                    .into()
+            }
+            (None, Scope::Subtree(function, _)) if root == RETURN => {
+                format!(
+                    "`{0}` declares no result, so `{node}` cannot give it one; add `-> Type` to `fn {0}`",
+                    function.ident()
+                )
+            }
+            (None, Scope::Subtree(function, locals)) => {
+                let keys: Vec<_> = function
+                    .ports()
+                    .map(|port| &port.ident)
+                    .chain(locals.iter().map(|local| &local.ident))
+                    .map(name)
+                    .collect();
+                let (user, advice) = match used.port {
+                    Some((call, port)) if used.mode == Mode::Read => (
+                        format!("port `{port}` of `{}`", call.name()),
+                        format!("to pass a Rust value, write `{port} = {root}`"),
+                    ),
+                    _ => (
+                        format!("`{node}`"),
+                        format!(
+                            "to add a private key, write `let {root}: Type;` at the top of the tree"
+                        ),
+                    ),
+                };
+                format!(
+                    "{user} uses `{root}`, which is not a key of the subtree `{}`; {}\n{advice}",
+                    function.ident(),
+                    suggest(&root, &keys, "keys")
+                )
+            }
+            (Some(Root::Port(_, port)), Scope::Subtree(function, _))
+                if used.writes() && port.ty.access != Access::Write =>
+            {
+                format!(
+                    "`{node}` writes `{}`, but the subtree `{}` only reads its port `{root}`; declare that as `{root}: &mut …`",
+                    used.key,
+                    function.ident()
+                )
+            }
+            _ => return,
+        };
+        self.errors.add(used.key.span(), message);
+    }
+
+    /// A node cannot be lent one key twice if it writes it, nor store two results in one.
+    fn no_overlap(&self, used: &Use<'_>, earlier: &[Use<'_>]) {
+        let clashes = |other: &&Use<'_>| {
+            let modes = [used.mode, other.mode];
+            other.key.overlaps(used.key)
+                && (modes == [Mode::Store; 2]
+                    || (modes.contains(&Mode::Hold) && !modes.contains(&Mode::Store)))
+        };
+        let Some(other) = earlier.iter().find(clashes) else { return };
+        let (node, key) =
+            (used.node.name(), if used.key.contains(other.key) { other.key } else { used.key });
+        match (other.port, used.port) {
+            (Some((_, first)), Some((_, second))) if first == second => {}
+            (Some((_, first)), Some((_, second))) => self.errors.add(
+                used.key.span(),
+                format!("ports `{first}` and `{second}` of `{node}` both get `{key}`, and one of them is `&mut`; lend the key to one port only"),
+            ),
+            _ => self.errors.add(used.key.span(), format!("`{node}` stores two results in `{key}`; give each its own key, or drop one with `_`")),
+        }
+    }
+
+    fn predicate(&self, predicate: &Predicate) {
+        if let (Scope::Subtree(..), Some(span)) = (self.scope, predicate.whole_use) {
+            self.errors.add(span, "a subtree has no state struct to pass around; name the keys one by one, as in `|s| s.count > 3`");
+        }
+    }
+
+    fn ports(&mut self, call: &Call) {
+        let (node, meta, mut given) = (call.name(), self.aliases.meta(call), Vec::new());
+        for binding in &call.bindings {
+            let (port, mutable) = (name(&binding.port), self.aliases.port(call, &binding.port));
+            if given.contains(&port) {
+                self.errors.add(
+                    binding.port.span(),
+                    format!("port `{port}` of `{node}` is bound twice; remove one"),
+                );
+            }
+            let spelled = |key: String, borrow| {
+                if key == port {
+                    format!("{borrow}{key}")
+                } else {
+                    format!("{port}: {borrow}{key}")
+                }
+            };
+            let (span, mistake, message) = match &binding.source {
+                Source::Read(key) => (
+                    key.span(),
+                    quote!(#mutable.mutable),
+                    format!(
+                        "`{node}` writes `{key}` through its port `{port}`, so the call must say so: write `{}`",
+                        spelled(key.to_string(), "&mut ")
+                    ),
+                ),
+                Source::Write(key) => (
+                    key.span(),
+                    quote!(#meta.has(#port) && !#mutable.mutable),
+                    format!(
+                        "`{node}` only reads `{key}` through its port `{port}`: write `{}`, without `&mut`",
+                        spelled(key.to_string(), "")
+                    ),
+                ),
+                Source::Constant(_) => (
+                    binding.port.span(),
+                    quote!(#mutable.mutable),
+                    format!(
+                        "`{node}` writes its port `{port}`, so it needs a key, not a constant: write `{port}: &mut key`"
+                    ),
+                ),
+            };
+            self.findings.items.extend(refuse_if(span, &mistake, &message));
+            given.push(port);
+        }
+        if call.complete {
+            self.findings.items.extend(refuse_missing(
+                call.span(),
+                &self.aliases.of(call),
+                &given,
+                false,
+            ));
+        }
+    }
+
+    fn shared_keys(&self, node: &Node) {
+        if node.shared.is_empty()
+            || node
+                .descendants()
+                .iter()
+                .any(|node| matches!(node.kind, Kind::Invalid | Kind::Splice(_)))
+        {
+            return;
+        }
+        let uses = node.uses();
+        for key in node.shared.iter().filter(|key| !uses.iter().any(|used| used.key.overlaps(key)))
+        {
+            let keys: Vec<_> = uses
+                .iter()
+                .map(|used| used.key.to_string())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect();
+            self.errors.add(
+                key.span(),
+                format!(
+                    "no branch uses `{key}`; {}",
+                    suggest(&key.to_string(), &keys, "keys in use")
+                ),
+            );
+        }
+    }
+
+    fn sibling_ids(&self, node: &Node) {
+        let mut seen = HashSet::new();
+        for child in node
+            .children()
+            .into_iter()
+            .filter(|child| !child.id.is_empty() && !seen.insert(&child.id))
+        {
+            self.errors.add(
+                child.span,
+                format!("a sibling already has the id `{}`; give this one another", child.id),
+            );
+        }
+    }
+}

@@ -1,0 +1,231 @@
+//! A call: the closure that lends keys to a leaf's ports, ticks it, and stores its result.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::Expr;
+use syn::spanned::Spanned;
+
+use super::Expander;
+use super::keys::Visit;
+use crate::tokens::{Wording, at, name};
+use crate::tree::ast::{Call, Key, Output, RETURN, Source};
+use crate::tree::scope::Scope;
+
+/// The pieces of a call that a `for_each` uses too.
+pub struct Wired {
+    pub site: TokenStream,
+    /// The function that makes the leaf.
+    pub make: TokenStream,
+    pub constants: TokenStream,
+    /// Statements that leave the leaf's result in `__step`.
+    pub step: TokenStream,
+}
+
+pub fn wire(port: &str, key: Option<&Key>, writes: bool) -> TokenStream {
+    let key = key.map(Key::to_string).unwrap_or_default();
+    quote!(__j::Wire { port: #port, key: #key, writes: #writes })
+}
+
+impl Expander<'_> {
+    pub(super) fn call(&mut self, call: &Call) -> TokenStream {
+        let Wired { site, make, constants, step } = self.wired(call, None);
+        let (span, constructors) = (at(call.span()), self.scope.constructors());
+        let finish = match &call.output {
+            output if output.keys().next().is_none() && !matches!(output, Output::Tuple(..)) => {
+                self.without_key(call)
+            }
+            output => {
+                let store = self.store(output, &format!("`{}` returns", call.name()), &call.name());
+                quote_spanned!(span=> let __value = __step.value()?; #store)
+            }
+        };
+        quote_spanned! {span=>
+            #constructors::call(#site, #make(), #constants, |__state, __leaf, __constants, __place, __tick| {
+                #step
+                #finish
+            })
+        }
+    }
+
+    pub(super) fn wired(&mut self, call: &Call, item: Option<&Ident>) -> Wired {
+        let (alias, span, generics) = (self.aliases.of(call), at(call.span()), &call.generics);
+        let (mut visits, mut wires, mut constants, mut statements) =
+            (Vec::new(), Vec::new(), Vec::new(), TokenStream::new());
+        for binding in &call.bindings {
+            let port = &binding.port;
+            let socket = quote_spanned!(at(port.span())=> __j::Pick::pick(&mut __sockets, #alias::__PORTS.#port));
+            match &binding.source {
+                Source::Constant(value) => {
+                    wires.push(wire(&name(port), None, false));
+                    statements.extend(self.constant(call, port, value, &socket, &mut constants));
+                }
+                Source::Read(key) | Source::Write(key) => {
+                    let (mutable, is_item) =
+                        (matches!(binding.source, Source::Write(_)), item == Some(&key.root));
+                    wires.push(wire(&name(port), Some(key).filter(|_| !is_item), mutable));
+                    visits.push(self.lend(call, port, key, (mutable, is_item), &socket));
+                }
+            }
+        }
+        wires.extend(call.output.keys().map(|key| wire("", Some(key), true)));
+        statements.extend(self.visit(&visits, item));
+        Wired {
+            site: quote_spanned!(span=> &__j::Site { meta: #alias::__META, wires: &[#(#wires),*] }),
+            make: quote_spanned!(span=> #alias::__leaf #generics),
+            constants: quote_spanned!(span=> (#(#constants,)*)),
+            step: quote_spanned! {span=>
+                let mut __sockets = __j::sockets(&__leaf);
+                #statements
+                let __step = __j::step(__leaf, __sockets, __place, __tick).__peel_result().__peel_option();
+            },
+        }
+    }
+
+    fn lend<'k>(
+        &mut self,
+        call: &Call,
+        port: &'k Ident,
+        key: &'k Key,
+        (mutable, is_item): (bool, bool),
+        socket: &TokenStream,
+    ) -> Visit<'k> {
+        let (span, what) = (at(key.span()), if is_item { "item" } else { "key" });
+        let lend = self.lend_slot(call, port, key.span(), &format!("the {what} `{key}`"));
+        let needs = [
+            quote_spanned!(span=> __socket.need()),
+            quote_spanned!(span=> #socket.need_of_parent()),
+        ]
+        .map(Some);
+        let before = quote_spanned!(span=> let __socket = #socket;);
+        let mut visit = Visit {
+            mutable,
+            visitor: call.name(),
+            port: Some(port),
+            needs,
+            before,
+            ..Visit::look(key, lend)
+        };
+
+        // A name that is only ever read may be a Rust variable, meant as a constant.
+        if let Scope::Root(state) = self.scope
+            && key.fields.is_empty()
+            && !is_item
+            && self.vouched.insert(key.to_string())
+        {
+            let state = state.to_token_stream().to_string().replace([' ', '{', '}'], "");
+            let wording = Wording {
+                message: format!(
+                    "port `{port}` of `{}` is bound to `{key}`, which is not a key of `{state}`",
+                    call.name()
+                ),
+                label: "a bare name is a field of the state".into(),
+                note: format!(
+                    "to pass a Rust value, write `{port} = {key}`; to read another key, write `{port}: key`"
+                ),
+            };
+            let bound = self.bounds.found(key.span(), wording);
+            visit.before.extend(quote_spanned!(span=> let __probe = __j::Probe(__j::PhantomData);));
+            visit.adapter = quote_spanned!(span=> .confirm(&__probe));
+            let lend = visit.body;
+            visit.body =
+                quote_spanned!(span=> #bound::check(__socket.if_known(__probe.__outcome())); #lend);
+        }
+        visit
+    }
+
+    fn constant<'e>(
+        &mut self,
+        call: &Call,
+        port: &Ident,
+        value: &'e Expr,
+        socket: &TokenStream,
+        constants: &mut Vec<&'e Expr>,
+    ) -> TokenStream {
+        let span = at(value.span());
+        // Its type could not be inferred through `Borrow`.
+        if matches!(value, Expr::Path(path) if path.path.is_ident("None")) {
+            return quote_spanned!(span=> __j::AcceptsNone::bind_none(#socket););
+        }
+        let (index, lend) = (
+            syn::Index::from(constants.len()),
+            self.lend_slot(call, port, value.span(), "this value"),
+        );
+        constants.push(value);
+        quote_spanned! {span=> {
+            let __socket = #socket;
+            let __slot = __j::constant(&__constants.#index, __socket.need()).__open();
+            #lend
+        }}
+    }
+
+    /// Lends `__slot` to `__socket`.
+    fn lend_slot(&mut self, call: &Call, port: &Ident, span: Span, source: &str) -> TokenStream {
+        let wording = Wording {
+            message: format!("port `{port}` of `{}` takes `{{Port}}`, but {source} is `{{Key}}`", call.name()),
+            label: "expected `{Port}`, found `{Key}`".into(),
+            note: "bind something else, or change one of the types; a `&T` port takes whatever borrows as `T`, as `String` does as `str`".into(),
+        };
+        let bound = self.bounds.fits(span, wording);
+        quote_spanned!(at(span)=> #bound::lend(__slot.value_for(__socket.need()), __socket);)
+    }
+
+    /// The end of a closure whose `__step` goes to no key.
+    pub(super) fn without_key(&mut self, call: &Call) -> TokenStream {
+        let span = at(call.span());
+        if !matches!(call.output, Output::Verdict) {
+            return quote_spanned!(span=> __step.unused_value().map(::core::mem::drop));
+        }
+        let wording = Wording {
+            message: format!("`{}` returns `{{Self}}`, and nothing takes it", call.name()),
+            label: "its result goes nowhere".into(),
+            note: "store it with `-> key`, or drop it with `-> _`; only `()`, `bool` and `Status` stand without `->`".into(),
+        };
+        let bound = self.bounds.verdict(call.span(), wording);
+        quote_spanned!(span=> let __value = __step.unused_value()?; #bound::__verdict(__value))
+    }
+
+    /// The end of a closure that stores `__value`. A message says that `source` gives it.
+    pub(super) fn store(&mut self, output: &Output, source: &str, node: &str) -> TokenStream {
+        let (mut statements, targets) = match output {
+            Output::Tuple(span, targets) => {
+                let parts = (0..targets.len()).map(|index| format_ident!("__value{index}"));
+                (
+                    quote_spanned!(at(*span)=> let (#(#parts,)*) = __value;),
+                    targets.iter().map(Option::as_ref).collect(),
+                )
+            }
+            _ => (quote!(let __value0 = __value;), vec![output.keys().next()]),
+        };
+        for (index, key) in targets.into_iter().enumerate() {
+            let Some(key) = key else { continue };
+            let (span, text) = (at(key.span()), key.to_string());
+            let part = if matches!(output, Output::Tuple(..)) { " here" } else { "" };
+            let target = if text == RETURN {
+                "the subtree returns".to_owned()
+            } else {
+                format!("the key `{key}` holds")
+            };
+            let wording = Wording {
+                message: format!("{source} `{{Value}}`{part}, but {target} `{{Key}}`"),
+                label: "expected `{Key}`, found `{Value}`".into(),
+                note: "store it in another key, or change one of the types".into(),
+            };
+            let (bound, value) = (
+                self.bounds.stores(key.span(), wording),
+                format_ident!("__value{index}", span = span),
+            );
+            let put = quote_spanned!(span=> __stored = __slot.put(#bound::same((), #value)););
+            let visit = self.visit(
+                &[Visit { mutable: true, ..Visit::require(key, node.to_owned(), false, put) }],
+                None,
+            );
+            statements.extend(quote_spanned! {span=>
+                #[allow(unused_assignments)]
+                let mut __stored = false;
+                #visit
+                __j::Stop::unless(__stored, __j::Reason::AbsentKey(#text))?;
+            });
+        }
+        quote!(__tick.state_changed(); #statements __j::Ok(()))
+    }
+}

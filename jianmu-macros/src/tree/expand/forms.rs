@@ -1,0 +1,160 @@
+//! `has`, `check`, `match` and `for_each`.
+
+use std::collections::BTreeMap;
+
+use proc_macro2::{TokenStream, TokenTree};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use super::call::{Wired, wire};
+use super::keys::Visit;
+use super::{Built, Expander};
+use crate::function::types::Need;
+use crate::tokens::{at, name, nested_field};
+use crate::tree::ast::{ForEach, Key, Match, Output, Predicate};
+use crate::tree::parse::rewrite_keys;
+use crate::tree::scope::{Root, Scope};
+
+impl Expander<'_> {
+    pub(super) fn has(&mut self, key: &Key) -> TokenStream {
+        let (span, text, constructors, wire) = (
+            at(key.span()),
+            key.to_string(),
+            self.scope.constructors(),
+            wire("", Some(key), false),
+        );
+        let found =
+            quote_spanned!(span=> if __slot.value().get().is_some() { return __j::Ok(()); });
+        let visit = self.visit(&[Visit::look(key, found)], None);
+        quote_spanned! {span=>
+            #constructors::inline("has", &[#wire], |__state, _| {
+                #visit
+                __j::Err(__j::Stop::Failed(__j::Reason::NotSet(#text)))
+            })
+        }
+    }
+
+    pub(super) fn check(&mut self, predicate: &Predicate) -> TokenStream {
+        let (constructors, holds) = (self.scope.constructors(), self.predicate(predicate));
+        let wires = predicate.reads.iter().map(|key| wire("", Some(key), false));
+        quote!(#constructors::inline("check", &[#(#wires),*], move |__state, _| __j::Stop::unless(#holds, __j::Reason::False)))
+    }
+
+    pub(super) fn abort(&mut self, predicate: &Predicate) -> TokenStream {
+        let (constructors, holds) = (self.scope.constructors(), self.predicate(predicate));
+        quote!(#constructors::predicate(move |__state| #holds))
+    }
+
+    /// A `bool` expression of `__state`. The body has a closure of its own, for any `return` in it.
+    fn predicate(&self, predicate: &Predicate) -> TokenStream {
+        let Predicate { param, body, .. } = predicate;
+        let span = at(body.span());
+        if let Scope::Root(_) = self.scope {
+            return quote_spanned!(span=> { let #param = &*__state; __j::holds(|| -> ::core::primitive::bool { #body }) });
+        }
+        let mut lets = BTreeMap::new();
+        let (body, _) = rewrite_keys(predicate, &mut |key| {
+            let local = format_ident!("__key_{}", name(&key.root), span = at(key.span()));
+            let (value, is_place) = match self.scope.find(&key.root) {
+                Some(Root::Port(index, port)) => {
+                    let field = nested_field(index);
+                    match port.ty.need {
+                        Need::Optional => {
+                            (quote!(= __state.ports #field.lent.share().get()), false)
+                        }
+                        _ => (
+                            quote!(= match __state.ports #field.lent.share().get() { __j::Some(value) => value, __j::None => return false }),
+                            true,
+                        ),
+                    }
+                }
+                Some(Root::Local(index)) => {
+                    let field = nested_field(index);
+                    (quote!(= &__state.locals #field), true)
+                }
+                _ => return TokenStream::new(),
+            };
+            lets.insert(local.to_string(), quote!(let #local #value;));
+            if is_place { quote_spanned!(local.span()=> (*#local)) } else { quote!(#local) }
+        });
+        let lets = lets.values();
+        quote_spanned!(span=> __j::holds(|| -> ::core::primitive::bool { #(#lets)* #body }))
+    }
+
+    pub(super) fn switch(&mut self, switch: &Match) -> Built {
+        let (key, on_option) = (&switch.key, switch.is_on_option());
+        let (span, constructors, wire) =
+            (at(key.span()), self.scope.constructors(), wire("", Some(key), false));
+        let is_text = |token| matches!(token, TokenTree::Literal(literal) if literal.to_string().ends_with('"'));
+        let on_text = switch
+            .arms
+            .iter()
+            .any(|arm| arm.pattern.clone().into_iter().next().is_some_and(is_text));
+        let value = match (on_option, on_text) {
+            (true, _) => quote_spanned!(span=> __slot.value().get()),
+            (_, true) => {
+                quote_spanned!(span=> ::core::convert::AsRef::<::core::primitive::str>::as_ref(__slot.value().get()?))
+            }
+            _ => quote_spanned!(span=> *__slot.value().get()?),
+        };
+        let (patterns, numbers) =
+            (switch.arms.iter().map(|arm| &arm.pattern), 0..switch.arms.len());
+        let choose =
+            quote_spanned!(span=> return __j::Some(match #value { #(#patterns => #numbers,)* }););
+        let visit = self.visit(&[Visit::require(key, "match".into(), !on_option, choose)], None);
+        let arms = self.children(&switch.arms.iter().map(|arm| &arm.node).collect::<Vec<_>>());
+        arms.wrap(|arms| {
+            quote_spanned! {span=>
+                #constructors::switch(&[#wire], move |__state| { #visit #[allow(unreachable_code)] __j::None }, #arms)
+            }
+        })
+    }
+
+    pub(super) fn for_each(&mut self, each: &ForEach) -> TokenStream {
+        let ForEach { item, list, limit, skip_failed, body, output } = each;
+        let (span, text, constructors) =
+            (at(list.span()), list.to_string(), self.scope.constructors());
+        let absent = quote_spanned!(span=> __j::Stop::Failed(__j::Reason::AbsentKey(#text)));
+        let count = quote_spanned!(span=> if let __j::Some(__list) = __slot.value().get() { return __j::Ok(__j::List::count(__list)); });
+        let count = self.visit(&[Visit::require(list, "for_each".into(), true, count)], None);
+        let pick = quote_spanned!(span=> if let __j::Some(__list) = __slot.value().get() { __item = __j::List::item(__list, __index); });
+        let pick = self.visit(&[Visit::look(list, pick)], None);
+
+        let Wired { site, make, constants, step } = self.wired(body, Some(item));
+        let (finish, store) = match (output, output.keys().next()) {
+            (_, Some(_)) => (
+                quote!(__step.value()),
+                self.store(
+                    output,
+                    &format!("this `for_each` of `{}` gives", body.name()),
+                    "for_each",
+                ),
+            ),
+            (Output::Verdict, _) => (self.without_key(body), quote!(__j::Ok(()))),
+            _ => (quote!(__step.unused_value().map(::core::mem::drop)), quote!(__j::Ok(()))),
+        };
+        let wires = [wire("", Some(list), false)]
+            .into_iter()
+            .chain(output.keys().map(|key| wire("", Some(key), true)));
+        let limit = limit.as_ref().map_or_else(
+            || quote!(1),
+            |limit| quote_spanned!(at(limit.span())=> __j::count(#limit)),
+        );
+        quote_spanned! {span=>
+            #constructors::for_each(
+                __j::Plan { wires: &[#(#wires),*], body: #site, limit: #limit, skip_failed: #skip_failed },
+                #make,
+                #constants,
+                |__state| { #count __j::Err(#absent) },
+                |__state, __index, __leaf, __constants, __place, __tick| {
+                    let mut __item = __j::None;
+                    #pick
+                    let __j::Some(__item) = __item else { return __j::Err(#absent) };
+                    #step
+                    #finish
+                },
+                |__state, __value, __tick| { #store },
+            )
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! From a checked tree to the expression that builds it.
+
+mod bounds;
+mod call;
+mod forms;
+mod keys;
+
+use std::collections::HashSet;
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+
+use self::bounds::Bounds;
+use super::aliases::Aliases;
+use super::ast::{Composite, Decorator, Kind, Loop, LoopKind, Mode, Node};
+use super::check::Findings;
+use super::scope::Scope;
+use crate::tokens::{at, jianmu, name};
+
+/// A node whose type nests deeper than this is boxed, to stay within rustc's recursion limit.
+const MAX_TYPE_DEPTH: usize = 24;
+
+/// An expression that builds a node or a list of them, and how deeply its type nests.
+struct Built {
+    tokens: TokenStream,
+    depth: usize,
+}
+
+impl Built {
+    fn leaf(tokens: TokenStream) -> Self {
+        Self { tokens, depth: 1 }
+    }
+
+    fn wrap(self, wrap: impl FnOnce(TokenStream) -> TokenStream) -> Self {
+        Self { tokens: wrap(self.tokens), depth: self.depth + 1 }
+    }
+}
+
+pub struct Expander<'a> {
+    root: &'a Node,
+    scope: &'a Scope<'a>,
+    aliases: &'a Aliases,
+    findings: &'a Findings,
+    bounds: Bounds,
+    /// The keys that are plainly meant as keys, or whose absence has been explained already.
+    vouched: HashSet<String>,
+}
+
+impl<'a> Expander<'a> {
+    pub fn new(
+        root: &'a Node,
+        scope: &'a Scope<'a>,
+        aliases: &'a Aliases,
+        findings: &'a Findings,
+    ) -> Self {
+        let uses =
+            root.uses().into_iter().filter(|used| used.mode != Mode::Read || used.port.is_none());
+        let vouched = uses.map(|used| name(&used.key.root)).collect();
+        Self { root, scope, aliases, findings, bounds: Bounds::default(), vouched }
+    }
+
+    /// The expression, and the items that it needs.
+    pub fn finish(mut self) -> (TokenStream, TokenStream) {
+        (self.node(self.root).tokens, self.bounds.into_items())
+    }
+
+    fn node(&mut self, node: &Node) -> Built {
+        let (span, jianmu, constructors) = (at(node.span), jianmu(), self.scope.constructors());
+        let mut built = match &node.kind {
+            Kind::Invalid => placeholder(),
+            _ if self.findings.is_refused(node) => placeholder(),
+            Kind::Call(call) => Built::leaf(self.call(call)),
+            Kind::Composite(composite, children) => self.composite(*composite, children),
+            Kind::Decorator(decorator, child) => self.decorator(decorator, child, span),
+            Kind::Has(key) => Built::leaf(self.has(key)),
+            Kind::Check(predicate) => Built::leaf(self.check(predicate)),
+            Kind::Match(switch) => self.switch(switch),
+            Kind::ForEach(each) => Built::leaf(self.for_each(each)),
+            Kind::Splice(value) => Built::leaf(match self.scope {
+                Scope::Root(state) => {
+                    quote_spanned!(at(value.span())=> <_ as #jianmu::Node<#state>>::boxed(#value))
+                }
+                Scope::Subtree(..) => {
+                    quote_spanned!(at(value.span())=> #constructors::boxed(#value))
+                }
+            }),
+        };
+        if let Node { id, doc, .. } = node
+            && !(id.is_empty() && doc.is_empty())
+        {
+            built = built.wrap(|node| quote!(__j::Labelled::new(#id, #doc, #node)));
+        }
+        if built.depth > MAX_TYPE_DEPTH {
+            let node = built.tokens;
+            built = Built::leaf(quote!(#constructors::boxed(#node)));
+        }
+        built
+    }
+
+    /// A balanced tree of pairs, so that the type's depth grows with the logarithm of the width.
+    fn children(&mut self, children: &[&Node]) -> Built {
+        match children {
+            [] => Built::leaf(quote!(__j::Empty)),
+            [only] => self.node(only).wrap(|node| quote!(__j::One { node: #node })),
+            _ => {
+                let (left, right) = children.split_at(children.len() / 2);
+                let (left, right) = (self.children(left), self.children(right));
+                let (depth, left, right) =
+                    (left.depth.max(right.depth) + 1, left.tokens, right.tokens);
+                Built { tokens: quote!(__j::Pair { left: #left, right: #right }), depth }
+            }
+        }
+    }
+
+    fn composite(&mut self, composite: Composite, children: &[Node]) -> Built {
+        let count = children.len();
+        let marks = quote!([__j::Mark::Idle; #count]);
+        self.children(&children.iter().collect::<Vec<_>>()).wrap(|children| match composite {
+            Composite::Sequence => quote!(__j::Chain::new(__j::Sequence, #children)),
+            Composite::Selector => quote!(__j::Chain::new(__j::Selector, #children)),
+            Composite::ReactiveSequence => quote!(__j::Reactive::new(__j::Sequence, #children)),
+            Composite::ReactiveSelector => quote!(__j::Reactive::new(__j::Selector, #children)),
+            Composite::Parallel => quote!(__j::Parallel::new(__j::Policy::All, #marks, #children)),
+            Composite::ParallelAny => {
+                quote!(__j::Parallel::new(__j::Policy::Any, #marks, #children))
+            }
+            Composite::Race => quote!(__j::Parallel::new(__j::Policy::Race, #marks, #children)),
+        })
+    }
+
+    fn decorator(&mut self, decorator: &Decorator, child: &Node, span: Span) -> Built {
+        let remap = |mapping| (quote!(Remap), quote!(__j::#mapping));
+        let (node, arguments) = match decorator {
+            Decorator::Invert => remap(quote!(Invert)),
+            Decorator::ForceSuccess => remap(quote!(ForceSuccess)),
+            Decorator::ForceFailure => remap(quote!(ForceFailure)),
+            Decorator::Timeout(limit) => {
+                (quote!(Timeout), quote_spanned!(span=> __j::duration(#limit)))
+            }
+            Decorator::Loop(looping) => (quote!(Loop), self.loop_arguments(looping, span)),
+        };
+        self.node(child).wrap(|child| quote!(__j::#node::new(#arguments, #child)))
+    }
+
+    fn loop_arguments(
+        &mut self,
+        Loop { kind, count, backoff, abort }: &Loop,
+        span: Span,
+    ) -> TokenStream {
+        let counted = |variant| {
+            let (variant, count) = (
+                Ident::new(variant, span),
+                count.as_ref().map_or_else(|| quote!(1), |count| quote!(#count)),
+            );
+            quote_spanned!(span=> __j::Rounds::#variant(__j::count(#count)))
+        };
+        let rounds = match kind {
+            LoopKind::Retry => counted("Retry"),
+            LoopKind::Repeat => counted("Repeat"),
+            LoopKind::UntilSuccess => counted("UntilSuccess"),
+            LoopKind::Forever => quote!(__j::Rounds::Forever),
+        };
+        let backoff = match backoff {
+            Some(backoff) => {
+                quote_spanned!(at(backoff.span())=> <__j::Backoff as ::core::convert::From<_>>::from(#backoff))
+            }
+            None => quote!(::core::default::Default::default()),
+        };
+        let abort =
+            abort.as_ref().map_or_else(|| quote!(__j::NeverAbort), |abort| self.abort(abort));
+        quote!(#rounds, #backoff, #abort)
+    }
+}
+
+fn placeholder() -> Built {
+    Built::leaf(quote!(__j::Chain::new(__j::Sequence, __j::Empty)))
+}

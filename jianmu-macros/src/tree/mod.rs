@@ -1,0 +1,116 @@
+//! `tree!`, as a tree's root and as the body of a `#[subtree]`.
+
+mod aliases;
+mod ast;
+mod check;
+mod expand;
+mod parse;
+mod scope;
+
+use std::collections::HashMap;
+
+use proc_macro2::{Span, TokenStream};
+use quote::quote;
+use syn::spanned::Spanned;
+
+use self::aliases::Aliases;
+pub use self::aliases::declare as declare_alias;
+use self::ast::{Kind, Node, Tree};
+use self::expand::Expander;
+pub use self::parse::{Parser, check_name, group};
+use self::scope::Scope;
+use crate::errors::Errors;
+use crate::function::Function;
+use crate::function::types::is_unit;
+use crate::tokens::{imports, name};
+
+pub fn expand_root(body: TokenStream) -> TokenStream {
+    if body.to_string().replace(' ', "") == "@used" {
+        return TokenStream::new();
+    }
+    let errors = Errors::default();
+    let tree = Parser::new(&errors).tree(body);
+    let value = match &tree {
+        Some(tree @ Tree { state: Some(state), locals, .. }) => {
+            for local in locals {
+                let message = "private keys belong to a `#[subtree]`; in a root tree, make this a field of the state";
+                errors.add(local.ident.span(), message);
+            }
+            let scope = Scope::Root(state);
+            let (root, items) =
+                checked(tree, &scope, &Aliases::default(), &errors, locals.is_empty());
+            let (imports, constructors) = (imports(), scope.constructors());
+            quote!(#imports #items #constructors::tree(#root))
+        }
+        Some(tree) => {
+            errors.add(
+                tree.root.span,
+                "a tree starts with the type of its state: `tree! { <MyState> … }`",
+            );
+            TokenStream::new()
+        }
+        None => TokenStream::new(),
+    };
+    let errors = errors.into_tokens();
+    // With no value, the last error stands in its place, where it has every type.
+    quote!({ #errors #value })
+}
+
+/// What `#[subtree]` needs of its body.
+pub struct Subtree {
+    pub items: TokenStream,
+    /// The expression that makes the leaf.
+    pub leaf: TokenStream,
+    pub starts_async: TokenStream,
+    pub can_wait: TokenStream,
+    /// For each port: whether an async node inside holds it.
+    pub holds: HashMap<String, TokenStream>,
+}
+
+pub fn expand_subtree(body: TokenStream, function: &Function, errors: &Errors) -> Subtree {
+    let invalid = || Tree {
+        state: None,
+        locals: Vec::new(),
+        root: Node::new(Kind::Invalid, Span::call_site()),
+    };
+    let tree = Parser::new(errors).tree(body).unwrap_or_else(invalid);
+    if let Some(state) = &tree.state {
+        errors.add(state.span(), "a subtree's keys are its parameters and its `let`s, so it names no state type; remove this");
+    }
+    let (scope, aliases) = (Scope::Subtree(function, &tree.locals), Aliases::default());
+    let (root, items) = checked(&tree, &scope, &aliases, errors, true);
+
+    let (ports, output, unused, constructors) =
+        (function.ports_type(), &function.output, function.unused_type(), scope.constructors());
+    let (locals, implied) = (
+        scope.locals_type(),
+        if is_unit(output) { quote!(__j::Some(())) } else { quote!(__j::None) },
+    );
+    let holds = function
+        .ports()
+        .map(|port| (name(&port.ident), check::waiting::holds(&tree.root, &port.ident, &aliases)));
+    Subtree {
+        leaf: quote!(__j::Subtree::<#ports, #output, #locals, #unused>::new(|| #implied, #constructors::boxed(#root))),
+        starts_async: check::waiting::starts_async(&tree.root, &aliases),
+        can_wait: check::waiting::can_wait(&tree.root, &aliases),
+        holds: holds.collect(),
+        items,
+    }
+}
+
+/// The expression that builds the tree, and the items that it and the checks need.
+fn checked(
+    tree: &Tree,
+    scope: &Scope<'_>,
+    aliases: &Aliases,
+    errors: &Errors,
+    sound: bool,
+) -> (TokenStream, TokenStream) {
+    if !sound {
+        return (quote!(__j::Chain::new(__j::Sequence, __j::Empty)), TokenStream::new());
+    }
+    let findings = check::check(&tree.root, scope, aliases, errors);
+    let (root, mut items) = Expander::new(&tree.root, scope, aliases, &findings).finish();
+    items.extend([findings.items.clone(), aliases.items()]);
+    (root, items)
+}

@@ -1,0 +1,142 @@
+//! `node(port: key, &mut key, port = value) -> key`
+
+use proc_macro2::{Delimiter, Group, Ident};
+use quote::ToTokens;
+use syn::ext::IdentExt;
+use syn::parse::ParseStream;
+use syn::{LitFloat, Member, Path, PathArguments, Token};
+
+use super::{Parser, group};
+use crate::tokens::name;
+use crate::tree::ast::{Binding, Call, Key, Output, RETURN, Source};
+
+impl Parser<'_> {
+    /// The rest of a call, after its path and arguments.
+    pub(super) fn call(
+        self,
+        mut path: Path,
+        arguments: &Group,
+        input: ParseStream,
+    ) -> syn::Result<Call> {
+        let generics = path
+            .segments
+            .last_mut()
+            .map(|last| std::mem::replace(&mut last.arguments, PathArguments::None));
+        let parsed = self.list(arguments.stream(), binding);
+        let complete = parsed.iter().all(Option::is_some);
+        let bindings = parsed.into_iter().flatten().collect();
+        Ok(Call {
+            path,
+            generics: generics.to_token_stream(),
+            bindings,
+            complete,
+            output: self.output(input)?,
+        })
+    }
+
+    pub(super) fn output(self, input: ParseStream) -> syn::Result<Output> {
+        if input.parse::<Option<Token![->]>>()?.is_none() {
+            return Ok(Output::Verdict);
+        }
+        match group(input, Delimiter::Parenthesis) {
+            Some(tuple) => Ok(Output::Tuple(
+                tuple.span(),
+                self.list(tuple.stream(), target).into_iter().map(Option::flatten).collect(),
+            )),
+            None => target(input).map(Output::One),
+        }
+    }
+}
+
+fn target(input: ParseStream) -> syn::Result<Option<Key>> {
+    if input.parse::<Option<Token![_]>>()?.is_some() {
+        Ok(None)
+    } else if let Some(token) = input.parse::<Option<Token![return]>>()? {
+        Ok(Some(Key::new(Ident::new(RETURN, token.span))))
+    } else if input.peek(syn::Ident) {
+        key(input).map(Some)
+    } else {
+        Err(input.error("expected the key that takes the result: `-> key`, `-> (a, b)` or `-> _`"))
+    }
+}
+
+pub(super) fn key(input: ParseStream) -> syn::Result<Key> {
+    let root = input.parse().map_err(|error| {
+        syn::Error::new(error.span(), "expected a key, which is a field of the state")
+    })?;
+    let mut key = Key::new(root);
+    while input.parse::<Option<Token![.]>>()?.is_some() {
+        // Two tuple fields in a row reach us as one number.
+        match input.parse::<Option<LitFloat>>()? {
+            Some(pair) => {
+                for index in pair.to_string().split('.') {
+                    let index = index
+                        .parse()
+                        .map_err(|_| syn::Error::new(pair.span(), "expected a field"))?;
+                    key.fields.push(Member::Unnamed(syn::Index { index, span: pair.span() }));
+                }
+            }
+            None => key.fields.push(input.parse()?),
+        }
+    }
+    Ok(key)
+}
+
+fn binding(input: ParseStream) -> syn::Result<Binding> {
+    let named = input.peek(syn::Ident) && !input.peek2(Token![::]);
+    if named && input.peek2(Token![=]) && !input.peek2(Token![==]) {
+        let (port, _, value) = (input.parse()?, input.parse::<Token![=]>()?, input.parse()?);
+        return Ok(Binding { port, source: Source::Constant(value) });
+    }
+    let port: Option<Ident> = match named && input.peek2(Token![:]) {
+        true => Some((input.parse()?, input.parse::<Token![:]>()?).0),
+        false => None,
+    };
+
+    let span = input.span();
+    let borrow = input.parse::<Option<Token![&]>>()?;
+    let mutable = input.parse::<Option<Token![mut]>>()?;
+    let key = key(input).ok().filter(|_| ends_binding(input));
+    let Some(key) = key else {
+        let message = match &port {
+            Some(port) => format!("`{0}:` takes a key of the state; to pass a value, write `{0} = …`", name(port)),
+            None => "ports are bound by name: write `port: key` for a key of the state, or `port = value` for a value".into(),
+        };
+        return Err(syn::Error::new(span, message));
+    };
+    let source = match (borrow, mutable) {
+        (None, None) => Source::Read(key.clone()),
+        (Some(_), Some(_)) => Source::Write(key.clone()),
+        (Some(_), None) => {
+            return Err(syn::Error::new(
+                span,
+                format!("a key is lent for reading by its name alone: write `{key}`, without `&`"),
+            ));
+        }
+        (None, Some(_)) => {
+            return Err(syn::Error::new(
+                span,
+                format!("to let the node change the key, write `&mut {key}`"),
+            ));
+        }
+    };
+    let port = match (port, key.fields.last()) {
+        (Some(port), _) => port,
+        (None, None) => key.root,
+        (None, Some(Member::Named(field))) => field.clone(),
+        (None, Some(Member::Unnamed(_))) => {
+            return Err(syn::Error::new(
+                span,
+                format!("say which port gets this key: `port: {key}`"),
+            ));
+        }
+    };
+    Ok(Binding { port, source })
+}
+
+/// Whether what follows a key is the end of its binding, or the start of the next after a lost comma.
+fn ends_binding(input: ParseStream) -> bool {
+    input.is_empty()
+        || input.peek(Token![,])
+        || (input.peek(Ident::peek_any) && !input.peek(Token![as]))
+}

@@ -1,0 +1,344 @@
+//! The built-in forms. Braces tell a composite from a call, so their names stay free for nodes.
+
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
+use syn::parse::{ParseStream, Parser as _};
+use syn::spanned::Spanned;
+use syn::{Expr, ExprLit, Lit, Path, Token, UnOp};
+
+use super::call::key;
+use super::predicate::predicate;
+use super::{Parser, group};
+use crate::errors::suggest;
+use crate::tree::ast::{
+    Arm, Composite, Decorator, ForEach, Kind, Loop, LoopKind, Match, Output, Source,
+};
+
+/// Each decorator, and what its first argument looks like.
+const DECORATORS: [(&str, &str); 8] = [
+    ("invert", ""),
+    ("force_success", ""),
+    ("force_failure", ""),
+    ("retry", "3"),
+    ("repeat", "3"),
+    ("repeat_forever", ""),
+    ("loop_until_success", "10"),
+    ("timeout", "Duration::from_secs(5)"),
+];
+
+/// What other libraries call our forms.
+const SYNONYMS: [(&str, &str); 7] = [
+    ("fallback", "selector"),
+    ("reactive_fallback", "reactive_selector"),
+    ("inverter", "invert"),
+    ("not", "invert"),
+    ("forever", "repeat_forever"),
+    ("select", "selector"),
+    ("retry_until_successful", "retry"),
+];
+
+fn refuse<T>(span: Span, message: impl std::fmt::Display) -> syn::Result<T> {
+    Err(syn::Error::new(span, message))
+}
+
+impl Parser<'_> {
+    pub(super) fn form(self, input: ParseStream) -> syn::Result<Kind> {
+        let span = input.span();
+        if input.parse::<Option<Token![match]>>()?.is_some() {
+            return self.match_form(input);
+        }
+        let path = match input.call(expression_path) {
+            Ok(path) => path,
+            Err(_) => {
+                return refuse(span, "expected a node, such as `fetch(url)` or `sequence { … }`");
+            }
+        };
+        let word = path.get_ident().map(ToString::to_string).unwrap_or_default();
+        let arguments = group(input, Delimiter::Parenthesis);
+        let composite =
+            Composite::ALL.iter().find(|(name, _)| *name == word).map(|(_, composite)| *composite);
+        let kind = match (arguments, group(input, Delimiter::Brace), composite) {
+            (None, Some(body), Some(composite)) => {
+                Kind::Composite(composite, self.children(body.stream()))
+            }
+            (Some(arguments), _, Some(_)) => {
+                return refuse(
+                    arguments.span(),
+                    format!(
+                        "`{word}` takes its children in braces, and no arguments: `{word} {{ … }}`"
+                    ),
+                );
+            }
+            (Some(arguments), Some(body), _) if word == "for_each" => {
+                return self.for_each(&arguments, &body, input);
+            }
+            (arguments, Some(body), _) => {
+                let child =
+                    self.only_child(body.stream(), span, &format!("`{word}` takes one child"));
+                return self.decorator(&word, span, arguments).and_then(|decorator| {
+                    no_output(Kind::Decorator(decorator, Box::new(child)), &word, input)
+                });
+            }
+            (Some(arguments), None, _) => match word.as_str() {
+                "has" => {
+                    Kind::Has(key.parse2(arguments.stream()).or_else(|_| {
+                        refuse(arguments.span(), "`has` takes one key: `has(page)`")
+                    })?)
+                }
+                "splice" => Kind::Splice(syn::parse2(arguments.stream()).or_else(|_| {
+                    refuse(arguments.span(), "`splice` takes one expression that gives a node")
+                })?),
+                "check" if starts_closure(&arguments) => {
+                    Kind::Check(predicate.parse2(arguments.stream())?)
+                }
+                "retry" | "repeat" | "loop_until_success" if starts_literal(&arguments) => {
+                    return refuse(
+                        span,
+                        format!("`{word}` needs a child in braces: `{word}{arguments} {{ … }}`"),
+                    );
+                }
+                _ => return self.call(path, &arguments, input).map(Kind::Call),
+            },
+            (None, None, Some(_)) => {
+                return refuse(
+                    span,
+                    format!("`{word}` needs its children in braces: `{word} {{ … }}`"),
+                );
+            }
+            (None, None, None) => {
+                let name = path
+                    .segments
+                    .last()
+                    .map(|segment| segment.ident.to_string())
+                    .unwrap_or_default();
+                return refuse(
+                    span,
+                    format!(
+                        "a node is called with parentheses, even if it has no ports: `{name}(…)`"
+                    ),
+                );
+            }
+        };
+        no_output(kind, &word, input)
+    }
+
+    fn decorator(self, word: &str, span: Span, arguments: Option<Group>) -> syn::Result<Decorator> {
+        let Some((_, example)) = DECORATORS.iter().find(|(name, _)| *name == word) else {
+            let forms: Vec<_> = Composite::ALL
+                .iter()
+                .map(|(name, _)| *name)
+                .chain(DECORATORS.map(|(name, _)| name))
+                .chain(["for_each"])
+                .collect();
+            let word = SYNONYMS
+                .iter()
+                .find(|(theirs, _)| theirs.eq_ignore_ascii_case(word))
+                .map_or(word, |(_, ours)| ours);
+            return refuse(
+                span,
+                format!(
+                    "this is not a composite or a decorator; {}",
+                    suggest(word, &forms, "forms")
+                ),
+            );
+        };
+        let arguments = arguments.map(|arguments| arguments.stream()).unwrap_or_default();
+        if arguments.is_empty() && !example.is_empty() {
+            return refuse(
+                span,
+                format!("`{word}` needs an argument: `{word}({example}) {{ … }}`"),
+            );
+        }
+        let kind = match word {
+            "retry" => LoopKind::Retry,
+            "repeat" => LoopKind::Repeat,
+            "repeat_forever" => LoopKind::Forever,
+            "loop_until_success" => LoopKind::UntilSuccess,
+            "timeout" => return syn::parse2(arguments).map(Decorator::Timeout),
+            _ if !arguments.is_empty() => {
+                return refuse(arguments.span(), format!("`{word}` takes no arguments"));
+            }
+            "invert" => return Ok(Decorator::Invert),
+            "force_success" => return Ok(Decorator::ForceSuccess),
+            _ => return Ok(Decorator::ForceFailure),
+        };
+        let options: &[&str] =
+            if kind == LoopKind::UntilSuccess { &["backoff", "abort"] } else { &["backoff"] };
+        let mut looping = Loop { kind, count: None, backoff: None, abort: None };
+        let parsed = self.list(arguments, |input| {
+            if kind != LoopKind::Forever && looping.count.is_none() && !input.peek2(Token![=]) {
+                looping.count = Some(count(input)?);
+            } else if option(input, word, options)? == "abort" {
+                looping.abort = Some(value(input, predicate)?);
+            } else {
+                looping.backoff = Some(value(input, |input| input.parse())?);
+            }
+            Ok(())
+        });
+        if kind != LoopKind::Forever
+            && looping.count.is_none()
+            && parsed.iter().all(Option::is_some)
+        {
+            self.errors.add(span, format!("`{word}` needs a count first: `{word}({example}, …)`"));
+        }
+        Ok(Decorator::Loop(Box::new(looping)))
+    }
+
+    fn match_form(self, input: ParseStream) -> syn::Result<Kind> {
+        let key = key(input)?;
+        let Some(body) = group(input, Delimiter::Brace) else {
+            return Err(input.error("`match` takes a key and then its arms: `match topic { Topic::Bill => refund(), … }`"));
+        };
+        let arms = self.list(body.stream(), |input| {
+            let mut pattern = TokenStream::new();
+            while !input.peek(Token![=>]) {
+                if input.is_empty() || input.peek(Token![,]) {
+                    return refuse(pattern.span(), "expected an arm: `pattern => node`");
+                }
+                pattern.extend([input.parse::<TokenTree>()?]);
+            }
+            input.parse::<Token![=>]>()?;
+            let node = match group(input, Delimiter::Brace) {
+                Some(block) => {
+                    self.only_child(block.stream(), block.span(), "an arm takes one node")
+                }
+                None => self.node(input)?,
+            };
+            Ok(Arm { pattern, node })
+        });
+        // Without one of its arms, rustc would go on to say that the match is incomplete.
+        let arms: Option<_> = arms.into_iter().collect();
+        no_output(
+            arms.map_or(Kind::Invalid, |arms| Kind::Match(Match { key, arms })),
+            "match",
+            input,
+        )
+    }
+
+    fn for_each(self, arguments: &Group, body: &Group, input: ParseStream) -> syn::Result<Kind> {
+        let (mut head, mut limit, mut skip_failed, before) =
+            (None, None, false, self.errors.count());
+        let mut first = true;
+        self.list(arguments.stream(), |input| {
+            if std::mem::take(&mut first) {
+                let advice = |error: syn::Error| syn::Error::new(error.span(), "expected `item in key`, as in `for_each(url in urls)`");
+                let item: Ident = input.parse().map_err(advice)?;
+                input.parse::<Token![in]>().map_err(advice)?;
+                head = Some((item, key(input)?));
+            } else if option(input, "for_each", &["limit", "skip_failed"])? == "limit" {
+                let span = input.span();
+                limit = Some(value(input, count)?);
+                if matches!(&limit, Some(Expr::Lit(ExprLit { lit: Lit::Int(zero), .. })) if zero.base10_digits() == "0") {
+                    return refuse(span, "with a limit of 0 no item could start; the least is 1");
+                }
+            } else {
+                skip_failed = true;
+            }
+            Ok(())
+        });
+        let child =
+            self.only_child(body.stream(), body.span(), "`for_each` takes one node or subtree");
+        let output = self.output(input)?;
+        let body = match child.kind {
+            Kind::Call(call) => call,
+            Kind::Invalid => return Ok(Kind::Invalid),
+            _ => {
+                return refuse(
+                    child.span,
+                    "`for_each` calls one node or subtree for each item; move this into a `#[subtree]`, and call that",
+                );
+            }
+        };
+        let name = body.name();
+        for binding in &body.bindings {
+            if let Source::Write(key) = &binding.source {
+                let advice = format!(
+                    "have `{name}` return a value, and collect those with `for_each(…) {{ … }} -> key`"
+                );
+                self.errors.add(
+                    key.span(),
+                    format!(
+                        "items run side by side, so `{name}` cannot have `&mut {key}`; {advice}"
+                    ),
+                );
+            }
+        }
+        if let Some(key) = body.output.keys().next() {
+            self.errors.add(key.span(), format!("the results are collected into one list: write `-> {key}` after the closing brace"));
+        }
+        if let Output::Tuple(span, _) = output {
+            self.errors.add(span, "the results of `for_each` are one list, so they go to one key");
+        }
+        match head {
+            None if self.errors.count() == before => {
+                refuse(arguments.span(), "expected `item in key`, as in `for_each(url in urls)`")
+            }
+            Some((item, list)) if self.errors.count() == before => {
+                Ok(Kind::ForEach(Box::new(ForEach {
+                    item,
+                    list,
+                    limit,
+                    skip_failed,
+                    body,
+                    output,
+                })))
+            }
+            _ => Ok(Kind::Invalid),
+        }
+    }
+}
+
+/// A path as an expression has it, with `::<…>` for generic arguments.
+fn expression_path(input: ParseStream) -> syn::Result<Path> {
+    input.parse::<syn::ExprPath>().map(|expression| expression.path)
+}
+
+fn no_output(kind: Kind, word: &str, input: ParseStream) -> syn::Result<Kind> {
+    match input.peek(Token![->]) {
+        true => Err(input.error(format!(
+            "`{word}` has no result to store; put `->` after the call that gives the value"
+        ))),
+        false => Ok(kind),
+    }
+}
+
+fn starts_closure(arguments: &Group) -> bool {
+    match arguments.stream().into_iter().next() {
+        Some(TokenTree::Punct(punct)) => punct.as_char() == '|',
+        Some(TokenTree::Ident(ident)) => ident == "move",
+        _ => false,
+    }
+}
+
+fn starts_literal(arguments: &Group) -> bool {
+    matches!(arguments.stream().into_iter().next(), Some(TokenTree::Literal(_)))
+}
+
+fn count(input: ParseStream) -> syn::Result<Expr> {
+    match input.parse()? {
+        Expr::Unary(negative) if matches!(negative.op, UnOp::Neg(_)) => refuse(
+            negative.span(),
+            "a count cannot be negative; to go on for ever, use `repeat_forever`",
+        ),
+        count => Ok(count),
+    }
+}
+
+fn option(input: ParseStream, form: &str, known: &[&str]) -> syn::Result<String> {
+    let span = input.span();
+    let word = input.parse::<Ident>().map(|word| word.to_string()).unwrap_or_default();
+    match known.contains(&word.as_str()) {
+        true => Ok(word),
+        false => refuse(
+            span,
+            format!("`{form}` has no such option; {}", suggest(&word, known, "options")),
+        ),
+    }
+}
+
+fn value<T>(
+    input: ParseStream,
+    parse: impl FnOnce(ParseStream) -> syn::Result<T>,
+) -> syn::Result<T> {
+    input.parse::<Token![=]>()?;
+    parse(input)
+}

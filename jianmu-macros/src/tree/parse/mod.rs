@@ -1,0 +1,193 @@
+//! The grammar of `tree!`. After a mistake, parsing carries on at the next comma.
+
+mod call;
+mod forms;
+mod predicate;
+
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use syn::parse::discouraged::Speculative;
+use syn::parse::{ParseStream, Parser as _};
+use syn::spanned::Spanned;
+use syn::{Attribute, LitStr, Token};
+
+pub use self::predicate::rewrite_keys;
+use super::ast::{Kind, Local, Node, Tree};
+use crate::errors::{Errors, suggest};
+use crate::tokens::doc_text;
+
+/// How deep nodes may nest in one `tree!`.
+pub const MAX_DEPTH: usize = 100;
+
+#[derive(Clone, Copy)]
+pub struct Parser<'a> {
+    pub errors: &'a Errors,
+    depth: usize,
+}
+
+impl<'a> Parser<'a> {
+    pub fn new(errors: &'a Errors) -> Self {
+        Self { errors, depth: 0 }
+    }
+
+    pub fn tree(self, tokens: TokenStream) -> Option<Tree> {
+        let parse = |input: ParseStream| {
+            let state = match input.parse::<Option<Token![<]>>()? {
+                Some(_) => Some((input.parse()?, input.parse::<Token![>]>()?).0),
+                None => None,
+            };
+            let mut locals = Vec::new();
+            while input.peek(Token![let]) {
+                locals.extend(self.attempt(input, ';', local));
+            }
+            let root = self.only_child(input.parse()?, Span::call_site(), "a tree has one root");
+            Ok(Tree { state, locals, root })
+        };
+        self.errors.keep(parse.parse2(tokens))
+    }
+
+    /// Parses one item. If that fails, notes why and skips past the next `stop`.
+    fn attempt<T>(
+        self,
+        input: ParseStream,
+        stop: char,
+        item: impl FnOnce(ParseStream) -> syn::Result<T>,
+    ) -> Option<T> {
+        let fork = input.fork();
+        let parsed = self.errors.keep(item(&fork));
+        input.advance_to(&fork);
+        if parsed.is_none() {
+            while input.parse().is_ok_and(
+                |token| !matches!(token, TokenTree::Punct(punct) if punct.as_char() == stop),
+            ) {}
+        }
+        parsed
+    }
+
+    /// Items between commas. One that has been reported is `None`.
+    pub fn list<T>(
+        self,
+        tokens: TokenStream,
+        mut item: impl FnMut(ParseStream) -> syn::Result<T>,
+    ) -> Vec<Option<T>> {
+        let mut items = Vec::new();
+        let parse = |input: ParseStream| {
+            while !input.is_empty() {
+                let parsed = self.attempt(input, ',', &mut item);
+                if parsed.is_some()
+                    && !input.is_empty()
+                    && input.parse::<Option<Token![,]>>()?.is_none()
+                {
+                    match input.parse::<Option<Token![;]>>()? {
+                        Some(semicolon) => self.errors.add(semicolon.span, "expected `,`, not `;`"),
+                        None if input.peek(syn::Ident) || input.peek(Token![#]) => {
+                            self.errors.add(input.span(), "expected `,` before this")
+                        }
+                        None => {
+                            _ = self.attempt(input, ',', |input| {
+                                Err::<(), _>(input.error("expected `,` before this"))
+                            })
+                        }
+                    }
+                }
+                items.push(parsed);
+            }
+            Ok(())
+        };
+        self.errors.keep(parse.parse2(tokens));
+        items
+    }
+
+    fn children(self, tokens: TokenStream) -> Vec<Node> {
+        let nodes = self.list(tokens, |input| self.node(input));
+        nodes
+            .into_iter()
+            .map(|node| node.unwrap_or_else(|| Node::new(Kind::Invalid, Span::call_site())))
+            .collect()
+    }
+
+    fn only_child(self, tokens: TokenStream, owner: Span, rule: &str) -> Node {
+        let before = self.errors.count();
+        let mut children = self.children(tokens);
+        match children.get(1) {
+            None if children.len() == 1 => return children.remove(0),
+            _ if self.errors.count() > before => {}
+            Some(second) => self.errors.add(
+                second.span,
+                format!("{rule}; put these in a `sequence {{ … }}` or a `selector {{ … }}`"),
+            ),
+            None => self.errors.add(owner, format!("{rule}, and this has none")),
+        }
+        Node::new(Kind::Invalid, owner)
+    }
+
+    fn node(self, input: ParseStream) -> syn::Result<Node> {
+        let attributes = input.call(Attribute::parse_outer)?;
+        let span = input.span();
+        if self.depth == MAX_DEPTH {
+            return Err(input.error(format!(
+                "nodes nest more than {MAX_DEPTH} deep here; move this part into a `#[subtree]`"
+            )));
+        }
+        let mut node = Node::new(Self { depth: self.depth + 1, ..self }.form(input)?, span);
+        node.doc = doc_text(&attributes);
+        for attribute in attributes.iter().filter(|attribute| !attribute.path().is_ident("doc")) {
+            self.errors.keep(self.attribute(attribute, &mut node));
+        }
+        Ok(node)
+    }
+
+    fn attribute(self, attribute: &Attribute, node: &mut Node) -> syn::Result<()> {
+        let word = attribute.path().get_ident().map(ToString::to_string).unwrap_or_default();
+        let refuse = |message: String| Err(syn::Error::new(attribute.path().span(), message));
+        match (word.as_str(), &node.kind) {
+            ("id", _) => {
+                let advice = |error: syn::Error| syn::Error::new(error.span(), "expected a name in quotes: `#[id(\"charge\")]`");
+                let name: LitStr = attribute.parse_args().map_err(advice)?;
+                check_name(&name)?;
+                node.id = name.value();
+            }
+            ("shared", Kind::Composite(composite, _)) if composite.is_reactive() || composite.goes_on_success().is_none() => {
+                let keys = self.list(attribute.meta.require_list()?.tokens.clone(), call::key);
+                node.shared.extend(keys.into_iter().flatten());
+            }
+            ("shared", Kind::Invalid) => {}
+            ("shared", _) => return refuse("`#[shared]` belongs on a `parallel`, a `parallel_any`, a `race` or a reactive composite".into()),
+            _ => return refuse(format!("a node takes no `#[{word}]`; {}", suggest(&word, &["id", "shared"], "attributes"))),
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a name that would make a path ambiguous.
+pub fn check_name(name: &LitStr) -> syn::Result<()> {
+    let text = name.value();
+    if text.is_empty() || text.contains(['/', '#', '[', ']']) || text.contains(char::is_control) {
+        return Err(syn::Error::new(
+            name.span(),
+            "a name is part of a path, so it cannot be empty or hold `/`, `#`, `[`, `]` or a control character",
+        ));
+    }
+    Ok(())
+}
+
+fn local(input: ParseStream) -> syn::Result<Local> {
+    input.parse::<Token![let]>()?;
+    let advice = |error: syn::Error| {
+        syn::Error::new(
+            error.span(),
+            "a private key is declared as `let name: Type;`, and starts absent",
+        )
+    };
+    let ident = input.parse().map_err(advice)?;
+    input.parse::<Token![:]>().map_err(advice)?;
+    let ty = input.parse()?;
+    input.parse::<Token![;]>().map_err(advice)?;
+    Ok(Local { ident, ty })
+}
+
+/// The next token, if it is a group with this delimiter. Its contents are parsed apart, so that a
+/// mistake in them stays in them.
+pub fn group(input: ParseStream, delimiter: Delimiter) -> Option<Group> {
+    input.cursor().group(delimiter)?;
+    input.parse().ok()
+}

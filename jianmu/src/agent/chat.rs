@@ -1,0 +1,212 @@
+//! A conversation, and the tool calls that are open in it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Message, Role, ToolCall, Usage};
+
+const NOT_RUN: &str = "Error: this call was not run, because the agent was interrupted.";
+const UNKNOWN: &str = "Error: this call was interrupted while it ran, so its outcome is unknown.";
+
+/// A conversation with a model: its messages, its open tool calls, and what it has cost.
+///
+/// Every tool call gets exactly one result, in call order, before any other message. A clone shares
+/// the messages.
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Chat {
+    // What changes on every round comes last, so that a checkpoint differs only at its end.
+    messages: Vec<Message>,
+    /// The last reply's calls whose results are not yet among the messages.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    open: Vec<OpenCall>,
+    /// The position of a prompt that has no answer yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<usize>,
+    rounds: u32,
+    repairs: u32,
+    usage: Usage,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum OpenCall {
+    Waiting,
+    Begun,
+    /// It waits for an earlier call's result.
+    Finished(Message),
+}
+
+impl Chat {
+    /// An empty conversation.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The messages, oldest first. The agent's instructions are not among them.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The calls of the last reply that have no result yet.
+    pub fn pending_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        self.unfinished().map(|(_, call)| call)
+    }
+
+    /// How many model calls the latest turn has made.
+    pub fn rounds(&self) -> u32 {
+        self.rounds
+    }
+
+    /// The tokens that all its model calls have used, as far as the servers said.
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    /// Adds a message. A tool's result settles the pending call with its id. Before any other
+    /// message, pending calls are closed as not run, or as of unknown outcome.
+    pub fn push(&mut self, message: Message) {
+        let settled = self
+            .unfinished()
+            .find(|(_, call)| message.call_id() == Some(call.id()))
+            .map(|(index, _)| index);
+        match settled {
+            Some(index) => self.finish_call(index, message),
+            None => {
+                self.close_calls();
+                self.open.resize(message.tool_calls().len(), OpenCall::Waiting);
+                self.messages.push(message);
+            }
+        }
+    }
+
+    /// All the calls of the reply that `open` is about.
+    fn last_calls(&self) -> &[ToolCall] {
+        self.messages
+            .iter()
+            .rev()
+            .find(|message| message.role() != Role::Tool)
+            .map_or(&[], Message::tool_calls)
+    }
+
+    /// How many of those already have their result among the messages.
+    fn settled(&self) -> usize {
+        self.last_calls().len().saturating_sub(self.open.len())
+    }
+
+    /// The pending calls, with their positions in the reply.
+    pub(super) fn unfinished(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
+        let open = self.last_calls().iter().enumerate().skip(self.settled()).zip(&self.open);
+        open.filter(|(_, state)| !matches!(state, OpenCall::Finished(_))).map(|(call, _)| call)
+    }
+
+    fn open_call(&mut self, index: usize) -> Option<&mut OpenCall> {
+        let index = index.checked_sub(self.settled())?;
+        self.open.get_mut(index)
+    }
+
+    /// Notes that the call may now have an effect. Says whether that is news.
+    pub(super) fn begin_call(&mut self, index: usize) -> bool {
+        self.open_call(index)
+            .filter(|call| **call == OpenCall::Waiting)
+            .map(|call| *call = OpenCall::Begun)
+            .is_some()
+    }
+
+    pub(super) fn finish_call(&mut self, index: usize, result: Message) {
+        if let Some(call) = self.open_call(index) {
+            *call = OpenCall::Finished(result);
+        }
+        let ready =
+            self.open.iter().take_while(|call| matches!(call, OpenCall::Finished(_))).count();
+        self.messages.extend(self.open.drain(..ready).filter_map(|call| match call {
+            OpenCall::Finished(result) => Some(result),
+            _ => None,
+        }));
+    }
+
+    /// Gives every pending call a result, because servers refuse a history that lacks one.
+    pub(super) fn close_calls(&mut self) {
+        if self.open.is_empty() {
+            return;
+        }
+        let calls = self.last_calls()[self.settled()..].to_vec();
+        self.messages.extend(calls.iter().zip(self.open.drain(..)).map(
+            |(call, state)| match state {
+                OpenCall::Waiting => Message::tool_error(call, NOT_RUN),
+                OpenCall::Begun => Message::tool_error(call, UNKNOWN),
+                OpenCall::Finished(result) => result,
+            },
+        ));
+    }
+
+    /// Adds the prompt, unless it is the very one that still has no answer.
+    pub(super) fn begin_turn(&mut self, prompt: &str) {
+        self.close_calls();
+        if self
+            .prompt
+            .and_then(|index| self.messages.get(index))
+            .is_none_or(|open| open.text() != prompt)
+        {
+            self.prompt = Some(self.messages.len());
+            self.messages.push(Message::user(prompt));
+        }
+        (self.rounds, self.repairs) = (0, 0);
+    }
+
+    pub(super) fn end_turn(&mut self) {
+        self.prompt = None;
+    }
+
+    /// The last message, if it is a reply that asks for no tool.
+    pub(super) fn answer(&self) -> Option<&Message> {
+        self.messages
+            .last()
+            .filter(|last| last.role() == Role::Assistant && last.tool_calls().is_empty())
+    }
+
+    pub(super) fn count_round(&mut self, usage: Option<Usage>) {
+        self.rounds = self.rounds.saturating_add(1);
+        self.usage += usage.unwrap_or_default();
+    }
+
+    /// How often this turn has asked again for an answer that parses.
+    pub(super) fn repairs(&self) -> u32 {
+        self.repairs
+    }
+
+    pub(super) fn ask_for_repair(&mut self, request: String) {
+        self.repairs += 1;
+        self.push(Message::user(request));
+    }
+}
+
+impl Clone for Chat {
+    fn clone(&self) -> Self {
+        let mut copy = Self::new();
+        copy.clone_from(self);
+        copy
+    }
+
+    /// An async node's buffer is an earlier copy of the same chat, so only the new messages are copied.
+    fn clone_from(&mut self, source: &Self) {
+        let Self { messages, open, prompt, rounds, repairs, usage } = source;
+        let shared = self
+            .messages
+            .iter()
+            .zip(messages)
+            .take_while(|(ours, theirs)| ours.ptr_eq(theirs))
+            .count();
+        self.messages.truncate(shared);
+        self.messages.extend_from_slice(&messages[shared..]);
+        self.open.clone_from(open);
+        (self.prompt, self.rounds, self.repairs, self.usage) = (*prompt, *rounds, *repairs, *usage);
+    }
+}
+
+impl FromIterator<Message> for Chat {
+    fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
+        let mut chat = Self::new();
+        messages.into_iter().for_each(|message| chat.push(message));
+        chat
+    }
+}

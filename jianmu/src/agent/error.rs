@@ -1,0 +1,32 @@
+//! Why an agent stopped.
+
+use crate::engine::failure::Fatal;
+use crate::model::ModelError;
+
+/// Why an agent's node failed. [`Failure::downcast_ref`](crate::Failure::downcast_ref) finds it, and
+/// the [`ModelError`] in it. All of these are [`Fatal`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AgentError {
+    /// The model call failed.
+    #[error("{0}")]
+    Model(#[from] ModelError),
+    /// The model used all of these rounds without giving an answer.
+    #[error("the model gave no answer in {0} rounds; raise `Agent::max_rounds` if it needs more")]
+    RoundLimit(u32),
+    /// The model's answers did not fit the key's type, even when it was asked again.
+    #[error("the model's answer does not fit the type asked for: {0}")]
+    BadOutput(String),
+    /// There is nothing to send.
+    #[error("the chat has no messages to send; add one, or begin a turn first")]
+    NoMessages,
+    /// The agent's settings contradict each other.
+    #[error("{0}")]
+    Config(String),
+}
+
+impl From<AgentError> for Fatal {
+    fn from(error: AgentError) -> Self {
+        Self::new(error)
+    }
+}

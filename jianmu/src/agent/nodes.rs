@@ -1,0 +1,98 @@
+//! The nodes that talk to a model.
+
+use jianmu_macros::node;
+
+use super::chat::Chat;
+use super::config::Agent;
+use super::error::AgentError;
+use super::model_call::round;
+use super::output::{self, Output};
+use crate::engine::ctx::Ctx;
+use crate::engine::failure::Fatal;
+
+/// Asks the agent's model one question, with no history and no tools.
+///
+/// The key's type says what is asked for: see [`Output`]. With `-> _` it is text.
+///
+/// # Errors
+///
+/// An [`AgentError`], if the call fails or the answer does not fit.
+#[node(unused = String)]
+pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, Fatal> {
+    let (mut chat, schema) = (Chat::new(), output::schema::<T>());
+    chat.begin_turn(prompt);
+    loop {
+        round(&mut chat, agent, &[], schema.as_ref(), cx).await?;
+        if chat.pending_calls().next().is_some() {
+            return Err(AgentError::BadOutput(
+                "it called a tool, though it was offered none".into(),
+            )
+            .into());
+        }
+        if let Some(answer) = take_answer(&mut chat, agent)? {
+            return Ok(answer);
+        }
+    }
+}
+
+/// Closes any pending calls, adds `prompt` to the chat, and starts the count of rounds afresh.
+///
+/// If the same prompt is still waiting for its answer, as after a halt or a failure, it is not added
+/// again. The node is async so that a turn begins only once the guards above it have passed.
+#[node]
+pub async fn begin_turn(chat: &mut Chat, prompt: &str) {
+    chat.begin_turn(prompt);
+}
+
+/// Sends the chat and the agent's tools to the model, and adds its reply. Calls that it asks for
+/// become pending, for [`run_tools`](super::run_tools).
+///
+/// # Errors
+///
+/// An [`AgentError`], if the call fails, the chat is empty, or the turn has used all its rounds.
+#[node]
+pub async fn call_model(chat: &mut Chat, agent: &Agent, cx: &Ctx) -> Result<(), Fatal> {
+    call_model_for::<String>(chat, agent, cx).await
+}
+
+/// As [`call_model()`], but the model is asked to give its final answer as a `T`.
+///
+/// # Errors
+///
+/// As [`call_model()`].
+#[node]
+pub async fn call_model_for<T: Output>(
+    chat: &mut Chat,
+    agent: &Agent,
+    cx: &Ctx,
+) -> Result<(), Fatal> {
+    if chat.rounds() >= agent.0.max_rounds {
+        return Err(AgentError::RoundLimit(agent.0.max_rounds).into());
+    }
+    Ok(round(chat, agent, agent.0.tools.specs(), output::schema::<T>().as_ref(), cx).await?)
+}
+
+/// Ends the turn with the model's answer, if its last reply asked for no tool; otherwise it fails.
+///
+/// An answer that does not parse also fails, after adding a message that asks the model to mend it.
+///
+/// # Errors
+///
+/// [`AgentError::BadOutput`], once the agent's repairs are used up.
+#[node(unused = String)]
+pub fn take_answer<T: Output>(chat: &mut Chat, agent: &Agent) -> Result<Option<T>, Fatal> {
+    match chat.answer().map(|answer| output::parse(answer.text())) {
+        Some(Ok(answer)) => {
+            chat.end_turn();
+            Ok(Some(answer))
+        }
+        Some(Err(error)) if chat.repairs() < agent.0.max_repairs => {
+            chat.ask_for_repair(format!(
+                "That answer cannot be read: {error}. Answer again, with JSON alone, in the schema."
+            ));
+            Ok(None)
+        }
+        Some(Err(error)) => Err(AgentError::BadOutput(error.to_string()).into()),
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,59 @@
+//! A model's answer as a Rust value.
+
+use std::any::TypeId;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::tool::schema::{Parameters, schema_of};
+
+/// The field that carries an answer that is not an object, since servers want one at the root.
+const WRAPPER: &str = "value";
+
+/// A type that a model's answer can be stored as: `String` gets the text, and any other is asked
+/// for as JSON.
+#[diagnostic::on_unimplemented(
+    message = "a model's answer cannot be stored as `{Self}`",
+    label = "the key must be a `String`, or `Deserialize + JsonSchema`",
+    note = "put `#[derive(Deserialize, JsonSchema)]` on `{Self}`"
+)]
+pub trait Output: DeserializeOwned + JsonSchema + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned + JsonSchema + Send + 'static> Output for T {}
+
+fn is_text<T: Output>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<String>()
+}
+
+fn is_object(schema: &Value) -> bool {
+    schema["type"] == "object"
+}
+
+/// The schema to ask for, unless the answer is plain text.
+pub(super) fn schema<T: Output>() -> Option<Value> {
+    let schema = (!is_text::<T>()).then(schema_of::<T>)?;
+    Some(if is_object(&schema) {
+        schema
+    } else {
+        Parameters::default().with::<T>(WRAPPER, "", true).into_schema()
+    })
+}
+
+pub(super) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
+    if is_text::<T>() {
+        return serde_json::from_value(answer.into());
+    }
+    let value: Value = serde_json::from_str(unfenced(answer))?;
+    match value.get(WRAPPER) {
+        Some(wrapped) if !is_object(&schema_of::<T>()) => T::deserialize(wrapped),
+        _ => T::deserialize(&value),
+    }
+}
+
+/// Models often put JSON in a Markdown code block.
+fn unfenced(answer: &str) -> &str {
+    let block = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
+    block.map_or(answer, |block| block.strip_prefix("json").unwrap_or(block))
+}

@@ -1,0 +1,60 @@
+//! Where timers get the time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+/// A source of time for `timeout`, `wait` and back-off. See [`Runner::clock`](crate::Runner::clock).
+pub trait Clock: Send + Sync + 'static {
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+}
+
+/// A clock that the host moves, such as a game's. Clones share one time.
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock {
+    nanos: Arc<AtomicU64>,
+}
+
+impl ManualClock {
+    /// A clock that stands at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the time on. It stops at about 584 years.
+    pub fn advance(&self, by: Duration) {
+        let by = u64::try_from(by.as_nanos()).unwrap_or(u64::MAX);
+        let add = |now: u64| Some(now.saturating_add(by));
+        let _ = self.nanos.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(Ordering::Relaxed))
+    }
+}
+
+/// The clock of one runner.
+#[derive(Default)]
+pub(crate) enum Time {
+    #[default]
+    Unread,
+    /// Tokio's, which needs no runtime and can be paused in tests.
+    Since(tokio::time::Instant),
+    Host(Box<dyn Clock>),
+}
+
+impl Time {
+    pub fn now(&mut self) -> Duration {
+        match self {
+            Self::Unread => {
+                *self = Self::Since(tokio::time::Instant::now());
+                Duration::ZERO
+            }
+            Self::Since(origin) => origin.elapsed(),
+            Self::Host(clock) => clock.now(),
+        }
+    }
+}

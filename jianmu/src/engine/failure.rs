@@ -1,0 +1,254 @@
+//! Where and why a tree failed.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::BoxError;
+use super::description::{Description, Item};
+
+type SharedError = Arc<dyn Error + Send + Sync>;
+
+/// Why a node failed. Only the variants that hold an error allocate.
+#[derive(Clone, Debug, Default)]
+pub enum Reason {
+    /// It returned `Status::Failure`.
+    #[default]
+    Status,
+    /// It returned `false`.
+    False,
+    /// It returned `None`.
+    NoValue,
+    /// It is `invert` or `force_failure`, and its child succeeded.
+    ChildSucceeded,
+    /// It is a selector with nothing to select.
+    NoChildren,
+    /// The key of the port of this name is absent.
+    AbsentPort(&'static str),
+    /// This key is absent.
+    AbsentKey(&'static str),
+    /// It is a `has` of this key, which is absent.
+    NotSet(&'static str),
+    /// It needs a world of this type.
+    NoWorld(&'static str),
+    /// It returned an error.
+    Error(SharedError),
+    /// Its time ran out.
+    TimedOut(Duration),
+    /// It used all of these rounds; the last one failed with this error, if any.
+    RoundLimit(u64, Option<SharedError>),
+    /// Its abort condition held.
+    Aborted,
+    /// The run used all of these ticks.
+    TickLimit(u64),
+    /// The host cancelled the run.
+    Cancelled,
+    /// It used Tokio outside a runtime.
+    NoRuntime,
+}
+
+impl Reason {
+    pub(crate) fn error(error: impl Into<BoxError>) -> Self {
+        Self::Error(error.into().into())
+    }
+
+    pub(crate) fn source(&self) -> Option<&SharedError> {
+        match self {
+            Self::Error(error) | Self::RoundLimit(_, Some(error)) => Some(error),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.source().is_some_and(|error| find::<Fatal>(&**error).is_some())
+    }
+}
+
+/// The latest failure of a run, kept in a form that costs no allocation.
+#[derive(Debug, Default)]
+pub(crate) struct Cause {
+    /// False while a node that may not give a reason is being ticked.
+    pub explained: bool,
+    pub node: u32,
+    pub items: Vec<Item>,
+    pub reason: Reason,
+}
+
+impl Cause {
+    pub fn to_failure(&self, tree: &Description) -> Failure {
+        use FailureKind as Kind;
+        let (kind, message) = match &self.reason {
+            Reason::Status => (Kind::Condition, "it returned `Status::Failure`".into()),
+            Reason::False => (Kind::Condition, "its condition is false".into()),
+            Reason::NoValue => (Kind::Condition, "it returned `None`".into()),
+            Reason::ChildSucceeded => (Kind::Condition, "its child succeeded".into()),
+            Reason::NoChildren => (Kind::Condition, "it has no children".into()),
+            Reason::AbsentPort(port) => {
+                let wires = tree.get(self.node).map_or(&[][..], |entry| entry.info.wires);
+                let key =
+                    wires.iter().find(|wire| wire.port == *port).map_or(*port, |wire| wire.key);
+                (Kind::Absent, format!("its port `{port}` reads the key `{key}`, which is absent"))
+            }
+            Reason::AbsentKey(key) => (Kind::Absent, format!("the key `{key}` is absent")),
+            Reason::NotSet(key) => (Kind::Condition, format!("`{key}` is not set")),
+            Reason::NoWorld(world) => {
+                (Kind::Absent, format!("it needs a `{world}`; lend one with `Runner::tick_with`"))
+            }
+            Reason::Error(error) => (Kind::Error, error_chain(&**error)),
+            Reason::TimedOut(limit) => (Kind::TimedOut, format!("timed out after {limit:?}")),
+            Reason::RoundLimit(rounds, last) => {
+                let last =
+                    last.as_ref().map(|error| format!("; the last: {}", error_chain(&**error)));
+                (
+                    Kind::RoundLimit,
+                    format!("all {rounds} rounds failed{}", last.unwrap_or_default()),
+                )
+            }
+            Reason::Aborted => (Kind::Aborted, "its abort condition holds".into()),
+            Reason::TickLimit(ticks) => {
+                (Kind::TickLimit, format!("still running after {ticks} ticks"))
+            }
+            Reason::Cancelled => (Kind::Cancelled, "the run was cancelled".into()),
+            Reason::NoRuntime => {
+                (Kind::Error, "it needs a Tokio runtime, and was ticked outside one".into())
+            }
+        };
+        let path = tree.path(self.node, &self.items);
+        Failure { path, kind, message, error: self.reason.source().cloned() }
+    }
+}
+
+/// The sort of a [`Failure`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// A node said no: by `false`, `None` or `Status::Failure`, or through `invert` or
+    /// `force_failure`.
+    Condition,
+    /// A node returned an error.
+    Error,
+    /// A key or a world that a node needs was not there.
+    Absent,
+    /// A `timeout`, or the runner's own, ran out.
+    TimedOut,
+    /// A `loop_until_success` used all its rounds.
+    RoundLimit,
+    /// A `loop_until_success` met its abort condition.
+    Aborted,
+    /// The run reached [`Runner::max_ticks`](crate::Runner::max_ticks).
+    TickLimit,
+    /// The run was cancelled while the host was calling [`Runner::tick`](crate::Runner::tick).
+    Cancelled,
+}
+
+/// Where and why a tree failed. It prints as the node's path and the whole chain of causes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    path: String,
+    kind: FailureKind,
+    message: String,
+    #[serde(skip)]
+    error: Option<SharedError>,
+}
+
+impl Failure {
+    /// The path of the node that failed, such as `sequence/retry/fetch`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The sort of failure.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// Why the node failed, without its path.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The first error of type `E` in the chain of causes.
+    ///
+    /// A failure that was loaded from a store has its message, and no errors.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        find(&**self.error.as_ref()?)
+    }
+
+    /// Whether the node marked its error as [`Fatal`].
+    pub fn is_fatal(&self) -> bool {
+        self.downcast_ref::<Fatal>().is_some()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` failed: {}", self.path, self.message)
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&**self.error.as_ref()?)
+    }
+}
+
+/// Marks an error as not worth another round: `loop_until_success` stops at it, while `retry` and
+/// selectors treat it as any other.
+///
+/// ```
+/// use jianmu::{BoxError, Fatal, node};
+///
+/// #[node]
+/// fn log_in(password: &str) -> Result<(), BoxError> {
+///     match password {
+///         "" => Err(Fatal::new("no password is set").into()),
+///         "sesame" => Ok(()),
+///         _ => Err("wrong password".into()),
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Fatal(BoxError);
+
+impl Fatal {
+    /// Wraps `error`, which [`Failure::downcast_ref`] can still reach.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(error.into())
+    }
+}
+
+impl fmt::Display for Fatal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl Error for Fatal {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.0)
+    }
+}
+
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn find<'e, E: Error + 'static>(error: &'e (dyn Error + 'static)) -> Option<&'e E> {
+    causes(error).find_map(<dyn Error>::downcast_ref)
+}
+
+/// An error and its causes on one line, leaving out a cause that its wrapper has already printed.
+pub(crate) fn error_chain(error: &(dyn Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in causes(error).skip(1).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line.push_str(": ");
+            line.push_str(&cause);
+        }
+    }
+    line
+}

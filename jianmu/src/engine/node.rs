@@ -1,0 +1,150 @@
+//! The trait that every node implements.
+
+use std::fmt;
+use std::pin::Pin;
+
+use serde::{Deserialize, Serialize};
+
+use super::failure::Reason;
+use super::outline::{NodeId, NodeInfo, Outline};
+use super::tick::Tick;
+use super::unwind::Blame;
+
+/// What one tick of a node came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// The node finished, and did its job.
+    Success,
+    /// The node finished, and did not.
+    Failure,
+    /// The node needs another tick.
+    Running,
+}
+
+/// A piece of a behaviour tree over the state `S`.
+///
+/// [`tree!`](macro@crate::tree) writes these for you. Implement it by hand only for a new kind of
+/// composite or decorator.
+///
+/// # Contract
+///
+/// - A node that returns [`Status::Running`] is later ticked again or halted, never both at once.
+///   It says why it should be ticked again, through [`Tick::waker`], [`Tick::wake_at`],
+///   [`Tick::poll_again`] or [`Tick::tick_again`], unless a child has done so.
+/// - A node that finishes or is halted halts its running children, left to right, and forgets its
+///   progress. Its next tick is a fresh entry.
+/// - An idle node is never halted, with one exception: after a panic nobody knows which nodes had
+///   started, so all of them are halted, and [`Tick::is_unwinding`] is true.
+/// - `tick` does not block.
+///
+/// ```
+/// use std::pin::Pin;
+/// use jianmu::{Node, Runner, State, Status, Tick};
+///
+/// #[derive(State)]
+/// struct Fuse { length: u32 }
+///
+/// struct Burn;
+///
+/// impl Node<Fuse> for Burn {
+///     fn tick(self: Pin<&mut Self>, fuse: &mut Fuse, tick: &mut Tick<'_>) -> Status {
+///         if fuse.length == 0 {
+///             return Status::Success;
+///         }
+///         fuse.length -= 1;
+///         tick.state_changed();
+///         tick.poll_again();
+///         Status::Running
+///     }
+///
+///     fn halt(self: Pin<&mut Self>, _: &mut Tick<'_>) {}
+/// }
+///
+/// let mut runner = Runner::new(Burn, Fuse { length: 1 });
+/// assert_eq!(runner.tick(), Status::Running);
+/// assert_eq!(runner.tick(), Status::Success);
+/// ```
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a node over the state `{S}`",
+    label = "expected a node",
+    note = "make one with `tree! {{ <{S}> … }}`"
+)]
+pub trait Node<S>: Send + 'static {
+    /// Advances the node as far as it can go without waiting.
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status;
+
+    /// Stops a running node.
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>);
+
+    /// Adds this node, and then its children, to `outline`. The default is a leaf named after its
+    /// type.
+    fn describe(&self, outline: &mut Outline) {
+        let path = std::any::type_name::<Self>();
+        let path = path.split('<').next().unwrap_or(path);
+        let name = path.rsplit("::").next().unwrap_or(path);
+        outline.node(NodeInfo::new(name), &NodeId::new(), |_| {});
+    }
+
+    /// Erases the node's type.
+    fn boxed(self) -> BoxNode<S>
+    where
+        Self: Sized,
+    {
+        BoxNode { id: NodeId::new(), node: Box::pin(self) }
+    }
+}
+
+impl<S, N: Node<S> + ?Sized> Node<S> for Pin<Box<N>> {
+    #[inline]
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        N::tick(self.get_mut().as_mut(), state, tick)
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        N::halt(self.get_mut().as_mut(), tick);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        N::describe(self, outline);
+    }
+}
+
+/// A node of any type, on the heap.
+pub struct BoxNode<S> {
+    /// The id of `node`, which may keep none itself.
+    id: NodeId,
+    node: Pin<Box<dyn Node<S>>>,
+}
+
+impl<S: 'static> Node<S> for BoxNode<S> {
+    #[inline]
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let Self { id, node } = self.get_mut();
+        tick.run.cause.explained = false;
+        let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
+        if status == Status::Failure && !tick.run.cause.explained {
+            tick.fail_for(id, Reason::Status);
+        }
+        status
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        self.get_mut().node.as_mut().halt(tick);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.share_next_id(&self.id);
+        <dyn Node<S>>::describe(&*self.node, outline);
+    }
+
+    fn boxed(self) -> Self {
+        self
+    }
+}
+
+impl<S> fmt::Debug for BoxNode<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BoxNode").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,35 @@
+//! The state that a tree works on.
+
+/// The struct that a tree reads and writes; its fields are the tree's keys.
+///
+/// Derive it: see [`State`](derive@crate::State).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not the state of a tree",
+    note = "put `#[derive(State)]` on it"
+)]
+pub trait State: Send + 'static {
+    /// Whether any key is reset for each model call.
+    #[doc(hidden)]
+    const HAS_CALL_KEYS: bool = false;
+
+    /// Gives the keys of `scope` their default values.
+    #[doc(hidden)]
+    #[inline]
+    fn reset(&mut self, scope: Scope) {
+        let _ = scope;
+    }
+}
+
+/// For a tree with no keys.
+impl State for () {}
+
+/// When a key marked `#[state(reset = …)]` is reset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Before the first tick of a run.
+    Run,
+    /// Before every tick.
+    Step,
+    /// Before each model call.
+    Call,
+}

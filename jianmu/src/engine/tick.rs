@@ -1,0 +1,147 @@
+//! What the runner lends to the tree for one tick.
+
+use std::any::Any;
+use std::cell::OnceCell;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::BoxError;
+use super::clock::Time;
+use super::description::Item;
+use super::failure::{Cause, Reason};
+use super::node::Status;
+use super::outline::NodeId;
+use super::shared::Shared;
+
+/// The part of a runner that nodes reach, kept from tick to tick.
+#[derive(Default)]
+pub(crate) struct RunState {
+    pub cause: Cause,
+    /// The `for_each` items that the node being ticked is inside.
+    pub items: Vec<Item>,
+    pub time: Time,
+    /// The earliest moment that a node has asked to be woken at.
+    pub wake_at: Option<Duration>,
+    /// Whether `cause` is the place of a panic.
+    pub blamed: bool,
+    pub shared: OnceCell<Arc<Shared>>,
+}
+
+impl RunState {
+    pub fn shared(&self) -> &Arc<Shared> {
+        self.shared.get_or_init(Shared::new)
+    }
+}
+
+/// What the nodes of one tick tell each other and the runner.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Flags {
+    /// A key may have been written, or an async node ended.
+    pub changed: bool,
+    /// A node began to wait, or a parallel branch ended. With `changed`, guards need another look.
+    pub moved: bool,
+    pub again: bool,
+    pub polling: bool,
+    /// A reactive composite is above the node being ticked.
+    pub guarded: bool,
+    /// A parallel branch has written since the guards above were asked.
+    pub stale: bool,
+    /// An async node put off its start because of `stale`.
+    pub deferred: bool,
+    pub unwinding: bool,
+}
+
+/// One tick of a tree, as a hand-written [`Node`](crate::Node) sees it.
+pub struct Tick<'a> {
+    pub(crate) run: &'a mut RunState,
+    pub(crate) flags: Flags,
+    world: Option<&'a mut dyn Any>,
+}
+
+impl<'a> Tick<'a> {
+    #[inline]
+    pub(crate) fn new(run: &'a mut RunState, world: Option<&'a mut dyn Any>) -> Self {
+        Self { run, flags: Flags::default(), world }
+    }
+
+    /// The waker that makes the runner tick.
+    pub fn waker(&self) -> &Waker {
+        &self.run.shared().waker
+    }
+
+    /// The time on the runner's clock.
+    pub fn now(&mut self) -> Duration {
+        self.run.time.now()
+    }
+
+    /// Asks for a tick when [`now`](Self::now) reaches `time`. Ask again on every tick.
+    pub fn wake_at(&mut self, time: Duration) {
+        self.run.wake_at = Some(self.run.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// Asks for another tick at the runner's frame rate.
+    #[inline]
+    pub fn poll_again(&mut self) {
+        self.flags.polling = true;
+    }
+
+    /// Asks for another tick at once.
+    #[inline]
+    pub fn tick_again(&mut self) {
+        self.flags.again = true;
+    }
+
+    /// Says that the node wrote to the state.
+    #[inline]
+    pub fn state_changed(&mut self) {
+        self.flags.changed = true;
+    }
+
+    /// Whether the tree is being halted after a panic. If so, halt every child, idle or not.
+    #[inline]
+    pub fn is_unwinding(&self) -> bool {
+        self.flags.unwinding
+    }
+
+    /// The world that the host lent to [`Runner::tick_with`](crate::Runner::tick_with), if it is a
+    /// `W`.
+    #[inline]
+    pub fn world<W: Any>(&mut self) -> Option<&mut W> {
+        self.world.as_mut()?.downcast_mut()
+    }
+
+    /// Records why the node `id` fails, and returns [`Status::Failure`].
+    pub fn fail(&mut self, id: &NodeId, error: impl Into<BoxError>) -> Status {
+        self.fail_for(id, Reason::error(error))
+    }
+
+    #[inline]
+    pub(crate) fn fail_for(&mut self, id: &NodeId, reason: Reason) -> Status {
+        let RunState { cause, items, .. } = &mut *self.run;
+        cause.explained = true;
+        cause.node = id.index();
+        cause.reason = reason;
+        if !(items.is_empty() && cause.items.is_empty()) {
+            cause.items.clone_from(items);
+        }
+        Status::Failure
+    }
+
+    /// Runs `part`, and says whether it changed anything.
+    #[inline]
+    pub(crate) fn watch<R>(&mut self, part: impl FnOnce(&mut Self) -> R) -> (R, bool) {
+        let before = std::mem::take(&mut self.flags.changed);
+        let result = part(self);
+        let changed = self.flags.changed;
+        self.flags.changed |= before;
+        (result, changed)
+    }
+}
+
+impl fmt::Debug for Tick<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tick").finish_non_exhaustive()
+    }
+}

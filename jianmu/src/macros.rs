@@ -1,0 +1,146 @@
+//! The macros, with their documentation, which needs this crate to compile.
+
+/// Makes a struct the state of a tree. Its fields are the tree's keys.
+///
+/// A plain key always has a value. An `Option` key is absent until something writes it, and `tree!`
+/// refuses a read that might come first.
+///
+/// `#[state(reset = "…")]` gives a key its `Default` value again:
+///
+/// | Scope | When |
+/// |---|---|
+/// | `"run"` | Before the first tick of each run |
+/// | `"step"` | Before every tick |
+/// | `"call"` | Before each model call |
+///
+/// Updates from a [`Handle`](crate::Handle) are applied after the reset. An `Option` key can only use
+/// `"run"`.
+///
+/// ```
+/// #[derive(jianmu::State)]
+/// struct Ticket {
+///     url: String,
+///     page: Option<String>,
+///     #[state(reset = "run")]
+///     fetches: u32,
+/// }
+/// ```
+pub use jianmu_macros::State;
+/// Makes a function a leaf of [`tree!`](macro@tree). It stays a function that a test can call.
+///
+/// Its parameters are its ports: `&T`, `&mut T` or `T`, or an `Option` of one where the key may be
+/// absent. These are not ports:
+///
+/// | Parameter | Gets |
+/// |---|---|
+/// | `cx: &Ctx` | The node's [`Ctx`](crate::Ctx) |
+/// | `#[local] x: &mut T` | A sync node's own memory: `Default` on entry, dropped when it ends or is halted |
+/// | `#[world] w: &mut W` | In a sync node, what the host lent to [`Runner::tick_with`](crate::Runner::tick_with) |
+///
+/// `Err` and `None` fail the node. Without `->` in the tree, `()` succeeds, `bool` is a condition, and
+/// a [`Status`](crate::Status) stands for itself.
+///
+/// An async node works on a copy of its ports, so their types must be `Clone`. Its `&mut` keys are
+/// written back when it returns, `Ok` or `Err`. A halted one writes nothing.
+///
+/// The options `name = "…"` and `description = "…"` replace the function's name and doc in paths and
+/// descriptions. `unused = Type` settles a generic result that no key takes.
+///
+/// ```
+/// #[jianmu::node]
+/// async fn load(path: &str, loads: &mut u32) -> std::io::Result<String> {
+///     *loads += 1;
+///     std::fs::read_to_string(path)
+/// }
+/// ```
+pub use jianmu_macros::node;
+/// Makes a tree that is called like a node. Its signature is its whole contract, so the checks hold
+/// across crates.
+///
+/// Its keys are its parameters and its `let` lines, which are private and absent at each entry.
+/// `-> return` gives its result. It works on its caller's keys themselves, not on a copy. Statements
+/// before the `tree!` run once, when the tree is built. It takes the options of [`node`](macro@node).
+///
+/// ```
+/// use jianmu::prelude::*;
+///
+/// #[node]
+/// fn words(text: &str) -> Vec<String> { text.split(' ').map(String::from).collect() }
+///
+/// #[node]
+/// fn longest(words: &[String]) -> Option<String> { words.iter().max_by_key(|w| w.len()).cloned() }
+///
+/// #[subtree]
+/// pub fn longest_word(text: &str) -> String {
+///     tree! { let words: Vec<String>;
+///         sequence { words(text) -> words, longest(words) -> return }
+///     }
+/// }
+/// ```
+pub use jianmu_macros::subtree;
+/// Makes a function, sync or async, a tool that a model can call. It stays a function.
+///
+/// Its schema comes from its parameters, which must be `Deserialize + JsonSchema`, and from the doc
+/// comments on it and on them. An `Option` parameter may be left out, and arguments that it does not
+/// have are ignored. A `#[bind]` parameter comes from the host, in [`tools!`](macro@tools), and the
+/// model never sees it. A `&Ctx` is supplied.
+///
+/// It returns any `Serialize` value, or a `Result` of one. The model reads it as JSON, but a string
+/// without quotes and `()` as `ok`. A sync tool runs on the runner's thread, so keep it short.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `approval` | The host must approve each call |
+/// | `idempotent` | A call that a crash interrupted is simply run again |
+/// | `name = "…"`, `description = "…"` | Replace the function's name and doc |
+///
+/// ```
+/// use std::collections::HashMap;
+/// use jianmu::prelude::*;
+///
+/// /// Looks up a price, in cents.
+/// #[tool]
+/// fn price(/** The product's name. */ product: &str, #[bind] prices: &HashMap<String, u32>) -> Option<u32> {
+///     prices.get(product).copied()
+/// }
+///
+/// let tools = tools![price(prices = HashMap::from([("tea".to_owned(), 250)]))];
+/// assert_eq!(tools.specs()[0].description(), "Looks up a price, in cents.");
+/// ```
+#[cfg(feature = "agent")]
+pub use jianmu_macros::tool;
+/// Makes a [`ToolSet`](crate::tool::ToolSet) of [`#[tool]`](macro@tool) functions, and gives each its
+/// `#[bind]` values: `tools![find_order, refund(db = pool.clone())]`.
+///
+/// A `&T` parameter takes any owned value that borrows as `T`. A missing one is a compile error.
+#[cfg(feature = "agent")]
+pub use jianmu_macros::tools;
+/// Declares a tree over a state, and checks its wiring. The value is an `impl Node<S>`.
+///
+/// The body is the state's type in angle brackets, and then one node.
+///
+/// | A call's arguments | Meaning |
+/// |---|---|
+/// | `url` | The port `url` reads the key `url` |
+/// | `port: key`, `port: user.name` | It reads another key, or a field of one |
+/// | `&mut key`, `port: &mut key` | It reads and writes |
+/// | `port = expr` | A constant, evaluated once when the tree is built |
+/// | `-> key`, `-> (a, b)`, `-> _` | Where the result goes |
+///
+/// | Form | Rule |
+/// |---|---|
+/// | `sequence { … }`, `selector { … }` | In order until one fails, or succeeds; carries on at the running child |
+/// | `reactive_sequence { … }`, `reactive_selector { … }` | The same, from the first child on every tick |
+/// | `parallel { … }`, `parallel_any { … }`, `race { … }` | Together: all must succeed, one must, or the first to finish decides |
+/// | `invert { … }`, `force_success { … }`, `force_failure { … }` | Change the child's result |
+/// | `retry(n) { … }`, `repeat(n) { … }`, `repeat_forever { … }` | Loops; each takes `backoff = …` |
+/// | `loop_until_success(n, abort = \|s\| …) { … }` | As `retry`, but stops at a [`Fatal`](crate::Fatal) error or when `abort` holds |
+/// | `timeout(duration) { … }` | Halts the child and fails when the time is up |
+/// | `has(key)`, `check(\|s\| …)` | Conditions; after `has`, the key counts as written |
+/// | `match key { pattern => node, … }` | The arm is chosen on entry |
+/// | `for_each(x in key, limit = 4, skip_failed) { node(x) } -> key` | One call for each item; results in order |
+/// | `splice(expr)` | Any node over the same state; the checks cannot see into it |
+/// | `#[id("name")]`, `#[shared(key)]` | Name a node; let branches share a written key |
+///
+/// See the [crate's front page](crate) for an example.
+pub use jianmu_macros::tree;

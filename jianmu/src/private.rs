@@ -1,0 +1,43 @@
+//! The names that generated code uses. They are not public API, and change without notice.
+
+pub use std::borrow::ToOwned;
+pub use std::boxed::Box;
+pub use std::marker::PhantomData;
+pub use std::option::Option::{self, None, Some};
+pub use std::result::Result::{self, Err, Ok};
+
+pub use crate::engine::ctx::CtxSlot;
+pub use crate::engine::failure::Reason;
+pub use crate::engine::outline::Wire;
+pub use crate::engine::state::Scope;
+#[cfg(feature = "agent")]
+pub use crate::tool::{function::*, schema::*};
+pub use crate::tree::backoff::Backoff;
+pub use crate::tree::chain::{Chain, Selector, Sequence};
+pub use crate::tree::children::{Empty, One, Pair};
+pub use crate::tree::inline::Stop;
+pub use crate::tree::labelled::Labelled;
+pub use crate::tree::looping::{Loop, NeverAbort, Rounds, count};
+pub use crate::tree::parallel::{Mark, Parallel, Policy};
+pub use crate::tree::reactive::Reactive;
+pub use crate::tree::remap::{ForceFailure, ForceSuccess, Invert, Remap};
+pub use crate::tree::timeout::Timeout;
+pub use crate::wiring::async_fn::{AsyncFn, Haltable};
+pub use crate::wiring::bounds::*;
+pub use crate::wiring::for_each::Plan;
+pub use crate::wiring::key::*;
+pub use crate::wiring::leaf::{Leaf, Site, required, sockets, step};
+pub use crate::wiring::meta::{Meta, PortMeta, last_true};
+pub use crate::wiring::port::*;
+pub use crate::wiring::probe::*;
+pub use crate::wiring::result::*;
+pub use crate::wiring::scope::{Inside, Root};
+pub use crate::wiring::subtree::{Subtree, View};
+pub use crate::wiring::sync_fn::{SyncFn, world};
+
+/// The traits whose methods stand in where no inherent method applies. The glob imports no name.
+pub mod fallbacks {
+    #[cfg(feature = "agent")]
+    pub use super::Infallible as _;
+    pub use super::{OpenPlain as _, Resolved as _, Unpeeled as _};
+}

@@ -1,0 +1,38 @@
+//! Tools: what a model can ask the host to do.
+//!
+//! Most tools are functions marked [`#[tool]`](macro@crate::tool) and listed in
+//! [`tools!`](crate::tools). Implement [`Tool`] for one whose schema is known only at run time.
+
+pub(crate) mod function;
+pub(crate) mod invoke;
+pub(crate) mod schema;
+mod set;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+pub use self::set::ToolSet;
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::ToolSpec;
+
+/// Something that a model can call.
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    /// Its name, description and parameters, as the model sees them.
+    fn spec(&self) -> &ToolSpec;
+
+    /// Runs it. `arguments` is a JSON object from the model, and so is untrusted. The text, or the
+    /// error's message, goes back to the model.
+    async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError>;
+
+    /// Whether each call must be approved by the host first.
+    fn needs_approval(&self) -> bool {
+        false
+    }
+
+    /// Whether running a call twice is as good as running it once.
+    fn is_idempotent(&self) -> bool {
+        false
+    }
+}

@@ -1,0 +1,80 @@
+//! A leaf that is a closure over the whole state, and how any leaf's tick becomes a status.
+
+use std::pin::Pin;
+
+use pin_project_lite::pin_project;
+
+use crate::engine::failure::Reason;
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::{NodeId, NodeInfo, Outline, Wire};
+use crate::engine::tick::Tick;
+use crate::engine::unwind::Blame;
+
+/// Why a leaf has not succeeded.
+#[derive(Debug)]
+pub enum Stop {
+    /// It is running, and has arranged to be woken.
+    Waiting,
+    /// It returned `Status::Running`.
+    Polling,
+    /// It failed.
+    Failed(Reason),
+    /// A node inside it failed, and has recorded why.
+    FailedInside,
+}
+
+impl Stop {
+    /// Fails for `reason` unless `holds`.
+    #[inline(always)]
+    pub fn unless(holds: bool, reason: Reason) -> Result<(), Self> {
+        if holds { Ok(()) } else { Err(Self::Failed(reason)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn status(result: Result<(), Self>, id: &NodeId, tick: &mut Tick<'_>) -> Status {
+        match result {
+            Ok(()) => Status::Success,
+            Err(Self::Waiting) => Status::Running,
+            Err(Self::Polling) => {
+                tick.poll_again();
+                Status::Running
+            }
+            Err(Self::Failed(reason)) => tick.fail_for(id, reason),
+            Err(Self::FailedInside) => Status::Failure,
+        }
+    }
+}
+
+pin_project! {
+    /// `has`, `check`, or a leaf built at run time.
+    pub struct Inline<F> {
+        id: NodeId,
+        kind: &'static str,
+        wires: &'static [Wire],
+        work: F,
+    }
+}
+
+impl<F> Inline<F> {
+    pub(crate) fn new(kind: &'static str, wires: &'static [Wire], work: F) -> Self {
+        Self { id: NodeId::new(), kind, wires, work }
+    }
+}
+
+impl<S, F> Node<S> for Inline<F>
+where
+    F: FnMut(&mut S, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
+{
+    #[inline]
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let this = self.project();
+        let result = Blame::on(this.id, tick, |tick| (this.work)(state, tick));
+        Stop::status(result, this.id, tick)
+    }
+
+    fn halt(self: Pin<&mut Self>, _: &mut Tick<'_>) {}
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.node(NodeInfo { wires: self.wires, ..NodeInfo::new(self.kind) }, &self.id, |_| {});
+    }
+}

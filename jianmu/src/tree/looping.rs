@@ -1,0 +1,217 @@
+//! `retry`, `repeat`, `repeat_forever` and `loop_until_success`: a child is run in rounds.
+//!
+//! A round that ends gives `Running`, and the next starts on a later tick, so guards, timers and
+//! cancellation always get their turn. Finishing or being halted clears the count.
+
+use std::pin::Pin;
+
+use pin_project_lite::pin_project;
+
+use super::backoff::Backoff;
+use crate::engine::failure::Reason;
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::tick::Tick;
+use crate::engine::timer::Timer;
+
+/// How many failed rounds that change nothing follow each other at once, before they are paced.
+const UNPACED_ROUNDS: u64 = 100;
+
+/// An integer that counts rounds or items. A negative one is 0.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a count", label = "expected an integer")]
+pub trait Count: sealed::Sealed {}
+
+mod sealed {
+    pub trait Sealed {
+        fn get(self) -> u64;
+    }
+}
+
+macro_rules! counts {
+    ($($integer:ty)*) => {$(
+        impl Count for $integer {}
+
+        impl sealed::Sealed for $integer {
+            fn get(self) -> u64 {
+                u64::try_from(self).unwrap_or(0)
+            }
+        }
+    )*};
+}
+
+// `i32` is what an integer is when nothing says otherwise.
+counts!(u8 u16 u32 u64 usize i32);
+
+/// The value of a count.
+pub fn count(count: impl Count) -> u64 {
+    count.get()
+}
+
+/// Which loop it is, with its number of rounds.
+#[derive(Clone, Copy, Debug)]
+pub enum Rounds {
+    /// Goes round on failure; passes on the last one.
+    Retry(u64),
+    /// Goes round on success. With 0 it never succeeds.
+    Repeat(u64),
+    /// Goes round on every success.
+    Forever,
+    /// Goes round on a failure that is not fatal; reports its limit.
+    UntilSuccess(u64),
+}
+
+impl Rounds {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Retry(_) => "retry",
+            Self::Repeat(_) => "repeat",
+            Self::Forever => "repeat_forever",
+            Self::UntilSuccess(_) => "loop_until_success",
+        }
+    }
+
+    /// The loop's result if round number `round`, which came to `status`, is its last.
+    fn end(self, round: u64, status: Status, id: &NodeId, tick: &mut Tick<'_>) -> Option<Status> {
+        let goes_round = match (self, status) {
+            (Self::Retry(limit), Status::Failure) => round < limit,
+            (Self::Repeat(limit), Status::Success) => round != limit,
+            (Self::Forever, Status::Success) => true,
+            (Self::UntilSuccess(limit), Status::Failure) if !tick.run.cause.reason.is_fatal() => {
+                if round >= limit {
+                    let last = tick.run.cause.reason.source().cloned();
+                    tick.fail_for(id, Reason::RoundLimit(round, last));
+                }
+                round < limit
+            }
+            _ => false,
+        };
+        (!goes_round).then_some(status)
+    }
+
+    /// Whether going round is only polling, given that round number `round` changed nothing.
+    fn is_polling(self, round: u64) -> bool {
+        match self {
+            Self::Forever | Self::Repeat(0) => true,
+            Self::Repeat(_) => false,
+            Self::Retry(_) | Self::UntilSuccess(_) => round > UNPACED_ROUNDS,
+        }
+    }
+}
+
+/// A loop's abort condition.
+pub trait Abort<S>: Send + 'static {
+    /// Whether the loop must fail now.
+    fn holds(&self, state: &mut S) -> bool;
+}
+
+/// No abort condition.
+#[derive(Debug)]
+pub struct NeverAbort;
+
+impl<S> Abort<S> for NeverAbort {
+    #[inline]
+    fn holds(&self, _: &mut S) -> bool {
+        false
+    }
+}
+
+impl<S, F: Fn(&mut S) -> bool + Send + 'static> Abort<S> for F {
+    fn holds(&self, state: &mut S) -> bool {
+        self(state)
+    }
+}
+
+pin_project! {
+    /// Any of the loops.
+    pub struct Loop<A, N> {
+        id: NodeId,
+        rounds: Rounds,
+        backoff: Backoff,
+        abort: A,
+        finished_rounds: u64,
+        pause: Timer,
+        child_running: bool,
+        round_changed: bool,
+        #[pin]
+        child: N,
+    }
+}
+
+impl<A, N> Loop<A, N> {
+    /// An idle one.
+    pub fn new(rounds: Rounds, backoff: Backoff, abort: A, child: N) -> Self {
+        Self {
+            id: NodeId::new(),
+            rounds,
+            backoff,
+            abort,
+            finished_rounds: 0,
+            pause: Timer::default(),
+            child_running: false,
+            round_changed: false,
+            child,
+        }
+    }
+
+    fn advance<S>(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        N: Node<S>,
+    {
+        let this = self.project();
+        if this.pause.is_pending(tick) {
+            return Status::Running;
+        }
+        this.pause.clear();
+        let (status, changed) = tick.watch(|tick| this.child.tick(state, tick));
+        *this.round_changed |= changed;
+        *this.child_running = status == Status::Running;
+        if *this.child_running {
+            return Status::Running;
+        }
+
+        *this.finished_rounds += 1;
+        let round = *this.finished_rounds;
+        if let Some(status) = this.rounds.end(round, status, this.id, tick) {
+            return status;
+        }
+        let (pause, changed) = (this.backoff.after(round), std::mem::take(this.round_changed));
+        if !pause.is_zero() {
+            this.pause.set(pause, tick);
+            tick.tick_again();
+        } else if !changed && this.rounds.is_polling(round) {
+            tick.poll_again();
+        } else {
+            tick.tick_again();
+        }
+        Status::Running
+    }
+}
+
+impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
+    fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let mut status = self.as_mut().advance(state, tick);
+        // A result that has been reached stands: work that is done is not thrown away.
+        if status == Status::Running && self.abort.holds(state) {
+            status = tick.fail_for(&self.id, Reason::Aborted);
+        }
+        if status != Status::Running {
+            Node::<S>::halt(self, tick);
+        }
+        status
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.project();
+        if std::mem::take(this.child_running) || tick.is_unwinding() {
+            this.child.halt(tick);
+        }
+        this.pause.clear();
+        (*this.finished_rounds, *this.round_changed) = (0, false);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.node(NodeInfo::new(self.rounds.name()), &self.id, |outline| {
+            outline.child(self.child_running, |outline| self.child.describe(outline));
+        });
+    }
+}

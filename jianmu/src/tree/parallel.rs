@@ -1,0 +1,155 @@
+//! `parallel`, `parallel_any` and `race`: every unfinished child is ticked, in order.
+//!
+//! The result is decided after all of them have had their tick, and children that are still running
+//! are then halted, left to right.
+
+use std::pin::Pin;
+
+use pin_project_lite::pin_project;
+
+use super::children::Children;
+use crate::engine::failure::{Cause, Reason};
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::tick::Tick;
+
+/// How the children's results decide the composite's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Policy {
+    /// Fails when one fails; succeeds when all have.
+    All,
+    /// Succeeds when one succeeds; fails when all have.
+    Any,
+    /// The first to finish decides, and a failure wins a tie.
+    Race,
+}
+
+impl Policy {
+    fn name(self) -> &'static str {
+        match self {
+            Self::All => "parallel",
+            Self::Any => "parallel_any",
+            Self::Race => "race",
+        }
+    }
+
+    fn decide(self, marks: &[Mark]) -> Status {
+        let any = |mark| marks.contains(&mark);
+        let all = |mark| marks.iter().all(|other| *other == mark);
+        match self {
+            Self::All | Self::Race if any(Mark::Failed) => Status::Failure,
+            Self::All | Self::Race if all(Mark::Succeeded) => Status::Success,
+            Self::Any | Self::Race if any(Mark::Succeeded) => Status::Success,
+            Self::Any if all(Mark::Failed) => Status::Failure,
+            _ => Status::Running,
+        }
+    }
+}
+
+/// Where one child stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    /// Not yet ticked.
+    Idle,
+    /// Running.
+    Running,
+    /// Running, with an async node that put off its start because a sibling had just written.
+    Deferred,
+    /// Finished.
+    Succeeded,
+    /// Finished.
+    Failed,
+}
+
+impl Mark {
+    fn is_running(self) -> bool {
+        matches!(self, Self::Running | Self::Deferred)
+    }
+}
+
+pin_project! {
+    /// A `parallel`, a `parallel_any` or a `race`.
+    pub struct Parallel<C, M> {
+        id: NodeId,
+        policy: Policy,
+        marks: M,
+        // The first failure of a tick, kept from being overwritten by a later sibling's.
+        cause: Cause,
+        #[pin]
+        children: C,
+    }
+}
+
+impl<C, M> Parallel<C, M> {
+    /// An idle one, with a mark for each child.
+    pub fn new(policy: Policy, marks: M, children: C) -> Self {
+        Self { id: NodeId::new(), policy, marks, cause: Cause::default(), children }
+    }
+}
+
+impl<S, C, M> Node<S> for Parallel<C, M>
+where
+    C: Children<S>,
+    M: AsRef<[Mark]> + AsMut<[Mark]> + Send + 'static,
+{
+    fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let mut this = self.as_mut().project();
+        let marks = this.marks.as_mut();
+        // Deferred nodes get a tick to themselves, or a sibling that always writes would starve them.
+        let catching_up = marks.contains(&Mark::Deferred);
+        let (stale, mut deferred, mut failed) = (tick.flags.stale, tick.flags.deferred, false);
+        for (index, mark) in marks.iter_mut().enumerate() {
+            match *mark {
+                Mark::Succeeded | Mark::Failed => continue,
+                Mark::Running if catching_up => {
+                    tick.tick_again();
+                    continue;
+                }
+                _ => tick.flags.deferred = false,
+            }
+            let (status, changed) =
+                tick.watch(|tick| this.children.as_mut().tick_at(index, state, tick));
+            tick.flags.stale |= changed && tick.flags.guarded;
+            tick.flags.moved |= status != Status::Running && mark.is_running();
+            *mark = match status {
+                Status::Success => Mark::Succeeded,
+                Status::Failure => Mark::Failed,
+                Status::Running if tick.flags.deferred && tick.flags.guarded => Mark::Deferred,
+                Status::Running => Mark::Running,
+            };
+            deferred |= *mark == Mark::Deferred;
+            if status == Status::Failure && !std::mem::replace(&mut failed, true) {
+                std::mem::swap(this.cause, &mut tick.run.cause);
+            }
+        }
+        (tick.flags.stale, tick.flags.deferred) = (stale, deferred);
+        if failed {
+            std::mem::swap(this.cause, &mut tick.run.cause);
+        }
+
+        let status = this.policy.decide(marks);
+        if status == Status::Failure && !failed {
+            tick.fail_for(this.id, Reason::NoChildren);
+        }
+        if status != Status::Running {
+            Node::<S>::halt(self, tick);
+        }
+        status
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.project();
+        let marks = this.marks.as_mut();
+        this.children
+            .halt_where(&|index| marks.get(index).is_some_and(|mark| mark.is_running()), tick);
+        marks.fill(Mark::Idle);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        let is_running =
+            |index: usize| self.marks.as_ref().get(index).is_some_and(|mark| mark.is_running());
+        outline.node(NodeInfo::new(self.policy.name()), &self.id, |outline| {
+            self.children.describe_all(&is_running, outline);
+        });
+    }
+}

@@ -1,0 +1,62 @@
+//! `timeout`: a child that is still running when the time is up is halted, and the node fails.
+//!
+//! Each entry gets a fresh window. The child is ticked first, so one that ends on the very tick on
+//! which time runs out keeps its result.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use pin_project_lite::pin_project;
+
+use crate::engine::failure::Reason;
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::tick::Tick;
+use crate::engine::timer::Timer;
+
+pin_project! {
+    /// A `timeout`.
+    pub struct Timeout<N> {
+        id: NodeId,
+        limit: Duration,
+        timer: Timer,
+        #[pin]
+        child: N,
+    }
+}
+
+impl<N> Timeout<N> {
+    /// An idle one.
+    pub fn new(limit: Duration, child: N) -> Self {
+        Self { id: NodeId::new(), limit, timer: Timer::default(), child }
+    }
+}
+
+impl<S, N: Node<S>> Node<S> for Timeout<N> {
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let mut this = self.project();
+        if !this.timer.is_set() {
+            this.timer.set(*this.limit, tick);
+        }
+        let status = match this.child.as_mut().tick(state, tick) {
+            Status::Running if this.timer.is_pending(tick) => return Status::Running,
+            Status::Running => {
+                this.child.halt(tick);
+                tick.fail_for(this.id, Reason::TimedOut(*this.limit))
+            }
+            finished => finished,
+        };
+        this.timer.clear();
+        status
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.project();
+        this.timer.clear();
+        this.child.halt(tick);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.node(NodeInfo::new("timeout"), &self.id, |outline| self.child.describe(outline));
+    }
+}

@@ -1,0 +1,139 @@
+//! An async `#[node]`: its future lives inside the tree, and works on a copy of its ports.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use pin_project_lite::pin_project;
+
+use super::copies::Copyable;
+use super::leaf::{Gate, Leaf, Place};
+use super::sync_fn::Memory;
+use crate::engine::ctx::CtxSlot;
+use crate::engine::tick::Tick;
+use crate::tree::inline::Stop;
+
+/// A [`CtxSlot`] for a node that takes a `&Ctx`, and `()` for one that does not.
+pub trait MaybeCtx: Memory {
+    /// Readies it for a new entry.
+    #[inline]
+    fn prepare(&mut self, _: &Place, _: &mut Tick<'_>) {}
+}
+
+impl MaybeCtx for () {}
+
+impl MaybeCtx for CtxSlot {
+    fn prepare(&mut self, place: &Place, tick: &mut Tick<'_>) {
+        self.enter(&place.id, tick);
+    }
+}
+
+/// What the future owns while it runs, and gives back when it ends or is halted.
+pub struct Held<P: Copyable, C> {
+    /// The copy of the ports.
+    pub copies: P::Copies,
+    /// The context.
+    pub ctx: C,
+}
+
+pin_project! {
+    /// The user's future. Polled with the no-op waker, which no runner uses, it gives up: that is how
+    /// a halt drops it and yet gets the buffers back.
+    #[allow(missing_docs)]
+    pub struct Haltable<F> {
+        #[pin]
+        pub future: F,
+    }
+}
+
+impl<R, F: Future<Output = Result<R, Stop>>> Future for Haltable<F> {
+    type Output = Result<R, Stop>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if cx.waker().data() == Waker::noop().data() {
+            return Poll::Ready(Err(Stop::Waiting));
+        }
+        self.project().future.poll(cx)
+    }
+}
+
+pin_project! {
+    /// The leaf of an async function with ports `P`, context `C` and result shape `S`.
+    pub struct AsyncFn<P: Copyable, C, S, F, Fut> {
+        gate: Gate,
+        spare: Option<Held<P, C>>,
+        start: F,
+        #[pin]
+        future: Option<Fut>,
+        shape: PhantomData<fn(S)>,
+    }
+}
+
+impl<P: Copyable, C, S, F: Fn(Held<P, C>) -> Fut, Fut> AsyncFn<P, C, S, F, Fut> {
+    /// An idle one.
+    pub fn new(start: F) -> Self {
+        Self { gate: Gate::default(), spare: None, start, future: None, shape: PhantomData }
+    }
+}
+
+impl<P: Copyable, C: MaybeCtx, S: 'static, F, Fut, R> Leaf for AsyncFn<P, C, S, F, Fut>
+where
+    F: Fn(Held<P, C>) -> Fut + Send + 'static,
+    Fut: Future<Output = (Held<P, C>, Result<R, Stop>)> + Send + 'static,
+{
+    type Ports = P;
+    type Output = R;
+    type Shape = S;
+
+    #[inline]
+    fn step(
+        self: Pin<&mut Self>,
+        sockets: P::Sockets<'_>,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<R, Stop> {
+        let mut this = self.project();
+        let starting = this.future.is_none();
+        if starting {
+            place.require::<P>(&sockets)?;
+            this.gate.pass(tick)?;
+            let mut held = this
+                .spare
+                .take()
+                .unwrap_or_else(|| Held { copies: P::copies(), ctx: C::default() });
+            P::copy(&sockets, &mut held.copies);
+            held.ctx.prepare(place, tick);
+            this.future.set(Some((this.start)(held)));
+        }
+
+        let mut cx = Context::from_waker(tick.waker());
+        let Some(Poll::Ready((mut held, result))) =
+            this.future.as_mut().as_pin_mut().map(|future| future.poll(&mut cx))
+        else {
+            tick.flags.moved |= starting;
+            return Err(Stop::Waiting);
+        };
+        this.future.set(None);
+        P::write_back(sockets, &mut held.copies);
+        held.ctx.leave();
+        *this.spare = Some(held);
+        tick.state_changed();
+        result
+    }
+
+    #[inline]
+    fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let mut this = self.project();
+        *this.gate = Gate::default();
+        let Some(future) = this.future.as_mut().as_pin_mut() else { return };
+        // A future that has panicked must not be polled again.
+        if !tick.is_unwinding()
+            && let Poll::Ready((mut held, _)) = future.poll(&mut Context::from_waker(Waker::noop()))
+        {
+            held.ctx.leave();
+            *this.spare = Some(held);
+        }
+        this.future.set(None);
+    }
+}

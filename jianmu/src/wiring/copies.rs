@@ -1,0 +1,135 @@
+//! An async node's copy of its ports. The buffers are reused, so a warm start allocates nothing.
+
+use std::borrow::Borrow;
+
+use super::port::{Access, Need, Own, Port, Ports, Read, Write};
+
+/// How a port with this access is copied.
+pub trait Copying<T: ?Sized>: Access {
+    /// The copy.
+    type Buffer: Borrow<T> + Send + 'static;
+
+    /// Copies `value`, into the old buffer if there is one.
+    fn copy(value: &T, buffer: &mut Option<Self::Buffer>);
+
+    /// Gives the copy to the key, if the port writes.
+    #[inline]
+    fn write_back(_key: &mut T, _buffer: &mut Self::Buffer) {}
+}
+
+fn copy_into<T: ToOwned + ?Sized>(value: &T, buffer: &mut Option<T::Owned>) {
+    match buffer {
+        Some(buffer) => value.clone_into(buffer),
+        None => *buffer = Some(value.to_owned()),
+    }
+}
+
+impl<T: ToOwned<Owned: Send + 'static> + ?Sized> Copying<T> for Read {
+    type Buffer = T::Owned;
+
+    #[inline]
+    fn copy(value: &T, buffer: &mut Option<T::Owned>) {
+        copy_into(value, buffer);
+    }
+}
+
+impl<T: Clone + Send + 'static> Copying<T> for Own {
+    type Buffer = T;
+
+    #[inline]
+    fn copy(value: &T, buffer: &mut Option<T>) {
+        copy_into(value, buffer);
+    }
+}
+
+impl<T: Clone + Send + 'static> Copying<T> for Write {
+    type Buffer = T;
+
+    #[inline]
+    fn copy(value: &T, buffer: &mut Option<T>) {
+        copy_into(value, buffer);
+    }
+
+    #[inline]
+    fn write_back(key: &mut T, buffer: &mut T) {
+        std::mem::swap(key, buffer);
+    }
+}
+
+/// The copy of one port. An absent key keeps its buffer.
+pub struct PortCopy<A: Copying<T>, T: ?Sized> {
+    buffer: Option<A::Buffer>,
+    present: bool,
+}
+
+impl<A: Copying<T>, T: ?Sized> PortCopy<A, T> {
+    /// The argument of a `&T` port.
+    #[inline]
+    pub fn get(&self) -> Option<&T> {
+        self.buffer.as_ref().filter(|_| self.present).map(Borrow::borrow)
+    }
+
+    /// The argument of a `&mut T` port.
+    #[inline]
+    pub fn get_mut(&mut self) -> Option<&mut A::Buffer> {
+        self.buffer.as_mut().filter(|_| self.present)
+    }
+
+    /// The argument of a `T` port.
+    #[inline]
+    pub fn own(&mut self) -> Option<A::Buffer> {
+        self.buffer.take().filter(|_| self.present)
+    }
+}
+
+/// Ports that can all be copied.
+pub trait Copyable: Ports {
+    /// A copy of each, in the same shape.
+    type Copies: Send + 'static;
+
+    /// Copies that have no buffers yet.
+    fn copies() -> Self::Copies;
+
+    /// Copies what is in the sockets.
+    fn copy(sockets: &Self::Sockets<'_>, copies: &mut Self::Copies);
+
+    /// Swaps the `&mut` copies with their keys.
+    fn write_back(sockets: Self::Sockets<'_>, copies: &mut Self::Copies);
+}
+
+impl Copyable for () {
+    type Copies = ();
+
+    fn copies() {}
+
+    #[inline]
+    fn copy((): &(), (): &mut ()) {}
+
+    #[inline]
+    fn write_back((): (), (): &mut ()) {}
+}
+
+impl<A: Copying<T>, N: Need, F: 'static, T: ?Sized + 'static, Rest: Copyable> Copyable
+    for (Port<A, N, F, T>, Rest)
+{
+    type Copies = (PortCopy<A, T>, Rest::Copies);
+
+    fn copies() -> Self::Copies {
+        (PortCopy { buffer: None, present: false }, Rest::copies())
+    }
+
+    #[inline]
+    fn copy((socket, rest): &Self::Sockets<'_>, (copy, copies): &mut Self::Copies) {
+        copy.present =
+            socket.lent.share().get().map(|value| A::copy(value, &mut copy.buffer)).is_some();
+        Rest::copy(rest, copies);
+    }
+
+    #[inline]
+    fn write_back((socket, rest): Self::Sockets<'_>, (copy, copies): &mut Self::Copies) {
+        if let (Some(key), Some(buffer)) = (socket.get_mut(), copy.get_mut()) {
+            A::write_back(key, buffer);
+        }
+        Rest::write_back(rest, copies);
+    }
+}

@@ -1,0 +1,20 @@
+//! What the macros expand to: leaves with typed ports, and the means to wire them to keys.
+//!
+//! None of this is public API. `#[node]` and `#[subtree]` emit a marker struct of the function's own
+//! name that holds a [`meta::Meta`] and makes a [`leaf::Leaf`]. `tree!` pairs that leaf with a
+//! closure that, on every tick, lends the state's fields to its ports and stores its result.
+
+pub mod async_fn;
+pub mod bounds;
+pub mod call;
+pub mod copies;
+pub mod for_each;
+pub mod key;
+pub mod leaf;
+pub mod meta;
+pub mod port;
+pub mod probe;
+pub mod result;
+pub mod scope;
+pub mod subtree;
+pub mod sync_fn;

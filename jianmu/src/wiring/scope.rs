@@ -1,0 +1,104 @@
+//! The constructors that `tree!` calls with closures. Each tells its closure the type of the state.
+
+use std::marker::PhantomData;
+use std::pin::Pin;
+
+use super::call::Call;
+use super::for_each::{ForEach, Plan, Wiring};
+use super::leaf::Leaf;
+use super::leaf::{Place, Site};
+use super::port::Ports;
+use super::subtree::View;
+use crate::engine::node::Node;
+use crate::engine::outline::Wire;
+use crate::engine::tick::Tick;
+use crate::tree::inline::{Inline, Stop};
+use crate::tree::switch::Switch;
+
+/// A tree over the state `S`.
+pub struct Root<S>(PhantomData<S>);
+
+/// The body of a subtree with ports `P` and locals `L`.
+pub struct Inside<P, L>(PhantomData<(P, L)>);
+
+/// The same constructors for both, but a view borrows, so its closures must suit every lifetime `'v`.
+macro_rules! constructors {
+    ($state:ty) => {
+        /// A call of a node or a subtree.
+        #[inline]
+        pub fn call<Le, C, F>(
+            site: &'static Site,
+            leaf: Le,
+            constants: C,
+            wire: F,
+        ) -> Call<Le, C, F>
+        where
+            F: for<'v> Fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
+        {
+            Call::new(site, leaf, constants, wire)
+        }
+
+        /// `has` or `check`.
+        pub fn inline<F>(kind: &'static str, wires: &'static [Wire], work: F) -> Inline<F>
+        where
+            F: for<'v> FnMut(&mut $state, &mut Tick<'_>) -> Result<(), Stop>,
+        {
+            Inline::new(kind, wires, work)
+        }
+
+        /// A loop's abort condition.
+        pub fn predicate<F: for<'v> Fn(&mut $state) -> bool>(holds: F) -> F {
+            holds
+        }
+
+        /// A `match`.
+        pub fn switch<F, C>(key: &'static [Wire; 1], choose: F, arms: C) -> Switch<F, C>
+        where
+            F: for<'v> Fn(&mut $state) -> Option<usize>,
+        {
+            Switch::new(key, choose, arms)
+        }
+
+        /// A `for_each`.
+        pub fn for_each<Le: Leaf, C, V, Count, Work, Store>(
+            plan: Plan,
+            make: fn() -> Le,
+            constants: C,
+            count: Count,
+            work: Work,
+            store: Store,
+        ) -> ForEach<Le, C, V, Count, Work, Store>
+        where
+            Count: for<'v> Fn(&mut $state) -> Result<usize, Stop>,
+            Work: for<'v> Fn(
+                &mut $state,
+                usize,
+                Pin<&mut Le>,
+                &C,
+                &Place,
+                &mut Tick<'_>,
+            ) -> Result<V, Stop>,
+            Store: for<'v> Fn(&mut $state, Vec<V>, &mut Tick<'_>) -> Result<(), Stop>,
+        {
+            ForEach::new(plan, make, constants, Wiring { count, work, store })
+        }
+
+        /// Hides a node's type, so that a deep tree stays within rustc's recursion limit.
+        pub fn boxed(node: impl for<'v> Node<$state>) -> Pin<Box<dyn for<'v> Node<$state>>> {
+            Box::pin(node)
+        }
+    };
+}
+
+impl<S> Root<S> {
+    constructors!(S);
+
+    /// The value of a `tree!`.
+    pub fn tree(node: impl Node<S>) -> impl Node<S> {
+        node
+    }
+}
+
+impl<P: Ports, L: 'static> Inside<P, L> {
+    constructors!(View<'v, P, L>);
+}

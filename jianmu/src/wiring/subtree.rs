@@ -1,0 +1,93 @@
+//! A `#[subtree]`: a tree that ticks over a view of its borrowed ports and its own locals.
+
+use std::pin::Pin;
+
+use pin_project_lite::pin_project;
+
+use super::leaf::{Leaf, Place};
+use super::port::Ports;
+use super::result::{NoLayers, Shape};
+use super::sync_fn::Memory;
+use crate::engine::failure::Reason;
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::Outline;
+use crate::engine::tick::Tick;
+use crate::tree::inline::Stop;
+
+/// The state of a subtree's body.
+pub struct View<'v, P: Ports, L> {
+    /// The caller's keys.
+    pub ports: P::Sockets<'v>,
+    /// The result, and then the `let` keys: nested pairs of `Option`s.
+    pub locals: &'v mut L,
+}
+
+/// A subtree's body. The box keeps its type, and its depth, out of its callers'.
+pub type Body<P, L> = Pin<Box<dyn for<'v> Node<View<'v, P, L>>>>;
+
+pin_project! {
+    /// The leaf of a subtree with ports `P`, result `R`, `let` keys `L` and unused-result rule `U`.
+    pub struct Subtree<P: Ports, R, L, U> {
+        running: bool,
+        // The result of a subtree that has no `-> return`.
+        implied: fn() -> Option<R>,
+        locals: (Option<R>, L),
+        body: Body<P, (Option<R>, L)>,
+        unused: std::marker::PhantomData<fn(U)>,
+    }
+}
+
+impl<P: Ports, R, L: Default, U> Subtree<P, R, L, U> {
+    /// An idle one.
+    pub fn new(implied: fn() -> Option<R>, body: Body<P, (Option<R>, L)>) -> Self {
+        Self {
+            running: false,
+            implied,
+            locals: Default::default(),
+            body,
+            unused: std::marker::PhantomData,
+        }
+    }
+}
+
+impl<P: Ports, R: Send + 'static, L: Memory, U: 'static> Leaf for Subtree<P, R, L, U> {
+    type Ports = P;
+    type Output = R;
+    type Shape = Shape<NoLayers, U>;
+
+    #[inline]
+    fn step(
+        self: Pin<&mut Self>,
+        sockets: P::Sockets<'_>,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<R, Stop> {
+        let this = self.project();
+        if !*this.running {
+            place.require::<P>(&sockets)?;
+        }
+        let mut view = View::<P, _> { ports: P::shorten(sockets), locals: &mut *this.locals };
+        let status = this.body.as_mut().tick(&mut view, tick);
+        drop(view);
+        *this.running = status == Status::Running;
+        match status {
+            Status::Running => Err(Stop::Waiting),
+            Status::Failure => Err(Stop::FailedInside),
+            Status::Success => {
+                this.locals.0.take().or_else(*this.implied).ok_or(Stop::Failed(Reason::NoValue))
+            }
+        }
+    }
+
+    fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.project();
+        if std::mem::take(this.running) || tick.is_unwinding() {
+            Node::<View<'_, P, _>>::halt(this.body.as_mut(), tick);
+        }
+        this.locals.leave();
+    }
+
+    fn describe_inside(&self, outline: &mut Outline) {
+        Node::<View<'_, P, _>>::describe(&*self.body, outline);
+    }
+}

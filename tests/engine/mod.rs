@@ -1,0 +1,8 @@
+//! The tree language and the runner.
+
+mod allocations;
+mod forms;
+mod guards;
+mod ports;
+mod runner;
+mod subtrees;
