@@ -1,5 +1,6 @@
 //! Once warm, a tick allocates nothing. The allocator counts for one thread, so tests can overlap.
 
+use std::task::Poll;
 use std::time::Duration;
 
 use jianmu::ManualClock;
@@ -41,9 +42,19 @@ fn says(status: Status) -> Status {
     status
 }
 
+/// Tokio's own `yield_now` allocates a list once for each `block_on`.
+async fn yield_once() {
+    let mut yielded = false;
+    std::future::poll_fn(|cx| {
+        cx.waker().wake_by_ref();
+        if std::mem::replace(&mut yielded, true) { Poll::Ready(()) } else { Poll::Pending }
+    })
+    .await;
+}
+
 #[node]
 async fn measure(text: &str, maybe: Option<&str>, buffer: &mut String, _cx: &Ctx) -> u32 {
-    tokio::task::yield_now().await;
+    yield_once().await;
     buffer.make_ascii_uppercase();
     (text.len() + maybe.map_or(0, str::len)) as u32
 }

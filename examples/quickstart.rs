@@ -1,0 +1,127 @@
+//! Answers a question about the files in a folder.
+//!
+//! Usage: `cargo run --example quickstart -- [FOLDER] [QUESTION]`
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use jianmu::model::{Message, Reply, Role, Settings, ToolCall};
+use jianmu::prelude::*;
+use jianmu::{BoxError, EventKind, Events};
+
+#[derive(State, Default)]
+struct Inquiry {
+    question: String,
+    chat: Chat,
+    answer: Option<String>,
+    interrupted: bool,
+}
+
+#[node]
+fn still_wanted(interrupted: &bool) -> Result<(), &'static str> {
+    if *interrupted { Err("interrupted by Ctrl-C") } else { Ok(()) }
+}
+
+/// Lists the names of the files in the folder.
+#[tool(idempotent)]
+fn list_files(#[bind] folder: &Path) -> io::Result<Vec<String>> {
+    let names = folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<io::Result<Vec<_>>>()?;
+    names.retain(|name| !name.starts_with('.'));
+    names.sort();
+    Ok(names)
+}
+
+/// Reads the start of a text file.
+#[tool(idempotent)]
+fn read_file(/** The file's name. */ name: &str, #[bind] folder: &Path) -> Result<String, BoxError> {
+    const LIMIT: usize = 4000;
+    let path = folder.join(name).canonicalize()?;
+    if !path.starts_with(folder) || !path.is_file() {
+        return Err("that is not a file in the folder".into());
+    }
+    let mut start = Vec::new();
+    std::fs::File::open(path)?.take(LIMIT as u64).read_to_end(&mut start)?;
+    let rest = if start.len() == LIMIT { "\n[the rest is left out]" } else { "" };
+    Ok(format!("{}{rest}", String::from_utf8_lossy(&start)))
+}
+
+async fn answer(folder: PathBuf, question: String) -> Result<(), BoxError> {
+    let agent = Agent::new(model()?)
+        .instructions("Answer questions about the files in a folder. Use the tools to look.")
+        .settings(Settings::default().temperature(0.0))
+        .tools(tools![list_files(folder = folder.clone()), read_file(folder = folder)]);
+
+    let tree = tree! { <Inquiry>
+        reactive_sequence {
+            still_wanted(interrupted),
+            retry(2) {
+                timeout(Duration::from_secs(300)) {
+                    react(&mut chat, prompt: question, agent = agent) -> answer
+                }
+            },
+        }
+    };
+
+    let mut runner = Runner::new(tree, Inquiry { question, ..Inquiry::default() });
+    let (handle, events) = (runner.handle(), runner.events());
+    tokio::spawn(async move {
+        if tokio::signal::ctrl_c().await.is_ok() {
+            handle.update(|inquiry| inquiry.interrupted = true);
+        }
+    });
+    let (outcome, ()) = tokio::join!(async move { runner.run().await }, show(events));
+    match outcome? {
+        Outcome::Failed(failure) => Err(failure.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Prints tool calls, and the answer as it arrives.
+async fn show(mut events: Events) {
+    while let Some(event) = events.recv().await {
+        match event.kind() {
+            EventKind::ToolStarted { tool, arguments, .. } => println!("[{tool} {arguments}]"),
+            EventKind::Text { text, .. } => print!("{text}"),
+            EventKind::ModelFinished { text, .. } if !text.is_empty() => println!(),
+            _ => {}
+        }
+        let _ = io::stdout().flush();
+    }
+}
+
+fn model() -> Result<Model, BoxError> {
+    if std::env::var_os("JIANMU_MODEL").is_some_and(|name| !name.is_empty()) {
+        return Ok(Model::from_env()?);
+    }
+    eprintln!("JIANMU_MODEL is not set, so a scripted model stands in; for a real one, set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY (or OPENAI_BASE_URL).");
+    Ok(Model::from_fn(|request| {
+        Ok(Reply::new(match request.messages().last() {
+            Some(result) if result.role() == Role::Tool => {
+                Message::assistant(format!("A script cannot answer that, but the folder holds {}.", result.text()))
+            }
+            _ => Message::assistant("").with_tool_calls(vec![ToolCall::new("list_files", serde_json::json!({}))]),
+        }))
+    }))
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    let mut arguments = std::env::args().skip(1);
+    let folder = arguments.next().unwrap_or_else(|| ".".into());
+    let question = arguments.next().unwrap_or_else(|| "Read the file LICENSE-MIT. Who holds the copyright?".into());
+    let result = match std::fs::canonicalize(&folder) {
+        Ok(path) if path.is_dir() => answer(path, question).await,
+        Ok(_) => Err(format!("`{folder}` is not a folder").into()),
+        Err(error) => Err(format!("cannot open `{folder}`: {error}").into()),
+    };
+    result.map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
