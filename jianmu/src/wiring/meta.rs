@@ -62,6 +62,9 @@ impl Meta {
     ///
     /// It says nothing if a name in `given` is unknown: that is most likely the missing one, misspelt.
     pub const fn missing(&self, given: &[&str], binds: bool) -> Option<Text> {
+        if given.len() == self.ports.len() && !binds {
+            return None;
+        }
         let mut names = given;
         while let [name, rest @ ..] = names {
             if !self.has(name) {

@@ -38,6 +38,18 @@ macro_rules! constructors {
             Call::new(site, leaf, constants, wire)
         }
 
+        /// A call in a large tree. A closure's type stays open until its whole function has been
+        /// checked, so many of them make `cargo check` quadratic; a pointer's does not.
+        #[allow(clippy::type_complexity)]
+        pub fn call_by_pointer<Le, C>(
+            site: &'static Site,
+            leaf: Le,
+            constants: C,
+            wire: for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
+        ) -> Call<Le, C, for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>> {
+            Call::new(site, leaf, constants, wire)
+        }
+
         /// `has` or `check`.
         pub fn inline<F>(kind: &'static str, wires: &'static [Wire], work: F) -> Inline<F>
         where

@@ -30,6 +30,7 @@ impl Expander<'_> {
     pub(super) fn call(&mut self, call: &Call) -> TokenStream {
         let Wired { site, make, constants, step } = self.wired(call, None);
         let (span, constructors) = (at(call.span()), self.scope.constructors());
+        let call_with = Ident::new(self.call_with, span);
         let finish = match &call.output {
             output if output.keys().next().is_none() && !matches!(output, Output::Tuple(..)) => {
                 self.without_key(call)
@@ -40,7 +41,7 @@ impl Expander<'_> {
             }
         };
         quote_spanned! {span=>
-            #constructors::call(#site, #make(), #constants, |__state, __leaf, __constants, __place, __tick| {
+            #constructors::#call_with(#site, #make(), #constants, |__state, __leaf, __constants, __place, __tick| {
                 #step
                 #finish
             })

@@ -21,6 +21,9 @@ use crate::tokens::{at, jianmu, name};
 /// A node whose type nests deeper than this is boxed, to stay within rustc's recursion limit.
 const MAX_TYPE_DEPTH: usize = 24;
 
+/// A larger tree calls its leaves through pointers, which keeps `cargo check` linear.
+const MAX_INLINED_CALLS: usize = 128;
+
 /// An expression that builds a node or a list of them, and how deeply its type nests.
 struct Built {
     tokens: TokenStream,
@@ -43,6 +46,8 @@ pub struct Expander<'a> {
     aliases: &'a Aliases,
     findings: &'a Findings,
     bounds: Bounds,
+    /// The constructor of a call.
+    call_with: &'static str,
     /// The keys that are plainly meant as keys, or whose absence has been explained already.
     vouched: HashSet<String>,
 }
@@ -57,7 +62,9 @@ impl<'a> Expander<'a> {
         let uses =
             root.uses().into_iter().filter(|used| used.mode != Mode::Read || used.port.is_none());
         let vouched = uses.map(|used| name(&used.key.root)).collect();
-        Self { root, scope, aliases, findings, bounds: Bounds::default(), vouched }
+        let calls = root.descendants().iter().filter_map(|node| node.call()).count();
+        let call_with = if calls > MAX_INLINED_CALLS { "call_by_pointer" } else { "call" };
+        Self { root, scope, aliases, findings, bounds: Bounds::default(), call_with, vouched }
     }
 
     /// The expression, and the items that it needs.
