@@ -1,3 +1,5 @@
 //! The test suite: one binary, a module for each subject.
 
 mod engine;
+mod model;
+mod support;
