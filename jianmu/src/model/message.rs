@@ -176,7 +176,6 @@ impl Message {
     }
 
     /// Whether both are clones of one message.
-    #[allow(dead_code)]
     pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
