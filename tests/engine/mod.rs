@@ -4,5 +4,6 @@ mod allocations;
 mod forms;
 mod guards;
 mod ports;
+mod py_trees;
 mod runner;
 mod subtrees;
