@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use proc_macro2::Ident;
+use proc_macro2::{Ident, TokenTree};
 use quote::quote;
 use syn::spanned::Spanned;
 
@@ -15,7 +15,7 @@ use super::Checker;
 use crate::function::types::{Need, is_unit};
 use crate::tokens::refuse_if;
 use crate::tree::ast::{
-    Call, Composite, Decorator, Key, Kind, LoopKind, Match, Mode, Node, RETURN, Use,
+    Arm, Call, Composite, Decorator, Key, Kind, LoopKind, Match, Mode, Node, RETURN, Use,
 };
 use crate::tree::scope::{Root, Scope};
 
@@ -64,6 +64,15 @@ fn either(a: Facts, b: Facts) -> Facts {
 /// What holds after both.
 fn both(a: Facts, b: Facts) -> Facts {
     Some(a?.combine(b?, |a, b| a | b))
+}
+
+/// Whether every alternative of the arm's pattern is a `Some`, as in `Some(1) | Some(2) if …`.
+fn matches_only_some(arm: &Arm) -> bool {
+    let is = |token: &TokenTree, text: &str| token.to_string() == text;
+    let pattern: Vec<_> =
+        arm.pattern.clone().into_iter().take_while(|token| !is(token, "if")).collect();
+    let mut alternatives = pattern.split(|token| is(token, "|")).filter_map(<[_]>::first);
+    alternatives.all(|first| is(first, "Some"))
 }
 
 /// A write that can undo facts.
@@ -272,7 +281,7 @@ impl<'c, 's, 'a> Flow<'c, 's, 'a> {
 
     fn arms(&mut self, switch: &Match, entry: &Facts, beside: &[usize]) -> (Facts, Facts) {
         switch.arms.iter().fold((None, None), |(success, failure), arm| {
-            let entry = if arm.starts_with("Some") {
+            let entry = if matches_only_some(arm) {
                 self.with(&switch.key, entry.clone())
             } else {
                 entry.clone()
