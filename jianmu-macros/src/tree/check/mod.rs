@@ -8,6 +8,8 @@ mod calls;
 mod flow;
 mod guards;
 mod races;
+#[cfg(test)]
+mod soundness;
 pub mod waiting;
 
 use std::collections::{HashMap, HashSet};
