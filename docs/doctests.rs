@@ -1,0 +1,9 @@
+//! Runs the Rust blocks of the pages in this folder as doctests.
+
+#[cfg(doctest)]
+#[doc = include_str!("language.md")]
+struct Language;
+
+#[cfg(doctest)]
+#[doc = include_str!("from-py-trees.md")]
+struct FromPyTrees;
