@@ -20,22 +20,29 @@ fn leaf(number: usize) -> String {
 
 /// Sequences of ten leaves, in one selector.
 fn wide(leaves: usize) -> String {
-    let group = |first: usize| format!("sequence {{ {} }}", (first..first + 10).map(leaf).collect::<Vec<_>>().join(",\n"));
+    let group = |first: usize| {
+        format!("sequence {{ {} }}", (first..first + 10).map(leaf).collect::<Vec<_>>().join(",\n"))
+    };
     format!("selector {{ {} }}", (0..leaves).step_by(10).map(group).collect::<Vec<_>>().join(",\n"))
 }
 
 fn deep(levels: usize) -> String {
     let form = |level: usize| ["sequence", "selector"][level % 2];
-    (1..levels).fold(leaf(0), |inner, level| format!("{} {{ {}, {inner} }}", form(level), leaf(level)))
+    (1..levels)
+        .fold(leaf(0), |inner, level| format!("{} {{ {}, {inner} }}", form(level), leaf(level)))
 }
 
 fn program(tree: &str) -> Result<String, std::fmt::Error> {
-    let mut text = String::from("use jianmu::prelude::*;\n#[derive(State)]\npub struct Keys { count: usize,");
+    let mut text =
+        String::from("use jianmu::prelude::*;\n#[derive(State)]\npub struct Keys { count: usize,");
     (0..KEYS).try_for_each(|key| write!(text, "text{key}: String,"))?;
     writeln!(text, "}}")?;
     for node in 0..NODES {
         let kind = ["", "async"][node % 2];
-        writeln!(text, "#[node] {kind} fn step{node}(text: &str, by: usize, count: &mut usize) -> Option<String> {{")?;
+        writeln!(
+            text,
+            "#[node] {kind} fn step{node}(text: &str, by: usize, count: &mut usize) -> Option<String> {{"
+        )?;
         writeln!(text, "*count += by; text.get(by..).map(String::from) }}")?;
     }
     writeln!(text, "pub fn tree(scale: usize) -> impl Node<Keys> {{ tree! {{ <Keys> {tree} }} }}")?;
@@ -47,7 +54,11 @@ fn best_check(folder: &Path, tree: &str) -> Result<Duration, Box<dyn Error>> {
     for run in 0..RUNS {
         std::fs::write(folder.join("lib.rs"), format!("// Run {run}\n{}", program(tree)?))?;
         let start = Instant::now();
-        let output = Command::new(env!("CARGO")).args(["check", "--quiet"]).env("CARGO_INCREMENTAL", "0").current_dir(folder).output()?;
+        let output = Command::new(env!("CARGO"))
+            .args(["check", "--quiet"])
+            .env("CARGO_INCREMENTAL", "0")
+            .current_dir(folder)
+            .output()?;
         best = best.min(start.elapsed());
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).into());
@@ -57,11 +68,16 @@ fn best_check(folder: &Path, tree: &str) -> Result<Duration, Box<dyn Error>> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let (root, folder) = (Path::new(env!("CARGO_MANIFEST_DIR")), Path::new(env!("CARGO_TARGET_TMPDIR")).join("check-time"));
+    let (root, folder) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")),
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("check-time"),
+    );
     std::fs::create_dir_all(&folder)?;
     std::fs::copy(root.join("Cargo.lock"), folder.join("Cargo.lock"))?;
-    let package = "[workspace]\n[package]\nname = 'sized'\nedition = '2024'\n[lib]\npath = 'lib.rs'";
-    let jianmu = format!("jianmu = {{ path = {:?}, default-features = false }}", root.join("jianmu"));
+    let package =
+        "[workspace]\n[package]\nname = 'sized'\nedition = '2024'\n[lib]\npath = 'lib.rs'";
+    let jianmu =
+        format!("jianmu = {{ path = {:?}, default-features = false }}", root.join("jianmu"));
     std::fs::write(folder.join("Cargo.toml"), format!("{package}\n[dependencies]\n{jianmu}\n"))?;
 
     let baseline = best_check(&folder, &wide(100))?;

@@ -94,7 +94,10 @@ fn hundred_leaves() {
         }),
     ];
     compare("A sequence of 100 sync leaves", BATCHES, BATCH, contenders);
-    assert_eq!([by_hand.counter, runner.state().counter, bonsai.blackboard().counter], [TICKS * 100; 3]);
+    assert_eq!(
+        [by_hand.counter, runner.state().counter, bonsai.blackboard().counter],
+        [TICKS * 100; 3]
+    );
 }
 
 fn ten_guards() {
@@ -105,7 +108,11 @@ fn ten_guards() {
     let contenders = vec![
         Contender::new("hand-written", || {
             let board = black_box(&mut by_hand);
-            black_box(if (0..10).all(|_| holds(&board.flag)) { work(&mut board.counter) } else { Status::Failure });
+            black_box(if (0..10).all(|_| holds(&board.flag)) {
+                work(&mut board.counter)
+            } else {
+                Status::Failure
+            });
         }),
         Contender::new("jianmu", || _ = black_box(black_box(&mut runner).tick())),
         Contender::new("bonsai-bt", || bonsai_tick(&mut bonsai)),

@@ -27,7 +27,8 @@ fn still_wanted(interrupted: &bool) -> Result<(), &'static str> {
 /// Lists the names of the files in the folder.
 #[tool(idempotent)]
 fn list_files(#[bind] folder: &Path) -> io::Result<Vec<String>> {
-    let names = folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let names =
+        folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     names.retain(|name| !name.starts_with('.'));
     names.sort();
@@ -36,7 +37,11 @@ fn list_files(#[bind] folder: &Path) -> io::Result<Vec<String>> {
 
 /// Reads the start of a text file.
 #[tool(idempotent)]
-fn read_file(/** The file's name. */ name: &str, #[bind] folder: &Path) -> Result<String, BoxError> {
+fn read_file(
+    /** The file's name. */
+    name: &str,
+    #[bind] folder: &Path,
+) -> Result<String, BoxError> {
     const LIMIT: usize = 4000;
     let path = folder.join(name).canonicalize()?;
     if !path.starts_with(folder) || !path.is_file() {
@@ -96,13 +101,17 @@ fn model() -> Result<Model, BoxError> {
     if std::env::var_os("JIANMU_MODEL").is_some_and(|name| !name.is_empty()) {
         return Ok(Model::from_env()?);
     }
-    eprintln!("JIANMU_MODEL is not set, so a scripted model stands in; for a real one, set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY (or OPENAI_BASE_URL).");
+    eprintln!(
+        "JIANMU_MODEL is not set, so a scripted model stands in; for a real one, set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY (or OPENAI_BASE_URL)."
+    );
     Ok(Model::from_fn(|request| {
         Ok(Reply::new(match request.messages().last() {
-            Some(result) if result.role() == Role::Tool => {
-                Message::assistant(format!("A script cannot answer that, but the folder holds {}.", result.text()))
-            }
-            _ => Message::assistant("").with_tool_calls(vec![ToolCall::new("list_files", serde_json::json!({}))]),
+            Some(result) if result.role() == Role::Tool => Message::assistant(format!(
+                "A script cannot answer that, but the folder holds {}.",
+                result.text()
+            )),
+            _ => Message::assistant("")
+                .with_tool_calls(vec![ToolCall::new("list_files", serde_json::json!({}))]),
         }))
     }))
 }
@@ -111,7 +120,9 @@ fn model() -> Result<Model, BoxError> {
 async fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1);
     let folder = arguments.next().unwrap_or_else(|| ".".into());
-    let question = arguments.next().unwrap_or_else(|| "Read the file LICENSE-MIT. Who holds the copyright?".into());
+    let question = arguments
+        .next()
+        .unwrap_or_else(|| "Read the file LICENSE-MIT. Who holds the copyright?".into());
     let result = match std::fs::canonicalize(&folder) {
         Ok(path) if path.is_dir() => answer(path, question).await,
         Ok(_) => Err(format!("`{folder}` is not a folder").into()),

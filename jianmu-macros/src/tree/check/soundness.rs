@@ -91,8 +91,27 @@ impl Spec {
             return tree;
         }
         // With its keys known at the start, a tree tests the rules by which facts are lost.
-        let children = keys.iter().copied().map(Self::Has).chain([tree]).collect();
-        Self::Form { head: "sequence", shared: false, children }
+        Self::form("sequence", keys.iter().copied().map(Self::Has).chain([tree]))
+    }
+
+    fn form(head: &'static str, children: impl IntoIterator<Item = Self>) -> Self {
+        Self::Form { head, shared: false, children: children.into_iter().collect() }
+    }
+
+    /// Reads each key of the tree after its success and after its failure, to test both sets of facts.
+    fn probed(self) -> Self {
+        let keys = self.walk().into_iter().filter_map(|node| match node {
+            Self::Leaf(leaf) => leaf.stores,
+            Self::Has(key) => Some(*key),
+            _ => None,
+        });
+        let keys: BTreeSet<_> = keys.collect();
+        let probes = |first_id| {
+            let probe = |(id, key)| Leaf { id, reads: Some(key), changes: None, stores: None };
+            let probes = (first_id..).zip(keys.iter().copied()).map(probe).map(Self::Leaf);
+            Self::form("force_success", [Self::form("parallel", probes)])
+        };
+        Self::form("selector", [Self::form("sequence", [self, probes(100)]), probes(200)])
     }
 
     /// A tree with `size` leaves.
@@ -361,7 +380,7 @@ fn accepted(mut spec: Spec) -> Option<Spec> {
 fn accepted_trees_never_meet_an_absent_key() {
     let seeds = std::env::var("JIANMU_SOUNDNESS_TREES").map_or(3000, |text| text.parse().unwrap());
     let (mut trees, mut with_reads, mut reads, mut forms) = (0, 0, 0, BTreeSet::new());
-    for spec in (0..seeds).map(Spec::random).filter_map(accepted) {
+    for spec in (0..seeds).map(Spec::random).map(Spec::probed).filter_map(accepted) {
         let World { missed, reads: made, .. } = search(&spec, 100);
         assert_eq!(missed, None, "(leaf, absent key) in {}", spec.source());
         (trees, reads) = (trees + 1, reads + made);
