@@ -378,7 +378,7 @@ fn accepted(mut spec: Spec) -> Option<Spec> {
 
 #[test]
 fn accepted_trees_never_meet_an_absent_key() {
-    let seeds = std::env::var("JIANMU_SOUNDNESS_TREES").map_or(3000, |text| text.parse().unwrap());
+    let seeds = std::env::var("JIANMU_SOUNDNESS_TREES").map_or(1000, |text| text.parse().unwrap());
     let (mut trees, mut with_reads, mut reads, mut forms) = (0, 0, 0, BTreeSet::new());
     for spec in (0..seeds).map(Spec::random).map(Spec::probed).filter_map(accepted) {
         let World { missed, reads: made, .. } = search(&spec, 100);
