@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Generics, parse_quote_spanned};
+use syn::{TypeParam, WherePredicate, parse_quote};
 
 use crate::errors::Errors;
 use crate::function::marker::Behaviour;
@@ -35,11 +35,7 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
         (0, false) => sync_leaf(function),
         _ => placeholder(function),
     };
-    function.marker(
-        &behaviour,
-        &TokenStream::new(),
-        &function.leaf_method(&bounded(function), &body),
-    )
+    function.marker(&behaviour, &TokenStream::new(), &bounded_method(function, &body))
 }
 
 /// `#[leaf]`: the body makes the leaf, which is taken to be async.
@@ -64,29 +60,38 @@ pub fn placeholder(function: &Function) -> TokenStream {
     quote!(__j::SyncFn::<#ports, (), #shape, _>::new::<#output>(|_, _, _, _| __j::Err(__j::Stop::Waiting)))
 }
 
-/// The generics, with a bound for each parameter: one that fails is reported once, at its type.
-fn bounded(function: &Function) -> Generics {
-    let mut generics = function.generics.clone();
-    let params: Vec<_> = generics.type_params().map(|param| param.ident.clone()).collect();
-    let bounds = &mut generics.make_where_clause().predicates;
-    for param in &function.params {
+/// What each parameter's type must be for the leaf to supply it.
+fn bounds(function: &Function) -> Vec<TokenStream> {
+    let bound = |param: &Param| {
         let (ty, bound) = match param {
             Param::Port(port) => match (port.ty.access, function.is_async()) {
                 (Access::Read, true) => (&port.ty.value, "CopiedToRead"),
                 (_, true) => (&port.ty.value, "CopiedToOwn"),
                 (Access::Own, false) => (&port.ty.value, "PassedByValue"),
-                _ => continue,
+                _ => return None,
             },
             Param::Local(ty) => (&**ty, "LocalValue"),
-            Param::Ctx | Param::World(_) => continue,
+            Param::Ctx | Param::World(_) => return None,
         };
         let bound = Ident::new(bound, at(ty.span()));
-        bounds.push(parse_quote_spanned!(at(ty.span())=> #ty: __j::#bound));
+        Some(quote_spanned!(at(ty.span())=> (#ty): __j::#bound))
+    };
+    function.params.iter().filter_map(bound).collect()
+}
+
+/// The method that makes the leaf. Only a generic node leaves its bounds to its callers.
+fn bounded_method(function: &Function, body: &TokenStream) -> TokenStream {
+    let (mut generics, bounds) = (function.generics.clone(), bounds(function));
+    if generics.params.is_empty() && !bounds.is_empty() {
+        let body = function.relying_on(&bounds, &function.leaf_type(), body);
+        return function.leaf_method(&generics, &body);
     }
-    for param in params.iter().filter(|_| function.is_async()) {
-        bounds.push(syn::parse_quote!(#param: ::core::marker::Send));
+    let predicates = &mut generics.make_where_clause().predicates;
+    predicates.extend(bounds.iter().map(|bound| -> WherePredicate { parse_quote!(#bound) }));
+    for TypeParam { ident, .. } in function.generics.type_params().filter(|_| function.is_async()) {
+        predicates.push(parse_quote!(#ident: ::core::marker::Send));
     }
-    generics
+    function.leaf_method(&generics, body)
 }
 
 fn port_names(function: &Function) -> Vec<Ident> {

@@ -20,8 +20,8 @@ pub fn expand(item: TokenStream) -> TokenStream {
     let keys = keys(&input, &errors);
     let scopes: Vec<_> = keys.iter().map(|key| scope(key, &errors)).collect();
 
-    let bounds = &mut input.generics.make_where_clause().predicates;
-    bounds.push(parse_quote!(Self: ::core::marker::Send + 'static));
+    let mut bounds: Vec<syn::WherePredicate> =
+        vec![parse_quote!(Self: ::core::marker::Send + 'static)];
     let mut resets = TokenStream::new();
     for (Field { ident, ty, .. }, scope) in keys.iter().zip(&scopes) {
         let Some(scope) = scope else { continue };
@@ -29,9 +29,14 @@ pub fn expand(item: TokenStream) -> TokenStream {
         let scope = syn::Ident::new(&(scope[..1].to_uppercase() + &scope[1..]), Span::call_site());
         resets.extend(quote_spanned! {at(ty.span())=>
             if scope == __j::Scope::#scope {
-                self.#ident = ::core::default::Default::default();
+                reset_key::<#ty>(&mut self.#ident);
             }
         });
+    }
+
+    // Without generics the impl itself is checked, which gives the better message.
+    if !input.generics.params.is_empty() {
+        input.generics.make_where_clause().predicates.extend(bounds);
     }
 
     let has_call_keys = scopes.contains(&Some("call"));
@@ -48,6 +53,10 @@ pub fn expand(item: TokenStream) -> TokenStream {
 
                 #[inline]
                 fn reset(&mut self, scope: __j::Scope) {
+                    #[allow(dead_code)]
+                    fn reset_key<T: __j::Resettable>(key: &mut T) {
+                        *key = ::core::default::Default::default();
+                    }
                     let _ = scope;
                     #resets
                 }

@@ -47,6 +47,18 @@ pub fn nested_field(index: usize) -> TokenStream {
     quote!(#(.#fields)*)
 }
 
+/// Borrows the element of `list` that belongs to a port of `node`.
+///
+/// A tuple with an error in it is an error as a whole, so an unknown port is not also looked up.
+pub fn pick(list: &TokenStream, node: &Ident, port: &Ident) -> TokenStream {
+    quote_spanned! {at(port.span())=>
+        ({
+            let (__list, __position) = (&mut #list, #node::__PORTS.#port);
+            __j::Pick::pick(__list, __position)
+        })
+    }
+}
+
 /// The text of the doc comments among `attributes`.
 pub fn doc_text(attributes: &[Attribute]) -> String {
     let texts = attributes.iter().filter_map(|attribute| match &attribute.meta {

@@ -22,14 +22,19 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
     }));
     let methods = match errors.count() {
         0 => {
-            let (tool, bounds) =
-                (tool(function, &binds), function.ports().filter(|port| !port.bound).map(bound));
+            let bounds: Vec<_> = function.ports().filter(|port| !port.bound).map(bound).collect();
+            let tool = tool(function, &binds);
+            let make = function.relying_on(
+                &bounds,
+                &quote!(fn(#binds) -> __j::SharedTool),
+                &quote!(|__binds| #tool),
+            );
             let leaf = function.leaf_method(&function.generics, &placeholder(function));
             quote! {
                 #[doc(hidden)]
                 pub fn __binds() -> #binds { ::core::default::Default::default() }
                 #[doc(hidden)]
-                pub fn __tool(binds: #binds) -> __j::SharedTool where #(#bounds,)* { #tool }
+                pub fn __tool(__binds: #binds) -> __j::SharedTool { ({ #make })(__binds) }
                 #leaf
             }
         }
@@ -78,7 +83,7 @@ fn check(function: &Function, errors: &Errors) {
     }
 }
 
-/// What a parameter from the model must be. If it is not, that is reported once, at its type.
+/// What a parameter from the model must be.
 fn bound(port: &Port) -> TokenStream {
     let value = &port.ty.value;
     match port.ty.access {
@@ -139,7 +144,7 @@ fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
         __j::FnTool::<#binds>::shared(
             <__j::Parameters as ::core::default::Default>::default() #parameters.into_spec(#name, #description),
             __j::Traits { approval: #approval, idempotent: #idempotent },
-            binds,
+            __binds,
             |#names, __arguments, __cx| __j::Box::pin(async move {
                 #lets
                 let __result = #ident(#(#arguments),*) #wait;

@@ -9,7 +9,7 @@ use syn::spanned::Spanned;
 use syn::{Expr, Path, Token};
 
 use crate::errors::Errors;
-use crate::tokens::{at, imports, name, refuse_if, refuse_missing};
+use crate::tokens::{at, imports, name, pick, refuse_if, refuse_missing};
 use crate::tree::{Parser, declare_alias, group};
 
 struct Entry {
@@ -39,10 +39,23 @@ pub fn expand(list: TokenStream) -> TokenStream {
         }
         let alias = format_ident!("__Tool{number}", span = at(ident.span()));
         items.extend(declare_alias(&alias, &entry.path, &name(ident), "tool"));
+        let message = format!(
+            "`{ident}` is a node, which only a tree can call; for a model to call it, mark it `#[tool]` instead"
+        );
+        items.extend(refuse_if(ident.span(), &quote!(!#alias::__IS_TOOL), &message));
         tools.push(tool(entry, ident, &alias, &mut items, &errors));
     }
     let (imports, errors) = (imports(), errors.into_tokens());
-    quote!({ #errors #imports #items __j::tool_set([#(#tools),*]) })
+    // Stands in for the methods that a node lacks, so that it gets the message above and no other.
+    let fallback = quote! {
+        #[allow(dead_code)]
+        trait __NotATool {
+            fn __binds() {}
+            fn __tool((): ()) -> __j::SharedTool { ::core::unreachable!() }
+        }
+        impl<T> __NotATool for T {}
+    };
+    quote!({ #errors #imports #fallback #items __j::tool_set([#(#tools),*]) })
 }
 
 fn bind(input: ParseStream) -> syn::Result<(Ident, Expr)> {
@@ -81,7 +94,8 @@ fn tool(
             &quote!(#alias::__META.has(#text) && !#alias::__META.port(#text).bound),
             &message,
         ));
-        sets.extend(quote_spanned!(at(value.span())=> __j::Pick::pick(&mut __binds, #alias::__PORTS.#parameter).set(#value);));
+        let slot = pick(&quote!(__binds), alias, parameter);
+        sets.extend(quote_spanned!(at(value.span())=> #slot.set(#value);));
         given.push(text);
     }
     if entry.binds.iter().all(Option::is_some) {

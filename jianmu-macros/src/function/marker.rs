@@ -4,12 +4,12 @@
 //! field for each port, which lets rustc and editors report, complete and rename ports.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Generics;
 
 use super::types::{Access, Need, first_argument, is_parameter};
 use super::{Function, Port, Role};
-use crate::tokens::{doc_text, imports, jianmu, name, nest};
+use crate::tokens::{at, doc_text, imports, jianmu, name, nest};
 
 /// The parts of a node's `Meta` that its signature does not give, as constant expressions.
 pub struct Behaviour<'a> {
@@ -55,14 +55,38 @@ impl Function {
         quote!(__j::Shape<#layers, #unused>)
     }
 
+    pub fn leaf_type(&self) -> TokenStream {
+        let (ports, shape, output) = (self.ports_type(), self.shape_type(), &self.output);
+        quote_spanned!(at(self.ident().span())=> impl __j::Leaf<Ports = #ports, Output = #output, Shape = #shape>)
+    }
+
+    /// An expression that gives `body`, which may rely on `bounds`. It can name no generic parameter.
+    ///
+    /// A bound that fails is reported once, here, and neither in `body` nor by the function's callers.
+    pub fn relying_on(
+        &self,
+        bounds: &[TokenStream],
+        ty: &TokenStream,
+        body: &TokenStream,
+    ) -> TokenStream {
+        let span = at(self.ident().span());
+        let inner = format_ident!("{}_as_a_{}", self.ident(), self.role.noun(), span = span);
+        // With `for<…>`, rustc checks a bound at the call only, and so in our wording.
+        quote_spanned! {span=>
+            #[inline]
+            fn #inner() -> #ty where #(for<'any> #bounds,)* { #body }
+            #inner()
+        }
+    }
+
     /// The method that `tree!` calls to make the leaf.
     pub fn leaf_method(&self, generics: &Generics, body: &TokenStream) -> TokenStream {
-        let (ports, shape, output) = (self.ports_type(), self.shape_type(), &self.output);
+        let leaf = self.leaf_type();
         let (generics, _, where_clause) = generics.split_for_impl();
         quote! {
             #[doc(hidden)]
             #[inline]
-            pub fn __leaf #generics() -> impl __j::Leaf<Ports = #ports, Output = #output, Shape = #shape> #where_clause {
+            pub fn __leaf #generics() -> #leaf #where_clause {
                 #body
             }
         }
@@ -99,6 +123,7 @@ impl Function {
         let (name, doc, uses_ctx) =
             (self.display_name(), self.description(), self.uses_ctx() || self.role == Role::Tool);
         let Behaviour { starts_async, can_wait, can_fail, .. } = behaviour;
+        let is_tool = self.role == Role::Tool;
         quote! {
             #attributes
             #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
@@ -122,6 +147,8 @@ impl Function {
                         can_fail: #can_fail,
                         uses_ctx: #uses_ctx,
                     };
+                    #[doc(hidden)]
+                    pub const __IS_TOOL: ::core::primitive::bool = #is_tool;
                     #[doc(hidden)]
                     pub fn __confirm(_: &__j::Probe<__j::Found>) {}
                     #methods

@@ -2,6 +2,7 @@
 
 pub mod marker;
 mod parse;
+mod recover;
 pub mod types;
 
 use proc_macro2::{Ident, TokenStream};
@@ -112,12 +113,16 @@ pub fn expand(
     body: fn(&Function, &Errors) -> TokenStream,
 ) -> TokenStream {
     let errors = Errors::default();
-    let mut output = match syn::parse2::<ItemFn>(item.clone()) {
+    let mut output = match recover::function(item.clone()) {
         Ok(item) => {
+            // Nothing can be declared beside a method.
+            let is_method = matches!(item.sig.inputs.first(), Some(FnArg::Receiver(_)));
             let mut output =
                 if role.keeps_function() { plain(item.clone()) } else { TokenStream::new() };
             let function = parse::function(options, item, role, &errors);
-            output.extend(body(&function, &errors));
+            if !is_method {
+                output.extend(body(&function, &errors));
+            }
             output
         }
         Err(error) => {

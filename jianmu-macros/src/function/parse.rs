@@ -37,7 +37,7 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
     let mut params = Vec::new();
     for input in signature.inputs.iter().take(MAX_PARAMS) {
         match input {
-            FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, role, &mut nameable))),
+            FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, role, &mut nameable, errors))),
             FnArg::Receiver(receiver) => errors.add(
                 receiver.self_token.span,
                 format!("a {noun} is a free function, so `{function}` cannot take `self`; pass the value as a parameter"),
@@ -54,16 +54,25 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
         generics.make_where_clause().predicates.push(parse_quote!(#ident: 'static));
     }
 
+    let mut options = parse_options(options, role, errors);
     let mut output = match &signature.output {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => (**ty).clone(),
     };
-    let (span, rewrites) = (output.span(), nameable.rewrites);
+    let (written, rewrites) = (output.clone(), nameable.rewrites);
     nameable.visit_type_mut(&mut output);
     if nameable.rewrites > rewrites && role != Role::Tool {
-        errors.add(span, format!("the result of `{function}` outlives the call, so it must be an owned type that has a name"));
+        let message = format!(
+            "the result of `{function}` outlives the call, so it cannot borrow or be an `impl Trait`; return an owned type, such as `String` for `&str`"
+        );
+        errors.push(syn::Error::new_spanned(written, message));
+        if role == Role::Node {
+            // A generic result fits whatever key a caller has.
+            generics.params.push(parse_quote!(__Refused: 'static));
+            (output, options.unused) = (parse_quote!(__Refused), Some(parse_quote!(())));
+        }
     }
-    Function { options: parse_options(options, role, errors), item, role, params, generics, output }
+    Function { item, role, options, params, generics, output }
 }
 
 fn param(
@@ -71,6 +80,7 @@ fn param(
     item: &ItemFn,
     role: Role,
     nameable: &mut Nameable,
+    errors: &Errors,
 ) -> syn::Result<Param> {
     let function = name(&item.sig.ident);
     let mut ty = PortType::new(&input.ty);
@@ -122,21 +132,19 @@ fn param(
             ),
         );
     };
-    match marked("bind") {
-        Some(attribute) if role != Role::Tool => refuse(
-            attribute,
-            format!(
-                "`#[bind]` is for tools; give `{function}` a constant in the tree, as `{} = value`",
-                pattern.ident
-            ),
-        ),
-        bind => Ok(Param::Port(Box::new(Port {
-            ident: pattern.ident.clone(),
-            doc: doc_text(&input.attrs),
-            ty,
-            bound: bind.is_some(),
-        }))),
+    let (ident, bind) = (pattern.ident.clone(), marked("bind"));
+    if let Some(attribute) = bind.filter(|_| role != Role::Tool) {
+        let message = format!(
+            "`#[bind]` is for tools; remove it, and give `{function}` a constant in the tree, as `{ident} = value`"
+        );
+        errors.push(syn::Error::new_spanned(attribute, message));
     }
+    Ok(Param::Port(Box::new(Port {
+        ident,
+        doc: doc_text(&input.attrs),
+        ty,
+        bound: bind.is_some(),
+    })))
 }
 
 fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {

@@ -56,19 +56,21 @@ pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStrea
             "if `{name}` is a function, put {attributes} on it; otherwise check its spelling, or import it"
         ),
     };
+    let annotated = format_ident!("{name}_is_a_{noun}", span = alias.span());
     quote_spanned! {alias.span()=>
         type #alias = #path;
         const _: fn() = || {
             #wording
-            trait Annotated: ::core::marker::Sized {
+            #[allow(non_camel_case_types)]
+            trait #annotated: ::core::marker::Sized {
                 fn check(self) {}
             }
             #[diagnostic::do_not_recommend]
-            impl Annotated for __j::Found {}
+            impl #annotated for __j::Found {}
 
             let probe = __j::Probe(__j::PhantomData);
             #alias::__confirm(&probe);
-            Annotated::check(probe.__outcome());
+            #annotated::check(probe.__outcome());
         };
     }
 }

@@ -80,8 +80,16 @@ impl Scope<'_> {
 }
 
 pub fn borrow_place(place: &TokenStream, mutable: bool, span: proc_macro2::Span) -> TokenStream {
-    match mutable {
-        true => quote_spanned!(span=> __j::Key(__j::Lent::Exclusive(&mut #place))),
-        false => quote_spanned!(span=> __j::Key(__j::Lent::Shared(&#place))),
+    let (borrow, lent) = match mutable {
+        true => (quote_spanned!(span=> &mut #place), quote_spanned!(span=> Exclusive)),
+        false => (quote_spanned!(span=> &#place), quote_spanned!(span=> Shared)),
+    };
+    // For an unknown field the tuple is an error as a whole. Without it rustc would leave the key's
+    // type open, guess that it is an `Option`, and go on to say that it may not have been written.
+    quote_spanned! {span=>
+        ({
+            let __key = #borrow;
+            (&raw const *__key, __j::Key(__j::Lent::#lent(__key))).1
+        })
     }
 }

@@ -114,9 +114,9 @@ impl FromModel {
 
 /// The `T` of a `&T` parameter that the model fills in.
 #[diagnostic::on_unimplemented(
-    message = "a model cannot give a tool a `&{Self}`",
-    label = "must be `Clone + Deserialize + JsonSchema`",
-    note = "if the host supplies this value, mark the parameter `#[bind]`"
+    message = "a model gives a tool its arguments as JSON, and `&{Self}` cannot be read from that",
+    label = "its `&{Self}` parameter must be `Clone + Deserialize + JsonSchema`",
+    note = "derive those for it; or, if the host supplies this value, mark the parameter `#[bind]`"
 )]
 pub trait ToolReference: ToOwned<Owned: ToolArgument> {}
 
@@ -165,6 +165,7 @@ impl<R> Infallible<R> for Returned<R> {
 /// What a tool can return.
 #[diagnostic::on_unimplemented(
     message = "a tool's result goes to the model as JSON, and `{Self}` is not `Serialize`",
+    label = "must be `Serialize`",
     note = "derive `Serialize` for it"
 )]
 pub trait ToolResult: Serialize {}

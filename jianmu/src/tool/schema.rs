@@ -18,9 +18,9 @@ fn generator() -> SchemaGenerator {
 
 /// The type of a parameter that the model fills in.
 #[diagnostic::on_unimplemented(
-    message = "a model cannot give a tool a `{Self}`",
-    label = "must be `Deserialize + JsonSchema + Send`",
-    note = "derive both for it; or, if the host supplies this value, mark the parameter `#[bind]`"
+    message = "a model gives a tool its arguments as JSON, and `{Self}` cannot be read from that",
+    label = "its `{Self}` parameter must be `Deserialize + JsonSchema + Send`",
+    note = "derive `Deserialize` and `JsonSchema` for it; or, if the host supplies this value, mark the parameter `#[bind]`"
 )]
 pub trait ToolArgument: DeserializeOwned + JsonSchema + Send {}
 

@@ -18,7 +18,7 @@ bound! {
     /// The `T` of an async node's `&T` port.
     #[diagnostic::on_unimplemented(
         message = "an async node works on a copy of its ports, and `{Self}` cannot be copied into its future",
-        label = "must be `Clone + Send + Sync`",
+        label = "its `&{Self}` port must be `Clone + Send + Sync`",
         note = "derive `Clone` for it, or keep it in an `Arc` and take `&Arc<…>`"
     )]
     CopiedToRead: ToOwned<Owned: Send + 'static> + Sync
@@ -28,7 +28,7 @@ bound! {
     /// The `T` of an async node's `&mut T` or `T` port.
     #[diagnostic::on_unimplemented(
         message = "an async node works on a copy of its ports, and `{Self}` cannot be copied into its future",
-        label = "must be `Clone + Send`",
+        label = "its `{Self}` port must be `Clone + Send`",
         note = "derive `Clone` for it, or keep it in an `Arc<Mutex<…>>` and take a reference to that"
     )]
     CopiedToOwn: Clone + Send
@@ -38,6 +38,7 @@ bound! {
     /// The `T` of a sync node's `T` port.
     #[diagnostic::on_unimplemented(
         message = "a port that takes `{Self}` by value gets a clone of its key, and `{Self}` is not `Clone`",
+        label = "a port must be `Clone`, or a reference",
         note = "take `&{Self}` instead, or derive `Clone`"
     )]
     PassedByValue: Clone
@@ -47,6 +48,7 @@ bound! {
     /// The type of a `#[local]` parameter.
     #[diagnostic::on_unimplemented(
         message = "a `#[local]` value starts from its default and lives in the tree, so `{Self}` must be `Default + Send`",
+        label = "its `#[local]` must be `Default + Send`",
         note = "derive `Default`, or take `&mut Option<{Self}>`"
     )]
     LocalValue: Default + Send
@@ -56,6 +58,7 @@ bound! {
     /// The type of a key that has a reset scope.
     #[diagnostic::on_unimplemented(
         message = "a key is reset to its default, and `{Self}` has none",
+        label = "must be `Default`",
         note = "derive `Default` for it"
     )]
     Resettable: Default
@@ -64,6 +67,7 @@ bound! {
 /// The error of a node or a tool.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be the error of a node or a tool",
+    label = "this returns `Err({Self})`",
     note = "it must convert into `Box<dyn Error + Send + Sync>`, as `String` and every `Error + Send + Sync` type do"
 )]
 pub trait NodeError {

@@ -222,10 +222,6 @@ pub fn constant<'a, C, N: SeesConstant<'a, C>>(constant: &'a C, _: PhantomData<N
 }
 
 /// A port that `None` can be given to.
-#[diagnostic::on_unimplemented(
-    message = "this port needs a value, so it cannot be given `None`",
-    note = "give it a value, or make the port an `Option`"
-)]
 pub trait AcceptsNone {
     /// Gives it `None`.
     fn bind_none(&mut self);

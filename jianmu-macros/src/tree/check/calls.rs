@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use quote::quote;
 
 use super::Checker;
-use crate::errors::suggest;
+use crate::errors::{near_miss, suggest};
 use crate::function::types::Access;
 use crate::tokens::{name, refuse_if, refuse_missing};
 use crate::tree::ast::{Call, Decorator, Kind, Mode, Node, Predicate, RETURN, Source, Use};
@@ -151,7 +151,7 @@ impl Checker<'_> {
                     key.span(),
                     quote!(#mutable.mutable),
                     format!(
-                        "`{node}` writes `{key}` through its port `{port}`, so the call must say so: write `{}`",
+                        "port `{port}` of `{node}` is `&mut`, so the call must show that `{key}` can change: write `{}`",
                         spelled(key.to_string(), "&mut ")
                     ),
                 ),
@@ -159,7 +159,7 @@ impl Checker<'_> {
                     key.span(),
                     quote!(#meta.has(#port) && !#mutable.mutable),
                     format!(
-                        "`{node}` only reads `{key}` through its port `{port}`: write `{}`, without `&mut`",
+                        "port `{port}` of `{node}` only reads `{key}`: write `{}`, without `&mut`",
                         spelled(key.to_string(), "")
                     ),
                 ),
@@ -184,7 +184,7 @@ impl Checker<'_> {
         }
     }
 
-    fn shared_keys(&self, node: &Node) {
+    fn shared_keys(&mut self, node: &Node) {
         if node.shared.is_empty()
             || node
                 .descendants()
@@ -209,6 +209,10 @@ impl Checker<'_> {
                     suggest(&key.to_string(), &keys, "keys in use")
                 ),
             );
+            // The key that was meant is not reported as unshared too.
+            let meant = near_miss(&key.to_string(), &keys);
+            let users = uses.iter().filter(|used| meant == Some(&used.key.to_string()));
+            self.findings.refused.extend(users.map(|used| std::ptr::from_ref(used.node)));
         }
     }
 

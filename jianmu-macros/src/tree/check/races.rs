@@ -41,6 +41,10 @@ impl Checker<'_> {
                     .and_then(|touches| touches.iter().find(races));
                 if let Some((other, _)) = other.filter(|_| reported.insert(name(&used.key.root))) {
                     self.errors.add(used.key.span(), message(composite, used, other));
+                    // That a racing read may come before the write is the same mistake.
+                    for key in [used.key, other.key] {
+                        self.findings.written.insert(key, vec![true; key.fields.len() + 1]);
+                    }
                 }
             }
             for (used, wins) in touches.into_iter().filter(|(used, wins)| {

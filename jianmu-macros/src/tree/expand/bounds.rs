@@ -9,7 +9,11 @@ use crate::tokens::{Wording, at};
 
 #[derive(Default)]
 pub struct Bounds {
-    numbers: HashMap<Wording, usize>,
+    names: HashMap<Wording, String>,
+    /// How many traits have asked for each name.
+    claims: HashMap<String, usize>,
+    /// Whether `__Same` has been declared.
+    has_same: bool,
     items: TokenStream,
 }
 
@@ -19,26 +23,32 @@ impl Bounds {
     }
 
     /// The name of the trait that has this wording; `declare` gives what follows the attribute.
+    ///
+    /// rustc always prints that name, so it is the `claim` that the trait checks.
     fn named(
         &mut self,
-        stem: &str,
+        claim: &str,
         span: Span,
         wording: Wording,
         declare: impl FnOnce(&Ident) -> TokenStream,
     ) -> Ident {
-        let next = self.numbers.len();
-        let number = *self.numbers.entry(wording.clone()).or_insert(next);
-        let name = format_ident!("{stem}{number}", span = at(span));
-        if number == next {
-            let declaration = declare(&name);
-            self.items.extend(quote!(#wording #declaration));
+        if let Some(name) = self.names.get(&wording) {
+            return Ident::new(name, at(span));
         }
+        let claim = claim.replace([' ', '.'], "_");
+        let name = match self.claims.entry(claim.clone()).and_modify(|n| *n += 1).or_insert(1) {
+            1 => format_ident!("{claim}", span = at(span)),
+            count => format_ident!("{claim}__{count}", span = at(span)),
+        };
+        let declaration = declare(&name);
+        self.items.extend(quote!(#wording #[allow(non_camel_case_types)] #declaration));
+        self.names.insert(wording, name.to_string());
         name
     }
 
     /// `Trait::lend(value, socket)`. The wording can use `{Key}` and `{Port}`.
-    pub fn fits(&mut self, span: Span, wording: Wording) -> Ident {
-        self.named("FitsPort", span, wording, |name| {
+    pub fn fits(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name<Key: ?::core::marker::Sized, Port: ?::core::marker::Sized>: ::core::marker::Sized {
                     fn lend<'a, N>(value: __j::Lent<'a, Key>, socket: &mut __j::Socket<'a, N, Self, Port>);
@@ -55,8 +65,8 @@ impl Bounds {
     }
 
     /// `Trait::check(kind, need)`, for a key that nothing has certainly written.
-    pub fn readable(&mut self, span: Span, wording: Wording) -> Ident {
-        self.named("Written", span, wording, |name| {
+    pub fn readable(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name<N> {
                     #[inline(always)]
@@ -68,18 +78,57 @@ impl Bounds {
         })
     }
 
-    /// `Trait::same((), result)`. The wording can use `{Value}` and `{Key}`.
-    pub fn stores(&mut self, span: Span, wording: Wording) -> Ident {
-        self.named("FitsKey", span, wording, |name| {
+    /// `Trait::put(slot, result, ())`. The wording can use `{Value}` and `{Key}`.
+    ///
+    /// `Self` comes last, so that rustc knows both types before it picks the impl. The impl goes
+    /// through `__Same`, or rustc would offer it as a near miss.
+    pub fn stores(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        if !std::mem::replace(&mut self.has_same, true) {
+            self.items.extend(quote! {
+                trait __Same<V, K> {
+                    fn same(value: V) -> K;
+                }
+                impl<T> __Same<T, T> for () {
+                    #[inline(always)]
+                    fn same(value: T) -> T {
+                        value
+                    }
+                }
+            });
+        }
+        self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name<Value, Key> {
-                    fn same(self, value: Value) -> Key;
+                    fn put<G, K>(slot: __j::Slot<'_, G, K>, value: Value, _: Self) -> ::core::primitive::bool
+                    where
+                        G: __j::Takes<K, Value = Key>;
                 }
                 #[diagnostic::do_not_recommend]
-                impl<T> #name<T, T> for () {
+                impl<S: __Same<Value, Key>, Value, Key> #name<Value, Key> for S {
                     #[inline(always)]
-                    fn same(self, value: T) -> T {
-                        value
+                    fn put<G, K>(slot: __j::Slot<'_, G, K>, value: Value, _: S) -> ::core::primitive::bool
+                    where
+                        G: __j::Takes<K, Value = Key>,
+                    {
+                        slot.put(S::same(value))
+                    }
+                }
+            }
+        })
+    }
+
+    /// `Trait::bind(socket)`, for the constant `None`.
+    pub fn accepts_none(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        self.named(claim, span, wording, |name| {
+            quote_spanned! {at(span)=>
+                trait #name {
+                    fn bind(socket: &mut Self);
+                }
+                #[diagnostic::do_not_recommend]
+                impl<S: __j::AcceptsNone> #name for S {
+                    #[inline(always)]
+                    fn bind(socket: &mut S) {
+                        __j::AcceptsNone::bind_none(socket);
                     }
                 }
             }
@@ -87,8 +136,8 @@ impl Bounds {
     }
 
     /// `Trait::verdict(result)`. The wording can use `{Self}`.
-    pub fn verdict(&mut self, span: Span, wording: Wording) -> Ident {
-        self.named("NeedsNoKey", span, wording, |name| {
+    pub fn verdict(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name {
                     fn __verdict(self) -> __j::Result<(), __j::Stop>;
@@ -105,8 +154,8 @@ impl Bounds {
     }
 
     /// `Trait::check(outcome)`, for a probe.
-    pub fn found(&mut self, span: Span, wording: Wording) -> Ident {
-        self.named("KeyOfState", span, wording, |name| {
+    pub fn found(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+        self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name: ::core::marker::Sized {
                     #[inline(always)]

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 
 use super::Expander;
 use super::keys::Visit;
-use crate::tokens::{Wording, at, name};
+use crate::tokens::{Wording, at, name, pick};
 use crate::tree::ast::{Call, Key, Output, RETURN, Source};
 use crate::tree::scope::Scope;
 
@@ -54,7 +54,7 @@ impl Expander<'_> {
             (Vec::new(), Vec::new(), Vec::new(), TokenStream::new());
         for binding in &call.bindings {
             let port = &binding.port;
-            let socket = quote_spanned!(at(port.span())=> __j::Pick::pick(&mut __sockets, #alias::__PORTS.#port));
+            let socket = pick(&quote!(__sockets), &alias, port);
             match &binding.source {
                 Source::Constant(value) => {
                     wires.push(wire(&name(port), None, false));
@@ -121,10 +121,10 @@ impl Expander<'_> {
                 ),
                 label: "a bare name is a field of the state".into(),
                 note: format!(
-                    "to pass a Rust value, write `{port} = {key}`; to read another key, write `{port}: key`"
+                    "if `{key}` is a Rust value, write `{port} = {key}`; if it is meant as a key, check its spelling"
                 ),
             };
-            let bound = self.bounds.found(key.span(), wording);
+            let bound = self.bounds.found(&format!("{key} is a key"), key.span(), wording);
             visit.before.extend(quote_spanned!(span=> let __probe = __j::Probe(__j::PhantomData);));
             visit.adapter = quote_spanned!(span=> .confirm(&__probe));
             let lend = visit.body;
@@ -145,7 +145,17 @@ impl Expander<'_> {
         let span = at(value.span());
         // Its type could not be inferred through `Borrow`.
         if matches!(value, Expr::Path(path) if path.path.is_ident("None")) {
-            return quote_spanned!(span=> __j::AcceptsNone::bind_none(#socket););
+            let (port, node) = (name(port), call.name());
+            let wording = Wording {
+                message: format!(
+                    "port `{port}` of `{node}` needs a value, so it cannot be given `None`"
+                ),
+                label: "expected a value".into(),
+                note: format!("give it a value, or make the port `{port}` an `Option`"),
+            };
+            let claim = format!("port {port} of {node} is optional");
+            let bound = self.bounds.accepts_none(&claim, value.span(), wording);
+            return quote_spanned!(span=> { let __socket = #socket; #bound::bind(__socket); });
         }
         let (index, lend) = (
             syn::Index::from(constants.len()),
@@ -166,7 +176,9 @@ impl Expander<'_> {
             label: "expected `{Port}`, found `{Key}`".into(),
             note: "bind something else, or change one of the types; a `&T` port takes whatever borrows as `T`, as `String` does as `str`".into(),
         };
-        let bound = self.bounds.fits(span, wording);
+        let claim =
+            format!("{} fits port {} of {}", source.replace('`', ""), name(port), call.name());
+        let bound = self.bounds.fits(&claim, span, wording);
         quote_spanned!(at(span)=> #bound::lend(__slot.value_for(__socket.need()), __socket);)
     }
 
@@ -181,7 +193,11 @@ impl Expander<'_> {
             label: "its result goes nowhere".into(),
             note: "store it with `-> key`, or drop it with `-> _`; only `()`, `bool` and `Status` stand without `->`".into(),
         };
-        let bound = self.bounds.verdict(call.span(), wording);
+        let bound = self.bounds.verdict(
+            &format!("result of {} needs no key", call.name()),
+            call.span(),
+            wording,
+        );
         quote_spanned!(span=> let __value = __step.unused_value()?; #bound::__verdict(__value))
     }
 
@@ -201,21 +217,27 @@ impl Expander<'_> {
             let Some(key) = key else { continue };
             let (span, text) = (at(key.span()), key.to_string());
             let part = if matches!(output, Output::Tuple(..)) { " here" } else { "" };
-            let target = if text == RETURN {
-                "the subtree returns".to_owned()
+            let (target, note) = if text == RETURN {
+                (
+                    "the subtree returns".to_owned(),
+                    "return another node's result, or change one of the types",
+                )
             } else {
-                format!("the key `{key}` holds")
+                (
+                    format!("the key `{key}` holds"),
+                    "store it in another key, or change one of the types",
+                )
             };
             let wording = Wording {
                 message: format!("{source} `{{Value}}`{part}, but {target} `{{Key}}`"),
                 label: "expected `{Key}`, found `{Value}`".into(),
-                note: "store it in another key, or change one of the types".into(),
+                note: note.into(),
             };
             let (bound, value) = (
-                self.bounds.stores(key.span(), wording),
+                self.bounds.stores(&format!("result of {node} fits {key}"), key.span(), wording),
                 format_ident!("__value{index}", span = span),
             );
-            let put = quote_spanned!(span=> __stored = __slot.put(#bound::same((), #value)););
+            let put = quote_spanned!(span=> __stored = #bound::put(__slot, #value, ()););
             let visit = self.visit(
                 &[Visit { mutable: true, ..Visit::require(key, node.to_owned(), false, put) }],
                 None,

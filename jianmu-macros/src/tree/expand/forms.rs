@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
@@ -99,8 +99,10 @@ impl Expander<'_> {
         };
         let (patterns, numbers) =
             (switch.arms.iter().map(|arm| &arm.pattern), 0..switch.arms.len());
-        let choose =
-            quote_spanned!(span=> return __j::Some(match #value { #(#patterns => #numbers,)* }););
+        // After a last arm of another origin, rustc suggests no edit, which would be misplaced.
+        let last =
+            quote_spanned!(Span::mixed_site()=> #[allow(unreachable_patterns)] _ if false => 0,);
+        let choose = quote_spanned!(span=> return __j::Some(match #value { #(#patterns => #numbers,)* #last }););
         let visit = self.visit(&[Visit::require(key, "match".into(), !on_option, choose)], None);
         let arms = self.children(&switch.arms.iter().map(|arm| &arm.node).collect::<Vec<_>>());
         arms.wrap(|arms| {
@@ -150,6 +152,12 @@ impl Expander<'_> {
                     let mut __item = __j::None;
                     #pick
                     let __j::Some(__item) = __item else { return __j::Err(#absent) };
+                    // Settles the item's type, or rustc would guess one after refusing the list.
+                    {
+                        trait __Settled { fn __settled(&self) {} }
+                        impl<T> __Settled for T {}
+                        __item.__settled();
+                    }
                     #step
                     #finish
                 },

@@ -136,7 +136,8 @@ impl Expander<'_> {
                 "write it first on every path, with `-> {key}`, or test it first with `has({key})`{or_port}"
             ),
         };
-        let bound = self.bounds.readable(span, wording);
+        let bound =
+            self.bounds.readable(&format!("{key} is written before {visitor}"), span, wording);
         let check = quote_spanned!(at(span)=> #bound::check(__slot.kind(), #need););
         quote!(#check)
     }

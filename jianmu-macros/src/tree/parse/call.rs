@@ -35,7 +35,10 @@ impl Parser<'_> {
     }
 
     pub(super) fn output(self, input: ParseStream) -> syn::Result<Output> {
-        if input.parse::<Option<Token![->]>>()?.is_none() {
+        if let Some(arrow) = input.parse::<Option<Token![=>]>>()? {
+            self.errors
+                .push(syn::Error::new_spanned(arrow, "a result is stored with `->`, not `=>`"));
+        } else if input.parse::<Option<Token![->]>>()?.is_none() {
             return Ok(Output::Verdict);
         }
         match group(input, Delimiter::Parenthesis) {

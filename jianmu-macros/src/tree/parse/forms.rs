@@ -7,7 +7,7 @@ use syn::{Expr, ExprLit, Lit, Path, Token, UnOp};
 
 use super::call::key;
 use super::predicate::predicate;
-use super::{Parser, group};
+use super::{Parser, group, habits};
 use crate::errors::suggest;
 use crate::tree::ast::{
     Arm, Composite, Decorator, ForEach, Kind, Loop, LoopKind, Match, Output, Source,
@@ -46,12 +46,8 @@ impl Parser<'_> {
         if input.parse::<Option<Token![match]>>()?.is_some() {
             return self.match_form(input);
         }
-        let path = match input.call(expression_path) {
-            Ok(path) => path,
-            Err(_) => {
-                return refuse(span, "expected a node, such as `fetch(url)` or `sequence { … }`");
-            }
-        };
+        let advice = habits::advice(input);
+        let path = input.call(expression_path).or_else(|_| refuse(span, advice))?;
         let word = path.get_ident().map(ToString::to_string).unwrap_or_default();
         let arguments = group(input, Delimiter::Parenthesis);
         let composite =
@@ -72,11 +68,15 @@ impl Parser<'_> {
                 return self.for_each(&arguments, &body, input);
             }
             (arguments, Some(body), _) => {
+                let Some(decorator) = self.errors.keep(self.decorator(&word, span, arguments))
+                else {
+                    // It may have been meant as a composite, so any number of children will do.
+                    self.children(body.stream());
+                    return Ok(Kind::Invalid);
+                };
                 let child =
                     self.only_child(body.stream(), span, &format!("`{word}` takes one child"));
-                return self.decorator(&word, span, arguments).and_then(|decorator| {
-                    no_output(Kind::Decorator(decorator, Box::new(child)), &word, input)
-                });
+                Kind::Decorator(decorator, Box::new(child))
             }
             (Some(arguments), None, _) => match word.as_str() {
                 "has" => {
@@ -129,15 +129,16 @@ impl Parser<'_> {
                 .chain(DECORATORS.map(|(name, _)| name))
                 .chain(["for_each"])
                 .collect();
-            let word = SYNONYMS
+            let meant = SYNONYMS
                 .iter()
                 .find(|(theirs, _)| theirs.eq_ignore_ascii_case(word))
                 .map_or(word, |(_, ours)| ours);
             return refuse(
                 span,
                 format!(
-                    "this is not a composite or a decorator; {}",
-                    suggest(word, &forms, "forms")
+                    "{} is not a composite or a decorator; {}",
+                    if word.is_empty() { "this".into() } else { format!("`{word}`") },
+                    suggest(meant, &forms, "forms")
                 ),
             );
         };

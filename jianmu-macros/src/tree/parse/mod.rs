@@ -2,6 +2,7 @@
 
 mod call;
 mod forms;
+mod habits;
 mod predicate;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
@@ -78,7 +79,9 @@ impl<'a> Parser<'a> {
                     && input.parse::<Option<Token![,]>>()?.is_none()
                 {
                     match input.parse::<Option<Token![;]>>()? {
-                        Some(semicolon) => self.errors.add(semicolon.span, "expected `,`, not `;`"),
+                        Some(semicolon) => {
+                            self.errors.add(semicolon.span, "items are separated by `,`, not `;`")
+                        }
                         None if input.peek(syn::Ident) || input.peek(Token![#]) => {
                             self.errors.add(input.span(), "expected `,` before this")
                         }
