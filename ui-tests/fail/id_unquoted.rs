@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+async fn work() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        #[id(first)] work()
+    };
+}

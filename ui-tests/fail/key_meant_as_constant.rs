@@ -1,0 +1,14 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+fn clip(url: &str, limit: usize) -> String { url.chars().take(limit).collect() }
+
+pub fn main() {
+    let longest = 80;
+    let _ = tree! { <Job>
+        clip(url, limit: longest) -> page
+    };
+}

@@ -1,0 +1,29 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+async fn work() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        invert { invert { invert { invert { invert { invert { invert { invert { invert {
+        work()
+        }}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}
+        }}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}
+        }}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}}
+        }
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+fn greet(#[bind] url: &str) -> bool { url.is_empty() }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        greet(url)
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+async fn pace(#[local] steps: &mut u32) { *steps += 1; }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        pace()
+    };
+}

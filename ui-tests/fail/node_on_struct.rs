@@ -1,0 +1,6 @@
+use jianmu::prelude::*;
+
+#[node]
+struct Rest;
+
+pub fn main() {}

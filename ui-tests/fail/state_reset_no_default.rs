@@ -1,0 +1,18 @@
+use jianmu::prelude::*;
+
+#[node]
+async fn work() {}
+
+struct Budget(u32);
+
+#[derive(State)]
+struct Job {
+    #[state(reset = "run")]
+    budget: Budget,
+}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        work()
+    };
+}

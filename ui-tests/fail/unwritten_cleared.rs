@@ -1,0 +1,23 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+async fn fetch(url: &str) -> String { url.to_owned() }
+
+#[node]
+fn publish(page: &str) -> bool { !page.is_empty() }
+
+#[node]
+fn discard(page: &mut Option<String>) { *page = None; }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence {
+            fetch(url) -> page,
+            discard(&mut page),
+            publish(page),
+        }
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { page: Option<String> }
+
+#[node]
+fn greet(page: &str) { let _ = page; }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        greet(page)
+    };
+}

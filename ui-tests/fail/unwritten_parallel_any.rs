@@ -1,0 +1,22 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+async fn fetch(url: &str) -> String { url.to_owned() }
+
+#[node]
+fn publish(page: &str) -> bool { !page.is_empty() }
+
+#[node]
+async fn work() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence {
+            parallel_any { fetch(url) -> page, work() },
+            publish(page),
+        }
+    };
+}

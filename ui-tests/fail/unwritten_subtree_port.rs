@@ -1,0 +1,25 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+async fn fetch(url: &str) -> String { url.to_owned() }
+
+#[node]
+fn publish(page: &str) -> bool { !page.is_empty() }
+
+#[subtree]
+fn release(page: &str) {
+    tree! {
+        publish(page)
+    }
+}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence {
+            release(page),
+        }
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { urgent: bool }
+
+#[node]
+async fn work() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence { check(|s| s.urgent), work() }
+    };
+}

@@ -1,0 +1,16 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+async fn work() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence {
+            #[id("first")] work(),
+            #[id("second")] work(),
+        }
+    };
+}

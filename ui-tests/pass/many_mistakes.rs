@@ -1,0 +1,41 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String>, answer: Option<String>, count: u32, urgent: bool }
+
+#[node]
+async fn fetch(url: &str) -> String { url.to_owned() }
+
+#[node]
+fn publish(page: &str) -> bool { !page.is_empty() }
+
+#[node]
+fn bump(count: &mut u32) { *count += 1; }
+
+#[node]
+async fn work() {}
+
+#[node]
+async fn tally(count: &mut u32) { *count += 1; }
+
+#[node]
+fn is_set(flag: &bool) -> bool { *flag }
+
+#[node]
+fn clip(url: &str, limit: usize) -> String { url.chars().take(limit).collect() }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence {
+            fetch(url: url) -> page,
+            bump(&mut count),
+            clip(url, limit = 9) -> _,
+            retry(3) { work() },
+            sequence { bump(&mut count), tally(&mut count) },
+            is_set(flag: urgent),
+            has(answer),
+            publish(page: answer),
+            work(),
+        }
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+fn shout(url: &str) -> String { url.to_uppercase() }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        shout(url) -> page
+    };
+}

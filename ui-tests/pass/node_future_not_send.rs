@@ -1,0 +1,17 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node]
+async fn linger() {
+    let held = std::sync::Arc::new(1);
+    std::future::ready(()).await;
+    drop(held);
+}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        linger()
+    };
+}

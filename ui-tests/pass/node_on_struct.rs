@@ -1,0 +1,6 @@
+use jianmu::prelude::*;
+
+#[node]
+fn rest() {}
+
+pub fn main() {}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String }
+
+#[node(name = "pause")]
+fn rest() {}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        rest()
+    };
+}

@@ -1,0 +1,13 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+fn split(url: &str) -> (String, u32) { (url.to_owned(), 80) }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        split(url) -> (page, _)
+    };
+}

@@ -1,0 +1,9 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job {
+    #[state(reset = "step")]
+    count: u32,
+}
+
+pub fn main() {}

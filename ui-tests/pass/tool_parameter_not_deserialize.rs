@@ -1,0 +1,11 @@
+use jianmu::prelude::*;
+
+#[derive(serde::Deserialize, JsonSchema)]
+struct Address { city: String }
+
+#[tool]
+fn ship(to: Address) -> String { to.city }
+
+pub fn main() {
+    let _ = tools![ship];
+}

@@ -1,0 +1,8 @@
+use jianmu::prelude::*;
+
+#[tool(approval)]
+fn today() -> u32 { 1 }
+
+pub fn main() {
+    let _ = tools![today];
+}
