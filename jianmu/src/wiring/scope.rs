@@ -45,8 +45,18 @@ macro_rules! constructors {
             site: &'static Site,
             leaf: Le,
             constants: C,
-            wire: for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
-        ) -> Call<Le, C, for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>> {
+            wire: for<'v> fn(
+                &mut $state,
+                Pin<&mut Le>,
+                &C,
+                &Place,
+                &mut Tick<'_>,
+            ) -> Result<(), Stop>,
+        ) -> Call<
+            Le,
+            C,
+            for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
+        > {
             Call::new(site, leaf, constants, wire)
         }
 
