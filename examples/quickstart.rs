@@ -120,9 +120,8 @@ fn model() -> Result<Model, BoxError> {
 async fn main() -> ExitCode {
     let mut arguments = std::env::args().skip(1);
     let folder = arguments.next().unwrap_or_else(|| ".".into());
-    let question = arguments
-        .next()
-        .unwrap_or_else(|| "Read the file LICENSE-MIT. Who holds the copyright?".into());
+    let question =
+        arguments.next().unwrap_or_else(|| "Read the file LICENSE-MIT. What does it allow?".into());
     let result = match std::fs::canonicalize(&folder) {
         Ok(path) if path.is_dir() => answer(path, question).await,
         Ok(_) => Err(format!("`{folder}` is not a folder").into()),

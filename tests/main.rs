@@ -1,5 +1,6 @@
 //! The test suite: one binary, a module for each subject.
 
+mod agent;
 mod engine;
 mod model;
 mod support;

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{Data, DeriveInput, Field, Fields, LitStr, parse_quote};
 
 use crate::errors::{Errors, suggest};
-use crate::function::types::option_contents;
+use crate::function::types::{mentions, option_contents};
 use crate::tokens::{at, imports, jianmu, name};
 
 const SCOPES: [&str; 3] = ["run", "step", "call"];
@@ -39,6 +39,7 @@ pub fn expand(item: TokenStream) -> TokenStream {
         input.generics.make_where_clause().predicates.extend(bounds);
     }
 
+    let unstored = keys.iter().filter(|key| is_unstored(key)).map(|key| &key.ident);
     let has_call_keys = scopes.contains(&Some("call"));
     let (ident, jianmu, imports, errors) =
         (&input.ident, jianmu(), imports(), errors.into_tokens());
@@ -60,9 +61,26 @@ pub fn expand(item: TokenStream) -> TokenStream {
                     let _ = scope;
                     #resets
                 }
+
+                fn swap_unstored(&mut self, other: &mut Self) {
+                    let _ = &other;
+                    #(::core::mem::swap(&mut self.#unstored, &mut other.#unstored);)*
+                }
             }
         };
     }
+}
+
+/// Whether serde leaves the key out.
+fn is_unstored(key: &Field) -> bool {
+    let options = key
+        .attrs
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("serde"))
+        .filter_map(|attribute| attribute.meta.require_list().ok());
+    options.into_iter().any(|options| {
+        mentions(&options.tokens, "skip") || mentions(&options.tokens, "skip_deserializing")
+    })
 }
 
 fn keys(input: &DeriveInput, errors: &Errors) -> Vec<Field> {

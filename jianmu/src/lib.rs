@@ -32,6 +32,7 @@
 //! |---|---|---|
 //! | `agent` | yes | Messages, providers, tools and agents |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
+//! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
 #![forbid(unsafe_code)]
 
 // Lets the macros name this crate the same way inside it as outside.
@@ -47,6 +48,7 @@ mod macros;
 #[cfg(feature = "agent")]
 pub mod model;
 pub mod nodes;
+pub mod store;
 #[cfg(feature = "agent")]
 pub mod tool;
 pub mod tree;
@@ -56,9 +58,12 @@ pub use engine::BoxError;
 pub use engine::clock::{Clock, ManualClock};
 pub use engine::ctx::Ctx;
 pub use engine::description::NodeDescription;
+pub use engine::durable::progress::Progress;
 pub use engine::event::{Event, EventKind, Events};
 pub use engine::failure::{Failure, FailureKind, Fatal};
 pub use engine::handle::Handle;
+pub use engine::journal::request::{Answer, AnswerError, Request, RequestKind};
+pub use engine::journal::step::{Step, StepError};
 pub use engine::node::{BoxNode, Node, Status};
 pub use engine::outcome::{Outcome, RunError};
 pub use engine::outline::{NodeId, NodeInfo, Outline};
@@ -78,7 +83,8 @@ pub mod prelude {
     pub use crate::macros::*;
     #[cfg(feature = "agent")]
     pub use crate::model::Model;
-    pub use crate::{BoxNode, Ctx, Node, Outcome, Runner, Status};
+    pub use crate::store::Store;
+    pub use crate::{Answer, BoxNode, Ctx, Node, Outcome, Runner, Status};
     #[cfg(feature = "agent")]
     pub use crate::{JsonSchema, schemars};
 }

@@ -16,6 +16,9 @@
 /// Updates from a [`Handle`](crate::Handle) are applied after the reset. An `Option` key can only use
 /// `"run"`.
 ///
+/// A key marked `#[serde(skip)]` is left out of a store, and keeps the value that the runner was made
+/// with.
+///
 /// ```
 /// #[derive(jianmu::State)]
 /// struct Ticket {
@@ -136,6 +139,7 @@ pub use jianmu_macros::tools;
 /// | `retry(n) { … }`, `repeat(n) { … }`, `repeat_forever { … }` | Loops; each takes `backoff = …` |
 /// | `loop_until_success(n, abort = \|s\| …) { … }` | As `retry`, but stops at a [`Fatal`](crate::Fatal) error or when `abort` holds |
 /// | `timeout(duration) { … }` | Halts the child and fails when the time is up |
+/// | `deadline(duration) { … }` | The same, but in a stored run downtime counts |
 /// | `has(key)`, `check(\|s\| …)` | Conditions; after `has`, the key counts as written |
 /// | `match key { pattern => node, … }` | The arm is chosen on entry |
 /// | `for_each(x in key, limit = 4, skip_failed) { node(x) } -> key` | One call for each item; results in order |

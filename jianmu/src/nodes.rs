@@ -20,7 +20,9 @@ use std::time::Duration;
 use jianmu_macros::{leaf, node};
 
 use crate::engine::ctx::Ctx;
+use crate::engine::durable::progress::Progress;
 use crate::engine::event::EventKind;
+use crate::engine::outline::NodeId;
 use crate::engine::tick::Tick;
 use crate::engine::timer::Timer;
 use crate::tree::inline::Stop;
@@ -28,7 +30,7 @@ use crate::wiring::leaf::{Leaf, Place, Sockets, required};
 use crate::wiring::port::{Own, Port, Required, SameType};
 use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 
-/// Succeeds once `duration` has passed on the runner's clock.
+/// Succeeds once `duration` has passed on the runner's clock. In a stored run, downtime counts.
 #[leaf]
 pub fn wait(duration: Duration) {
     Wait::default()
@@ -72,6 +74,10 @@ impl Leaf for Wait {
 
     fn leave(self: Pin<&mut Self>, _: &mut Tick<'_>) {
         self.get_mut().0.clear();
+    }
+
+    fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
+        self.get_mut().0.persist_moment(id, progress);
     }
 }
 

@@ -7,6 +7,7 @@ pub use std::option::Option::{self, None, Some};
 pub use std::result::Result::{self, Err, Ok};
 
 pub use crate::engine::ctx::CtxSlot;
+pub use crate::engine::durable::codec::{CodecOf, NoCodec};
 pub use crate::engine::failure::Reason;
 pub use crate::engine::outline::Wire;
 pub use crate::engine::state::Scope;
@@ -21,7 +22,7 @@ pub use crate::tree::looping::{Loop, NeverAbort, Rounds, count};
 pub use crate::tree::parallel::{Mark, Parallel, Policy};
 pub use crate::tree::reactive::Reactive;
 pub use crate::tree::remap::{ForceFailure, ForceSuccess, Invert, Remap};
-pub use crate::tree::timeout::Timeout;
+pub use crate::tree::timeout::{Downtime, Timeout};
 pub use crate::wiring::async_fn::{AsyncFn, Haltable};
 pub use crate::wiring::bounds::*;
 pub use crate::wiring::for_each::Plan;
@@ -39,5 +40,5 @@ pub use crate::wiring::sync_fn::{SyncFn, world};
 pub mod fallbacks {
     #[cfg(feature = "agent")]
     pub use super::Infallible as _;
-    pub use super::{OpenPlain as _, Resolved as _, Unpeeled as _};
+    pub use super::{NoCodec as _, OpenPlain as _, Resolved as _, Unpeeled as _};
 }

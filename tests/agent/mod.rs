@@ -2,8 +2,8 @@
 
 mod over_http;
 mod quickstart;
-mod react;
 mod tools;
+mod turns;
 
 use jianmu::Failure;
 use jianmu::model::Role;
@@ -37,5 +37,9 @@ pub async fn succeed<S: State>(runner: &mut Runner<S>) {
 }
 
 pub fn tool_results(chat: &Chat) -> Vec<&str> {
-    chat.messages().iter().filter(|message| message.role() == Role::Tool).map(|message| message.text()).collect()
+    chat.messages()
+        .iter()
+        .filter(|message| message.role() == Role::Tool)
+        .map(|message| message.text())
+        .collect()
 }

@@ -21,8 +21,10 @@ fn count(#[bind] calls: &AtomicU32) -> u32 {
 #[tokio::test]
 async fn a_guard_pre_empts_a_stalled_call_and_the_chat_works_afterwards() {
     let stalled = Response::sse(events([delta(json!({ "content": "Let me" }))])).then_stall();
-    let server = Server::start([Response::call("count", json!({})), stalled, Response::text("Done.")]).await;
-    let mut runner = talk(Agent::new(server.model()).tools(tools![count(calls = AtomicU32::new(0))]));
+    let server =
+        Server::start([Response::call("count", json!({})), stalled, Response::text("Done.")]).await;
+    let mut runner =
+        talk(Agent::new(server.model()).tools(tools![count(calls = AtomicU32::new(0))]));
     let (handle, mut heard) = (runner.handle(), runner.events());
     let flip = async {
         while !matches!(heard.recv().await.unwrap().kind(), jianmu::EventKind::Text { .. }) {}
@@ -39,20 +41,31 @@ async fn a_guard_pre_empts_a_stalled_call_and_the_chat_works_afterwards() {
     runner.state_mut().stop = false;
     succeed(&mut runner).await;
     let requests = server.requests();
-    assert_eq!((runner.state().answer.as_deref(), &requests[2].body), (Some("Done."), &requests[1].body));
+    assert_eq!(
+        (runner.state().answer.as_deref(), &requests[2].body),
+        (Some("Done."), &requests[1].body)
+    );
 }
 
 #[tokio::test]
 async fn a_call_from_a_cut_or_failed_reply_never_runs() {
-    let whole_call = || delta(json!({ "tool_calls": [{ "index": 0, "id": "a", "function": { "name": "count", "arguments": "{}" } }] }));
+    let whole_call = || {
+        delta(
+            json!({ "tool_calls": [{ "index": 0, "id": "a", "function": { "name": "count", "arguments": "{}" } }] }),
+        )
+    };
     let replies = [
         Response::chunks([whole_call(), finish("length")]),
-        Response::chunks([whole_call(), json!({ "error": { "message": "refused upstream", "code": 400 } })]),
+        Response::chunks([
+            whole_call(),
+            json!({ "error": { "message": "refused upstream", "code": 400 } }),
+        ]),
         Response::sse(events([whole_call()])),
     ];
     for reply in replies {
         let (server, calls) = (Server::start([reply]).await, Arc::new(AtomicU32::new(0)));
-        let mut runner = talk(Agent::new(server.model()).tools(tools![count(calls = calls.clone())]));
+        let mut runner =
+            talk(Agent::new(server.model()).tools(tools![count(calls = calls.clone())]));
         assert_eq!(failure_of(&mut runner).await.path(), MODEL_NODE);
         assert_eq!((calls.load(Ordering::Relaxed), runner.state().chat.messages().len()), (0, 1));
     }
@@ -60,10 +73,12 @@ async fn a_call_from_a_cut_or_failed_reply_never_runs() {
 
 #[tokio::test]
 async fn a_bad_server_ends_the_run_with_the_cause_and_the_node() {
-    let refusing = Server::start([Response::json(401, &json!({ "error": { "message": "bad key" } }))]).await;
+    let refusing =
+        Server::start([Response::json(401, &json!({ "error": { "message": "bad key" } }))]).await;
     let babbling = Server::start([Response::new(200, "<html>welcome</html>")]).await;
     let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let unreachable = refusing.client().base_url(format!("http://{closed}/v1")).build().unwrap().into();
+    let unreachable =
+        refusing.client().base_url(format!("http://{closed}/v1")).build().unwrap().into();
     let cases = [
         (refusing.model(), ModelErrorKind::Auth, "401".to_owned()),
         (babbling.model(), ModelErrorKind::Protocol, "<html>welcome".to_owned()),
@@ -71,7 +86,10 @@ async fn a_bad_server_ends_the_run_with_the_cause_and_the_node() {
     ];
     for (model, kind, cause) in cases {
         let failure = failure_of(&mut talk(Agent::new(model))).await;
-        assert_eq!((failure.path(), failure.downcast_ref().map(ModelError::kind)), (MODEL_NODE, Some(kind)));
+        assert_eq!(
+            (failure.path(), failure.downcast_ref().map(ModelError::kind)),
+            (MODEL_NODE, Some(kind))
+        );
         assert!(failure.message().contains(&cause), "{failure}");
     }
 }

@@ -27,7 +27,8 @@ struct Receipt {
 /// It cannot be undone.
 #[tool]
 async fn ship(
-    /** The number on the receipt. */ order: u32,
+    /** The number on the receipt. */
+    order: u32,
     speed: Option<Speed>,
     note: Option<&str>,
     #[bind] carrier: &str,
@@ -54,7 +55,9 @@ fn tools() -> jianmu::tool::ToolSet {
 }
 
 async fn results(calls: Vec<ToolCall>) -> Vec<String> {
-    let script = Scripted::new().reply(Reply::new(Message::assistant("").with_tool_calls(calls))).text("done");
+    let script = Scripted::new()
+        .reply(Reply::new(Message::assistant("").with_tool_calls(calls)))
+        .text("done");
     let mut runner = talk(Agent::new(script).tools(tools()));
     succeed(&mut runner).await;
     tool_results(&runner.state().chat).into_iter().map(String::from).collect()
@@ -73,25 +76,41 @@ async fn a_tool_stays_a_function() {
 fn the_schema_comes_from_the_signature_and_the_docs() {
     let tools = tools();
     let [ship, _, idle] = tools.specs() else { panic!("three tools") };
-    assert_eq!((ship.name(), ship.description()), ("ship", "Ships an order.\n\nIt cannot be undone."));
+    assert_eq!(
+        (ship.name(), ship.description()),
+        ("ship", "Ships an order.\n\nIt cannot be undone.")
+    );
     let properties = json!({
         "order": { "type": "integer", "format": "uint32", "minimum": 0, "description": "The number on the receipt." },
         "speed": { "type": "string", "enum": ["slow", "fast"] },
         "note": { "type": "string" },
     });
-    assert_eq!(*ship.parameters(), json!({ "type": "object", "properties": properties, "required": ["order"] }));
-    assert_eq!((idle.name(), idle.description(), &idle.parameters()["properties"]), ("do-nothing", "Idles.", &json!({})));
+    assert_eq!(
+        *ship.parameters(),
+        json!({ "type": "object", "properties": properties, "required": ["order"] })
+    );
+    assert_eq!(
+        (idle.name(), idle.description(), &idle.parameters()["properties"]),
+        ("do-nothing", "Idles.", &json!({}))
+    );
 }
 
 #[tokio::test]
 async fn results_are_json_but_a_string_is_not_quoted() {
-    let calls = calls([("ship", json!({ "order": 7, "speed": "fast" })), ("ECHO", json!({ "text": "a \"b\"\n" })), ("do-nothing", json!({}))]);
+    let calls = calls([
+        ("ship", json!({ "order": 7, "speed": "fast" })),
+        ("ECHO", json!({ "text": "a \"b\"\n" })),
+        ("do-nothing", json!({})),
+    ]);
     assert_eq!(results(calls).await, [r#"{"order":7,"by":"air"}"#, "a \"b\"\n", "ok"]);
 }
 
 #[tokio::test]
 async fn the_model_cannot_set_a_bound_value() {
-    assert_eq!(results(calls([("ship", json!({ "order": 7, "carrier": "mine" }))])).await, [r#"{"order":7,"by":"rail"}"#]);
+    assert_eq!(
+        results(calls([("ship", json!({ "order": 7, "carrier": "mine" }))])).await,
+        [r#"{"order":7,"by":"rail"}"#]
+    );
 }
 
 #[tokio::test]
@@ -122,7 +141,8 @@ async fn whatever_goes_wrong_is_a_result_in_call_order() {
 #[tokio::test]
 async fn two_tools_of_one_name_are_refused_before_any_call() {
     let script = Scripted::new().text("unused");
-    let failure = failure_of(&mut talk(Agent::new(script.clone()).tools(tools()).tools(tools![echo]))).await;
+    let failure =
+        failure_of(&mut talk(Agent::new(script.clone()).tools(tools()).tools(tools![echo]))).await;
     assert!(failure.message().starts_with("two tools are named `echo`"), "{failure}");
     assert!(script.requests().is_empty());
 }

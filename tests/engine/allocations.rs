@@ -55,7 +55,8 @@ async fn yield_once() {
 #[node]
 async fn measure(text: &str, maybe: Option<&str>, buffer: &mut String, _cx: &Ctx) -> u32 {
     yield_once().await;
-    buffer.make_ascii_uppercase();
+    buffer.pop();
+    buffer.push('!');
     (text.len() + maybe.map_or(0, str::len)) as u32
 }
 

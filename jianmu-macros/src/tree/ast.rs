@@ -1,5 +1,6 @@
 //! A parsed tree.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use proc_macro2::{Ident, Span, TokenStream};
@@ -90,6 +91,7 @@ pub enum Decorator {
     ForceFailure,
     Loop(Box<Loop>),
     Timeout(Box<Expr>),
+    Deadline(Box<Expr>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -313,6 +315,24 @@ impl Node {
             stack.extend(node.children().into_iter().rev());
         }
         found
+    }
+
+    /// The nodes whose success is, in the same tick, this one's.
+    pub fn last_nodes(&self) -> HashSet<*const Node> {
+        let children = match &self.kind {
+            Kind::Composite(Composite::Sequence | Composite::ReactiveSequence, children) => {
+                children.last().into_iter().collect()
+            }
+            Kind::Composite(Composite::Parallel, children) if children.len() > 1 => Vec::new(),
+            Kind::Decorator(Decorator::Invert | Decorator::ForceFailure, _) => Vec::new(),
+            Kind::Decorator(Decorator::Loop(looping), _)
+                if matches!(looping.kind, LoopKind::Repeat | LoopKind::Forever) =>
+            {
+                Vec::new()
+            }
+            _ => self.children(),
+        };
+        children.into_iter().flat_map(Node::last_nodes).chain([std::ptr::from_ref(self)]).collect()
     }
 
     /// The keys that it touches itself: reads, then stores. A `for_each`'s item is not a key.

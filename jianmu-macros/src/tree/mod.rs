@@ -15,14 +15,14 @@ use syn::spanned::Spanned;
 
 use self::aliases::Aliases;
 pub use self::aliases::declare as declare_alias;
-use self::ast::{Kind, Node, Tree};
+use self::ast::{Kind, Node, RETURN, Tree};
 use self::expand::Expander;
 pub use self::parse::{Parser, check_name, group};
 use self::scope::Scope;
 use crate::errors::Errors;
 use crate::function::Function;
 use crate::function::types::is_unit;
-use crate::tokens::{imports, name};
+use crate::tokens::{imports, name, nest};
 
 pub fn expand_root(body: TokenStream) -> TokenStream {
     if body.to_string().replace(' ', "") == "@used" {
@@ -86,16 +86,35 @@ pub fn expand_subtree(body: TokenStream, function: &Function, errors: &Errors) -
         scope.locals_type(),
         if is_unit(output) { quote!(__j::Some(())) } else { quote!(__j::None) },
     );
+    let codecs = codecs(&tree, output);
     let holds = function
         .ports()
         .map(|port| (name(&port.ident), check::waiting::holds(&tree.root, &port.ident, &aliases)));
     Subtree {
-        leaf: quote!(__j::Subtree::<#ports, #output, #locals, #unused>::new(|| #implied, #constructors::boxed(#root))),
+        leaf: quote!(__j::Subtree::<#ports, #output, #locals, #unused>::new(|| #implied, || #codecs, #constructors::boxed(#root))),
         starts_async: check::waiting::starts_async(&tree.root, &aliases),
         can_wait: check::waiting::can_wait(&tree.root, &aliases),
         holds: holds.collect(),
         items,
     }
+}
+
+/// How the result and each private key are stored.
+fn codecs(tree: &Tree, output: &syn::Type) -> TokenStream {
+    let codec = |ty: &syn::Type, name: &str| quote!(__j::Some(__j::CodecOf::<#ty>(__j::PhantomData).__codec(#name)));
+    // A result that is stored only by a last node is handed on in the same tick.
+    let last = tree.root.last_nodes();
+    let outlasts = tree
+        .root
+        .uses()
+        .iter()
+        .any(|used| used.key.root == RETURN && !last.contains(&std::ptr::from_ref(used.node)));
+    let result = if outlasts { codec(output, RETURN) } else { quote!(__j::None) };
+    nest(
+        [result]
+            .into_iter()
+            .chain(tree.locals.iter().map(|local| codec(&local.ty, &name(&local.ident)))),
+    )
 }
 
 /// The expression that builds the tree, and the items that it and the checks need.

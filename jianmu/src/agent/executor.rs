@@ -8,10 +8,13 @@ use jianmu_macros::leaf;
 
 use super::chat::Chat;
 use super::config::Agent;
-use crate::engine::ctx::CtxSlot;
+use crate::engine::ctx::{Ctx, CtxSlot};
+use crate::engine::durable::progress::Progress;
+use crate::engine::journal::entry::Entry;
+use crate::engine::outline::NodeId;
 use crate::engine::tick::Tick;
-use crate::model::Message;
-use crate::tool::invoke::invoke;
+use crate::model::{Message, ToolCall};
+use crate::tool::invoke::{call_digest, invoke};
 use crate::tree::inline::Stop;
 use crate::wiring::leaf::{Gate, Leaf, Place, Sockets, required};
 use crate::wiring::port::{Borrowed, Port, Read, Required, SameType, Write};
@@ -30,7 +33,10 @@ pub fn run_tools(chat: &mut Chat, agent: &Agent, cx: &Ctx) {
 struct Executor {
     gate: Gate,
     ctx: CtxSlot,
+    entry: Entry,
     running: Option<RunningCall>,
+    /// The commit that must land before the node goes on.
+    flush: u64,
 }
 
 struct RunningCall {
@@ -54,36 +60,62 @@ impl Leaf for Executor {
         place.require::<Self::Ports>(&sockets)?;
         let (this, (chat, (agent, ()))) = (self.get_mut(), sockets);
         let (chat, agent) = (required(chat.get_mut())?, required(agent.get())?);
-        loop {
+        let (entry, shared) = (this.entry.begin(tick), tick.run.shared().clone());
+        // Nothing may follow a call until its result is stored, or a crash there would make it unknown.
+        while shared.journal.is_stored(this.flush) {
             let running = match &mut this.running {
                 Some(running) => running,
                 idle => {
                     let Some((index, call)) = chat.unfinished().next() else { return Ok(()) };
                     this.gate.pass(tick)?;
-                    let (agent, call, cx) =
-                        (agent.clone(), call.clone(), this.ctx.enter(&place.id, tick).fork());
-                    chat.begin_call(index);
-                    tick.state_changed();
-                    idle.insert(RunningCall {
-                        index,
-                        future: Box::pin(async move { invoke(&agent.0.tools, &call, &cx).await }),
-                    })
+                    let cx = this.ctx.enter_as(entry, &place.id, tick).within(String::new());
+                    idle.insert(RunningCall::new(index, call.clone(), agent.clone(), cx))
                 }
             };
             let Poll::Ready(result) =
-                running.future.as_mut().poll(&mut Context::from_waker(tick.waker()))
+                running.future.as_mut().poll(&mut Context::from_waker(&shared.waker))
             else {
+                if this.ctx.get().is_some_and(|cx| cx.has_begun(&effect_name(running.index)))
+                    && chat.begin_call(running.index)
+                {
+                    tick.state_changed();
+                }
+                this.entry.wait(tick);
                 return Err(Stop::Waiting);
             };
             chat.finish_call(running.index, result);
-            this.running = None;
+            (this.running, this.flush) = (None, shared.journal.flush(false));
             tick.state_changed();
         }
+        tick.flags.busy = true;
+        Err(Stop::Waiting)
     }
 
-    fn leave(self: Pin<&mut Self>, _: &mut Tick<'_>) {
+    fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.get_mut();
         (this.gate, this.running) = Default::default();
         this.ctx.leave();
+        this.entry.end(tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
+        self.get_mut().entry.persist(id, progress);
+    }
+}
+
+fn effect_name(index: usize) -> String {
+    format!("call{index}")
+}
+
+impl RunningCall {
+    fn new(index: usize, call: ToolCall, agent: Agent, cx: Ctx) -> Self {
+        let future = Box::pin(async move {
+            let mut effect = cx.effect(&effect_name(index), call_digest(&call, &cx));
+            let result = invoke(&agent.0.tools, &call, &mut effect).await;
+            // The chat takes the result in this very tick, so it is stored once.
+            effect.forget();
+            result
+        });
+        Self { index, future }
     }
 }

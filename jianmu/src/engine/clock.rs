@@ -2,15 +2,20 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// A source of time for `timeout`, `wait` and back-off. See [`Runner::clock`](crate::Runner::clock).
 pub trait Clock: Send + Sync + 'static {
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
+
+    /// The time by which a stored run's waits and deadlines go on while nobody runs it.
+    fn wall(&self) -> SystemTime {
+        SystemTime::now()
+    }
 }
 
-/// A clock that the host moves, such as a game's. Clones share one time.
+/// A clock that the host moves, such as a game's. Clones share one time, which is its wall time too.
 #[derive(Clone, Debug, Default)]
 pub struct ManualClock {
     nanos: Arc<AtomicU64>,
@@ -34,6 +39,10 @@ impl Clock for ManualClock {
     fn now(&self) -> Duration {
         Duration::from_nanos(self.nanos.load(Ordering::Relaxed))
     }
+
+    fn wall(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.now()
+    }
 }
 
 /// The clock of one runner.
@@ -47,6 +56,10 @@ pub(crate) enum Time {
 }
 
 impl Time {
+    pub fn wall(&self) -> SystemTime {
+        if let Self::Host(clock) = self { clock.wall() } else { SystemTime::now() }
+    }
+
     pub fn now(&mut self) -> Duration {
         match self {
             Self::Unread => {

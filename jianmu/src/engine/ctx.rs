@@ -1,8 +1,9 @@
 //! What a node or a tool can learn of the run that it is in.
 
 use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use super::description::Item;
 use super::event::EventKind;
@@ -16,12 +17,37 @@ pub struct Ctx {
     pub(crate) shared: Arc<Shared>,
     node: u32,
     items: Vec<Item>,
+    /// The journal's number for this entry of the node.
+    pub(crate) entry: u64,
+    /// The effects that this code is inside, each followed by `/`.
+    pub(crate) scope: String,
+    /// How many effects of each name have been begun.
+    steps: Mutex<BTreeMap<String, u32>>,
 }
 
 impl Ctx {
-    /// A context that belongs to no run, for calling a node or a tool from a unit test.
+    fn new(shared: Arc<Shared>, node: u32, entry: u64) -> Self {
+        Self {
+            shared,
+            node,
+            items: Vec::new(),
+            entry,
+            scope: String::new(),
+            steps: Mutex::default(),
+        }
+    }
+
+    /// A context that belongs to no run, for calling a node or a tool from a unit test. Its steps
+    /// simply run.
     pub fn for_test() -> Self {
-        Self { shared: Shared::new(), node: 0, items: Vec::new() }
+        let shared = Shared::new();
+        let entry = shared.journal.new_entry();
+        Self::new(shared, 0, entry)
+    }
+
+    /// The id under which the run is attached to a store, if it is.
+    pub fn run_id(&self) -> Option<&str> {
+        self.shared.journal.run_id()
     }
 
     /// The path of this node, such as `sequence/retry/fetch`.
@@ -34,10 +60,19 @@ impl Ctx {
         lock(&self.shared.extensions).get(&TypeId::of::<T>())?.clone().downcast().ok()
     }
 
-    /// A context of the same node, for a future that must own one.
+    /// A context of the same entry, for the code inside an effect.
     #[cfg(feature = "agent")]
-    pub(crate) fn fork(&self) -> Self {
-        Self { shared: self.shared.clone(), node: self.node, items: self.items.clone() }
+    pub(crate) fn within(&self, scope: String) -> Self {
+        Self {
+            items: self.items.clone(),
+            scope,
+            ..Self::new(self.shared.clone(), self.node, self.entry)
+        }
+    }
+
+    /// Counts one more effect of this name, from 1.
+    pub(crate) fn count_step(&self, name: &str) -> u32 {
+        *lock(&self.steps).entry(name.to_owned()).and_modify(|count| *count += 1).or_insert(1)
     }
 
     pub(crate) fn emit(&self, kind: impl FnOnce() -> EventKind) {
@@ -77,11 +112,16 @@ pub struct CtxSlot {
 impl CtxSlot {
     /// The context of the leaf's present entry.
     pub fn enter(&mut self, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
-        let fresh =
-            || Ctx { shared: tick.run.shared().clone(), node: id.index(), items: Vec::new() };
-        let ctx = self.ctx.get_or_insert_with(fresh);
+        self.enter_as(0, id, tick)
+    }
+
+    /// The same, for a leaf that can have effects, as the journal's `entry`.
+    pub(crate) fn enter_as(&mut self, entry: u64, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
+        let ctx =
+            self.ctx.get_or_insert_with(|| Ctx::new(tick.run.shared().clone(), id.index(), entry));
         if !std::mem::replace(&mut self.entered, true) {
             ctx.items.clone_from(&tick.run.items);
+            (ctx.entry, ctx.steps) = (entry, Mutex::default());
         }
         ctx
     }

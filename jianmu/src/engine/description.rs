@@ -59,6 +59,10 @@ impl Description {
         self.entries.get(id as usize)
     }
 
+    pub fn infos(&self) -> impl Iterator<Item = (u32, &NodeInfo)> {
+        (0..).zip(self.entries.iter().map(|entry| &entry.info))
+    }
+
     /// Such as `sequence/for_each/fetch[3]` or `sequence/retry#2/fetch`.
     pub fn path(&self, id: u32, items: &[Item]) -> String {
         let mut lineage: Vec<_> =

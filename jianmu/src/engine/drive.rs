@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep};
 
 use super::clock::Time;
+use super::durable::attachment::ANSWER_INTERVAL;
 use super::failure::Reason;
 use super::node::Status;
 use super::outcome::{Outcome, RunError};
@@ -20,71 +21,119 @@ use super::unwind::panic_message;
 /// Keeps a far deadline clear of the overflow of an `Instant`.
 const LONGEST_NAP: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
-/// The bounds on one call of `run`.
+/// What a runner's builder methods set.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Limits {
+pub(super) struct Options {
     pub frame: Duration,
     pub ticks: Option<u64>,
     pub time: Option<Duration>,
+    pub restart_if_changed: bool,
 }
 
-impl Default for Limits {
+impl Default for Options {
     fn default() -> Self {
-        Self { frame: Duration::from_secs(1) / 60, ticks: None, time: None }
+        Self {
+            frame: Duration::from_secs(1) / 60,
+            ticks: None,
+            time: None,
+            restart_if_changed: false,
+        }
     }
 }
 
 impl<S: State> Runner<S> {
-    /// Ticks the tree until it finishes, sleeping while it waits.
+    /// Ticks the tree until it finishes or needs an answer, sleeping while it waits.
     ///
-    /// A finished tree starts afresh, with its state kept. Dropping the future pauses the run:
-    /// nothing is halted, and the next call carries on from the same place.
+    /// A finished tree starts afresh, with its state kept; one that is attached to a store returns its
+    /// outcome until [`restart`](Self::restart). Dropping the future pauses the run: nothing is halted,
+    /// and the next call carries on from the same place.
     ///
     /// # Errors
     ///
-    /// If a node panics, the tree is halted and the error gives the node's path.
+    /// If a node panics, or the store fails. The tree is then halted, and a stored run is left as it
+    /// was last committed.
     pub async fn run(&mut self) -> Result<Outcome, RunError> {
-        let limits = self.limits.as_deref().copied().unwrap_or_default();
-        let deadline = limits.time.map(|limit| self.tree.run.time.now().saturating_add(limit));
+        let options = self.options.as_deref().copied().unwrap_or_default();
+        let deadline = options.time.map(|limit| self.tree.run.time.now().saturating_add(limit));
         let signal = self.tree.run.shared().signal.clone();
+        self.attachment.iter_mut().for_each(|attachment| attachment.answers_asked = None);
         let mut sleep = pin!(None);
         let mut ticks = 0;
         loop {
             signal.lower();
-            self.tree.run.wake_at = deadline;
-            let (mut status, flags) = self.step(None).map_err(|panic| RunError::Panic {
+            let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
                 path: self.last_cause().path().to_owned(),
                 message: panic_message(&*panic).to_owned(),
             })?;
             ticks += 1;
-            if status == Status::Running {
-                if let Some(limit) = limits.ticks.filter(|limit| ticks >= *limit) {
-                    status = self.stop(Reason::TickLimit(limit));
-                } else if deadline.is_some_and(|deadline| self.tree.run.time.now() >= deadline) {
-                    status = self.stop(Reason::TimedOut(limits.time.unwrap_or_default()));
-                }
+            if let Some(outcome) = self.conclusion(status, flags, &signal)? {
+                return Ok(outcome);
             }
-            match (status, &self.tree.run.cause.reason) {
-                (Status::Success, _) => return Ok(Outcome::Succeeded),
-                (Status::Failure, Reason::Cancelled) => return Ok(Outcome::Cancelled),
-                (Status::Failure, _) => return Ok(Outcome::Failed(self.last_cause())),
-                (Status::Running, _) => {
-                    rest(self.nap(flags, limits.frame), &signal, sleep.as_mut()).await
+            let time_left =
+                deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
+            let limit = match options.ticks {
+                Some(limit) if ticks >= limit => Some(Reason::TickLimit(limit)),
+                _ => {
+                    options.time.filter(|_| time_left == Some(Duration::ZERO)).map(Reason::TimedOut)
+                }
+            };
+            match limit.filter(|_| self.tree.is_running()).map(|limit| self.stop(limit)) {
+                Some(status) if self.attachment.is_none() => return Ok(self.outcome(status)),
+                // The next step stores it.
+                Some(_) => {}
+                None => {
+                    rest(self.nap(flags, options.frame, time_left), &signal, sleep.as_mut()).await
                 }
             }
         }
     }
 
-    /// How long the tree can be left alone, if nothing wakes it sooner.
-    fn nap(&mut self, flags: Flags, frame: Duration) -> Option<Duration> {
-        if flags.again || (flags.changed && flags.moved) {
-            return Some(Duration::ZERO);
+    /// What `run` returns after a tick that came to `status`, if it returns now.
+    fn conclusion(
+        &self,
+        status: Status,
+        flags: Flags,
+        signal: &Signal,
+    ) -> Result<Option<Outcome>, RunError> {
+        let attachment = self.attachment.as_deref();
+        if let Some(error) = attachment.and_then(|attachment| attachment.error()) {
+            return Err(error.clone().into());
         }
-        let run = &mut self.tree.run;
-        let timer = run.wake_at.map(|due| due.saturating_sub(run.time.now()));
+        if status != Status::Running {
+            return Ok(attachment
+                .map_or_else(|| Some(self.outcome(status)), |attachment| attachment.outcome()));
+        }
+        let journal = &self.tree.run.shared().journal;
+        let is_stuck = flags.is_idle()
+            && journal.has_open_requests()
+            && !signal.is_raised()
+            && attachment.is_none_or(|attachment| attachment.is_settled());
+        Ok(is_stuck
+            .then(|| journal.open_requests())
+            .filter(|requests| !requests.is_empty())
+            .map(Outcome::Suspended))
+    }
+
+    /// How long the tree can be left alone, if nothing wakes it sooner.
+    fn nap(
+        &mut self,
+        flags: Flags,
+        frame: Duration,
+        time_left: Option<Duration>,
+    ) -> Option<Duration> {
+        if !self.tree.is_running() || flags.wants_tick() {
+            return self.tree.is_running().then_some(Duration::ZERO);
+        }
+        let timer = self.next_timer().into_iter().chain(time_left).min();
         // The host's clock may jump at any moment, so its timers are polled.
-        let polls = flags.polling || (timer.is_some() && matches!(run.time, Time::Host(_)));
-        timer.into_iter().chain(polls.then_some(frame)).min()
+        let polls =
+            flags.polling || (timer.is_some() && matches!(self.tree.run.time, Time::Host(_)));
+        let listens =
+            self.attachment.is_some() && self.tree.run.shared().journal.has_open_requests();
+        [timer, polls.then_some(frame), listens.then_some(ANSWER_INTERVAL)]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 

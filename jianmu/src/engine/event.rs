@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
+use super::journal::request::Request;
 use super::node::Status;
 
 /// How many events a reader may fall behind before it misses some.
@@ -99,6 +100,12 @@ pub enum EventKind {
         result: String,
         /// Whether that is an error.
         is_error: bool,
+    },
+    /// The run needs an answer from its host. With a store, the request is already in it.
+    #[non_exhaustive]
+    Requested {
+        /// What it asks.
+        request: Request,
     },
     /// A `log` node ran.
     #[non_exhaustive]

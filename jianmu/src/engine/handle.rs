@@ -3,9 +3,11 @@
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
-use std::task::Waker;
 
+use super::durable::store::StoreError;
+use super::journal::request::{Answer, AnswerError, Request};
 use super::lock;
+use super::shared::Shared;
 
 type Update<S> = Box<dyn FnOnce(&mut S) + Send>;
 
@@ -25,12 +27,12 @@ pub(crate) struct Mailbox<S> {
     /// Spares a tick the lock.
     has_mail: AtomicBool,
     mail: Mutex<Mail<S>>,
-    waker: Waker,
+    shared: Arc<Shared>,
 }
 
 impl<S> Mailbox<S> {
-    pub fn new(waker: Waker) -> Arc<Self> {
-        Arc::new(Self { has_mail: AtomicBool::new(false), mail: Mutex::default(), waker })
+    pub fn new(shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new(Self { has_mail: AtomicBool::new(false), mail: Mutex::default(), shared })
     }
 
     pub fn handle(self: &Arc<Self>) -> Handle<S> {
@@ -72,6 +74,25 @@ impl<S> Handle<S> {
         self.post(true, |mail| mail.cancel = true);
     }
 
+    /// The requests that wait for an answer, even while other branches are still at work.
+    pub fn requests(&self) -> Vec<Request> {
+        self.0.upgrade().map(|mailbox| mailbox.shared.journal.open_requests()).unwrap_or_default()
+    }
+
+    /// As [`Runner::resolve`](crate::Runner::resolve), at once, and while the runner is running.
+    ///
+    /// # Errors
+    ///
+    /// The same. Once the runner is dropped, no request is open here.
+    pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), StoreError> {
+        let shared = self.0.upgrade().map(|mailbox| mailbox.shared.clone());
+        shared
+            .ok_or_else(|| AnswerError::NotOpen(request.to_owned()))?
+            .journal
+            .resolve_durably(request, answer)
+            .await
+    }
+
     fn post(&self, wake: bool, write: impl FnOnce(&mut Mail<S>)) {
         let Some(mailbox) = self.0.upgrade() else { return };
         {
@@ -80,7 +101,7 @@ impl<S> Handle<S> {
             mailbox.has_mail.store(true, Ordering::Release);
         }
         if wake {
-            mailbox.waker.wake_by_ref();
+            mailbox.shared.waker.wake_by_ref();
         }
     }
 }

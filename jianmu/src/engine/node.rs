@@ -5,6 +5,7 @@ use std::pin::Pin;
 
 use serde::{Deserialize, Serialize};
 
+use super::durable::progress::Progress;
 use super::failure::Reason;
 use super::outline::{NodeId, NodeInfo, Outline};
 use super::tick::Tick;
@@ -86,6 +87,14 @@ pub trait Node<S>: Send + 'static {
         outline.node(NodeInfo::new(name), &NodeId::new(), |_| {});
     }
 
+    /// Saves or restores the progress of a running node, and then that of its running children.
+    ///
+    /// The default keeps nothing, so after a resume the node starts afresh. A node that has children
+    /// must pass this on, or their finished effects would be repeated.
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let _ = progress;
+    }
+
     /// Erases the node's type.
     fn boxed(self) -> BoxNode<S>
     where
@@ -107,6 +116,10 @@ impl<S, N: Node<S> + ?Sized> Node<S> for Pin<Box<N>> {
 
     fn describe(&self, outline: &mut Outline) {
         N::describe(self, outline);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        N::persist(self.get_mut().as_mut(), progress);
     }
 }
 
@@ -136,6 +149,10 @@ impl<S: 'static> Node<S> for BoxNode<S> {
     fn describe(&self, outline: &mut Outline) {
         outline.share_next_id(&self.id);
         <dyn Node<S>>::describe(&*self.node, outline);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        self.get_mut().node.as_mut().persist(progress);
     }
 
     fn boxed(self) -> Self {

@@ -1,6 +1,8 @@
 //! How a run ends.
 
+use super::durable::store::StoreError;
 use super::failure::Failure;
+use super::journal::request::Request;
 
 /// How [`Runner::run`](crate::Runner::run) ended.
 #[derive(Clone, Debug)]
@@ -10,6 +12,9 @@ pub enum Outcome {
     Succeeded,
     /// The root failed.
     Failed(Failure),
+    /// Nothing more can happen until some of these are answered. [`Runner::resolve`](crate::Runner::resolve)
+    /// them, or answer through the store, and run again.
+    Suspended(Vec<Request>),
     /// A [`Handle`](crate::Handle) cancelled the run.
     Cancelled,
 }
@@ -27,4 +32,8 @@ pub enum RunError {
         /// The panic's message.
         message: String,
     },
+    /// The run could not be stored. It has been stopped and freed, and stands in the store as it was
+    /// last committed; attach a new runner to carry on from there.
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }

@@ -41,12 +41,16 @@ pub struct NodeInfo {
     pub(crate) doc: &'static str,
     pub(crate) wires: &'static [Wire],
     pub(crate) uses_ctx: bool,
+    /// Whether `kind` is the name of a user's function.
+    pub(crate) is_function: bool,
+    /// The name and type of a value of the node's that cannot be stored.
+    pub(crate) unsaved: Option<(&'static str, &'static str)>,
 }
 
 impl NodeInfo {
     /// A node of the given kind, such as `"sequence"`, which is also its name unless it is renamed.
     pub const fn new(kind: &'static str) -> Self {
-        Self { kind, doc: "", wires: &[], uses_ctx: false }
+        Self { kind, doc: "", wires: &[], uses_ctx: false, is_function: false, unsaved: None }
     }
 
     /// Says what the node is for.

@@ -3,26 +3,25 @@
 use std::any::{Any, TypeId};
 use std::cell::OnceCell;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::clock::{Clock, Time};
 use super::description::{Description, NodeDescription};
-use super::drive::Limits;
-use super::event::{EventKind, Events};
-use super::failure::{Failure, Reason};
+use super::drive::Options;
+use super::durable::attachment::Attachment;
+use super::durable::store::StoreError;
+use super::event::Events;
+use super::failure::Failure;
 use super::handle::{Handle, Mailbox};
+use super::journal::request::{Answer, Request};
 use super::lock;
 use super::node::{BoxNode, Node, Status};
-use super::outline::{NodeId, Outline};
-use super::state::{Scope, State};
-use super::tick::{Flags, RunState, Tick};
-use super::unwind::is_missing_runtime;
-
-pub(super) type Panic = Box<dyn Any + Send>;
+use super::outcome::Outcome;
+use super::outline::Outline;
+use super::state::State;
+use super::tick::{RunState, Tick};
 
 /// Runs a tree over a state.
 ///
@@ -45,13 +44,14 @@ pub(super) type Panic = Box<dyn Any + Send>;
 pub struct Runner<S: 'static> {
     pub(super) state: S,
     pub(super) tree: Planted<S>,
-    mailbox: OnceCell<Arc<Mailbox<S>>>,
-    pub(super) limits: Option<Box<Limits>>,
+    pub(super) mailbox: OnceCell<Arc<Mailbox<S>>>,
+    pub(super) options: Option<Box<Options>>,
+    pub(super) attachment: Option<Box<Attachment<S>>>,
 }
 
 /// The tree and its progress. It is apart from the state so that it can halt when dropped.
-pub(super) struct Planted<S: 'static> {
-    root: BoxNode<S>,
+pub(crate) struct Planted<S: 'static> {
+    pub root: BoxNode<S>,
     pub run: RunState,
     /// What the last tick came to; `None` before the first, and after a halt.
     pub status: Option<Status>,
@@ -62,7 +62,7 @@ impl<S> Planted<S> {
         self.status == Some(Status::Running)
     }
 
-    fn halt(&mut self, unwinding: bool) {
+    pub fn halt(&mut self, unwinding: bool) {
         if self.is_running() || unwinding {
             self.status = None;
             self.run.items.clear();
@@ -85,7 +85,8 @@ impl<S: State> Runner<S> {
         let root = tree.boxed();
         let uses_ctx = Outline::number(0, |outline| root.describe(outline));
         let tree = Planted { root, run: RunState::default(), status: None };
-        let runner = Self { state, tree, mailbox: OnceCell::new(), limits: None };
+        let runner =
+            Self { state, tree, mailbox: OnceCell::new(), options: None, attachment: None };
         if uses_ctx {
             runner.description();
         }
@@ -114,7 +115,7 @@ impl<S: State> Runner<S> {
     /// second; 0 means 1. Wake-ups are not held back by it.
     #[must_use]
     pub fn max_fps(mut self, ticks_per_second: u32) -> Self {
-        self.limits.get_or_insert_default().frame =
+        self.options.get_or_insert_default().frame =
             Duration::from_secs(1) / ticks_per_second.max(1);
         self
     }
@@ -123,7 +124,7 @@ impl<S: State> Runner<S> {
     /// many ticks.
     #[must_use]
     pub fn max_ticks(mut self, ticks: u64) -> Self {
-        self.limits.get_or_insert_default().ticks = Some(ticks);
+        self.options.get_or_insert_default().ticks = Some(ticks);
         self
     }
 
@@ -131,7 +132,16 @@ impl<S: State> Runner<S> {
     /// long.
     #[must_use]
     pub fn timeout(mut self, limit: Duration) -> Self {
-        self.limits.get_or_insert_default().time = Some(limit);
+        self.options.get_or_insert_default().time = Some(limit);
+        self
+    }
+
+    /// Lets [`attach`](Self::attach) take a run that a different tree stored. The state is kept, and
+    /// the tree starts afresh: its requests are withdrawn, and its effects can happen again. A run
+    /// that had finished stays finished.
+    #[must_use]
+    pub fn restart_if_changed(mut self) -> Self {
+        self.options.get_or_insert_default().restart_if_changed = true;
         self
     }
 
@@ -142,6 +152,7 @@ impl<S: State> Runner<S> {
 
     /// The state, to change between ticks.
     pub fn state_mut(&mut self) -> &mut S {
+        self.attachment.iter_mut().for_each(|attachment| attachment.state_changed = true);
         &mut self.state
     }
 
@@ -153,7 +164,7 @@ impl<S: State> Runner<S> {
 
     /// A handle that updates the state or cancels the run from elsewhere.
     pub fn handle(&self) -> Handle<S> {
-        self.mailbox.get_or_init(|| Mailbox::new(self.tree.run.shared().waker.clone())).handle()
+        self.mailbox.get_or_init(|| Mailbox::new(self.tree.run.shared().clone())).handle()
     }
 
     /// A reader of all that happens from now on.
@@ -164,7 +175,8 @@ impl<S: State> Runner<S> {
 
     /// Ticks the tree once. It needs no Tokio runtime unless a node does.
     ///
-    /// A finished tree starts afresh, with its state kept. After `Failure`, see
+    /// A finished tree starts afresh, with its state kept, unless it is attached to a store. A run that
+    /// waits for an answer or for its store is `Running`. After `Failure`, see
     /// [`failure`](Self::failure).
     ///
     /// # Panics
@@ -189,11 +201,43 @@ impl<S: State> Runner<S> {
     pub fn restart(&mut self) {
         self.tree.halt(false);
         self.tree.status = None;
+        self.tree.run.shared.get().into_iter().for_each(|shared| shared.journal.clear());
+        self.attachment.iter_mut().for_each(|attachment| attachment.restart());
+    }
+
+    /// The requests that wait for an answer, oldest first.
+    pub fn requests(&self) -> Vec<Request> {
+        self.tree.run.shared.get().map(|shared| shared.journal.open_requests()).unwrap_or_default()
+    }
+
+    /// Answers a request; the next tick acts on it. With a store, the answer is stored first.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Answer`], if the request has been withdrawn, has another answer, or does not take
+    /// this kind. The same answer twice is harmless.
+    pub fn resolve(
+        &self,
+        request: &str,
+        answer: Answer,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send + use<S> {
+        let (shared, request) = (self.tree.run.shared().clone(), request.to_owned());
+        async move { shared.journal.resolve_durably(&request, answer).await }
+    }
+
+    /// How long until the tree's next timer is due. A suspended run should be run again by then.
+    pub fn next_timer(&mut self) -> Option<Duration> {
+        let due = self.tree.run.wake_at.filter(|_| self.tree.is_running())?;
+        Some(due.saturating_sub(self.tree.run.time.now()))
     }
 
     /// Where and why the tree failed, if its last tick came to `Failure`.
     pub fn failure(&self) -> Option<Failure> {
-        (self.tree.status == Some(Status::Failure)).then(|| self.last_cause())
+        match self.attachment.as_ref().and_then(|attachment| attachment.outcome()) {
+            _ if self.tree.status == Some(Status::Failure) => Some(self.last_cause()),
+            Some(Outcome::Failed(stored)) => Some(stored),
+            _ => None,
+        }
     }
 
     /// The paths of the deepest running nodes, left to right.
@@ -219,92 +263,6 @@ impl<S: State> Runner<S> {
 
     pub(super) fn last_cause(&self) -> Failure {
         self.tree.run.cause.to_failure(self.description())
-    }
-
-    #[inline]
-    fn tick_for_host(&mut self, world: Option<&mut dyn Any>) -> Status {
-        match self.step(world) {
-            Ok((status, _)) => status,
-            Err(panic) => resume_unwind(panic),
-        }
-    }
-
-    /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
-    #[inline]
-    pub(super) fn step(&mut self, world: Option<&mut dyn Any>) -> Result<(Status, Flags), Panic> {
-        match catch_unwind(AssertUnwindSafe(|| self.advance(world))) {
-            Ok(stepped) => Ok(stepped),
-            Err(panic) => self.recover(panic),
-        }
-    }
-
-    #[inline]
-    fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
-        if !self.tree.is_running() {
-            self.state.reset(Scope::Run);
-        }
-        self.state.reset(Scope::Step);
-        if S::HAS_CALL_KEYS && self.take_call_reset() {
-            self.state.reset(Scope::Call);
-        }
-        if self.mailbox.get().is_some_and(|mailbox| mailbox.has_mail()) && self.read_mail() {
-            return (self.stop(Reason::Cancelled), Flags::default());
-        }
-        let mut tick =
-            Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
-        let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
-        let flags = tick.flags;
-        self.settle(status);
-        (status, flags)
-    }
-
-    #[inline]
-    fn settle(&mut self, status: Status) {
-        self.tree.status = Some(status);
-        if let Some(shared) = self.tree.run.shared.get().filter(|_| status != Status::Running) {
-            shared.emit(0, &[], || EventKind::RunFinished { status });
-        }
-    }
-
-    /// Halts the tree, and fails the run at its root.
-    pub(super) fn stop(&mut self, reason: Reason) -> Status {
-        self.tree.halt(false);
-        let status = Tick::new(&mut self.tree.run, None).fail_for(&NodeId::new(), reason);
-        self.settle(status);
-        status
-    }
-
-    #[cold]
-    fn recover(&mut self, panic: Panic) -> Result<(Status, Flags), Panic> {
-        if !std::mem::take(&mut self.tree.run.blamed) {
-            self.tree.run.cause = Default::default();
-        }
-        self.tree.halt(true);
-        if !is_missing_runtime(&*panic) {
-            return Err(panic);
-        }
-        self.tree.run.cause.reason = Reason::NoRuntime;
-        self.settle(Status::Failure);
-        Ok((Status::Failure, Flags::default()))
-    }
-
-    fn take_call_reset(&self) -> bool {
-        self.tree
-            .run
-            .shared()
-            .call_reset
-            .get()
-            .is_some_and(|due| due.swap(false, Ordering::Relaxed))
-    }
-
-    /// Applies the handles' updates, and says whether one cancelled the run.
-    #[cold]
-    fn read_mail(&mut self) -> bool {
-        let mail = self.mailbox.get().map(|mailbox| mailbox.take()).unwrap_or_default();
-        for update in mail.updates {
-            update(&mut self.state);
-        }
-        mail.cancel
     }
 }
 

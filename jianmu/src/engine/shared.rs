@@ -8,6 +8,7 @@ use std::task::Waker;
 
 use super::description::{Description, Item};
 use super::event::{Event, EventKind, Hub};
+use super::journal::Journal;
 use super::signal::Signal;
 
 pub(crate) type Extensions = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
@@ -20,6 +21,7 @@ pub(crate) struct Shared {
     pub tree: OnceLock<Description>,
     pub extensions: Mutex<Extensions>,
     pub events: Hub,
+    pub journal: Journal,
     /// Present if the state has keys to reset for each model call; true while a reset is due.
     pub call_reset: OnceLock<AtomicBool>,
 }
@@ -33,6 +35,7 @@ impl Shared {
             tree: OnceLock::new(),
             extensions: Mutex::default(),
             events: Hub::default(),
+            journal: Journal::default(),
             call_reset: OnceLock::new(),
         })
     }

@@ -25,6 +25,10 @@ impl Signal {
             Some(known) => known.clone_from(driver),
             unknown => *unknown = Some(driver.clone()),
         }
+        self.is_raised()
+    }
+
+    pub fn is_raised(&self) -> bool {
         self.raised.load(Ordering::Acquire)
     }
 }

@@ -18,6 +18,12 @@ pub trait State: Send + 'static {
     fn reset(&mut self, scope: Scope) {
         let _ = scope;
     }
+
+    /// Swaps the keys that serde skips.
+    #[doc(hidden)]
+    fn swap_unstored(&mut self, other: &mut Self) {
+        let _ = other;
+    }
 }
 
 /// For a tree with no keys.

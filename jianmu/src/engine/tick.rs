@@ -15,6 +15,9 @@ use super::node::Status;
 use super::outline::NodeId;
 use super::shared::Shared;
 
+/// A run with an open request waits for a timer that is due within this time, and otherwise suspends.
+const NEAR: Duration = Duration::from_secs(60);
+
 /// The part of a runner that nodes reach, kept from tick to tick.
 #[derive(Default)]
 pub(crate) struct RunState {
@@ -44,6 +47,8 @@ pub(crate) struct Flags {
     pub moved: bool,
     pub again: bool,
     pub polling: bool,
+    /// A node waits for something that will come without the host.
+    pub busy: bool,
     /// A reactive composite is above the node being ticked.
     pub guarded: bool,
     /// A parallel branch has written since the guards above were asked.
@@ -51,6 +56,17 @@ pub(crate) struct Flags {
     /// An async node put off its start because of `stale`.
     pub deferred: bool,
     pub unwinding: bool,
+}
+
+impl Flags {
+    pub fn wants_tick(self) -> bool {
+        self.again || (self.changed && self.moved)
+    }
+
+    /// Whether nothing can advance without the host.
+    pub fn is_idle(self) -> bool {
+        !(self.wants_tick() || self.polling || self.busy)
+    }
 }
 
 /// One tick of a tree, as a hand-written [`Node`](crate::Node) sees it.
@@ -66,8 +82,10 @@ impl<'a> Tick<'a> {
         Self { run, flags: Flags::default(), world }
     }
 
-    /// The waker that makes the runner tick.
-    pub fn waker(&self) -> &Waker {
+    /// The waker that makes the runner tick. A node that takes it counts as making progress, and so
+    /// keeps the run from suspending.
+    pub fn waker(&mut self) -> &Waker {
+        self.flags.busy = true;
         &self.run.shared().waker
     }
 
@@ -78,6 +96,11 @@ impl<'a> Tick<'a> {
 
     /// Asks for a tick when [`now`](Self::now) reaches `time`. Ask again on every tick.
     pub fn wake_at(&mut self, time: Duration) {
+        self.flags.busy |= time.saturating_sub(self.now()) <= NEAR;
+        self.set_alarm(time);
+    }
+
+    pub(crate) fn set_alarm(&mut self, time: Duration) {
         self.run.wake_at = Some(self.run.wake_at.map_or(time, |earlier| earlier.min(time)));
     }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ToolCall;
+use crate::engine::durable::codec::Encoded;
 
 /// Who speaks in a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub enum Role {
 /// assert_eq!(json, r#"{"role":"user","text":"Hello"}"#);
 /// # Ok::<(), serde_json::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Deserialize)]
 #[serde(transparent)]
 pub struct Message(Arc<Content>);
 
@@ -53,6 +54,8 @@ struct Content {
     metadata: Map<String, Value>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     provider: Option<ProviderData>,
+    #[serde(skip)]
+    encoded: Encoded,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,11 +76,14 @@ impl Message {
             is_error: false,
             metadata: Map::new(),
             provider: None,
+            encoded: Encoded::default(),
         }))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut Content)) -> Self {
-        change(Arc::make_mut(&mut self.0));
+        let content = Arc::make_mut(&mut self.0);
+        content.encoded = Encoded::default();
+        change(content);
         self
     }
 
@@ -178,6 +184,12 @@ impl Message {
     /// Whether both are clones of one message.
     pub(crate) fn ptr_eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Serialize for Message {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.encoded.serialize(&*self.0, serializer)
     }
 }
 

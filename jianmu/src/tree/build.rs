@@ -11,7 +11,7 @@ use super::looping::{Count, Loop, NeverAbort, Rounds, count};
 use super::parallel::{Mark, Parallel, Policy};
 use super::reactive::Reactive;
 use super::remap::{ForceFailure, ForceSuccess, Invert, Remap};
-use super::timeout::Timeout;
+use super::timeout::{Downtime, Timeout};
 use crate::engine::failure::Reason;
 use crate::engine::node::{BoxNode, Node, Status};
 use crate::engine::tick::Tick;
@@ -106,7 +106,12 @@ pub fn loop_until_success<S: 'static>(
 
 /// Halts the child and fails if it is still running after `limit`.
 pub fn timeout<S: 'static>(limit: Duration, child: impl Node<S>) -> BoxNode<S> {
-    Timeout::new(limit, child.boxed()).boxed()
+    Timeout::new(Downtime::Free, limit, child.boxed()).boxed()
+}
+
+/// As [`timeout`], but the time for which nobody runs a stored run counts too.
+pub fn deadline<S: 'static>(limit: Duration, child: impl Node<S>) -> BoxNode<S> {
+    Timeout::new(Downtime::Counts, limit, child.boxed()).boxed()
 }
 
 /// Gives `node` another name in paths, as `#[id]` does.

@@ -10,6 +10,7 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use super::children::{Children, Cursor};
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
@@ -91,6 +92,11 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
         this.children.halt_one(std::mem::take(this.running), tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        this.children.persist_one(this.id, this.running, progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

@@ -4,8 +4,9 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use crate::engine::durable::progress::Progress;
 use crate::engine::node::{BoxNode, Node, Status};
-use crate::engine::outline::Outline;
+use crate::engine::outline::{NodeId, Outline};
 use crate::engine::tick::Tick;
 
 /// An ordered list of nodes. An index past its end does nothing, or fails.
@@ -30,6 +31,25 @@ pub trait Children<S>: Send + 'static {
 
     /// Describes one child.
     fn describe_at(&self, index: usize, outline: &mut Outline);
+
+    /// Saves or restores one child.
+    fn persist_at(self: Pin<&mut Self>, index: usize, progress: &mut Progress<'_>);
+
+    /// Saves or restores which child of the node `id` is running, and then that child.
+    fn persist_one(
+        self: Pin<&mut Self>,
+        id: &NodeId,
+        running: &mut Cursor,
+        progress: &mut Progress<'_>,
+    ) {
+        let mut index = running.or_first() as u32;
+        progress.value(id, &mut index);
+        if index as usize >= self.count() {
+            return progress.refuse(id, "", "it has no such child");
+        }
+        *running = Cursor::at(index as usize);
+        self.persist_at(index as usize, progress);
+    }
 
     /// Halts the children that are running, left to right; after a panic, all of them.
     fn halt_where(
@@ -124,6 +144,10 @@ impl<S, N: Node<S>> Children<S> for One<N> {
     fn describe_at(&self, _: usize, outline: &mut Outline) {
         self.node.describe(outline);
     }
+
+    fn persist_at(self: Pin<&mut Self>, _: usize, progress: &mut Progress<'_>) {
+        self.project().node.persist(progress);
+    }
 }
 
 pin_project! {
@@ -185,6 +209,13 @@ impl<S, A: Children<S>, B: Children<S>> Children<S> for Pair<A, B> {
             Some(index) => self.right.describe_at(index, outline),
         }
     }
+
+    fn persist_at(self: Pin<&mut Self>, index: usize, progress: &mut Progress<'_>) {
+        match index.checked_sub(self.left.count()) {
+            None => self.project().left.persist_at(index, progress),
+            Some(index) => self.project().right.persist_at(index, progress),
+        }
+    }
 }
 
 /// No children.
@@ -213,6 +244,8 @@ impl<S> Children<S> for Empty {
     fn halt_at(self: Pin<&mut Self>, _: usize, _: &mut Tick<'_>) {}
 
     fn describe_at(&self, _: usize, _: &mut Outline) {}
+
+    fn persist_at(self: Pin<&mut Self>, _: usize, _: &mut Progress<'_>) {}
 }
 
 impl<S: 'static> Children<S> for Vec<BoxNode<S>> {
@@ -246,6 +279,12 @@ impl<S: 'static> Children<S> for Vec<BoxNode<S>> {
     fn describe_at(&self, index: usize, outline: &mut Outline) {
         if let Some(child) = self.get(index) {
             child.describe(outline);
+        }
+    }
+
+    fn persist_at(self: Pin<&mut Self>, index: usize, progress: &mut Progress<'_>) {
+        if let Some(child) = self.get_mut().as_mut_slice().get_mut(index) {
+            Pin::new(child).persist(progress);
         }
     }
 }

@@ -61,6 +61,7 @@ impl<F> Inline<F> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<S, F> Node<S> for Inline<F>
 where
     F: FnMut(&mut S, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,

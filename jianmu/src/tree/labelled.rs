@@ -5,6 +5,7 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use crate::engine::durable::progress::Progress;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{Label, Outline};
 use crate::engine::tick::Tick;
@@ -34,6 +35,10 @@ impl<S, N: Node<S>> Node<S> for Labelled<N> {
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         self.project().node.halt(tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        self.project().node.persist(progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

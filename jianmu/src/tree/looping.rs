@@ -8,6 +8,7 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use super::backoff::Backoff;
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
@@ -169,7 +170,7 @@ impl<A, N> Loop<A, N> {
             return Status::Running;
         }
 
-        *this.finished_rounds += 1;
+        *this.finished_rounds = this.finished_rounds.saturating_add(1);
         let round = *this.finished_rounds;
         if let Some(status) = this.rounds.end(round, status, this.id, tick) {
             return status;
@@ -207,6 +208,18 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
         }
         this.pause.clear();
         (*this.finished_rounds, *this.round_changed) = (0, false);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        let mut stored = (*this.finished_rounds, *this.child_running);
+        progress.value(this.id, &mut stored);
+        (*this.finished_rounds, *this.child_running) = stored;
+        if *this.child_running {
+            this.child.persist(progress);
+        } else {
+            this.pause.persist_moment(this.id, progress);
+        }
     }
 
     fn describe(&self, outline: &mut Outline) {

@@ -6,8 +6,10 @@
 use std::pin::Pin;
 
 use pin_project_lite::pin_project;
+use serde::{Deserialize, Serialize};
 
 use super::children::Children;
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::{Cause, Reason};
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
@@ -47,7 +49,8 @@ impl Policy {
 }
 
 /// Where one child stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Mark {
     /// Not yet ticked.
     Idle,
@@ -143,6 +146,24 @@ where
         this.children
             .halt_where(&|index| marks.get(index).is_some_and(|mark| mark.is_running()), tick);
         marks.fill(Mark::Idle);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let mut this = self.project();
+        let marks = this.marks.as_mut();
+        let mut stored: Vec<_> = marks
+            .iter()
+            .map(|mark| if mark.is_running() { Mark::Running } else { *mark })
+            .collect();
+        progress.value(this.id, &mut stored);
+        for (index, (mark, stored)) in marks.iter_mut().zip(stored).enumerate() {
+            if progress.is_restoring() {
+                *mark = stored;
+            }
+            if mark.is_running() {
+                this.children.as_mut().persist_at(index, progress);
+            }
+        }
     }
 
     fn describe(&self, outline: &mut Outline) {

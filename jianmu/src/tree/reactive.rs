@@ -11,6 +11,7 @@ use pin_project_lite::pin_project;
 
 use super::chain::Order;
 use super::children::{Children, Cursor};
+use crate::engine::durable::progress::Progress;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
 use crate::engine::tick::Tick;
@@ -57,6 +58,11 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
         this.children.halt_one(std::mem::take(this.running), tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        this.children.persist_one(this.id, this.running, progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

@@ -6,6 +6,7 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
@@ -69,6 +70,10 @@ impl<S, M: Mapping, N: Node<S>> Node<S> for Remap<M, N> {
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         self.project().child.halt(tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        self.project().child.persist(progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

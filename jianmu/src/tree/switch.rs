@@ -5,6 +5,7 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use super::children::{Children, Cursor};
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline, Wire};
@@ -30,6 +31,7 @@ impl<F, C> Switch<F, C> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<S, F, C> Node<S> for Switch<F, C>
 where
     F: Fn(&mut S) -> Option<usize> + Send + 'static,
@@ -52,6 +54,11 @@ where
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
         this.arms.halt_one(std::mem::take(this.running), tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        this.arms.persist_one(this.id, this.running, progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

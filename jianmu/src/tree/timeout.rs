@@ -1,4 +1,4 @@
-//! `timeout`: a child that is still running when the time is up is halted, and the node fails.
+//! `timeout` and `deadline`: a child that is still running when the time is up is halted, and the node fails.
 //!
 //! Each entry gets a fresh window. The child is ticked first, so one that ends on the very tick on
 //! which time runs out keeps its result.
@@ -8,16 +8,27 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
 use crate::engine::tick::Tick;
 use crate::engine::timer::Timer;
 
+/// Whether the time for which nobody runs a stored run is taken from the limit.
+#[derive(Clone, Copy, Debug)]
+pub enum Downtime {
+    /// `timeout`
+    Free,
+    /// `deadline`
+    Counts,
+}
+
 pin_project! {
-    /// A `timeout`.
+    /// A `timeout` or a `deadline`.
     pub struct Timeout<N> {
         id: NodeId,
+        downtime: Downtime,
         limit: Duration,
         timer: Timer,
         #[pin]
@@ -27,8 +38,8 @@ pin_project! {
 
 impl<N> Timeout<N> {
     /// An idle one.
-    pub fn new(limit: Duration, child: N) -> Self {
-        Self { id: NodeId::new(), limit, timer: Timer::default(), child }
+    pub fn new(downtime: Downtime, limit: Duration, child: N) -> Self {
+        Self { id: NodeId::new(), downtime, limit, timer: Timer::default(), child }
     }
 }
 
@@ -39,7 +50,7 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
             this.timer.set(*this.limit, tick);
         }
         let status = match this.child.as_mut().tick(state, tick) {
-            Status::Running if this.timer.is_pending(tick) => return Status::Running,
+            Status::Running if this.timer.has_time_left(tick) => return Status::Running,
             Status::Running => {
                 this.child.halt(tick);
                 tick.fail_for(this.id, Reason::TimedOut(*this.limit))
@@ -56,7 +67,20 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
         this.child.halt(tick);
     }
 
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        match this.downtime {
+            Downtime::Free => this.timer.persist_time_left(this.id, progress),
+            Downtime::Counts => this.timer.persist_moment(this.id, progress),
+        }
+        this.child.persist(progress);
+    }
+
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo::new("timeout"), &self.id, |outline| self.child.describe(outline));
+        let kind = match self.downtime {
+            Downtime::Free => "timeout",
+            Downtime::Counts => "deadline",
+        };
+        outline.node(NodeInfo::new(kind), &self.id, |outline| self.child.describe(outline));
     }
 }

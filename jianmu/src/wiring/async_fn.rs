@@ -10,6 +10,9 @@ use super::copies::Copyable;
 use super::leaf::{Gate, Leaf, Place};
 use super::sync_fn::Memory;
 use crate::engine::ctx::CtxSlot;
+use crate::engine::durable::progress::Progress;
+use crate::engine::journal::entry::Entry;
+use crate::engine::outline::NodeId;
 use crate::engine::tick::Tick;
 use crate::tree::inline::Stop;
 
@@ -17,14 +20,14 @@ use crate::tree::inline::Stop;
 pub trait MaybeCtx: Memory {
     /// Readies it for a new entry.
     #[inline]
-    fn prepare(&mut self, _: &Place, _: &mut Tick<'_>) {}
+    fn prepare(&mut self, _: &mut Entry, _: &Place, _: &mut Tick<'_>) {}
 }
 
 impl MaybeCtx for () {}
 
 impl MaybeCtx for CtxSlot {
-    fn prepare(&mut self, place: &Place, tick: &mut Tick<'_>) {
-        self.enter(&place.id, tick);
+    fn prepare(&mut self, entry: &mut Entry, place: &Place, tick: &mut Tick<'_>) {
+        self.enter_as(entry.begin(tick), &place.id, tick);
     }
 }
 
@@ -62,6 +65,7 @@ pin_project! {
     /// The leaf of an async function with ports `P`, context `C` and result shape `S`.
     pub struct AsyncFn<P: Copyable, C, S, F, Fut> {
         gate: Gate,
+        entry: Entry,
         spare: Option<Held<P, C>>,
         start: F,
         #[pin]
@@ -73,7 +77,14 @@ pin_project! {
 impl<P: Copyable, C, S, F: Fn(Held<P, C>) -> Fut, Fut> AsyncFn<P, C, S, F, Fut> {
     /// An idle one.
     pub fn new(start: F) -> Self {
-        Self { gate: Gate::default(), spare: None, start, future: None, shape: PhantomData }
+        Self {
+            gate: Gate::default(),
+            entry: Entry::default(),
+            spare: None,
+            start,
+            future: None,
+            shape: PhantomData,
+        }
     }
 }
 
@@ -103,18 +114,20 @@ where
                 .take()
                 .unwrap_or_else(|| Held { copies: P::copies(), ctx: C::default() });
             P::copy(&sockets, &mut held.copies);
-            held.ctx.prepare(place, tick);
+            held.ctx.prepare(this.entry, place, tick);
             this.future.set(Some((this.start)(held)));
         }
 
-        let mut cx = Context::from_waker(tick.waker());
+        let mut cx = Context::from_waker(&tick.run.shared().waker);
         let Some(Poll::Ready((mut held, result))) =
             this.future.as_mut().as_pin_mut().map(|future| future.poll(&mut cx))
         else {
             tick.flags.moved |= starting;
+            this.entry.wait(tick);
             return Err(Stop::Waiting);
         };
         this.future.set(None);
+        this.entry.end(tick);
         P::write_back(sockets, &mut held.copies);
         held.ctx.leave();
         *this.spare = Some(held);
@@ -126,14 +139,18 @@ where
     fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let mut this = self.project();
         *this.gate = Gate::default();
-        let Some(future) = this.future.as_mut().as_pin_mut() else { return };
         // A future that has panicked must not be polled again.
-        if !tick.is_unwinding()
+        if let Some(future) = this.future.as_mut().as_pin_mut().filter(|_| !tick.is_unwinding())
             && let Poll::Ready((mut held, _)) = future.poll(&mut Context::from_waker(Waker::noop()))
         {
             held.ctx.leave();
             *this.spare = Some(held);
         }
         this.future.set(None);
+        this.entry.end(tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
+        self.project().entry.persist(id, progress);
     }
 }

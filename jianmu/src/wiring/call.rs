@@ -5,6 +5,7 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use super::leaf::{Leaf, Place, Site};
+use crate::engine::durable::progress::Progress;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::Outline;
 use crate::engine::tick::Tick;
@@ -29,6 +30,7 @@ impl<L, C, F> Call<L, C, F> {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl<S, L: Leaf, C: Send + 'static, F> Node<S> for Call<L, C, F>
 where
     F: Fn(&mut S, Pin<&mut L>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
@@ -49,6 +51,11 @@ where
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         self.project().leaf.leave(tick);
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        this.leaf.persist(&this.place.id, progress);
     }
 
     fn describe(&self, outline: &mut Outline) {

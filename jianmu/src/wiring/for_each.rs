@@ -10,6 +10,10 @@ use pin_project_lite::pin_project;
 
 use super::leaf::{Leaf, Place, Site};
 use crate::engine::description::Item;
+use crate::engine::durable::codec::Codec;
+use crate::engine::durable::progress::Progress;
+use crate::engine::durable::store::StoreError;
+use crate::engine::journal::entry::Entry;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline, Wire};
 use crate::engine::tick::Tick;
@@ -56,6 +60,9 @@ pin_project! {
         running: bool,
         started: usize,
         results: Vec<Option<V>>,
+        codec: Codec<V>,
+        // The journal keeps each finished result under it, so a commit does not encode them all.
+        entry: Entry,
     }
 }
 
@@ -65,6 +72,7 @@ impl<L: Leaf, C, V, Count, Work, Store> ForEach<L, C, V, Count, Work, Store> {
         make: fn() -> L,
         constants: C,
         wiring: Wiring<Count, Work, Store>,
+        codec: Codec<V>,
     ) -> Self {
         Self {
             id: NodeId::new(),
@@ -77,23 +85,64 @@ impl<L: Leaf, C, V, Count, Work, Store> ForEach<L, C, V, Count, Work, Store> {
             running: false,
             started: 0,
             results: Vec::new(),
+            codec,
+            entry: Entry::default(),
         }
     }
 
-    /// Makes room for a list of `count` items.
-    fn enter(self: Pin<&mut Self>, count: usize) {
+    /// Makes room for a list of `count` items, of which `busy` are running already.
+    fn enter(self: Pin<&mut Self>, count: usize, busy: usize) {
         let this = self.project();
         *this.running = true;
         this.results.resize_with(count, || None);
         let workers = usize::try_from(this.plan.limit).map_or(count, |limit| limit.min(count));
-        while this.workers.len() < workers {
+        while this.workers.len() < workers.max(busy) {
             let leaf = Box::pin((this.make)());
             Outline::number(this.body.id.index() + 1, |outline| leaf.describe_inside(outline));
             this.workers.push(Worker { leaf, item: None });
         }
     }
+
+    fn restore(
+        mut self: Pin<&mut Self>,
+        (count, started, busy): (usize, usize, Vec<usize>),
+        progress: &mut Progress<'_>,
+    ) {
+        if started > count || busy.iter().any(|index| *index >= started) {
+            return progress.refuse(&self.id, "", "it names an item that has not started");
+        }
+        self.as_mut().enter(count, busy.len());
+        let this = self.project();
+        *this.started = started;
+        this.workers.iter_mut().zip(busy).for_each(|(worker, index)| worker.item = Some(index));
+        let (Some(entry), Some((_, decode))) = (this.entry.get(), this.codec.functions) else {
+            return;
+        };
+        for (name, value) in progress.run.shared().journal.kept(entry) {
+            match (
+                name.parse().ok().and_then(|index: usize| this.results.get_mut(index)),
+                decode(value.get().as_bytes()),
+            ) {
+                (Some(result), Ok(value)) => *result = Some(value),
+                (None, _) => progress.refuse(this.id, this.codec.name, "it has no such item"),
+                (_, Err(error)) => progress.refuse(this.id, this.codec.name, error),
+            }
+        }
+    }
 }
 
+/// Hands a finished item's result to the journal, if the run is stored.
+fn keep<V>(value: &V, index: usize, codec: &Codec<V>, entry: &mut Entry, tick: &Tick<'_>) {
+    let shared = tick.run.shared.get().filter(|shared| shared.journal.is_attached());
+    if let (Some(shared), Some((encode, _))) = (shared, codec.functions) {
+        let refuse = |error| {
+            StoreError::Value(format!("item {index} of `{}` cannot be stored: {error}", codec.name))
+        };
+        shared.journal.keep(entry.begin(tick), index.to_string(), encode(value).map_err(refuse));
+    }
+}
+
+#[diagnostic::do_not_recommend]
 impl<S, L: Leaf, C, V, Count, Work, Store> Node<S> for ForEach<L, C, V, Count, Work, Store>
 where
     C: Send + 'static,
@@ -107,7 +156,7 @@ where
     fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         if !self.running {
             match (self.wiring.count)(state) {
-                Ok(count) => self.as_mut().enter(count),
+                Ok(count) => self.as_mut().enter(count, 0),
                 Err(stop) => return Stop::status(Err(stop), &self.id, tick),
             }
         }
@@ -131,7 +180,10 @@ where
                         tick,
                     )
                 });
-                let result = result.map(|value| this.results[index] = Some(value));
+                let result = result.map(|value| {
+                    keep(&value, index, this.codec, this.entry, tick);
+                    this.results[index] = Some(value);
+                });
                 let item_status = Stop::status(result, &body.id, tick);
                 tick.run.items.pop();
                 if item_status == Status::Running {
@@ -166,11 +218,34 @@ where
         }
         (*this.running, *this.started) = (false, 0);
         this.results.clear();
+        this.entry.end(tick);
+    }
+
+    fn persist(mut self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let busy: Vec<_> = self.workers.iter().filter_map(|worker| worker.item).collect();
+        let mut stored = (self.results.len(), self.started, busy);
+        progress.value(&self.id, &mut stored);
+        let this = self.as_mut().project();
+        this.entry.persist(this.id, progress);
+        if progress.is_restoring() {
+            self.as_mut().restore(stored, progress);
+        }
+        let this = self.project();
+        for Worker { leaf, item } in this.workers.iter_mut() {
+            let Some(index) = *item else { continue };
+            progress.run.items.push(Item { body: this.body.id.index(), index });
+            leaf.as_mut().persist(&this.body.id, progress);
+            progress.run.items.pop();
+        }
     }
 
     fn describe(&self, outline: &mut Outline) {
         outline.node(
-            NodeInfo { wires: self.plan.wires, ..NodeInfo::new("for_each") },
+            NodeInfo {
+                wires: self.plan.wires,
+                unsaved: self.codec.lack(),
+                ..NodeInfo::new("for_each")
+            },
             &self.id,
             |outline| {
                 let shown = if outline.lists_items() { self.workers.len() } else { 1 };

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use super::meta::Meta;
 use super::port::Ports;
 use super::result::Step;
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::outline::{NodeId, NodeInfo, Outline, Wire};
 use crate::engine::tick::Tick;
@@ -35,6 +36,14 @@ pub trait Leaf: Send + 'static {
 
     /// Describes the nodes inside it.
     fn describe_inside(&self, _: &mut Outline) {}
+
+    /// Saves or restores its progress, as the running node `id`.
+    fn persist(self: Pin<&mut Self>, _id: &NodeId, _: &mut Progress<'_>) {}
+
+    /// The name and type of a value of its own that cannot be stored.
+    fn unsaved(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
 }
 
 /// Empty sockets for a leaf.
@@ -92,7 +101,14 @@ impl Place {
 
     pub(crate) fn describe(&self, leaf: &impl Leaf, outline: &mut Outline) {
         let Site { meta, wires } = *self.site;
-        let info = NodeInfo { kind: meta.name, doc: meta.doc, wires, uses_ctx: meta.uses_ctx };
+        let info = NodeInfo {
+            kind: meta.name,
+            doc: meta.doc,
+            wires,
+            uses_ctx: meta.uses_ctx,
+            is_function: true,
+            unsaved: leaf.unsaved(),
+        };
         outline.node(info, &self.id, |outline| leaf.describe_inside(outline));
     }
 }

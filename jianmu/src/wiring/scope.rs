@@ -9,6 +9,7 @@ use super::leaf::Leaf;
 use super::leaf::{Place, Site};
 use super::port::Ports;
 use super::subtree::View;
+use crate::engine::durable::codec::{Codec, CodecOf};
 use crate::engine::node::Node;
 use crate::engine::outline::Wire;
 use crate::engine::tick::Tick;
@@ -89,6 +90,7 @@ macro_rules! constructors {
             count: Count,
             work: Work,
             store: Store,
+            codec: impl FnOnce(CodecOf<V>) -> Codec<V>,
         ) -> ForEach<Le, C, V, Count, Work, Store>
         where
             Count: for<'v> Fn(&mut $state) -> Result<usize, Stop>,
@@ -102,7 +104,13 @@ macro_rules! constructors {
             ) -> Result<V, Stop>,
             Store: for<'v> Fn(&mut $state, Vec<V>, &mut Tick<'_>) -> Result<(), Stop>,
         {
-            ForEach::new(plan, make, constants, Wiring { count, work, store })
+            ForEach::new(
+                plan,
+                make,
+                constants,
+                Wiring { count, work, store },
+                codec(CodecOf(PhantomData)),
+            )
         }
 
         /// Hides a node's type, so that a deep tree stays within rustc's recursion limit.

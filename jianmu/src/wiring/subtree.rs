@@ -8,9 +8,11 @@ use super::leaf::{Leaf, Place};
 use super::port::Ports;
 use super::result::{NoLayers, Shape};
 use super::sync_fn::Memory;
+use crate::engine::durable::codec::Codec;
+use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
-use crate::engine::outline::Outline;
+use crate::engine::outline::{NodeId, Outline};
 use crate::engine::tick::Tick;
 use crate::tree::inline::Stop;
 
@@ -25,24 +27,67 @@ pub struct View<'v, P: Ports, L> {
 /// A subtree's body. The box keeps its type, and its depth, out of its callers'.
 pub type Body<P, L> = Pin<Box<dyn for<'v> Node<View<'v, P, L>>>>;
 
+/// A subtree's result and private keys.
+pub trait Locals: Memory {
+    /// A codec for each, in the same shape; `None` for one that never outlasts a tick.
+    type Codecs: Send + 'static;
+
+    /// Saves or restores them.
+    fn persist(&mut self, codecs: &Self::Codecs, id: &NodeId, progress: &mut Progress<'_>);
+
+    /// The first that cannot be stored.
+    fn unsaved(codecs: &Self::Codecs) -> Option<(&'static str, &'static str)>;
+}
+
+impl Locals for () {
+    type Codecs = ();
+
+    fn persist(&mut self, (): &(), _: &NodeId, _: &mut Progress<'_>) {}
+
+    fn unsaved((): &()) -> Option<(&'static str, &'static str)> {
+        None
+    }
+}
+
+impl<T: Send + 'static, Rest: Locals> Locals for (Option<T>, Rest) {
+    type Codecs = (Option<Codec<T>>, Rest::Codecs);
+
+    fn persist(&mut self, (codec, rest): &Self::Codecs, id: &NodeId, progress: &mut Progress<'_>) {
+        codec.iter().for_each(|codec| progress.local(id, codec, &mut self.0));
+        self.1.persist(rest, id, progress);
+    }
+
+    fn unsaved((codec, rest): &Self::Codecs) -> Option<(&'static str, &'static str)> {
+        codec.as_ref().and_then(Codec::lack).or_else(|| Rest::unsaved(rest))
+    }
+}
+
+type Codecs<R, L> = (Option<Codec<R>>, <L as Locals>::Codecs);
+
 pin_project! {
     /// The leaf of a subtree with ports `P`, result `R`, `let` keys `L` and unused-result rule `U`.
-    pub struct Subtree<P: Ports, R, L, U> {
+    pub struct Subtree<P: Ports, R, L: Locals, U> {
         running: bool,
         // The result of a subtree that has no `-> return`.
         implied: fn() -> Option<R>,
+        codecs: fn() -> Codecs<R, L>,
         locals: (Option<R>, L),
         body: Body<P, (Option<R>, L)>,
         unused: std::marker::PhantomData<fn(U)>,
     }
 }
 
-impl<P: Ports, R, L: Default, U> Subtree<P, R, L, U> {
+impl<P: Ports, R, L: Locals, U> Subtree<P, R, L, U> {
     /// An idle one.
-    pub fn new(implied: fn() -> Option<R>, body: Body<P, (Option<R>, L)>) -> Self {
+    pub fn new(
+        implied: fn() -> Option<R>,
+        codecs: fn() -> Codecs<R, L>,
+        body: Body<P, (Option<R>, L)>,
+    ) -> Self {
         Self {
             running: false,
             implied,
+            codecs,
             locals: Default::default(),
             body,
             unused: std::marker::PhantomData,
@@ -50,7 +95,7 @@ impl<P: Ports, R, L: Default, U> Subtree<P, R, L, U> {
     }
 }
 
-impl<P: Ports, R: Send + 'static, L: Memory, U: 'static> Leaf for Subtree<P, R, L, U> {
+impl<P: Ports, R: Send + 'static, L: Locals, U: 'static> Leaf for Subtree<P, R, L, U> {
     type Ports = P;
     type Output = R;
     type Shape = Shape<NoLayers, U>;
@@ -89,5 +134,16 @@ impl<P: Ports, R: Send + 'static, L: Memory, U: 'static> Leaf for Subtree<P, R, 
 
     fn describe_inside(&self, outline: &mut Outline) {
         Node::<View<'_, P, _>>::describe(&*self.body, outline);
+    }
+
+    fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
+        let this = self.project();
+        *this.running = true;
+        this.locals.persist(&(this.codecs)(), id, progress);
+        Node::<View<'_, P, _>>::persist(this.body.as_mut(), progress);
+    }
+
+    fn unsaved(&self) -> Option<(&'static str, &'static str)> {
+        <(Option<R>, L)>::unsaved(&(self.codecs)())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::Checker;
 use crate::tokens::name;
-use crate::tree::ast::{Composite, Decorator, Key, Kind, LoopKind, Mode, Node, Use};
+use crate::tree::ast::{Composite, Key, Mode, Node, Use};
 
 /// A use, and whether it is a result whose storing ends its branch in success.
 type Touch<'a> = (Use<'a>, bool);
@@ -14,10 +14,8 @@ impl Checker<'_> {
         let mut earlier: HashMap<String, Vec<Touch<'_>>> = HashMap::new();
         let mut kinds_seen = HashSet::new();
         for branch in branches {
-            let mut last = HashSet::new();
-            if composite != Composite::Parallel {
-                last_nodes(branch, &mut last);
-            }
+            let last =
+                if composite == Composite::Parallel { HashSet::new() } else { branch.last_nodes() };
             let uses = self.unshared_uses(branch, shared).into_iter();
             let touches: Vec<_> = uses
                 .map(|used| {
@@ -74,23 +72,4 @@ fn message(composite: Composite, used: &Use<'_>, other: &Use<'_>) -> String {
         touch(used),
         touch(other),
     )
-}
-
-/// Collects the leaves whose success is, in the same tick, the success of `node`.
-fn last_nodes(node: &Node, found: &mut HashSet<*const Node>) {
-    let children = match &node.kind {
-        Kind::Composite(Composite::Sequence | Composite::ReactiveSequence, children) => {
-            children.last().into_iter().collect()
-        }
-        Kind::Composite(Composite::Parallel, children) if children.len() > 1 => Vec::new(),
-        Kind::Decorator(Decorator::Invert | Decorator::ForceFailure, _) => Vec::new(),
-        Kind::Decorator(Decorator::Loop(looping), _)
-            if matches!(looping.kind, LoopKind::Repeat | LoopKind::Forever) =>
-        {
-            Vec::new()
-        }
-        _ => node.children(),
-    };
-    found.insert(node);
-    children.into_iter().for_each(|child| last_nodes(child, found));
 }

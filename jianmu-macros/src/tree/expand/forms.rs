@@ -138,6 +138,7 @@ impl Expander<'_> {
         let wires = [wire("", Some(list), false)]
             .into_iter()
             .chain(output.keys().map(|key| wire("", Some(key), true)));
+        let stored_as = output.keys().next().map(Key::to_string).unwrap_or_default();
         let limit = limit.as_ref().map_or_else(
             || quote!(1),
             |limit| quote_spanned!(at(limit.span())=> __j::count(#limit)),
@@ -162,6 +163,7 @@ impl Expander<'_> {
                     #finish
                 },
                 |__state, __value, __tick| { #store },
+                |__results| __results.__codec(#stored_as),
             )
         }
     }

@@ -143,8 +143,12 @@ impl<'a> Expander<'a> {
             Decorator::ForceSuccess => remap(quote!(ForceSuccess)),
             Decorator::ForceFailure => remap(quote!(ForceFailure)),
             Decorator::Timeout(limit) => {
-                (quote!(Timeout), quote_spanned!(span=> __j::duration(#limit)))
+                (quote!(Timeout), quote_spanned!(span=> __j::Downtime::Free, __j::duration(#limit)))
             }
+            Decorator::Deadline(limit) => (
+                quote!(Timeout),
+                quote_spanned!(span=> __j::Downtime::Counts, __j::duration(#limit)),
+            ),
             Decorator::Loop(looping) => (quote!(Loop), self.loop_arguments(looping, span)),
         };
         self.node(child).wrap(|child| quote!(__j::#node::new(#arguments, #child)))

@@ -14,7 +14,7 @@ use crate::tree::ast::{
 };
 
 /// Each decorator, and what its first argument looks like.
-const DECORATORS: [(&str, &str); 8] = [
+const DECORATORS: [(&str, &str); 9] = [
     ("invert", ""),
     ("force_success", ""),
     ("force_failure", ""),
@@ -23,6 +23,7 @@ const DECORATORS: [(&str, &str); 8] = [
     ("repeat_forever", ""),
     ("loop_until_success", "10"),
     ("timeout", "Duration::from_secs(5)"),
+    ("deadline", "Duration::from_secs(5)"),
 ];
 
 /// What other libraries call our forms.
@@ -155,6 +156,7 @@ impl Parser<'_> {
             "repeat_forever" => LoopKind::Forever,
             "loop_until_success" => LoopKind::UntilSuccess,
             "timeout" => return syn::parse2(arguments).map(Decorator::Timeout),
+            "deadline" => return syn::parse2(arguments).map(Decorator::Deadline),
             _ if !arguments.is_empty() => {
                 return refuse(arguments.span(), format!("`{word}` takes no arguments"));
             }

@@ -1,0 +1,159 @@
+//! `Runner::attach`: taking a run from a store, or making it there.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::attachment::Attachment;
+use super::codec::{encode, encode_reusing};
+use super::document::{Document, STATE};
+use super::header::{Fingerprint, Header, Phase, RUN, TREE};
+use super::progress::Progress;
+use super::store::{Store, StoreError};
+use crate::engine::node::{Node, Status};
+use crate::engine::runner::Runner;
+use crate::engine::state::State;
+
+/// Above any id that people use, and short enough for every database's keys.
+const MAX_ID_BYTES: usize = 1024;
+
+impl<S: State + Serialize + DeserializeOwned> Runner<S> {
+    /// Loads the run `id` from `store`, or makes it there, and keeps it there from now on.
+    ///
+    /// A loaded run's state replaces the one given to [`new`](Self::new), except for keys that are
+    /// marked `#[serde(skip)]` or were added since. A run that has finished stays finished:
+    /// [`run`](Self::run) returns its outcome until [`restart`](Self::restart).
+    ///
+    /// # Errors
+    ///
+    /// If another owner holds the run, if it was stored by a different tree, if the state or a
+    /// subtree's key cannot be stored, or if the store fails. What is stored is then unchanged.
+    pub async fn attach(
+        mut self,
+        store: impl Store,
+        id: impl AsRef<str>,
+    ) -> Result<Self, StoreError> {
+        let (store, id) = (Arc::new(store), id.as_ref().to_owned());
+        self.check_attachable(&id)?;
+        let hold = store.hold(&id).await?;
+        let steps = store.load(&id, None).await?;
+        let answers = hold.answers().await?;
+
+        let mut attachment =
+            Attachment::new(hold, Document::replay(&id, &steps)?, encode_reusing::<S>);
+        attachment.step = steps.last().map_or(0, |step| step.number);
+        attachment.bytes_since_snapshot = steps.iter().skip(1).map(|step| step.data.len()).sum();
+        let shared = self.tree.run.shared().clone();
+        shared.journal.attach(store, id);
+        let fingerprint = Fingerprint::of(self.description());
+        let must_write = steps.is_empty() || self.resume(&mut attachment, &fingerprint)?;
+        answers.into_iter().for_each(|(id, answer)| _ = shared.journal.resolve(&id, answer));
+
+        if must_write {
+            attachment.document.set(
+                TREE,
+                Some(encode(&fingerprint).map_err(StoreError::backend)?),
+                &mut attachment.changes,
+            );
+            if let (Some(commit), flush) = attachment.capture(&self.state, &mut self.tree, false)? {
+                attachment.hold.clone()?.commit(commit).await?;
+                shared.journal.stored(flush, &shared.waker);
+            }
+        }
+        self.attachment = Some(Box::new(attachment));
+        Ok(self)
+    }
+
+    fn check_attachable(&self, id: &str) -> Result<(), StoreError> {
+        let tree = self.description();
+        let lack = tree.infos().find_map(|(id, info)| Some((id, info.unsaved?)));
+        Err(StoreError::Value(match lack {
+            _ if id.is_empty() || id.len() > MAX_ID_BYTES => {
+                format!("a run's id has 1 to {MAX_ID_BYTES} bytes, and this has {}", id.len())
+            }
+            _ if self.attachment.is_some() || self.tree.is_running() => {
+                "this runner is already attached, or in the middle of a run".into()
+            }
+            Some((node, (name, ty))) => {
+                format!(
+                    "`{name}` of `{}` cannot be stored: its type `{ty}` is not `Serialize + Deserialize`",
+                    tree.path(node, &[])
+                )
+            }
+            None => return Ok(()),
+        }))
+    }
+
+    /// Takes up a stored run. Says whether it has been restarted for a changed tree.
+    fn resume(
+        &mut self,
+        attachment: &mut Attachment<S>,
+        fingerprint: &Fingerprint,
+    ) -> Result<bool, StoreError> {
+        let document = &attachment.document;
+        let change = document.read::<Fingerprint>(TREE)?.first_difference(fingerprint);
+        if let Some((path, difference)) = change
+            .clone()
+            .filter(|_| !self.options.as_ref().is_some_and(|options| options.restart_if_changed))
+        {
+            return Err(StoreError::TreeChanged { path, difference });
+        }
+        let Header { phase, counters } = document.read(RUN)?;
+        let mut state = load_state(document.get(STATE).unwrap_or_default(), &self.state)?;
+        state.swap_unstored(&mut self.state);
+        self.state = state;
+
+        let shared = self.tree.run.shared().clone();
+        shared.journal.restore(document, counters)?;
+        attachment.status = Some(phase.status(shared.journal.has_open_requests()));
+        attachment.phase = match phase {
+            Phase::Running if change.is_some() => {
+                shared.journal.clear();
+                Phase::Fresh
+            }
+            Phase::Running => {
+                self.tree.status = Some(Status::Running);
+                Progress::restore(document, &mut self.tree.run, |progress| {
+                    Pin::new(&mut self.tree.root).persist(progress)
+                })?;
+                phase
+            }
+            _ => phase,
+        };
+
+        // The same bytes, but with their fields marked, so that the next step is a small one.
+        if let Some(part) = encode(&self.state)
+            .ok()
+            .filter(|part| Some(&part.bytes[..]) == attachment.document.get(STATE))
+        {
+            attachment.document.set(STATE, Some(part), &mut attachment.changes);
+        }
+        Ok(change.is_some())
+    }
+}
+
+/// The stored state. If that lacks a key that serde has no default for, `initial` supplies it.
+fn load_state<S: Serialize + DeserializeOwned>(
+    stored: &[u8],
+    initial: &S,
+) -> Result<S, StoreError> {
+    let completed = |error| {
+        let (Ok(Value::Object(mut keys)), Ok(stored)) =
+            (serde_json::to_value(initial), serde_json::from_slice::<Map<_, _>>(stored))
+        else {
+            return Err(error);
+        };
+        keys.extend(stored);
+        serde_json::from_value(keys.into())
+    };
+    let state = serde_json::from_slice(stored).or_else(completed);
+    state.map_err(|error| {
+        StoreError::Value(format!(
+            "the stored state does not fit `{}`: {error}",
+            std::any::type_name::<S>()
+        ))
+    })
+}

@@ -1,0 +1,249 @@
+//! A runner's link to its store: deciding when to commit, and what.
+//!
+//! At most one exchange with the store is in flight, and the tree goes on ticking meanwhile. Whatever
+//! changes in that time goes into the next commit.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::codec::{Part, encode};
+use super::document::{Changes, Document, STATE};
+use super::header::{Header, Phase, RUN};
+use super::progress::{NODE, Progress, Saved};
+use super::store::{Commit, Hold, RunStatus, Step, StoreError};
+use crate::engine::journal::request::Answer;
+use crate::engine::node::Node;
+use crate::engine::outcome::Outcome;
+use crate::engine::runner::Planted;
+use crate::engine::shared::Shared;
+use crate::engine::tick::Flags;
+
+/// How often the store is asked for answers while a request is open.
+pub(crate) const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
+
+/// A tree that never rests is still committed after this many ticks.
+const MAX_UNSAVED_TICKS: u32 = 64;
+
+/// A snapshot is taken once the steps since the last are this many times its size, and not tiny. So
+/// snapshots take a bounded share of the space, and loading a bounded multiple of the least time.
+const SNAPSHOT_RATIO: usize = 4;
+const SNAPSHOT_FLOOR: usize = 64 * 1024;
+
+enum Landed {
+    /// The commit that covers this flush of the journal.
+    Committed(u64),
+    Answers(Vec<(String, Answer)>),
+}
+
+type Flight = Pin<Box<dyn Future<Output = Result<Landed, StoreError>> + Send>>;
+
+pub(crate) struct Attachment<S> {
+    /// An error here is final: what is in memory is then ahead of what is stored.
+    pub(super) hold: Result<Arc<dyn Hold>, StoreError>,
+    flight: Option<Flight>,
+    pub(super) document: Document,
+    pub(super) phase: Phase,
+    encode_state: fn(&S, Part) -> serde_json::Result<Part>,
+    spare: Part,
+    /// Edits that wait for the next commit.
+    pub(super) changes: Changes,
+    pub(super) step: u64,
+    pub(super) bytes_since_snapshot: usize,
+    pub(super) status: Option<RunStatus>,
+    pub state_changed: bool,
+    unsaved_ticks: u32,
+    /// `None` makes the store be asked for answers at the first chance.
+    pub answers_asked: Option<Instant>,
+}
+
+impl<S: 'static> Attachment<S> {
+    pub(super) fn new(
+        hold: Box<dyn Hold>,
+        document: Document,
+        encode_state: fn(&S, Part) -> serde_json::Result<Part>,
+    ) -> Self {
+        Self {
+            hold: Ok(hold.into()),
+            flight: None,
+            document,
+            phase: Phase::Fresh,
+            encode_state,
+            spare: Part::default(),
+            changes: Changes::default(),
+            step: 0,
+            bytes_since_snapshot: 0,
+            status: None,
+            state_changed: false,
+            unsaved_ticks: 0,
+            answers_asked: None,
+        }
+    }
+
+    pub fn error(&self) -> Option<&StoreError> {
+        self.hold.as_ref().err()
+    }
+
+    /// Gives up the run, and leaves it as it was last stored.
+    pub fn abandon(&mut self, why: StoreError) {
+        self.flight = None;
+        if self.hold.is_ok() {
+            self.hold = Err(why);
+        }
+    }
+
+    /// Whether all that should be stored is.
+    pub fn is_settled(&self) -> bool {
+        self.flight.is_none()
+    }
+
+    /// How the run ended, if it has.
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.phase.outcome()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        !matches!(self.phase, Phase::Fresh | Phase::Running)
+    }
+
+    pub fn finish(&mut self, outcome: Outcome) {
+        self.phase = match outcome {
+            Outcome::Succeeded => Phase::Succeeded,
+            Outcome::Failed(failure) => Phase::Failed(failure),
+            _ => Phase::Cancelled,
+        };
+    }
+
+    pub fn restart(&mut self) {
+        (self.phase, self.status) = (Phase::Fresh, None);
+    }
+
+    /// Takes in the store's reply, if it has come.
+    pub fn receive(&mut self, shared: &Shared) {
+        let Some(Poll::Ready(landed)) = self
+            .flight
+            .as_mut()
+            .map(|flight| flight.as_mut().poll(&mut Context::from_waker(&shared.waker)))
+        else {
+            return;
+        };
+        self.flight = None;
+        match landed {
+            Ok(Landed::Committed(flush)) => shared.journal.stored(flush, &shared.waker),
+            // One that is refused here was for a request that has since been withdrawn.
+            Ok(Landed::Answers(answers)) => {
+                answers.into_iter().for_each(|(id, answer)| _ = shared.journal.resolve(&id, answer))
+            }
+            Err(error) => self.abandon(error),
+        }
+    }
+
+    /// After a tick: starts a commit if one is due, or else a look for answers.
+    pub fn send(&mut self, state: &S, tree: &mut Planted<S>, flags: Flags) {
+        self.state_changed |= flags.changed;
+        self.unsaved_ticks = self.unsaved_ticks.saturating_add(1);
+        let shared = tree.run.shared().clone();
+        let (Ok(hold), None) = (self.hold.clone(), &self.flight) else { return };
+        let journal = &shared.journal;
+
+        if journal.is_awaited()
+            || !flags.wants_tick()
+            || !tree.is_running()
+            || self.unsaved_ticks >= MAX_UNSAVED_TICKS
+        {
+            match self.capture(state, tree, flags.is_idle() && journal.has_open_requests()) {
+                Ok((Some(commit), flush)) => {
+                    let hold = hold.clone();
+                    self.flight = Some(Box::pin(async move {
+                        hold.commit(commit).await.map(|()| Landed::Committed(flush))
+                    }));
+                }
+                Ok((None, flush)) => journal.stored(flush, &shared.waker),
+                Err(error) => return self.abandon(error),
+            }
+            self.receive(&shared);
+        }
+        let due = self.answers_asked.is_none_or(|asked| asked.elapsed() >= ANSWER_INTERVAL);
+        if self.flight.is_none() && self.hold.is_ok() && due && journal.has_open_requests() {
+            self.answers_asked = Some(Instant::now());
+            self.flight = Some(Box::pin(async move { hold.answers().await.map(Landed::Answers) }));
+            self.receive(&shared);
+        }
+    }
+
+    /// The commit that brings the store up to now, unless it is, and the flush that it covers.
+    pub(super) fn capture(
+        &mut self,
+        state: &S,
+        tree: &mut Planted<S>,
+        suspended: bool,
+    ) -> Result<(Option<Commit>, u64), StoreError> {
+        self.unsaved_ticks = 0;
+        if tree.is_running() {
+            self.phase = Phase::Running;
+        }
+        let journal = tree.run.shared().journal.take_changes()?;
+        let Saved { mut parts, ticking } = match tree.is_running() {
+            true => Progress::save(&mut tree.run, |progress| {
+                Pin::new(&mut tree.root).persist(progress)
+            })?,
+            false => Saved::default(),
+        };
+        let Self { document, changes, .. } = self;
+        let gone: Vec<_> = document
+            .names(NODE)
+            .filter(|name| !parts.contains_key(*name))
+            .map(String::from)
+            .collect();
+        let ticking: Vec<_> = ticking
+            .iter()
+            .filter(|name| document.get(name).is_some())
+            .filter_map(|name| parts.remove_entry(name))
+            .collect();
+        let edits = gone
+            .into_iter()
+            .map(|name| (name, None))
+            .chain(parts.into_iter().map(|(name, part)| (name, Some(part))));
+        for (name, part) in edits.chain(journal.records) {
+            document.set(&name, part, changes);
+        }
+
+        let status = self.phase.status(suspended);
+        if std::mem::take(&mut self.state_changed)
+            || !changes.is_empty()
+            || self.status != Some(status)
+        {
+            let encoded = (self.encode_state)(state, std::mem::take(&mut self.spare));
+            let encoded = encoded.map_err(|error| {
+                StoreError::Value(format!("the state cannot be stored: {error}"))
+            })?;
+            self.spare = document.set(STATE, Some(encoded), changes).unwrap_or_default();
+        }
+        if changes.is_empty() && self.status == Some(status) {
+            return Ok((None, journal.flush));
+        }
+        let header = encode(&Header { phase: self.phase.clone(), counters: journal.counters })
+            .map_err(StoreError::backend)?;
+        for (name, part) in ticking.into_iter().chain([(RUN.to_owned(), header)]) {
+            document.set(&name, Some(part), changes);
+        }
+
+        self.step += 1;
+        let changes = std::mem::take(changes);
+        let is_snapshot = self.step == 1
+            || self.bytes_since_snapshot > SNAPSHOT_FLOOR.max(SNAPSHOT_RATIO * document.size());
+        let data = if is_snapshot { document.snapshot() } else { changes.into_bytes() };
+        self.bytes_since_snapshot =
+            if is_snapshot { 0 } else { self.bytes_since_snapshot + data.len() };
+        self.status = Some(status);
+        let (step, sync) =
+            (Step::new(self.step, is_snapshot, data), journal.sync || status != RunStatus::Running);
+        Ok((
+            Some(Commit { step, status, opened: journal.opened, closed: journal.closed, sync }),
+            journal.flush,
+        ))
+    }
+}

@@ -1,0 +1,201 @@
+//! Values as stored JSON. What could not be read back is refused now, not at a later resume.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, Write};
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::ser::{CompactFormatter, Formatter};
+
+use super::finite::Finite;
+
+/// serde_json reads 128 levels; the rest is room for what is wrapped around a value.
+const MAX_DEPTH: usize = 100;
+
+thread_local! {
+    static ENCODING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// An encoded value.
+#[derive(Clone, Debug, Default)]
+pub struct Part {
+    pub(crate) bytes: Vec<u8>,
+    /// Where each object field that is not inside an array starts, so that fields are compared one by one.
+    pub(super) fields: Vec<usize>,
+}
+
+impl From<Vec<u8>> for Part {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, fields: Vec::new() }
+    }
+}
+
+pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Part> {
+    encode_reusing(value, Part::default())
+}
+
+pub(crate) fn encode_reusing<T: Serialize + ?Sized>(
+    value: &T,
+    mut buffer: Part,
+) -> serde_json::Result<Part> {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ENCODING.set(self.0);
+        }
+    }
+    let _restore = Restore(ENCODING.replace(true));
+    Finite::check(value)?;
+    buffer.bytes.clear();
+    buffer.fields.clear();
+    let part = RefCell::new(buffer);
+    value.serialize(&mut serde_json::Serializer::with_formatter(
+        Output(&part),
+        Marker { part: &part, depth: 0, arrays: 0 },
+    ))?;
+    Ok(part.into_inner())
+}
+
+/// The JSON of a value that never changes, kept so that a long history is not encoded at every commit.
+#[cfg(feature = "agent")]
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Encoded(std::sync::OnceLock<Box<serde_json::value::RawValue>>);
+
+#[cfg(feature = "agent")]
+impl Encoded {
+    /// Serializes `value`, which must be the same on every call.
+    pub fn serialize<S: serde::Serializer>(
+        &self,
+        value: &impl Serialize,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        use serde::ser::Error;
+        // Raw JSON means nothing to other formats.
+        if !ENCODING.get() {
+            return value.serialize(serializer);
+        }
+        if self.0.get().is_none() {
+            let raw = encode(value).and_then(|part| serde_json::from_slice(&part.bytes));
+            let _ = self.0.set(raw.map_err(S::Error::custom)?);
+        }
+        self.0.get().serialize(serializer)
+    }
+}
+
+/// It says nothing that its value does not.
+#[cfg(feature = "agent")]
+impl PartialEq for Encoded {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+struct Output<'a>(&'a RefCell<Part>);
+
+impl Write for Output<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.borrow_mut().bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Writes compact JSON, and notes where fields start.
+struct Marker<'a> {
+    part: &'a RefCell<Part>,
+    depth: usize,
+    arrays: usize,
+}
+
+impl Marker<'_> {
+    fn descend(&mut self) -> io::Result<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            Err(io::Error::other(format!("it nests more than {MAX_DEPTH} levels deep")))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Formatter for Marker<'_> {
+    fn begin_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.arrays += 1;
+        self.descend().and_then(|()| CompactFormatter.begin_array(writer))
+    }
+
+    fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        (self.arrays, self.depth) = (self.arrays - 1, self.depth - 1);
+        CompactFormatter.end_array(writer)
+    }
+
+    fn begin_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.descend().and_then(|()| CompactFormatter.begin_object(writer))
+    }
+
+    fn end_object<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
+        self.depth -= 1;
+        CompactFormatter.end_object(writer)
+    }
+
+    fn begin_object_key<W: Write + ?Sized>(
+        &mut self,
+        writer: &mut W,
+        first: bool,
+    ) -> io::Result<()> {
+        CompactFormatter.begin_object_key(writer, first)?;
+        if self.arrays == 0 {
+            let Part { bytes, fields } = &mut *self.part.borrow_mut();
+            fields.push(bytes.len());
+        }
+        Ok(())
+    }
+}
+
+type Functions<T> = (fn(&T) -> serde_json::Result<Part>, fn(&[u8]) -> serde_json::Result<T>);
+
+/// How a subtree's key or a `for_each`'s results are stored, if their type has serde.
+pub struct Codec<T> {
+    pub(crate) name: &'static str,
+    pub(crate) functions: Option<Functions<T>>,
+}
+
+impl<T> Codec<T> {
+    /// Its name and type, if it cannot be stored.
+    pub(crate) fn lack(&self) -> Option<(&'static str, &'static str)> {
+        self.functions.is_none().then(|| (self.name, std::any::type_name::<T>()))
+    }
+}
+
+/// Finds the [`Codec`] of `T`: the inherent method if `T` has serde, and [`NoCodec`]'s if not.
+pub struct CodecOf<T>(pub PhantomData<T>);
+
+impl<T: Serialize + DeserializeOwned> CodecOf<T> {
+    /// One that works.
+    pub fn __codec(self, name: &'static str) -> Codec<T> {
+        Codec { name, functions: Some((encode, |bytes| serde_json::from_slice(bytes))) }
+    }
+}
+
+/// The fallback of [`CodecOf`].
+pub trait NoCodec<T> {
+    /// One that makes `attach` refuse.
+    fn __codec(self, name: &'static str) -> Codec<T>;
+}
+
+impl<T> NoCodec<T> for CodecOf<T> {
+    fn __codec(self, name: &'static str) -> Codec<T> {
+        Codec { name, functions: None }
+    }
+}
+
+/// FNV-1a. It is stored, so it must be the same in every release, which std's hasher is not.
+pub(crate) fn digest<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u64 {
+    let bytes = pieces.into_iter().flatten();
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}

@@ -1,0 +1,125 @@
+//! Finding NaN and infinity, which serde_json would silently write as `null`.
+
+use std::fmt::Display;
+
+use serde::ser::{self, Error as _, Serialize};
+
+type Outcome = Result<(), serde_json::Error>;
+
+/// Walks a value, and writes nothing.
+#[derive(Clone, Copy)]
+pub(super) struct Finite {
+    /// The nearest field around what is being looked at.
+    field: &'static str,
+}
+
+impl Finite {
+    pub fn check(value: &(impl Serialize + ?Sized)) -> Outcome {
+        value.serialize(Self { field: "" })
+    }
+
+    fn float(self, is_finite: bool, value: impl Display) -> Outcome {
+        match self.field {
+            _ if is_finite => Ok(()),
+            "" => Err(serde_json::Error::custom(format!("it holds {value}, which JSON cannot"))),
+            field => Err(serde_json::Error::custom(format!(
+                "`{field}` holds {value}, which JSON cannot"
+            ))),
+        }
+    }
+}
+
+macro_rules! accept {
+    ($result:ty = $value:tt: $($method:ident($($argument:ty),*))*) => {$(
+        fn $method(self $(, _: $argument)*) -> Result<$result, serde_json::Error> {
+            Ok(accept!(@$value self))
+        }
+    )*};
+    (@done $this:ident) => { () };
+    (@open $this:ident) => { $this };
+}
+
+impl ser::Serializer for Finite {
+    type Ok = ();
+    type Error = serde_json::Error;
+    type SerializeSeq = Self;
+    type SerializeTuple = Self;
+    type SerializeTupleStruct = Self;
+    type SerializeTupleVariant = Self;
+    type SerializeMap = Self;
+    type SerializeStruct = Self;
+    type SerializeStructVariant = Self;
+
+    accept! { () = done:
+        serialize_bool(bool) serialize_char(char) serialize_str(&str) serialize_bytes(&[u8])
+        serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64) serialize_i128(i128)
+        serialize_u8(u8) serialize_u16(u16) serialize_u32(u32) serialize_u64(u64) serialize_u128(u128)
+        serialize_none() serialize_unit() serialize_unit_struct(&'static str)
+        serialize_unit_variant(&'static str, u32, &'static str)
+    }
+
+    accept! { Self = open:
+        serialize_seq(Option<usize>) serialize_tuple(usize) serialize_map(Option<usize>)
+        serialize_tuple_struct(&'static str, usize) serialize_struct(&'static str, usize)
+        serialize_tuple_variant(&'static str, u32, &'static str, usize)
+        serialize_struct_variant(&'static str, u32, &'static str, usize)
+    }
+
+    fn serialize_f32(self, value: f32) -> Outcome {
+        self.float(value.is_finite(), value)
+    }
+
+    fn serialize_f64(self, value: f64) -> Outcome {
+        self.float(value.is_finite(), value)
+    }
+
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Outcome {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        value: &T,
+    ) -> Outcome {
+        value.serialize(self)
+    }
+
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        _: &'static str,
+        _: u32,
+        _: &'static str,
+        value: &T,
+    ) -> Outcome {
+        value.serialize(self)
+    }
+}
+
+macro_rules! descend {
+    ($($collection:ident: $($method:ident($($field:ident)?))+;)*) => {$(
+        impl ser::$collection for Finite {
+            type Ok = ();
+            type Error = serde_json::Error;
+
+            $(fn $method<T: Serialize + ?Sized>(&mut self, $($field: &'static str,)? value: &T) -> Outcome {
+                $(self.field = $field;)?
+                value.serialize(*self)
+            })+
+
+            fn end(self) -> Outcome {
+                Ok(())
+            }
+        }
+    )*};
+}
+
+descend! {
+    SerializeSeq: serialize_element();
+    SerializeTuple: serialize_element();
+    SerializeTupleStruct: serialize_field();
+    SerializeTupleVariant: serialize_field();
+    SerializeMap: serialize_key() serialize_value();
+    SerializeStruct: serialize_field(field);
+    SerializeStructVariant: serialize_field(field);
+}

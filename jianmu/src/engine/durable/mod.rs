@@ -1,0 +1,15 @@
+//! Keeping a run in a store.
+//!
+//! A run is a [`document::Document`] of named parts: the state, each running node's progress, and
+//! each journal record. A commit stores what changed in it, so all three always agree.
+
+mod archive;
+pub(crate) mod attach;
+pub(crate) mod attachment;
+pub(crate) mod codec;
+mod diff;
+pub(crate) mod document;
+mod finite;
+mod header;
+pub(crate) mod progress;
+pub(crate) mod store;

@@ -1,0 +1,167 @@
+//! The walk by which running nodes save their progress, and get it back.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::codec::{Codec, Part, encode};
+use super::document::Document;
+use super::store::StoreError;
+use crate::engine::outline::NodeId;
+use crate::engine::tick::RunState;
+
+/// The start of the name of every part that holds progress.
+pub(super) const NODE: &str = "node/";
+
+/// What the running nodes saved.
+#[derive(Default)]
+pub(super) struct Saved {
+    pub parts: BTreeMap<String, Part>,
+    /// Parts that change as time passes, and so are no reason for a commit.
+    pub ticking: Vec<String>,
+}
+
+enum Direction<'a> {
+    Save(Saved),
+    Restore(&'a Document),
+}
+
+/// Saves or restores the progress of running nodes. See [`Node::persist`](crate::Node::persist).
+pub struct Progress<'a> {
+    direction: Direction<'a>,
+    pub(crate) run: &'a mut RunState,
+    /// One moment, on the runner's clock and since 1970.
+    pub(crate) now: (Duration, Duration),
+    error: Option<StoreError>,
+}
+
+impl<'a> Progress<'a> {
+    fn walk(
+        direction: Direction<'a>,
+        run: &'a mut RunState,
+        walk: impl FnOnce(&mut Self),
+    ) -> Result<Saved, StoreError> {
+        let now = (
+            run.time.now(),
+            run.time.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
+        );
+        let mut progress = Self { direction, run, now, error: None };
+        walk(&mut progress);
+        match (progress.error, progress.direction) {
+            (Some(error), _) => Err(error),
+            (None, Direction::Save(saved)) => Ok(saved),
+            (None, Direction::Restore(_)) => Ok(Saved::default()),
+        }
+    }
+
+    pub(super) fn save(
+        run: &'a mut RunState,
+        walk: impl FnOnce(&mut Self),
+    ) -> Result<Saved, StoreError> {
+        Self::walk(Direction::Save(Saved::default()), run, walk)
+    }
+
+    pub(super) fn restore(
+        document: &'a Document,
+        run: &'a mut RunState,
+        walk: impl FnOnce(&mut Self),
+    ) -> Result<(), StoreError> {
+        Self::walk(Direction::Restore(document), run, walk).map(drop)
+    }
+
+    /// Whether values are being restored, not saved.
+    pub fn is_restoring(&self) -> bool {
+        matches!(self.direction, Direction::Restore(_))
+    }
+
+    /// Saves `value` as the progress of the node `id`, or replaces it by what was saved.
+    pub fn value<T: Serialize + DeserializeOwned>(&mut self, id: &NodeId, value: &mut T) {
+        self.field(id, "", value);
+    }
+
+    /// One of several values of a node.
+    pub(crate) fn field<T: Serialize + DeserializeOwned>(
+        &mut self,
+        id: &NodeId,
+        field: &str,
+        value: &mut T,
+    ) {
+        if let Some(restored) =
+            self.exchange(id, field, Some(&*value), encode, |bytes| serde_json::from_slice(bytes))
+        {
+            *value = restored;
+        }
+    }
+
+    /// As `field`, for a value that changes as time passes.
+    pub(crate) fn ticking_field<T: Serialize + DeserializeOwned>(
+        &mut self,
+        id: &NodeId,
+        field: &str,
+        value: &mut T,
+    ) {
+        self.field(id, field, value);
+        let name = self.name(id, field);
+        if let Direction::Save(saved) = &mut self.direction {
+            saved.ticking.push(name);
+        }
+    }
+
+    /// A subtree's private key. `attach` has refused any that has no codec and needs one.
+    pub(crate) fn local<T>(&mut self, id: &NodeId, codec: &Codec<T>, value: &mut Option<T>) {
+        let Some((encode, decode)) = codec.functions else { return };
+        if let Some(restored) = self.exchange(id, codec.name, value.as_ref(), encode, decode) {
+            *value = Some(restored);
+        }
+    }
+
+    /// Stops the save or the restore, over the value `what` of the node `id`.
+    pub(crate) fn refuse(&mut self, id: &NodeId, what: &str, why: impl std::fmt::Display) {
+        let path = self.run.shared().path(id.index(), &self.run.items);
+        let what = if what.is_empty() { "the progress".to_owned() } else { format!("`{what}`") };
+        let verb = if self.is_restoring() { "restored" } else { "stored" };
+        self.error.get_or_insert(StoreError::Value(format!(
+            "{what} of `{path}` cannot be {verb}: {why}"
+        )));
+    }
+
+    fn exchange<T>(
+        &mut self,
+        id: &NodeId,
+        field: &str,
+        value: Option<&T>,
+        encode: fn(&T) -> serde_json::Result<Part>,
+        decode: fn(&[u8]) -> serde_json::Result<T>,
+    ) -> Option<T> {
+        let name = self.name(id, field);
+        let result = match &mut self.direction {
+            Direction::Save(saved) => {
+                encode(value?).map(|part| saved.parts.insert(name, part)).map(|_| None)
+            }
+            Direction::Restore(document) => decode(document.get(&name)?).map(Some),
+        };
+        result.map_err(|error| self.refuse(id, field, error)).ok()?
+    }
+
+    fn name(&self, id: &NodeId, field: &str) -> String {
+        let mut name = format!("{NODE}{}", id.index());
+        for item in &self.run.items {
+            let _ = write!(name, "[{}]", item.index);
+        }
+        if !field.is_empty() {
+            let _ = write!(name, "/{field}");
+        }
+        name
+    }
+}
+
+impl std::fmt::Debug for Progress<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Progress")
+            .field("is_restoring", &self.is_restoring())
+            .finish_non_exhaustive()
+    }
+}

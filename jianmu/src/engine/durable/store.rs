@@ -1,0 +1,246 @@
+//! What the engine asks of a store.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::archive;
+use crate::engine::BoxError;
+use crate::engine::journal::request::{Answer, AnswerError, Request};
+
+/// Where runs are kept. See [`Runner::attach`](crate::Runner::attach).
+///
+/// To a store, a run is a numbered list of steps, whose bytes it need not understand, and a list of
+/// requests. Every method may be called at any time, by any process, whoever holds the run.
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Takes the only hold on a run, which need not exist yet. Dropping the hold frees the run.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Held`], if another owner has it.
+    async fn hold(&self, run: &str) -> Result<Box<dyn Hold>, StoreError>;
+
+    /// Every run, by id.
+    async fn runs(&self) -> Result<Vec<RunInfo>, StoreError>;
+
+    /// The number and time of each step that is kept of a run, oldest first.
+    async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError>;
+
+    /// The steps from the last snapshot up to `step`, or up to the latest. It is empty if there is no
+    /// such run or step.
+    async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError>;
+
+    /// Replaces a step by a snapshot of the same number, and removes all before it, at once.
+    async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError>;
+
+    /// The requests of a run that wait for an answer, oldest first.
+    async fn requests(&self, run: &str) -> Result<Vec<Request>, StoreError>;
+
+    /// Answers a request. The run's owner, now or later, acts on it.
+    ///
+    /// # Errors
+    ///
+    /// [`StoreError::Answer`], as [`Request::admit`] decides.
+    async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError>;
+
+    /// The state after `step`, or after the latest.
+    async fn state_at(&self, run: &str, step: Option<u64>) -> Result<Value, StoreError> {
+        archive::state_at(self, run, step).await
+    }
+
+    /// Makes a new run that carries on from `step`. Effects that `run` had after that step happen
+    /// again in it, and requests that were open then are open again.
+    async fn fork(&self, run: &str, step: u64, new_run: &str) -> Result<(), StoreError> {
+        archive::fork(self, run, step, new_run).await
+    }
+
+    /// Forgets the history before `step`. The run itself is not changed.
+    async fn prune(&self, run: &str, step: u64) -> Result<(), StoreError> {
+        archive::prune(self, run, step).await
+    }
+
+    /// Removes a run that nobody holds.
+    async fn delete(&self, run: &str) -> Result<(), StoreError> {
+        self.hold(run).await?.delete().await
+    }
+}
+
+/// The right to change one run. Once it has passed to another owner, every change is refused with
+/// [`StoreError::Lost`].
+#[async_trait]
+pub trait Hold: Send + Sync + 'static {
+    /// Stores all of `commit`, or none of it. The first makes the run.
+    async fn commit(&self, commit: Commit) -> Result<(), StoreError>;
+
+    /// The answers to requests that no commit has closed yet.
+    async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError>;
+
+    /// Removes the run.
+    async fn delete(&self) -> Result<(), StoreError>;
+}
+
+/// One stored change to a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// Counts from 1, without gaps.
+    pub number: u64,
+    /// Whether it holds the whole run, and so needs no step before it.
+    pub is_snapshot: bool,
+    /// What it holds.
+    pub data: Vec<u8>,
+}
+
+impl Step {
+    /// A step as a store reads it back.
+    pub fn new(number: u64, is_snapshot: bool, data: Vec<u8>) -> Self {
+        Self { number, is_snapshot, data }
+    }
+}
+
+/// A step, and what changes with it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Commit {
+    /// The step to add.
+    pub step: Step,
+    /// Where the run then stands.
+    pub status: RunStatus,
+    /// The requests to add.
+    pub opened: Vec<Request>,
+    /// The ids of requests that have been acted on or withdrawn.
+    pub closed: Vec<String>,
+    /// Whether it must outlast a power cut, as an effect's intent must. Others need only outlast
+    /// the process.
+    pub sync: bool,
+}
+
+/// Where a stored run stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunStatus {
+    /// It has more to do, whether or not anyone is running it.
+    Running,
+    /// It could not go on without an answer.
+    Suspended,
+    /// It has finished.
+    Succeeded,
+    /// It has finished.
+    Failed,
+    /// It has finished.
+    Cancelled,
+}
+
+/// One run in a store.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunInfo {
+    /// Its id.
+    pub id: String,
+    /// Where it stands.
+    pub status: RunStatus,
+    /// The number of its latest step.
+    pub step: u64,
+}
+
+impl RunInfo {
+    /// A run as a store lists it.
+    pub fn new(id: String, status: RunStatus, step: u64) -> Self {
+        Self { id, status, step }
+    }
+}
+
+/// Why a run could not be stored, loaded or changed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another owner has the run.
+    #[error("the run `{0}` is held by another owner")]
+    Held(String),
+    /// This owner no longer has the run.
+    #[error("the hold on the run `{0}` has been lost; attach to it again")]
+    Lost(String),
+    /// There is no such run, or no such step of it.
+    #[error("{0}")]
+    NotFound(String),
+    /// A fork's id is taken.
+    #[error("a run `{0}` already exists")]
+    Exists(String),
+    /// The run was stored by another tree.
+    #[error(
+        "the tree has changed since the run was stored, first at `{path}`: {difference}; to start it afresh and keep the state, use `Runner::restart_if_changed`"
+    )]
+    #[non_exhaustive]
+    TreeChanged {
+        /// The first path that differs.
+        path: String,
+        /// How it does.
+        difference: String,
+    },
+    /// A value cannot be stored, or the stored one does not fit its type.
+    #[error("{0}")]
+    Value(String),
+    /// What is stored is damaged.
+    #[error("the store is corrupt: {0}")]
+    Corrupt(String),
+    /// A later release wrote it.
+    #[error(
+        "it was stored in format {found}, and this release reads up to {known}; upgrade jianmu"
+    )]
+    Newer {
+        /// The stored version.
+        found: u64,
+        /// The latest that this release reads.
+        known: u64,
+    },
+    /// An answer was refused.
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    /// The database, the disk or the network failed.
+    #[error("the store failed: {0}")]
+    Backend(#[source] Arc<dyn Error + Send + Sync>),
+}
+
+impl StoreError {
+    /// A [`StoreError::Backend`].
+    pub fn backend(error: impl Into<BoxError>) -> Self {
+        Self::Backend(error.into().into())
+    }
+}
+
+#[async_trait]
+impl<T: Store + ?Sized> Store for Arc<T> {
+    async fn hold(&self, run: &str) -> Result<Box<dyn Hold>, StoreError> {
+        T::hold(self, run).await
+    }
+
+    async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
+        T::runs(self).await
+    }
+
+    async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError> {
+        T::history(self, run).await
+    }
+
+    async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError> {
+        T::load(self, run, step).await
+    }
+
+    async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError> {
+        T::compact(self, run, snapshot).await
+    }
+
+    async fn requests(&self, run: &str) -> Result<Vec<Request>, StoreError> {
+        T::requests(self, run).await
+    }
+
+    async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        T::resolve(self, run, request, answer).await
+    }
+}

@@ -1,0 +1,166 @@
+//! One tick of a runner: resets, mail, the tree, and then the store.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+
+use super::durable::store::StoreError;
+use super::event::EventKind;
+use super::failure::Reason;
+use super::node::{Node, Status};
+use super::outcome::Outcome;
+use super::outline::NodeId;
+use super::runner::Runner;
+use super::state::{Scope, State};
+use super::tick::{Flags, Tick};
+use super::unwind::is_missing_runtime;
+
+pub(super) type Panic = Box<dyn Any + Send>;
+
+impl<S: State> Runner<S> {
+    #[inline]
+    pub(super) fn tick_for_host(&mut self, world: Option<&mut dyn Any>) -> Status {
+        match self.step(world) {
+            Ok((status, _)) => status,
+            Err(panic) => resume_unwind(panic),
+        }
+    }
+
+    /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
+    #[inline]
+    pub(super) fn step(&mut self, world: Option<&mut dyn Any>) -> Result<(Status, Flags), Panic> {
+        let advance = || {
+            if self.attachment.is_none() {
+                self.advance(world)
+            } else {
+                self.advance_attached(world)
+            }
+        };
+        match catch_unwind(AssertUnwindSafe(advance)) {
+            Ok(stepped) => Ok(stepped),
+            Err(panic) => self.recover(panic),
+        }
+    }
+
+    #[inline]
+    fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        if !self.tree.is_running() {
+            self.state.reset(Scope::Run);
+        }
+        self.state.reset(Scope::Step);
+        if S::HAS_CALL_KEYS && self.take_call_reset() {
+            self.state.reset(Scope::Call);
+        }
+        if self.mailbox.get().is_some_and(|mailbox| mailbox.has_mail()) && self.read_mail() {
+            return (self.stop(Reason::Cancelled), Flags::default());
+        }
+        self.tree.run.wake_at = None;
+        let mut tick =
+            Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
+        let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
+        let flags = tick.flags;
+        self.settle(status);
+        (status, flags)
+    }
+
+    /// A run is `Running` until its end is stored, and is not ticked again after that.
+    #[inline(never)]
+    fn advance_attached(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        let shared = self.tree.run.shared().clone();
+        let can_tick = self.attachment.as_mut().is_some_and(|attachment| {
+            attachment.receive(&shared);
+            attachment.error().is_none() && !attachment.has_finished()
+        });
+        let flags = if can_tick {
+            self.advance(world).1
+        } else {
+            self.read_mail();
+            Flags::default()
+        };
+        let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
+        attachment.send(&self.state, &mut self.tree, flags);
+        let status = match (attachment.error().cloned(), attachment.outcome()) {
+            (Some(error), _) => self.stop(Reason::error(error)),
+            (None, Some(Outcome::Succeeded)) if attachment.is_settled() => Status::Success,
+            (None, Some(_)) if attachment.is_settled() => Status::Failure,
+            _ => Status::Running,
+        };
+        (status, flags)
+    }
+
+    #[inline]
+    fn settle(&mut self, status: Status) {
+        self.tree.status = Some(status);
+        if status != Status::Running && self.tree.run.shared.get().is_some() {
+            self.finish(status);
+        }
+    }
+
+    fn finish(&mut self, status: Status) {
+        let shared = self.tree.run.shared();
+        shared.journal.clear();
+        shared.emit(0, &[], || EventKind::RunFinished { status });
+        let outcome = self.attachment.is_some().then(|| self.outcome(status));
+        self.attachment
+            .iter_mut()
+            .zip(outcome)
+            .for_each(|(attachment, outcome)| attachment.finish(outcome));
+    }
+
+    /// How a tree that has just come to `status` ended.
+    pub(super) fn outcome(&self, status: Status) -> Outcome {
+        match (status, &self.tree.run.cause.reason) {
+            (Status::Success, _) => Outcome::Succeeded,
+            (_, Reason::Cancelled) => Outcome::Cancelled,
+            _ => Outcome::Failed(self.last_cause()),
+        }
+    }
+
+    /// Halts the tree, and fails the run at its root.
+    pub(super) fn stop(&mut self, reason: Reason) -> Status {
+        self.tree.halt(false);
+        let status = Tick::new(&mut self.tree.run, None).fail_for(&NodeId::new(), reason);
+        self.settle(status);
+        status
+    }
+
+    #[cold]
+    fn recover(&mut self, panic: Panic) -> Result<(Status, Flags), Panic> {
+        if !std::mem::take(&mut self.tree.run.blamed) {
+            self.tree.run.cause = Default::default();
+        }
+        // Storing the halted tree would make a resume start from the top, and repeat its effects.
+        let run = self.tree.run.shared().journal.run_id().unwrap_or_default().to_owned();
+        self.attachment
+            .iter_mut()
+            .for_each(|attachment| attachment.abandon(StoreError::Lost(run.clone())));
+        self.tree.halt(true);
+        if !is_missing_runtime(&*panic) {
+            self.tree.run.shared().journal.clear();
+            return Err(panic);
+        }
+        self.tree.run.cause.reason = Reason::NoRuntime;
+        self.settle(Status::Failure);
+        Ok((Status::Failure, Flags::default()))
+    }
+
+    fn take_call_reset(&self) -> bool {
+        self.tree
+            .run
+            .shared()
+            .call_reset
+            .get()
+            .is_some_and(|due| due.swap(false, Ordering::Relaxed))
+    }
+
+    /// Applies the handles' updates, and says whether one cancelled the run.
+    #[cold]
+    pub(super) fn read_mail(&mut self) -> bool {
+        let mail = self.mailbox.get().map(|mailbox| mailbox.take()).unwrap_or_default();
+        for update in mail.updates {
+            update(self.state_mut());
+        }
+        mail.cancel
+    }
+}

@@ -1,0 +1,34 @@
+//! Where runs are kept: see [`Runner::attach`](crate::Runner::attach).
+//!
+//! ```
+//! use jianmu::prelude::*;
+//! use jianmu::store::{Memory, RunStatus};
+//!
+//! #[derive(State, Default, serde::Serialize, serde::Deserialize)]
+//! struct Counter { count: u32 }
+//!
+//! #[node]
+//! fn add(count: &mut u32) { *count += 1; }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), jianmu::BoxError> {
+//! let store = Memory::new();
+//! for _ in 0..2 {
+//!     let runner = Runner::new(tree! { <Counter> add(&mut count) }, Counter::default());
+//!     runner.attach(store.clone(), "counter").await?.run().await?;
+//! }
+//! // The second runner found the run finished.
+//! assert_eq!(store.state_at("counter", None).await?["count"], 1);
+//! assert_eq!(store.runs().await?[0].status, RunStatus::Succeeded);
+//! # Ok(()) }
+//! ```
+
+mod memory;
+#[cfg(feature = "sqlite")]
+mod sqlite;
+
+pub use self::memory::Memory;
+#[cfg(feature = "sqlite")]
+pub use self::sqlite::Sqlite;
+pub use crate::engine::durable::store::{
+    Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError,
+};

@@ -1,0 +1,103 @@
+//! A store in a SQLite file.
+
+mod holds;
+mod queries;
+mod schema;
+mod worker;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+
+use self::holds::Marker;
+use self::worker::Worker;
+use super::{Commit, Hold, RunInfo, Step, Store, StoreError};
+use crate::engine::journal::request::{Answer, Request};
+
+/// A store in a SQLite file on a local disk, which several processes can open at once.
+///
+/// Its queries run on a thread of its own, and clones share that. Beside `runs.db` it keeps the
+/// folder `runs.db-holds`, by which a run is free as soon as its owner is dropped or killed.
+#[derive(Clone)]
+pub struct Sqlite(Arc<Worker>);
+
+impl Sqlite {
+    /// Opens the file, or makes it.
+    ///
+    /// # Errors
+    ///
+    /// If the file is not a jianmu store, is corrupt or read-only, or was written by a later release.
+    /// It is then left as it is.
+    pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        Worker::start(path.as_ref().to_owned()).await.map(|worker| Self(Arc::new(worker)))
+    }
+}
+
+impl std::fmt::Debug for Sqlite {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Sqlite").finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn hold(&self, run: &str) -> Result<Box<dyn Hold>, StoreError> {
+        let (key, marker) = self.0.ask(run, |database, run| database.hold(run)).await?;
+        Ok(Box::new(SqliteHold { marker, store: self.clone(), run: run.to_owned(), key }))
+    }
+
+    async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
+        self.0.ask("", |database, _| database.runs()).await
+    }
+
+    async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError> {
+        self.0.ask(run, |database, run| database.history(run)).await
+    }
+
+    async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError> {
+        self.0.ask(run, move |database, run| database.load(run, step)).await
+    }
+
+    async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError> {
+        self.0.ask(run, move |database, run| database.compact(run, &snapshot)).await
+    }
+
+    async fn requests(&self, run: &str) -> Result<Vec<Request>, StoreError> {
+        self.0.ask(run, |database, run| database.requests(run)).await
+    }
+
+    async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        let request = request.to_owned();
+        self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await
+    }
+}
+
+struct SqliteHold {
+    marker: Marker,
+    store: Sqlite,
+    run: String,
+    key: i64,
+}
+
+#[async_trait]
+impl Hold for SqliteHold {
+    async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
+        let (key, holder) = (self.key, self.marker.name().to_owned());
+        self.store
+            .0
+            .ask(&self.run, move |database, run| database.commit(run, key, &holder, &commit))
+            .await
+    }
+
+    async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {
+        let key = self.key;
+        self.store.0.ask(&self.run, move |database, _| database.answers(key)).await
+    }
+
+    async fn delete(&self) -> Result<(), StoreError> {
+        let (key, holder) = (self.key, self.marker.name().to_owned());
+        self.store.0.ask(&self.run, move |database, run| database.delete(run, key, &holder)).await
+    }
+}

@@ -1,0 +1,267 @@
+//! The store's operations, as SQL.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+
+use super::holds::{Holds, Marker};
+use super::schema;
+use super::worker::Fault;
+use crate::engine::journal::request::{Answer, AnswerError, Request};
+use crate::store::{Commit, RunInfo, Step, StoreError};
+
+/// The last step that a run can have, and the mask of the number in a step's key.
+const LAST_STEP: i64 = u32::MAX as i64;
+
+pub(super) struct Database {
+    connection: Connection,
+    holds: Holds,
+    is_syncing: Option<bool>,
+}
+
+fn step_key(run: i64, number: u64) -> Option<i64> {
+    u32::try_from(number).ok().map(|number| run << 32 | i64::from(number))
+}
+
+fn step_number(key: i64) -> u64 {
+    (key & LAST_STEP).unsigned_abs()
+}
+
+impl Database {
+    pub fn open(path: &Path) -> Result<Self, Fault> {
+        let connection = schema::open(path)?;
+        // Through any link, so that every process finds the same folder.
+        let mut folder = path.canonicalize()?.into_os_string();
+        folder.push("-holds");
+        Ok(Self { connection, holds: Holds::open(folder.into())?, is_syncing: None })
+    }
+
+    fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Fault> {
+        Ok(self.connection.prepare_cached(sql)?.execute(params)?)
+    }
+
+    fn rows<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl Fn(&Row<'_>) -> Result<T, Fault>,
+    ) -> Result<Vec<T>, Fault> {
+        self.connection.prepare_cached(sql)?.query_and_then(params, read)?.collect()
+    }
+
+    /// Runs `change` in one transaction. With `sync`, it is on the disk before this returns.
+    fn write<T>(
+        &mut self,
+        sync: bool,
+        change: impl FnOnce(&mut Self) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if self.is_syncing != Some(sync) {
+            self.connection.execute_batch(if sync {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
+            self.is_syncing = Some(sync);
+        }
+        self.execute("BEGIN IMMEDIATE", [])?;
+        let result = change(self).and_then(|value| self.execute("COMMIT", []).map(|_| value));
+        // SQLite rolls back by itself after some errors.
+        if !self.connection.is_autocommit() {
+            self.execute("ROLLBACK", [])?;
+        }
+        result
+    }
+
+    /// The run's key, or 0, which no run has.
+    fn key(&self, run: &str) -> Result<i64, Fault> {
+        Ok(self
+            .connection
+            .prepare_cached("SELECT key FROM runs WHERE id = ?")?
+            .query_row([run], |row| row.get(0))
+            .optional()?
+            .unwrap_or(0))
+    }
+
+    fn check_holder(&self, run: &str, key: i64, holder: &str) -> Result<(), Fault> {
+        let holds = self
+            .connection
+            .prepare_cached("SELECT 1 FROM runs WHERE key = ? AND holder = ?")?
+            .exists(params![key, holder])?;
+        if holds { Ok(()) } else { Err(StoreError::Lost(run.to_owned()).into()) }
+    }
+
+    pub fn hold(&mut self, run: &str) -> Result<(i64, Marker), Fault> {
+        self.write(false, |this| {
+            for holder in this.rows("SELECT holder FROM runs WHERE id = ?", [run], |row| {
+                Ok(row.get::<_, String>(0)?)
+            })? {
+                if this.holds.stands(&holder)? {
+                    return Err(StoreError::Held(run.to_owned()).into());
+                }
+            }
+            let marker = this.holds.mark()?;
+            if this.execute("UPDATE runs SET holder = ?2 WHERE id = ?1", [run, marker.name()])? == 0
+            {
+                this.execute("INSERT INTO runs (id, holder) VALUES (?, ?)", [run, marker.name()])?;
+            }
+            Ok((this.key(run)?, marker))
+        })
+    }
+
+    pub fn commit(
+        &mut self,
+        run: &str,
+        key: i64,
+        holder: &str,
+        commit: &Commit,
+    ) -> Result<(), Fault> {
+        let Commit { step, status, opened, closed, sync } = commit;
+        let step_key = step_key(key, step.number)
+            .ok_or(Fault::Refused("the run has used all its steps; fork it"))?;
+        let time = SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis();
+        self.write(*sync, |this| {
+            this.check_holder(run, key, holder)?;
+            this.execute(
+                "INSERT INTO steps VALUES (?, ?, ?, ?)",
+                params![step_key, time as i64, step.is_snapshot, step.data],
+            )?;
+            this.execute(
+                "UPDATE runs SET status = ?2 WHERE key = ?1 AND status IS NOT ?2",
+                params![key, serde_json::to_value(status)?.as_str()],
+            )?;
+            for request in opened {
+                this.execute(
+                    "INSERT INTO requests VALUES (?, ?, ?, NULL, 1)",
+                    params![key, request.id(), serde_json::to_string(request)?],
+                )?;
+            }
+            closed.iter().try_for_each(|id| {
+                this.execute(
+                    "UPDATE requests SET is_open = 0 WHERE run = ? AND id = ?",
+                    params![key, id],
+                )
+                .map(drop)
+            })
+        })
+    }
+
+    pub fn delete(&mut self, run: &str, key: i64, holder: &str) -> Result<(), Fault> {
+        self.write(true, |this| {
+            this.check_holder(run, key, holder)?;
+            this.execute(
+                "DELETE FROM steps WHERE key BETWEEN ?1 AND ?1 + ?2",
+                [key << 32, LAST_STEP],
+            )?;
+            this.execute("DELETE FROM requests WHERE run = ?", [key])?;
+            this.execute("DELETE FROM runs WHERE key = ?", [key]).map(drop)
+        })
+    }
+
+    pub fn runs(&self) -> Result<Vec<RunInfo>, Fault> {
+        let last_step = "SELECT max(steps.key) FROM steps WHERE steps.key BETWEEN runs.key << 32 AND (runs.key << 32) + ?";
+        self.rows(
+            &format!(
+                "SELECT id, status, ({last_step}) FROM runs WHERE status IS NOT NULL ORDER BY id"
+            ),
+            [LAST_STEP],
+            |row| {
+                Ok(RunInfo::new(
+                    row.get(0)?,
+                    serde_json::from_value(row.get::<_, String>(1)?.into())?,
+                    step_number(row.get(2)?),
+                ))
+            },
+        )
+    }
+
+    pub fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, Fault> {
+        self.rows(
+            "SELECT key, time FROM steps WHERE key BETWEEN ?1 AND ?1 + ?2 ORDER BY key",
+            [self.key(run)? << 32, LAST_STEP],
+            |row| {
+                let time = SystemTime::UNIX_EPOCH
+                    .checked_add(Duration::from_millis(row.get::<_, i64>(1)?.unsigned_abs()));
+                Ok((step_number(row.get(0)?), time.unwrap_or(SystemTime::UNIX_EPOCH)))
+            },
+        )
+    }
+
+    pub fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, Fault> {
+        let key = self.key(run)?;
+        let Some(last) = step_key(key, step.unwrap_or(u32::MAX.into())) else {
+            return Ok(Vec::new());
+        };
+        let snapshot = "SELECT key FROM steps WHERE key BETWEEN ?1 AND ?2 AND is_snapshot ORDER BY key DESC LIMIT 1";
+        let query = format!(
+            "SELECT key, is_snapshot, data FROM steps WHERE key BETWEEN coalesce(({snapshot}), ?1) AND ?2 ORDER BY key"
+        );
+        let steps = self.rows(&query, [key << 32, last], |row| {
+            Ok(Step::new(step_number(row.get(0)?), row.get(1)?, row.get(2)?))
+        })?;
+        let is_there = step.is_none() || steps.last().map(|last| last.number) == step;
+        Ok(if is_there { steps } else { Vec::new() })
+    }
+
+    pub fn compact(&mut self, run: &str, snapshot: &Step) -> Result<(), Fault> {
+        self.write(true, |this| {
+            let key = this.key(run)?;
+            let step = step_key(key, snapshot.number);
+            if this.execute(
+                "UPDATE steps SET is_snapshot = 1, data = ?2 WHERE key = ?1",
+                params![step, snapshot.data],
+            )? == 1
+            {
+                this.execute(
+                    "DELETE FROM steps WHERE key >= ? AND key < ?",
+                    params![key << 32, step],
+                )?;
+            }
+            Ok(())
+        })
+    }
+
+    pub fn requests(&self, run: &str) -> Result<Vec<Request>, Fault> {
+        let query = "SELECT request FROM requests WHERE run = ? AND is_open AND answer IS NULL ORDER BY rowid";
+        self.rows(query, [self.key(run)?], |row| {
+            Ok(serde_json::from_str(&row.get::<_, String>(0)?)?)
+        })
+    }
+
+    pub fn answers(&self, key: i64) -> Result<Vec<(String, Answer)>, Fault> {
+        let query =
+            "SELECT id, answer FROM requests WHERE run = ? AND is_open AND answer IS NOT NULL";
+        self.rows(query, [key], |row| {
+            Ok((row.get(0)?, serde_json::from_str(&row.get::<_, String>(1)?)?))
+        })
+    }
+
+    pub fn resolve(&mut self, run: &str, id: &str, answer: &Answer) -> Result<(), Fault> {
+        self.write(true, |this| {
+            let key = this.key(run)?;
+            let query = "SELECT request, answer, is_open FROM requests WHERE run = ? AND id = ?";
+            let asked = this
+                .rows(query, params![key, id], |row| {
+                    Ok(<(String, Option<String>, bool)>::try_from(row)?)
+                })?
+                .pop();
+            let (request, earlier, is_open) =
+                asked.ok_or_else(|| StoreError::from(AnswerError::NotOpen(id.to_owned())))?;
+            let earlier: Option<Answer> =
+                earlier.as_deref().map(serde_json::from_str).transpose()?;
+            if serde_json::from_str::<Request>(&request)?
+                .admit(answer, earlier.as_ref(), is_open)
+                .map_err(StoreError::from)?
+            {
+                this.execute(
+                    "UPDATE requests SET answer = ?3 WHERE run = ?1 AND id = ?2",
+                    params![key, id, serde_json::to_string(answer)?],
+                )?;
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! Opening the file: making sure that it is ours before anything is written to it.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
+
+use super::worker::Fault;
+use crate::store::StoreError;
+
+/// "jnmu"
+const APPLICATION_ID: i64 = 0x6a6e_6d75;
+const VERSION: i64 = 1;
+
+/// How long a write waits for another process's.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// A step's `key` is its run's key times 2³², plus its number. So a commit touches one b-tree.
+const TABLES: &str = "
+    CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, status TEXT, holder TEXT NOT NULL) STRICT;
+    CREATE TABLE steps (key INTEGER PRIMARY KEY, time INTEGER NOT NULL, is_snapshot INTEGER NOT NULL, data BLOB NOT NULL) STRICT;
+    CREATE TABLE requests (run INTEGER NOT NULL, id TEXT NOT NULL, request TEXT NOT NULL, answer TEXT, is_open INTEGER NOT NULL, UNIQUE (run, id)) STRICT;
+";
+
+pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
+    if path.as_os_str().is_empty() || path == Path::new(":memory:") {
+        return Err(Fault::Refused(
+            "this store needs a file; for one in memory, use `store::Memory`",
+        ));
+    }
+    // Made absolute, so that no name is taken for a URI.
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
+        | OpenFlags::SQLITE_OPEN_CREATE
+        | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let mut connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+    connection.busy_timeout(PATIENCE)?;
+    let is_new = is_new(&connection)?;
+    if connection.is_readonly(MAIN_DB)? || path.metadata()?.permissions().readonly() {
+        return Err(Fault::Refused("the database is read-only"));
+    }
+    use_wal(&connection)?;
+    if is_new {
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        // Another process may have made the tables meanwhile.
+        if self::is_new(&transaction)? {
+            transaction.execute_batch(&format!("{TABLES} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"))?;
+        }
+        transaction.commit()?;
+    }
+    Ok(connection)
+}
+
+/// Whether the database is empty. One that is neither empty nor ours is refused.
+fn is_new(connection: &Connection) -> Result<bool, Fault> {
+    let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
+    match connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))? {
+        (0, 0, 0) => Ok(true),
+        (APPLICATION_ID, VERSION, _) => Ok(false),
+        (APPLICATION_ID, found, _) if found > VERSION => {
+            Err(StoreError::Newer { found: found.unsigned_abs(), known: VERSION.unsigned_abs() }
+                .into())
+        }
+        _ => Err(Fault::Refused(
+            "the database belongs to another program; give jianmu a file of its own",
+        )),
+    }
+}
+
+/// SQLite does not wait for a lock when it changes the journal's mode.
+fn use_wal(connection: &Connection) -> Result<(), Fault> {
+    let start = Instant::now();
+    loop {
+        match connection.pragma_update(None, "journal_mode", "WAL") {
+            Err(error)
+                if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy)
+                    && start.elapsed() < PATIENCE =>
+            {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            result => return Ok(result?),
+        }
+    }
+}

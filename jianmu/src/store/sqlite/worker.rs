@@ -1,0 +1,106 @@
+//! The thread that owns the connection, so that no query blocks an async runtime.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use rusqlite::ErrorCode;
+use tokio::sync::oneshot;
+
+use super::queries::Database;
+use crate::store::StoreError;
+
+type Job = Box<dyn FnOnce(&mut Database, &Path) + Send>;
+
+/// Why a query failed, before the file's name is added.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error("{0}")]
+    Refused(&'static str),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{}`: {source}", path.display())]
+struct InFile {
+    path: PathBuf,
+    source: Fault,
+}
+
+impl Fault {
+    fn in_file(self, path: &Path) -> StoreError {
+        let is_corrupt = match &self {
+            Self::Sqlite(error) => matches!(
+                error.sqlite_error_code(),
+                Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)
+            ),
+            other => matches!(other, Self::Json(_)),
+        };
+        match self {
+            Self::Store(error) => error,
+            source if is_corrupt => {
+                StoreError::Corrupt(InFile { path: path.to_owned(), source }.to_string())
+            }
+            source => StoreError::backend(InFile { path: path.to_owned(), source }),
+        }
+    }
+}
+
+pub(super) struct Worker {
+    /// Both are there until it is dropped.
+    thread: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
+}
+
+impl Worker {
+    pub async fn start(path: PathBuf) -> Result<Self, StoreError> {
+        let ((jobs, queue), (opened, is_open)) = (mpsc::channel::<Job>(), oneshot::channel());
+        let work = move || match Database::open(&path) {
+            Ok(mut database) => {
+                let _ = opened.send(Ok(()));
+                queue.into_iter().for_each(|job| job(&mut database, &path));
+            }
+            Err(fault) => _ = opened.send(Err(fault.in_file(&path))),
+        };
+        let thread = std::thread::Builder::new()
+            .name("jianmu-sqlite".into())
+            .spawn(work)
+            .map_err(StoreError::backend)?;
+        is_open.await.map_err(|_| stopped())??;
+        Ok(Self { thread: Some((jobs, thread)) })
+    }
+
+    /// Runs `query`, about `run`, on the thread.
+    pub async fn ask<T, Q>(&self, run: &str, query: Q) -> Result<T, StoreError>
+    where
+        T: Send + 'static,
+        Q: FnOnce(&mut Database, &str) -> Result<T, Fault> + Send + 'static,
+    {
+        let (run, (reply, replied)) = (run.to_owned(), oneshot::channel());
+        let job: Job = Box::new(move |database, path| {
+            _ = reply.send(query(database, &run).map_err(|fault| fault.in_file(path)))
+        });
+        self.thread.as_ref().and_then(|(jobs, _)| jobs.send(job).ok()).ok_or_else(stopped)?;
+        replied.await.map_err(|_| stopped())?
+    }
+}
+
+fn stopped() -> StoreError {
+    StoreError::backend("the SQLite thread has stopped")
+}
+
+impl Drop for Worker {
+    /// Waits for the connection to close, so that a program that ends leaves one whole file.
+    fn drop(&mut self) {
+        if let Some((jobs, thread)) = self.thread.take() {
+            drop(jobs);
+            let _ = thread.join();
+        }
+    }
+}
