@@ -7,3 +7,15 @@ struct Language;
 #[cfg(doctest)]
 #[doc = include_str!("from-py-trees.md")]
 struct FromPyTrees;
+
+#[cfg(doctest)]
+#[doc = include_str!("models.md")]
+struct Models;
+
+#[cfg(doctest)]
+#[doc = include_str!("durability.md")]
+struct Durability;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

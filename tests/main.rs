@@ -1,6 +1,7 @@
 //! The test suite: one binary, a module for each subject.
 
 mod agent;
+mod durable;
 mod engine;
 mod model;
 mod support;

@@ -33,6 +33,11 @@ pub trait Tool: Send + Sync + 'static {
 
     /// Whether running a call twice is as good as running it once.
     fn is_idempotent(&self) -> bool {
+        self.is_read_only()
+    }
+
+    /// Whether it changes nothing, so that its calls can run side by side.
+    fn is_read_only(&self) -> bool {
         false
     }
 }

@@ -157,7 +157,7 @@ impl Effect<'_> {
             Settled(Start),
             New,
             Allowed(Option<Value>),
-            Unknown(Option<Value>),
+            Ask(RequestKind, Option<Value>),
         }
         let input = self.input;
         let found = self.claim(|record| {
@@ -166,16 +166,18 @@ impl Effect<'_> {
                 record.request().is_some_and(|request| request.kind == RequestKind::UnknownOutcome);
             match &record.stage {
                 Stage::Begun if intent.safety == Safety::AtMostOnce => {
-                    Found::Unknown(record.edited.clone())
+                    Found::Ask(RequestKind::UnknownOutcome, record.edited.clone())
                 }
-                Stage::Asked { .. } if is_unknown => Found::Unknown(record.edited.clone()),
+                Stage::Asked { .. } if is_unknown => {
+                    Found::Ask(RequestKind::UnknownOutcome, record.edited.clone())
+                }
                 _ if record.input != input => Found::New,
                 Stage::Begun | Stage::Parked => Found::Allowed(record.edited.clone()),
                 Stage::Done(result) => Found::Settled(Start::Done(result.clone())),
                 Stage::Failed(error) => Found::Settled(Start::Failed(error.clone())),
                 Stage::Denied(reason) => Found::Settled(Start::Denied(reason.clone())),
                 // It was asked for once, so it is still needed, whatever the policy says now.
-                Stage::Asked { .. } => Found::Unknown(None),
+                Stage::Asked { .. } => Found::Ask(RequestKind::Approval, None),
                 Stage::Unrecorded => Found::New,
             }
         });
@@ -186,11 +188,21 @@ impl Effect<'_> {
                 self.edited = edited;
                 None
             }
-            Found::Unknown(edited) => {
+            Found::Ask(kind, edited) => {
                 self.edited = edited;
-                Some((self.open_kind().unwrap_or(RequestKind::UnknownOutcome), ""))
+                Some((kind, ""))
             }
         };
+        self.begin(&intent, question).await
+    }
+
+    /// Asks the host about an effect whose recorded result cannot be used.
+    pub async fn settle_again(&mut self, name: &str, safety: Safety, why: &str) -> Start {
+        let intent = Intent { name, details: &Value::Null, safety, approval: None };
+        self.begin(&intent, Some((RequestKind::UnknownOutcome, why))).await
+    }
+
+    async fn begin(&mut self, intent: &Intent<'_>, question: Option<(RequestKind, &str)>) -> Start {
         if let Some((kind, note)) = question {
             let details = self.edited.as_ref().unwrap_or(intent.details).clone();
             match self.ask(kind, intent.name, details, note).await {
@@ -208,10 +220,6 @@ impl Effect<'_> {
             self.stored(true).await;
         }
         Start::Run(self.edited.clone())
-    }
-
-    fn open_kind(&self) -> Option<RequestKind> {
-        self.journal().book().records.get(&self.key)?.request().map(Request::kind)
     }
 
     fn settle_as(&self, result: &Value) -> Start {
@@ -249,7 +257,7 @@ impl Effect<'_> {
     }
 
     /// Opens the request, unless the very same is open, and waits for its answer.
-    pub async fn ask(&self, kind: RequestKind, name: &str, details: Value, note: &str) -> Answer {
+    async fn ask(&self, kind: RequestKind, name: &str, details: Value, note: &str) -> Answer {
         let journal = self.journal();
         let opened = {
             let book = &mut *journal.book();

@@ -149,12 +149,23 @@ where
         let mut effect =
             if once_per_run { cx.effect_of_run(&name) } else { cx.effect(&name, None) };
         Box::pin(async move {
-            match effect
+            let mut start = effect
                 .start(Intent { name: &name, details: &Value::Null, safety, approval: None })
-                .await
-            {
-                Start::Run(_) => {}
-                settled => return outcome(settled, &name),
+                .await;
+            while !matches!(start, Start::Run(_)) {
+                match outcome(start, &name) {
+                    // If the node failed here, a `retry` would repeat an effect that has happened.
+                    Err(StepError::Value { source, .. }) => {
+                        start = effect
+                            .settle_again(
+                                &name,
+                                safety,
+                                &format!("the result does not fit: {source}"),
+                            )
+                            .await;
+                    }
+                    settled => return settled,
+                }
             }
             let result = work(effect.idempotency_key()).await.map_err(Into::into);
             finish(&effect, &name, &result)?;
