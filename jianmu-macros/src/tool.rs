@@ -1,14 +1,14 @@
 //! `#[tool]`.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use crate::errors::Errors;
 use crate::function::marker::Behaviour;
-use crate::function::types::{Access, Need};
-use crate::function::{Function, Param, Port};
-use crate::node::placeholder;
+use crate::function::types::{Access, Need, PortType};
+use crate::function::{Function, Options, Param, Port};
+
 use crate::tokens::{at, name, nest};
 
 /// The longest name that every provider accepts.
@@ -29,7 +29,8 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
                 &quote!(fn(#binds) -> __j::SharedTool),
                 &quote!(|__binds| #tool),
             );
-            let leaf = function.leaf_method(&function.generics, &placeholder(function));
+            // A result that borrows cannot be stored in a key.
+            let leaf = function.owns_output.then(|| leaf(function));
             quote! {
                 #[doc(hidden)]
                 pub fn __binds() -> #binds { ::core::default::Default::default() }
@@ -92,19 +93,38 @@ fn bound(port: &Port) -> TokenStream {
     }
 }
 
-fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
-    let (mut parameters, mut lets, mut arguments, mut names) =
-        (TokenStream::new(), TokenStream::new(), Vec::new(), Vec::new());
+fn traits(function: &Function) -> TokenStream {
+    let Options { approval, idempotent, read_only, journaled, .. } = function.options;
+    quote!(__j::Traits { approval: #approval, idempotent: #idempotent, read_only: #read_only, journaled: #journaled })
+}
+
+/// What a parameter from the model is parsed into.
+fn owned(PortType { access, value, .. }: &PortType) -> TokenStream {
+    if *access == Access::Read {
+        quote_spanned!(at(value.span())=> <#value as __j::ToOwned>::Owned)
+    } else {
+        quote!(#value)
+    }
+}
+
+/// A closure that parses the arguments, calls the function, and gives `finish` its value as `__value`.
+/// `lend` turns a `#[bind]` parameter's element of the binds into a reference.
+fn attempt(
+    function: &Function,
+    lend: impl Fn(&Port, &Ident) -> TokenStream,
+    finish: &TokenStream,
+) -> TokenStream {
+    let (mut lets, mut arguments, mut names) = (TokenStream::new(), Vec::new(), Vec::new());
     for param in &function.params {
         let Param::Port(port) = param else {
             arguments.push(quote!(__cx));
             continue;
         };
-        let (Port { doc, ty, .. }, text, value) = (&**port, name(&port.ident), &port.ty.value);
+        let (ty, text, value) = (&port.ty, name(&port.ident), &port.ty.value);
         let (span, local) = (at(value.span()), format_ident!("__argument{}", names.len()));
         names.push(local.clone());
         if port.bound {
-            let value = quote_spanned!(span=> #local.get(#text)?);
+            let value = lend(port, &local);
             arguments.push(if ty.access == Access::Own {
                 quote_spanned!(span=> ::core::clone::Clone::clone(#value))
             } else {
@@ -112,15 +132,8 @@ fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
             });
             continue;
         }
-        let owned = if ty.access == Access::Read {
-            quote_spanned!(span=> <#value as __j::ToOwned>::Owned)
-        } else {
-            quote!(#value)
-        };
-        let (optional, required) = (ty.need == Need::Optional, ty.need == Need::Required);
-        let parsed =
-            if optional { quote_spanned!(span=> __j::Option<#owned>) } else { owned.clone() };
-        parameters.extend(quote_spanned!(span=> .with::<#owned>(#text, #doc, #required)));
+        let (optional, owned) = (ty.need == Need::Optional, owned(ty));
+        let parsed = if optional { quote_spanned!(span=> __j::Option<#owned>) } else { owned };
         lets.extend(
             quote_spanned!(span=> let #local = __j::argument::<#parsed>(__arguments, #text)?;),
         );
@@ -132,24 +145,101 @@ fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
             _ => quote!(#local),
         });
     }
-    let (ident, name, description, names) =
-        (function.ident(), function.display_name(), function.description(), nest(names));
-    let (approval, idempotent, wait) = (
-        function.options.approval,
-        function.options.idempotent,
-        function.is_async().then(|| quote!(.await)),
-    );
-    let finish = quote_spanned!(at(function.output.span())=> __j::result_text(&__j::Returned(__result).__into_result()?));
+    let (ident, names, wait) =
+        (function.ident(), nest(names), function.is_async().then(|| quote!(.await)));
+    let value =
+        quote_spanned!(at(function.output.span())=> __j::Returned(__result).__into_result()?);
     quote_spanned! {at(ident.span())=>
+        |#names, __arguments, __cx| __j::Box::pin(async move {
+            #lets
+            let __result = #ident(#(#arguments),*) #wait;
+            let __value = #value;
+            #finish
+        })
+    }
+}
+
+fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
+    let parameters =
+        function.ports().filter(|port| !port.bound).map(|Port { ident, doc, ty, .. }| {
+            let (owned, text, required) = (owned(ty), name(ident), ty.need == Need::Required);
+            quote_spanned!(at(ty.value.span())=> .with::<#owned>(#text, #doc, #required))
+        });
+    let lend = |port: &Port, bind: &Ident| {
+        let text = name(&port.ident);
+        quote_spanned!(at(port.ty.value.span())=> #bind.get(#text)?)
+    };
+    let attempt = attempt(
+        function,
+        lend,
+        &quote_spanned!(at(function.output.span())=> __j::result_text(&__value)),
+    );
+    let (name, description, traits) =
+        (function.display_name(), function.description(), traits(function));
+    quote_spanned! {at(function.ident().span())=>
         __j::FnTool::<#binds>::shared(
-            <__j::Parameters as ::core::default::Default>::default() #parameters.into_spec(#name, #description),
-            __j::Traits { approval: #approval, idempotent: #idempotent },
+            <__j::Parameters as ::core::default::Default>::default() #(#parameters)*.into_spec(#name, #description),
+            #traits,
             __binds,
-            |#names, __arguments, __cx| __j::Box::pin(async move {
-                #lets
-                let __result = #ident(#(#arguments),*) #wait;
-                #finish
-            }),
+            #attempt,
         )
     }
+}
+
+/// The tool as a leaf. Its bounds have `for<…>`, so that they are checked only where a tree calls it.
+fn leaf(function: &Function) -> TokenStream {
+    let (output, mut generics) = (&function.output, function.generics.clone());
+    let mut bounds = vec![quote!(#output: ::core::marker::Send)];
+    let (mut sources, mut arguments, mut binds) = (Vec::new(), TokenStream::new(), Vec::new());
+    for (index, port) in function.ports().enumerate() {
+        let (value, text, source) =
+            (&port.ty.value, name(&port.ident), format_ident!("__port{index}"));
+        bounds.push(if port.ty.access == Access::Read {
+            quote!(#value: __j::CopiedToRead)
+        } else {
+            quote!(#value: __j::CopiedToOwn)
+        });
+        if port.bound {
+            bounds.push(quote!(#value: __j::LeafBind));
+            binds.push(quote!(<#value as __j::ToOwned>::to_owned(__j::required(#source.get())?)));
+        } else {
+            bounds.extend([quote!(#value: __j::LeafArgument), bound(port)]);
+            arguments.extend(quote!(.with(#text, #source.get())?));
+            binds.push(quote!(()));
+        }
+        sources.push(source);
+    }
+    generics.make_where_clause().predicates.extend(
+        bounds.iter().map(|bound| -> syn::WherePredicate { syn::parse_quote!(for<'any> #bound) }),
+    );
+
+    let lend = |Port { ty: PortType { value, .. }, .. }: &Port, bind: &Ident| quote!(::core::borrow::Borrow::<#value>::borrow(#bind));
+    let (name, traits, attempt) = (
+        function.display_name(),
+        traits(function),
+        attempt(function, lend, &quote!(__j::Ok(__value))),
+    );
+    let (ports, shape, sources, binds) =
+        (function.ports_type(), function.shape_type(), nest(sources), nest(binds));
+    let returns = quote!(__j::ReturnType::<#output>(__j::PhantomData));
+    let run = quote_spanned!(at(output.span())=> __j::run_tool_leaf(__call, __j::required(__held.ctx.get())?).await?);
+    let body = quote! {
+        __j::AsyncFn::<#ports, __j::CtxSlot, #shape, _, _>::new(|mut __held| async move {
+            let future = async {
+                let #sources = &mut __held.copies;
+                let __call = __j::LeafCall {
+                    name: #name,
+                    traits: #traits,
+                    arguments: <__j::Arguments as ::core::default::Default>::default() #arguments,
+                    binds: #binds,
+                    codec: #returns.__value_type().__codec(#name),
+                    attempt: #attempt,
+                };
+                __j::Ok::<_, __j::Stop>(#returns.__returning(#run))
+            };
+            let result = __j::Haltable { future }.await;
+            (__held, result)
+        })
+    };
+    function.leaf_method(&generics, &body)
 }

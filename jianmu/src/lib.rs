@@ -43,6 +43,8 @@ extern crate self as jianmu;
 pub mod __private;
 #[cfg(feature = "agent")]
 pub mod agent;
+#[cfg(feature = "agent")]
+mod budget;
 mod engine;
 mod macros;
 #[cfg(feature = "agent")]

@@ -91,10 +91,16 @@ pub use jianmu_macros::subtree;
 /// It returns any `Serialize` value, or a `Result` of one. The model reads it as JSON, but a string
 /// without quotes and `()` as `ok`. A sync tool runs on the runner's thread, so keep it short.
 ///
+/// A tool is also a leaf of [`tree!`](macro@tree), with all its parameters as ports. It then runs under
+/// the run's [`ToolPolicy`](crate::tool::ToolPolicy) and the journal, gives its typed result, and fails
+/// the node on an error. For that its ports must be `Clone`, and those from the model `Serialize`.
+///
 /// | Option | Meaning |
 /// |---|---|
 /// | `approval` | The host must approve each call |
 /// | `idempotent` | A call that a crash interrupted is simply run again |
+/// | `read_only` | It is idempotent, and its calls can run side by side |
+/// | `journaled` | Its effects are all [steps](crate::Ctx::step), so after a crash it runs again from its top |
 /// | `name = "…"`, `description = "…"` | Replace the function's name and doc |
 ///
 /// ```

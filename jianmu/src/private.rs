@@ -12,7 +12,7 @@ pub use crate::engine::failure::Reason;
 pub use crate::engine::outline::Wire;
 pub use crate::engine::state::Scope;
 #[cfg(feature = "agent")]
-pub use crate::tool::{function::*, schema::*};
+pub use crate::tool::{function::*, leaf::*, schema::*};
 pub use crate::tree::backoff::Backoff;
 pub use crate::tree::chain::{Chain, Selector, Sequence};
 pub use crate::tree::children::{Empty, One, Pair};
@@ -39,6 +39,6 @@ pub use crate::wiring::sync_fn::{SyncFn, world};
 /// The traits whose methods stand in where no inherent method applies. The glob imports no name.
 pub mod fallbacks {
     #[cfg(feature = "agent")]
-    pub use super::Infallible as _;
+    pub use super::{Infallible as _, PlainReturn as _};
     pub use super::{NoCodec as _, OpenPlain as _, Resolved as _, Unpeeled as _};
 }

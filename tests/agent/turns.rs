@@ -2,12 +2,12 @@
 
 use jianmu::EventKind;
 use jianmu::agent::{AgentError, call_model};
-use jianmu::model::{Message, ModelError, ModelErrorKind, Reply, Role, Scripted, ToolCall, Usage};
+use jianmu::model::{Message, ModelError, ModelErrorKind, Reply, Role, Scripted, ToolCall};
 use jianmu::prelude::*;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Talk, failure_of, succeed, talk, tool_results};
+use super::{Talk, failure_of, succeed, talk, tool_results, usage};
 
 #[tool]
 fn add(a: i32, b: i32) -> i32 {
@@ -17,10 +17,6 @@ fn add(a: i32, b: i32) -> i32 {
 #[tool]
 async fn hang() {
     std::future::pending().await
-}
-
-fn usage(input: u64, output: u64) -> Usage {
-    serde_json::from_value(json!({ "input": input, "output": output })).unwrap()
 }
 
 #[tokio::test]

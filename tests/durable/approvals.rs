@@ -37,7 +37,11 @@ fn look_up(order: u32, #[bind] ledger: &Ledger) {
 
 #[tool]
 async fn ship(order: u32, #[bind] ledger: &Ledger, cx: &Ctx) -> Result<String, BoxError> {
-    cx.step("pack", |_| async { Ok::<_, BoxError>(ledger.add(format!("pack {order}"))) }).await?;
+    cx.step("pack", |_| async {
+        ledger.add(format!("pack {order}"));
+        Ok::<_, BoxError>(())
+    })
+    .await?;
     let address: String = cx.question("address", order).await?;
     ledger.add(format!("ship to {address}"));
     Ok(address)

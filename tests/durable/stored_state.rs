@@ -195,7 +195,11 @@ async fn a_local_or_a_result_without_serde_is_named_at_attach() {
 async fn state_that_could_not_be_read_back_stops_the_run_before_any_effect() {
     #[node]
     async fn send(ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> {
-        cx.step("send", |key| async { Ok::<_, String>(ledger.add(key)) }).await
+        cx.step("send", |key| async {
+            ledger.add(key);
+            Ok::<_, String>(())
+        })
+        .await
     }
     type Spoil = fn(&mut Keys);
     let spoils: [(Spoil, &str); 2] = [

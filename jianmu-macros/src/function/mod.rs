@@ -45,6 +45,8 @@ pub struct Options {
     pub unused: Option<Type>,
     pub approval: bool,
     pub idempotent: bool,
+    pub read_only: bool,
+    pub journaled: bool,
 }
 
 pub struct Port {
@@ -70,6 +72,8 @@ pub struct Function {
     /// Without lifetimes, and with a parameter for each `impl Trait`.
     pub generics: Generics,
     pub output: Type,
+    /// Whether the result is a named type that borrows nothing.
+    pub owns_output: bool,
 }
 
 impl Function {

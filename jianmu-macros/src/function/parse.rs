@@ -61,7 +61,8 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
     };
     let (written, rewrites) = (output.clone(), nameable.rewrites);
     nameable.visit_type_mut(&mut output);
-    if nameable.rewrites > rewrites && role != Role::Tool {
+    let owns_output = nameable.rewrites == rewrites;
+    if !owns_output && role != Role::Tool {
         let message = format!(
             "the result of `{function}` outlives the call, so it cannot borrow or be an `impl Trait`; return an owned type, such as `String` for `&str`"
         );
@@ -72,7 +73,7 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
             (output, options.unused) = (parse_quote!(__Refused), Some(parse_quote!(())));
         }
     }
-    Function { item, role, options, params, generics, output }
+    Function { item, role, options, params, generics, output, owns_output }
 }
 
 fn param(
@@ -149,7 +150,7 @@ fn param(
 
 fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {
     let known: &[&str] = match role {
-        Role::Tool => &["name", "description", "approval", "idempotent"],
+        Role::Tool => &["name", "description", "approval", "idempotent", "read_only", "journaled"],
         _ => &["name", "description", "unused"],
     };
     let mut options = Options::default();
@@ -161,6 +162,8 @@ fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {
             Some("unused") => options.unused = Some(meta.value()?.parse()?),
             Some("approval") => options.approval = true,
             Some("idempotent") => options.idempotent = true,
+            Some("read_only") => (options.read_only, options.idempotent) = (true, true),
+            Some("journaled") => options.journaled = true,
             _ => {
                 return Err(meta.error(format!(
                     "`#[{}]` has no option `{word}`; {}",

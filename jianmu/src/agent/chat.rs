@@ -25,6 +25,11 @@ pub struct Chat {
     rounds: u32,
     repairs: u32,
     usage: Usage,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    cut_short: bool,
+    /// Why a result policy has failed the turn, until the node has reported it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stop: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +65,11 @@ impl Chat {
     /// The tokens that all its model calls have used, as far as the servers said.
     pub fn usage(&self) -> Usage {
         self.usage
+    }
+
+    /// Whether the latest turn ran out of rounds or tokens, and ended in a soft landing.
+    pub fn was_cut_short(&self) -> bool {
+        self.cut_short
     }
 
     /// Adds a message. A tool's result settles the pending call with its id. Before any other
@@ -150,7 +160,26 @@ impl Chat {
             self.prompt = Some(self.messages.len());
             self.messages.push(Message::user(prompt));
         }
-        (self.rounds, self.repairs) = (0, 0);
+        (self.rounds, self.repairs, self.cut_short, self.stop) = (0, 0, false, None);
+    }
+
+    /// Asks for a last answer.
+    pub(super) fn land(&mut self, request: &str) {
+        self.cut_short = true;
+        self.push(Message::user(request));
+    }
+
+    pub(super) fn stop_turn(&mut self, reason: String) {
+        self.stop = Some(reason);
+    }
+
+    pub(super) fn take_stop(&mut self) -> Option<String> {
+        self.stop.take()
+    }
+
+    /// What the journal calls the call at `index` of the last reply: its place, never the provider's id.
+    pub(super) fn effect_name(&self, index: usize) -> String {
+        format!("call{}.{index}", self.messages.len().saturating_sub(self.settled()))
     }
 
     pub(super) fn end_turn(&mut self) {
@@ -189,7 +218,7 @@ impl Clone for Chat {
 
     /// An async node's buffer is an earlier copy of the same chat, so only the new messages are copied.
     fn clone_from(&mut self, source: &Self) {
-        let Self { messages, open, prompt, rounds, repairs, usage } = source;
+        let Self { messages, open, prompt, rounds, repairs, usage, cut_short, stop } = source;
         let shared = self
             .messages
             .iter()
@@ -199,6 +228,7 @@ impl Clone for Chat {
         self.messages.truncate(shared);
         self.messages.extend_from_slice(&messages[shared..]);
         self.open.clone_from(open);
+        (self.cut_short, self.stop) = (*cut_short, stop.clone());
         (self.prompt, self.rounds, self.repairs, self.usage) = (*prompt, *rounds, *repairs, *usage);
     }
 }

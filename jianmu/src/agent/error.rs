@@ -1,5 +1,7 @@
 //! Why an agent stopped.
 
+use crate::budget::BudgetSpent;
+use crate::engine::BoxError;
 use crate::engine::failure::Fatal;
 use crate::model::ModelError;
 
@@ -17,6 +19,15 @@ pub enum AgentError {
     /// The model's answers did not fit the key's type, even when it was asked again.
     #[error("the model's answer does not fit the type asked for: {0}")]
     BadOutput(String),
+    /// A budget's tokens are used up.
+    #[error("{0}")]
+    Budget(#[source] BudgetSpent),
+    /// A hook failed.
+    #[error("a hook failed: {0}")]
+    Hook(#[source] BoxError),
+    /// A result policy ended the turn, for this reason.
+    #[error("stopped after a tool's result: {0}")]
+    Stopped(String),
     /// There is nothing to send.
     #[error("the chat has no messages to send; add one, or begin a turn first")]
     NoMessages,

@@ -26,6 +26,8 @@
 //! # Ok(()) }
 //! ```
 
+mod as_tool;
+mod batch;
 mod chat;
 mod config;
 mod error;
@@ -33,7 +35,11 @@ mod executor;
 mod model_call;
 mod nodes;
 mod output;
+mod plan;
 mod presets;
+mod prompt;
+mod review;
+mod tool_call;
 
 pub use chat::Chat;
 pub use config::Agent;
@@ -41,4 +47,9 @@ pub use error::AgentError;
 pub use executor::run_tools;
 pub use nodes::{ask, begin_turn, call_model, call_model_for, take_answer};
 pub use output::Output;
+pub use plan::{Crew, follow_plan, plan_execute};
 pub use presets::react;
+pub use prompt::{ModelHook, Prompt};
+pub use review::{Best, Evaluation, evaluate, give_feedback, keep_best, last_reply, transcript};
+
+pub use crate::budget::{Budget, BudgetSpent};

@@ -5,22 +5,32 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::chat::Chat;
-use super::config::Agent;
+use super::config::{Agent, Config};
 use super::error::AgentError;
+use super::prompt::Prompt;
+use crate::budget::Budgets;
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::digest;
 use crate::engine::event::EventKind;
 use crate::engine::journal::effect::{Intent, Safety, Start};
-use crate::model::{
-    Delta, Message, Model, ModelError, ModelErrorKind, ModelRequest, Reply, ToolSpec, Usage,
-};
+use crate::model::{Delta, Message, ModelRequest, Reply, ToolSpec, Usage};
+
+const LAND: &str = "You cannot use any more tools. From what you have found so far, give your best final answer now, and say what is missing.";
+
+/// What a call asks of the model.
+#[derive(Clone, Copy)]
+pub(super) struct Ask<'a> {
+    pub tools: &'a [ToolSpec],
+    pub schema: Option<&'a Value>,
+    /// Whether the turn's limit on rounds, and soft landing, apply.
+    pub is_turn: bool,
+}
 
 /// Sends the chat, and adds the reply to it. A failed call adds only what it cost.
 pub(super) async fn round(
     chat: &mut Chat,
     agent: &Agent,
-    tools: &[ToolSpec],
-    schema: Option<&Value>,
+    mut ask: Ask<'_>,
     cx: &Ctx,
 ) -> Result<(), AgentError> {
     let agent = &*agent.0;
@@ -28,82 +38,162 @@ pub(super) async fn round(
         return Err(AgentError::Config(flaw.clone()));
     }
     chat.close_calls();
-    if chat.messages().is_empty() {
-        return Err(AgentError::NoMessages);
-    }
-    cx.reset_call_keys().await;
+    let Some(last) = chat.messages().last() else { return Err(AgentError::NoMessages) };
 
-    // Some servers call no tool once a schema is enforced. So with tools it is only described, until
-    // an answer fails to parse.
-    let tools = if schema.is_some() && chat.repairs() > 0 { &[] } else { tools };
-    let instructions = match schema {
-        Some(schema) => Cow::from(format!(
-            "{}\n\nGive your final answer as JSON alone, in this schema:\n{schema}",
-            agent.instructions
-        )),
-        None => Cow::from(&agent.instructions),
-    };
-    let mut request = ModelRequest::new(chat.messages())
-        .instructions(instructions.trim_start())
-        .tools(tools)
-        .settings(&agent.settings);
-    if let Some(schema) = schema.filter(|_| tools.is_empty()) {
-        request = request.output_schema(schema);
-    }
-
-    cx.emit(|| EventKind::ModelStarted {
-        model: agent.model.name().to_owned(),
-        messages: chat.messages().len(),
-        tools: tools.len(),
-    });
-    let result = complete(&agent.model, request, cx).await;
-    chat.count_round(result.as_ref().map_or_else(|error| error.usage(), Reply::usage));
-    let reply = result.inspect_err(|_| cx.emit(|| EventKind::Discard {}))?;
-    cx.emit(|| EventKind::ModelFinished {
-        text: reply.message().text().to_owned(),
-        calls: reply.message().tool_calls().len(),
-        input_tokens: reply.usage().map(Usage::input),
-        output_tokens: reply.usage().map(Usage::output),
-    });
-    chat.push(reply.into_message());
-    Ok(())
-}
-
-/// Calls the model, unless this very call has a recorded reply.
-async fn complete(model: &Model, request: ModelRequest<'_>, cx: &Ctx) -> Result<Reply, ModelError> {
     // Only a node that runs again from its top replays, so the history's length and end tell calls apart.
-    let (length, last) =
-        (request.messages().len() as u64, request.messages().last().map_or("", Message::text));
+    let length = chat.messages().len() as u64;
     let input = cx.run_id().map(|_| {
-        digest([
-            &length.to_le_bytes(),
-            last.as_bytes(),
-            request.get_instructions().unwrap_or_default().as_bytes(),
-        ])
+        digest([&length.to_le_bytes(), last.text().as_bytes(), agent.instructions.as_bytes()])
     });
     let mut effect = cx.effect("model", input);
     let intent =
         Intent { name: "model", details: &Value::Null, safety: Safety::Harmless, approval: None };
-    if let Start::Done(recorded) = effect.start(intent).await
-        && let Ok((message, usage)) =
-            serde_json::from_str::<(Message, Option<Usage>)>(recorded.get())
-    {
-        if !message.text().is_empty() {
-            cx.emit(|| event(Delta::Text(message.text())));
+    let recorded = match effect.clear(intent).await {
+        Start::Done(recorded) => {
+            serde_json::from_str::<(Message, Option<Usage>, bool)>(recorded.get()).ok()
         }
-        return Ok(usage.into_iter().fold(Reply::new(message), Reply::with_usage));
+        _ => None,
+    };
+
+    let budgets = Budgets::new(&agent.budgets, cx);
+    let lands = recorded
+        .as_ref()
+        .map_or_else(|| must_land(chat, agent, ask, &budgets, cx), |(.., lands)| Ok(*lands))?;
+    if lands {
+        chat.land(LAND);
+    }
+    // Some servers call no tool once a schema is enforced. So with tools it is only described, until an
+    // answer fails to parse.
+    if lands || (ask.schema.is_some() && chat.repairs() > 0) {
+        ask.tools = &[];
+    }
+    cx.reset_call_keys().await;
+    let (message, usage) = match recorded {
+        Some((message, usage, _)) => {
+            cx.emit(|| started(agent, chat.messages().len(), ask.tools.len()));
+            Some(message.text())
+                .filter(|text| !text.is_empty())
+                .into_iter()
+                .for_each(|text| cx.emit(|| event(Delta::Text(text))));
+            chat.count_round(usage);
+            (message, usage)
+        }
+        None => {
+            effect.begin(Safety::Harmless).await;
+            let (message, usage) = complete(chat, agent, ask, &budgets, cx).await?;
+            let message = if lands { message.with_tool_calls(Vec::new()) } else { message };
+            let _ = effect.finish("model", Ok(&(&message, usage, lands)));
+            // A reply that asks for tools is committed with the first one's intent.
+            if message.tool_calls().is_empty() {
+                effect.stored(false).await;
+            }
+            (message, usage)
+        }
+    };
+    cx.emit(|| EventKind::ModelFinished {
+        text: message.text().to_owned(),
+        calls: message.tool_calls().len(),
+        input_tokens: usage.map(Usage::input),
+        output_tokens: usage.map(Usage::output),
+    });
+    chat.push(message);
+    Ok(())
+}
+
+/// Whether a limit has been reached, and this call is to be the last. With no soft landing, that fails.
+fn must_land(
+    chat: &Chat,
+    agent: &Config,
+    ask: Ask<'_>,
+    budgets: &Budgets,
+    cx: &Ctx,
+) -> Result<bool, AgentError> {
+    let limit = match budgets.check_tokens(cx) {
+        Err(spent) => AgentError::Budget(spent),
+        Ok(()) if ask.is_turn && chat.rounds() >= agent.max_rounds => {
+            AgentError::RoundLimit(agent.max_rounds)
+        }
+        Ok(()) => return Ok(false),
+    };
+    // A turn that has done nothing has nothing to sum up, and landing it would overspend without end.
+    if agent.soft_landing && ask.is_turn && chat.rounds() > 0 && !chat.was_cut_short() {
+        Ok(true)
+    } else {
+        Err(limit)
+    }
+}
+
+async fn complete(
+    chat: &mut Chat,
+    agent: &Config,
+    ask: Ask<'_>,
+    budgets: &Budgets,
+    cx: &Ctx,
+) -> Result<(Message, Option<Usage>), AgentError> {
+    let is_first = chat.rounds() == 0 && !ask.tools.is_empty();
+    let settings = if is_first && agent.tool_choice.is_none() {
+        &agent.settings
+    } else {
+        &agent.unforced_settings
+    };
+    let mut prompt = Prompt {
+        instructions: Cow::from(&agent.instructions),
+        messages: chat.messages().into(),
+        tools: ask.tools.into(),
+        settings: Cow::Borrowed(settings),
+    };
+    agent.context.iter().for_each(|context| context(&mut prompt, cx));
+    for hook in &agent.hooks {
+        hook.before(&mut prompt, cx).await.map_err(AgentError::Hook)?;
+    }
+    if let Some(schema) = ask.schema {
+        prompt.instructions_mut().push_str(&format!(
+            "\n\nGive your final answer as JSON alone, in this schema:\n{schema}"
+        ));
+    }
+    let Prompt { instructions, messages, tools, settings } = &prompt;
+    let mut request = ModelRequest::new(messages)
+        .instructions(instructions.trim_start())
+        .tools(tools)
+        .settings(settings);
+    if let Some(schema) = ask.schema.filter(|_| tools.is_empty()) {
+        request = request.output_schema(schema);
+    }
+    if let Some(choice) = agent.tool_choice.as_ref().filter(|_| is_first) {
+        request = request.tool_choice(choice);
     }
 
-    let reply = model.complete(request, &mut |delta| cx.emit(|| event(delta))).await?;
-    let unstorable = |error| {
-        ModelError::new(ModelErrorKind::TooLarge, format!("the reply cannot be stored: {error}"))
-    };
-    effect.finish(Ok(&(reply.message(), reply.usage()))).map_err(unstorable)?;
-    // A reply that asks for tools is committed with the first one's intent.
-    if reply.message().tool_calls().is_empty() {
-        effect.stored(false).await;
+    cx.emit(|| started(agent, messages.len(), tools.len()));
+    let result = agent.model.complete(request, &mut |delta| cx.emit(|| event(delta))).await;
+    let usage = result.as_ref().map_or_else(|error| error.usage(), Reply::usage);
+    chat.count_round(usage);
+    budgets.add_tokens(usage, cx);
+    let reply =
+        after_hooks(result.map(Reply::into_message).map_err(AgentError::Model), agent, cx).await;
+    Ok((
+        reply
+            .inspect_err(|error| cx.emit(|| EventKind::ModelFailed { error: error.to_string() }))?,
+        usage,
+    ))
+}
+
+async fn after_hooks(
+    mut result: Result<Message, AgentError>,
+    agent: &Config,
+    cx: &Ctx,
+) -> Result<Message, AgentError> {
+    for hook in &agent.hooks {
+        match &mut result {
+            Ok(reply) => hook.after(reply, cx).await.map_err(AgentError::Hook)?,
+            Err(AgentError::Model(error)) => hook.on_error(error, cx).await,
+            Err(_) => {}
+        }
     }
-    Ok(reply)
+    result
+}
+
+fn started(agent: &Config, messages: usize, tools: usize) -> EventKind {
+    EventKind::ModelStarted { model: agent.model.name().to_owned(), messages, tools }
 }
 
 fn event(delta: Delta<'_>) -> EventKind {

@@ -5,7 +5,7 @@ use jianmu_macros::node;
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::model_call::round;
+use super::model_call::{Ask, round};
 use super::output::{self, Output};
 use crate::engine::ctx::Ctx;
 use crate::engine::failure::Fatal;
@@ -22,7 +22,8 @@ pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, 
     let (mut chat, schema) = (Chat::new(), output::schema::<T>());
     chat.begin_turn(prompt);
     loop {
-        round(&mut chat, agent, &[], schema.as_ref(), cx).await?;
+        round(&mut chat, agent, Ask { tools: &[], schema: schema.as_ref(), is_turn: false }, cx)
+            .await?;
         if chat.pending_calls().next().is_some() {
             return Err(AgentError::BadOutput(
                 "it called a tool, though it was offered none".into(),
@@ -49,7 +50,7 @@ pub async fn begin_turn(chat: &mut Chat, prompt: &str) {
 ///
 /// # Errors
 ///
-/// An [`AgentError`], if the call fails, the chat is empty, or the turn has used all its rounds.
+/// An [`AgentError`], if the call fails, the chat is empty, or a limit has been reached.
 #[node]
 pub async fn call_model(chat: &mut Chat, agent: &Agent, cx: &Ctx) -> Result<(), Fatal> {
     call_model_for::<String>(chat, agent, cx).await
@@ -66,10 +67,14 @@ pub async fn call_model_for<T: Output>(
     agent: &Agent,
     cx: &Ctx,
 ) -> Result<(), Fatal> {
-    if chat.rounds() >= agent.0.max_rounds {
-        return Err(AgentError::RoundLimit(agent.0.max_rounds).into());
-    }
-    Ok(round(chat, agent, agent.0.tools.specs(), output::schema::<T>().as_ref(), cx).await?)
+    let schema = output::schema::<T>();
+    Ok(round(
+        chat,
+        agent,
+        Ask { tools: agent.0.tools.specs(), schema: schema.as_ref(), is_turn: true },
+        cx,
+    )
+    .await?)
 }
 
 /// Ends the turn with the model's answer, if its last reply asked for no tool; otherwise it fails.

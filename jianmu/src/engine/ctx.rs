@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::description::Item;
-use super::event::EventKind;
+use super::event::{Event, EventKind};
 use super::lock;
 use super::outline::NodeId;
 use super::shared::Shared;
@@ -21,6 +21,11 @@ pub struct Ctx {
     pub(crate) entry: u64,
     /// The effects that this code is inside, each followed by `/`.
     pub(crate) scope: String,
+    /// The names of the agents that this code is inside, each after a `/`.
+    nesting: String,
+    /// What the effect around this code passes to it.
+    #[cfg_attr(not(feature = "agent"), allow(dead_code))]
+    pub(crate) handed_down: Option<Arc<dyn Any + Send + Sync>>,
     /// How many effects of each name have been begun.
     steps: Mutex<BTreeMap<String, u32>>,
 }
@@ -33,6 +38,8 @@ impl Ctx {
             items: Vec::new(),
             entry,
             scope: String::new(),
+            nesting: String::new(),
+            handed_down: None,
             steps: Mutex::default(),
         }
     }
@@ -52,7 +59,7 @@ impl Ctx {
 
     /// The path of this node, such as `sequence/retry/fetch`.
     pub fn path(&self) -> String {
-        self.shared.path(self.node, &self.items)
+        self.shared.path(self.node, &self.items) + &self.nesting
     }
 
     /// The value of type `T` that the host gave to [`Runner::extension`](crate::Runner::extension).
@@ -60,14 +67,23 @@ impl Ctx {
         lock(&self.shared.extensions).get(&TypeId::of::<T>())?.clone().downcast().ok()
     }
 
-    /// A context of the same entry, for the code inside an effect.
+    /// The same place, for a future that must own its context. It counts its effects afresh.
     #[cfg(feature = "agent")]
-    pub(crate) fn within(&self, scope: String) -> Self {
+    pub(crate) fn copy(&self) -> Self {
+        let Self { shared, node, items, entry, scope, nesting, handed_down, steps: _ } = self;
         Self {
-            items: self.items.clone(),
-            scope,
-            ..Self::new(self.shared.clone(), self.node, self.entry)
+            items: items.clone(),
+            scope: scope.clone(),
+            nesting: nesting.clone(),
+            handed_down: handed_down.clone(),
+            ..Self::new(shared.clone(), *node, *entry)
         }
+    }
+
+    /// The context of an agent of this name that is called from here.
+    #[cfg(feature = "agent")]
+    pub(crate) fn nested(&self, name: &str) -> Self {
+        Self { nesting: format!("{}/{name}", self.nesting), ..self.copy() }
     }
 
     /// Counts one more effect of this name, from 1.
@@ -76,23 +92,30 @@ impl Ctx {
     }
 
     pub(crate) fn emit(&self, kind: impl FnOnce() -> EventKind) {
-        self.shared.emit(self.node, &self.items, kind);
+        self.shared.events.send(|| Event::new(self.path(), kind()));
     }
 
     /// Returns once the keys marked `reset = "call"` have been reset, which takes a tick.
     #[cfg(feature = "agent")]
     pub(crate) async fn reset_call_keys(&self) {
-        use std::sync::atomic::Ordering::Relaxed;
+        if let Some(due) = self.shared.call_reset.get() {
+            due.store(true, std::sync::atomic::Ordering::Relaxed);
+            self.next_tick().await;
+        }
+    }
+
+    #[cfg(feature = "agent")]
+    pub(crate) async fn next_tick(&self) {
         use std::task::Poll;
-        let Some(due) = self.shared.call_reset.get() else { return };
-        due.store(true, Relaxed);
-        self.shared.waker.wake_by_ref();
-        let mut first = true;
-        let next_tick = |_: &mut std::task::Context<'_>| match std::mem::take(&mut first) {
-            true => Poll::Pending,
-            false => Poll::Ready(()),
+        let mut has_yielded = false;
+        let yield_once = |task: &mut std::task::Context<'_>| {
+            if std::mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            task.waker().wake_by_ref();
+            Poll::Pending
         };
-        std::future::poll_fn(next_tick).await;
+        std::future::poll_fn(yield_once).await;
     }
 }
 

@@ -64,7 +64,7 @@ pub enum EventKind {
         /// The piece.
         text: String,
     },
-    /// The text and reasoning since this node's last `ModelStarted` are void.
+    /// The text and reasoning since this node's last `ModelStarted` are void, and it is trying again.
     #[non_exhaustive]
     Discard {},
     /// A model call gave its reply.
@@ -78,6 +78,12 @@ pub enum EventKind {
         input_tokens: Option<u64>,
         /// The tokens written, if the server said.
         output_tokens: Option<u64>,
+    },
+    /// A model call failed, so its text and reasoning are void.
+    #[non_exhaustive]
+    ModelFailed {
+        /// Why.
+        error: String,
     },
     /// A tool call began.
     #[non_exhaustive]
@@ -112,6 +118,12 @@ pub enum EventKind {
     Log {
         /// Its message.
         message: String,
+    },
+    /// A leaf or a subtree finished.
+    #[non_exhaustive]
+    NodeFinished {
+        /// How.
+        status: Status,
     },
     /// The run ended.
     #[non_exhaustive]

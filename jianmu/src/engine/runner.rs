@@ -170,6 +170,7 @@ impl<S: State> Runner<S> {
     /// A reader of all that happens from now on.
     pub fn events(&self) -> Events {
         self.description();
+        self.tree.run.has_listeners.set(true);
         self.tree.run.shared().events.subscribe()
     }
 

@@ -1,7 +1,7 @@
 //! What the runner lends to the tree for one tick.
 
 use std::any::Any;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::fmt;
 use std::sync::Arc;
 use std::task::Waker;
@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::BoxError;
 use super::clock::Time;
 use super::description::Item;
+use super::event::EventKind;
 use super::failure::{Cause, Reason};
 use super::node::Status;
 use super::outline::NodeId;
@@ -29,6 +30,8 @@ pub(crate) struct RunState {
     pub wake_at: Option<Duration>,
     /// Whether `cause` is the place of a panic.
     pub blamed: bool,
+    /// Whether anyone has asked for events.
+    pub has_listeners: Cell<bool>,
     pub shared: OnceCell<Arc<Shared>>,
 }
 
@@ -56,6 +59,7 @@ pub(crate) struct Flags {
     /// An async node put off its start because of `stale`.
     pub deferred: bool,
     pub unwinding: bool,
+    pub listened_to: bool,
 }
 
 impl Flags {
@@ -79,7 +83,11 @@ pub struct Tick<'a> {
 impl<'a> Tick<'a> {
     #[inline]
     pub(crate) fn new(run: &'a mut RunState, world: Option<&'a mut dyn Any>) -> Self {
-        Self { run, flags: Flags::default(), world }
+        Self {
+            flags: Flags { listened_to: run.has_listeners.get(), ..Flags::default() },
+            run,
+            world,
+        }
     }
 
     /// The waker that makes the runner tick. A node that takes it counts as making progress, and so
@@ -150,6 +158,13 @@ impl<'a> Tick<'a> {
             cause.items.clone_from(items);
         }
         Status::Failure
+    }
+
+    #[cold]
+    pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
+        if status != Status::Running {
+            run.shared().emit(id.index(), &run.items, || EventKind::NodeFinished { status });
+        }
     }
 
     /// Runs `part`, and says whether it changed anything.

@@ -98,3 +98,10 @@ impl Settings {
         self.extra.iter().map(|(name, value)| (&**name, value))
     }
 }
+
+impl Settings {
+    pub(crate) fn without_extra(mut self, name: &str) -> Self {
+        self.extra.remove(name);
+        self
+    }
+}

@@ -1,13 +1,14 @@
 //! What `#[tool]` and `tools!` expand to.
 
 use std::borrow::Borrow;
-use std::pin::Pin;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::invoke::Attempt;
 use super::schema::ToolArgument;
 use super::{Tool, ToolSet};
 use crate::engine::BoxError;
@@ -18,8 +19,7 @@ use crate::wiring::bounds::NodeError;
 /// Any tool.
 pub type SharedTool = Arc<dyn Tool>;
 
-type Calling<'a> = Pin<Box<dyn Future<Output = Result<String, BoxError>> + Send + 'a>>;
-type Call<B> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Calling<'a>;
+type Call<B> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, String>;
 
 /// What the attribute has in its parentheses.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,10 @@ pub struct Traits {
     pub approval: bool,
     /// `#[tool(idempotent)]`
     pub idempotent: bool,
+    /// `#[tool(read_only)]`
+    pub read_only: bool,
+    /// `#[tool(journaled)]`
+    pub journaled: bool,
 }
 
 /// A function with its `#[bind]` values `B`.
@@ -61,6 +65,14 @@ impl<B: Send + Sync + 'static> Tool for FnTool<B> {
 
     fn is_idempotent(&self) -> bool {
         self.traits.idempotent
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.traits.read_only
+    }
+
+    fn is_journaled(&self) -> bool {
+        self.traits.journaled
     }
 }
 

@@ -1,101 +1,156 @@
-//! Running one call. Whatever goes wrong becomes a result that the model can read.
+//! Running one call that the guards have let through: approval, budget, journal, timeout and retries.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
 use std::task::Poll;
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{Tool, ToolSet};
+use super::policy::Verdict;
+use super::rules::Rules;
+use super::{Tool, function::Traits};
+use crate::budget::Budgets;
+use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::digest;
 use crate::engine::event::EventKind;
-use crate::engine::failure::error_chain;
 use crate::engine::journal::effect::{Effect, Intent, Safety, Start};
 use crate::engine::unwind::panic_message;
-use crate::model::{Message, ToolCall};
+use crate::model::ToolCall;
 
-/// Takes the call through approval and the journal, as `effect`. The caller records the result.
-pub(crate) async fn invoke(tools: &ToolSet, call: &ToolCall, effect: &mut Effect<'_>) -> Message {
-    let (id, name, cx) = (|| call.id().to_owned(), || call.name().to_owned(), effect.inside());
-    let started = |arguments: &Value| {
-        cx.emit(|| EventKind::ToolStarted {
-            call: id(),
-            tool: name(),
-            arguments: arguments.clone(),
-        })
-    };
-    let result = match (tools.get(call.name()), call.malformed()) {
-        (None, _) => Err(unknown(tools, call)),
-        (_, Some(flaw)) => Err(flaw.to_owned()),
-        (Some(tool), None) => {
-            let safety = if tool.is_idempotent() { Safety::Idempotent } else { Safety::AtMostOnce };
-            let approval = tool.needs_approval().then_some("");
-            match effect
-                .start(Intent {
-                    name: tool.spec().name(),
-                    details: call.arguments(),
-                    safety,
-                    approval,
-                })
-                .await
-            {
-                Start::Run(None) => {
-                    started(call.arguments());
-                    contained(&**tool, call.arguments(), &cx).await
-                }
-                Start::Run(Some(edited)) => {
-                    started(&edited);
-                    let told =
-                        |text| format!("{text}\n(The host changed the arguments to {edited}.)");
-                    contained(&**tool, &edited, &cx).await.map(told).map_err(told)
-                }
-                Start::Done(result) => {
-                    Ok(serde_json::from_str(result.get())
-                        .unwrap_or_else(|_| result.get().to_owned()))
-                }
-                Start::Failed(error) => Err(error),
-                Start::Denied(reason) => Err(format!("the host denied this call: {reason}")),
-            }
-        }
-    };
-    let message = match result {
-        Ok(text) => Message::tool_result(call, text),
-        Err(error) => Message::tool_error(call, format!("Error: {error}")),
-    };
-    cx.emit(|| EventKind::ToolFinished {
-        call: id(),
-        tool: name(),
-        result: message.text().to_owned(),
-        is_error: message.is_error(),
-    });
-    message
+/// One attempt at a call.
+pub type Attempt<'a, V> = Pin<Box<dyn Future<Output = Result<V, BoxError>> + Send + 'a>>;
+
+/// A call that is ready to go.
+pub(crate) struct Invocation {
+    /// With the hooks' arguments, and the tool's own spelling of its name.
+    pub call: ToolCall,
+    pub traits: Traits,
+    /// If a guard asked for approval: why.
+    pub ask: Option<String>,
+    pub rules: Rules,
+    pub budgets: Budgets,
 }
 
-/// What an approval is bound to.
+/// What came of a call.
+pub(crate) enum Invoked<V> {
+    Ran(Result<V, BoxError>),
+    /// The result from the journal, or from the host.
+    Recorded(Box<RawValue>),
+    /// Why it has no result.
+    Refused(String),
+}
+
+impl Traits {
+    pub(crate) fn of(tool: &dyn Tool) -> Self {
+        Self {
+            approval: tool.needs_approval(),
+            idempotent: tool.is_idempotent(),
+            read_only: tool.is_read_only(),
+            journaled: tool.is_journaled(),
+        }
+    }
+}
+
+/// What an approval, and a recorded result, are bound to.
 pub(crate) fn call_digest(call: &ToolCall, cx: &Ctx) -> Option<u64> {
     cx.run_id().map(|_| digest([call.name().as_bytes(), call.arguments().to_string().as_bytes()]))
 }
 
-fn unknown(tools: &ToolSet, call: &ToolCall) -> String {
-    let names: Vec<_> = tools.specs().iter().map(|spec| spec.name()).collect();
-    let known = if names.is_empty() {
-        "there are none".to_owned()
-    } else {
-        format!("the tools are: {}", names.join(", "))
-    };
-    format!("there is no tool named `{}`; {known}", call.name())
+pub(crate) fn denied_by_policy(reason: &str) -> String {
+    format!("denied by policy: {reason}")
 }
 
-/// Calls the tool, and turns its panic into an error.
-async fn contained(tool: &dyn Tool, arguments: &Value, cx: &Ctx) -> Result<String, String> {
-    let mut calling = std::pin::pin!(async { tool.call(arguments, cx).await });
-    std::future::poll_fn(|task| {
-        match catch_unwind(AssertUnwindSafe(|| calling.as_mut().poll(task))) {
-            Ok(poll) => poll.map_err(|error| error_chain(&*error)),
-            Err(panic) => {
-                Poll::Ready(Err(format!("the tool panicked: {}", panic_message(&*panic))))
+impl Invocation {
+    pub fn needs_approval(&self) -> bool {
+        self.traits.approval || self.ask.is_some()
+    }
+
+    fn safety(&self) -> Safety {
+        if self.traits.idempotent || self.traits.journaled {
+            Safety::Idempotent
+        } else {
+            Safety::AtMostOnce
+        }
+    }
+
+    /// Gets any approval at once, and runs when `turn` has come. Edited arguments replace the call's.
+    pub async fn run<V, A>(
+        &mut self,
+        effect: &mut Effect<'_>,
+        turn: impl Future<Output = ()>,
+        subject: &A,
+        attempt: for<'a> fn(&'a A, &'a Value, &'a Ctx) -> Attempt<'a, V>,
+    ) -> Invoked<V> {
+        let approval = self.needs_approval().then(|| self.ask.as_deref().unwrap_or_default());
+        let intent = Intent {
+            name: self.call.name(),
+            details: self.call.arguments(),
+            safety: self.safety(),
+            approval,
+        };
+        let cx = effect.inside(self.budgets.handed_down());
+        match effect.clear(intent).await {
+            Start::Run(None) => {}
+            Start::Run(Some(edited)) => {
+                self.call = ToolCall::new(self.call.name(), edited).with_id(self.call.id());
+                if let Verdict::Deny(reason) = self.rules.verdict(&self.call, &cx).await {
+                    return Invoked::Refused(denied_by_policy(&reason));
+                }
+            }
+            Start::Done(result) => return Invoked::Recorded(result),
+            Start::Failed(error) => return Invoked::Refused(error),
+            Start::Denied(reason) => {
+                return Invoked::Refused(format!("the host denied this call: {reason}"));
             }
         }
-    })
-    .await
+        turn.await;
+        if !effect.is_resumed()
+            && let Err(spent) = self.budgets.take_tool_call(&cx)
+        {
+            return Invoked::Refused(spent.to_string());
+        }
+        effect.begin(self.safety()).await;
+
+        let call = &self.call;
+        cx.emit(|| EventKind::ToolStarted {
+            call: call.id().to_owned(),
+            tool: call.name().to_owned(),
+            arguments: call.arguments().clone(),
+        });
+        let (retries, backoff) =
+            Some(self.rules.retries()).filter(|_| self.traits.idempotent).unwrap_or_default();
+        for failures in 1..=retries {
+            if let Ok(value) = self.limited(attempt(subject, call.arguments(), &cx)).await {
+                return Invoked::Ran(Ok(value));
+            }
+            tokio::time::sleep(backoff.after(failures.into())).await;
+        }
+        Invoked::Ran(self.limited(attempt(subject, call.arguments(), &cx)).await)
+    }
+
+    /// Turns a panic, or taking too long, into an error.
+    async fn limited<V>(&self, mut attempt: Attempt<'_, V>) -> Result<V, BoxError> {
+        let contained = std::future::poll_fn(|task| {
+            let panicked = |panic: Box<_>| {
+                Poll::Ready(Err(format!("the tool panicked: {}", panic_message(&*panic)).into()))
+            };
+            catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(task))).unwrap_or_else(panicked)
+        });
+        let Some(limit) = self.rules.timeout() else { return contained.await };
+        let caveat = if self.traits.read_only { "" } else { ", and may have had its effect" };
+        tokio::time::timeout(limit, contained)
+            .await
+            .unwrap_or_else(|_| Err(format!("the tool timed out after {limit:?}{caveat}").into()))
+    }
+}
+
+pub(crate) fn emit_finished(call: &ToolCall, result: &str, is_error: bool, cx: &Ctx) {
+    cx.emit(|| EventKind::ToolFinished {
+        call: call.id().to_owned(),
+        tool: call.name().to_owned(),
+        result: result.to_owned(),
+        is_error,
+    });
 }

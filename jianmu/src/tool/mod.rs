@@ -5,12 +5,16 @@
 
 pub(crate) mod function;
 pub(crate) mod invoke;
+pub(crate) mod leaf;
+mod policy;
+pub(crate) mod rules;
 pub(crate) mod schema;
 mod set;
 
 use async_trait::async_trait;
 use serde_json::Value;
 
+pub use self::policy::{Batching, Guard, Next, ToolHook, ToolPolicy, Verdict};
 pub use self::set::ToolSet;
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
@@ -38,6 +42,12 @@ pub trait Tool: Send + Sync + 'static {
 
     /// Whether it changes nothing, so that its calls can run side by side.
     fn is_read_only(&self) -> bool {
+        false
+    }
+
+    /// Whether all its effects go through the journal, by [`Ctx::step`] or a model call. After a crash it
+    /// then simply runs again from its top.
+    fn is_journaled(&self) -> bool {
         false
     }
 }

@@ -32,7 +32,7 @@ impl Stop {
 
     #[inline(always)]
     pub(crate) fn status(result: Result<(), Self>, id: &NodeId, tick: &mut Tick<'_>) -> Status {
-        match result {
+        let status = match result {
             Ok(()) => Status::Success,
             Err(Self::Waiting) => Status::Running,
             Err(Self::Polling) => {
@@ -41,7 +41,11 @@ impl Stop {
             }
             Err(Self::Failed(reason)) => tick.fail_for(id, reason),
             Err(Self::FailedInside) => Status::Failure,
+        };
+        if tick.flags.listened_to {
+            Tick::report(tick.run, id, status);
         }
+        status
     }
 }
 

@@ -4,8 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
 use std::marker::PhantomData;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::ser::{CompactFormatter, Formatter};
 
 use super::finite::Finite;
@@ -173,10 +172,16 @@ impl<T> Codec<T> {
 /// Finds the [`Codec`] of `T`: the inherent method if `T` has serde, and [`NoCodec`]'s if not.
 pub struct CodecOf<T>(pub PhantomData<T>);
 
-impl<T: Serialize + DeserializeOwned> CodecOf<T> {
-    /// One that works.
+// With `DeserializeOwned`, method lookup would pick this for `&'static str` and then fail to compile.
+impl<T: Serialize + Deserialize<'static>> CodecOf<T> {
+    /// One that works, unless `T` holds a reference.
     pub fn __codec(self, name: &'static str) -> Codec<T> {
-        Codec { name, functions: Some((encode, |bytes| serde_json::from_slice(bytes))) }
+        let functions: Functions<T> =
+            (encode, |bytes| T::deserialize(&mut serde_json::Deserializer::from_reader(bytes)));
+        Codec {
+            name,
+            functions: Some(functions).filter(|_| !std::any::type_name::<T>().contains('&')),
+        }
     }
 }
 

@@ -8,6 +8,7 @@ use super::request::{Answer, Request, RequestKind};
 use super::{Book, Journal};
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::encode;
+use crate::engine::durable::store::StoreError;
 use crate::engine::event::EventKind;
 
 /// What a crash in the middle of an effect means.
@@ -40,6 +41,15 @@ pub(crate) enum Start {
     Denied(String),
 }
 
+/// What the journal holds of an effect.
+enum Found {
+    Settled(Start),
+    New,
+    /// It had begun, and may simply run again.
+    Allowed,
+    Ask(RequestKind),
+}
+
 /// The claim of one future on one record.
 pub(crate) struct Effect<'a> {
     cx: &'a Ctx,
@@ -47,41 +57,40 @@ pub(crate) struct Effect<'a> {
     input: Option<u64>,
     edited: Option<Value>,
     is_live: bool,
+    /// Whether it had begun before a resume.
+    is_resumed: bool,
+    /// Why its recorded result cannot be used.
+    doubt: Option<String>,
 }
 
 impl Ctx {
     /// The next effect of this name in this entry of the node.
     pub(crate) fn effect(&self, name: &str, input: Option<u64>) -> Effect<'_> {
-        let name = format!("{}{}#{}", self.scope, escape(name), self.count_step(name));
-        Effect {
-            cx: self,
-            key: Key { entry: self.entry, name },
-            input,
-            edited: None,
-            is_live: false,
-        }
+        Effect::new(self, self.key(name, self.count_step(name)), input)
     }
 
     /// The one effect of this name in the whole run.
     pub(crate) fn effect_of_run(&self, name: &str) -> Effect<'_> {
-        Effect {
-            cx: self,
-            key: Key { entry: 0, name: escape(name) },
-            input: None,
-            edited: None,
-            is_live: false,
-        }
+        Effect::new(self, Key { entry: 0, name: escape(name) }, None)
+    }
+
+    fn key(&self, name: &str, count: u32) -> Key {
+        Key { entry: self.entry, name: format!("{}{}#{count}", self.scope, escape(name)) }
+    }
+
+    /// Whether the first effect of this name is known from before a resume.
+    #[cfg(feature = "agent")]
+    pub(crate) fn has_record(&self, name: &str) -> bool {
+        self.run_id().is_some()
+            && self.shared.journal.book().records.contains_key(&self.key(name, 1))
     }
 
     /// Whether the first effect of this name may have happened.
     #[cfg(feature = "agent")]
     pub(crate) fn has_begun(&self, name: &str) -> bool {
-        let (key, book) = (
-            Key { entry: self.entry, name: format!("{}{}#1", self.scope, escape(name)) },
-            self.shared.journal.book(),
-        );
+        let book = self.shared.journal.book();
         book.records
-            .get(&key)
+            .get(&self.key(name, 1))
             .is_some_and(|record| matches!(record.stage, Stage::Begun | Stage::Parked))
     }
 
@@ -108,7 +117,11 @@ impl Book {
     }
 }
 
-impl Effect<'_> {
+impl<'a> Effect<'a> {
+    fn new(cx: &'a Ctx, key: Key, input: Option<u64>) -> Self {
+        Self { cx, key, input, edited: None, is_live: false, is_resumed: false, doubt: None }
+    }
+
     fn journal(&self) -> &Journal {
         &self.cx.shared.journal
     }
@@ -119,13 +132,34 @@ impl Effect<'_> {
 
     /// A context for the code inside this effect, whose own effects are kept apart.
     #[cfg(feature = "agent")]
-    pub fn inside(&self) -> Ctx {
-        self.cx.within(self.key.scope())
+    pub fn inside(
+        &self,
+        handed_down: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
+    ) -> Ctx {
+        let mut cx = self.cx.copy();
+        (cx.scope, cx.handed_down) = (self.key.scope(), handed_down);
+        cx
+    }
+
+    #[cfg(feature = "agent")]
+    pub fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
+    #[cfg(feature = "agent")]
+    pub fn is_edited(&self) -> bool {
+        self.edited.is_some()
     }
 
     fn record(&self, book: &mut Book, stage: Stage) {
-        let record =
-            Record { stage, input: self.input, edited: self.edited.clone(), is_live: self.is_live };
+        let is_working = matches!(stage, Stage::Begun | Stage::Done(_) | Stage::Failed(_));
+        let record = Record {
+            stage,
+            input: self.input,
+            edited: self.edited.clone(),
+            is_live: self.is_live,
+            is_working,
+        };
         self.journal().put(book, &self.key, Some(record));
     }
 
@@ -150,76 +184,80 @@ impl Effect<'_> {
         found
     }
 
-    /// Finds what is known of the effect, asks the host if need be, and returns `Run` only once the
-    /// intent is stored.
-    pub async fn start(&mut self, intent: Intent<'_>) -> Start {
-        enum Found {
-            Settled(Start),
-            New,
-            Allowed(Option<Value>),
-            Ask(RequestKind, Option<Value>),
-        }
-        let input = self.input;
-        let found = self.claim(|record| {
-            let Some(record) = record else { return Found::New };
-            let is_unknown =
-                record.request().is_some_and(|request| request.kind == RequestKind::UnknownOutcome);
-            match &record.stage {
-                Stage::Begun if intent.safety == Safety::AtMostOnce => {
-                    Found::Ask(RequestKind::UnknownOutcome, record.edited.clone())
-                }
-                Stage::Asked { .. } if is_unknown => {
-                    Found::Ask(RequestKind::UnknownOutcome, record.edited.clone())
-                }
-                _ if record.input != input => Found::New,
-                Stage::Begun | Stage::Parked => Found::Allowed(record.edited.clone()),
-                Stage::Done(result) => Found::Settled(Start::Done(result.clone())),
-                Stage::Failed(error) => Found::Settled(Start::Failed(error.clone())),
-                Stage::Denied(reason) => Found::Settled(Start::Denied(reason.clone())),
-                // It was asked for once, so it is still needed, whatever the policy says now.
-                Stage::Asked { .. } => Found::Ask(RequestKind::Approval, None),
-                Stage::Unrecorded => Found::New,
-            }
-        });
-        let question = match found.await {
+    /// Finds what is known of the effect, and asks the host if need be. After `Run`, call `begin`.
+    pub async fn clear(&mut self, intent: Intent<'_>) -> Start {
+        let doubt = self.doubt.take();
+        let question = match self.find(&intent, doubt.is_some()).await {
             Found::Settled(start) => return start,
             Found::New => intent.approval.map(|why| (RequestKind::Approval, why)),
-            Found::Allowed(edited) => {
-                self.edited = edited;
-                None
-            }
-            Found::Ask(kind, edited) => {
-                self.edited = edited;
-                Some((kind, ""))
-            }
+            Found::Allowed => None,
+            Found::Ask(kind) => Some((kind, doubt.as_deref().unwrap_or_default())),
         };
-        self.begin(&intent, question).await
-    }
-
-    /// Asks the host about an effect whose recorded result cannot be used.
-    pub async fn settle_again(&mut self, name: &str, safety: Safety, why: &str) -> Start {
-        let intent = Intent { name, details: &Value::Null, safety, approval: None };
-        self.begin(&intent, Some((RequestKind::UnknownOutcome, why))).await
-    }
-
-    async fn begin(&mut self, intent: &Intent<'_>, question: Option<(RequestKind, &str)>) -> Start {
         if let Some((kind, note)) = question {
             let details = self.edited.as_ref().unwrap_or(intent.details).clone();
             match self.ask(kind, intent.name, details, note).await {
                 Answer::Approve => {}
                 Answer::Edit(arguments) => self.edited = Some(arguments),
-                Answer::Deny(reason) => {
-                    self.record(&mut self.journal().book(), Stage::Denied(reason.clone()));
-                    return Start::Denied(reason);
-                }
+                Answer::Deny(reason) => return self.deny(reason),
                 Answer::Value(result) => return self.settle_as(&result),
             }
         }
-        if intent.safety != Safety::Harmless {
+        Start::Run(self.edited.clone())
+    }
+
+    async fn find(&mut self, intent: &Intent<'_>, in_doubt: bool) -> Found {
+        const UNKNOWN: Found = Found::Ask(RequestKind::UnknownOutcome);
+        if in_doubt {
+            return UNKNOWN;
+        }
+        let input = self.input;
+        let look = |record: Option<&Record>| {
+            let Some(record) = record else { return (Found::New, None) };
+            let found = match &record.stage {
+                Stage::Begun if intent.safety == Safety::AtMostOnce => UNKNOWN,
+                Stage::Asked { request, .. } if request.kind == RequestKind::UnknownOutcome => {
+                    UNKNOWN
+                }
+                // It was asked for once, so it is still needed, whatever the policy says now.
+                Stage::Asked { .. } => Found::Ask(RequestKind::Approval),
+                _ if record.input != input => return (Found::New, None),
+                Stage::Unrecorded => Found::New,
+                Stage::Begun | Stage::Parked => Found::Allowed,
+                Stage::Done(result) => Found::Settled(Start::Done(result.clone())),
+                Stage::Failed(error) => Found::Settled(Start::Failed(error.clone())),
+                Stage::Denied(reason) => Found::Settled(Start::Denied(reason.clone())),
+            };
+            (found, record.edited.clone())
+        };
+        let (found, edited) = self.claim(look).await;
+        (self.edited, self.is_resumed) = (edited, matches!(found, Found::Allowed));
+        found
+    }
+
+    /// Makes the next `clear` ask the host, because the recorded result cannot be used. Failing instead
+    /// would let a `retry` repeat an effect that has happened.
+    pub fn doubt(&mut self, why: String) {
+        self.doubt = Some(why);
+    }
+
+    /// Returns once the intent is stored.
+    pub async fn begin(&self, safety: Safety) {
+        if safety == Safety::Harmless {
+            self.journal()
+                .book()
+                .records
+                .get_mut(&self.key)
+                .into_iter()
+                .for_each(|record| record.is_working = true);
+        } else {
             self.record(&mut self.journal().book(), Stage::Begun);
             self.stored(true).await;
         }
-        Start::Run(self.edited.clone())
+    }
+
+    fn deny(&self, reason: String) -> Start {
+        self.record(&mut self.journal().book(), Stage::Denied(reason.clone()));
+        Start::Denied(reason)
     }
 
     fn settle_as(&self, result: &Value) -> Start {
@@ -248,11 +286,8 @@ impl Effect<'_> {
         }
         match self.ask(RequestKind::Question, name, question.clone(), note).await {
             Answer::Value(answer) => self.settle_as(&answer),
-            answer => {
-                let reason = if let Answer::Deny(reason) = answer { reason } else { String::new() };
-                self.record(&mut self.journal().book(), Stage::Denied(reason.clone()));
-                Start::Denied(reason)
-            }
+            Answer::Deny(reason) => self.deny(reason),
+            _ => self.deny(String::new()),
         }
     }
 
@@ -325,12 +360,28 @@ impl Effect<'_> {
         journal.until(|book| (book.stored >= flush).then_some(())).await;
     }
 
-    /// Records the result. Without a store only a step of the whole run is ever replayed, so only
-    /// that is encoded.
-    pub fn finish<T: serde::Serialize>(&self, result: Result<&T, &str>) -> serde_json::Result<()> {
+    /// Records the result. Without a store only a step of the whole run is ever replayed, so only that is
+    /// encoded.
+    ///
+    /// A result that cannot be stored stops the run, with the effect still begun: if the node only failed,
+    /// a `retry` would repeat it.
+    pub fn finish<T: serde::Serialize>(
+        &self,
+        name: &str,
+        result: Result<&T, &str>,
+    ) -> serde_json::Result<()> {
+        let refuse = |error: &serde_json::Error| {
+            let error =
+                StoreError::Value(format!("the result of `{name}` cannot be stored: {error}"));
+            self.journal().book().unstored.error.get_or_insert(error);
+        };
         let stage = match result {
             _ if self.key.entry != 0 && !self.journal().is_attached() => None,
-            Ok(value) => Some(Stage::Done(serde_json::from_slice(&encode(value)?.bytes)?)),
+            Ok(value) => Some(Stage::Done(
+                encode(value)
+                    .and_then(|part| serde_json::from_slice(&part.bytes))
+                    .inspect_err(refuse)?,
+            )),
             // A step of the whole run that failed has not had its one time.
             Err(_) if self.key.entry == 0 => None,
             Err(error) => Some(Stage::Failed(error.to_owned())),
@@ -345,11 +396,6 @@ impl Effect<'_> {
         let (journal, book) = (self.journal(), &mut *self.journal().book());
         journal.remove_within(book, self.key.entry, &self.key.scope());
         journal.put(book, &self.key, None);
-    }
-
-    /// Stops the run, over a result that cannot be stored. The effect stays begun.
-    pub fn refuse(&self, error: crate::engine::durable::store::StoreError) {
-        self.journal().book().unstored.error.get_or_insert(error);
     }
 }
 

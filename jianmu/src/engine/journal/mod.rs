@@ -186,6 +186,27 @@ impl Journal {
         values.collect()
     }
 
+    /// What tells this run, from this start, from every other.
+    #[cfg(feature = "agent")]
+    pub fn identity(&self) -> (u64, u64) {
+        let Counters { nonce, restarts, .. } = self.book().counters;
+        (nonce, restarts)
+    }
+
+    /// A value that lasts as long as the run. Its name starts with `/`, which no step's does.
+    #[cfg(feature = "agent")]
+    pub fn note<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
+        match &self.book().records.get(&Key { entry: 0, name: name.to_owned() })?.stage {
+            Stage::Done(value) => serde_json::from_str(value.get()).ok(),
+            _ => None,
+        }
+    }
+
+    #[cfg(feature = "agent")]
+    pub fn set_note(&self, name: String, value: &impl Serialize) {
+        self.keep(0, name, encode(value).map_err(StoreError::backend));
+    }
+
     /// Whether any request has no answer.
     pub fn has_open_requests(&self) -> bool {
         self.has_asked.load(Ordering::Relaxed) && self.book().unanswered().next().is_some()
@@ -212,7 +233,7 @@ impl Journal {
         let waits_in =
             |scope: &str| book.within(entry, scope).any(|(_, record)| record.is_waiting());
         let mut working =
-            book.within(entry, "").filter(|(_, record)| record.is_live && !record.is_waiting());
+            book.within(entry, "").filter(|(_, record)| record.is_live && record.is_working);
         waits_in("") && working.all(|(key, _)| waits_in(&key.scope()))
     }
 

@@ -72,11 +72,14 @@ pub(super) struct Record {
     /// Whether a future in this process is working on it.
     #[serde(skip)]
     pub is_live: bool,
+    /// Whether that future is past waiting for the host, and for its turn.
+    #[serde(skip)]
+    pub is_working: bool,
 }
 
 impl Record {
     pub fn new(stage: Stage) -> Self {
-        Self { stage, input: None, edited: None, is_live: false }
+        Self { stage, input: None, edited: None, is_live: false, is_working: false }
     }
 
     pub fn is_stored(&self) -> bool {

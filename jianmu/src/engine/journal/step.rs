@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::effect::{Effect, Intent, Safety, Start};
+use super::effect::{Intent, Safety, Start};
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::digest;
-use crate::engine::durable::store::StoreError;
+
 use crate::engine::failure::error_chain;
 
 /// Why a step or a question gave no value.
@@ -149,45 +149,32 @@ where
         let mut effect =
             if once_per_run { cx.effect_of_run(&name) } else { cx.effect(&name, None) };
         Box::pin(async move {
-            let mut start = effect
-                .start(Intent { name: &name, details: &Value::Null, safety, approval: None })
-                .await;
-            while !matches!(start, Start::Run(_)) {
-                match outcome(start, &name) {
-                    // If the node failed here, a `retry` would repeat an effect that has happened.
-                    Err(StepError::Value { source, .. }) => {
-                        start = effect
-                            .settle_again(
-                                &name,
-                                safety,
-                                &format!("the result does not fit: {source}"),
-                            )
-                            .await;
+            loop {
+                let start = effect
+                    .clear(Intent { name: &name, details: &Value::Null, safety, approval: None })
+                    .await;
+                match (!matches!(start, Start::Run(_))).then(|| outcome(start, &name)) {
+                    Some(Err(StepError::Value { source, .. })) => {
+                        effect.doubt(format!("the result does not fit: {source}"))
                     }
-                    settled => return settled,
+                    Some(settled) => return settled,
+                    None => break,
                 }
             }
+            effect.begin(safety).await;
             let result = work(effect.idempotency_key()).await.map_err(Into::into);
-            finish(&effect, &name, &result)?;
+            let message = result
+                .as_ref()
+                .err()
+                .map(|error: &BoxError| error_chain(&**error))
+                .unwrap_or_default();
+            effect
+                .finish(&name, result.as_ref().map_err(|_| &*message))
+                .map_err(|source| StepError::Value { name, source })?;
             effect.stored(false).await;
             result.map_err(StepError::Failed)
         })
     }
-}
-
-fn finish<T: Serialize>(
-    effect: &Effect<'_>,
-    name: &str,
-    result: &Result<T, BoxError>,
-) -> Result<(), StepError> {
-    let message = result.as_ref().err().map(|error| error_chain(&**error)).unwrap_or_default();
-    effect.finish(result.as_ref().map_err(|_| &*message)).map_err(|source| {
-        // If the node only failed, a `retry` would repeat an effect that has happened.
-        effect.refuse(StoreError::Value(format!(
-            "the result of the step `{name}` cannot be stored: {source}"
-        )));
-        StepError::Value { name: name.to_owned(), source }
-    })
 }
 
 impl<F> std::fmt::Debug for Step<'_, F> {

@@ -1,0 +1,66 @@
+//! An agent as another agent's tool.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::batch::{Batch, Keeper};
+use super::chat::Chat;
+use super::config::Agent;
+use super::nodes::{call_model, take_answer};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::ToolSpec;
+use crate::tool::function::argument;
+use crate::tool::schema::Parameters;
+use crate::tool::{Tool, ToolSet};
+
+impl Agent {
+    /// This agent as a tool with one parameter, `task`. Each call is a conversation of its own.
+    ///
+    /// It runs inside its caller: it is halted with it, counts against its budgets, and is journaled
+    /// call by call. Its requests suspend the whole run, and its events have the caller's path and then
+    /// `/name`. Its failure is a result for the caller's model.
+    pub fn into_tool(self, name: &str, description: &str) -> ToolSet {
+        let parameters = Parameters::default().with::<String>(
+            "task",
+            "What to do, with all that is needed to do it.",
+            true,
+        );
+        ToolSet::new()
+            .with(AgentTool { spec: parameters.into_spec(name, description), agent: self })
+    }
+}
+
+struct AgentTool {
+    spec: ToolSpec,
+    agent: Agent,
+}
+
+#[async_trait]
+impl Tool for AgentTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
+        let (agent, cx, mut chat) = (&self.agent, &cx.nested(self.spec.name()), Chat::new());
+        chat.begin_turn(&argument::<String>(arguments, "task")?);
+        loop {
+            call_model(&mut chat, agent, cx).await?;
+            let mut batch = Batch::default();
+            std::future::poll_fn(|task| {
+                batch.poll(&mut chat, (agent, cx, Keeper::Journal), &mut || true, task)
+            })
+            .await?;
+            if let Some(answer) = take_answer(&mut chat, agent)? {
+                return Ok(answer);
+            }
+            // With an instant model, guards and timers would otherwise never get a turn.
+            cx.next_tick().await;
+        }
+    }
+
+    fn is_journaled(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,101 @@
+//! The plan-and-execute loop.
+
+use jianmu_macros::{node, subtree, tree};
+
+use super::{
+    Agent, Chat, Evaluation, Output, ask, begin_turn, call_model_for, evaluate, give_feedback,
+    last_reply, run_tools, take_answer, transcript,
+};
+use crate::model::Message;
+
+const PLANNER: &str = "You plan for an assistant. Read the conversation, and write a short numbered list of the steps that are still needed to answer the user. Do not answer the user yourself.";
+
+/// The agents of [`plan_execute`].
+#[derive(Clone, Debug)]
+pub struct Crew {
+    planner: Agent,
+    executor: Agent,
+    reviewer: Option<Agent>,
+    pass_mark: f64,
+}
+
+impl Crew {
+    /// A crew with no reviewer, whose planner is `executor` under built-in instructions. The executor's
+    /// `max_rounds` limits the rounds.
+    pub fn new(executor: Agent) -> Self {
+        let tools = executor
+            .0
+            .tools
+            .specs()
+            .iter()
+            .map(|tool| format!("\n- {}: {}", tool.name(), tool.description()));
+        let tools = Some(tools.collect::<String>())
+            .filter(|tools| !tools.is_empty())
+            .map(|tools| format!("\nThe assistant's tools:{tools}"));
+        let planner =
+            executor.clone().instructions(format!("{PLANNER}{}", tools.unwrap_or_default()));
+        Self { planner, executor, reviewer: None, pass_mark: 0.0 }
+    }
+
+    /// Replaces the planner. It is shown the conversation as text, and offered no tools.
+    #[must_use]
+    pub fn planner(self, planner: Agent) -> Self {
+        Self { planner, ..self }
+    }
+
+    /// Accepts an answer only if `reviewer` scores it at least `pass_mark`, out of 10. Otherwise the
+    /// review goes into the chat, for the next round.
+    #[must_use]
+    pub fn reviewer(self, reviewer: Agent, pass_mark: f64) -> Self {
+        Self { reviewer: Some(reviewer), pass_mark, ..self }
+    }
+}
+
+/// Adds a plan to the chat, as a user's message.
+#[node]
+pub fn follow_plan(plan: &str, chat: &mut Chat) {
+    chat.push(Message::user(format!(
+        "The plan:\n{plan}\n\nTake its next step, or give the final answer if nothing is left."
+    )));
+}
+
+/// Answers `prompt` in rounds of planning, one model call, its tools, and any review.
+///
+/// The key's type says what is asked for: see [`Output`]. A plan is never taken for the answer.
+#[subtree(unused = String)]
+pub fn plan_execute<T: Output>(chat: &mut Chat, prompt: &str, crew: &Crew) -> T {
+    tree! {
+        let story: String;
+        let plan: String;
+        let draft: String;
+        let evaluation: Evaluation;
+        sequence {
+            begin_turn(&mut chat, prompt),
+            #[id("rounds")]
+            loop_until_success(u64::MAX) {
+                sequence {
+                    transcript(chat) -> story,
+                    #[id("plan")]
+                    ask(prompt: story, agent: crew.planner) -> plan,
+                    follow_plan(plan, &mut chat),
+                    #[id("execute")]
+                    call_model_for::<T>(&mut chat, agent: crew.executor),
+                    run_tools(&mut chat, agent: crew.executor),
+                    last_reply(chat) -> draft,
+                    #[id("review")]
+                    match crew.reviewer {
+                        None => sequence {},
+                        Some(_) => sequence {
+                            evaluate(task: story, answer: draft, agent: crew.reviewer) -> evaluation,
+                            selector {
+                                check(|s| s.evaluation.as_ref().is_some_and(|it| it.score >= s.crew.pass_mark)),
+                                force_failure { give_feedback(evaluation, &mut chat) },
+                            },
+                        },
+                    },
+                    take_answer(&mut chat, agent: crew.executor) -> return,
+                }
+            },
+        }
+    }
+}

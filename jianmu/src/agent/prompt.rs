@@ -1,0 +1,99 @@
+//! What is about to be sent to a model, and the hooks that may change it.
+
+use std::borrow::Cow;
+
+use async_trait::async_trait;
+
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::{Message, ModelError, Role, Settings, ToolSpec};
+
+/// What one model call will send. Changing it leaves the chat as it is.
+#[derive(Debug)]
+pub struct Prompt<'a> {
+    pub(super) instructions: Cow<'a, str>,
+    pub(super) messages: Cow<'a, [Message]>,
+    pub(super) tools: Cow<'a, [ToolSpec]>,
+    pub(super) settings: Cow<'a, Settings>,
+}
+
+impl Prompt<'_> {
+    /// The system prompt.
+    pub fn instructions(&self) -> &str {
+        &self.instructions
+    }
+
+    /// The system prompt, to change.
+    pub fn instructions_mut(&mut self) -> &mut String {
+        self.instructions.to_mut()
+    }
+
+    /// The history.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// The history, to change. A call that is left without its result fails the node.
+    pub fn messages_mut(&mut self) -> &mut Vec<Message> {
+        self.messages.to_mut()
+    }
+
+    /// The tools that are offered.
+    pub fn tools(&self) -> &[ToolSpec] {
+        &self.tools
+    }
+
+    /// The tools that are offered, to change. Only a guard keeps a tool from being run.
+    pub fn tools_mut(&mut self) -> &mut Vec<ToolSpec> {
+        self.tools.to_mut()
+    }
+
+    /// The temperature and the like, to change.
+    pub fn settings_mut(&mut self) -> &mut Settings {
+        self.settings.to_mut()
+    }
+
+    /// Keeps about the last `count` messages, and never parts a call from its result.
+    ///
+    /// Earlier turns are dropped whole. If the present turn alone is too long, its older rounds are
+    /// dropped. System messages, that turn's user message and its last round are always kept.
+    pub fn keep_last(&mut self, count: usize) {
+        let Some(earliest) =
+            self.messages.len().checked_sub(count).filter(|earliest| *earliest > 0)
+        else {
+            return;
+        };
+        let is = |role| move |message: &Message| message.role() == role;
+        let (messages, window) = (&self.messages, &self.messages[earliest..]);
+        let start = window
+            .iter()
+            .position(is(Role::User))
+            .or_else(|| window.iter().position(is(Role::Assistant)));
+        let last_round =
+            || messages.iter().rposition(|message| message.role() != Role::Tool).unwrap_or(0);
+        let start = start.map_or_else(last_round, |start| earliest + start);
+        let question = messages.iter().rposition(is(Role::User));
+        let kept = messages.iter().enumerate().filter(|(index, message)| {
+            *index >= start || Some(*index) == question || message.role() == Role::System
+        });
+        self.messages = kept.map(|(_, message)| message.clone()).collect();
+    }
+}
+
+/// Watches or rewrites an agent's model calls. An error fails the node, fatally.
+#[async_trait]
+#[allow(unused_variables)]
+pub trait ModelHook: Send + Sync + 'static {
+    /// Comes after [`Agent::context`](super::Agent::context), and may change what is sent.
+    async fn before(&self, prompt: &mut Prompt<'_>, cx: &Ctx) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// May change the reply before it is stored. Its text has already been streamed.
+    async fn after(&self, reply: &mut Message, cx: &Ctx) -> Result<(), BoxError> {
+        Ok(())
+    }
+
+    /// Comes after a call that failed, once its retries and any fallback have.
+    async fn on_error(&self, error: &ModelError, cx: &Ctx) {}
+}

@@ -1,0 +1,200 @@
+//! One call from a model. Whatever goes wrong becomes a result that the model can read.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+
+use super::batch::Keeper;
+use super::config::Agent;
+use super::error::AgentError;
+use crate::budget::Budgets;
+use crate::engine::ctx::Ctx;
+use crate::engine::failure::error_chain;
+use crate::model::{Message, ToolCall};
+use crate::tool::function::Traits;
+use crate::tool::invoke::{Invocation, Invoked, call_digest, denied_by_policy, emit_finished};
+use crate::tool::rules::Rules;
+use crate::tool::{Batching, Next, Tool, ToolSet, Verdict};
+
+/// A call that has been past the hooks and guards.
+pub(super) struct Planned {
+    pub index: usize,
+    pub effect_name: String,
+    /// Whether it may run beside its neighbours.
+    pub shares_turn: bool,
+    pub starts_early: bool,
+    /// Whether the journal knows it from before a resume. Guards have no say in it then.
+    is_known: bool,
+    call: ToolCall,
+    rules: Rules,
+    work: Result<(Arc<dyn Tool>, Invocation), String>,
+}
+
+pub(super) struct Finished {
+    pub result: Message,
+    pub next: Next,
+    pub failure: Option<AgentError>,
+}
+
+/// Checks every call, given with its position and the name of its effect, before any runs.
+pub(super) async fn plan(
+    calls: Vec<(usize, String, ToolCall)>,
+    agent: Agent,
+    cx: Ctx,
+) -> Result<Vec<Planned>, AgentError> {
+    let (rules, budgets) =
+        (Rules::new(agent.0.tool_policy.clone(), &cx), Budgets::new(&agent.0.budgets, &cx));
+    let (mut planned, mut denial) = (Vec::with_capacity(calls.len()), None);
+    for (index, effect_name, call) in calls {
+        let is_known = cx.has_record(&effect_name);
+        let work = match (agent.0.tools.get(call.name()), call.malformed()) {
+            (None, _) => Err(unknown(&agent.0.tools, &call)),
+            (_, Some(flaw)) => Err(flaw.to_owned()),
+            (Some(tool), None) => {
+                // Guards compare names, so they must see the tool's own, whatever case the model used.
+                let name = tool.spec().name();
+                let named = if name == call.name() {
+                    call.clone()
+                } else {
+                    ToolCall::new(name, call.arguments().clone()).with_id(call.id())
+                };
+                let call = rules.before(named, &cx).await.map_err(AgentError::Hook)?;
+                let verdict =
+                    if is_known { Verdict::Allow } else { rules.verdict(&call, &cx).await };
+                let invocation = |ask| Invocation {
+                    call,
+                    traits: Traits::of(&**tool),
+                    ask,
+                    rules: rules.clone(),
+                    budgets: budgets.clone(),
+                };
+                match verdict {
+                    Verdict::Allow => Ok((tool.clone(), invocation(None))),
+                    Verdict::Ask(why) => Ok((tool.clone(), invocation(Some(why)))),
+                    Verdict::Deny(reason) => {
+                        denial.get_or_insert_with(|| {
+                            format!(
+                                "not run, because a call of `{name}` was {}",
+                                denied_by_policy(&reason)
+                            )
+                        });
+                        Err(denied_by_policy(&reason))
+                    }
+                }
+            }
+        };
+        let invocation = work.as_ref().ok().map(|(_, invocation)| invocation);
+        let shares_turn = match rules.batching() {
+            _ if rules.is_judged(invocation.map_or(&call, |invocation| &invocation.call)) => false,
+            Batching::Auto => invocation.is_none_or(|invocation| invocation.traits.read_only),
+            Batching::Serial => false,
+            Batching::Parallel => true,
+        };
+        let starts_early =
+            invocation.is_some_and(|invocation| is_known || invocation.needs_approval());
+        planned.push(Planned {
+            index,
+            effect_name,
+            shares_turn,
+            starts_early,
+            is_known,
+            call,
+            rules: rules.clone(),
+            work,
+        });
+    }
+    if let Some(denial) = denial {
+        for other in planned.iter_mut().filter(|other| other.work.is_ok() && !other.is_known) {
+            (other.work, other.starts_early) = (Err(denial.clone()), false);
+        }
+    }
+    Ok(planned)
+}
+
+fn unknown(tools: &ToolSet, call: &ToolCall) -> String {
+    let names: Vec<_> = tools.specs().iter().map(|spec| spec.name()).collect();
+    let known = if names.is_empty() {
+        "there are none".to_owned()
+    } else {
+        format!("the tools are: {}", names.join(", "))
+    };
+    format!("there is no tool named `{}`; {known}", call.name())
+}
+
+impl Planned {
+    pub async fn run(self, turn: oneshot::Receiver<()>, keeper: Keeper, cx: Ctx) -> Finished {
+        let Self { effect_name, call, rules, work, .. } = self;
+        let (tool, mut invocation) = match work {
+            Ok(work) => work,
+            Err(mut refusal) => {
+                rules.cap(&mut refusal);
+                return finished(&call, Err(refusal), &rules, &cx);
+            }
+        };
+        let mut effect = cx.effect(&effect_name, call_digest(&invocation.call, &cx));
+        let mut turn = Some(turn);
+        let invoked = invocation
+            .run(&mut effect, wait_for(&mut turn), &tool, |tool, arguments, cx| {
+                tool.call(arguments, cx)
+            })
+            .await;
+        // A result that can end the turn must not overtake the calls before it.
+        if rules.is_judged(&invocation.call) {
+            wait_for(&mut turn).await;
+        }
+
+        let (mut result, has_run) = match invoked {
+            Invoked::Ran(result) => (result.map_err(|error| error_chain(&*error)), true),
+            Invoked::Recorded(result) => (
+                Ok(serde_json::from_str(result.get()).unwrap_or_else(|_| result.get().to_owned())),
+                false,
+            ),
+            Invoked::Refused(reason) => (Err(reason), false),
+        };
+        let failure = if has_run {
+            rules.after(&invocation.call, &mut result, &cx).await.err()
+        } else {
+            None
+        };
+        if failure.is_some() {
+            // The hook may have been there to take something out of it.
+            result = Err("the call ran, but its result is withheld, because a hook failed".into());
+        }
+        let (Ok(text) | Err(text)) = &mut result;
+        rules.cap(text);
+        if has_run && effect.is_edited() {
+            text.push_str(&format!(
+                "\n(The host changed the arguments to {}.)",
+                invocation.call.arguments()
+            ));
+        }
+        match keeper {
+            // The chat takes the result in this very tick, so it is stored once.
+            Keeper::Chat => effect.forget(),
+            Keeper::Journal => {
+                let _ = effect.finish(call.name(), result.as_ref().map_err(|error| &**error));
+                effect.stored(false).await;
+            }
+        }
+        Finished {
+            failure: failure.map(AgentError::Hook),
+            ..finished(&invocation.call, result, &rules, &cx)
+        }
+    }
+}
+
+/// The batch keeps the sender for as long as it polls the call.
+async fn wait_for(turn: &mut Option<oneshot::Receiver<()>>) {
+    if let Some(turn) = turn.take() {
+        let _ = turn.await;
+    }
+}
+
+fn finished(call: &ToolCall, result: Result<String, String>, rules: &Rules, cx: &Ctx) -> Finished {
+    let result = match result {
+        Ok(text) => Message::tool_result(call, text),
+        Err(error) => Message::tool_error(call, format!("Error: {error}")),
+    };
+    emit_finished(call, result.text(), result.is_error(), cx);
+    Finished { next: rules.judge(call, &result), result, failure: None }
+}

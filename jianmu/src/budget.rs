@@ -1,0 +1,211 @@
+//! A limit on tokens and tool calls, which any number of agents and runs can share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::ctx::Ctx;
+use crate::engine::lock;
+use crate::model::Usage;
+
+/// A limit on tokens and tool calls. Clones share what has been spent.
+///
+/// Give it to [`Agent::budget`](crate::agent::Agent::budget), which covers the agents that it calls as
+/// tools too, or to [`Runner::extension`](crate::Runner::extension) for a whole run. Once tokens are
+/// used up no model call starts, so the calls under way can overshoot, and their answers are kept. A
+/// tool call past the limit is refused, and the model is told.
+///
+/// A stored run keeps what it has spent under the budget's name, and after a resume charges that to the
+/// budget of the same name.
+#[derive(Clone, Debug)]
+pub struct Budget {
+    name: Arc<str>,
+    tokens: Option<u64>,
+    input_tokens: Option<u64>,
+    output_tokens: Option<u64>,
+    tool_calls: Option<u64>,
+    account: Arc<Mutex<Account>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Spent {
+    input: u64,
+    output: u64,
+    tool_calls: u64,
+}
+
+impl Spent {
+    fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
+        Self {
+            input: by(self.input, other.input),
+            output: by(self.output, other.output),
+            tool_calls: by(self.tool_calls, other.tool_calls),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    total: Spent,
+    /// Each stored run's share of the total, so that attaching it again does not charge it twice.
+    shares: HashMap<(u64, u64), Spent>,
+}
+
+/// A [`Budget`] has run out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the budget `{budget}` is spent: {used} of {limit} {unit}")]
+#[non_exhaustive]
+pub struct BudgetSpent {
+    /// The budget's name.
+    pub budget: String,
+    /// What has been used.
+    pub used: u64,
+    /// What was allowed.
+    pub limit: u64,
+    /// Of what: `tokens`, `input tokens`, `output tokens` or `tool calls`.
+    pub unit: &'static str,
+}
+
+impl Budget {
+    /// A budget with no limits yet. Different budgets in one run need different names.
+    pub fn new(name: &str) -> Self {
+        Self {
+            name: name.into(),
+            tokens: None,
+            input_tokens: None,
+            output_tokens: None,
+            tool_calls: None,
+            account: Arc::default(),
+        }
+    }
+
+    /// Limits input and output tokens together.
+    #[must_use]
+    pub fn tokens(self, limit: u64) -> Self {
+        Self { tokens: Some(limit), ..self }
+    }
+
+    /// Limits input tokens.
+    #[must_use]
+    pub fn input_tokens(self, limit: u64) -> Self {
+        Self { input_tokens: Some(limit), ..self }
+    }
+
+    /// Limits output tokens.
+    #[must_use]
+    pub fn output_tokens(self, limit: u64) -> Self {
+        Self { output_tokens: Some(limit), ..self }
+    }
+
+    /// Limits tool calls.
+    #[must_use]
+    pub fn tool_calls(self, limit: u64) -> Self {
+        Self { tool_calls: Some(limit), ..self }
+    }
+
+    /// The tokens that have been used, as far as the servers said.
+    pub fn tokens_used(&self) -> u64 {
+        let Spent { input, output, .. } = lock(&self.account).total;
+        input.saturating_add(output)
+    }
+
+    /// The tool calls that have been made.
+    pub fn tool_calls_used(&self) -> u64 {
+        lock(&self.account).total.tool_calls
+    }
+
+    fn within(&self, unit: &'static str, used: u64, limit: Option<u64>) -> Result<(), BudgetSpent> {
+        let reached = limit.filter(|limit| used >= *limit);
+        reached.map_or(Ok(()), |limit| {
+            Err(BudgetSpent { budget: self.name.to_string(), used, limit, unit })
+        })
+    }
+
+    /// Adds `cost`, if `allows` the total so far, and keeps the run's share in its journal.
+    fn charge(
+        &self,
+        cost: Option<Spent>,
+        cx: &Ctx,
+        allows: impl Fn(Spent) -> Result<(), BudgetSpent>,
+    ) -> Result<(), BudgetSpent> {
+        let Account { total, shares } = &mut *lock(&self.account);
+        let journal = &cx.shared.journal;
+        let note = journal.is_attached().then(|| format!("/budget/{}", self.name));
+        let share = note.as_ref().map(|note| {
+            let (share, stored) = (
+                shares.entry(journal.identity()).or_default(),
+                journal.note(note).unwrap_or_default(),
+            );
+            *total = total
+                .combine(Spent::combine(stored, *share, u64::saturating_sub), u64::saturating_add);
+            *share = share.combine(stored, u64::max);
+            share
+        });
+        allows(*total)?;
+        let Some(cost) = cost else { return Ok(()) };
+        *total = total.combine(cost, u64::saturating_add);
+        if let Some((note, share)) = note.zip(share) {
+            *share = share.combine(cost, u64::saturating_add);
+            journal.set_note(note, share);
+        }
+        Ok(())
+    }
+}
+
+/// The budgets that one piece of work counts against, each once.
+#[derive(Clone)]
+pub(crate) struct Budgets(Vec<Budget>);
+
+impl Budgets {
+    /// An agent's `own`, those of the agents around it, and the run's.
+    pub fn new(own: &[Budget], cx: &Ctx) -> Self {
+        let outer = cx
+            .handed_down
+            .as_ref()
+            .and_then(|outer| outer.downcast_ref::<Self>())
+            .map_or(&[][..], |outer| &outer.0);
+        let mut budgets: Vec<Budget> = Vec::new();
+        for budget in own.iter().chain(outer).chain(cx.extension::<Budget>().as_deref()) {
+            if !budgets.iter().any(|other| Arc::ptr_eq(&other.account, &budget.account)) {
+                budgets.push(budget.clone());
+            }
+        }
+        Self(budgets)
+    }
+
+    /// For the context of a tool, which may be an agent.
+    pub fn handed_down(&self) -> Option<Arc<dyn std::any::Any + Send + Sync>> {
+        (!self.0.is_empty()).then(|| Arc::new(self.clone()) as _)
+    }
+
+    pub fn check_tokens(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
+        self.0.iter().try_for_each(|budget| {
+            budget.charge(None, cx, |Spent { input, output, .. }| {
+                budget.within("tokens", input.saturating_add(output), budget.tokens)?;
+                budget.within("input tokens", input, budget.input_tokens)?;
+                budget.within("output tokens", output, budget.output_tokens)
+            })
+        })
+    }
+
+    pub fn add_tokens(&self, usage: Option<Usage>, cx: &Ctx) {
+        let cost = usage.map(|usage| Spent {
+            input: usage.input(),
+            output: usage.output(),
+            tool_calls: 0,
+        });
+        self.0.iter().for_each(|budget| _ = budget.charge(cost, cx, |_| Ok(())));
+    }
+
+    /// All are asked before any is charged, so that a refusal costs none of them.
+    pub fn take_tool_call(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
+        [None, Some(Spent { tool_calls: 1, ..Spent::default() })].into_iter().try_for_each(|cost| {
+            self.0.iter().try_for_each(|budget| {
+                budget.charge(cost, cx, |total| {
+                    budget.within("tool calls", total.tool_calls, budget.tool_calls)
+                })
+            })
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! A `#[tool]` as a leaf of a tree: it gives a typed value, and its error fails the node.
+
+use std::marker::PhantomData;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::function::{ToolResult, Traits, result_text};
+use super::invoke::{Attempt, Invocation, Invoked, call_digest, denied_by_policy, emit_finished};
+use super::policy::Verdict;
+use super::rules::Rules;
+use crate::budget::Budgets;
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::engine::durable::codec::{Codec, CodecOf};
+use crate::engine::failure::{Fatal, Reason, error_chain};
+use crate::engine::journal::effect::Effect;
+use crate::model::ToolCall;
+use crate::tree::inline::Stop;
+
+/// The type of a parameter of a tool that is used as a leaf.
+#[diagnostic::on_unimplemented(
+    message = "a tool in a tree shows its arguments to guards and hooks as JSON, and `{Self}` is not `Serialize`",
+    note = "derive `Serialize` for it"
+)]
+pub trait LeafArgument: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> LeafArgument for T {}
+
+/// The type of a `#[bind]` parameter of a tool that is used as a leaf.
+#[diagnostic::on_unimplemented(
+    message = "a tool in a tree works on a copy of its ports, and `{Self}` cannot be copied",
+    note = "derive `Clone` for it, or take `&Arc<…>`"
+)]
+pub trait LeafBind: ToOwned<Owned: Send + Sync + 'static> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToOwned<Owned: Send + Sync + 'static> + ?Sized> LeafBind for T {}
+
+/// A call's arguments, taken from its ports.
+#[derive(Default)]
+pub struct Arguments(Map<String, Value>);
+
+impl Arguments {
+    /// Adds one, unless it is absent.
+    pub fn with<T: Serialize + ?Sized>(
+        mut self,
+        name: &str,
+        value: Option<&T>,
+    ) -> Result<Self, Stop> {
+        if let Some(value) = value {
+            let value = serde_json::to_value(value)
+                .map_err(|error| failed(format!("`{name}` cannot be turned into JSON: {error}")))?;
+            self.0.insert(name.to_owned(), value);
+        }
+        Ok(self)
+    }
+}
+
+/// A function's return type: the inherent methods for a `Result`, and [`PlainReturn`]'s otherwise.
+pub struct ReturnType<R>(pub PhantomData<R>);
+
+impl<T, E> ReturnType<Result<T, E>> {
+    /// The type of its value.
+    pub fn __value_type(self) -> CodecOf<T> {
+        CodecOf(PhantomData)
+    }
+
+    /// The value as the function would return it.
+    pub fn __returning(self, value: T) -> Result<T, E> {
+        Ok(value)
+    }
+}
+
+/// The fallback of [`ReturnType`].
+pub trait PlainReturn<R>: Sized {
+    /// The type itself.
+    fn __value_type(self) -> CodecOf<R> {
+        CodecOf(PhantomData)
+    }
+
+    /// The value itself.
+    fn __returning(self, value: R) -> R {
+        value
+    }
+}
+
+impl<R> PlainReturn<R> for ReturnType<R> {}
+
+fn failed(error: impl Into<BoxError>) -> Stop {
+    Stop::Failed(Reason::error(error))
+}
+
+/// A call of a tool whose `#[bind]` values are `B` and whose value is `V`.
+pub struct LeafCall<B, V> {
+    /// The tool's name.
+    pub name: &'static str,
+    /// What its attribute says.
+    pub traits: Traits,
+    /// From its ports.
+    pub arguments: Arguments,
+    /// From its ports.
+    pub binds: B,
+    /// How its value is read back.
+    pub codec: Codec<V>,
+    /// Calls the function.
+    pub attempt: for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>,
+}
+
+/// Runs the call through the run's hooks and guards, and the journal.
+pub async fn run_tool_leaf<B, V: ToolResult>(call: LeafCall<B, V>, cx: &Ctx) -> Result<V, Stop> {
+    let LeafCall { name, traits, arguments, binds, codec, attempt } = call;
+    let rules = Rules::new(None, cx);
+    let call = rules
+        .before(ToolCall::new(name, arguments.0.into()), cx)
+        .await
+        .map_err(|error| failed(Fatal::new(error)))?;
+    let ask =
+        match if cx.has_record(name) { Verdict::Allow } else { rules.verdict(&call, cx).await } {
+            Verdict::Allow => None,
+            Verdict::Ask(why) => Some(why),
+            Verdict::Deny(reason) => {
+                emit_finished(&call, &denied_by_policy(&reason), true, cx);
+                return Err(failed(denied_by_policy(&reason)));
+            }
+        };
+    let mut effect = cx.effect(name, call_digest(&call, cx));
+    let mut invocation = Invocation { call, traits, ask, rules, budgets: Budgets::new(&[], cx) };
+    loop {
+        match invocation.run(&mut effect, async {}, &binds, attempt).await {
+            Invoked::Ran(result) => return finish(&invocation, &effect, result, &codec, cx).await,
+            Invoked::Refused(reason) => return Err(failed(reason)),
+            Invoked::Recorded(result) => match decode(&codec, result.get()) {
+                Ok(value) => return Ok(value),
+                Err(error) => effect.doubt(format!("the result does not fit: {error}")),
+            },
+        }
+    }
+}
+
+fn decode<V>(codec: &Codec<V>, json: &str) -> Result<V, BoxError> {
+    let (_, decode) = codec
+        .functions
+        .ok_or_else(|| format!("`{}` is not `Deserialize`", std::any::type_name::<V>()))?;
+    Ok(decode(json.as_bytes())?)
+}
+
+/// Shows the result to the hooks, and records it.
+async fn finish<V: ToolResult>(
+    invocation: &Invocation,
+    effect: &Effect<'_>,
+    mut result: Result<V, BoxError>,
+    codec: &Codec<V>,
+    cx: &Ctx,
+) -> Result<V, Stop> {
+    let Invocation { call, rules, .. } = invocation;
+    let text_of = |value| result_text(value).map_err(|error| error.to_string());
+    let original = result.as_ref().map_err(|error| error_chain(&**error)).and_then(text_of);
+    let mut text = original.clone();
+    match (rules.after(call, &mut text, cx).await, &text) {
+        (Err(error), _) => result = Err(Fatal::new(error).into()),
+        _ if text == original => {}
+        // A string is shown without its quotes.
+        (_, Ok(text)) => {
+            result =
+                decode(codec, &Value::from(&**text).to_string()).or_else(|_| decode(codec, text))
+        }
+        (_, Err(text)) => result = Err(text.as_str().into()),
+    }
+    let mut shown = result
+        .as_ref()
+        .map_or_else(|error| error_chain(&**error), |_| text.unwrap_or_else(|error| error));
+    rules.cap(&mut shown);
+    emit_finished(call, &shown, result.is_err(), cx);
+    // A value that cannot be read back is kept by its key alone, which is written in this same tick.
+    if codec.functions.is_some() || result.is_err() {
+        effect.finish(call.name(), result.as_ref().map_err(|_| &*shown)).map_err(failed)?;
+        effect.stored(false).await;
+    }
+    result.map_err(failed)
+}

@@ -1,0 +1,129 @@
+//! The run's policy and an agent's, taken together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::policy::{Batching, Next, ToolPolicy, Verdict};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::engine::failure::error_chain;
+use crate::model::{Message, ToolCall};
+use crate::tree::Backoff;
+
+const MAX_RESULT_BYTES: usize = 100_000;
+
+#[derive(Clone)]
+pub(crate) struct Rules([Option<Arc<ToolPolicy>>; 2]);
+
+impl Rules {
+    pub fn new(own: Option<Arc<ToolPolicy>>, cx: &Ctx) -> Self {
+        Self([cx.extension(), own])
+    }
+
+    fn policies(&self) -> impl DoubleEndedIterator<Item = &ToolPolicy> {
+        self.0.iter().flatten().map(|policy| &**policy)
+    }
+
+    fn setting<T>(&self, get: impl Fn(&ToolPolicy) -> Option<T>) -> Option<T> {
+        self.policies().rev().find_map(get)
+    }
+
+    pub fn batching(&self) -> Batching {
+        self.setting(|policy| policy.batching).unwrap_or_default()
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.setting(|policy| policy.timeout)
+    }
+
+    pub fn retries(&self) -> (u32, Backoff) {
+        self.setting(|policy| policy.retries).unwrap_or_default()
+    }
+
+    /// The call as the hooks leave it.
+    pub async fn before(&self, mut call: ToolCall, cx: &Ctx) -> Result<ToolCall, BoxError> {
+        for policy in self.0.iter().flatten().filter(|policy| !policy.hooks.is_empty()) {
+            let mut arguments = call.arguments().clone();
+            for hook in &policy.hooks {
+                hook.before(call.name(), &mut arguments, cx).await?;
+            }
+            call = ToolCall::new(call.name(), arguments).with_id(call.id());
+        }
+        Ok(call)
+    }
+
+    /// The strictest of the guards' verdicts.
+    pub async fn verdict(&self, call: &ToolCall, cx: &Ctx) -> Verdict {
+        let mut strictest = Verdict::Allow;
+        for policy in self.0.iter().flatten() {
+            for guard in &policy.guards {
+                match guard.check(call, cx).await {
+                    Ok(Verdict::Allow) => {}
+                    Ok(ask @ Verdict::Ask(_)) => strictest = ask,
+                    Ok(denial) => return denial,
+                    Err(error) => {
+                        return Verdict::Deny(format!("a guard failed: {}", error_chain(&*error)));
+                    }
+                }
+            }
+        }
+        strictest
+    }
+
+    /// Lets the hooks change a result, or an error's text.
+    pub async fn after(
+        &self,
+        call: &ToolCall,
+        result: &mut Result<String, String>,
+        cx: &Ctx,
+    ) -> Result<(), BoxError> {
+        for policy in self.0.iter().flatten() {
+            for hook in &policy.hooks {
+                match result {
+                    Ok(text) => hook.after(call, text, cx).await?,
+                    Err(text) => hook.on_error(call, text, cx).await?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts `text` to the size that a model may be told.
+    pub fn cap(&self, text: &mut String) {
+        let (limit, length) = (
+            self.setting(|policy| policy.max_result_bytes).unwrap_or(MAX_RESULT_BYTES),
+            text.len(),
+        );
+        if length > limit {
+            let end = (0..=limit).rev().find(|end| text.is_char_boundary(*end)).unwrap_or(0);
+            *text = format!(
+                "{}\n[The result has {length} bytes, and is cut after {end}.]",
+                &text[..end]
+            );
+        }
+    }
+
+    fn judges<'a>(
+        &'a self,
+        call: &'a ToolCall,
+    ) -> impl Iterator<Item = &'a (dyn Fn(&ToolCall, &Message) -> Next + Send + Sync)> {
+        let covers = |tools: &[String]| {
+            tools.is_empty() || tools.iter().any(|tool| tool.eq_ignore_ascii_case(call.name()))
+        };
+        self.policies()
+            .flat_map(|policy| &policy.judges)
+            .filter(move |(tools, _)| covers(tools))
+            .map(|(_, judge)| &**judge)
+    }
+
+    pub fn is_judged(&self, call: &ToolCall) -> bool {
+        self.judges(call).next().is_some()
+    }
+
+    pub fn judge(&self, call: &ToolCall, result: &Message) -> Next {
+        self.judges(call)
+            .map(|judge| judge(call, result))
+            .find(|next| *next != Next::Continue)
+            .unwrap_or(Next::Continue)
+    }
+}
