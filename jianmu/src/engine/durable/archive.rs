@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::attach::check_id;
 use super::codec::encode;
 use super::document::{Changes, Document, STATE};
 use super::header::{Header, RUN};
@@ -47,6 +48,7 @@ pub(super) async fn fork(
     step: u64,
     new_run: &str,
 ) -> Result<(), StoreError> {
+    check_id(new_run)?;
     let mut document = document(store, run, Some(step)).await?;
     let hold = store.hold(new_run).await?;
     if !store.load(new_run, None).await?.is_empty() {

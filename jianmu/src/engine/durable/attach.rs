@@ -20,6 +20,15 @@ use crate::engine::state::State;
 /// Above any id that people use, and short enough for every database's keys.
 const MAX_ID_BYTES: usize = 1024;
 
+pub(super) fn check_id(id: &str) -> Result<(), StoreError> {
+    match id.len() {
+        1..=MAX_ID_BYTES => Ok(()),
+        length => Err(StoreError::Value(format!(
+            "a run's id has 1 to {MAX_ID_BYTES} bytes, and this has {length}"
+        ))),
+    }
+}
+
 impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     /// Loads the run `id` from `store`, or makes it there, and keeps it there from now on.
     ///
@@ -68,12 +77,10 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     }
 
     fn check_attachable(&self, id: &str) -> Result<(), StoreError> {
+        check_id(id)?;
         let tree = self.description();
         let lack = tree.infos().find_map(|(id, info)| Some((id, info.unsaved?)));
         Err(StoreError::Value(match lack {
-            _ if id.is_empty() || id.len() > MAX_ID_BYTES => {
-                format!("a run's id has 1 to {MAX_ID_BYTES} bytes, and this has {}", id.len())
-            }
             _ if self.attachment.is_some() || self.tree.is_running() => {
                 "this runner is already attached, or in the middle of a run".into()
             }
