@@ -29,15 +29,24 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
         ));
     }
     // Made absolute, so that no name is taken for a URI.
+    let path = std::path::absolute(path)?;
+    // SQLite says only "unable to open database file" of these.
+    if path.is_dir() {
+        return Err(Fault::Refused("it is a folder, and the store needs a file"));
+    }
+    if path.parent().is_some_and(|folder| matches!(folder.try_exists(), Ok(false))) {
+        return Err(Fault::Refused("its folder does not exist"));
+    }
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE
         | OpenFlags::SQLITE_OPEN_CREATE
         | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-    let mut connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+    let mut connection = Connection::open_with_flags(&path, flags)?;
     connection.busy_timeout(PATIENCE)?;
-    let is_new = is_new(&connection)?;
+    // Before any query, which would leave read-only `-wal` and `-shm` files that block later opens.
     if connection.is_readonly(MAIN_DB)? || path.metadata()?.permissions().readonly() {
         return Err(Fault::Refused("the database is read-only"));
     }
+    let is_new = is_new(&connection)?;
     use_wal(&connection)?;
     if is_new {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 
-use rusqlite::ErrorCode;
+use rusqlite::{ErrorCode, ffi};
 use tokio::sync::oneshot;
 
 use super::queries::Database;
@@ -18,7 +18,10 @@ pub(super) enum Fault {
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
+    /// SQLite gives no cause for a failed write, unless it is a plain lack of space for a page.
+    #[error("{0}: the disk may be full, or a quota or a limit on file size reached")]
+    Write(#[source] rusqlite::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
     #[error(transparent)]
@@ -32,6 +35,17 @@ pub(super) enum Fault {
 struct InFile {
     path: PathBuf,
     source: Fault,
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
+            Some(
+                ffi::SQLITE_IOERR_WRITE | ffi::SQLITE_IOERR_SHMOPEN | ffi::SQLITE_IOERR_SHMSIZE,
+            ) => Self::Write(error),
+            _ => Self::Sqlite(error),
+        }
+    }
 }
 
 impl Fault {
