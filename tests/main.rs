@@ -4,4 +4,5 @@ mod agent;
 mod durable;
 mod engine;
 mod model;
+mod store;
 mod support;

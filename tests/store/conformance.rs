@@ -1,0 +1,371 @@
+//! One suite, run on every store.
+
+use std::sync::{Arc, Mutex};
+
+use jianmu::prelude::*;
+use jianmu::store::{Memory, RunStatus, Sqlite, StoreError};
+use jianmu::{AnswerError, RequestKind, RunError, StepError};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::suspend;
+use crate::agent::succeed;
+
+/// An empty place for runs.
+trait Site: Default {
+    /// A connection of its own, as another process would have.
+    async fn open(&self) -> Arc<dyn Store>;
+
+    /// Takes the one held run from its owner, who is not told.
+    fn revoke(&self, run: &str);
+}
+
+impl Site for Memory {
+    async fn open(&self) -> Arc<dyn Store> {
+        Arc::new(self.clone())
+    }
+
+    fn revoke(&self, run: &str) {
+        Memory::revoke(self, run);
+    }
+}
+
+struct SqliteFile(tempfile::TempDir);
+
+impl Default for SqliteFile {
+    fn default() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+}
+
+impl Site for SqliteFile {
+    async fn open(&self) -> Arc<dyn Store> {
+        Arc::new(Sqlite::open(self.0.path().join("runs.db")).await.unwrap())
+    }
+
+    fn revoke(&self, _: &str) {
+        let files = self.0.path().join("runs.db-holds").read_dir().unwrap();
+        let marker = files.map(|file| file.unwrap().path()).find(|path| path.extension().is_some());
+        std::fs::remove_file(marker.unwrap()).unwrap();
+    }
+}
+
+macro_rules! suite {
+    ($($test:ident),* $(,)?) => {
+        suite!(memory: Memory => $($test)*);
+        suite!(sqlite: SqliteFile => $($test)*);
+    };
+    ($module:ident: $site:ident => $($test:ident)*) => {
+        mod $module {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(super::$site::default()).await;
+            })*
+        }
+    };
+}
+
+suite![
+    a_run_has_one_owner_and_is_free_once_that_is_dropped,
+    a_stale_owner_cannot_commit_and_its_effect_is_unknown,
+    a_revoked_owner_begins_no_effect,
+    runs_history_and_requests_are_listed,
+    a_request_takes_one_answer_of_its_kind,
+    a_withdrawn_request_takes_no_answer,
+    the_state_is_read_at_any_step,
+    a_fork_from_before_an_answer_asks_afresh,
+    a_fork_needs_a_free_id_and_a_step,
+    pruning_forgets_history_and_keeps_the_run,
+    only_a_free_run_is_deleted,
+    ids_and_state_hold_any_text,
+];
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Order {
+    note: String,
+    paid: u32,
+    size: Option<u32>,
+}
+
+/// The world outside: the key of each payment.
+#[derive(Clone, Default)]
+struct Bank {
+    keys: Arc<Mutex<Vec<String>>>,
+    /// If there is one, a payment lasts until it is notified.
+    gate: Option<Arc<Notify>>,
+}
+
+impl Bank {
+    fn keys(&self) -> Vec<String> {
+        self.keys.lock().unwrap().clone()
+    }
+}
+
+#[node]
+async fn pay(paid: &mut u32, bank: &Bank, cx: &Ctx) -> Result<(), StepError> {
+    let payment = |key| async move {
+        bank.keys.lock().unwrap().push(key);
+        if let Some(gate) = &bank.gate {
+            gate.notified().await;
+        }
+        Ok::<_, std::io::Error>(1)
+    };
+    *paid += cx.step::<_, _, u32, _>("pay", payment).await?;
+    Ok(())
+}
+
+#[node]
+async fn ask_size(cx: &Ctx) -> Result<u32, StepError> {
+    cx.question("size", "Which size?").await
+}
+
+fn order(bank: &Bank) -> Runner<Order> {
+    let tree = tree! { <Order>
+        sequence {
+            repeat(3) { pay(&mut paid, bank = bank.clone()) },
+            ask_size() -> size,
+            pay(&mut paid, bank = bank.clone()),
+        }
+    };
+    Runner::new(tree, Order::default())
+}
+
+async fn attach(site: &impl Site, run: &str, bank: &Bank) -> Runner<Order> {
+    order(bank).attach(site.open().await, run).await.unwrap()
+}
+
+/// Takes a run as far as its question, and gives the request's id.
+async fn start(site: &impl Site, run: &str, bank: &Bank) -> String {
+    suspend(&mut attach(site, run, bank).await).await[0].id().to_owned()
+}
+
+async fn finish(site: &impl Site, run: &str, bank: &Bank, request: &str, size: u32) {
+    site.open().await.resolve(run, request, Answer::Value(size.into())).await.unwrap();
+    let mut runner = attach(site, run, bank).await;
+    succeed(&mut runner).await;
+    assert_eq!((runner.state().paid, runner.state().size), (4, Some(size)));
+}
+
+async fn steps(store: &impl Store, run: &str) -> Vec<u64> {
+    store.history(run).await.unwrap().into_iter().map(|(step, _)| step).collect()
+}
+
+async fn a_run_has_one_owner_and_is_free_once_that_is_dropped(site: impl Site) {
+    let (here, there, bank) = (site.open().await, site.open().await, Bank::default());
+    for owning in [&here, &there, &there] {
+        let _owner = order(&bank).attach(owning.clone(), "a").await.unwrap();
+        for store in [&here, &there] {
+            let refusal = order(&bank).attach(store.clone(), "a").await.err();
+            assert!(matches!(&refusal, Some(StoreError::Held(run)) if run == "a"), "{refusal:?}");
+            assert!(store.hold("b").await.is_ok());
+        }
+    }
+}
+
+async fn a_stale_owner_cannot_commit_and_its_effect_is_unknown(site: impl Site) {
+    let gate = Arc::new(Notify::new());
+    let bank = Bank { gate: Some(gate.clone()), ..Bank::default() };
+    let mut stale = attach(&site, "a", &bank).await;
+    while bank.keys().is_empty() {
+        assert_eq!(stale.tick(), Status::Running);
+        tokio::task::yield_now().await;
+    }
+    site.revoke("a");
+    let mut next = attach(&site, "a", &bank).await;
+    gate.notify_one();
+    let outcome = stale.run().await;
+    assert!(matches!(outcome, Err(RunError::Store(StoreError::Lost(_)))), "{outcome:?}");
+    drop(stale);
+
+    let requests = suspend(&mut next).await;
+    assert_eq!(requests[0].kind(), RequestKind::UnknownOutcome);
+    assert_eq!(bank.keys(), [requests[0].idempotency_key()]);
+    assert!(matches!(site.open().await.hold("a").await, Err(StoreError::Held(_))));
+}
+
+async fn a_revoked_owner_begins_no_effect(site: impl Site) {
+    let bank = Bank::default();
+    let mut stale = attach(&site, "a", &bank).await;
+    site.revoke("a");
+    let _next = attach(&site, "a", &bank).await;
+    assert!(matches!(stale.run().await, Err(RunError::Store(StoreError::Lost(_)))));
+    assert_eq!((bank.keys().len(), steps(&site.open().await, "a").await), (0, vec![1]));
+}
+
+async fn runs_history_and_requests_are_listed(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let waiting = suspend(&mut attach(&site, "waiting", &bank).await).await;
+    finish(&site, "done", &bank, &start(&site, "done", &bank).await, 1).await;
+    drop(attach(&site, "new", &bank).await);
+    let _hold = store.hold("never committed").await.unwrap();
+
+    let runs = store.runs().await.unwrap();
+    assert_eq!(
+        Vec::from_iter(runs.iter().map(|run| (&*run.id, run.status))),
+        [
+            ("done", RunStatus::Succeeded),
+            ("new", RunStatus::Running),
+            ("waiting", RunStatus::Suspended)
+        ]
+    );
+    for run in runs {
+        assert_eq!(steps(&store, &run.id).await, Vec::from_iter(1..=run.step));
+    }
+    assert_eq!(store.requests("waiting").await.unwrap(), waiting);
+    for run in ["done", "new", "absent"] {
+        assert_eq!(store.requests(run).await.unwrap(), []);
+    }
+    assert!(steps(&store, "absent").await.is_empty());
+}
+
+async fn refusal(store: &impl Store, run: &str, request: &str, answer: Answer) -> AnswerError {
+    match store.resolve(run, request, answer).await {
+        Err(StoreError::Answer(error)) => error,
+        other => panic!("expected a refusal, got {other:?}"),
+    }
+}
+
+async fn a_request_takes_one_answer_of_its_kind(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let mut owner = attach(&site, "a", &bank).await;
+    let id = suspend(&mut owner).await[0].id().to_owned();
+    let size = |size: u32| Answer::Value(size.into());
+    assert!(matches!(
+        refusal(&store, "a", &id, Answer::Approve).await,
+        AnswerError::Unsuitable { .. }
+    ));
+    assert_eq!(refusal(&store, "b", &id, size(7)).await, AnswerError::NotOpen(id.clone()));
+    assert_eq!(refusal(&store, "a", "x", size(7)).await, AnswerError::NotOpen("x".into()));
+
+    store.resolve("a", &id, size(7)).await.unwrap();
+    // Before the owner has acted on it, and after.
+    for _ in 0..2 {
+        store.resolve("a", &id, size(7)).await.unwrap();
+        assert_eq!(
+            refusal(&store, "a", &id, size(8)).await,
+            AnswerError::AlreadyAnswered(id.clone())
+        );
+        assert_eq!(store.requests("a").await.unwrap(), []);
+        succeed(&mut owner).await;
+    }
+    assert_eq!((owner.state().size, bank.keys().len()), (Some(7), 4));
+}
+
+async fn a_withdrawn_request_takes_no_answer(site: impl Site) {
+    let store = site.open().await;
+    let mut owner = attach(&site, "a", &Bank::default()).await;
+    let id = suspend(&mut owner).await[0].id().to_owned();
+    owner.handle().cancel();
+    assert!(matches!(owner.run().await, Ok(Outcome::Cancelled)));
+    assert_eq!(store.requests("a").await.unwrap(), []);
+    assert_eq!(refusal(&store, "a", &id, Answer::Value(7.into())).await, AnswerError::NotOpen(id));
+    assert_eq!(store.runs().await.unwrap()[0].status, RunStatus::Cancelled);
+}
+
+async fn the_state_is_read_at_any_step(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    finish(&site, "a", &bank, &start(&site, "a", &bank).await, 7).await;
+    let (steps, mut paid) = (steps(&store, "a").await, Vec::new());
+    for step in &steps {
+        paid.push(store.state_at("a", Some(*step)).await.unwrap()["paid"].clone());
+    }
+    paid.dedup();
+    assert_eq!(paid, [0, 1, 2, 3, 4]);
+    assert_eq!(store.state_at("a", None).await.unwrap(), json!({"note": "", "paid": 4, "size": 7}));
+    let beyond = steps.len() as u64 + 1;
+    for (run, step) in [("b", None), ("a", Some(0)), ("a", Some(beyond)), ("a", Some(u64::MAX))] {
+        assert!(
+            matches!(store.state_at(run, step).await, Err(StoreError::NotFound(_))),
+            "{step:?}"
+        );
+    }
+}
+
+async fn a_fork_from_before_an_answer_asks_afresh(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let request = start(&site, "a", &bank).await;
+    let step = store.runs().await.unwrap()[0].step;
+    finish(&site, "a", &bank, &request, 7).await;
+
+    store.fork("a", step, "b").await.unwrap();
+    let listed = store.requests("b").await.unwrap();
+    assert_eq!(suspend(&mut attach(&site, "b", &bank).await).await, listed);
+    finish(&site, "b", &bank, listed[0].id(), 8).await;
+    let keys = bank.keys();
+    assert!(keys.len() == 5 && keys[3] != keys[4], "{keys:?}");
+    assert_eq!(store.state_at("a", None).await.unwrap()["size"], 7);
+}
+
+async fn a_fork_needs_a_free_id_and_a_step(site: impl Site) {
+    let store = site.open().await;
+    start(&site, "a", &Bank::default()).await;
+    let runs = store.runs().await.unwrap();
+    assert!(matches!(store.fork("a", 1, "a").await, Err(StoreError::Exists(_))));
+    assert!(matches!(store.fork("a", 999, "b").await, Err(StoreError::NotFound(_))));
+    assert!(matches!(store.fork("c", 1, "b").await, Err(StoreError::NotFound(_))));
+    // No runner could attach to it.
+    assert!(matches!(store.fork("a", 1, "").await, Err(StoreError::Value(_))));
+    assert_eq!(store.runs().await.unwrap(), runs);
+}
+
+async fn pruning_forgets_history_and_keeps_the_run(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    start(&site, "other", &Bank::default()).await;
+    let mut owner = attach(&site, "a", &bank).await;
+    let request = suspend(&mut owner).await.remove(0);
+    let (before, other) = (steps(&store, "a").await, steps(&store, "other").await);
+    for from in [2, before.len() - 1] {
+        let state = store.state_at("a", Some(before[from])).await.unwrap();
+        store.prune("a", before[from]).await.unwrap();
+        assert_eq!(steps(&store, "a").await, before[from..]);
+        assert_eq!(store.state_at("a", Some(before[from])).await.unwrap(), state);
+    }
+    assert!(matches!(store.prune("a", 1).await, Err(StoreError::NotFound(_))));
+    assert_eq!(steps(&store, "other").await, other);
+
+    store.resolve("a", request.id(), Answer::Value(7.into())).await.unwrap();
+    succeed(&mut owner).await;
+    drop(owner);
+    finish(&site, "a", &bank, request.id(), 7).await;
+    assert_eq!(bank.keys().len(), 4);
+}
+
+async fn only_a_free_run_is_deleted(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let (request, kept) = (start(&site, "a", &bank).await, start(&site, "b", &bank).await);
+    let owner = attach(&site, "a", &bank).await;
+    assert!(matches!(store.delete("a").await, Err(StoreError::Held(_))));
+    drop(owner);
+    for _ in 0..2 {
+        store.delete("a").await.unwrap();
+    }
+    assert_eq!(store.runs().await.unwrap().len(), 1);
+    assert!(steps(&store, "a").await.is_empty());
+    assert_eq!(attach(&site, "a", &bank).await.state().paid, 0);
+    assert_eq!(store.requests("a").await.unwrap(), []);
+    assert!(matches!(
+        refusal(&store, "a", &request, Answer::Value(7.into())).await,
+        AnswerError::NotOpen(_)
+    ));
+    finish(&site, "b", &bank, &kept, 7).await;
+}
+
+async fn ids_and_state_hold_any_text(site: impl Site) {
+    let (store, bank) = (site.open().await, Bank::default());
+    let mut texts =
+        ["it's \"so\"; --", "a", "A", "a\0b", "a\0c", "建木 🌳", "../%_\\\n", "1", "01"];
+    for text in texts {
+        let mut runner = attach(&site, text, &bank).await;
+        runner.state_mut().note = text.into();
+        let request = suspend(&mut runner).await.remove(0);
+        drop(runner);
+        store.resolve(text, request.id(), Answer::Deny(text.into())).await.unwrap();
+        let mut runner = attach(&site, text, &bank).await;
+        assert_eq!(runner.state().note, text);
+        assert!(matches!(runner.run().await, Ok(Outcome::Failed(_))));
+        assert_eq!(store.state_at(text, None).await.unwrap()["note"], text);
+    }
+    texts.sort();
+    assert_eq!(Vec::from_iter(store.runs().await.unwrap().into_iter().map(|run| run.id)), texts);
+}
