@@ -19,3 +19,7 @@ struct Durability;
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("agents.md")]
+struct Agents;

@@ -3,12 +3,10 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
-
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::tool_call::{self, Finished, Planned};
+use super::tool_call::{self, Finished, Planned, Turn};
 use crate::engine::ctx::Ctx;
 use crate::model::Message;
 use crate::tool::Next;
@@ -23,8 +21,7 @@ struct Call {
     index: usize,
     effect_name: String,
     shares_turn: bool,
-    /// It has not been let go while this is there.
-    turn: Option<oneshot::Sender<()>>,
+    turn: Turn,
     /// Whether it has something to do before its turn.
     starts_early: bool,
     future: Boxed<Finished>,
@@ -95,13 +92,10 @@ impl Batch {
                         1
                     };
                     if is_stored
-                        && calls[..group].iter().any(|call| call.turn.is_some())
+                        && calls[..group].iter().any(|call| !call.turn.has_come())
                         && may_start()
                     {
-                        calls[..group]
-                            .iter_mut()
-                            .filter_map(|call| call.turn.take())
-                            .for_each(|turn| _ = turn.send(()));
+                        calls[..group].iter().for_each(|call| call.turn.give());
                     }
                     if !self.advance(chat, cx, keeper, task) {
                         return Poll::Pending;
@@ -122,7 +116,7 @@ impl Batch {
         let Stage::Running(calls) = &mut self.stage else { return false };
         let (before, mut next, mut failure) = (calls.len(), Next::Continue, None);
         calls.retain_mut(|call| {
-            let is_active = (call.turn.is_none() || call.starts_early)
+            let is_active = (call.turn.has_come() || call.starts_early)
                 && next == Next::Continue
                 && failure.is_none();
             let Some(Poll::Ready(finished)) = is_active.then(|| call.future.as_mut().poll(task))
@@ -168,14 +162,14 @@ impl Batch {
 
 impl Call {
     fn new(planned: Planned, cx: &Ctx, keeper: Keeper) -> Self {
-        let (turn, has_come) = oneshot::channel();
+        let turn = Turn::default();
         Self {
             index: planned.index,
             effect_name: planned.effect_name.clone(),
             shares_turn: planned.shares_turn,
-            turn: Some(turn),
+            turn: turn.clone(),
             starts_early: planned.starts_early,
-            future: Box::pin(planned.run(has_come, keeper, cx.copy())),
+            future: Box::pin(planned.run(turn, keeper, cx.copy())),
         }
     }
 }

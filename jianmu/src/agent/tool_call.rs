@@ -1,8 +1,8 @@
 //! One call from a model. Whatever goes wrong becomes a result that the model can read.
 
 use std::sync::Arc;
-
-use tokio::sync::oneshot;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::Poll;
 
 use super::batch::Keeper;
 use super::config::Agent;
@@ -122,7 +122,7 @@ fn unknown(tools: &ToolSet, call: &ToolCall) -> String {
 }
 
 impl Planned {
-    pub async fn run(self, turn: oneshot::Receiver<()>, keeper: Keeper, cx: Ctx) -> Finished {
+    pub async fn run(self, turn: Turn, keeper: Keeper, cx: Ctx) -> Finished {
         let Self { effect_name, call, rules, work, .. } = self;
         let (tool, mut invocation) = match work {
             Ok(work) => work,
@@ -132,15 +132,13 @@ impl Planned {
             }
         };
         let mut effect = cx.effect(&effect_name, call_digest(&invocation.call, &cx));
-        let mut turn = Some(turn);
+
         let invoked = invocation
-            .run(&mut effect, wait_for(&mut turn), &tool, |tool, arguments, cx| {
-                tool.call(arguments, cx)
-            })
+            .run(&mut effect, turn.comes(), &tool, |tool, arguments, cx| tool.call(arguments, cx))
             .await;
         // A result that can end the turn must not overtake the calls before it.
         if rules.is_judged(&invocation.call) {
-            wait_for(&mut turn).await;
+            turn.comes().await;
         }
 
         let (mut result, has_run) = match invoked {
@@ -183,10 +181,22 @@ impl Planned {
     }
 }
 
-/// The batch keeps the sender for as long as it polls the call.
-async fn wait_for(turn: &mut Option<oneshot::Receiver<()>>) {
-    if let Some(turn) = turn.take() {
-        let _ = turn.await;
+/// Lets a call go. It needs no waker: the batch polls a call right after it has given it its turn.
+#[derive(Clone, Default)]
+pub(super) struct Turn(Arc<AtomicBool>);
+
+impl Turn {
+    pub fn give(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_come(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    async fn comes(&self) {
+        std::future::poll_fn(|_| if self.has_come() { Poll::Ready(()) } else { Poll::Pending })
+            .await;
     }
 }
 

@@ -3,11 +3,12 @@
 //! At most one exchange with the store is in flight, and the tree goes on ticking meanwhile. Whatever
 //! changes in that time goes into the next commit.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
 use super::codec::{Part, encode};
@@ -121,13 +122,12 @@ impl<S: 'static> Attachment<S> {
         (self.phase, self.status) = (Phase::Fresh, None);
     }
 
-    /// Takes in the store's reply, if it has come.
+    /// Takes in the store's reply, if it has come. Tokio's budget for a task must not hold that back from a
+    /// host that ticks in a loop.
     pub fn receive(&mut self, shared: &Shared) {
-        let Some(Poll::Ready(landed)) = self
-            .flight
-            .as_mut()
-            .map(|flight| flight.as_mut().poll(&mut Context::from_waker(&shared.waker)))
-        else {
+        let Some(Poll::Ready(landed)) = self.flight.as_mut().map(|flight| {
+            pin!(unconstrained(flight)).poll(&mut Context::from_waker(&shared.waker))
+        }) else {
             return;
         };
         self.flight = None;
