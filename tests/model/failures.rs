@@ -45,7 +45,7 @@ async fn a_rejected_key_names_the_variable_to_check() {
 #[tokio::test]
 async fn an_unreachable_server_is_named_with_the_reason() {
     let address = closed_address();
-    let client = OpenAi::builder("m").base_url(format!("http://{address}/v1"));
+    let client = OpenAi::builder("m").base_url(format!("http://{address}/v1")).max_retries(0);
     let error = greet(client.build().unwrap()).await.unwrap_err();
     assert_eq!((error.kind(), error.status()), (Connection, None));
     assert_says(&error, &address);
@@ -157,7 +157,7 @@ async fn a_key_in_the_url_is_hidden() {
     for base in [server.base_url(), format!("http://{}", closed_address())] {
         let base = base.replace("http://", "http://me:s3cr3t-password@");
         let url = format!("{base}/{}?key=s3cr3t-query", KEY.replace('/', "%2F"));
-        let builder = OpenAi::builder("m").base_url(url).api_key(KEY);
+        let builder = OpenAi::builder("m").base_url(url).api_key(KEY).max_retries(0);
         let client = builder.clone().build().unwrap();
         assert!(!format!("{builder:?} {client:?}").contains("s3cr"));
         assert_keeps_the_secret(&greet(client).await.unwrap_err());

@@ -1,10 +1,11 @@
-//! Messages, stand-in models and the Chat Completions client.
+//! Messages, stand-in models and the clients of both protocols.
 
 mod calls;
 mod config;
 mod endings;
 mod failures;
 mod framing;
+mod live;
 mod messages;
 mod reasoning;
 mod requests;

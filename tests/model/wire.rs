@@ -10,9 +10,8 @@ use super::{Answer, greet_and_listen};
 use crate::support::server::{Response, Server};
 
 #[tokio::test]
-async fn every_openai_case_holds_however_its_bytes_are_split() {
+async fn every_case_holds_however_its_bytes_are_split() {
     let server = Server::start([]).await;
-    let model = server.model();
     let mut cases = 0;
     for entry in
         fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases/wire")).unwrap()
@@ -23,9 +22,10 @@ async fn every_openai_case_holds_however_its_bytes_are_split() {
         }
         let case: Value =
             serde_json::from_slice(&fs::read(folder.join("case.json")).unwrap()).unwrap();
-        if case["protocol"] != "openai" {
-            continue;
-        }
+        let model = match case["protocol"].as_str() {
+            Some("anthropic") => server.anthropic().build().unwrap().into(),
+            _ => server.model(),
+        };
         cases += 1;
         let status = u16::try_from(case["status"].as_u64().unwrap()).unwrap();
         let response = Response::new(status, fs::read(folder.join("response.sse")).unwrap())
@@ -37,7 +37,7 @@ async fn every_openai_case_holds_however_its_bytes_are_split() {
             assert_eq!(found, case["expect"], "{} in reads of {size}", folder.display());
         }
     }
-    assert_eq!(cases, 13);
+    assert_eq!(cases, 18);
 }
 
 /// An answer in the form of a case's `expect`.

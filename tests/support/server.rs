@@ -5,7 +5,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use jianmu::model::{Model, OpenAi, OpenAiBuilder};
+use jianmu::model::{Anthropic, AnthropicBuilder, Model, OpenAi, OpenAiBuilder};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -60,8 +60,19 @@ impl Server {
         format!("{}/v1", self.origin)
     }
 
+    /// Without `/v1`, as `ANTHROPIC_BASE_URL` wants it.
+    pub fn origin(&self) -> &str {
+        &self.origin
+    }
+
+    /// It makes no retries.
+    pub fn anthropic(&self) -> AnthropicBuilder {
+        Anthropic::builder("mock").base_url(self.origin()).max_retries(0)
+    }
+
+    /// It makes no retries.
     pub fn client(&self) -> OpenAiBuilder {
-        OpenAi::builder("mock").base_url(self.base_url())
+        OpenAi::builder("mock").base_url(self.base_url()).max_retries(0)
     }
 
     pub fn model(&self) -> Model {
@@ -138,6 +149,8 @@ pub struct Response {
     write_size: usize,
     pause: Duration,
     ending: Ending,
+    /// Sent for ever after the body, unless it is empty.
+    refrain: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -156,6 +169,7 @@ impl Response {
             write_size: usize::MAX,
             pause: Duration::ZERO,
             ending: Ending::Proper,
+            refrain: Vec::new(),
         }
     }
 
@@ -224,6 +238,11 @@ impl Response {
         Self { ending: Ending::Break, ..self }
     }
 
+    /// After the body, sends `refrain` again and again until the client hangs up.
+    pub fn then_repeat(self, refrain: impl Into<Vec<u8>>) -> Self {
+        Self { refrain: refrain.into(), ..self }
+    }
+
     /// Fails if the client hangs up first.
     async fn write(&self, socket: &mut TcpStream) -> io::Result<()> {
         if let Some(status) = self.status {
@@ -231,7 +250,9 @@ impl Response {
             let head = format!("HTTP/1.1 {status} \r\n{}{framing}\r\n\r\n", self.headers);
             socket.write_all(head.as_bytes()).await?;
         }
-        for piece in self.body.chunks(self.write_size) {
+        for piece in
+            self.body.chunks(self.write_size).chain(self.refrain.chunks(usize::MAX).cycle())
+        {
             if !self.pause.is_zero() {
                 tokio::time::sleep(self.pause).await;
             }

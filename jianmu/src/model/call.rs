@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
+use super::depth::{MAX_DEPTH, is_too_deep};
 use super::error::excerpt;
 
 /// A model's request to run a tool.
@@ -25,10 +26,14 @@ pub struct ToolCall {
 impl ToolCall {
     /// Makes a call with a fresh id of nine letters and digits, which every server accepts.
     ///
-    /// `null` means no arguments. Anything else but an object makes the call
-    /// [`malformed`](Self::malformed).
+    /// `null` means no arguments. Anything else but an object, or one nested more than 32 levels
+    /// deep, makes the call [`malformed`](Self::malformed).
     pub fn new(name: impl Into<String>, arguments: Value) -> Self {
         let (arguments, malformed) = match arguments {
+            _ if is_too_deep(&arguments) => {
+                let flaw = format!("the arguments are nested more than {MAX_DEPTH} levels deep");
+                (no_arguments(), Some(flaw))
+            }
             Value::Object(_) => (arguments, None),
             Value::Null => (no_arguments(), None),
             other => (no_arguments(), Some(not_an_object(&other.to_string()))),
@@ -80,7 +85,7 @@ impl ToolCall {
         &self.arguments
     }
 
-    /// What was wrong with the arguments, if they were not a JSON object.
+    /// What was wrong with the arguments, if they were not a JSON object or were too deep.
     ///
     /// Do not run such a call. Answer it with [`Message::tool_error`](super::Message::tool_error).
     pub fn malformed(&self) -> Option<&str> {
@@ -102,7 +107,7 @@ pub(super) fn portable_id(mut number: u64) -> String {
     std::iter::repeat_with(next_digit).take(PORTABLE_ID_LENGTH).collect()
 }
 
-/// The values in `text`, less leading placeholders and exact repeats.
+/// The first two values in `text`, less leading placeholders and exact repeats.
 fn json_values(text: &str) -> serde_json::Result<Vec<Value>> {
     let mut values = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter() {
@@ -110,6 +115,9 @@ fn json_values(text: &str) -> serde_json::Result<Vec<Value>> {
         let is_placeholder = values.is_empty() && is_empty_object(&value);
         if !is_placeholder && values.last() != Some(&value) {
             values.push(value);
+        }
+        if values.len() == 2 {
+            break;
         }
     }
     Ok(values)

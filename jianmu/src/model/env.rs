@@ -1,26 +1,29 @@
 //! Choosing a model from environment variables.
 
 use super::error::excerpt;
-use super::openai::{KEY_VARIABLE, URL_VARIABLE};
-use super::{Model, ModelError, ModelErrorKind, OpenAi};
+use super::http::Protocol;
+use super::{Anthropic, Model, ModelError, ModelErrorKind, OpenAi, anthropic, openai};
 
-const ADVICE: &str = "set it to `openai:NAME`, such as `openai:gpt-4o-mini`, \
-                      and set OPENAI_BASE_URL if the server is not OpenAI's own";
+const ADVICE: &str = "set it to `openai:NAME` or `anthropic:NAME`, such as `openai:gpt-4o-mini`, \
+                      and set OPENAI_BASE_URL or ANTHROPIC_BASE_URL if the server is not the \
+                      maker's own";
 
 impl Model {
     /// The model that the environment names.
     ///
     /// | Variable | Meaning |
     /// |---|---|
-    /// | `JIANMU_MODEL` | `openai:NAME`. The name may hold colons. |
+    /// | `JIANMU_MODEL` | `openai:NAME` or `anthropic:NAME`. The name may hold colons. |
     /// | `OPENAI_BASE_URL` | The server, with its `/v1`. OpenAI's own by default. |
     /// | `OPENAI_API_KEY` | The key. Local servers need none. |
+    /// | `ANTHROPIC_BASE_URL` | The server, without `/v1`. Anthropic's own by default. |
+    /// | `ANTHROPIC_API_KEY` | The key. Local servers need none. |
     ///
     /// # Errors
     ///
     /// [`Config`](ModelErrorKind::Config), saying what to set. No server is contacted.
     pub fn from_env() -> Result<Self, ModelError> {
-        // Lossy, so that a garbled base URL is an error rather than a fall back to OpenAI's.
+        // Lossy, so that a garbled base URL is an error rather than a fall back to the maker's.
         Self::from_vars(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
     }
 
@@ -48,19 +51,21 @@ impl Model {
         let Some((protocol, name)) = choice.split_once(':') else {
             return Err(bad_choice(&format!("is `{shown}`, which has no prefix")));
         };
+        let address = |protocol: &Protocol| {
+            let url = variable(protocol.url_variable).unwrap_or_else(|| protocol.home.to_owned());
+            (url, variable(protocol.key_variable).unwrap_or_default())
+        };
+        let name = name.trim();
         let problem = match protocol.trim().to_ascii_lowercase().as_str() {
-            "openai" if name.trim().is_empty() => "names no model",
+            "openai" | "anthropic" if name.is_empty() => "names no model",
             "openai" => {
-                let mut builder = OpenAi::builder(name.trim());
-                if let Some(url) = variable(URL_VARIABLE) {
-                    builder = builder.base_url(url);
-                }
-                if let Some(key) = variable(KEY_VARIABLE) {
-                    builder = builder.api_key(key);
-                }
-                return builder.build().map(Self::new);
+                let (url, key) = address(&openai::PROTOCOL);
+                return OpenAi::builder(name).base_url(url).api_key(key).build().map(Self::new);
             }
-            "anthropic" => "asks for Anthropic's protocol, and that is not supported",
+            "anthropic" => {
+                let (url, key) = address(&anthropic::PROTOCOL);
+                return Anthropic::builder(name).base_url(url).api_key(key).build().map(Self::new);
+            }
             _ => "has an unknown prefix",
         };
         Err(bad_choice(&format!("is `{shown}`, which {problem}")))

@@ -1,6 +1,7 @@
 //! Why a model call failed.
 
 use std::error::Error;
+use std::time::Duration;
 
 use super::Usage;
 
@@ -36,7 +37,7 @@ pub enum ModelErrorKind {
     Protocol,
     /// The reply has neither text nor tool calls.
     Empty,
-    /// An event, or the whole reply, is over its size limit.
+    /// An event, or the whole reply, is over a limit on its size, depth or duration.
     TooLarge,
 }
 
@@ -49,6 +50,8 @@ pub struct ModelError {
     status: Option<u16>,
     request_id: Option<String>,
     usage: Option<Usage>,
+    retry_after: Option<Duration>,
+    should_retry: Option<bool>,
     source: Option<Box<dyn Error + Send + Sync>>,
 }
 
@@ -61,6 +64,8 @@ impl ModelError {
             status: None,
             request_id: None,
             usage: None,
+            retry_after: None,
+            should_retry: None,
             source: None,
         }
     }
@@ -93,15 +98,24 @@ impl ModelError {
         self
     }
 
-    /// Records what is known of the HTTP response that failed.
+    /// Records how long the server asked to be left alone.
+    #[must_use]
+    pub fn with_retry_after(mut self, wait: Duration) -> Self {
+        self.retry_after = Some(wait);
+        self
+    }
+
+    /// Records the server's word on whether to try again.
     #[cfg(feature = "http")]
-    pub(super) fn during(
-        self,
-        status: u16,
-        request_id: Option<String>,
-        usage: Option<Usage>,
-    ) -> Self {
-        Self { status: Some(status), request_id, usage, ..self }
+    pub(super) fn with_should_retry(mut self, should_retry: bool) -> Self {
+        self.should_retry = Some(should_retry);
+        self
+    }
+
+    /// Adds a remark to the message.
+    pub(super) fn noting(mut self, remark: &str) -> Self {
+        self.message += &format!(" ({remark})");
+        self
     }
 
     /// The cause.
@@ -119,15 +133,21 @@ impl ModelError {
         self.request_id.as_deref()
     }
 
-    /// What the failed attempt cost, if the server said.
+    /// What the failed attempts cost, if the server said.
     pub fn usage(&self) -> Option<Usage> {
         self.usage
     }
 
-    /// Whether the same request may succeed if it is sent again.
+    /// How long the server asked to be left alone, if it said.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Whether the same request may succeed if it is sent again, by the server's word or by kind.
     pub fn is_transient(&self) -> bool {
         use ModelErrorKind::{Connection, Incomplete, Provider, RateLimit, Stalled};
-        matches!(self.kind, Connection | RateLimit | Provider | Incomplete | Stalled)
+        let by_kind = matches!(self.kind, Connection | RateLimit | Provider | Incomplete | Stalled);
+        self.should_retry.unwrap_or(by_kind)
     }
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::ToolCall;
+use super::depth::is_too_deep;
+use super::{Image, ToolCall};
 use crate::engine::durable::codec::Encoded;
 
 /// Who speaks in a [`Message`].
@@ -45,6 +46,8 @@ struct Content {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     text: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    images: Vec<Image>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     call_id: Option<String>,
@@ -71,6 +74,7 @@ impl Message {
             role,
             id: None,
             text,
+            images: Vec::new(),
             tool_calls: Vec::new(),
             call_id: None,
             is_error: false,
@@ -112,6 +116,12 @@ impl Message {
         Self::tool_result(call, text).edit(|it| it.is_error = true)
     }
 
+    /// Adds an image, which the model sees before the text. Only a user message may have any.
+    #[must_use]
+    pub fn with_image(self, image: Image) -> Self {
+        self.edit(|it| it.images.push(image))
+    }
+
     /// Sets the calls that an assistant message asks for.
     #[must_use]
     pub fn with_tool_calls(self, calls: Vec<ToolCall>) -> Self {
@@ -133,7 +143,7 @@ impl Message {
     }
 
     /// Attaches what the server named by `source` wants back with this message, such as signed
-    /// reasoning. For provider authors.
+    /// reasoning. For provider authors. A reply whose data nests over 32 levels deep is refused.
     #[must_use]
     pub fn with_provider_data(self, source: impl Into<String>, data: Value) -> Self {
         let source = source.into();
@@ -148,6 +158,11 @@ impl Message {
     /// The text, which never includes a model's reasoning.
     pub fn text(&self) -> &str {
         &self.0.text
+    }
+
+    /// The images, in order.
+    pub fn images(&self) -> &[Image] {
+        &self.0.images
     }
 
     /// The calls that the model asks for, in order.
@@ -179,6 +194,10 @@ impl Message {
     pub fn provider_data(&self, source: &str) -> Option<&Value> {
         let provider = self.0.provider.as_ref()?;
         (provider.source == source).then_some(&provider.data)
+    }
+
+    pub(super) fn provider_data_is_too_deep(&self) -> bool {
+        self.0.provider.as_ref().is_some_and(|provider| is_too_deep(&provider.data))
     }
 
     /// Whether both are clones of one message.

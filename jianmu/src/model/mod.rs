@@ -16,12 +16,18 @@
 //! # }
 //! ```
 
+#[cfg(feature = "http")]
+mod anthropic;
+mod attempts;
 mod call;
+mod depth;
 #[cfg(feature = "http")]
 mod env;
 mod error;
+mod fallback;
 #[cfg(feature = "http")]
 mod http;
+mod image;
 mod message;
 #[cfg(feature = "http")]
 mod openai;
@@ -34,8 +40,11 @@ mod spec;
 
 pub use async_trait::async_trait;
 
+#[cfg(feature = "http")]
+pub use anthropic::{Anthropic, AnthropicBuilder};
 pub use call::ToolCall;
 pub use error::{ModelError, ModelErrorKind};
+pub use image::Image;
 pub use message::{Message, Role};
 #[cfg(feature = "http")]
 pub use openai::{OpenAi, OpenAiBuilder};

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{DeltaSink, ModelError, ModelRequest, Reply};
+use super::depth::MAX_DEPTH;
+use super::{DeltaSink, ModelError, ModelErrorKind, ModelRequest, Reply};
 
 /// Something that answers requests. Implement it to add a protocol; call it through [`Model`].
 ///
@@ -68,15 +69,22 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// The provider's, or [`InvalidRequest`](super::ModelErrorKind::InvalidRequest) with nothing
+    /// The provider's, or [`InvalidRequest`](ModelErrorKind::InvalidRequest) with nothing
     /// sent: a call has no result, a result has no call, or a tool or setting is invalid.
+    /// [`TooLarge`](ModelErrorKind::TooLarge) if the reply's provider data is too deep to store.
     pub async fn complete(
         &self,
         request: ModelRequest<'_>,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         request.check()?;
-        self.0.complete(request, deltas).await
+        let reply = self.0.complete(request, deltas).await?;
+        if reply.message().provider_data_is_too_deep() {
+            let message = format!("the reply holds data nested more than {MAX_DEPTH} levels deep");
+            let error = ModelError::new(ModelErrorKind::TooLarge, message);
+            return Err(reply.usage().into_iter().fold(error, ModelError::with_usage));
+        }
+        Ok(reply)
     }
 }
 

@@ -37,7 +37,7 @@ impl Reply {
         self.message
     }
 
-    /// What the reply cost. `None` means unknown, not free.
+    /// What the reply cost, failed attempts included. `None` means unknown, not free.
     pub fn usage(&self) -> Option<Usage> {
         self.usage
     }
@@ -70,6 +70,14 @@ impl Usage {
     pub fn total(self) -> u64 {
         self.input.saturating_add(self.output)
     }
+}
+
+/// The sum of whichever are known.
+pub(super) fn add_known(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
+    first.into_iter().chain(second).reduce(|mut sum, usage| {
+        sum += usage;
+        sum
+    })
 }
 
 impl AddAssign for Usage {

@@ -113,20 +113,23 @@ impl<'a> ModelRequest<'a> {
 
     /// Finds what any server would refuse, where the cause can still be named.
     pub(super) fn check(&self) -> Result<(), ModelError> {
-        check_pairing(self.messages)?;
+        check_messages(self.messages)?;
         check_tools(self.tools, self.tool_choice)?;
         check_settings(self.settings)
     }
 }
 
-/// Each call needs exactly one result, before any other kind of message.
-fn check_pairing(messages: &[Message]) -> Result<(), ModelError> {
+/// Each role holds only what it may, and each call has one result, before any other message.
+fn check_messages(messages: &[Message]) -> Result<(), ModelError> {
     let mut unanswered: Vec<&ToolCall> = Vec::new();
     for (index, message) in messages.iter().enumerate() {
         if message.role() != Role::Assistant && !message.tool_calls().is_empty() {
             return invalid(format!(
                 "message {index} has tool calls, but is not an assistant message"
             ));
+        }
+        if message.role() != Role::User && !message.images().is_empty() {
+            return invalid(format!("message {index} has images, but is not a user message"));
         }
         if message.role() == Role::Tool {
             let id = message.call_id().unwrap_or_default();

@@ -5,43 +5,62 @@ use std::fmt;
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue, LOCATION};
+use reqwest::header::{HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Client, Response, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use super::failure::read_rejection;
 use super::limits::StallClock;
-use super::{Limits, Secrets};
+use super::retry::Retries;
+use super::{Limits, Options, Secrets};
 use crate::model::{ModelError, ModelErrorKind};
 
 const MAX_ERROR_BODY_BYTES: usize = 64 << 10;
 
 /// How one protocol addresses its servers and shows them a key.
 pub(in crate::model) struct Protocol {
+    pub maker: &'static str,
+    /// The base URL of the maker's own server.
+    pub home: &'static str,
     pub path: &'static str,
-    pub key_header: HeaderName,
+    pub fixed_headers: &'static [(&'static str, &'static str)],
+    pub key_header: &'static str,
     pub key_prefix: &'static str,
     pub key_variable: &'static str,
     pub url_variable: &'static str,
 }
 
 pub(in crate::model) struct Endpoint {
-    protocol: Protocol,
+    protocol: &'static Protocol,
     client: Client,
     url: Url,
     pub(super) limits: Limits,
     pub(super) secrets: Secrets,
+    pub(super) retries: Retries,
+    pub stream: bool,
 }
 
 impl Endpoint {
     pub fn new(
-        protocol: Protocol,
-        base_url: &str,
-        key: Option<&SecretString>,
-        limits: Limits,
+        protocol: &'static Protocol,
+        model: &str,
+        options: &Options,
     ) -> Result<Self, ModelError> {
+        if model.trim().is_empty() {
+            return Err(config("the model's name is empty".to_owned()));
+        }
+        let Options { limits, retries, stream, .. } = *options;
+        let key = options.key.as_ref();
+        let base_url = options.base_url.as_ref().map_or(protocol.home, ExposeSecret::expose_secret);
         let url = protocol.url(base_url)?;
+        if key.is_none() && protocol.is_home(&url) {
+            let Protocol { maker, key_variable, url_variable, .. } = protocol;
+            return Err(config(format!(
+                "{maker}'s server needs a key: set {key_variable}, or set {url_variable} to \
+                 use another server (on a builder, `api_key` and `base_url`)"
+            )));
+        }
         // A redirect would carry the conversation, and perhaps the key, to another server.
         let mut client = Client::builder()
             .redirect(redirect::Policy::none())
@@ -59,18 +78,31 @@ impl Endpoint {
             let reason = root_cause(&error);
             config(format!("cannot set up an HTTP client: {reason}")).with_source(error)
         })?;
-        Ok(Self { secrets: Secrets::new(key, &url), protocol, client, url, limits })
+        Ok(Self {
+            secrets: Secrets::new(key, &url),
+            protocol,
+            client,
+            url,
+            limits,
+            retries,
+            stream,
+        })
     }
 
-    /// The host and the port, which hold no secret.
-    pub fn authority(&self) -> String {
+    /// Whether the server is the maker's own.
+    pub fn is_home(&self) -> bool {
+        self.protocol.is_home(&self.url)
+    }
+
+    /// The tag for a model's data on messages. It is stored, so it holds no secret.
+    pub fn source(&self, model: &str) -> String {
+        let maker = self.protocol.maker.to_ascii_lowercase();
         let port = self.url.port_or_known_default().unwrap_or_default();
-        format!("{}:{port}", self.url.host_str().unwrap_or_default())
+        format!("{maker}:{model}@{}:{port}", self.url.host_str().unwrap_or_default())
     }
 
-    pub(super) async fn post(&self, body: Value) -> Result<Response, ModelError> {
-        let sending = self.client.post(self.url.clone()).json(&body).send();
-        drop(body);
+    pub(super) async fn post(&self, body: &Value) -> Result<Response, ModelError> {
+        let sending = self.client.post(self.url.clone()).json(body).send();
         sending.await.map_err(|error| {
             let what = if error.is_connect() { "cannot reach" } else { "got no response from" };
             self.transport_failure(ModelErrorKind::Connection, what, error)
@@ -129,6 +161,10 @@ impl Endpoint {
 }
 
 impl Protocol {
+    fn is_home(&self, url: &Url) -> bool {
+        Url::parse(self.home).is_ok_and(|home| home.origin() == url.origin())
+    }
+
     fn url(&self, base_url: &str) -> Result<Url, ModelError> {
         let mut url = Url::parse(base_url.trim())
             .ok()
@@ -146,6 +182,9 @@ impl Protocol {
 
     fn headers(&self, key: Option<&SecretString>) -> Result<HeaderMap, ModelError> {
         let mut headers = HeaderMap::new();
+        for &(name, value) in self.fixed_headers {
+            headers.insert(name, HeaderValue::from_static(value));
+        }
         if let Some(key) = key {
             let text = format!("{}{}", self.key_prefix, key.expose_secret());
             let mut value = HeaderValue::try_from(text).map_err(|_| {
@@ -153,7 +192,7 @@ impl Protocol {
                 config(format!("the key ({variable}) holds a control character"))
             })?;
             value.set_sensitive(true);
-            headers.insert(self.key_header.clone(), value);
+            headers.insert(self.key_header, value);
         }
         Ok(headers)
     }
@@ -173,6 +212,8 @@ impl fmt::Debug for Endpoint {
         f.debug_struct("Endpoint")
             .field("url", &self.to_string())
             .field("limits", &self.limits)
+            .field("retries", &self.retries)
+            .field("stream", &self.stream)
             .finish_non_exhaustive()
     }
 }

@@ -1,11 +1,13 @@
-//! One request and its streamed reply, whatever the protocol.
+//! One attempt at a reply, whatever the protocol.
 
 use reqwest::Response;
 use serde_json::Value;
 
 use super::limits::{StallClock, too_large};
+use super::retry::Advice;
 use super::sse::{Event, Framer, Remainder};
 use super::{Endpoint, Secrets, error_in, reported_failure};
+use crate::model::depth::parse_pruned;
 use crate::model::{DeltaSink, Message, ModelError, ModelErrorKind, Reply, Usage};
 
 /// The data that ends a stream. Gateways append it in any protocol.
@@ -17,10 +19,15 @@ pub(in crate::model) enum Progress {
     None,
     /// It brought text, reasoning or part of a call.
     Token,
+    /// Nothing follows it.
+    End,
 }
 
 /// Builds a reply from one protocol's events.
 pub(in crate::model) trait Decoder {
+    /// Whether `[DONE]` says that the reply is over. If not, it is ignored.
+    const HAS_END_MARK: bool;
+
     /// Reads an event that is JSON, and is not an error at its top level.
     fn event(&mut self, data: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError>;
 
@@ -32,8 +39,19 @@ pub(in crate::model) trait Decoder {
 
     fn usage(&self) -> Option<Usage>;
 
+    /// If the server has only paused, the request that goes on from `first`, the original one.
+    fn resume(&mut self, _first: &Value) -> Result<Option<Value>, ModelError> {
+        Ok(None)
+    }
+
     /// The message of a reply that is over.
-    fn take_message(&mut self) -> Result<Message, ModelError>;
+    fn take_message(&mut self, deltas: DeltaSink<'_>) -> Result<Message, ModelError>;
+}
+
+enum Turn {
+    Over(Message),
+    /// With the request that resumes it.
+    Paused(Value),
 }
 
 impl Endpoint {
@@ -43,9 +61,9 @@ impl Endpoint {
     }
 
     /// Sends `body` and reads the reply. Dropping the future closes the connection.
-    pub async fn exchange(
+    pub(super) async fn attempt(
         &self,
-        body: Value,
+        body: &Value,
         mut decoder: impl Decoder,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
@@ -53,32 +71,54 @@ impl Endpoint {
             let message = "calling a model server needs a Tokio runtime; use #[tokio::main]";
             return Err(ModelError::new(ModelErrorKind::Config, message));
         }
+        let mut sequel = None;
+        loop {
+            let turn = self.exchange(body, sequel.as_ref(), &mut decoder, deltas).await;
+            let usage = decoder.usage().into_iter();
+            match turn {
+                Ok(Turn::Paused(request)) => sequel = Some(request),
+                Ok(Turn::Over(it)) => return Ok(usage.fold(Reply::new(it), Reply::with_usage)),
+                Err(error) => return Err(usage.fold(error, ModelError::with_usage)),
+            }
+        }
+    }
+
+    /// One request and its response.
+    async fn exchange(
+        &self,
+        first: &Value,
+        sequel: Option<&Value>,
+        decoder: &mut impl Decoder,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Turn, ModelError> {
         let clock = StallClock::start(self.limits);
-        let response = clock.wait(self.post(body)).await??;
-        let status = response.status();
+        let response = clock.wait(self.post(sequel.unwrap_or(first))).await??;
+        let (status, advice) = (response.status(), Advice::read(&response));
         let request_id = ["x-request-id", "request-id"]
             .into_iter()
             .find_map(|name| self.header(&response, name));
 
-        let message = if status.is_success() {
-            let read = self.read(response, clock, &mut decoder, deltas).await;
-            read.and_then(|()| decoder.take_message()).and_then(reject_empty)
+        let turn = if status.is_success() {
+            let read = self.read(response, clock, decoder, deltas).await;
+            read.and_then(|()| match decoder.resume(first)? {
+                Some(request) => Ok(Turn::Paused(request)),
+                None => reject_empty(decoder.take_message(deltas)?).map(Turn::Over),
+            })
         } else {
             Err(self.rejection(response, clock).await)
         };
-        match (message.map(Reply::new), decoder.usage()) {
-            (Ok(reply), None) => Ok(reply),
-            (Ok(reply), Some(usage)) => Ok(reply.with_usage(usage)),
-            (Err(error), usage) => Err(error.during(status.as_u16(), request_id, usage)),
-        }
+        turn.map_err(|error| {
+            let error = advice.attach(error).with_status(status.as_u16());
+            request_id.into_iter().fold(error, ModelError::with_request_id)
+        })
     }
 
     /// Feeds `decoder`. `Ok` means that the server marked the reply as over, in one way or another.
-    async fn read(
+    async fn read<D: Decoder>(
         &self,
         mut response: Response,
         mut clock: StallClock,
-        decoder: &mut impl Decoder,
+        decoder: &mut D,
         deltas: DeltaSink<'_>,
     ) -> Result<(), ModelError> {
         let mut framer = Framer::new(self.limits.event_bytes);
@@ -100,12 +140,17 @@ impl Endpoint {
             let mut input = &chunk[..];
             while let Some(event) = framer.next_event(&mut input)? {
                 if event.data.trim() == END_MARK {
-                    return Ok(());
+                    if D::HAS_END_MARK {
+                        return Ok(());
+                    }
+                    continue;
                 }
                 let was_finished = decoder.is_finished();
                 let progress = decoder.event(&self.parse_event(&event)?, deltas)?;
-                if progress == Progress::Token {
-                    clock.token_arrived();
+                match progress {
+                    Progress::None => {}
+                    Progress::Token => clock.token_arrived()?,
+                    Progress::End => return Ok(()),
                 }
                 if decoder.is_finished() && (progress == Progress::Token || !was_finished) {
                     clock.await_trailer();
@@ -115,7 +160,11 @@ impl Endpoint {
 
         match framer.finish() {
             Remainder::Nothing => {}
-            Remainder::Event(event) if event.data.trim() == END_MARK => return Ok(()),
+            Remainder::Event(event) if event.data.trim() == END_MARK => {
+                if D::HAS_END_MARK {
+                    return Ok(());
+                }
+            }
             Remainder::Event(event) => match self.parse_event(&event) {
                 Ok(data) => _ = decoder.event(&data, deltas)?,
                 // Not JSON because it was cut short.
@@ -137,7 +186,7 @@ impl Endpoint {
 
     fn parse_event(&self, event: &Event) -> Result<Value, ModelError> {
         let is_error = event.name == "error";
-        let data = match serde_json::from_str(&event.data) {
+        let data = match parse_pruned(&event.data) {
             Ok(data) => data,
             Err(_) if is_error => Value::from(event.data.as_str()),
             // Skipping it could corrupt a call's arguments.
@@ -156,7 +205,7 @@ impl Endpoint {
         decoder: &mut impl Decoder,
         deltas: DeltaSink<'_>,
     ) -> Result<(), ModelError> {
-        let Ok(body) = serde_json::from_str(text) else {
+        let Ok(body) = parse_pruned(text) else {
             let what = "a body that is not JSON or an event stream";
             return Err(interruption.unwrap_or_else(|| self.unexpected(what, text)));
         };

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Secrets;
 use crate::model::{ModelError, ModelErrorKind};
 
-const NO_CREDIT: &[&str] = &["insufficient_quota", "credit balance is too low"];
+const NO_CREDIT: &[&str] = &["insufficient_quota", "billing_error", "credit balance is too low"];
 const MODEL_SLIP: &[&str] = &["tool_use_failed"];
 const OVERFLOW: &[&str] = &[
     "context_length_exceeded",
@@ -17,6 +17,7 @@ const OVERFLOW: &[&str] = &[
     "context size has been exceeded",
     "exceeds the maximum number of tokens",
     "prompt is too long",
+    "exceed context limit",
 ];
 
 /// The error that an event or a body holds, if any.
@@ -31,12 +32,7 @@ pub(in crate::model) fn error_in(body: &Value) -> Option<&Value> {
 
 /// A failure that the server reports inside a successful response.
 pub(in crate::model) fn reported_failure(error: &Value, secrets: &Secrets) -> ModelError {
-    let is_rate_limit = error["code"] == 429 || error["code"] == "429";
-    let kind = named_kind(error).unwrap_or(if is_rate_limit {
-        ModelErrorKind::RateLimit
-    } else {
-        ModelErrorKind::Provider
-    });
+    let kind = named_kind(error).unwrap_or(kind_of_status(implied_status(error).unwrap_or(500)));
     let said = secrets.quote(&explanation(error));
     ModelError::new(kind, format!("the model server reported an error: {said}"))
 }
@@ -45,15 +41,42 @@ pub(in crate::model) fn reported_failure(error: &Value, secrets: &Secrets) -> Mo
 pub(super) fn read_rejection(status: StatusCode, body: &str) -> (ModelErrorKind, String) {
     let body = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
     let error = error_in(&body).unwrap_or(&body);
-    let kind = named_kind(error).unwrap_or(match status.as_u16() {
+    let kind = named_kind(error).unwrap_or(kind_of_status(status.as_u16()));
+    (kind, explanation(error))
+}
+
+fn kind_of_status(status: u16) -> ModelErrorKind {
+    match status {
         300..=399 => ModelErrorKind::Config,
         401 | 403 => ModelErrorKind::Auth,
         402 => ModelErrorKind::Quota,
         429 => ModelErrorKind::RateLimit,
         408 | 409 | 500.. => ModelErrorKind::Provider,
         _ => ModelErrorKind::InvalidRequest,
-    });
-    (kind, explanation(error))
+    }
+}
+
+/// The status that an error inside a stream would have had, by its code or its type.
+fn implied_status(error: &Value) -> Option<u16> {
+    let code = &error["code"];
+    let code = code.as_str().map_or_else(|| code.to_string(), str::to_owned);
+    code.parse().ok().filter(|code| (400..600).contains(code)).or(match error["type"].as_str() {
+        Some("invalid_request_error" | "request_too_large") => Some(400),
+        Some("authentication_error") => Some(401),
+        Some("permission_error") => Some(403),
+        Some("not_found_error") => Some(404),
+        Some("rate_limit_error") => Some(429),
+        _ => None,
+    })
+}
+
+pub(in crate::model) fn nameless_call() -> ModelError {
+    ModelError::new(ModelErrorKind::Protocol, "the model server sent a tool call with no name")
+}
+
+pub(in crate::model) fn truncated() -> ModelError {
+    let message = "a token limit cut the model's reply; raise `max_tokens` or shorten the prompt";
+    ModelError::new(ModelErrorKind::Truncated, message)
 }
 
 /// The kinds that no status stands for, and that only the error's words reveal.

@@ -1,15 +1,10 @@
 //! Puts tool calls together from their fragments.
 
-use std::collections::HashSet;
-
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value};
 
-use super::text_of;
-use crate::model::http::Progress;
-use crate::model::{Message, ModelError, ModelErrorKind, ToolCall};
-
-const MAX_CALLS: usize = 1024;
+use crate::model::http::{Progress, UsedIds, check_count, nameless_call, text_of};
+use crate::model::{Message, ModelError, ToolCall};
 
 #[derive(Default)]
 pub(super) struct Calls(Vec<Draft>);
@@ -35,10 +30,7 @@ impl Calls {
             Some(call) if !fragment.opens_a_call_after(call) => call.absorb(fragment),
             _ => self.0.push(fragment),
         }
-        if self.0.len() > MAX_CALLS {
-            let message = format!("the model's reply has more than {MAX_CALLS} tool calls");
-            return Err(ModelError::new(ModelErrorKind::TooLarge, message));
-        }
+        check_count(self.0.len(), "tool calls")?;
         Ok(Progress::Token)
     }
 
@@ -54,25 +46,15 @@ impl Calls {
     }
 
     /// The calls, and each one's `extra_content` by id.
-    ///
-    /// A call keeps the server's id, which signed reasoning may refer to, unless it has none or
-    /// the conversation already holds it.
     pub fn finish(
         self,
         history: &[Message],
     ) -> Result<(Vec<ToolCall>, Map<String, Value>), ModelError> {
-        let earlier_calls = history.iter().flat_map(Message::tool_calls);
-        let mut used_ids: HashSet<&str> = earlier_calls.map(ToolCall::id).collect();
+        let mut ids = UsedIds::new(history);
         let (mut calls, mut extras) = (Vec::new(), Map::new());
         for draft in &self.0 {
-            let Some(name) = &draft.name else {
-                let message = "the model server sent a tool call with no name";
-                return Err(ModelError::new(ModelErrorKind::Protocol, message));
-            };
-            let mut call = ToolCall::parse(name, &draft.arguments);
-            if let Some(id) = draft.id.as_deref().filter(|id| used_ids.insert(id)) {
-                call = call.with_id(id);
-            }
+            let name = draft.name.as_ref().ok_or_else(nameless_call)?;
+            let call = ids.label(ToolCall::parse(name, &draft.arguments), draft.id.as_deref());
             if let Some(extra) = &draft.extra_content {
                 extras.insert(call.id().to_owned(), extra.clone());
             }

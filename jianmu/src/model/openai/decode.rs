@@ -7,11 +7,13 @@ use std::mem::take;
 
 use serde_json::{Map, Value};
 
+use super::OpenAi;
 use super::calls::Calls;
 use super::encode::{CALL_EXTRAS, MESSAGE_FIELDS};
 use super::reasoning::Reasoning;
-use super::{OpenAi, items_of, text_of};
-use crate::model::http::{Decoder, Progress, error_in, reported_failure};
+use crate::model::http::{
+    Decoder, Progress, error_in, items_of, reported_failure, text_of, truncated,
+};
 use crate::model::{Delta, DeltaSink, Message, ModelError, ModelErrorKind, Usage};
 
 pub(super) struct ChatDecoder<'a> {
@@ -60,7 +62,7 @@ impl<'a> ChatDecoder<'a> {
     }
 
     fn read_delta(&mut self, delta: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError> {
-        let mut progress = self.reasoning.add(delta, deltas);
+        let mut progress = self.reasoning.add(delta, deltas)?;
         let content = &delta["content"];
         for part in std::iter::once(content).chain(items_of(content)) {
             progress = progress.max(self.read_content(part, deltas));
@@ -102,11 +104,7 @@ impl<'a> ChatDecoder<'a> {
                 ModelErrorKind::Refused,
                 "the server's content filter stopped the reply".to_owned(),
             ),
-            Some(Ending::Truncated) => (
-                ModelErrorKind::Truncated,
-                "a token limit cut the model's reply; raise `max_tokens` or shorten the prompt"
-                    .to_owned(),
-            ),
+            Some(Ending::Truncated) => return Err(truncated()),
             Some(Ending::Normal) | None => return Ok(()),
         };
         Err(ModelError::new(kind, message))
@@ -114,6 +112,8 @@ impl<'a> ChatDecoder<'a> {
 }
 
 impl Decoder for ChatDecoder<'_> {
+    const HAS_END_MARK: bool = true;
+
     fn event(&mut self, chunk: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError> {
         self.read_usage(chunk);
         let secrets = self.client.endpoint.secrets();
@@ -158,7 +158,7 @@ impl Decoder for ChatDecoder<'_> {
         input.or(output).map(|_| Usage::new(input.unwrap_or(0), output.unwrap_or(0)))
     }
 
-    fn take_message(&mut self) -> Result<Message, ModelError> {
+    fn take_message(&mut self, _: DeltaSink<'_>) -> Result<Message, ModelError> {
         self.check_ending()?;
         let message = Message::assistant(take(&mut self.text));
         let (calls, extras) = take(&mut self.calls).finish(self.history)?;

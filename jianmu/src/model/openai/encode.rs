@@ -1,11 +1,9 @@
 //! Writes a Chat Completions request.
 
-use std::borrow::Cow;
+use serde_json::{Value, json};
 
-use serde_json::{Map, Value, json};
-
-use super::{OpenAi, schema};
-use crate::model::call::{PORTABLE_ID_LENGTH, portable_id};
+use super::OpenAi;
+use crate::model::http::{request_body, schema, wire_id};
 use crate::model::{Message, ModelRequest, Role, ToolChoice, ToolSpec};
 
 /// In a message's provider data: fields to put back on the message.
@@ -20,28 +18,22 @@ impl OpenAi {
         let tools = Some(tools.collect::<Vec<_>>()).filter(|tools| !tools.is_empty());
         let tool_choice = tools.as_ref().map(|_| tool_choice(request.get_tool_choice()));
         let output = request.get_output_schema().map(|it| self.response_format(it));
-        let stream_options = dialect.stream_options.then(|| json!({ "include_usage": true }));
+        let stream = self.endpoint.stream;
+        let stream_options =
+            (stream && dialect.stream_options).then(|| json!({ "include_usage": true }));
         let max_tokens_field = dialect.max_tokens_field.as_deref().unwrap_or("max_tokens");
 
         let fields: [(&str, Value); _] = [
             ("model", dialect.model.as_str().into()),
             ("messages", self.messages(request).into()),
-            ("stream", true.into()),
+            ("stream", stream.into()),
             ("stream_options", stream_options.into()),
             ("tools", tools.into()),
             ("tool_choice", tool_choice.into()),
             ("response_format", output.into()),
-            ("temperature", settings.get_temperature().into()),
-            ("top_p", settings.get_top_p().into()),
-            ("top_k", settings.get_top_k().into()),
             (max_tokens_field, settings.get_max_tokens().into()),
         ];
-        let extra = settings.get_extra().map(|(name, it)| (name, it.clone()));
-        let mut body: Map<String, Value> =
-            fields.into_iter().chain(extra).map(|(name, value)| (name.to_owned(), value)).collect();
-        // Servers refuse null where they accept absence.
-        body.retain(|_, value| !value.is_null());
-        body.into()
+        request_body(fields, settings)
     }
 
     fn messages(&self, request: ModelRequest<'_>) -> Vec<Value> {
@@ -50,7 +42,7 @@ impl OpenAi {
         let mut ids_are_native = false;
         let turns = request.messages().iter().map(|message| match message.role() {
             Role::System => plain("system", message.text()),
-            Role::User => plain("user", message.text()),
+            Role::User => json!({ "role": "user", "content": user_content(message) }),
             Role::Assistant => {
                 ids_are_native = message.provider_data(&self.source).is_some();
                 self.assistant_message(message, ids_are_native)
@@ -92,11 +84,7 @@ impl OpenAi {
     }
 
     fn tool(&self, tool: &ToolSpec) -> Value {
-        let mut parameters = schema::inline_references(tool.parameters());
-        if let Value::Object(root) = &mut parameters {
-            root.entry("type").or_insert("object".into());
-            root.entry("properties").or_insert(json!({}));
-        }
+        let parameters = schema::parameters(tool.parameters());
         let mut function = self.named_schema(tool.name(), "parameters", parameters);
         if !tool.description().is_empty() {
             function["description"] = tool.description().into();
@@ -120,6 +108,18 @@ impl OpenAi {
     }
 }
 
+/// A plain string wherever that will do, since not every server takes a list.
+fn user_content(message: &Message) -> Value {
+    if message.images().is_empty() {
+        return message.text().into();
+    }
+    let images = message.images().iter();
+    let images =
+        images.map(|it| json!({ "type": "image_url", "image_url": { "url": it.to_url() } }));
+    let text = Some(message.text()).filter(|text| !text.is_empty());
+    images.chain(text.map(|text| json!({ "type": "text", "text": text }))).collect()
+}
+
 fn tool_choice(choice: &ToolChoice) -> Value {
     match choice {
         // The default wherever tools are offered.
@@ -128,18 +128,4 @@ fn tool_choice(choice: &ToolChoice) -> Value {
         ToolChoice::None => "none".into(),
         ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
     }
-}
-
-/// Servers refuse each other's ids, so a foreign one is mapped, the same way in every process.
-fn wire_id(id: &str, is_native: bool) -> Cow<'_, str> {
-    let is_portable =
-        id.len() == PORTABLE_ID_LENGTH && id.bytes().all(|it| it.is_ascii_alphanumeric());
-    if is_native || is_portable {
-        return id.into();
-    }
-    // FNV-1a: the standard library's hashers may change between releases.
-    let hash = id.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    });
-    portable_id(hash).into()
 }

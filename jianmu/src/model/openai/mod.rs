@@ -5,20 +5,26 @@ mod calls;
 mod decode;
 mod encode;
 mod reasoning;
-mod schema;
 
 use async_trait::async_trait;
-use serde_json::Value;
 
 pub use builder::OpenAiBuilder;
 
-use super::http::Endpoint;
+use super::http::{Endpoint, Protocol};
 use super::{DeltaSink, ModelError, ModelRequest, Provider, Reply};
 
-pub(super) const KEY_VARIABLE: &str = "OPENAI_API_KEY";
-pub(super) const URL_VARIABLE: &str = "OPENAI_BASE_URL";
+pub(super) const PROTOCOL: Protocol = Protocol {
+    maker: "OpenAI",
+    home: "https://api.openai.com/v1",
+    path: "/chat/completions",
+    fixed_headers: &[],
+    key_header: "authorization",
+    key_prefix: "Bearer ",
+    key_variable: "OPENAI_API_KEY",
+    url_variable: "OPENAI_BASE_URL",
+};
 
-/// A streaming client for any server that speaks OpenAI's Chat Completions protocol.
+/// A client for any server that speaks OpenAI's Chat Completions protocol.
 ///
 /// Calls need a Tokio runtime with its I/O and time drivers, as `#[tokio::main]` gives.
 ///
@@ -70,17 +76,7 @@ impl Provider for OpenAi {
         request: ModelRequest<'_>,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
-        let decoder = decode::ChatDecoder::new(self, request.messages());
-        self.endpoint.exchange(self.encode(request), decoder, deltas).await
+        let decoder = || decode::ChatDecoder::new(self, request.messages());
+        self.endpoint.complete(self.encode(request), decoder, deltas).await
     }
-}
-
-/// A field's text. Servers write "absent" as no field, as null and as `""`.
-fn text_of(field: &Value) -> Option<&str> {
-    field.as_str().filter(|text| !text.is_empty())
-}
-
-/// A field's items: none, unless it is a list.
-fn items_of(field: &Value) -> &[Value] {
-    field.as_array().map_or(&[], Vec::as_slice)
 }

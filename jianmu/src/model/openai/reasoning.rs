@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{items_of, text_of};
-use crate::model::http::Progress;
-use crate::model::{Delta, DeltaSink};
+use crate::model::http::{Progress, check_count, items_of, text_of};
+use crate::model::{Delta, DeltaSink, ModelError};
 
 /// Its two names. A server that sends both sends the same text twice.
 const TEXT_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
@@ -18,7 +17,7 @@ pub(super) struct Reasoning {
 }
 
 impl Reasoning {
-    pub fn add(&mut self, delta: &Value, deltas: DeltaSink<'_>) -> Progress {
+    pub fn add(&mut self, delta: &Value, deltas: DeltaSink<'_>) -> Result<Progress, ModelError> {
         let mut progress = Progress::None;
         let with_text = |field| Some((field, text_of(&delta[field])?));
         if let Some((field, text)) = TEXT_FIELDS.into_iter().find_map(with_text) {
@@ -34,9 +33,10 @@ impl Reasoning {
         }
         for detail in items_of(&delta[DETAILS_FIELD]) {
             self.add_detail(detail);
+            check_count(self.details.len(), "reasoning details")?;
             progress = Progress::Token;
         }
-        progress
+        Ok(progress)
     }
 
     fn add_detail(&mut self, fragment: &Value) {

@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 const MAX_DEPTH: usize = 32;
 const MAX_REFERENCES: usize = 1000;
 
-const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
+pub(in crate::model) const DEFINITIONS: [&str; 2] = ["$defs", "definitions"];
 
 /// Replaces each `$ref` with its target. A schema that cannot do without them keeps them all.
-pub(super) fn inline_references(schema: &Value) -> Value {
+pub(in crate::model) fn inline_references(schema: &Value) -> Value {
     let mut inlined = schema.clone();
     if let Value::Object(root) = &mut inlined {
         root.retain(|name, _| !DEFINITIONS.contains(&name.as_str()));
@@ -21,6 +21,16 @@ pub(super) fn inline_references(schema: &Value) -> Value {
         root.remove("$schema");
     }
     inlined
+}
+
+/// A tool's parameters, inlined and with an object at the root.
+pub(in crate::model) fn parameters(schema: &Value) -> Value {
+    let mut parameters = inline_references(schema);
+    if let Value::Object(root) = &mut parameters {
+        root.entry("type").or_insert("object".into());
+        root.entry("properties").or_insert(Map::new().into());
+    }
+    parameters
 }
 
 fn inline(schema: &mut Value, root: &Value, depth: usize, references: &mut usize) -> Option<()> {
@@ -46,7 +56,7 @@ fn inline(schema: &mut Value, root: &Value, depth: usize, references: &mut usize
 }
 
 /// Requires every property and forbids any other, as strict mode demands.
-pub(super) fn make_strict(schema: &mut Value) {
+pub(in crate::model) fn make_strict(schema: &mut Value) {
     let Value::Object(keywords) = schema else {
         return;
     };

@@ -1,0 +1,116 @@
+//! Puts content blocks together from their deltas.
+
+use serde_json::{Map, Value, json};
+
+use crate::model::depth::parse_pruned;
+use crate::model::http::{Progress, text_of};
+use crate::model::{Delta, DeltaSink};
+
+/// A block of any type, with every field that the server gave it.
+pub(super) struct Block {
+    /// A label, never a position.
+    pub index: Option<u64>,
+    fields: Map<String, Value>,
+    input_pieces: String,
+}
+
+impl Block {
+    pub fn new(index: Option<u64>, start: &Value) -> Self {
+        let fields = start.as_object().cloned().unwrap_or_default();
+        Self { index, fields, input_pieces: String::new() }
+    }
+
+    /// A field's text, unless it is absent or empty.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.fields.get(name).and_then(text_of)
+    }
+
+    pub fn is(&self, kind: &str) -> bool {
+        self.get("type") == Some(kind)
+    }
+
+    /// The part of the answer that it holds.
+    pub fn text(&self) -> &str {
+        self.get("text").filter(|_| self.is("text")).unwrap_or_default()
+    }
+
+    /// Reports what the block began with.
+    pub fn announce(&self, deltas: DeltaSink<'_>) -> Progress {
+        match (self.get("type"), self.get("text"), self.get("thinking")) {
+            (Some("text"), Some(text), _) => deltas(Delta::Text(text)),
+            (Some("thinking"), _, Some(text)) => deltas(Delta::Reasoning(text)),
+            (Some("text" | "thinking"), ..) => return Progress::None,
+            _ => {}
+        }
+        Progress::Token
+    }
+
+    pub fn add(&mut self, delta: &Value, deltas: DeltaSink<'_>) -> Progress {
+        let field = match delta["type"].as_str() {
+            Some("text_delta") => "text",
+            Some("thinking_delta") => "thinking",
+            Some("signature_delta") => "signature",
+            Some("input_json_delta") => "partial_json",
+            Some("citations_delta") => {
+                match self.fields.entry("citations").or_insert(Value::Null) {
+                    Value::Array(citations) => citations.push(delta["citation"].clone()),
+                    other => *other = json!([delta["citation"]]),
+                }
+                return Progress::Token;
+            }
+            _ => return Progress::None,
+        };
+        let Some(piece) = text_of(&delta[field]) else {
+            return Progress::None;
+        };
+        if field == "partial_json" {
+            self.input_pieces.push_str(piece);
+            return Progress::Token;
+        }
+        match self.fields.entry(field).or_insert(Value::Null) {
+            Value::String(text) => text.push_str(piece),
+            other => *other = piece.into(),
+        }
+        match field {
+            "text" if self.is("text") => deltas(Delta::Text(piece)),
+            "thinking" => deltas(Delta::Reasoning(piece)),
+            _ => {}
+        }
+        Progress::Token
+    }
+
+    /// A tool's input as text: the joined pieces, or else what the block began with.
+    pub fn input(&self) -> String {
+        match self.fields.get("input") {
+            Some(start) if self.input_pieces.trim().is_empty() => start.to_string(),
+            _ => self.input_pieces.clone(),
+        }
+    }
+
+    /// The block as it goes back, unless the server would refuse it.
+    pub fn to_wire(&self) -> Option<Value> {
+        let is_blank = self.is("text") && self.text().trim().is_empty();
+        let is_unsigned = self.is("thinking") && self.get("signature").is_none();
+        if is_blank || is_unsigned || self.get("type").is_none() {
+            return None;
+        }
+        let mut fields = self.fields.clone();
+        if let Ok(input) = parse_pruned(&self.input_pieces) {
+            fields.insert("input".to_owned(), input);
+        }
+        Some(fields.into())
+    }
+
+    /// Holds a call's place among the blocks. The message itself has its name and its input.
+    pub fn to_placeholder(&self, id: &str) -> Value {
+        let mut fields = self.fields.clone();
+        fields.retain(|name, _| name != "name" && name != "input");
+        fields.insert("id".to_owned(), id.into());
+        fields.into()
+    }
+}
+
+/// A block of `text`, unless it is blank, which servers refuse.
+pub(super) fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({ "type": "text", "text": text }))
+}

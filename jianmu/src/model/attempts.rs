@@ -1,0 +1,41 @@
+//! The account of a call that takes several attempts.
+
+use std::mem::take;
+
+use super::reply::add_known;
+use super::{Delta, DeltaSink, ModelError, Reply, Usage};
+
+/// Tells listeners when pieces are void, and adds up what every attempt cost.
+pub(super) struct Attempts<'a> {
+    deltas: DeltaSink<'a>,
+    has_streamed: bool,
+    spent: Option<Usage>,
+}
+
+impl<'a> Attempts<'a> {
+    pub fn new(deltas: DeltaSink<'a>) -> Self {
+        Self { deltas, has_streamed: false, spent: None }
+    }
+
+    pub fn report(&mut self, delta: Delta<'_>) {
+        self.has_streamed = delta != Delta::Discard;
+        (self.deltas)(delta);
+    }
+
+    /// Writes off a failed attempt that another will follow.
+    pub fn write_off(&mut self, error: &ModelError) {
+        self.spent = add_known(self.spent, error.usage());
+        if take(&mut self.has_streamed) {
+            (self.deltas)(Delta::Discard);
+        }
+    }
+
+    /// The last attempt's result, with the cost of them all.
+    pub fn conclude(self, result: Result<Reply, ModelError>) -> Result<Reply, ModelError> {
+        let last = result.as_ref().map_or_else(ModelError::usage, Reply::usage);
+        match add_known(self.spent, last) {
+            Some(all) => result.map(|it| it.with_usage(all)).map_err(|it| it.with_usage(all)),
+            None => result,
+        }
+    }
+}

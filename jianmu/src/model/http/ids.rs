@@ -1,0 +1,38 @@
+//! The ids of tool calls, as they come in and as they go out.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use crate::model::call::{PORTABLE_ID_LENGTH, portable_id};
+use crate::model::{Message, ToolCall};
+
+/// The ids that a conversation already holds.
+pub(in crate::model) struct UsedIds<'a>(HashSet<Cow<'a, str>>);
+
+impl<'a> UsedIds<'a> {
+    pub fn new(history: &'a [Message]) -> Self {
+        Self(history.iter().flat_map(Message::tool_calls).map(|call| call.id().into()).collect())
+    }
+
+    /// Gives `call` the server's id, which signed reasoning may refer to, if that is unused.
+    pub fn label(&mut self, call: ToolCall, id: Option<&str>) -> ToolCall {
+        match id {
+            Some(id) if self.0.insert(id.to_owned().into()) => call.with_id(id),
+            _ => call,
+        }
+    }
+}
+
+/// Servers refuse each other's ids, so a foreign one is mapped, the same way in every process.
+pub(in crate::model) fn wire_id(id: &str, is_native: bool) -> Cow<'_, str> {
+    let is_portable =
+        id.len() == PORTABLE_ID_LENGTH && id.bytes().all(|it| it.is_ascii_alphanumeric());
+    if is_native || is_portable {
+        return id.into();
+    }
+    // FNV-1a: the standard library's hashers may change between releases.
+    let hash = id.bytes().fold(0xcbf2_9ce4_8422_2325, |hash: u64, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    });
+    portable_id(hash).into()
+}
