@@ -1,14 +1,18 @@
 //! Messages, stand-in models and the clients of both protocols.
 
+mod anthropic;
 mod calls;
 mod config;
+mod conformance;
 mod endings;
 mod failures;
 mod framing;
+mod images;
 mod live;
 mod messages;
 mod reasoning;
 mod requests;
+mod retries;
 mod scripted;
 mod wire;
 
@@ -48,6 +52,22 @@ async fn greet_and_listen(model: &Model) -> (Answer, Streamed) {
     let history = [Message::user("Hello")];
     let answer = model.complete(ModelRequest::new(&history), &mut listen).await;
     (answer, streamed)
+}
+
+/// The answer, and the text that was streamed, with `<discard>` wherever it was voided.
+async fn record(model: &Model, request: ModelRequest<'_>) -> (Answer, String) {
+    let mut heard = String::new();
+    let mut listen = |delta: Delta<'_>| match delta {
+        Delta::Text(text) => heard += text,
+        Delta::Discard => heard += "<discard>",
+        _ => {}
+    };
+    (model.complete(request, &mut listen).await, heard)
+}
+
+/// Objects `depth` levels deep, with brackets and escapes in their keys.
+fn nested(depth: usize) -> Value {
+    (1..depth).fold(json!({}), |inner, _| json!({ "]\"}\\": inner }))
 }
 
 fn content(text: &str) -> Value {

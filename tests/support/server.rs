@@ -286,3 +286,38 @@ pub fn finish(reason: &str) -> Value {
 pub fn usage(input: u64, output: u64) -> Value {
     json!({ "choices": [], "usage": { "prompt_tokens": input, "completion_tokens": output } })
 }
+
+/// The events of an Anthropic message with these blocks, which costs as [`Response::text`] does.
+pub fn block_events(blocks: &[Value], stop_reason: &str) -> Vec<Value> {
+    let usage = json!({ "input_tokens": 10, "output_tokens": 1 });
+    let mut events = vec![json!({ "type": "message_start", "message": { "usage": usage } })];
+    for (index, block) in blocks.iter().enumerate() {
+        let (mut start, mut deltas) = (block.clone(), Vec::new());
+        for field in ["text", "thinking", "signature"] {
+            if let Some(Value::String(text)) = start.get_mut(field) {
+                let kind = format!("{field}_delta");
+                let words = text.split_inclusive(' ');
+                deltas.extend(words.map(|word| json!({ "type": kind, field: word })));
+                text.clear();
+            }
+        }
+        if let Some(input) = start.get_mut("input") {
+            let text = std::mem::replace(input, json!({})).to_string();
+            let pieces = text.split_inclusive(':');
+            deltas
+                .extend(pieces.map(|it| json!({ "type": "input_json_delta", "partial_json": it })));
+        }
+        events
+            .push(json!({ "type": "content_block_start", "index": index, "content_block": start }));
+        events.extend(
+            deltas.into_iter().map(
+                |delta| json!({ "type": "content_block_delta", "index": index, "delta": delta }),
+            ),
+        );
+        events.push(json!({ "type": "content_block_stop", "index": index }));
+    }
+    let (delta, usage) = (json!({ "stop_reason": stop_reason }), json!({ "output_tokens": 5 }));
+    events.push(json!({ "type": "message_delta", "delta": delta, "usage": usage }));
+    events.push(json!({ "type": "message_stop" }));
+    events
+}

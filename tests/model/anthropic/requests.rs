@@ -1,0 +1,155 @@
+//! What is sent.
+
+use jianmu::model::{Message, Model, ModelRequest, Settings, ToolCall, ToolChoice, ToolSpec};
+use serde_json::{Value, json};
+
+use super::{message, model, text, tool_use};
+use crate::model::{greet, is_portable, record};
+use crate::support::server::Server;
+
+async fn exchange(request: ModelRequest<'_>, blocks: &[Value]) -> (Value, Message) {
+    let server = Server::start([message(blocks, "end_turn")]).await;
+    let reply = record(&model(&server), request).await.0.unwrap();
+    (server.requests().remove(0).body, reply.into_message())
+}
+
+async fn sent(request: ModelRequest<'_>) -> Value {
+    exchange(request, &[text("Ok")]).await.0
+}
+
+fn clock() -> [ToolSpec; 1] {
+    [ToolSpec::new("get_time", "", json!({}))]
+}
+
+#[tokio::test]
+async fn the_variables_give_a_base_url_without_v1_and_an_optional_key() {
+    for (prefix, key, path) in [("", "sk-1", "/v1/messages"), ("/team/", "", "/team/v1/messages")] {
+        let server = Server::start([message(&[text("Hi")], "end_turn")]).await;
+        let model = Model::from_vars(|name| match name {
+            "JIANMU_MODEL" => Some("anthropic:qwen3:8b".to_owned()),
+            "ANTHROPIC_BASE_URL" => Some(format!("{}{prefix}", server.origin())),
+            "ANTHROPIC_API_KEY" => Some(key.to_owned()),
+            _ => None,
+        });
+        greet(model.unwrap()).await.unwrap();
+        let request = &server.requests()[0];
+        assert_eq!((&*request.path, &request.body["model"]), (path, &json!("qwen3:8b")));
+        assert_eq!(request.headers["anthropic-version"], "2023-06-01");
+        assert_eq!(request.headers.get("x-api-key").map_or("", String::as_str), key);
+    }
+}
+
+#[tokio::test]
+async fn system_text_is_lifted_blank_turns_are_dropped_and_a_limit_is_always_sent() {
+    let history = [
+        Message::user("One"),
+        Message::assistant(" "),
+        Message::system("Rhyme."),
+        Message::user(""),
+        Message::user("Two"),
+    ];
+    let expected = json!({
+        "model": "mock", "max_tokens": 8192, "stream": true,
+        "system": [text("Be brief."), text("Rhyme.")],
+        "messages": [{ "role": "user", "content": [text("One"), text("Two")] }],
+    });
+    assert_eq!(sent(ModelRequest::new(&history).instructions("Be brief.")).await, expected);
+    let settings = Settings::new().max_tokens(7).top_k(3).extra("speed", "fast");
+    let body = sent(ModelRequest::new(&history).settings(&settings)).await;
+    assert_eq!(json!([body["max_tokens"], body["top_k"], body["speed"]]), json!([7, 3, "fast"]));
+}
+
+#[tokio::test]
+async fn results_come_first_in_one_user_turn_with_failures_marked() {
+    let calls = ["functions.a:0", "b"].map(|id| ToolCall::new("get_time", Value::Null).with_id(id));
+    let history = [
+        Message::user("Time?"),
+        Message::assistant("").with_tool_calls(calls.to_vec()),
+        Message::tool_result(&calls[0], ""),
+        Message::tool_error(&calls[1], "no clock"),
+        Message::user("Hurry."),
+    ];
+    let turns = sent(ModelRequest::new(&history)).await["messages"].take();
+    let ids = [0, 1].map(|index| turns[1]["content"][index]["id"].as_str().unwrap());
+    assert!(ids.into_iter().all(is_portable));
+    let expected = json!([
+        { "type": "tool_result", "tool_use_id": ids[0] },
+        { "type": "tool_result", "tool_use_id": ids[1], "content": "no clock", "is_error": true },
+        text("Hurry."),
+    ]);
+    assert_eq!(turns[2]["content"], expected);
+}
+
+#[tokio::test]
+async fn tools_are_sent_with_the_choice() {
+    let (history, tools) = ([Message::user("Time?")], clock());
+    for (choice, expected) in [
+        (ToolChoice::Auto, Value::Null),
+        (ToolChoice::Required, json!({ "type": "any" })),
+        (ToolChoice::None, json!({ "type": "none" })),
+        (ToolChoice::Named("get_time".into()), json!({ "type": "tool", "name": "get_time" })),
+    ] {
+        let request = ModelRequest::new(&history).tool_choice(&choice);
+        let body = sent(request.tools(&tools)).await;
+        let schema = json!({ "type": "object", "properties": {} });
+        assert_eq!(body["tools"], json!([{ "name": "get_time", "input_schema": schema }]));
+        assert_eq!(body["tool_choice"], expected);
+        assert_eq!(sent(request).await.get("tool_choice"), None);
+    }
+}
+
+#[tokio::test]
+async fn the_prefix_and_the_last_two_user_turns_are_marked_for_caching() {
+    let history = ["1", "2", "3"].map(|it| [Message::assistant(it), Message::user(it)]).concat();
+    let tools = clock();
+    for (instructions, prefix_end) in [("Be brief.", "/system/0"), ("", "/tools/0")] {
+        let server = Server::start([message(&[text("Hi")], "end_turn")]).await;
+        let request = ModelRequest::new(&history[1..]).instructions(instructions).tools(&tools);
+        record(&server.anthropic().build().unwrap().into(), request).await.0.unwrap();
+        let body = &server.requests()[0].body;
+        for marked in [prefix_end, "/messages/2/content/0", "/messages/4/content/0"] {
+            assert_eq!(body.pointer(marked).unwrap()["cache_control"]["type"], "ephemeral");
+        }
+        assert_eq!(body.to_string().matches("cache_control").count(), 3);
+        assert!(!sent(request).await.to_string().contains("cache_control"));
+    }
+}
+
+#[tokio::test]
+async fn the_answer_is_forced_except_under_a_manual_thinking_budget() {
+    let (history, schema) = ([Message::user("Age?")], json!({ "type": "object" }));
+    let forced = json!({ "type": "tool", "name": "final_answer" });
+    for (thinking, choice, limit) in [
+        (json!({ "type": "adaptive" }), forced, 8192),
+        (json!({ "type": "enabled", "budget_tokens": 10_000 }), Value::Null, 18_192),
+    ] {
+        let settings = Settings::new().extra("thinking", thinking);
+        let request = ModelRequest::new(&history).output_schema(&schema).settings(&settings);
+        let (body, reply) = exchange(request, &[text("{}")]).await;
+        assert_eq!((&body["tool_choice"], &body["max_tokens"]), (&choice, &json!(limit)));
+        assert_eq!(reply.text(), "{}");
+    }
+}
+
+#[tokio::test]
+async fn an_answer_that_is_not_an_object_is_wrapped_and_unwrapped() {
+    let (history, schema) = ([Message::user("Primes?")], json!({ "type": "array" }));
+    let answer = tool_use("a", "final_answer", json!({ "value": [2, 3] }));
+    let (body, reply) =
+        exchange(ModelRequest::new(&history).output_schema(&schema), &[answer]).await;
+    assert_eq!(body["tools"][0]["input_schema"]["properties"]["value"], schema);
+    assert_eq!(reply, Message::assistant("[2,3]"));
+}
+
+#[tokio::test]
+async fn with_tools_and_a_schema_the_model_may_call_or_answer() {
+    let (history, schema) = ([Message::user("Time?")], json!({ "type": "object" }));
+    let tools = [ToolSpec::new("final_answer", "", json!({}))];
+    let request = ModelRequest::new(&history).tools(&tools).output_schema(&schema);
+    let blocks =
+        [tool_use("a", "final_answer", json!({})), tool_use("b", "final_answer_", json!({}))];
+    let (body, reply) = exchange(request, &blocks).await;
+    assert_eq!(body["tool_choice"]["type"], "any");
+    assert_eq!(body["tools"][1]["name"], "final_answer_");
+    assert_eq!((reply.text(), reply.tool_calls().len(), reply.tool_calls()[0].id()), ("", 1, "a"));
+}
