@@ -127,6 +127,7 @@ async fn the_answer_is_forced_except_under_a_manual_thinking_budget() {
         let request = ModelRequest::new(&history).output_schema(&schema).settings(&settings);
         let (body, reply) = exchange(request, &[text("{}")]).await;
         assert_eq!((&body["tool_choice"], &body["max_tokens"]), (&choice, &json!(limit)));
+        assert!(body["system"].to_string().contains("calling the tool `final_answer`"));
         assert_eq!(reply.text(), "{}");
     }
 }

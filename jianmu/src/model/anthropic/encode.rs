@@ -26,6 +26,9 @@ impl Anthropic {
         let in_history = request.messages().iter().filter(|it| it.role() == Role::System);
         let system = request.get_instructions().into_iter().chain(in_history.map(Message::text));
         let mut system: Vec<Value> = system.filter_map(text_block).collect();
+        // Some servers join the blocks with nothing between them.
+        let gap = if system.is_empty() { "" } else { "\n\n" };
+        system.extend(output.and_then(|it| text_block(&format!("{gap}{}", it.instruction()))));
         let (mut tools, tool_choice) = tools(request, output, budget.is_none());
         let mut turns = self.turns(request.messages());
         if self.prompt_caching {

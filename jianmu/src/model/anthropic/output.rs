@@ -31,6 +31,11 @@ impl OutputTool {
         Some(Self { spec, is_wrapped })
     }
 
+    /// For the system prompt, since some servers ignore a forced choice, and thinking forbids one.
+    pub fn instruction(&self) -> String {
+        format!("Give your final answer by calling the tool `{}`.", self.spec.name())
+    }
+
     /// The answer in a call's input. Bad JSON is passed on, for the caller to find and ask again.
     pub fn answer(&self, input: &str) -> String {
         let call = ToolCall::parse(self.spec.name(), input);
