@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
-/// A picture for a model to look at. Add it with [`Message::with_image`](super::Message::with_image).
+/// A picture for a model, added with [`Message::with_image`](super::Message::with_image).
 ///
 /// ```
 /// let image = jianmu::model::Image::bytes("image/gif", b"GIF89a");

@@ -61,7 +61,7 @@ macro_rules! option_methods {
             self
         }
 
-        /// Limits the size of one event, or of a reply that is not streamed. Default: 8 MiB.
+        /// Limits the size of one event, or of an unstreamed reply. Default: 8 MiB.
         pub fn max_event_bytes(mut self, limit: usize) -> Self {
             self.options.limits.event_bytes = limit;
             self
@@ -89,14 +89,14 @@ macro_rules! option_methods {
 
         /// Limits the wait that a server may ask for. Default: 2 minutes.
         ///
-        /// If it asks for more, the call fails at once and the error carries the wait.
+        /// If it asks for more, the call fails at once with the wait attached.
         pub fn max_retry_after(mut self, limit: std::time::Duration) -> Self {
             self.options.retries.longest_wait = limit;
             self
         }
 
         /// Sets the pauses between attempts, where the server asks for none.
-        /// Default: doubling from 0.5 to 8 seconds. Each is shortened by up to a quarter, at random.
+        /// Default: doubling from 0.5 to 8 seconds. Jitter takes up to a quarter off each.
         pub fn retry_backoff(mut self, backoff: impl Into<$crate::tree::Backoff>) -> Self {
             self.options.retries.backoff = backoff.into();
             self
