@@ -161,7 +161,8 @@ impl<'a> Tick<'a> {
     }
 
     #[cold]
-    pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
+#[inline(never)]
+pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
         if status != Status::Running {
             run.shared().emit(id.index(), &run.items, || EventKind::NodeFinished { status });
         }

@@ -35,8 +35,8 @@ impl<S, L: Leaf, C: Send + 'static, F> Node<S> for Call<L, C, F>
 where
     F: Fn(&mut S, Pin<&mut L>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
 {
-    #[inline]
-    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+    #[cfg_attr(not(debug_assertions), inline(always))]
+fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
         let place = &*this.place;
         let result = Blame::on(&place.id, tick, |tick| {
