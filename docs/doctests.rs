@@ -13,6 +13,10 @@ struct FromPyTrees;
 struct Models;
 
 #[cfg(doctest)]
+#[doc = include_str!("tools.md")]
+struct Tools;
+
+#[cfg(doctest)]
 #[doc = include_str!("durability.md")]
 struct Durability;
 

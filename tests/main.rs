@@ -6,3 +6,4 @@ mod engine;
 mod model;
 mod store;
 mod support;
+mod tools;

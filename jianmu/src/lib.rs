@@ -31,7 +31,9 @@
 //! | Feature | Default | Gives |
 //! |---|---|---|
 //! | `agent` | yes | Messages, providers, tools and agents |
+//! | `builtin` | yes | `tool::builtin`: a calculator, file tools and a sandboxed shell |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
+//! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
 #![forbid(unsafe_code)]
 

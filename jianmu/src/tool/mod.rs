@@ -3,10 +3,17 @@
 //! Most tools are functions marked [`#[tool]`](macro@crate::tool) and listed in
 //! [`tools!`](crate::tools). Implement [`Tool`] for one whose schema is known only at run time.
 
+#[cfg(feature = "builtin")]
+pub mod builtin;
 pub(crate) mod function;
 pub(crate) mod invoke;
 pub(crate) mod leaf;
+#[cfg(feature = "mcp")]
+pub mod mcp;
 mod policy;
+#[cfg(any(all(feature = "builtin", unix), feature = "mcp"))]
+mod process;
+mod provider;
 pub(crate) mod rules;
 pub(crate) mod schema;
 mod set;
@@ -15,6 +22,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 pub use self::policy::{Batching, Guard, Next, ToolHook, ToolPolicy, Verdict};
+pub use self::provider::ToolProvider;
 pub use self::set::ToolSet;
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;

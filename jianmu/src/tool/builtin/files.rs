@@ -1,0 +1,145 @@
+//! The file tools, as a model sees them.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::folder::Folder;
+use super::{DEFAULT_MAX_BYTES, SetupError};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::ToolSpec;
+use crate::tool::function::argument;
+use crate::tool::schema::Parameters;
+use crate::tool::{Tool, ToolSet};
+
+/// Makes `read_file`, `list_files`, `search_files` and, if asked, `write_file`.
+///
+/// They are confined to one folder: no `..`, absolute path or symbolic link leads out of it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Files {
+    folder: PathBuf,
+    writable: bool,
+    max_bytes: usize,
+}
+
+impl Files {
+    /// Tools that only read `folder`.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), writable: false, max_bytes: DEFAULT_MAX_BYTES }
+    }
+
+    /// Whether to add `write_file`, which creates and replaces files.
+    pub fn writable(mut self, writable: bool) -> Self {
+        self.writable = writable;
+        self
+    }
+
+    /// Caps the text of one result, not counting the note of what was cut. The default is 16 KiB.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        // Room for one character, so that reading on always advances.
+        self.max_bytes = bytes.max(4);
+        self
+    }
+
+    /// Opens the folder and makes the tools.
+    ///
+    /// # Errors
+    ///
+    /// If the folder cannot be opened.
+    pub fn tools(self) -> Result<ToolSet, SetupError> {
+        let folder = Folder::open(&self.folder, self.max_bytes)
+            .map(Arc::new)
+            .map_err(|source| SetupError::Folder { path: self.folder, source })?;
+        let actions = [Action::Read, Action::List, Action::Search];
+        let actions = actions.into_iter().chain(self.writable.then_some(Action::Write));
+        Ok(actions.fold(ToolSet::new(), |tools, action| {
+            tools.with(FileTool { spec: action.spec(), action, folder: folder.clone() })
+        }))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Action {
+    Read,
+    List,
+    Search,
+    Write,
+}
+
+impl Action {
+    fn spec(self) -> ToolSpec {
+        let path = |doc, required| Parameters::default().with::<String>("path", doc, required);
+        let file = "A path relative to the working folder.";
+        let folder = "A path relative to the working folder. Leave it out for that folder itself.";
+        match self {
+            Self::Read => path(file, true)
+                .with::<u64>("offset", "The byte to start at, to read on after a cut.", false)
+                .into_spec("read_file", "Reads a text file."),
+            Self::List => path(folder, false)
+                .into_spec("list_files", "Lists a folder. Names of folders end in `/`."),
+            Self::Search => path(folder, false)
+                .with::<String>("text", "Plain text, matched in any letter case.", true)
+                .into_spec("search_files", "Finds lines in a file, or in all under a folder."),
+            Self::Write => path(file, true)
+                .with::<String>("content", "The whole new text.", true)
+                .into_spec("write_file", "Creates or replaces a file, and its missing folders."),
+        }
+    }
+
+    fn run(self, folder: &Folder, arguments: &Value) -> Result<String, BoxError> {
+        let path: String = match self {
+            Self::Read | Self::Write => argument(arguments, "path")?,
+            _ => argument::<Option<_>>(arguments, "path")?.unwrap_or_default(),
+        };
+        let path = if path.is_empty() { "." } else { &path };
+        let result = match self {
+            Self::Read => {
+                folder.read(path, argument::<Option<_>>(arguments, "offset")?.unwrap_or(0))
+            }
+            Self::List => folder.list(path),
+            Self::Search => folder.search(path, &argument::<String>(arguments, "text")?),
+            Self::Write => folder.write(path, &argument::<String>(arguments, "content")?),
+        };
+        result.map_err(|error| {
+            // cap-std's own refusals carry no system error code.
+            if error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none() {
+                format!("`{path}` leads outside the working folder; give a relative path inside it")
+            } else {
+                format!("`{path}`: {error}")
+            }
+            .into()
+        })
+    }
+}
+
+struct FileTool {
+    spec: ToolSpec,
+    action: Action,
+    folder: Arc<Folder>,
+}
+
+#[async_trait]
+impl Tool for FileTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, arguments: &Value, _: &Ctx) -> Result<String, BoxError> {
+        let (action, folder, arguments) = (self.action, self.folder.clone(), arguments.clone());
+        let runtime = tokio::runtime::Handle::try_current()?;
+        runtime.spawn_blocking(move || action.run(&folder, &arguments)).await?
+    }
+
+    fn is_idempotent(&self) -> bool {
+        true
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.action != Action::Write
+    }
+}

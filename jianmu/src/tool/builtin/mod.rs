@@ -1,0 +1,59 @@
+//! Ready-made tools: a calculator, files in one folder, and a sandboxed shell.
+//!
+//! ```
+//! use jianmu::tool::builtin::{Files, calculator};
+//!
+//! let tools = calculator().and(Files::new(".").tools()?);
+//! assert!(tools.get("read_file").is_some() && tools.get("write_file").is_none());
+//! # Ok::<(), jianmu::tool::builtin::SetupError>(())
+//! ```
+
+mod calculator;
+mod files;
+mod folder;
+#[cfg(unix)]
+mod sandbox;
+#[cfg(unix)]
+mod shell;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use self::calculator::calculator;
+pub use self::files::Files;
+#[cfg(unix)]
+pub use self::shell::Shell;
+
+/// How much text a tool returns, unless the host says otherwise.
+const DEFAULT_MAX_BYTES: usize = 16 * 1024;
+
+/// Why a built-in tool could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SetupError {
+    /// A folder is missing, or cannot be opened.
+    #[error("cannot open the folder `{}`", path.display())]
+    #[non_exhaustive]
+    Folder {
+        /// The folder, as the host gave it.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// The shell has no sandbox, and was not told to do without.
+    #[error(
+        "the shell tool needs bubblewrap, and `bwrap` was not found; install it, or call \
+         `Shell::unsandboxed` to give commands all of this program's rights"
+    )]
+    NoSandbox,
+}
+
+/// `bytes` without a last character that a cut has left incomplete.
+fn whole_characters(bytes: &[u8]) -> &[u8] {
+    let is_incomplete = |start: &usize| {
+        str::from_utf8(&bytes[*start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    let end = (bytes.len().saturating_sub(3)..bytes.len()).find(is_incomplete);
+    &bytes[..end.unwrap_or(bytes.len())]
+}

@@ -1,0 +1,53 @@
+//! The bubblewrap command line.
+
+use std::path::{Path, PathBuf};
+
+use tokio::process::Command;
+
+/// Where commands see their folder, wherever it is on the host.
+pub(super) const FOLDER: &str = "/workspace";
+
+/// What programs need in order to start. The rest of `/etc` may hold secrets.
+const SYSTEM: [&str; 8] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
+/// What they need in order to resolve names and check certificates.
+const NETWORK: [&str; 6] = [
+    "/etc/resolv.conf",
+    "/etc/hosts",
+    "/etc/nsswitch.conf",
+    "/etc/ssl/certs",
+    "/etc/pki/tls/certs",
+    "/etc/pki/ca-trust",
+];
+
+/// The program at `given`, or else `bwrap` on the `PATH`.
+pub(super) fn find(given: Option<&Path>) -> Option<PathBuf> {
+    if let Some(given) = given {
+        return given.canonicalize().ok().filter(|path| path.is_file());
+    }
+    // A relative entry could name a folder that commands can write to.
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .map(|folder| folder.join("bwrap"))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
+/// A command that runs `/bin/sh` in the sandbox.
+pub(super) fn shell(bwrap: &Path, folder: &Path, readable: &[PathBuf], network: bool) -> Command {
+    let mut command = Command::new(bwrap);
+    // Under a root host, capabilities would let a command undo the read-only mounts. A new session
+    // keeps it from typing into the host's terminal.
+    command.args(["--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent"]);
+    if network {
+        command.arg("--share-net");
+    }
+    for path in SYSTEM.iter().chain(NETWORK.iter().filter(|_| network)) {
+        command.args(["--ro-bind-try", path, path]);
+    }
+    command.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]);
+    for path in readable {
+        command.arg("--ro-bind").args([path, path]);
+    }
+    command.arg("--bind").arg(folder).arg(FOLDER);
+    command.args(["--remount-ro", "/", "--chdir", FOLDER, "--", "/bin/sh"]);
+    command
+}

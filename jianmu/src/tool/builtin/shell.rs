@@ -1,0 +1,217 @@
+//! The shell tool.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fmt, fs, io};
+
+use async_trait::async_trait;
+use futures_util::future::join3;
+use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+use tokio::time::timeout;
+
+use super::{DEFAULT_MAX_BYTES, SetupError, sandbox, whole_characters};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::ToolSpec;
+use crate::tool::function::argument;
+use crate::tool::process::Group;
+use crate::tool::schema::Parameters;
+use crate::tool::{Tool, ToolSet};
+
+/// Makes the tool `shell`, which runs `sh -c` under bubblewrap. Unix only.
+///
+/// A command sees its folder as `/workspace`, the system's programs, and a `/tmp` of its own. It has
+/// no network and none of the host's environment. Everything that it started is killed when it ends,
+/// when its time is up, and when the call is dropped. Memory, CPU and disk use are not limited.
+#[derive(Clone)]
+#[must_use]
+pub struct Shell {
+    folder: PathBuf,
+    readable: Vec<PathBuf>,
+    env: BTreeMap<String, String>,
+    bubblewrap: Option<PathBuf>,
+    sandboxed: bool,
+    network: bool,
+    timeout: Duration,
+    max_bytes: usize,
+}
+
+impl Shell {
+    /// A shell that can write to `folder`, and to nothing else of the host's.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self {
+            folder: folder.into(),
+            readable: Vec::new(),
+            env: BTreeMap::new(),
+            bubblewrap: None,
+            sandboxed: true,
+            network: false,
+            timeout: Duration::from_secs(30),
+            max_bytes: DEFAULT_MAX_BYTES,
+        }
+    }
+
+    /// Whether commands share the host's network, its loopback services included.
+    pub fn network(mut self, network: bool) -> Self {
+        self.network = network;
+        self
+    }
+
+    /// Lets commands read another folder, such as a toolchain, at the path that it has on the host.
+    pub fn readable(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.readable.push(folder.into());
+        self
+    }
+
+    /// Sets a variable. Commands start with only `PATH`, `HOME` and `LANG`.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// How long one command may run. The default is 30 seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// How much is kept of stdout, and of stderr. The default is 16 KiB of each.
+    pub fn max_bytes(mut self, bytes: usize) -> Self {
+        self.max_bytes = bytes;
+        self
+    }
+
+    /// Where `bwrap` is, if it is not on the `PATH`.
+    pub fn bubblewrap(mut self, program: impl Into<PathBuf>) -> Self {
+        self.bubblewrap = Some(program.into());
+        self
+    }
+
+    /// Runs commands with no sandbox, and so with this program's access to files and the network.
+    ///
+    /// The time and output limits still hold, but a process that leaves its group is not killed.
+    pub fn unsandboxed(mut self) -> Self {
+        self.sandboxed = false;
+        self
+    }
+
+    /// Makes the tool.
+    ///
+    /// # Errors
+    ///
+    /// If a folder cannot be opened, or the sandbox is wanted and `bwrap` is missing.
+    pub fn tools(mut self) -> Result<ToolSet, SetupError> {
+        for path in self.readable.iter_mut().chain([&mut self.folder]) {
+            *path = fs::read_dir(&*path)
+                .and_then(|_| std::path::absolute(&*path))
+                .map_err(|source| SetupError::Folder { path: path.clone(), source })?;
+        }
+        let bwrap = self.sandboxed.then(|| sandbox::find(self.bubblewrap.as_deref()));
+        let bwrap = bwrap.map(|found| found.ok_or(SetupError::NoSandbox)).transpose()?;
+        let description = format!(
+            "Runs a command with `sh` in the working folder, for at most {:?}. Only files in that \
+             folder last until the next command.{}",
+            self.timeout,
+            if self.sandboxed && !self.network { " There is no network." } else { "" }
+        );
+        let spec = Parameters::default()
+            .with::<String>("command", "The command line.", true)
+            .into_spec("shell", &description);
+        Ok(ToolSet::new().with(ShellTool { spec, bwrap, settings: self }))
+    }
+}
+
+impl fmt::Debug for Shell {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Shell")
+            .field("folder", &self.folder)
+            .field("sandboxed", &self.sandboxed)
+            .field("network", &self.network)
+            .field("env", &self.env.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+struct ShellTool {
+    spec: ToolSpec,
+    bwrap: Option<PathBuf>,
+    settings: Shell,
+}
+
+impl ShellTool {
+    fn command(&self, line: &str) -> Command {
+        let Shell { folder, readable, network, env, .. } = &self.settings;
+        let (mut command, home) = match &self.bwrap {
+            Some(bwrap) => {
+                (sandbox::shell(bwrap, folder, readable, *network), Path::new(sandbox::FOLDER))
+            }
+            None => (Command::new("/bin/sh"), folder.as_path()),
+        };
+        command.args(["-c", "--", line]).current_dir(folder).stdin(Stdio::null());
+        command.env_clear().env("HOME", home).env("LANG", "C.UTF-8");
+        command.env("PATH", "/usr/local/bin:/usr/bin:/bin").envs(env);
+        command
+    }
+}
+
+#[async_trait]
+impl Tool for ShellTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, arguments: &Value, _: &Ctx) -> Result<String, BoxError> {
+        let Shell { timeout: limit, max_bytes, .. } = self.settings;
+        let line: String = argument(arguments, "command")?;
+        let (mut group, stdout, stderr) = Group::spawn(&mut self.command(&line))
+            .map_err(|error| format!("cannot start the command: {error}"))?;
+        let (mut out, mut err) = (Output::default(), Output::default());
+        let running = join3(group.wait(), out.read(stdout, max_bytes), err.read(stderr, max_bytes));
+        let ended = timeout(limit, running).await;
+        let output = out.section("stdout") + &err.section("stderr");
+        let Ok((status, ..)) = ended else {
+            return Err(format!("the command was killed after {limit:?}{output}").into());
+        };
+        let status = status?;
+        Ok(match status.code() {
+            Some(code) => format!("exit code {code}{output}"),
+            None => format!("ended by {status}{output}"),
+        })
+    }
+}
+
+/// The start of a stream, and its whole length.
+#[derive(Default)]
+struct Output {
+    kept: Vec<u8>,
+    length: u64,
+}
+
+impl Output {
+    /// Reads on past the limit, so that the command never waits on a full pipe.
+    async fn read(&mut self, mut pipe: impl AsyncRead + Unpin, limit: usize) -> io::Result<()> {
+        let mut buffer = vec![0; 32 * 1024];
+        while let count @ 1.. = pipe.read(&mut buffer).await? {
+            self.kept.extend_from_slice(&buffer[..count.min(limit - self.kept.len())]);
+            self.length += count as u64;
+        }
+        Ok(())
+    }
+
+    fn section(&self, name: &str) -> String {
+        if self.length == 0 {
+            return String::new();
+        }
+        if self.length == self.kept.len() as u64 {
+            let text = String::from_utf8_lossy(&self.kept);
+            return format!("\n{name}:\n{}", text.strip_suffix('\n').unwrap_or(&text));
+        }
+        let shown = whole_characters(&self.kept);
+        let text = String::from_utf8_lossy(shown);
+        format!("\n{name}:\n{text}\n[Cut at byte {} of {}.]", shown.len(), self.length)
+    }
+}

@@ -1,0 +1,82 @@
+//! The process behind a stdio server.
+
+use std::process::{ExitStatus, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{env, io};
+
+use tokio::io::AsyncReadExt;
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout, Command};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::server::StdioServer;
+use crate::tool::process::Group;
+
+/// How long each step of stopping may take.
+pub(super) const GRACE: Duration = Duration::from_secs(1);
+const TAIL_BYTES: usize = 2048;
+
+/// The rest of the environment, with the host's API keys, is none of a server's business.
+#[cfg(not(windows))]
+const INHERITED: &[&str] = &["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
+#[cfg(windows)]
+const INHERITED: &[&str] =
+    &["APPDATA", "COMSPEC", "LOCALAPPDATA", "PATH", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE"];
+
+pub(super) struct Child {
+    /// With the task that drains stderr, which a `JoinSet` aborts when it is dropped.
+    running: tokio::sync::Mutex<(Group, JoinSet<()>)>,
+    tail: Arc<Mutex<Vec<u8>>>,
+}
+
+impl Child {
+    pub fn spawn(server: &StdioServer) -> io::Result<(Self, ChildStdout, ChildStdin)> {
+        let mut command = Command::new(&server.command);
+        let inherited = INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?)));
+        command.args(&server.args).env_clear().envs(inherited).envs(&server.env);
+        if let Some(folder) = &server.cwd {
+            command.current_dir(folder);
+        }
+        let (mut group, stdout, stderr) = Group::spawn(command.stdin(Stdio::piped()))?;
+        let stdin = group.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let (tail, mut draining) = (Arc::default(), JoinSet::new());
+        draining.spawn(drain(stderr, Arc::clone(&tail)));
+        Ok((Self { running: (group, draining).into(), tail }, stdout, stdin))
+    }
+
+    /// Waits, terminates, kills and reaps. Returns the status if the server exited unprompted.
+    pub async fn stop(&self) -> Option<ExitStatus> {
+        let (group, draining) = &mut *self.running.lock().await;
+        let exited = timeout(GRACE, group.wait()).await;
+        if exited.is_err() {
+            group.terminate();
+            if timeout(GRACE, group.wait()).await.is_err() {
+                group.kill();
+                let _ = timeout(GRACE, group.wait()).await;
+            }
+        }
+        // Its last words may still be in the pipe.
+        let _ = timeout(GRACE, draining.join_next()).await;
+        exited.ok()?.ok()
+    }
+
+    /// The end of what it wrote to stderr.
+    pub fn tail(&self) -> String {
+        let tail = self.tail.lock().unwrap_or_else(PoisonError::into_inner);
+        let text = String::from_utf8_lossy(&tail);
+        // A word that was cut could be the end of a secret, which would no longer be recognised.
+        let is_cut = tail.len() == TAIL_BYTES;
+        text.trim_start_matches(|c: char| is_cut && !c.is_whitespace()).trim().to_owned()
+    }
+}
+
+async fn drain(mut stderr: ChildStderr, tail: Arc<Mutex<Vec<u8>>>) {
+    let mut buffer = vec![0; 16 * 1024];
+    while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
+        let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+        tail.extend_from_slice(&buffer[..count]);
+        let excess = tail.len().saturating_sub(TAIL_BYTES);
+        tail.drain(..excess);
+    }
+}

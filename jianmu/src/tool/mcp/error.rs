@@ -1,0 +1,53 @@
+//! What goes wrong with a server or its configuration.
+
+/// The kinds of [`McpError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum McpErrorKind {
+    /// The configuration, or one entry of it, cannot be used.
+    Config,
+    /// The server could not be started, or refused the handshake.
+    Start,
+    /// The server did not answer in time. It may still have acted.
+    Timeout,
+    /// The server has exited or was closed, or its event stream ended with no answer.
+    Closed,
+    /// The server's answer was over the size limit.
+    TooLarge,
+    /// The request did not get through, was refused, or had an answer that makes no sense.
+    Protocol,
+    /// The tool ran, and reported a failure.
+    Tool,
+    /// A tool was left out, because another has its name.
+    Clash,
+}
+
+/// A failure or a warning. It never shows a configured header or environment value.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{message}", server.as_ref().map(|name| format!("MCP server `{name}`: ")).unwrap_or_default())]
+pub struct McpError {
+    kind: McpErrorKind,
+    server: Option<String>,
+    message: String,
+}
+
+impl McpError {
+    pub(super) fn new(kind: McpErrorKind, server: &str, message: impl Into<String>) -> Self {
+        Self { kind, server: Some(server.to_owned()), message: message.into() }
+    }
+
+    /// About a configuration as a whole.
+    pub(super) fn config(message: String) -> Self {
+        Self { kind: McpErrorKind::Config, server: None, message }
+    }
+
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> McpErrorKind {
+        self.kind
+    }
+
+    /// The server's name, unless this is about a whole configuration.
+    pub fn server(&self) -> Option<&str> {
+        self.server.as_deref()
+    }
+}

@@ -1,0 +1,83 @@
+//! How to reach one server.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+/// A server to run as a child process, and speak to over its stdin and stdout.
+///
+/// It runs with this program's rights. Of the environment it inherits only what programs need in order
+/// to start, such as `PATH` and `HOME`.
+#[derive(Clone)]
+#[must_use]
+pub struct StdioServer {
+    pub(super) command: PathBuf,
+    pub(super) args: Vec<String>,
+    pub(super) env: BTreeMap<String, String>,
+    pub(super) cwd: Option<PathBuf>,
+}
+
+impl StdioServer {
+    /// Runs `command`, which is a program and not a shell line.
+    pub fn new(command: impl Into<PathBuf>) -> Self {
+        Self { command: command.into(), args: Vec::new(), env: BTreeMap::new(), cwd: None }
+    }
+
+    /// Adds arguments.
+    pub fn args(mut self, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Sets the folder that it starts in.
+    pub fn cwd(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.cwd = Some(folder.into());
+        self
+    }
+}
+
+impl fmt::Debug for StdioServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Arguments often hold connection strings.
+        f.debug_struct("StdioServer").field("env", &self.env.keys()).finish_non_exhaustive()
+    }
+}
+
+/// A server that speaks streamable HTTP.
+#[derive(Clone)]
+#[must_use]
+pub struct HttpServer {
+    pub(super) url: String,
+    pub(super) headers: BTreeMap<String, String>,
+}
+
+impl HttpServer {
+    /// The server at `url`. Redirects are not followed.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into(), headers: BTreeMap::new() }
+    }
+
+    /// Sends a header with every request.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.insert(name.into(), value.into());
+        self
+    }
+}
+
+impl fmt::Debug for HttpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpServer").field("headers", &self.headers.keys()).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Server {
+    Stdio(StdioServer),
+    Http(HttpServer),
+}

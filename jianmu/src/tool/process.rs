@@ -1,0 +1,64 @@
+//! A child process that takes its descendants with it.
+
+use std::io;
+use std::process::{ExitStatus, Stdio};
+
+#[cfg(unix)]
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::process::{Child, ChildStderr, ChildStdout, Command};
+
+/// The leader of a new process group. Dropping it kills the group; off Unix, only the child.
+pub(super) struct Group {
+    pub child: Child,
+    /// Forgotten once the leader is reaped, since the number may then be given to another process.
+    #[cfg(unix)]
+    id: Option<Pid>,
+}
+
+impl Group {
+    pub fn spawn(command: &mut Command) -> io::Result<(Self, ChildStdout, ChildStderr)> {
+        #[cfg(unix)]
+        command.process_group(0);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn()?;
+        let pipes = child.stdout.take().zip(child.stderr.take());
+        let group = Self {
+            #[cfg(unix)]
+            id: child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)),
+            child,
+        };
+        let (stdout, stderr) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
+        Ok((group, stdout, stderr))
+    }
+
+    /// Waits for the leader to exit, and then kills whatever it left running.
+    pub async fn wait(&mut self) -> io::Result<ExitStatus> {
+        let status = self.child.wait().await;
+        self.kill();
+        status
+    }
+
+    /// Asks the whole group to exit.
+    #[cfg(feature = "mcp")]
+    pub fn terminate(&self) {
+        #[cfg(unix)]
+        if let Some(id) = self.id {
+            let _ = kill_process_group(id, Signal::TERM);
+        }
+    }
+
+    /// Errors are ignored: they mean that nothing is left to kill.
+    pub fn kill(&mut self) {
+        #[cfg(unix)]
+        if let Some(id) = self.id.take() {
+            let _ = kill_process_group(id, Signal::KILL);
+        }
+        let _ = self.child.start_kill();
+    }
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

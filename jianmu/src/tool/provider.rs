@@ -1,0 +1,16 @@
+//! Sources of tools that hold something open.
+
+use async_trait::async_trait;
+
+use super::ToolSet;
+use crate::engine::BoxError;
+
+/// A source of tools that are known only at run time, such as a set of MCP servers.
+#[async_trait]
+pub trait ToolProvider: Send + Sync {
+    /// The tools that it offers now.
+    async fn tools(&self) -> Result<ToolSet, BoxError>;
+
+    /// Releases what it holds. Tools that it gave out may fail afterwards.
+    async fn close(&self) {}
+}

@@ -1,0 +1,196 @@
+//! Stdio servers that misbehave, played by a shell script.
+
+use std::fs;
+use std::time::Duration;
+
+use jianmu::tool::mcp::{Mcp, McpBuilder, McpErrorKind, StdioServer};
+use jianmu::tool::{ToolProvider, ToolSet};
+use serde_json::json;
+
+use super::system::Sleeper;
+use super::{assert_has, call, mcp_failure, names, warnings};
+
+fn listing(tools: &[&str]) -> StdioServer {
+    let hints = json!({ "readOnlyHint": true });
+    let tool = |name| json!({ "name": name, "inputSchema": {}, "annotations": hints });
+    StdioServer::new("sh")
+        .args(["-c", include_str!("server.sh")])
+        .env("TOOLS", json!(tools.iter().map(tool).collect::<Vec<_>>()).to_string())
+}
+
+/// The scripts travel as arguments, since what is in `env` would be hidden in errors.
+fn server(on_start: &str, on_call: &str) -> StdioServer {
+    let script = format!("ON_START=$1 ON_CALL=$2\n{}", include_str!("server.sh"));
+    StdioServer::new("sh")
+        .args(["-c", &script, "sh", on_start, on_call])
+        .env("TOOLS", r#"[{"name":"go","inputSchema":{"type":"object"}}]"#)
+}
+
+async fn start(builder: McpBuilder, server: StdioServer) -> (Mcp, ToolSet) {
+    let mcp = builder.stdio("s", server).connect().await;
+    assert_eq!(warnings(&mcp), [""; 0]);
+    let tools = mcp.tools().await.unwrap();
+    (mcp, tools)
+}
+
+#[tokio::test]
+async fn noise_on_stdout_and_a_flood_on_stderr_do_no_harm() {
+    let noise =
+        r#"echo Starting; echo '{"log":1}'; printf '\377\n\n'; head -c 1000000 /dev/zero >&2"#;
+    let (_mcp, tools) = start(Mcp::builder(), server(noise, &format!("{noise}; say hi"))).await;
+    assert_eq!(call(&tools, "s__go", json!({})).await.unwrap(), "hi");
+}
+
+#[tokio::test]
+async fn failed_servers_are_warnings_and_leave_no_process() {
+    let sleeper = Sleeper::new();
+    let sleep = sleeper.command();
+    let connecting = Mcp::builder()
+        .start_timeout(Duration::from_secs(3))
+        .stdio("absent", StdioServer::new("no-such-program"))
+        .stdio("dies", server(&format!("{sleep} >&- <&- & echo no licence >&2; exit 7"), ""))
+        .stdio("good", server("", ""))
+        .stdio("hangs", server(&format!("trap '' TERM; {sleep} & {sleep}"), ""))
+        .connect();
+    let (mcp, ()) = tokio::join!(connecting, sleeper.reaches(2));
+    assert_eq!(names(&mcp.tools().await.unwrap()), ["good__go"]);
+    let [absent, dies, hangs] = mcp.warnings() else { panic!("{mcp:?}") };
+    assert_has(absent, "`absent`: did not start: cannot run `no-such-program`");
+    assert_has(dies, "(exit status: 7); its stderr ends: no licence");
+    assert_eq!((hangs.server(), hangs.kind()), (Some("hangs"), McpErrorKind::Timeout));
+    sleeper.reaches(0).await;
+}
+
+#[tokio::test]
+async fn a_call_that_hangs_times_out_and_is_not_resent() {
+    let builder = Mcp::builder().call_timeout(Duration::from_secs(2));
+    let (_mcp, tools) = start(builder, server("n=0", "n=$((n+1)); [ $n = 1 ] || say $n")).await;
+    let error = mcp_failure(&tools, "s__go").await;
+    assert_eq!(error.kind(), McpErrorKind::Timeout);
+    assert_has(error, "MCP server `s`: `go` did not answer within 2s");
+    assert_eq!(call(&tools, "s__go", json!({})).await.unwrap(), "2");
+}
+
+#[tokio::test]
+async fn a_server_that_dies_fails_every_call() {
+    let (_mcp, tools) = start(Mcp::builder(), server("", "echo out of memory >&2; exit 9")).await;
+    let (first, second) = tokio::join!(mcp_failure(&tools, "s__go"), mcp_failure(&tools, "s__go"));
+    for error in [first, second, mcp_failure(&tools, "s__go").await] {
+        assert_eq!(error.kind(), McpErrorKind::Closed);
+        assert_has(error, "(exit status: 9); its stderr ends: out of memory");
+    }
+}
+
+#[tokio::test]
+async fn a_result_of_100_mb_is_refused_and_the_server_stays_usable() {
+    let huge = r#"printf '{"result":{"content":[{"type":"text","text":"'
+        head -c 100000000 /dev/zero | tr '\0' x; printf '"}]},"jsonrpc":"2.0","id":%s}\n' $id"#;
+    let on_call = format!("if [ $sent ]; then say small; else sent=1; {huge}; fi");
+    let (_mcp, tools) = start(Mcp::builder(), server("", &on_call)).await;
+    assert_eq!(mcp_failure(&tools, "s__go").await.kind(), McpErrorKind::TooLarge);
+    assert_eq!(call(&tools, "s__go", json!({})).await.unwrap(), "small");
+}
+
+#[tokio::test]
+async fn closing_lets_a_server_finish_and_kills_what_it_leaves() {
+    let (sleeper, folder) = (Sleeper::new(), tempfile::tempdir().unwrap());
+    let server = server(&format!("{} &", sleeper.command()), "").env("ON_END", "echo bye > end");
+    let (mcp, tools) = start(Mcp::builder(), server.cwd(folder.path())).await;
+    sleeper.reaches(1).await;
+    mcp.close().await;
+    assert_eq!(fs::read_to_string(folder.path().join("end")).unwrap(), "bye\n");
+    sleeper.reaches(0).await;
+    assert!(mcp.tools().await.unwrap().specs().is_empty());
+    assert_eq!(mcp_failure(&tools, "s__go").await.kind(), McpErrorKind::Closed);
+}
+
+#[tokio::test]
+async fn dropping_the_last_tool_kills_the_group() {
+    let sleeper = Sleeper::new();
+    let server = server(&format!("{} &", sleeper.command()), "say alive");
+    let (mcp, tools) = start(Mcp::builder(), server).await;
+    drop(mcp);
+    assert_eq!(call(&tools, "s__go", json!({})).await.unwrap(), "alive");
+    sleeper.reaches(1).await;
+    drop(tools);
+    sleeper.reaches(0).await;
+}
+
+#[tokio::test]
+async fn dropping_a_start_kills_the_group() {
+    let sleeper = Sleeper::new();
+    tokio::select! {
+        mcp = Mcp::builder().stdio("s", server(&sleeper.command(), "")).connect() => panic!("{mcp:?}"),
+        () = sleeper.reaches(1) => {}
+    }
+    sleeper.reaches(0).await;
+}
+
+#[tokio::test]
+async fn names_are_legal_and_stable_and_a_clash_names_both_sources() {
+    let long = ["x".repeat(70) + "1", "x".repeat(70) + "2"];
+    let mcp = Mcp::builder()
+        .stdio("a_b", listing(&["Get_it"]))
+        .stdio("a b", listing(&["get.it", &long[0], &long[1], "天气", "时间"]))
+        .connect()
+        .await;
+    let tools = mcp.tools().await.unwrap();
+    let [plain, long_1, long_2, weather, _] = names(&tools)[..] else { panic!("{tools:?}") };
+    assert_eq!((plain, long_1.len(), long_2.len()), ("a_b__get_it", 64, 64));
+    assert_eq!(weather, "a_b_____ce94e986");
+    let [clash] = mcp.warnings() else { panic!("{mcp:?}") };
+    assert_eq!(clash.kind(), McpErrorKind::Clash);
+    assert_has(clash, "`Get_it` of `a_b` was left out: `get.it` of `a b` already has the name");
+}
+
+#[tokio::test]
+async fn hints_count_only_from_a_trusted_server() {
+    let builder = Mcp::builder().stdio("trusted", listing(&["go"])).trust_hints("trusted");
+    let (_mcp, tools) = start(builder, listing(&["go"])).await;
+    let hints = |name| tools.get(name).map(|tool| (tool.is_read_only(), tool.is_idempotent()));
+    assert_eq!((hints("s__go"), hints("trusted__go")), (Some((false, false)), Some((true, true))));
+}
+
+#[tokio::test]
+async fn env_values_stay_out_of_errors_and_debug_output() {
+    let on_call = r#"[ $told ] && { echo "key $KEY" >&2; exit; }; told=1; say "key $KEY" true"#;
+    let server = server("", on_call).env("KEY", "hunter2-hunter2");
+    let mut shown = format!("{:?}", Mcp::builder().stdio("s", server.clone()));
+    let (mcp, tools) = start(Mcp::builder(), server).await;
+    for kind in [McpErrorKind::Tool, McpErrorKind::Closed] {
+        let error = mcp_failure(&tools, "s__go").await;
+        assert_eq!(error.kind(), kind);
+        assert_has(&error, "key [redacted]");
+        shown += &format!("{error:?} {mcp:?}");
+    }
+    assert!(!shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn a_config_file_gives_the_same_server_in_any_encoding() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join(".cursor")).unwrap();
+    fs::write(folder.path().join("server.sh"), include_str!("server.sh")).unwrap();
+    let text = serde_json::to_string_pretty(&json!({ "mcpServers": { "s": {
+        "command": "sh",
+        "args": ["server.sh", "${env:CARGO_PKG_NAME}"],
+        "cwd": "${workspaceFolder}",
+        "env": {
+            "TOOLS": r#"[{"name":"go","inputSchema":{}}]"#,
+            "ON_START": "arg=$1",
+            "ON_CALL": r#"say "$arg $PORT ${CARGO_PKG_NAME:-not inherited}""#,
+            "PORT": 80,
+        },
+    }}}))
+    .unwrap();
+    let windows = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    let utf16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for bytes in [text.into_bytes(), windows.into_bytes(), utf16] {
+        let path = folder.path().join(".cursor/mcp.json");
+        fs::write(&path, bytes).unwrap();
+        let tools =
+            Mcp::builder().config_file(path).unwrap().connect().await.tools().await.unwrap();
+        let said = call(&tools, "s__go", json!({})).await.unwrap();
+        assert_eq!(said, "jianmu-workspace 80 not inherited");
+    }
+}

@@ -1,0 +1,71 @@
+//! What the tests need from the machine: outside programs, and a view of its processes.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+fn skip(why: &str) {
+    assert!(env::var("CI").as_deref() != Ok("true"), "{why}");
+    // Not `eprintln!`, which the harness hides for a test that passes.
+    let thread = std::thread::current();
+    writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test")).unwrap();
+}
+
+pub fn has_bubblewrap() -> bool {
+    let tried =
+        Command::new("bwrap").args(["--unshare-all", "--ro-bind", "/", "/", "true"]).output();
+    let works = tried.is_ok_and(|output| output.status.success());
+    if !works {
+        skip("`bwrap` is missing or cannot run; try `apt-get install bubblewrap`");
+    }
+    works
+}
+
+pub fn reference_server(name: &str) -> Option<PathBuf> {
+    let folder = env::var_os("JIANMU_MCP_SERVERS").map(PathBuf::from);
+    let program = folder.map(|folder| folder.join(format!("node_modules/.bin/mcp-server-{name}")));
+    let program = program.and_then(|program| program.canonicalize().ok());
+    if program.is_none() {
+        skip(&format!(
+            "run `npm install --prefix target/mcp @modelcontextprotocol/server-{name}@2026.8.31` \
+             and set JIANMU_MCP_SERVERS=target/mcp"
+        ));
+    }
+    program
+}
+
+/// A `sleep` that can be told from any other, even inside a sandbox's own process numbers.
+pub struct Sleeper(String);
+
+impl Sleeper {
+    pub fn new() -> Self {
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        Self(format!("120.{}{:04}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    pub fn command(&self) -> String {
+        format!("sleep {}", self.0)
+    }
+
+    /// Waits until exactly this many are running.
+    pub async fn reaches(&self, count: usize) {
+        let wanted = format!("sleep\0{}\0", self.0);
+        let running = || {
+            let processes = fs::read_dir("/proc").unwrap().flatten();
+            let lines = processes.filter_map(|entry| fs::read(entry.path().join("cmdline")).ok());
+            lines.filter(|line| line == wanted.as_bytes()).count()
+        };
+        until(&format!("{count} of `{}`", self.command()), || running() == count).await;
+    }
+}
+
+pub async fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(45), "waited in vain for {what}");
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
