@@ -34,9 +34,8 @@ pub(super) fn find(given: Option<&Path>) -> Option<PathBuf> {
 /// A command that runs `/bin/sh` in the sandbox.
 pub(super) fn shell(bwrap: &Path, folder: &Path, readable: &[PathBuf], network: bool) -> Command {
     let mut command = Command::new(bwrap);
-    // Under a root host, capabilities would let a command undo the read-only mounts. A new session
-    // keeps it from typing into the host's terminal.
-    command.args(["--unshare-all", "--cap-drop", "ALL", "--new-session", "--die-with-parent"]);
+    // Under a root host, capabilities would let a command undo the read-only mounts.
+    command.args(["--unshare-all", "--cap-drop", "ALL", "--as-pid-1", "--die-with-parent"]);
     if network {
         command.arg("--share-net");
     }
@@ -48,6 +47,10 @@ pub(super) fn shell(bwrap: &Path, folder: &Path, readable: &[PathBuf], network: 
         command.arg("--ro-bind").args([path, path]);
     }
     command.arg("--bind").arg(folder).arg(FOLDER);
-    command.args(["--remount-ro", "/", "--chdir", FOLDER, "--", "/bin/sh"]);
+    command.args(["--remount-ro", "/", "--chdir", FOLDER, "--"]);
+    // A new session keeps commands from typing into the host's terminal. `--new-session` leaves the
+    // process group before `--die-with-parent` takes hold, and a kill in between would miss. The
+    // outer shell is process 1, which ignores signals, so that the command is not.
+    command.args(["setsid", "/bin/sh", "-c", r#""$@"; exit"#, "sh", "/bin/sh"]);
     command
 }
