@@ -11,7 +11,7 @@ fn skip(why: &str) {
     assert!(env::var("CI").as_deref() != Ok("true"), "{why}");
     // Not `eprintln!`, which the harness hides for a test that passes.
     let thread = std::thread::current();
-    writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test")).unwrap();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
 }
 
 pub fn has_bubblewrap() -> bool {
