@@ -3,6 +3,7 @@
 mod agent;
 mod durable;
 mod engine;
+mod examples;
 mod model;
 mod store;
 mod support;
