@@ -9,7 +9,7 @@ pub fn model_or(script: fn(&ModelRequest) -> Message) -> Result<Model, ModelErro
     }
     eprintln!("JIANMU_MODEL is not set, so a scripted model stands in.");
     Ok(Model::from_fn(move |request| {
-        let reply = script(&request);
+        let reply = script(request);
         // A budget counts only what a model reports, so the script reports a token for each word.
         let words = |message: &Message| message.text().split_whitespace().count() as u64;
         let usage = Usage::new(request.messages().iter().map(words).sum(), words(&reply));

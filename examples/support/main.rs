@@ -159,6 +159,8 @@ async fn decide(desk: Shared, Json(decision): Json<Decision>) -> Result<(), Refu
         if decision.approve { Answer::Approve } else { Answer::Deny("staff said no".into()) };
     let resolved = desk.run.resolve(&decision.request, answer).await;
     resolved.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?;
+    let event = json!({ "type": "decided", "request": decision.request });
+    desk.history.send_modify(|history| history.push(event));
     desk.decided.notify_one();
     Ok(())
 }
