@@ -9,10 +9,12 @@
 //!
 //! Runs are kept in the file that `APPROVAL_DB` names, or else in the temporary folder.
 
+mod common;
+
 use std::process::ExitCode;
 
 use jianmu::BoxError;
-use jianmu::model::{Message, Reply, Role, ToolCall};
+use jianmu::model::{Message, ModelError, Role, ToolCall};
 use jianmu::prelude::*;
 use jianmu::store::Sqlite;
 use serde::{Deserialize, Serialize};
@@ -70,20 +72,14 @@ async fn decide(store: Sqlite, id: &str, answer: Answer) -> Result<(), BoxError>
     Ok(())
 }
 
-fn model(order: u32) -> Result<Model, BoxError> {
-    if std::env::var_os("JIANMU_MODEL").is_some_and(|name| !name.is_empty()) {
-        return Ok(Model::from_env()?);
-    }
-    eprintln!("JIANMU_MODEL is not set, so a scripted model stands in.");
-    Ok(Model::from_fn(move |request| {
-        let call = ToolCall::new("refund", serde_json::json!({ "order": order }));
-        Ok(Reply::new(match request.messages().last() {
-            Some(result) if result.role() == Role::Tool => {
-                Message::assistant(format!("The refund desk says: {}.", result.text()))
-            }
-            _ => Message::assistant("").with_tool_calls(vec![call]),
-        }))
-    }))
+fn model(order: u32) -> Result<Model, ModelError> {
+    common::model_or(move |request| match request.messages().last() {
+        Some(result) if result.role() == Role::Tool => {
+            Message::assistant(format!("The refund desk says: {}.", result.text()))
+        }
+        _ => Message::assistant("")
+            .with_tool_calls(vec![ToolCall::new("refund", serde_json::json!({ "order": order }))]),
+    })
 }
 
 async fn command(arguments: &[&str]) -> Result<(), BoxError> {

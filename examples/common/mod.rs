@@ -3,7 +3,9 @@
 use jianmu::model::{Message, Model, ModelError, ModelRequest, Reply, Usage};
 
 /// The model that `JIANMU_MODEL` names, or else one that answers with `script`.
-pub fn model_or(script: fn(&ModelRequest) -> Message) -> Result<Model, ModelError> {
+pub fn model_or(
+    script: impl Fn(&ModelRequest) -> Message + Send + Sync + 'static,
+) -> Result<Model, ModelError> {
     if std::env::var_os("JIANMU_MODEL").is_some_and(|name| !name.is_empty()) {
         return Model::from_env();
     }

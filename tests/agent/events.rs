@@ -67,7 +67,7 @@ async fn a_failed_call_is_told_so_that_its_text_can_be_dropped() {
 #[tokio::test]
 async fn a_reader_that_never_reads_stalls_nothing_and_is_told_what_it_missed() {
     let mut runner =
-        Runner::new(tree! { <Talk> repeat(5000) { check(|_| true) } }, Talk::default());
+        Runner::new(tree! { <Talk> repeat(5000) { invert { check(|_| false) } } }, Talk::default());
     let mut events = runner.events();
     succeed(&mut runner).await;
     drop(runner);

@@ -119,7 +119,8 @@ pub enum EventKind {
         /// Its message.
         message: String,
     },
-    /// A leaf or a subtree finished.
+    /// A leaf failed, or an async node, a `for_each` or a subtree finished. A sync node's success is not
+    /// told: guards succeed on every tick.
     #[non_exhaustive]
     NodeFinished {
         /// How.

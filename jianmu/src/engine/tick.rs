@@ -59,7 +59,6 @@ pub(crate) struct Flags {
     /// An async node put off its start because of `stale`.
     pub deferred: bool,
     pub unwinding: bool,
-    pub listened_to: bool,
 }
 
 impl Flags {
@@ -83,11 +82,7 @@ pub struct Tick<'a> {
 impl<'a> Tick<'a> {
     #[inline]
     pub(crate) fn new(run: &'a mut RunState, world: Option<&'a mut dyn Any>) -> Self {
-        Self {
-            flags: Flags { listened_to: run.has_listeners.get(), ..Flags::default() },
-            run,
-            world,
-        }
+        Self { run, flags: Flags::default(), world }
     }
 
     /// The waker that makes the runner tick. A node that takes it counts as making progress, and so
@@ -161,8 +156,8 @@ impl<'a> Tick<'a> {
     }
 
     #[cold]
-#[inline(never)]
-pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
+    #[inline(never)]
+    pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
         if status != Status::Running {
             run.shared().emit(id.index(), &run.items, || EventKind::NodeFinished { status });
         }

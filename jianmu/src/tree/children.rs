@@ -168,8 +168,8 @@ impl<S, A: Children<S>, B: Children<S>> Children<S> for Pair<A, B> {
     }
 
     // In a release build a sequence becomes one straight run of code.
-#[cfg_attr(not(debug_assertions), inline(always))]
-fn tick_while(
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn tick_while(
         self: Pin<&mut Self>,
         from: usize,
         go_on: Status,

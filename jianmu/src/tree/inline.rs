@@ -30,8 +30,14 @@ impl Stop {
         if holds { Ok(()) } else { Err(Self::Failed(reason)) }
     }
 
+    /// A `quiet` leaf tells listeners only of its failures, which keeps even that test off the tick path.
     #[inline(always)]
-    pub(crate) fn status(result: Result<(), Self>, id: &NodeId, tick: &mut Tick<'_>) -> Status {
+    pub(crate) fn status(
+        result: Result<(), Self>,
+        quiet: bool,
+        id: &NodeId,
+        tick: &mut Tick<'_>,
+    ) -> Status {
         let status = match result {
             Ok(()) => Status::Success,
             Err(Self::Waiting) => Status::Running,
@@ -42,7 +48,7 @@ impl Stop {
             Err(Self::Failed(reason)) => tick.fail_for(id, reason),
             Err(Self::FailedInside) => Status::Failure,
         };
-        if tick.flags.listened_to {
+        if !(quiet && status == Status::Success) && tick.run.has_listeners.get() {
             Tick::report(tick.run, id, status);
         }
         status
@@ -74,7 +80,7 @@ where
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let this = self.project();
         let result = Blame::on(this.id, tick, |tick| (this.work)(state, tick));
-        Stop::status(result, this.id, tick)
+        Stop::status(result, true, this.id, tick)
     }
 
     fn halt(self: Pin<&mut Self>, _: &mut Tick<'_>) {}

@@ -36,13 +36,13 @@ where
     F: Fn(&mut S, Pin<&mut L>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
 {
     #[cfg_attr(not(debug_assertions), inline(always))]
-fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
         let place = &*this.place;
         let result = Blame::on(&place.id, tick, |tick| {
             (this.wire)(state, this.leaf.as_mut(), this.constants, place, tick)
         });
-        let status = Stop::status(result, &place.id, tick);
+        let status = Stop::status(result, L::IS_SYNC, &place.id, tick);
         if status != Status::Running {
             this.leaf.leave(tick);
         }

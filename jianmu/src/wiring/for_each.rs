@@ -157,7 +157,7 @@ where
         if !self.running {
             match (self.wiring.count)(state) {
                 Ok(count) => self.as_mut().enter(count, 0),
-                Err(stop) => return Stop::status(Err(stop), &self.id, tick),
+                Err(stop) => return Stop::status(Err(stop), false, &self.id, tick),
             }
         }
 
@@ -184,7 +184,7 @@ where
                     keep(&value, index, this.codec, this.entry, tick);
                     this.results[index] = Some(value);
                 });
-                let item_status = Stop::status(result, &body.id, tick);
+                let item_status = Stop::status(result, L::IS_SYNC, &body.id, tick);
                 tick.run.items.pop();
                 if item_status == Status::Running {
                     status = Status::Running;
@@ -201,7 +201,7 @@ where
 
         if status == Status::Success {
             let results = this.results.drain(..).flatten().collect();
-            status = Stop::status((this.wiring.store)(state, results, tick), this.id, tick);
+            status = Stop::status((this.wiring.store)(state, results, tick), false, this.id, tick);
         }
         if status != Status::Running {
             Node::<S>::halt(self, tick);

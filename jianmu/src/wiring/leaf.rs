@@ -22,6 +22,8 @@ pub trait Leaf: Send + 'static {
     type Output;
     /// How that result is to be read: a [`Shape`](super::result::Shape).
     type Shape;
+    /// Whether it is a sync function.
+    const IS_SYNC: bool = false;
 
     /// Advances it.
     fn step(

@@ -78,6 +78,7 @@ where
     type Ports = P;
     type Output = R;
     type Shape = S;
+    const IS_SYNC: bool = true;
 
     #[inline(always)]
     fn step(

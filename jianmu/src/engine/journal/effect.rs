@@ -35,7 +35,7 @@ pub(crate) struct Intent<'a> {
 /// What is to be done about an effect.
 pub(crate) enum Start {
     /// Run it; with these arguments, if the host edited them.
-    Run(Option<Value>),
+    Run(#[cfg_attr(not(feature = "agent"), allow(dead_code))] Option<Value>),
     Done(Box<RawValue>),
     Failed(String),
     Denied(String),

@@ -263,7 +263,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Asks for all so far to be committed. Gives the number to wait for with [`Self::is_stored`].
+    /// Asks for all so far to be committed. Gives the flush's number, to wait for.
     pub fn flush(&self, sync: bool) -> u64 {
         self.flush_book(&mut self.book(), sync)
     }
@@ -276,6 +276,7 @@ impl Journal {
         book.asked
     }
 
+    #[cfg(feature = "agent")]
     pub fn is_stored(&self, flush: u64) -> bool {
         self.book().stored >= flush
     }
