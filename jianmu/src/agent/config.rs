@@ -76,15 +76,17 @@ impl Agent {
         })
     }
 
-    /// Adds tools. If two have the same name, the agent's first model call fails, and says so.
+    /// Adds tools. If two have the same name, or one a name or schema that servers refuse, the agent's
+    /// first model call fails before anything is sent, and says so.
     #[must_use]
     pub fn tools(self, tools: ToolSet) -> Self {
         self.with(|agent| {
             agent.tools = std::mem::take(&mut agent.tools).and(tools);
-            agent.flaw = agent.tools.clash().map(|(first, second)| {
+            let illegal = agent.tools.specs().iter().find_map(|spec| spec.check().err());
+let clash = agent.tools.clash().map(|(first, second)| {
                 let (name, first, second) = (first.name(), first.description(), second.description());
-                format!("two tools are named `{name}`, described as {first:?} and {second:?}; rename one")
-            });
+                format!("two tools are named `{name}`, described as {first:?} and {second:?}; rename one") });
+agent.flaw = clash.or(illegal.map(|error| error.to_string()));
         })
     }
 

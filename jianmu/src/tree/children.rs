@@ -167,8 +167,7 @@ impl<S, A: Children<S>, B: Children<S>> Children<S> for Pair<A, B> {
         self.left.count() + self.right.count()
     }
 
-    // In a release build a sequence becomes one straight run of code.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn tick_while(
         self: Pin<&mut Self>,
         from: usize,

@@ -35,7 +35,7 @@ impl<S, L: Leaf, C: Send + 'static, F> Node<S> for Call<L, C, F>
 where
     F: Fn(&mut S, Pin<&mut L>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
 {
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
         let place = &*this.place;
