@@ -169,7 +169,7 @@ impl<T> Codec<T> {
     }
 }
 
-/// Finds the [`Codec`] of `T`: the inherent method if `T` has serde, and [`NoCodec`]'s if not.
+/// Finds the codec of `T`: the inherent method if `T` has serde, and [`NoCodec`]'s if not.
 pub struct CodecOf<T>(pub PhantomData<T>);
 
 // With `DeserializeOwned`, method lookup would pick this for `&'static str` and then fail to compile.
