@@ -222,7 +222,7 @@ fn leaf(function: &Function) -> TokenStream {
     let (ports, shape, sources, binds) =
         (function.ports_type(), function.shape_type(), nest(sources), nest(binds));
     let returns = quote!(__j::ReturnType::<#output>(__j::PhantomData));
-    let run = quote_spanned!(at(output.span())=> __j::run_tool_leaf(__call, __j::required(__held.ctx.get())?).await?);
+    let text = quote_spanned!(at(output.span())=> __j::result_text(__value));
     let body = quote! {
         __j::AsyncFn::<#ports, __j::CtxSlot, #shape, _, _>::new(|mut __held| async move {
             let future = async {
@@ -233,9 +233,10 @@ fn leaf(function: &Function) -> TokenStream {
                     arguments: <__j::Arguments as ::core::default::Default>::default() #arguments,
                     binds: #binds,
                     codec: #returns.__value_type().__codec(#name),
+                    text: |__value| #text,
                     attempt: #attempt,
                 };
-                __j::Ok::<_, __j::Stop>(#returns.__returning(#run))
+                __j::Ok::<_, __j::Stop>(#returns.__returning(__j::run_tool_leaf(__call, __j::required(__held.ctx.get())?).await?))
             };
             let result = __j::Haltable { future }.await;
             (__held, result)

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::function::{ToolResult, Traits, result_text};
+use super::function::Traits;
 use super::invoke::{Attempt, Invocation, Invoked, call_digest, denied_by_policy, emit_finished};
 use super::policy::Verdict;
 use super::rules::Rules;
@@ -92,6 +92,8 @@ fn failed(error: impl Into<BoxError>) -> Stop {
     Stop::Failed(Reason::error(error))
 }
 
+type ToText<V> = fn(&V) -> Result<String, BoxError>;
+
 /// A call of a tool whose `#[bind]` values are `B` and whose value is `V`.
 pub struct LeafCall<B, V> {
     /// The tool's name.
@@ -104,13 +106,15 @@ pub struct LeafCall<B, V> {
     pub binds: B,
     /// How its value is read back.
     pub codec: Codec<V>,
+    /// Its value as hooks and listeners see it.
+    pub text: ToText<V>,
     /// Calls the function.
     pub attempt: for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>,
 }
 
 /// Runs the call through the run's hooks and guards, and the journal.
-pub async fn run_tool_leaf<B, V: ToolResult>(call: LeafCall<B, V>, cx: &Ctx) -> Result<V, Stop> {
-    let LeafCall { name, traits, arguments, binds, codec, attempt } = call;
+pub async fn run_tool_leaf<B, V>(call: LeafCall<B, V>, cx: &Ctx) -> Result<V, Stop> {
+    let LeafCall { name, traits, arguments, binds, codec, text, attempt } = call;
     let rules = Rules::new(None, cx);
     let call = rules
         .before(ToolCall::new(name, arguments.0.into()), cx)
@@ -129,7 +133,9 @@ pub async fn run_tool_leaf<B, V: ToolResult>(call: LeafCall<B, V>, cx: &Ctx) -> 
     let mut invocation = Invocation { call, traits, ask, rules, budgets: Budgets::new(&[], cx) };
     loop {
         match invocation.run(&mut effect, async {}, &binds, attempt).await {
-            Invoked::Ran(result) => return finish(&invocation, &effect, result, &codec, cx).await,
+            Invoked::Ran(result) => {
+                return finish(&invocation, &effect, result, (&codec, text), cx).await;
+            }
             Invoked::Refused(reason) => return Err(failed(reason)),
             Invoked::Recorded(result) => match decode(&codec, result.get()) {
                 Ok(value) => return Ok(value),
@@ -147,11 +153,11 @@ fn decode<V>(codec: &Codec<V>, json: &str) -> Result<V, BoxError> {
 }
 
 /// Shows the result to the hooks, and records it.
-async fn finish<V: ToolResult>(
+async fn finish<V>(
     invocation: &Invocation,
     effect: &Effect<'_>,
     mut result: Result<V, BoxError>,
-    codec: &Codec<V>,
+    (codec, result_text): (&Codec<V>, ToText<V>),
     cx: &Ctx,
 ) -> Result<V, Stop> {
     let Invocation { call, rules, .. } = invocation;
@@ -174,8 +180,16 @@ async fn finish<V: ToolResult>(
     rules.cap(&mut shown);
     emit_finished(call, &shown, result.is_err(), cx);
     // A value that cannot be read back is kept by its key alone, which is written in this same tick.
-    if codec.functions.is_some() || result.is_err() {
-        effect.finish(call.name(), result.as_ref().map_err(|_| &*shown)).map_err(failed)?;
+    let recorded = match &result {
+        Ok(value) => codec.functions.map(|(encode, _)| Ok(move || encode(value))),
+        Err(_) => Some(Err(&*shown)),
+    };
+    if recorded
+        .map(|recorded| effect.finish_encoded(call.name(), recorded))
+        .transpose()
+        .map_err(failed)?
+        .is_some()
+    {
         effect.stored(false).await;
     }
     result.map_err(failed)

@@ -30,7 +30,6 @@ impl<L, C, F> Call<L, C, F> {
     }
 }
 
-#[diagnostic::do_not_recommend]
 impl<S, L: Leaf, C: Send + 'static, F> Node<S> for Call<L, C, F>
 where
     F: Fn(&mut S, Pin<&mut L>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,

@@ -7,7 +7,7 @@ use super::record::{Key, Record, Stage};
 use super::request::{Answer, Request, RequestKind};
 use super::{Book, Journal};
 use crate::engine::ctx::Ctx;
-use crate::engine::durable::codec::encode;
+use crate::engine::durable::codec::{Part, encode};
 use crate::engine::durable::store::StoreError;
 use crate::engine::event::EventKind;
 
@@ -370,6 +370,15 @@ impl<'a> Effect<'a> {
         name: &str,
         result: Result<&T, &str>,
     ) -> serde_json::Result<()> {
+        self.finish_encoded(name, result.map(|value| || encode(value)))
+    }
+
+    /// As `finish`, for a value that is encoded on demand.
+    pub fn finish_encoded(
+        &self,
+        name: &str,
+        result: Result<impl FnOnce() -> serde_json::Result<Part>, &str>,
+    ) -> serde_json::Result<()> {
         let refuse = |error: &serde_json::Error| {
             let error =
                 StoreError::Value(format!("the result of `{name}` cannot be stored: {error}"));
@@ -377,8 +386,8 @@ impl<'a> Effect<'a> {
         };
         let stage = match result {
             _ if self.key.entry != 0 && !self.journal().is_attached() => None,
-            Ok(value) => Some(Stage::Done(
-                encode(value)
+            Ok(encoded) => Some(Stage::Done(
+                encoded()
                     .and_then(|part| serde_json::from_slice(&part.bytes))
                     .inspect_err(refuse)?,
             )),
