@@ -93,3 +93,35 @@ async fn a_bad_server_ends_the_run_with_the_cause_and_the_node() {
         assert!(failure.message().contains(&cause), "{failure}");
     }
 }
+
+#[tokio::test]
+async fn a_retry_tells_readers_to_discard_its_text() {
+    let cut = Response::sse(events([delta(json!({ "content": "Half" }))]));
+    let server = Server::start([cut, Response::text("Whole.")]).await;
+    let mut runner = talk(Agent::new(server.client().max_retries(1).build().unwrap()));
+    let mut heard = runner.events();
+    succeed(&mut runner).await;
+    let told = std::iter::from_fn(|| heard.try_recv()).filter_map(|event| match event.kind() {
+        jianmu::EventKind::Text { text, .. } => Some(text.clone()),
+        jianmu::EventKind::Discard { .. } => Some("<discard>".into()),
+        _ => None,
+    });
+    assert_eq!(told.collect::<String>(), "Half<discard>Whole.");
+    assert_eq!(runner.state().chat.messages().len(), 2);
+}
+
+#[tokio::test]
+async fn a_key_that_the_server_echoes_reaches_no_failure_event_or_checkpoint() {
+    const KEY: &str = "sk-very-secret-0123456789";
+    let echo = Response::json(401, &json!({ "error": { "message": format!("wrong key {KEY}") } }));
+    let (server, store) = (Server::start([echo]).await, jianmu::store::Memory::new());
+    let agent = Agent::new(server.client().api_key(KEY).build().unwrap());
+    let mut runner = talk(agent).attach(store.clone(), "run").await.unwrap();
+    let mut heard = runner.events();
+    let failure = format!("{:?}", failure_of(&mut runner).await);
+    let events = format!("{:?}", std::iter::from_fn(|| heard.try_recv()).collect::<Vec<_>>());
+    let steps = store.load("run", None).await.unwrap().into_iter().flat_map(|step| step.data);
+    for text in [failure, events, String::from_utf8(steps.collect()).unwrap()] {
+        assert!(text.contains("wrong key") && !text.contains(KEY), "{text}");
+    }
+}
