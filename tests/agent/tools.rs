@@ -146,3 +146,13 @@ async fn two_tools_of_one_name_are_refused_before_any_call() {
     assert!(failure.message().starts_with("two tools are named `echo`"), "{failure}");
     assert!(script.requests().is_empty());
 }
+
+#[tokio::test]
+async fn a_name_that_servers_refuse_is_found_when_the_tool_is_added() {
+    let script = Scripted::new().text("unused");
+    let illegal = Agent::new(script.clone()).into_tool("two words", "");
+    let failure = failure_of(&mut talk(Agent::new(script.clone()).tools(illegal))).await;
+    let is_config = matches!(failure.downcast_ref(), Some(jianmu::agent::AgentError::Config(_)));
+    assert!(is_config && failure.message().contains("two words"), "{failure}");
+    assert!(script.requests().is_empty());
+}
