@@ -52,6 +52,8 @@ mod macros;
 #[cfg(feature = "agent")]
 pub mod model;
 pub mod nodes;
+#[cfg(any(feature = "http", feature = "mcp"))]
+mod redact;
 pub mod store;
 #[cfg(feature = "agent")]
 pub mod tool;

@@ -5,9 +5,7 @@ use reqwest::Url;
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::model::error::excerpt;
-
-/// A key shorter than this, such as `x`, is also part of ordinary words, which stay readable.
-const DISTINCTIVE_LENGTH: usize = 8;
+use crate::redact::hide;
 
 /// The strings that no message may show.
 #[derive(Debug)]
@@ -41,20 +39,4 @@ impl Secrets {
         let secrets = self.0.iter().map(ExposeSecret::expose_secret);
         excerpt(&secrets.fold(text.to_owned(), |text, secret| hide(&text, secret)))
     }
-}
-
-fn hide(text: &str, secret: &str) -> String {
-    let mut hidden = String::new();
-    let mut copied = 0;
-    for (start, _) in text.match_indices(secret) {
-        let end = start + secret.len();
-        let inside_a_word = text[..start].ends_with(char::is_alphanumeric)
-            || text[end..].starts_with(char::is_alphanumeric);
-        if secret.len() >= DISTINCTIVE_LENGTH || !inside_a_word {
-            hidden.push_str(&text[copied..start]);
-            hidden.push_str("[redacted]");
-            copied = end;
-        }
-    }
-    hidden + &text[copied..]
 }

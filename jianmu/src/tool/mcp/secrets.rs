@@ -5,9 +5,7 @@ use std::fmt;
 use reqwest::Url;
 
 use super::server::Server;
-
-/// A shorter value, such as `1`, is hidden only where it is a whole word.
-const DISTINCTIVE_LENGTH: usize = 8;
+use crate::redact::{DISTINCTIVE_LENGTH, hide};
 
 #[derive(Clone, Default)]
 pub(super) struct Secrets(Vec<String>);
@@ -42,19 +40,7 @@ impl Secrets {
     }
 
     pub fn hide(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| {
-            let (mut hidden, mut copied) = (String::new(), 0);
-            for (start, _) in text.match_indices(secret.as_str()) {
-                let end = start + secret.len();
-                let inside_a_word = text[..start].ends_with(char::is_alphanumeric)
-                    || text[end..].starts_with(char::is_alphanumeric);
-                if secret.len() >= DISTINCTIVE_LENGTH || !inside_a_word {
-                    hidden.extend([&text[copied..start], "[redacted]"]);
-                    copied = end;
-                }
-            }
-            hidden + &text[copied..]
-        })
+        self.0.iter().fold(text.to_owned(), |text, secret| hide(&text, secret))
     }
 
     /// The start of `text`. Hiding comes first, since a cut could split a value.
