@@ -34,6 +34,7 @@
 //! | `builtin` | yes | `tool::builtin`: a calculator, file tools and a sandboxed shell |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
+//! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
 #![forbid(unsafe_code)]
 
@@ -54,6 +55,8 @@ pub mod model;
 pub mod nodes;
 #[cfg(any(feature = "http", feature = "mcp"))]
 mod redact;
+#[cfg(feature = "skill")]
+pub mod skill;
 pub mod store;
 #[cfg(feature = "agent")]
 pub mod tool;
