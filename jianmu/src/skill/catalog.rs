@@ -1,0 +1,165 @@
+//! All the skills that some folders hold.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::requirements::Programs;
+use super::set::Members;
+use super::{Skill, SkillError, SkillSet, Snapshot, Source, builtin, discover, load};
+
+/// The skills of some folders, available or not, as they were when it was opened. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Catalog {
+    skills: SkillSet,
+    problems: Arc<[SkillError]>,
+}
+
+impl Catalog {
+    /// The skills under `folder`, then the built-in ones whose names are still free.
+    ///
+    /// # Errors
+    ///
+    /// If `folder` cannot be listed. Trouble inside it goes to [`problems`](Self::problems).
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self, SkillError> {
+        Self::builder().folder(folder).open()
+    }
+
+    /// For several folders, single files, or other built-in skills.
+    pub fn builder() -> CatalogBuilder {
+        CatalogBuilder { files: vec![], folders: vec![], builtins: true, builtin_folder: None }
+    }
+
+    /// Each file or folder that was skipped or shadowed, and why.
+    pub fn problems(&self) -> &[SkillError] {
+        &self.problems
+    }
+
+    /// The skill of this name, trimmed and in any letter case, even if it is unavailable.
+    pub fn get(&self, name: &str) -> Option<&Skill> {
+        self.skills.get(name)
+    }
+
+    /// Every skill, available or not: single files, then each folder's by path, then built-in ones.
+    pub fn skills(&self) -> &SkillSet {
+        &self.skills
+    }
+
+    /// The skills that can run here.
+    pub fn available(&self) -> SkillSet {
+        self.skills.iter().filter(|skill| skill.is_available()).cloned().collect()
+    }
+
+    /// The available skills of these names, in this order. Blank and repeated names are dropped.
+    ///
+    /// Unknown and unavailable ones are logged, and listed by [`SkillSet::left_out`].
+    pub fn select(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> SkillSet {
+        let mut members = Members::default();
+        for name in names {
+            let name = name.as_ref().trim();
+            match self.get(name).map(|skill| (skill, skill.missing())) {
+                Some((skill, None)) => members.add(skill.clone()),
+                Some((skill, Some(missing))) => {
+                    let name = skill.name().into();
+                    members.left_out.push(SkillError::Unavailable { name, missing });
+                }
+                None if name.is_empty() => {}
+                None => members.left_out.push(SkillError::Unknown { name: name.into() }),
+            }
+        }
+        for error in &members.left_out {
+            tracing::warn!(%error, "a selected skill is left out");
+        }
+        members.into_set()
+    }
+
+    /// A record of the catalog, to compare with that of a later one.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(&self.skills)
+    }
+}
+
+/// Says where a [`Catalog`] finds its skills. In any path, a leading `~` is the home folder.
+///
+/// Of two skills with one name, the first is kept: files come first, then folders in the order
+/// given, then built-in skills. With no file and no folder, `./skills` is used if it exists.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CatalogBuilder {
+    files: Vec<PathBuf>,
+    folders: Vec<PathBuf>,
+    builtins: bool,
+    builtin_folder: Option<PathBuf>,
+}
+
+impl CatalogBuilder {
+    /// Adds every skill under `folder`.
+    pub fn folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.folders.push(folder.as_ref().into());
+        self
+    }
+
+    /// Adds one skill, given as to [`Skill::load`].
+    pub fn file(mut self, path: impl AsRef<Path>) -> Self {
+        self.files.push(path.as_ref().into());
+        self
+    }
+
+    /// Whether to add the built-in skills. The default is yes.
+    pub fn builtins(mut self, builtins: bool) -> Self {
+        self.builtins = builtins;
+        self
+    }
+
+    /// Takes the built-in skills from `folder` instead of from this crate.
+    pub fn builtin_folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.builtin_folder = Some(folder.as_ref().into());
+        self
+    }
+
+    /// Reads the skills.
+    ///
+    /// # Errors
+    ///
+    /// If a folder given here cannot be listed, or a file given here cannot be loaded.
+    pub fn open(mut self) -> Result<Catalog, SkillError> {
+        if self.files.is_empty() && self.folders.is_empty() && Path::new("skills").is_dir() {
+            self.folders.push("skills".into());
+        }
+        let programs = &mut Programs::default();
+        let mut loaded = Vec::new();
+        for path in &self.files {
+            loaded.push(Ok(load::file(discover::one(path)?, Source::File, programs)?));
+        }
+        let workspace = self.folders.iter().map(|folder| (folder, Source::Workspace));
+        let replacement = self.builtin_folder.iter().filter(|_| self.builtins);
+        for (folder, source) in workspace.chain(replacement.map(|f| (f, Source::Builtin))) {
+            let found = discover::all(folder)?.into_iter();
+            loaded.extend(found.map(|path| load::file(path?, source, programs)));
+        }
+        if self.builtins && self.builtin_folder.is_none() {
+            let parse = |text| load::parse(text, None, None, Source::Builtin, programs);
+            loaded.extend(builtin::TEXTS.map(parse));
+        }
+
+        let mut members = Members::default();
+        for skill in loaded {
+            match skill.and_then(|skill| self.admit(skill)) {
+                Ok(skill) => members.add(skill),
+                Err(problem) => members.left_out.push(problem),
+            }
+        }
+        let problems: Arc<[_]> = std::mem::take(&mut members.left_out).into();
+        for problem in problems.iter() {
+            tracing::warn!(%problem, "left out of the skill catalog");
+        }
+        Ok(Catalog { skills: members.into_set(), problems })
+    }
+
+    /// Every skill passes through here on its way into the catalog. An error becomes a problem.
+    fn admit(&self, skill: Skill) -> Result<Skill, SkillError> {
+        for warning in skill.warnings() {
+            tracing::debug!(%warning, "a skill loaded with a warning");
+        }
+        Ok(skill)
+    }
+}

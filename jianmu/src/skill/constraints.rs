@@ -1,0 +1,90 @@
+//! The limits that a skill puts on its own run.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::front_matter::{FrontMatter, same_key};
+
+/// The limits under a skill's `constraints` key. Of two values for one limit, the lower holds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Constraints {
+    timeout: Option<Duration>,
+    max_rounds: Option<u32>,
+    max_tokens: Option<u64>,
+    max_tool_calls: Option<u64>,
+}
+
+impl Constraints {
+    /// How long a run may take.
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
+    }
+
+    /// How many times the model may be asked.
+    pub fn max_rounds(&self) -> Option<u32> {
+        self.max_rounds
+    }
+
+    /// How many tokens a run may use.
+    pub fn max_tokens(&self) -> Option<u64> {
+        self.max_tokens
+    }
+
+    /// How many tool calls a run may make.
+    pub fn max_tool_calls(&self) -> Option<u64> {
+        self.max_tool_calls
+    }
+
+    pub(super) fn read(front: &mut FrontMatter) -> Self {
+        let mut constraints = Self::default();
+        let Some(value) = front.get("constraints").cloned() else { return constraints };
+        let Value::Object(map) = value else {
+            front.warn("constraints", "`constraints` is not a map; ignored");
+            return constraints;
+        };
+        for (key, value) in &map {
+            let is_group = ["execution", "guard", "budget"].iter().any(|g| same_key(key, g));
+            let limits = match value {
+                Value::Object(group) if is_group => group.iter().collect(),
+                _ => vec![(key, value)],
+            };
+            for (key, value) in limits.into_iter().filter(|(_, value)| !value.is_null()) {
+                if let Err(why) = constraints.set(key, value) {
+                    front.warn("constraints", format!("the constraint `{key}` {why}; ignored"));
+                }
+            }
+        }
+        constraints
+    }
+
+    fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
+        let is = |names: &[&str]| names.iter().any(|name| same_key(key, name));
+        let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        let count = |least: f64| {
+            let count = number.filter(|n| *n >= least && n.fract() == 0.0).map(|n| n as u64);
+            count.ok_or_else(|| format!("is {value}, not a whole number of at least {least}"))
+        };
+        if is(&["timeout"]) {
+            // The upper bound keeps a deadline within what a clock can hold.
+            let seconds = number.filter(|n| (0.0..=f64::from(u32::MAX)).contains(n));
+            let seconds = seconds.ok_or_else(|| format!("is {value}, not a number of seconds"))?;
+            if seconds > 0.0 {
+                lower(&mut self.timeout, Duration::from_secs_f64(seconds));
+            }
+        } else if is(&["max_rounds", "max_iterations"]) {
+            lower(&mut self.max_rounds, count(1.0)?.try_into().unwrap_or(u32::MAX));
+        } else if is(&["max_tokens", "max_budget_tokens", "total_tokens"]) {
+            lower(&mut self.max_tokens, count(1.0)?);
+        } else if is(&["max_tool_calls"]) {
+            lower(&mut self.max_tool_calls, count(0.0)?);
+        } else {
+            return Err("is not timeout, max_rounds, max_tokens or max_tool_calls".into());
+        }
+        Ok(())
+    }
+}
+
+fn lower<T: Ord + Copy>(limit: &mut Option<T>, value: T) {
+    *limit = Some(limit.map_or(value, |old| old.min(value)));
+}

@@ -1,0 +1,252 @@
+//! A loaded skill.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde_json::{Map, Value};
+
+use super::requirements::Programs;
+use super::{Constraints, Requirements, SkillError, Warning, discover, load};
+
+/// Where a skill came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Source {
+    /// One of a catalog's folders.
+    Workspace,
+    /// This crate, or the folder that replaces its skills.
+    Builtin,
+    /// A path that was given for this skill alone.
+    File,
+}
+
+/// What a skill is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Execution {
+    /// Instructions for a model: `execution: prompt`, the default.
+    Prompt,
+    /// A behaviour tree: `execution: bt`.
+    Tree,
+}
+
+/// Who starts a tree skill.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Orchestration {
+    /// The model, when it sees fit: `orchestration: react`, the default.
+    React,
+    /// The host, without asking a model: `orchestration: direct`.
+    Direct,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Workspace => "workspace",
+            Self::Builtin => "builtin",
+            Self::File => "file",
+        })
+    }
+}
+
+impl fmt::Display for Execution {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Prompt => "prompt",
+            Self::Tree => "bt",
+        })
+    }
+}
+
+impl fmt::Display for Orchestration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::React => "react",
+            Self::Direct => "direct",
+        })
+    }
+}
+
+/// What a SKILL.md says, and whether it can run here. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Skill(pub(super) Arc<Definition>);
+
+#[derive(Clone, Debug)]
+pub(super) struct Definition {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) prompt: String,
+    pub(super) path: Option<PathBuf>,
+    pub(super) modified: Option<SystemTime>,
+    pub(super) source: Source,
+    pub(super) always: bool,
+    pub(super) push_to_chat: bool,
+    pub(super) role: Option<String>,
+    pub(super) execution: Execution,
+    pub(super) orchestration: Orchestration,
+    pub(super) tree_file: Option<String>,
+    pub(super) tools: Vec<String>,
+    pub(super) allowed_tools: Vec<String>,
+    pub(super) tools_entry: Vec<String>,
+    pub(super) inputs: Option<Value>,
+    pub(super) outputs: Option<Value>,
+    pub(super) constraints: Constraints,
+    pub(super) requirements: Requirements,
+    pub(super) metadata: Map<String, Value>,
+    pub(super) warnings: Vec<Warning>,
+    pub(super) lacks: Vec<String>,
+}
+
+impl Skill {
+    /// Reads a SKILL.md, given its path or its folder's. A leading `~` is the home folder.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, is over a limit, is not UTF-8, leaves its front matter open, or
+    /// has a wrong `execution` or `orchestration`. Lesser slips become [`warnings`](Self::warnings).
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, SkillError> {
+        load::file(discover::one(path.as_ref())?, Source::File, &mut Programs::default())
+    }
+
+    /// The name as written, or else the folder's. It is any text: never build a path from it.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// What the skill is for. May be empty.
+    pub fn description(&self) -> &str {
+        &self.0.description
+    }
+
+    /// The text after the front matter, trimmed.
+    pub fn prompt(&self) -> &str {
+        &self.0.prompt
+    }
+
+    /// The absolute path of the file. A skill that is compiled into this crate has none.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// The folder of [`path`](Self::path).
+    pub fn folder(&self) -> Option<&Path> {
+        self.path()?.parent()
+    }
+
+    /// Where the skill came from.
+    pub fn source(&self) -> Source {
+        self.0.source
+    }
+
+    /// Lists the other files in the skill's folder, sorted and relative to it.
+    ///
+    /// It looks at 1,000 entries, the shallowest first. It leaves out hidden files, `node_modules`,
+    /// `__pycache__`, links to folders and links that lead out.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.path().map(discover::bundled).unwrap_or_default()
+    }
+
+    /// Whether the prompt belongs in every conversation, without being asked for.
+    pub fn is_always(&self) -> bool {
+        self.0.always
+    }
+
+    /// Whether the skill's answer is added to the chat.
+    pub fn pushes_to_chat(&self) -> bool {
+        self.0.push_to_chat
+    }
+
+    /// The `role` key.
+    pub fn role(&self) -> Option<&str> {
+        self.0.role.as_deref()
+    }
+
+    /// Whether this is a prompt or a tree.
+    pub fn execution(&self) -> Execution {
+        self.0.execution
+    }
+
+    /// Who starts the tree.
+    pub fn orchestration(&self) -> Orchestration {
+        self.0.orchestration
+    }
+
+    /// The names under `tools`. They may be those of another product's tools.
+    pub fn tools(&self) -> &[String] {
+        &self.0.tools
+    }
+
+    /// The names and patterns under `allowed-tools`.
+    pub fn allowed_tools(&self) -> &[String] {
+        &self.0.allowed_tools
+    }
+
+    /// The names under `tools_entry`: tools that the host must register.
+    pub fn tools_entry(&self) -> &[String] {
+        &self.0.tools_entry
+    }
+
+    /// The inputs, as a JSON Schema with `type`, `properties` and `required`.
+    pub fn inputs(&self) -> Option<&Value> {
+        self.0.inputs.as_ref()
+    }
+
+    /// The outputs, in the same form as [`inputs`](Self::inputs).
+    pub fn outputs(&self) -> Option<&Value> {
+        self.0.outputs.as_ref()
+    }
+
+    /// The limits that the skill puts on its run.
+    pub fn constraints(&self) -> &Constraints {
+        &self.0.constraints
+    }
+
+    /// What the skill needs from the machine.
+    pub fn requirements(&self) -> &Requirements {
+        &self.0.requirements
+    }
+
+    /// The whole front matter, unknown keys included.
+    pub fn metadata(&self) -> &Map<String, Value> {
+        &self.0.metadata
+    }
+
+    /// What the loader worked around, by line.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.0.warnings
+    }
+
+    /// Whether nothing was [`missing`](Self::missing) when the skill was loaded.
+    pub fn is_available(&self) -> bool {
+        self.0.lacks.is_empty()
+    }
+
+    /// Why the skill is unavailable, such as `CLI: gh, ENV: TOKEN, OS: requires darwin`.
+    pub fn missing(&self) -> Option<String> {
+        (!self.is_available()).then(|| self.0.lacks.join(", "))
+    }
+
+    /// The `tree` key, as written.
+    pub(crate) fn tree_file(&self) -> Option<&str> {
+        self.0.tree_file.as_deref()
+    }
+
+    /// Makes the skill unavailable, for one more reason.
+    pub(crate) fn with_lack(mut self, reason: String) -> Self {
+        Arc::make_mut(&mut self.0).lacks.push(reason);
+        self
+    }
+
+    /// The file, as messages name it.
+    pub(super) fn location(&self) -> &Path {
+        self.path().unwrap_or(Path::new(load::BUILT_IN))
+    }
+}
+
+/// Names match when trimmed, in any letter case.
+pub(super) fn name_key(name: &str) -> String {
+    name.trim().to_lowercase()
+}

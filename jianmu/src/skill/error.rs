@@ -1,0 +1,110 @@
+//! Why a skill was left out, and what was odd about one that was not.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// Why a file, a folder or a name gave no skill.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SkillError {
+    /// A file or folder cannot be read.
+    #[error("{}: {source}", path.display())]
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        source: io::Error,
+    },
+    /// A folder holds no skill.
+    #[error("{}: no SKILL.md in this folder", path.display())]
+    NoSkill {
+        /// The folder.
+        path: PathBuf,
+    },
+    /// A file or folder was not read: it is over a limit, of the wrong kind, or in a loop.
+    #[error("{}: {reason}", path.display())]
+    Refused {
+        /// The file or folder.
+        path: PathBuf,
+        /// The limit or the cause.
+        reason: String,
+    },
+    /// A file's content cannot be made into a skill.
+    #[error("{}:{line}: {message}", path.display())]
+    Invalid {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: usize,
+        /// What is wrong.
+        message: String,
+    },
+    /// An earlier skill has the same name.
+    #[error("{}: the skill `{name}` is shadowed by {}", path.display(), by.display())]
+    Shadowed {
+        /// The name they share.
+        name: String,
+        /// The file that was left out.
+        path: PathBuf,
+        /// The file that is used.
+        by: PathBuf,
+    },
+    /// No skill has this name.
+    #[error("no skill is named `{name}`")]
+    Unknown {
+        /// The name that was asked for.
+        name: String,
+    },
+    /// The skill cannot run here.
+    #[error("the skill `{name}` is unavailable: {missing}")]
+    Unavailable {
+        /// The skill.
+        name: String,
+        /// What it lacks.
+        missing: String,
+    },
+}
+
+impl SkillError {
+    pub(super) fn io(path: &Path, source: io::Error) -> Self {
+        Self::Io { path: path.into(), source }
+    }
+
+    pub(super) fn refused(path: &Path, reason: impl Into<String>) -> Self {
+        Self::Refused { path: path.into(), reason: reason.into() }
+    }
+
+    pub(super) fn invalid(path: &Path, line: usize, message: impl Into<String>) -> Self {
+        Self::Invalid { path: path.into(), line, message: message.into() }
+    }
+}
+
+/// Something that the loader worked around. Displays as `file:line: message`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    path: PathBuf,
+    line: usize,
+    message: String,
+}
+
+impl Warning {
+    pub(super) fn new(path: &Path, line: usize, message: impl Into<String>) -> Self {
+        Self { path: path.into(), line, message: message.into() }
+    }
+
+    /// The line, from 1. For a nested value, that of its top-level key.
+    pub fn line(&self) -> usize {
+        self.line
+    }
+
+    /// What was odd, and what was done about it.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: {}", self.path.display(), self.line, self.message)
+    }
+}

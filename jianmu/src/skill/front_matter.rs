@@ -1,0 +1,250 @@
+//! Splits a SKILL.md, and reads its front matter even where that is not valid YAML.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use super::{SkillError, Warning, yaml};
+
+const MAX_BYTES: usize = 64 << 10;
+
+/// A top-level key and the lines that belong to it.
+#[derive(Clone, Copy)]
+struct Entry<'a> {
+    key: &'a str,
+    line: usize,
+    text: &'a str,
+}
+
+impl Entry<'_> {
+    fn written(&self) -> &str {
+        self.text.split_once(':').map_or("", |(_, value)| value.trim())
+    }
+
+    /// The value as it was typed, on one line.
+    fn literal(&self) -> String {
+        let lines = self.written().lines().map(str::trim);
+        let lines = lines.skip_while(|line| matches!(*line, ">" | ">-" | "|" | "|-"));
+        lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+pub(super) struct FrontMatter<'a> {
+    path: &'a Path,
+    entries: Vec<Entry<'a>>,
+    pub(super) present: bool,
+    pub(super) values: Map<String, Value>,
+    pub(super) warnings: Vec<Warning>,
+}
+
+impl<'a> FrontMatter<'a> {
+    /// Gives the front matter and the body of `text`, whose lines end in LF.
+    pub(super) fn split(path: &'a Path, text: &'a str) -> Result<(Self, &'a str), SkillError> {
+        let (entries, values, warnings) = Default::default();
+        let mut front = Self { path, entries, present: false, values, warnings };
+        let start = text.trim_start();
+        let (first, rest) = start.split_once('\n').unwrap_or((start, ""));
+        if first.trim_end() != "---" {
+            return Ok((front, text));
+        }
+        let opening = 1 + text[..text.len() - start.len()].matches('\n').count();
+        let mut end = 0;
+        for line in rest.split_inclusive('\n') {
+            if line.trim_end() == "---" {
+                front.read(&rest[..end], opening)?;
+                return Ok((front, &rest[end + line.len()..]));
+            }
+            end += line.len();
+        }
+        Err(SkillError::invalid(path, opening, "the front matter has no closing `---` line"))
+    }
+
+    fn read(&mut self, text: &'a str, opening: usize) -> Result<(), SkillError> {
+        let refuse = |message: String| Err(SkillError::invalid(self.path, opening, message));
+        if text.len() > MAX_BYTES {
+            return refuse(format!(
+                "the front matter is over the limit of {} KiB",
+                MAX_BYTES >> 10
+            ));
+        }
+        self.present = true;
+        self.entries = entries(text, opening + 1);
+        match serde_saphyr::from_str_with_options::<Option<_>>(text, yaml::options()) {
+            Ok(values) => self.values = values.unwrap_or_default(),
+            Err(error) if error.budget_breach().is_some() => {
+                return refuse(format!("the YAML is over a limit: {}", yaml::complaint(&error)));
+            }
+            Err(error) => {
+                self.read_each_key();
+                if self.warnings.is_empty() {
+                    let line = opening + error.location().map_or(0, |at| at.line() as usize);
+                    let why = yaml::complaint(&error);
+                    self.warn_at(line, format!("invalid YAML ({why}); each key was read alone"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps one slip from costing the other keys.
+    fn read_each_key(&mut self) {
+        for entry @ Entry { key, line, text } in self.entries.clone() {
+            let mut options = yaml::options();
+            // Each key has a budget of its own here, so aliases could multiply the limit.
+            if let Some(budget) = &mut options.budget {
+                budget.max_aliases = 0;
+            }
+            let parsed = serde_saphyr::from_str_with_options::<Map<_, _>>(text, options);
+            let values = parsed.unwrap_or_else(|error| {
+                let why = yaml::complaint(&error);
+                self.warn_at(line, format!("`{key}` is not valid YAML ({why}); taken as text"));
+                Map::from_iter([(key.to_owned(), entry.literal().into())])
+            });
+            for (key, value) in values {
+                if self.values.insert(key.clone(), value).is_some() {
+                    self.warn_at(line, format!("`{key}` is given again; the last one is used"));
+                }
+            }
+        }
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<&Value> {
+        field(&self.values, key)
+    }
+
+    fn entry(&self, key: &str) -> Option<Entry<'a>> {
+        let entries = || self.entries.iter().rev().copied();
+        entries().find(|e| e.key == key).or_else(|| entries().find(|e| same_key(e.key, key)))
+    }
+
+    pub(super) fn line(&self, key: &str) -> usize {
+        self.entry(key).map_or(1, |entry| entry.line)
+    }
+
+    pub(super) fn warn(&mut self, key: &str, message: impl Into<String>) {
+        self.warn_at(self.line(key), message);
+    }
+
+    fn warn_at(&mut self, line: usize, message: impl Into<String>) {
+        self.warnings.push(Warning::new(self.path, line, message));
+    }
+
+    /// The trimmed text of `key`, unless that is empty.
+    pub(super) fn text(&mut self, key: &str) -> Option<String> {
+        let text = match (self.get(key)?, self.entry(key)) {
+            (Value::String(text), _) => text.clone(),
+            (Value::Array(_) | Value::Object(_), Some(entry)) => {
+                self.warn(key, format!("`{key}` is a list or a map in YAML; taken as text"));
+                entry.literal()
+            }
+            // Read again as a string, or `1.10` would come back as `1.1`.
+            (_, Some(entry)) => serde_saphyr::from_str_with_options(entry.text, yaml::options())
+                .ok()
+                .and_then(|map: BTreeMap<String, String>| map.into_values().next())
+                .unwrap_or_else(|| entry.literal()),
+            (other, None) => other.to_string(),
+        };
+        Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+    }
+
+    /// Whether YAML took the end of an unquoted value, as in `fixes issue #12`, for a comment.
+    pub(super) fn is_cut_by_comment(&self, key: &str, value: &str) -> bool {
+        self.entry(key).is_some_and(|entry| {
+            entry.written().strip_prefix(value).is_some_and(|rest| rest.starts_with(" #"))
+        })
+    }
+
+    pub(super) fn flag(&mut self, key: &str) -> Option<bool> {
+        let flag = boolean(self.get(key)?);
+        if flag.is_none() {
+            self.warn(key, format!("`{key}` is neither true nor false; ignored"));
+        }
+        flag
+    }
+
+    /// The names under `key`: a list, a string, or a map whose `builtin` is one of those.
+    pub(super) fn names(&mut self, key: &str) -> Vec<String> {
+        let Some(value) = self.get(key) else { return Vec::new() };
+        let value = value.as_object().and_then(|map| field(map, "builtin")).unwrap_or(value);
+        let (names, complete) = names(value);
+        if !complete {
+            self.warn(key, format!("`{key}` holds something that is not a name; that is ignored"));
+        }
+        names
+    }
+}
+
+fn entries(text: &str, first_line: usize) -> Vec<Entry<'_>> {
+    let mut entries: Vec<Entry> = Vec::new();
+    let (mut start, mut end) = (0, 0);
+    for (index, line) in text.split_inclusive('\n').enumerate() {
+        if let Some(key) = key_of(line) {
+            start = end;
+            entries.push(Entry { key, line: first_line + index, text: "" });
+        }
+        end += line.len();
+        if let Some(entry) = entries.last_mut() {
+            entry.text = &text[start..end];
+        }
+    }
+    entries
+}
+
+fn key_of(line: &str) -> Option<&str> {
+    if line.starts_with([' ', '\t', '-']) {
+        return None;
+    }
+    let key = line.split_once(':')?.0.trim_end().trim_matches(['"', '\'']);
+    let plain = key.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    (plain && !key.is_empty()).then_some(key)
+}
+
+/// Keys match in any letter case, with or without `-` and `_`.
+pub(super) fn same_key(a: &str, b: &str) -> bool {
+    fn letters(key: &str) -> impl Iterator<Item = u8> {
+        key.bytes().filter(|b| !matches!(b, b'-' | b'_')).map(|b| b.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+/// The value of `key`, unless that is null.
+pub(super) fn field<'a>(map: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
+    let loosely = || map.iter().find(|(other, _)| same_key(other, key)).map(|(_, value)| value);
+    map.get(key).or_else(loosely).filter(|value| !value.is_null())
+}
+
+pub(super) fn boolean(value: &Value) -> Option<bool> {
+    let word = value.as_str().map_or_else(|| value.to_string(), |s| s.trim().to_lowercase());
+    match word.as_str() {
+        "true" | "yes" | "on" | "1" => Some(true),
+        "false" | "no" | "off" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// The names in a list or a string, and whether it held nothing else.
+pub(super) fn names(value: &Value) -> (Vec<String>, bool) {
+    fn tidy<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
+        names.map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    }
+    match value {
+        Value::Array(items) => {
+            (tidy(items.iter().filter_map(Value::as_str)), items.iter().all(Value::is_string))
+        }
+        Value::String(text) => {
+            // `Bash(gh pr:*)` is one name.
+            let mut depth = 0_usize;
+            let pieces = text.split(|c: char| {
+                match c {
+                    '(' => depth += 1,
+                    ')' => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+                depth == 0 && (c == ',' || c.is_whitespace())
+            });
+            (tidy(pieces), true)
+        }
+        _ => (Vec::new(), false),
+    }
+}

@@ -1,0 +1,193 @@
+//! From a file to a [`Skill`].
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde_json::{Map, Value};
+
+use super::definition::Definition;
+use super::front_matter::{FrontMatter, boolean, field};
+use super::requirements::Programs;
+use super::{
+    Constraints, Execution, Orchestration, Requirements, Skill, SkillError, Source, Warning, schema,
+};
+
+/// Stands in messages for the path of a skill that has no file.
+pub(super) const BUILT_IN: &str = "<built-in>";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// From the Agent Skills format.
+const MAX_DESCRIPTION_CHARS: usize = 1024;
+
+pub(super) fn file(
+    path: PathBuf,
+    source: Source,
+    programs: &mut Programs,
+) -> Result<Skill, SkillError> {
+    let (text, modified) = read(&path)?;
+    parse(&text, Some(path), modified, source, programs)
+}
+
+/// Reads a regular UTF-8 file of limited size, and gives its modification time too.
+pub(super) fn read(path: &Path) -> Result<(String, Option<SystemTime>), SkillError> {
+    let failed = |source| SkillError::io(path, source);
+    let too_large = || SkillError::refused(path, "the file is over the limit of 1 MiB");
+    let metadata = fs::metadata(path).map_err(failed)?;
+    if !metadata.is_file() {
+        return Err(SkillError::refused(path, "not a regular file"));
+    }
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
+    open(path).and_then(|f| f.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(failed)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(too_large());
+    }
+    // Without a byte order mark, UTF-16 can pass for UTF-8.
+    if bytes.contains(&0) {
+        return Err(SkillError::refused(path, "NUL bytes, as in UTF-16; save the file as UTF-8"));
+    }
+    let text = String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|byte| *byte == b'\n').count();
+        SkillError::invalid(path, line, "not UTF-8; save the file as UTF-8")
+    })?;
+    Ok((text, metadata.modified().ok()))
+}
+
+fn open(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    // The file may have become a FIFO since it was checked.
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::custom_flags(
+        &mut options,
+        rustix::fs::OFlags::NONBLOCK.bits() as i32,
+    );
+    options.read(true).open(path)
+}
+
+pub(super) fn parse(
+    text: &str,
+    path: Option<PathBuf>,
+    modified: Option<SystemTime>,
+    source: Source,
+    programs: &mut Programs,
+) -> Result<Skill, SkillError> {
+    let mut text = Cow::from(text.trim_start_matches('\u{feff}'));
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n").into();
+    }
+    let shown = path.as_deref().unwrap_or(Path::new(BUILT_IN));
+    let (mut front, body) = FrontMatter::split(shown, &text)?;
+    let (name, description) = identity(&mut front, shown);
+    let (execution, orchestration) = modes(&mut front, shown)?;
+
+    // Each product keeps its settings in `metadata`, or under its own name there.
+    let metadata = metadata(&mut front);
+    let vendors = metadata.values().filter_map(Value::as_object);
+    let scopes: Vec<_> = [&metadata].into_iter().chain(vendors).collect();
+    let requirements = Requirements::read(&mut front, &scopes);
+    let always = front.flag("always");
+    let always = always.or_else(|| scopes.iter().find_map(|s| boolean(field(s, "always")?)));
+
+    let tools_entry = front.names("tools_entry");
+    let mut lacks = requirements.lacks(programs);
+    let python = tools_entry.iter().filter(|entry| is_python(entry));
+    lacks.extend(python.map(|entry| format!("Python: {entry} cannot be loaded")));
+
+    let mut definition = Definition {
+        name,
+        description,
+        prompt: body.trim().to_owned(),
+        modified,
+        source,
+        always: always.unwrap_or(false),
+        push_to_chat: front.flag("push_to_chat").unwrap_or(false),
+        role: front.text("role"),
+        execution,
+        orchestration,
+        tree_file: front.text("tree"),
+        tools: front.names("tools"),
+        allowed_tools: front.names("allowed-tools"),
+        tools_entry,
+        inputs: schema::inputs(&mut front),
+        outputs: schema::outputs(&mut front),
+        constraints: Constraints::read(&mut front),
+        requirements,
+        lacks,
+        metadata: front.values,
+        warnings: front.warnings,
+        path,
+    };
+    definition.warnings.sort_by_key(Warning::line);
+    Ok(Skill(Arc::new(definition)))
+}
+
+fn identity(front: &mut FrontMatter, path: &Path) -> (String, String) {
+    if !front.present {
+        front.warn("name", "no front matter (a `---` line first); the folder gives the name");
+        return (folder_name(path), String::new());
+    }
+    let name = front.text("name").unwrap_or_else(|| {
+        front.warn("name", "no `name`; the folder gives it");
+        folder_name(path)
+    });
+    let description = front.text("description").unwrap_or_default();
+    if description.is_empty() {
+        front.warn("description", "no `description`, so a model cannot tell when to use the skill");
+    } else if description.chars().count() > MAX_DESCRIPTION_CHARS {
+        front.warn("description", "`description` is over 1,024 characters; kept whole");
+    } else if front.is_cut_by_comment("description", &description) {
+        front.warn("description", "` #` ends `description` in YAML; quote it to keep the rest");
+    }
+    (name, description)
+}
+
+fn folder_name(file: &Path) -> String {
+    let name = |folder: &Path| Some(folder.file_name()?.to_string_lossy().into_owned());
+    // A path that ends in `..` has no name until it is resolved.
+    let found = file.parent().and_then(|f| name(f).or_else(|| name(&f.canonicalize().ok()?)));
+    found.filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "skill".into())
+}
+
+fn modes(front: &mut FrontMatter, path: &Path) -> Result<(Execution, Orchestration), SkillError> {
+    let execution = front.text("execution").map(|word| word.to_lowercase());
+    let orchestration = front.text("orchestration").map(|word| word.to_lowercase());
+    let wrong = |key, why: String| Err(SkillError::invalid(path, front.line(key), why));
+    let execution = match execution.as_deref() {
+        None | Some("prompt") => Execution::Prompt,
+        Some("bt") => Execution::Tree,
+        Some(other) => {
+            return wrong("execution", format!("`execution` is `{other}`, not `prompt` or `bt`"));
+        }
+    };
+    match orchestration.as_deref() {
+        None | Some("react") => Ok((execution, Orchestration::React)),
+        Some("direct") if execution == Execution::Tree => Ok((execution, Orchestration::Direct)),
+        Some("direct") => wrong("orchestration", "`direct` needs `execution: bt`".into()),
+        Some(other) => {
+            wrong("orchestration", format!("`orchestration` is `{other}`, not `react` or `direct`"))
+        }
+    }
+}
+
+fn metadata(front: &mut FrontMatter) -> Map<String, Value> {
+    let map = match front.get("metadata") {
+        None => return Map::new(),
+        Some(Value::String(json)) => serde_json::from_str(json).ok(),
+        Some(other) => other.as_object().cloned(),
+    };
+    map.unwrap_or_else(|| {
+        front.warn("metadata", "`metadata` is not a map, so no requirements are read from it");
+        Map::new()
+    })
+}
+
+/// Also `tools.py:function`.
+fn is_python(entry: &str) -> bool {
+    entry.to_lowercase().split(':').any(|part| part.ends_with(".py"))
+}

@@ -1,0 +1,151 @@
+//! A choice of skills.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::slice;
+use std::sync::Arc;
+
+use super::definition::name_key;
+use super::{Catalog, Execution, RoutingSummary, Skill, SkillError, summary};
+
+/// Skills in order, each with a name of its own. Cheap to clone.
+#[derive(Clone, Debug, Default)]
+pub struct SkillSet(Arc<Members>);
+
+#[derive(Debug, Default)]
+pub(super) struct Members {
+    skills: Vec<Skill>,
+    by_name: HashMap<String, usize>,
+    pub(super) left_out: Vec<SkillError>,
+}
+
+impl Members {
+    /// The first skill of a name keeps it.
+    pub(super) fn add(&mut self, skill: Skill) {
+        match self.by_name.entry(name_key(skill.name())) {
+            Entry::Vacant(free) => {
+                free.insert(self.skills.len());
+                self.skills.push(skill);
+            }
+            Entry::Occupied(taken) => {
+                let by = self.skills[*taken.get()].location();
+                if by != skill.location() {
+                    let (name, path) = (skill.name().into(), skill.location().into());
+                    self.left_out.push(SkillError::Shadowed { name, path, by: by.into() });
+                }
+            }
+        }
+    }
+
+    pub(super) fn into_set(self) -> SkillSet {
+        SkillSet(Arc::new(self))
+    }
+}
+
+impl SkillSet {
+    /// The skills, in order.
+    pub fn iter(&self) -> slice::Iter<'_, Skill> {
+        self.0.skills.iter()
+    }
+
+    /// How many skills there are.
+    pub fn len(&self) -> usize {
+        self.0.skills.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.skills.is_empty()
+    }
+
+    /// The skill of this name, trimmed and in any letter case.
+    pub fn get(&self, name: &str) -> Option<&Skill> {
+        self.0.skills.get(*self.0.by_name.get(&name_key(name))?)
+    }
+
+    /// What was asked for when the set was made but is not in it, and why.
+    pub fn left_out(&self) -> &[SkillError] {
+        &self.0.left_out
+    }
+
+    /// The skills that are instructions for a model.
+    pub fn prompt_skills(&self) -> Self {
+        self.only(|skill| skill.execution() == Execution::Prompt)
+    }
+
+    /// The skills that are behaviour trees.
+    pub fn tree_skills(&self) -> Self {
+        self.only(|skill| skill.execution() == Execution::Tree)
+    }
+
+    /// The available skills that belong in every conversation.
+    pub fn always(&self) -> Self {
+        self.only(|skill| skill.is_always() && skill.is_available())
+    }
+
+    /// The names under every skill's `tools`, in order, repeats included.
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.iter().flat_map(Skill::tools).map(String::as_str)
+    }
+
+    /// Names and descriptions as XML, for a system prompt. Empty if there are no skills.
+    pub fn summary(&self) -> String {
+        summary::xml(self)
+    }
+
+    /// Every prompt that is not empty, under a heading, for a system prompt.
+    pub fn inlined(&self) -> String {
+        let skills = self.iter().filter(|skill| !skill.prompt().is_empty());
+        let sections = skills.map(|skill| {
+            format!("### Skill: {}\n\n{}", summary::one_line(skill.name()), skill.prompt())
+        });
+        sections.collect::<Vec<_>>().join("\n\n---\n\n")
+    }
+
+    /// Displays as one line a skill, for a model that must pick among them.
+    pub fn routing_summary(&self) -> RoutingSummary<'_> {
+        RoutingSummary::of(self)
+    }
+
+    fn only(&self, keep: impl Fn(&Skill) -> bool) -> Self {
+        self.iter().filter(|skill| keep(skill)).cloned().collect()
+    }
+}
+
+impl FromIterator<Skill> for SkillSet {
+    /// Of two skills with one name, the second is [left out](Self::left_out).
+    fn from_iter<I: IntoIterator<Item = Skill>>(skills: I) -> Self {
+        let mut members = Members::default();
+        skills.into_iter().for_each(|skill| members.add(skill));
+        members.into_set()
+    }
+}
+
+impl<'a> IntoIterator for &'a SkillSet {
+    type Item = &'a Skill;
+    type IntoIter = slice::Iter<'a, Skill>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl From<Skill> for SkillSet {
+    fn from(skill: Skill) -> Self {
+        Self::from_iter([skill])
+    }
+}
+
+impl From<&Catalog> for SkillSet {
+    /// The available skills.
+    fn from(catalog: &Catalog) -> Self {
+        catalog.available()
+    }
+}
+
+impl From<Catalog> for SkillSet {
+    /// The available skills.
+    fn from(catalog: Catalog) -> Self {
+        catalog.available()
+    }
+}
