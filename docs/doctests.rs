@@ -27,3 +27,7 @@ struct Readme;
 #[cfg(doctest)]
 #[doc = include_str!("agents.md")]
 struct Agents;
+
+#[cfg(doctest)]
+#[doc = include_str!("skills.md")]
+struct Skills;

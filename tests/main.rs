@@ -5,6 +5,7 @@ mod durable;
 mod engine;
 mod examples;
 mod model;
+mod skill;
 mod store;
 mod support;
 mod tools;

@@ -1,0 +1,36 @@
+//! Files written for other products. They are not ours to copy, so they are read where they lie.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use jianmu::skill::{Catalog, Skill, SkillError};
+use serde_json::{Map, Value, json};
+
+#[test]
+fn k1_k2_k7_real_files_load_as_expected() {
+    let default = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/cases/skills");
+    let root = env::var_os("JIANMU_SKILL_CASES").map_or_else(default, PathBuf::from);
+    let Ok(expected) = fs::read(root.join("expected.json")) else {
+        return eprintln!("skipped: no cases in {}; set JIANMU_SKILL_CASES", root.display());
+    };
+    let cases: Map<String, Value> = serde_json::from_slice(&expected).unwrap();
+    for (path, case) in &cases {
+        let skill = Skill::load(root.join(path)).unwrap();
+        let needs = skill.requirements();
+        let needs = json!({"bins": needs.bins(), "env": needs.env(), "os": needs.os()});
+        let list = |key| case.get(key).cloned().unwrap_or(json!([]));
+        assert_eq!(skill.name(), case["name"], "{path}");
+        assert_eq!(skill.description(), case["description"], "{path}");
+        assert_eq!(needs, case["requirements"], "{path}");
+        assert_eq!(json!(skill.tools()), list("tools"), "{path}");
+        assert_eq!(json!(skill.allowed_tools()), list("allowed_tools"), "{path}");
+        assert_eq!(skill.is_always(), case["always"] == true, "{path}");
+        let oddities = case["oddities"].as_array().unwrap();
+        let warns = oddities.iter().any(|odd| odd == "invalid-yaml" || odd == "no-frontmatter");
+        assert_eq!(!skill.warnings().is_empty(), warns, "{path}: {:?}", skill.warnings());
+    }
+
+    let catalog = Catalog::builder().folder(&root).builtins(false).open().unwrap();
+    let shadowed = catalog.problems().iter().filter(|p| matches!(p, SkillError::Shadowed { .. }));
+    assert_eq!(catalog.skills().len() + shadowed.count(), cases.len());
+}
