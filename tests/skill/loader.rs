@@ -69,6 +69,9 @@ fn k1_a_slip_warns_with_its_line_and_costs_no_other_key() {
     assert_eq!(warned_lines(&with("name: again")), [4]);
     assert_eq!(warned_lines(&with("always: maybe\nrequires: git")), [4, 5]);
     assert_eq!(warned_lines(&load("---\nname: a\ndescription: Fix #12\n---").unwrap()), [3]);
+    let tabs = with("constraints:\n\tguard:\n\t\tmax_rounds: 2");
+    assert_eq!((tabs.constraints().max_rounds(), warned_lines(&tabs)), (Some(2), vec![5]));
+    assert_eq!(load("---\nname: a\nstray line\n---").unwrap().name(), "a");
     let bare = load("Just text").unwrap();
     assert_eq!((bare.name(), bare.prompt(), warned_lines(&bare)), ("folder", "Just text", vec![1]));
 }

@@ -26,7 +26,9 @@ impl Entry<'_> {
     fn literal(&self) -> String {
         let lines = self.written().lines().map(str::trim);
         let lines = lines.skip_while(|line| matches!(*line, ">" | ">-" | "|" | "|-"));
-        lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+        // A stray line below a name is no part of it.
+        let most = if same_key(self.key, "name") { 1 } else { usize::MAX };
+        lines.filter(|line| !line.is_empty()).take(most).collect::<Vec<_>>().join(" ")
     }
 }
 
@@ -95,7 +97,8 @@ impl<'a> FrontMatter<'a> {
             if let Some(budget) = &mut options.budget {
                 budget.max_aliases = 0;
             }
-            let parsed = serde_saphyr::from_str_with_options::<Map<_, _>>(text, options);
+            let text = untab(text);
+            let parsed = serde_saphyr::from_str_with_options::<Map<_, _>>(&text, options);
             let values = parsed.unwrap_or_else(|error| {
                 let why = yaml::complaint(&error);
                 self.warn_at(line, format!("`{key}` is not valid YAML ({why}); taken as text"));
@@ -189,6 +192,15 @@ fn entries(text: &str, first_line: usize) -> Vec<Entry<'_>> {
         }
     }
     entries
+}
+
+/// YAML forbids indenting with tabs, but what they mean is clear.
+fn untab(text: &str) -> String {
+    let lines = text.split_inclusive('\n').map(|line| {
+        let rest = line.trim_start_matches('\t');
+        "    ".repeat(line.len() - rest.len()) + rest
+    });
+    lines.collect()
 }
 
 fn key_of(line: &str) -> Option<&str> {
