@@ -7,6 +7,7 @@
 mod errors;
 mod function;
 mod node;
+mod rules;
 mod state;
 mod subtree;
 mod tokens;
@@ -57,4 +58,13 @@ pub fn tools(list: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn tree(body: TokenStream) -> TokenStream {
     tree::expand_root(body.into()).into()
+}
+
+/// Declares the modules of the wiring rules, since a proc-macro crate can export only macros.
+#[doc(hidden)]
+#[proc_macro]
+pub fn rules(_: TokenStream) -> TokenStream {
+    rules::source().parse().unwrap_or_else(|error| {
+        syn::Error::new(proc_macro2::Span::call_site(), error).to_compile_error().into()
+    })
 }

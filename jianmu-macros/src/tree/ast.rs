@@ -1,11 +1,11 @@
 //! A parsed tree.
 
-use std::collections::HashSet;
 use std::fmt;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::{Expr, Member, Pat, Path, Type};
 
+pub use crate::rules::outline::{Composite, Mode};
 use crate::tokens::name;
 
 /// The key that `-> return` writes.
@@ -43,46 +43,6 @@ pub enum Kind {
     Splice(Box<Expr>),
     /// Stands in for something that has been reported.
     Invalid,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Composite {
-    Sequence,
-    Selector,
-    ReactiveSequence,
-    ReactiveSelector,
-    Parallel,
-    ParallelAny,
-    Race,
-}
-
-impl Composite {
-    pub const ALL: [(&str, Self); 7] = [
-        ("sequence", Self::Sequence),
-        ("selector", Self::Selector),
-        ("reactive_sequence", Self::ReactiveSequence),
-        ("reactive_selector", Self::ReactiveSelector),
-        ("parallel", Self::Parallel),
-        ("parallel_any", Self::ParallelAny),
-        ("race", Self::Race),
-    ];
-
-    pub fn name(self) -> &'static str {
-        Self::ALL.iter().find(|(_, composite)| *composite == self).map_or("", |(name, _)| name)
-    }
-
-    /// For those that run one child at a time: whether a child's success leads to the next.
-    pub fn goes_on_success(self) -> Option<bool> {
-        match self {
-            Self::Sequence | Self::ReactiveSequence => Some(true),
-            Self::Selector | Self::ReactiveSelector => Some(false),
-            Self::Parallel | Self::ParallelAny | Self::Race => None,
-        }
-    }
-
-    pub fn is_reactive(self) -> bool {
-        matches!(self, Self::ReactiveSequence | Self::ReactiveSelector)
-    }
 }
 
 pub enum Decorator {
@@ -244,19 +204,6 @@ pub struct ForEach {
     pub output: Output,
 }
 
-/// How a node touches a key.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// It needs the key, unless its port is optional.
-    Read,
-    /// It only looks whether, or with what, the key is set.
-    Look,
-    /// `&mut`.
-    Hold,
-    /// `->`.
-    Store,
-}
-
 /// One node's use of one key.
 #[derive(Clone, Copy)]
 pub struct Use<'a> {
@@ -268,7 +215,7 @@ pub struct Use<'a> {
 
 impl Use<'_> {
     pub fn writes(&self) -> bool {
-        matches!(self.mode, Mode::Hold | Mode::Store)
+        self.mode.writes()
     }
 }
 
@@ -315,24 +262,6 @@ impl Node {
             stack.extend(node.children().into_iter().rev());
         }
         found
-    }
-
-    /// The nodes whose success is, in the same tick, this one's.
-    pub fn last_nodes(&self) -> HashSet<*const Node> {
-        let children = match &self.kind {
-            Kind::Composite(Composite::Sequence | Composite::ReactiveSequence, children) => {
-                children.last().into_iter().collect()
-            }
-            Kind::Composite(Composite::Parallel, children) if children.len() > 1 => Vec::new(),
-            Kind::Decorator(Decorator::Invert | Decorator::ForceFailure, _) => Vec::new(),
-            Kind::Decorator(Decorator::Loop(looping), _)
-                if matches!(looping.kind, LoopKind::Repeat | LoopKind::Forever) =>
-            {
-                Vec::new()
-            }
-            _ => self.children(),
-        };
-        children.into_iter().flat_map(Node::last_nodes).chain([std::ptr::from_ref(self)]).collect()
     }
 
     /// The keys that it touches itself: reads, then stores. A `for_each`'s item is not a key.

@@ -104,12 +104,8 @@ impl Checker<'_> {
 
     /// A node cannot be lent one key twice if it writes it, nor store two results in one.
     fn no_overlap(&self, used: &Use<'_>, earlier: &[Use<'_>]) {
-        let clashes = |other: &&Use<'_>| {
-            let modes = [used.mode, other.mode];
-            other.key.overlaps(used.key)
-                && (modes == [Mode::Store; 2]
-                    || (modes.contains(&Mode::Hold) && !modes.contains(&Mode::Store)))
-        };
+        let clashes =
+            |other: &&Use<'_>| used.mode.excludes(other.mode) && other.key.overlaps(used.key);
         let Some(other) = earlier.iter().find(clashes) else { return };
         let (node, key) =
             (used.node.name(), if used.key.contains(other.key) { other.key } else { used.key });

@@ -5,9 +5,11 @@
 //! becomes a trait bound. All three show in `cargo check`.
 
 mod calls;
+#[cfg(test)]
+mod cases;
+mod conflicts;
 mod flow;
-mod guards;
-mod races;
+mod lower;
 #[cfg(test)]
 mod soundness;
 pub mod waiting;
@@ -16,8 +18,9 @@ use std::collections::{HashMap, HashSet};
 
 use proc_macro2::TokenStream;
 
+use self::lower::Lowered;
 use super::aliases::Aliases;
-use super::ast::{Key, Kind, Node, Use};
+use super::ast::{Key, Kind, Node};
 use super::scope::Scope;
 use crate::errors::Errors;
 
@@ -52,36 +55,11 @@ struct Checker<'a> {
 pub fn check(root: &Node, scope: &Scope<'_>, aliases: &Aliases, errors: &Errors) -> Findings {
     let mut checker = Checker { scope, aliases, errors, findings: Findings::default() };
     checker.names(root);
-    checker.flow(root);
-    checker.conflicts(root, &[]);
+    let mut tree = Lowered::new(root);
+    for (lowered, node) in tree.outline.nodes.iter_mut().zip(&tree.nodes) {
+        lowered.refused = checker.findings.is_refused(node);
+    }
+    checker.flow(&mut tree);
+    checker.conflicts(&tree);
     checker.findings
-}
-
-impl Checker<'_> {
-    /// Checks each composite's children against each other. `#[shared]` holds for all below it.
-    fn conflicts(&mut self, node: &Node, outer: &[&Key]) {
-        let shared: Vec<_> = outer.iter().copied().chain(&node.shared).collect();
-        match &node.kind {
-            Kind::Composite(composite, children) if composite.is_reactive() => {
-                self.async_guards(*composite, children);
-                self.lost_writes(*composite, children, &shared);
-            }
-            Kind::Composite(composite, children) if composite.goes_on_success().is_none() => {
-                self.races(*composite, children, &shared)
-            }
-            _ => {}
-        }
-        for child in node.children() {
-            self.conflicts(child, &shared);
-        }
-    }
-
-    /// The uses in `node` that `#[shared]` does not cover.
-    fn unshared_uses<'n>(&self, node: &'n Node, shared: &[&Key]) -> Vec<Use<'n>> {
-        let mut uses = node.uses();
-        uses.retain(|used| {
-            !self.findings.is_refused(used.node) && !shared.iter().any(|key| key.contains(used.key))
-        });
-        uses
-    }
 }

@@ -5,8 +5,10 @@ use std::collections::HashSet;
 use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 
+use super::lower::Lowered;
+use crate::rules::waiting::{self, Signatures};
 use crate::tree::aliases::Aliases;
-use crate::tree::ast::{Call, Composite, Decorator, Kind, Mode, Node};
+use crate::tree::ast::{Mode, Node};
 
 /// Joins distinct terms in a balanced way, so that a wide tree gives no deep expression.
 fn join(
@@ -34,40 +36,65 @@ fn join(
     )
 }
 
-pub fn any(terms: impl IntoIterator<Item = TokenStream>) -> TokenStream {
-    join(terms, &quote!(||), false)
+/// Answers with expressions for rustc to evaluate.
+#[derive(Clone, Copy)]
+pub struct Metas<'a> {
+    pub tree: &'a Lowered<'a>,
+    pub aliases: &'a Aliases,
 }
 
-pub fn all(terms: impl IntoIterator<Item = TokenStream>) -> TokenStream {
-    join(terms, &quote!(&&), true)
-}
-
-/// Whether `node` can return `Running`. A `splice` is taken not to.
-pub fn can_wait(node: &Node, aliases: &Aliases) -> TokenStream {
-    any(node.descendants().into_iter().filter_map(|node| match (&node.kind, node.call()) {
-        (Kind::Decorator(Decorator::Loop(_), _), _) => Some(quote!(true)),
-        (_, call) => call.map(|call| aliases.meta(call)).map(|meta| quote!(#meta.can_wait)),
-    }))
-}
-
-/// The calls that every entry of `node` must wait for, if they are async.
-pub fn first_calls(node: &Node) -> Vec<&Call> {
-    match &node.kind {
-        Kind::Composite(
-            Composite::Parallel | Composite::ParallelAny | Composite::Race,
-            children,
-        ) => children.iter().flat_map(first_calls).collect(),
-        Kind::Composite(_, children) => children.first().map(first_calls).unwrap_or_default(),
-        Kind::Decorator(_, child) => first_calls(child),
-        _ => node.call().into_iter().collect(),
+impl Metas<'_> {
+    fn flag(&self, node: usize, flag: TokenStream) -> TokenStream {
+        let meta = self.tree.nodes[node].call().map(|call| self.aliases.meta(call));
+        meta.map_or_else(|| quote!(false), |meta| quote!(#meta.#flag))
     }
 }
 
+impl Signatures for Metas<'_> {
+    type Truth = TokenStream;
+
+    fn known(value: bool) -> TokenStream {
+        quote!(#value)
+    }
+
+    fn not(term: TokenStream) -> TokenStream {
+        quote!(!#term)
+    }
+
+    fn any(terms: impl IntoIterator<Item = TokenStream>) -> TokenStream {
+        join(terms, &quote!(||), false)
+    }
+
+    fn all(terms: impl IntoIterator<Item = TokenStream>) -> TokenStream {
+        join(terms, &quote!(&&), true)
+    }
+
+    fn starts_async(&self, node: usize) -> TokenStream {
+        self.flag(node, quote!(starts_async))
+    }
+
+    fn can_wait(&self, node: usize) -> TokenStream {
+        self.flag(node, quote!(can_wait))
+    }
+
+    fn can_fail(&self, node: usize) -> TokenStream {
+        self.flag(node, quote!(can_fail))
+    }
+
+    fn held(&self, used: usize) -> Option<TokenStream> {
+        let port = self.tree.uses[used].port.map(|(call, port)| self.aliases.port(call, port))?;
+        Some(quote!(#port.held))
+    }
+}
+
+pub fn can_wait(node: &Node, aliases: &Aliases) -> TokenStream {
+    let tree = &Lowered::new(node);
+    waiting::can_wait(&tree.outline, &Metas { tree, aliases }, 0)
+}
+
 pub fn starts_async(node: &Node, aliases: &Aliases) -> TokenStream {
-    any(first_calls(node)
-        .into_iter()
-        .map(|call| aliases.meta(call))
-        .map(|meta| quote!(#meta.starts_async)))
+    let tree = &Lowered::new(node);
+    waiting::starts_async(&tree.outline, &Metas { tree, aliases }, 0)
 }
 
 /// Whether an async node in `node` holds a copy of the key `root`, or of a part of it.
@@ -77,5 +104,5 @@ pub fn holds(node: &Node, root: &Ident, aliases: &Aliases) -> TokenStream {
         .into_iter()
         .filter(|used| used.mode == Mode::Hold && used.key.root == *root)
         .filter_map(|used| used.port);
-    any(ports.map(|(call, port)| aliases.port(call, port)).map(|port| quote!(#port.held)))
+    Metas::any(ports.map(|(call, port)| aliases.port(call, port)).map(|port| quote!(#port.held)))
 }
