@@ -16,6 +16,7 @@ mod schema;
 mod set;
 mod snapshot;
 mod summary;
+mod tree;
 mod yaml;
 
 pub use catalog::{Catalog, CatalogBuilder};

@@ -1,0 +1,76 @@
+//! What is wrong with a `tree.yaml`, and where.
+
+use std::fmt;
+
+const MAX_MISTAKES: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mistake {
+    pub line: u64,
+    pub message: String,
+}
+
+impl fmt::Display for Mistake {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.message)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Mistakes {
+    kept: Vec<Mistake>,
+    /// With those past the limit.
+    pub count: usize,
+}
+
+impl Mistakes {
+    /// A message can be costly, so it is written only if it will be kept.
+    pub fn add(&mut self, line: u64, message: impl FnOnce() -> String) {
+        self.count += 1;
+        if self.count <= MAX_MISTAKES {
+            self.kept.push(Mistake { line, message: message() });
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Mistake> {
+        self.kept.sort_by_key(|mistake| mistake.line);
+        self.kept.dedup();
+        if self.count > MAX_MISTAKES {
+            let line = self.kept.last().map_or(1, |mistake| mistake.line);
+            let message = format!("{} more mistakes are not shown", self.count - MAX_MISTAKES);
+            self.kept.push(Mistake { line, message });
+        }
+        self.kept
+    }
+}
+
+/// The choice that `name` is most likely a misspelling of. Long names and lists are cut short.
+pub(super) fn near_miss<'a>(
+    name: &str,
+    choices: impl IntoIterator<Item = &'a str>,
+) -> Option<&'a str> {
+    let (name, reach) = (name.to_lowercase(), (name.len() / 3).max(1));
+    let close = |choice: &&str| name.len() <= 40 && choice.len().abs_diff(name.len()) <= reach;
+    let choices = choices.into_iter().take(1000).filter(close);
+    let nearest =
+        choices.map(|choice| (strsim::osa_distance(&name, &choice.to_lowercase()), choice)).min();
+    nearest.filter(|(distance, _)| *distance <= reach).map(|(_, choice)| choice)
+}
+
+/// The end of a message about an unknown name: the near miss, or else the first choices.
+pub(super) fn suggest<'a>(
+    name: &str,
+    choices: impl Iterator<Item = &'a str> + Clone,
+    what: &str,
+) -> String {
+    if let Some(choice) = near_miss(name, choices.clone()) {
+        return format!("did you mean `{choice}`?");
+    }
+    let mut choices = choices;
+    let first: Vec<_> = choices.by_ref().take(20).collect();
+    match (first.is_empty(), choices.next()) {
+        (true, _) => format!("there are no {what}"),
+        (_, None) => format!("the {what} are `{}`", first.join("`, `")),
+        _ => format!("the {what} include `{}`", first.join("`, `")),
+    }
+}

@@ -1,0 +1,277 @@
+//! Reads a `tree.yaml`. A mistake is noted and the reading goes on, so that all are reported.
+
+use serde_json::Value;
+
+use super::ast::{Call, Composite, Decorator, Form, Step};
+pub(crate) use super::mistake::Mistake;
+use super::mistake::{Mistakes, near_miss, suggest};
+use super::scalars::{self, MAX_NAME};
+use super::yaml::{self, Data, Entry, Yaml};
+
+const MAX_NODES: usize = 10_000;
+
+/// The forms other than composites, and the words that may stand beside each.
+const FORMS: [(&str, &[&str]); 12] = [
+    ("invert", &[]),
+    ("force_success", &[]),
+    ("force_failure", &[]),
+    ("repeat_forever", &[]),
+    ("retry", &["do", "backoff"]),
+    ("repeat", &["do"]),
+    ("loop_until_success", &["do"]),
+    ("timeout", &["do"]),
+    ("deadline", &["do"]),
+    ("has", &[]),
+    ("match", &["cases", "else"]),
+    ("for_each", &["as", "do", "limit", "skip_failed", "to"]),
+];
+
+fn forms() -> impl Iterator<Item = &'static str> + Clone {
+    Composite::ALL.iter().map(|(name, _)| *name).chain(FORMS.iter().map(|(name, _)| *name))
+}
+
+fn options() -> impl Iterator<Item = &'static str> {
+    FORMS.iter().flat_map(|(_, words)| words.iter().copied()).chain(["id", "shared", "version"])
+}
+
+fn composite(word: &str) -> Option<Composite> {
+    Composite::ALL.iter().find(|(name, _)| *name == word).map(|(_, composite)| *composite)
+}
+
+fn words_beside(head: &str) -> &'static [&'static str] {
+    match composite(head) {
+        Some(Composite::Sequence | Composite::Selector) => &[],
+        Some(_) => &["shared"],
+        None => FORMS.iter().find(|(name, _)| *name == head).map_or(&["to"], |(_, words)| words),
+    }
+}
+
+pub(crate) fn parse(text: &str) -> Result<Step, Vec<Mistake>> {
+    let mut root = yaml::read(text).map_err(|mistake| vec![mistake])?;
+    let mut parser = Parser::default();
+    if let Data::Map(entries) = &mut root.data
+        && let Some(index) = entries.iter().position(|entry| entry.name == "version")
+        && parser.value(&entries.remove(index), scalars::version).is_none()
+    {
+        // The rest may be right in its own version.
+        return Err(parser.mistakes.finish());
+    }
+    let step = parser.step(&root);
+    if parser.nodes > MAX_NODES {
+        let message = format!("the tree has more than {MAX_NODES} nodes, which is the limit");
+        return Err(vec![Mistake { line: root.line, message }]);
+    }
+    step.filter(|_| parser.mistakes.count == 0).ok_or_else(|| parser.mistakes.finish())
+}
+
+/// A node's map, and the entry that says which node it is.
+#[derive(Clone, Copy)]
+struct Words<'a> {
+    head: &'a Entry,
+    all: &'a [Entry],
+}
+
+impl<'a> Words<'a> {
+    fn get(self, word: &str) -> Option<&'a Entry> {
+        self.all.iter().find(|entry| entry.name.eq_ignore_ascii_case(word))
+    }
+}
+
+#[derive(Default)]
+struct Parser {
+    mistakes: Mistakes,
+    nodes: usize,
+}
+
+impl Parser {
+    fn refuse<T>(&mut self, line: u64, message: impl FnOnce() -> String) -> Option<T> {
+        self.mistakes.add(line, message);
+        None
+    }
+
+    fn value<T>(&mut self, entry: &Entry, read: fn(&Yaml) -> Result<T, String>) -> Option<T> {
+        read(&entry.value)
+            .map_or_else(|why| self.refuse(entry.line, || format!("`{}` {why}", entry.name)), Some)
+    }
+
+    fn optional<T>(
+        &mut self,
+        words: Words<'_>,
+        word: &str,
+        read: fn(&Yaml) -> Result<T, String>,
+    ) -> Option<T> {
+        self.value(words.get(word)?, read)
+    }
+
+    fn required<'a>(&mut self, words: Words<'a>, word: &str) -> Option<&'a Entry> {
+        let Entry { name, line, .. } = words.head;
+        words.get(word).or_else(|| {
+            self.refuse(*line, || {
+                format!("`{name}` needs `{word}:` beside it, at the same indentation")
+            })
+        })
+    }
+
+    fn step(&mut self, yaml: &Yaml) -> Option<Step> {
+        self.nodes += 1;
+        match &yaml.data {
+            _ if self.nodes > MAX_NODES => None,
+            Data::Map(entries) => self.map(entries, yaml.line),
+            Data::Scalar(Value::String(name)) => {
+                let value = Yaml { line: yaml.line, data: Data::Scalar(Value::Null) };
+                self.map(&[Entry { name: name.clone(), line: yaml.line, value }], yaml.line)
+            }
+            Data::List(_) => self.refuse(yaml.line, || {
+                "one node belongs here, not a list; put the list under `sequence:`".into()
+            }),
+            Data::Scalar(_) => self.refuse(yaml.line, || {
+                "a node belongs here, such as `sequence:` or the name of a node to call".into()
+            }),
+        }
+    }
+
+    fn map(&mut self, all: &[Entry], line: u64) -> Option<Step> {
+        let is_form = |entry: &&Entry| forms().any(|word| entry.name.eq_ignore_ascii_case(word));
+        let is_call = |entry: &&Entry| !options().any(|word| entry.name.eq_ignore_ascii_case(word));
+        let Some(head) = all.iter().find(is_form).or_else(|| all.iter().find(is_call)) else {
+            return self.refuse(line, || {
+                "this names no node; add a form such as `sequence:`, or a node to call".into()
+            });
+        };
+        let (words, word) = (Words { head, all }, head.name.to_ascii_lowercase());
+        self.spelling(words, words_beside(&word));
+        let id = self.optional(words, "id", scalars::id);
+        let shared = self.optional(words, "shared", scalars::keys).unwrap_or_default();
+        Some(Step { form: self.form(&word, words)?, id, line: head.line, shared })
+    }
+
+    fn spelling(&mut self, words: Words<'_>, beside: &'static [&'static str]) {
+        let (head, allowed) = (&words.head.name, beside.iter().copied().chain(["id"]));
+        for Entry { name, line, .. } in words.all {
+            let own = forms().chain(options()).find(|word| name.eq_ignore_ascii_case(word));
+            if let Some(word) = own.filter(|word| word != name) {
+                self.mistakes.add(*line, || {
+                    format!("the format's words are in lower case: write `{word}`, not `{name}`")
+                });
+            } else if name != head && !allowed.clone().any(|word| word == name) {
+                self.mistakes.add(*line, || {
+                    let advice = match near_miss(head, forms()).filter(|form| words_beside(form).contains(&name.as_str())) {
+                        Some(form) if form != head => format!("did you mean `{form}`?"),
+                        _ => suggest(name, allowed.clone(), "words that can"),
+                    };
+                    format!("`{name:.128}` cannot stand beside `{head:.128}`: a port is indented under its node, and another node needs its own `-`; {advice}")
+                });
+            }
+        }
+    }
+
+    fn form(&mut self, word: &str, words: Words<'_>) -> Option<Form> {
+        let head = words.head;
+        if let Some(composite) = composite(word) {
+            let Data::List(items) = &head.value.data else {
+                return self.refuse(head.line, || {
+                    format!("`{word}` needs a list of nodes, each after a `-`")
+                });
+            };
+            return Some(Form::Composite(
+                composite,
+                items.iter().filter_map(|item| self.step(item)).collect(),
+            ));
+        }
+        let decorator = match word {
+            "has" => return self.value(head, scalars::key).map(Form::Has),
+            "match" => return self.switch(words),
+            "for_each" => return self.for_each(words),
+            "invert" => Some(Decorator::Invert),
+            "force_success" => Some(Decorator::ForceSuccess),
+            "force_failure" => Some(Decorator::ForceFailure),
+            "repeat_forever" => Some(Decorator::RepeatForever),
+            "retry" => {
+                let backoff = self.optional(words, "backoff", scalars::duration);
+                self.value(head, scalars::count).map(|count| Decorator::Retry(count, backoff))
+            }
+            "repeat" => self.value(head, scalars::count).map(Decorator::Repeat),
+            "loop_until_success" => {
+                self.value(head, scalars::count).map(Decorator::LoopUntilSuccess)
+            }
+            "timeout" => self.value(head, scalars::duration).map(Decorator::Timeout),
+            "deadline" => self.value(head, scalars::duration).map(Decorator::Deadline),
+            _ => return self.call(words).map(Form::Call),
+        };
+        let child =
+            if words_beside(word).contains(&"do") { self.required(words, "do")? } else { head };
+        let child = self.step(&child.value)?;
+        Some(Form::Decorator(decorator?, Box::new(child)))
+    }
+
+    fn switch(&mut self, words: Words<'_>) -> Option<Form> {
+        let key = self.value(words.head, scalars::key);
+        let otherwise = words.get("else").and_then(|entry| self.step(&entry.value)).map(Box::new);
+        let cases = self.required(words, "cases")?;
+        let Data::Map(cases) = &cases.value.data else {
+            return self
+                .refuse(cases.line, || "`cases` needs a map from each value to its node".into());
+        };
+        let cases = cases
+            .iter()
+            .filter_map(|case| Some((case.name.clone(), self.step(&case.value)?)))
+            .collect();
+        Some(Form::Match { key: key?, cases, otherwise })
+    }
+
+    fn for_each(&mut self, words: Words<'_>) -> Option<Form> {
+        let list = self.value(words.head, scalars::key);
+        let item = self.required(words, "as").and_then(|entry| self.value(entry, scalars::item));
+        let limit = self.optional(words, "limit", scalars::limit);
+        let skip_failed = self.optional(words, "skip_failed", scalars::flag).unwrap_or(false);
+        let to = self.optional(words, "to", scalars::key);
+        let body = self.required(words, "do")?;
+        match self.step(&body.value)? {
+            Step { form: Form::Call(body @ Call { to: None, .. }), id: None, .. } => {
+                Some(Form::ForEach { list: list?, item: item?, limit, skip_failed, body, to })
+            }
+            Step { form: Form::Call(_), line, .. } => self.refuse(line, || {
+                "`to` and `id` belong beside the `for_each`, not inside its `do`".into()
+            }),
+            Step { line, .. } => {
+                self.refuse(line, || "the `do` of a `for_each` is one call of a node".into())
+            }
+        }
+    }
+
+    fn call(&mut self, words: Words<'_>) -> Option<Call> {
+        let Entry { name, line, value } = words.head;
+        if name.len() > MAX_NAME {
+            return self.refuse(*line, || format!("a node's name has at most {MAX_NAME} bytes"));
+        }
+        let to = self.optional(words, "to", scalars::key);
+        let entries = match &value.data {
+            Data::Map(entries) => &entries[..],
+            Data::Scalar(Value::Null) => &[],
+            _ => {
+                return self.refuse(*line, || match near_miss(name, forms()) {
+                    Some(form) => format!("`{name}` is not a form; did you mean `{form}`?"),
+                    None => {
+                        format!("`{name}` needs its ports by name, as in `{name}: {{port: $key}}`")
+                    }
+                });
+            }
+        };
+        let mut call =
+            Call { name: name.clone(), ports: Vec::new(), to, line: *line, port_lines: Vec::new() };
+        for Entry { name: port, line, value } in entries {
+            match scalars::source(value) {
+                _ if port.len() > MAX_NAME => {
+                    self.mistakes
+                        .add(*line, || format!("a port's name has at most {MAX_NAME} bytes"));
+                }
+                Ok(source) => {
+                    call.ports.push((port.clone(), source));
+                    call.port_lines.push(*line);
+                }
+                Err(why) => self.mistakes.add(*line, || format!("port `{port}` of `{name}` {why}")),
+            }
+        }
+        Some(call)
+    }
+}

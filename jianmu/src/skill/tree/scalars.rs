@@ -1,0 +1,129 @@
+//! The values that a node's words take. An error completes the sentence "`word` …".
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::ast::{Key, Source};
+use super::yaml::{Data, Yaml};
+
+pub(super) const MAX_NAME: usize = 128;
+const MAX_KEY_PARTS: usize = 16;
+
+fn starts_name(letter: char) -> bool {
+    letter.is_alphabetic() || letter == '_'
+}
+
+fn key_from(text: &str) -> Option<Key> {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.chars().all(|letter| letter.is_alphanumeric() || "_-".contains(letter))
+    };
+    let fits = text.len() <= MAX_NAME && text.split('.').count() <= MAX_KEY_PARTS;
+    (fits && text.starts_with(starts_name) && text.split('.').all(is_part))
+        .then(|| Key(text.split('.').map(String::from).collect()))
+}
+
+fn needs_key() -> String {
+    format!(
+        "needs a key, such as `$page` or `$user.name`, of at most {MAX_NAME} bytes and {MAX_KEY_PARTS} parts"
+    )
+}
+
+pub(super) fn key(yaml: &Yaml) -> Result<Key, String> {
+    yaml.text()
+        .and_then(|text| key_from(text.strip_prefix('$').unwrap_or(text)))
+        .ok_or_else(needs_key)
+}
+
+pub(super) fn keys(yaml: &Yaml) -> Result<Vec<Key>, String> {
+    match &yaml.data {
+        Data::List(items) => items.iter().map(key).collect(),
+        _ => Ok(vec![key(yaml)?]),
+    }
+}
+
+pub(super) fn item(yaml: &Yaml) -> Result<String, String> {
+    let key = key(yaml).ok().filter(|key| key.0.len() == 1);
+    key.map(|key| key.to_string()).ok_or_else(|| "needs a name for the item, such as `url`".into())
+}
+
+pub(super) fn id(yaml: &Yaml) -> Result<String, String> {
+    let is_legal = |text: &&str| {
+        (1..=MAX_NAME).contains(&text.len())
+            && !text.contains(['/', '#', '[', ']'])
+            && !text.contains(char::is_control)
+    };
+    yaml.text().filter(is_legal).map(String::from).ok_or_else(|| {
+        format!("is part of a path, so it needs a text of 1 to {MAX_NAME} bytes with no `/`, `#`, `[`, `]` or control character")
+    })
+}
+
+pub(super) fn version(yaml: &Yaml) -> Result<(), String> {
+    match count(yaml) {
+        Ok(1) => Ok(()),
+        Ok(later @ 2..) => Err(format!(
+            "is {later}, and this jianmu reads only version 1; the skill needs a newer jianmu"
+        )),
+        _ => Err("must be the number 1".into()),
+    }
+}
+
+pub(super) fn count(yaml: &Yaml) -> Result<u64, String> {
+    yaml.scalar().and_then(Value::as_u64).ok_or_else(|| "needs a whole number, such as 3".into())
+}
+
+pub(super) fn limit(yaml: &Yaml) -> Result<u64, String> {
+    count(yaml)
+        .ok()
+        .filter(|limit| *limit > 0)
+        .ok_or_else(|| "needs a whole number, at least 1".into())
+}
+
+pub(super) fn flag(yaml: &Yaml) -> Result<bool, String> {
+    yaml.scalar().and_then(Value::as_bool).ok_or_else(|| "needs `true` or `false`".into())
+}
+
+pub(super) fn duration(yaml: &Yaml) -> Result<Duration, String> {
+    let with_unit = |text: &str| {
+        [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)].iter().find_map(
+            |(unit, seconds)| {
+                Some(text.strip_suffix(unit)?.trim_end().parse::<f64>().ok()? * seconds)
+            },
+        )
+    };
+    let seconds = yaml.scalar().and_then(Value::as_f64).or_else(|| with_unit(yaml.text()?));
+    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {
+        "needs a duration: a number of seconds, or `500ms`, `30s`, `5m` or `2h`, in lower case"
+            .into()
+    })
+}
+
+/// What follows the `$` of a text that is meant as a key. `$5` is not, and `${page}` is.
+fn reference(text: &str) -> Option<&str> {
+    text.strip_prefix('$')
+        .filter(|rest| rest.starts_with(|first| starts_name(first) || first == '{'))
+}
+
+pub(super) fn source(yaml: &Yaml) -> Result<Source, String> {
+    match yaml.text().and_then(reference) {
+        Some(text) => key_from(text).map(Source::Key).ok_or_else(|| {
+            format!("starts with `$`, so it {}; for a text, start with `$$`", needs_key())
+        }),
+        None => constant(yaml).map(Source::Constant),
+    }
+}
+
+fn constant(yaml: &Yaml) -> Result<Value, String> {
+    match &yaml.data {
+        Data::Scalar(Value::String(text)) if reference(text).is_some() => Err(format!(
+            "has `{text:.40}` inside a list or map, which is a constant and reads no key; give the key a port of its own, or start with `$$` for a text"
+        )),
+        Data::Scalar(Value::String(text)) if text.starts_with("$$") => Ok(text[1..].into()),
+        Data::Scalar(value) => Ok(value.clone()),
+        Data::List(items) => items.iter().map(constant).collect(),
+        Data::Map(entries) => {
+            entries.iter().map(|entry| Ok((entry.name.clone(), constant(&entry.value)?))).collect()
+        }
+    }
+}

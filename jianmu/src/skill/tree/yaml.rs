@@ -1,0 +1,140 @@
+//! YAML values with their lines, read within limits.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use super::mistake::Mistake;
+
+const MAX_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 64;
+const MAX_VALUES: usize = 200_000;
+
+pub(super) struct Yaml {
+    pub line: u64,
+    pub data: Data,
+}
+
+pub(super) enum Data {
+    Scalar(Value),
+    List(Vec<Yaml>),
+    Map(Vec<Entry>),
+}
+
+pub(super) struct Entry {
+    pub name: String,
+    pub line: u64,
+    pub value: Yaml,
+}
+
+impl Yaml {
+    pub fn scalar(&self) -> Option<&Value> {
+        if let Data::Scalar(value) = &self.data { Some(value) } else { None }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.scalar()?.as_str()
+    }
+}
+
+fn options() -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        budget: serde_saphyr::budget! {
+            max_depth: MAX_DEPTH,
+            max_nodes: MAX_VALUES,
+            max_total_scalar_bytes: 2 * MAX_BYTES,
+            max_recorded_anchor_events: MAX_VALUES,
+            max_recorded_anchor_bytes: 2 * MAX_BYTES,
+            enforce_alias_anchor_ratio: false,
+        },
+        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
+        strict_booleans: true,
+        with_snippet: false,
+    }
+}
+
+pub(super) fn read(text: &str) -> Result<Yaml, Mistake> {
+    if text.len() > MAX_BYTES {
+        let message = format!("the file has {} bytes, and the limit is 1 MiB", text.len());
+        return Err(Mistake { line: 1, message });
+    }
+    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(|error| {
+        let cause = error.to_string();
+        let message = if ["budget", "limit"].iter().any(|word| cause.contains(word)) {
+            format!("with its aliases expanded, the YAML may nest {MAX_DEPTH} deep and hold {MAX_VALUES} values and 2 MiB of text: {cause}")
+        } else {
+            format!("this is not valid YAML: {cause}")
+        };
+        Mistake { line: error.location().map_or(1, |at| at.line().max(1)), message }
+    })
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Data>::deserialize(deserializer)?;
+        Ok(Self { line: spanned.referenced.line().max(1), data: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Data {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AnyData)
+    }
+}
+
+struct AnyData;
+
+impl<'de> Visitor<'de> for AnyData {
+    type Value = Data;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value that JSON can hold")
+    }
+
+    fn visit_unit<E>(self) -> Result<Data, E> {
+        Ok(Data::Scalar(Value::Null))
+    }
+
+    fn visit_none<E>(self) -> Result<Data, E> {
+        Ok(Data::Scalar(Value::Null))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Data, E> {
+        Ok(Data::Scalar(value.into()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Data, E> {
+        Ok(Data::Scalar(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Data, E> {
+        Ok(Data::Scalar(value.into()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Data, E> {
+        Ok(Data::Scalar(value.into()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Data, E> {
+        Ok(Data::Scalar(value.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Data, A::Error> {
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element()? {
+            items.push(item);
+        }
+        Ok(Data::List(items))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Data, A::Error> {
+        let mut entries = Vec::new();
+        while let Some(name) = map.next_key::<Spanned<String>>()? {
+            let line = name.referenced.line().max(1);
+            entries.push(Entry { name: name.value, line, value: map.next_value()? });
+        }
+        Ok(Data::Map(entries))
+    }
+}
