@@ -1,6 +1,6 @@
 //! YAML values with their lines, read within limits.
 
-use std::fmt;
+use std::{fmt, panic, thread};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
@@ -11,6 +11,8 @@ use super::mistake::Mistake;
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 200_000;
+/// A debug build of the YAML parser needs more than a thread's usual 2 MiB at `MAX_DEPTH`.
+const STACK_BYTES: usize = 16 << 20;
 
 pub(super) struct Yaml {
     pub line: u64,
@@ -60,6 +62,18 @@ pub(super) fn read(text: &str) -> Result<Yaml, Mistake> {
         let message = format!("the file has {} bytes, and the limit is 1 MiB", text.len());
         return Err(Mistake { line: 1, message });
     }
+    thread::scope(|scope| {
+        let reader =
+            thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || decode(text));
+        let reader = reader.map_err(|error| Mistake {
+            line: 1,
+            message: format!("cannot start a thread to read the file: {error}"),
+        })?;
+        reader.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
+
+fn decode(text: &str) -> Result<Yaml, Mistake> {
     serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(|error| {
         let cause = error.to_string();
         let message = if ["budget", "limit"].iter().any(|word| cause.contains(word)) {
