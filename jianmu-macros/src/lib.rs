@@ -6,7 +6,9 @@
 
 mod errors;
 mod function;
+mod lists;
 mod node;
+mod nodes;
 mod rules;
 mod state;
 mod subtree;
@@ -52,6 +54,12 @@ pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
 #[proc_macro]
 pub fn tools(list: TokenStream) -> TokenStream {
     tools::expand(list.into()).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro]
+pub fn nodes(list: TokenStream) -> TokenStream {
+    nodes::expand(list.into()).into()
 }
 
 #[allow(missing_docs)]

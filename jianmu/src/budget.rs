@@ -67,6 +67,18 @@ pub struct BudgetSpent {
     pub unit: &'static str,
 }
 
+impl BudgetSpent {
+    pub(crate) fn check(
+        budget: &str,
+        unit: &'static str,
+        used: u64,
+        limit: Option<u64>,
+    ) -> Result<(), Self> {
+        let reached = limit.filter(|limit| used >= *limit);
+        reached.map_or(Ok(()), |limit| Err(Self { budget: budget.to_owned(), used, limit, unit }))
+    }
+}
+
 impl Budget {
     /// A budget with no limits yet. Different budgets in one run need different names.
     pub fn new(name: &str) -> Self {
@@ -116,10 +128,7 @@ impl Budget {
     }
 
     fn within(&self, unit: &'static str, used: u64, limit: Option<u64>) -> Result<(), BudgetSpent> {
-        let reached = limit.filter(|limit| used >= *limit);
-        reached.map_or(Ok(()), |limit| {
-            Err(BudgetSpent { budget: self.name.to_string(), used, limit, unit })
-        })
+        BudgetSpent::check(&self.name, unit, used, limit)
     }
 
     /// Adds `cost`, if `allows` the total so far, and keeps the run's share in its journal.
@@ -160,11 +169,8 @@ pub(crate) struct Budgets(Vec<Budget>);
 impl Budgets {
     /// An agent's `own`, those of the agents around it, and the run's.
     pub fn new(own: &[Budget], cx: &Ctx) -> Self {
-        let outer = cx
-            .handed_down
-            .as_ref()
-            .and_then(|outer| outer.downcast_ref::<Self>())
-            .map_or(&[][..], |outer| &outer.0);
+        let outer = cx.inherited::<Self>();
+        let outer = outer.iter().flat_map(|outer| &outer.0);
         let mut budgets: Vec<Budget> = Vec::new();
         for budget in own.iter().chain(outer).chain(cx.extension::<Budget>().as_deref()) {
             if !budgets.iter().any(|other| Arc::ptr_eq(&other.account, &budget.account)) {
@@ -174,9 +180,9 @@ impl Budgets {
         Self(budgets)
     }
 
-    /// For the context of a tool, which may be an agent.
-    pub fn handed_down(&self) -> Option<Arc<dyn std::any::Any + Send + Sync>> {
-        (!self.0.is_empty()).then(|| Arc::new(self.clone()) as _)
+    /// Makes the agents and tools that run in `cx` count against these too.
+    pub fn hand_down(&self, cx: &mut Ctx) {
+        cx.inherited.extend((!self.0.is_empty()).then(|| Arc::new(self.clone()) as _));
     }
 
     pub fn check_tokens(&self, cx: &Ctx) -> Result<(), BudgetSpent> {

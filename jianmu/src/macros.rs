@@ -57,6 +57,14 @@ pub use jianmu_macros::State;
 /// }
 /// ```
 pub use jianmu_macros::node;
+/// Makes a [`NodeSet`](crate::skill::NodeSet) of nodes, subtrees and tools that skills can call:
+/// `nodes![parse, fetch(http = client), ask::<Verdict>(agent = judge)]`.
+///
+/// A port that is given a value here is the host's, and no skill sees it; a tool's `#[bind]` parameters
+/// must be. The others are filled from JSON, so they must be `Clone + Deserialize`. A `&mut` port and
+/// the result must be `Serialize`.
+#[cfg(feature = "skill")]
+pub use jianmu_macros::nodes;
 /// Makes a tree that is called like a node. Its signature is its whole contract, so the checks hold
 /// across crates.
 ///

@@ -11,6 +11,11 @@ pub use crate::engine::durable::codec::{CodecOf, NoCodec};
 pub use crate::engine::failure::Reason;
 pub use crate::engine::outline::Wire;
 pub use crate::engine::state::Scope;
+#[cfg(feature = "skill")]
+pub use crate::skill::{
+    registry::node_set,
+    tree::{leaf::register, ports::*},
+};
 #[cfg(feature = "agent")]
 pub use crate::tool::{function::*, leaf::*, schema::*};
 pub use crate::tree::backoff::Backoff;
@@ -38,6 +43,8 @@ pub use crate::wiring::sync_fn::{SyncFn, world};
 
 /// The traits whose methods stand in where no inherent method applies. The glob imports no name.
 pub mod fallbacks {
+    #[cfg(feature = "skill")]
+    pub use super::AnyResult as _;
     #[cfg(feature = "agent")]
     pub use super::{Infallible as _, PlainReturn as _};
     pub use super::{NoCodec as _, OpenPlain as _, Resolved as _, Unpeeled as _};

@@ -347,3 +347,44 @@ fn a_world_is_lent_for_one_tick_and_its_absence_is_a_named_failure() {
         runner.failure().unwrap().message().ends_with("Map`; lend one with `Runner::tick_with`")
     );
 }
+
+#[tokio::test]
+async fn async_nodes_and_tools_take_trait_objects_and_static_references() {
+    use std::fmt::Display;
+    use std::sync::Arc;
+
+    #[derive(State)]
+    struct Sign {
+        owner: Arc<dyn Display + Send + Sync>,
+        words: Vec<&'static str>,
+        text: Option<String>,
+        again: Option<String>,
+    }
+
+    #[node]
+    async fn write(
+        owner: &Arc<dyn Display + Send + Sync>,
+        first: &'static str,
+        words: &mut Vec<&'static str>,
+        _cx: &Ctx,
+    ) -> String {
+        tokio::task::yield_now().await;
+        words.push(first);
+        format!("{} {owner}", words.concat())
+    }
+
+    #[tool]
+    async fn show(#[bind] owner: &Arc<dyn Display + Send + Sync>) -> String {
+        tokio::task::yield_now().await;
+        owner.to_string()
+    }
+
+    let tree = tree! { <Sign> sequence { write(owner, first = "hi", &mut words) -> text, show(owner) -> again } };
+    let mut runner =
+        Runner::new(tree, Sign { owner: Arc::new(7), words: vec![], text: None, again: None });
+    crate::agent::succeed(&mut runner).await;
+    assert_eq!(
+        (runner.state().text.as_deref(), runner.state().again.as_deref()),
+        (Some("hi 7"), Some("7"))
+    );
+}

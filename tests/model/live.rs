@@ -1,6 +1,6 @@
 //! A real model, if `JIANMU_MODEL` names one. These test the wiring, not the model's judgement.
 
-use jianmu::model::{Model, Role, Settings};
+use jianmu::model::Role;
 use jianmu::prelude::*;
 use serde::Deserialize;
 
@@ -25,10 +25,7 @@ fn get_weather(city: String) -> String {
 
 #[tokio::test]
 async fn a_real_model_runs_a_tool_loop_and_gives_a_structured_answer() {
-    if std::env::var_os("JIANMU_MODEL").is_none() {
-        return println!("skipped: JIANMU_MODEL is not set");
-    }
-    let reader = Agent::new(Model::from_env().unwrap()).settings(Settings::new().temperature(0.0));
+    let Some(reader) = crate::support::real_agent() else { return };
     let forecaster = reader.clone().tools(tools![get_weather]);
     let tree = tree! { <Visit>
         sequence {

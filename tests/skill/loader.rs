@@ -148,7 +148,7 @@ fn k2_tools_come_in_several_forms() {
     }
     assert!(with("tools:").tools().is_empty());
     assert_eq!(with("allowed-tools: A Bash(gh pr:*)").allowed_tools(), ["A", "Bash(gh pr:*)"]);
-    assert_eq!(with("tools_entry: lookup").missing(), None);
+    assert_eq!(with("tools_entry: lookup").tools_entry(), ["lookup"]);
     let python = with("tools_entry: [tools.py]");
     assert_eq!(python.missing().unwrap(), "Python: tools.py cannot be loaded");
 }
@@ -176,4 +176,24 @@ fn k7_k8_requirements_decide_availability() {
     );
     #[cfg(unix)]
     assert!(with("os: [Linux, darwin]\nrequires: {bins: sh, anyBins: [no, sh]}").is_available());
+}
+
+#[test]
+fn yaml_at_the_depth_limit_fits_a_small_stack() {
+    let nested = |depth: usize, open: &str, close: &str| {
+        format!(
+            "---\nname: a\ndescription: d\nx: {}1{}\n---",
+            open.repeat(depth),
+            close.repeat(depth)
+        )
+    };
+    let read = move || {
+        for (open, close) in [("[", "]"), ("{a: ", "}")] {
+            assert!(load(nested(15, open, close)).unwrap().warnings().is_empty());
+            assert!(
+                load(nested(5000, open, close)).unwrap_err().to_string().contains("over a limit")
+            );
+        }
+    };
+    std::thread::Builder::new().stack_size(2 << 20).spawn(read).unwrap().join().unwrap();
 }

@@ -1,24 +1,18 @@
 //! Runs on SQLite, in processes that are killed at random moments.
-//!
-//! `JIANMU_KILLS` sets the number of kills. The delays are seeded; where they land is up to the machine.
 #![cfg(unix)]
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::io;
+use std::path::Path;
 
+use jianmu::StepError;
 use jianmu::prelude::*;
 use jianmu::store::{RunStatus, Sqlite};
-use jianmu::{RequestKind, StepError};
 use serde::{Deserialize, Serialize};
 
-use super::{caller, only};
+use super::caller;
 use crate::agent::tool_results;
+use crate::support::kill::{self, enter, lines};
 
-const FOLDER: &str = "JIANMU_KILL_FOLDER";
 const CALLS: usize = 5;
 const ITEMS: usize = 6;
 
@@ -30,22 +24,6 @@ struct Job {
     shipped: Option<Vec<String>>,
     left: Option<String>,
     right: Option<String>,
-}
-
-fn append(file: &Path, line: &str) -> io::Result<()> {
-    File::options().create(true).append(true).open(file)?.write_all(format!("{line}\n").as_bytes())
-}
-
-fn lines(file: &Path) -> Vec<String> {
-    fs::read_to_string(file).unwrap_or_default().lines().map(String::from).collect()
-}
-
-/// The effect. Its pauses let a kill land between the intent and the deed, or the deed and the result.
-async fn enter(ledger: &Path, key: String, what: String) -> io::Result<String> {
-    tokio::time::sleep(Duration::from_millis(2)).await;
-    append(ledger, &format!("{key} {what}"))?;
-    tokio::time::sleep(Duration::from_millis(2)).await;
-    Ok(what)
 }
 
 /// Pays an invoice.
@@ -84,48 +62,15 @@ fn job(ledger: &Path) -> Runner<Job> {
 #[tokio::test]
 #[ignore = "the process that is killed"]
 async fn child() {
-    let Some(folder) = std::env::var_os(FOLDER).map(PathBuf::from) else { return };
-    let ledger = folder.join("ledger");
-    eprintln!("started");
+    let Some(folder) = kill::started() else { return };
     let store = Sqlite::open(folder.join("runs.db")).await.unwrap();
-    let mut runner = job(&ledger).attach(store, "job").await.unwrap();
+    let mut runner = job(&folder.join("ledger")).attach(store, "job").await.unwrap();
     while let Outcome::Suspended(requests) = runner.run().await.unwrap() {
         for request in requests {
-            assert_eq!(request.kind(), RequestKind::UnknownOutcome);
-            let key = format!("{} ", request.idempotency_key());
-            let done =
-                lines(&ledger).iter().find_map(|line| line.strip_prefix(&key).map(String::from));
-            append(&folder.join("unknown"), &format!("{} {}", request.id(), done.is_some()))
-                .unwrap();
-            let answer = done.map_or(Answer::Approve, |what| Answer::Value(what.into()));
-            runner.resolve(request.id(), answer).await.unwrap();
+            runner.resolve(request.id(), kill::settle(&folder, &request)).await.unwrap();
         }
     }
-    eprintln!("finished");
-}
-
-/// Runs a child, and kills it after `delay`. Gives the time that it took, unless it died mid-run.
-fn run_child(folder: &Path, delay: Option<Duration>) -> Option<Duration> {
-    let mut child = Command::new(std::env::current_exe().unwrap())
-        .args(only("store::kill::child"))
-        .env(FOLDER, folder)
-        .stdout(Stdio::null())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut said = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert_eq!(said.next().unwrap(), "started");
-    let start = Instant::now();
-    if let Some(delay) = delay {
-        std::thread::sleep(delay);
-        child.kill().unwrap();
-    }
-    let (said, status) = (Vec::from_iter(said), child.wait().unwrap());
-    if said.is_empty() && status.signal() == Some(9) {
-        return None;
-    }
-    assert_eq!(said, ["finished"], "{status}");
-    Some(start.elapsed())
+    kill::finished();
 }
 
 #[derive(Debug, Default)]
@@ -173,23 +118,9 @@ async fn audit(folder: &Path, tally: &mut Tally) {
 
 #[tokio::test]
 async fn no_effect_is_repeated_or_lost() {
-    let kills = std::env::var("JIANMU_KILLS").map_or(30, |kills| kills.parse().unwrap());
-    let mut whole_run = run_child(tempfile::tempdir().unwrap().path(), None).unwrap();
-    let (mut tally, mut seed) = (Tally::default(), 0x6a69_616e_6d75_u64);
-    while tally.kills < kills {
-        let (folder, earlier) = (tempfile::tempdir().unwrap(), tally.kills);
-        loop {
-            seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            let delay = whole_run.mul_f64((seed >> 32) as f64 / f64::from(u32::MAX));
-            match run_child(folder.path(), (tally.kills < kills).then_some(delay)) {
-                Some(_) => break,
-                None => tally.kills += 1,
-            }
-        }
-        // A run that no kill hit shows that the first was timed at a busy moment.
-        if tally.kills == earlier {
-            whole_run = whole_run.mul_f64(0.9);
-        }
+    let mut tally = Tally::default();
+    for (folder, kills) in kill::runs("store::kill::child", 30) {
+        tally.kills += kills;
         audit(folder.path(), &mut tally).await;
     }
     println!("{tally:?}");

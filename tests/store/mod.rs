@@ -11,6 +11,8 @@ use jianmu::Request;
 use jianmu::model::{Message, Reply, Role, ToolCall};
 use jianmu::prelude::*;
 
+use crate::support::only;
+
 /// A model that calls `tool` with `number` from 0 up to `calls`, and then says "done". It goes by the
 /// messages alone, so it carries on in another process.
 fn caller(tool: &'static str, calls: usize) -> Model {
@@ -29,9 +31,4 @@ async fn suspend<S: State>(runner: &mut Runner<S>) -> Vec<Request> {
         Ok(Outcome::Suspended(requests)) => requests,
         other => panic!("expected a suspension, got {other:?}"),
     }
-}
-
-/// The arguments that make this binary run one ignored test, as a child process.
-fn only(test: &str) -> [&str; 4] {
-    ["--exact", test, "--ignored", "--nocapture"]
 }

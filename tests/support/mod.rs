@@ -1,8 +1,14 @@
 //! What several subjects' tests share.
 
+pub mod kill;
 pub mod server;
+#[cfg(target_os = "linux")]
+pub mod system;
 
 use std::process::Command;
+
+use jianmu::agent::Agent;
+use jianmu::model::{Model, Settings};
 
 /// The example of this name, which `cargo test` builds beside the tests.
 pub fn example(name: &str) -> Command {
@@ -18,4 +24,18 @@ pub fn example(name: &str) -> Command {
     let mut command = Command::new(path);
     command.current_dir(env!("CARGO_MANIFEST_DIR"));
     command
+}
+
+/// The arguments that make this binary run one ignored test, as a child process.
+pub fn only(test: &str) -> [&str; 4] {
+    ["--exact", test, "--ignored", "--nocapture"]
+}
+
+/// The model that `JIANMU_MODEL` names, with no randomness. Without one, the test is skipped.
+pub fn real_agent() -> Option<Agent> {
+    if std::env::var_os("JIANMU_MODEL").is_none() {
+        println!("skipped: JIANMU_MODEL is not set");
+        return None;
+    }
+    Some(Agent::new(Model::from_env().unwrap()).settings(Settings::new().temperature(0.0)))
 }

@@ -9,9 +9,9 @@ use jianmu::tool::mcp::{HttpServer, Mcp, StdioServer};
 use serde_json::json;
 use tokio::process::Command;
 
-use super::system::{has_bubblewrap, reference_server, until};
 use super::{assert_has, call, warnings};
 use crate::agent::{succeed, talk, tool_results};
+use crate::support::system::{has_bubblewrap, reference_server, until};
 
 async fn try_everything(mcp: Mcp) {
     assert_eq!(warnings(&mcp), [""; 0]);

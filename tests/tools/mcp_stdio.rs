@@ -7,8 +7,8 @@ use jianmu::tool::mcp::{Mcp, McpBuilder, McpErrorKind, StdioServer};
 use jianmu::tool::{ToolProvider, ToolSet};
 use serde_json::json;
 
-use super::system::Sleeper;
 use super::{assert_has, call, mcp_failure, names, warnings};
+use crate::support::system::Sleeper;
 
 fn listing(tools: &[&str]) -> StdioServer {
     let hints = json!({ "readOnlyHint": true });

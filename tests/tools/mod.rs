@@ -10,8 +10,6 @@ mod mcp_reference;
 mod mcp_stdio;
 #[cfg(target_os = "linux")]
 mod shell;
-#[cfg(target_os = "linux")]
-mod system;
 
 use jianmu::Ctx;
 use jianmu::tool::ToolSet;

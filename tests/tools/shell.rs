@@ -7,8 +7,8 @@ use jianmu::tool::builtin::{SetupError, Shell};
 use serde_json::json;
 use tempfile::{TempDir, tempdir};
 
-use super::system::{Sleeper, has_bubblewrap};
 use super::{assert_has, call};
+use crate::support::system::{Sleeper, has_bubblewrap};
 
 fn sandbox() -> Option<(TempDir, Shell)> {
     let folder = tempdir().unwrap();

@@ -68,6 +68,9 @@ twins! {
     node_unknown
     node_unknown_option
     node_world_by_value
+    nodes_missing_bind
+    nodes_port_not_json
+    nodes_result_not_json
     port_borrowed
     port_bound_twice
     port_forgotten_mut

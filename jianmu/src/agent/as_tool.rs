@@ -3,10 +3,9 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use super::batch::{Batch, Keeper};
 use super::chat::Chat;
 use super::config::Agent;
-use super::nodes::{call_model, take_answer};
+use super::converse::converse;
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
 use crate::model::ToolSpec;
@@ -45,19 +44,7 @@ impl Tool for AgentTool {
     async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
         let (agent, cx, mut chat) = (&self.agent, &cx.nested(self.spec.name()), Chat::new());
         chat.begin_turn(&argument::<String>(arguments, "task")?);
-        loop {
-            call_model(&mut chat, agent, cx).await?;
-            let mut batch = Batch::default();
-            std::future::poll_fn(|task| {
-                batch.poll(&mut chat, (agent, cx, Keeper::Journal), &mut || true, task)
-            })
-            .await?;
-            if let Some(answer) = take_answer(&mut chat, agent)? {
-                return Ok(answer);
-            }
-            // With an instant model, guards and timers would otherwise never get a turn.
-            cx.next_tick().await;
-        }
+        Ok(converse(&mut chat, agent, None, |answer| Ok(answer.to_owned()), cx).await?)
     }
 
     fn is_journaled(&self) -> bool {

@@ -75,8 +75,16 @@ impl Batch {
                         .unfinished()
                         .map(|(index, call)| (index, chat.effect_name(index), call.clone()))
                         .collect();
-                    self.stage =
-                        Stage::Checking(Box::pin(tool_call::plan(calls, agent.clone(), cx.copy())));
+                    let agent = agent.for_turn(chat).into_owned();
+                    let earlier = agent.0.max_turn_calls.map_or(0, |_| {
+                        chat.turn().iter().map(|reply| reply.tool_calls().len()).sum()
+                    });
+                    self.stage = Stage::Checking(Box::pin(tool_call::plan(
+                        calls,
+                        earlier,
+                        agent,
+                        cx.copy(),
+                    )));
                 }
                 Stage::Checking(checking) => {
                     let planned = std::task::ready!(checking.as_mut().poll(task))?;

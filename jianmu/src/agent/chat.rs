@@ -25,6 +25,8 @@ pub struct Chat {
     rounds: u32,
     repairs: u32,
     usage: Usage,
+    /// The tokens that had been used when the latest turn began.
+    earlier_tokens: u64,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     cut_short: bool,
     /// Why a result policy has failed the turn, until the node has reported it.
@@ -150,7 +152,7 @@ impl Chat {
     }
 
     /// Adds the prompt, unless it is the very one that still has no answer.
-    pub(super) fn begin_turn(&mut self, prompt: &str) {
+    pub(crate) fn begin_turn(&mut self, prompt: &str) {
         self.close_calls();
         if self
             .prompt
@@ -161,6 +163,19 @@ impl Chat {
             self.messages.push(Message::user(prompt));
         }
         (self.rounds, self.repairs, self.cut_short, self.stop) = (0, 0, false, None);
+        self.earlier_tokens = self.usage.total();
+    }
+
+    /// The latest turn's messages, short of a reply whose calls are still open.
+    pub(super) fn turn(&self) -> &[Message] {
+        let last_prompt = || self.messages.iter().rposition(|message| message.role() == Role::User);
+        let start = self.prompt.or_else(last_prompt).unwrap_or(0);
+        let open_reply = if self.open.is_empty() { 0 } else { self.settled() + 1 };
+        self.messages.get(start..self.messages.len().saturating_sub(open_reply)).unwrap_or_default()
+    }
+
+    pub(super) fn turn_tokens(&self) -> u64 {
+        self.usage.total().saturating_sub(self.earlier_tokens)
     }
 
     /// Asks for a last answer.
@@ -218,7 +233,17 @@ impl Clone for Chat {
 
     /// An async node's buffer is an earlier copy of the same chat, so only the new messages are copied.
     fn clone_from(&mut self, source: &Self) {
-        let Self { messages, open, prompt, rounds, repairs, usage, cut_short, stop } = source;
+        let Self {
+            messages,
+            open,
+            prompt,
+            rounds,
+            repairs,
+            usage,
+            earlier_tokens,
+            cut_short,
+            stop,
+        } = source;
         let shared = self
             .messages
             .iter()
@@ -228,7 +253,8 @@ impl Clone for Chat {
         self.messages.truncate(shared);
         self.messages.extend_from_slice(&messages[shared..]);
         self.open.clone_from(open);
-        (self.cut_short, self.stop) = (*cut_short, stop.clone());
+        (self.earlier_tokens, self.cut_short, self.stop) =
+            (*earlier_tokens, *cut_short, stop.clone());
         (self.prompt, self.rounds, self.repairs, self.usage) = (*prompt, *rounds, *repairs, *usage);
     }
 }

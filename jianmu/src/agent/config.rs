@@ -1,22 +1,25 @@
 //! An agent's settings.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
+use super::chat::Chat;
 use super::prompt::{ModelHook, Prompt};
 use crate::budget::Budget;
 use crate::engine::ctx::Ctx;
-use crate::model::{Model, Settings, ToolChoice};
+use crate::model::{Message, Model, Settings, ToolChoice};
 use crate::tool::{ToolPolicy, ToolSet};
 
 type BuildContext = Arc<dyn Fn(&mut Prompt<'_>, &Ctx) + Send + Sync>;
+type Narrow = Arc<dyn Fn(&mut Config, &[Message]) + Send + Sync>;
 
 /// A model with instructions, tools and limits. It holds no conversation, and a clone is cheap.
 #[derive(Clone)]
-pub struct Agent(pub(super) Arc<Config>);
+pub struct Agent(pub(crate) Arc<Config>);
 
 #[derive(Clone)]
-pub(super) struct Config {
+pub(crate) struct Config {
     pub model: Model,
     pub instructions: String,
     pub settings: Settings,
@@ -33,6 +36,10 @@ pub(super) struct Config {
     pub flaw: Option<String>,
     pub max_rounds: u32,
     pub max_repairs: u32,
+    /// Fits these settings to the present turn, as the skills that are in force ask.
+    pub narrow: Option<Narrow>,
+    pub max_turn_tokens: Option<u64>,
+    pub max_turn_calls: Option<u64>,
 }
 
 impl Agent {
@@ -53,12 +60,22 @@ impl Agent {
             flaw: None,
             max_rounds: 25,
             max_repairs: 2,
+            narrow: None,
+            max_turn_tokens: None,
+            max_turn_calls: None,
         }))
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
+    pub(crate) fn with(mut self, change: impl FnOnce(&mut Config)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+
+    pub(super) fn for_turn(&self, chat: &Chat) -> Cow<'_, Self> {
+        match &self.0.narrow {
+            Some(narrow) => Cow::Owned(self.clone().with(|agent| narrow(agent, chat.turn()))),
+            None => Cow::Borrowed(self),
+        }
     }
 
     /// Sets the system prompt.
@@ -82,11 +99,7 @@ impl Agent {
     pub fn tools(self, tools: ToolSet) -> Self {
         self.with(|agent| {
             agent.tools = std::mem::take(&mut agent.tools).and(tools);
-            let illegal = agent.tools.specs().iter().find_map(|spec| spec.check().err());
-let clash = agent.tools.clash().map(|(first, second)| {
-                let (name, first, second) = (first.name(), first.description(), second.description());
-                format!("two tools are named `{name}`, described as {first:?} and {second:?}; rename one") });
-agent.flaw = clash.or(illegal.map(|error| error.to_string()));
+            agent.flaw = agent.tools.flaw();
         })
     }
 

@@ -29,12 +29,13 @@
 mod as_tool;
 mod batch;
 mod chat;
-mod config;
+pub(crate) mod config;
+pub(crate) mod converse;
 mod error;
 mod executor;
 mod model_call;
 mod nodes;
-mod output;
+pub(crate) mod output;
 mod plan;
 mod presets;
 mod prompt;

@@ -8,7 +8,7 @@ use super::chat::Chat;
 use super::config::{Agent, Config};
 use super::error::AgentError;
 use super::prompt::Prompt;
-use crate::budget::Budgets;
+use crate::budget::{BudgetSpent, Budgets};
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::digest;
 use crate::engine::event::EventKind;
@@ -24,6 +24,18 @@ pub(super) struct Ask<'a> {
     pub schema: Option<&'a Value>,
     /// Whether the turn's limit on rounds, and soft landing, apply.
     pub is_turn: bool,
+}
+
+/// A round of the tool loop.
+pub(super) async fn turn_round(
+    chat: &mut Chat,
+    agent: &Agent,
+    schema: Option<&Value>,
+    cx: &Ctx,
+) -> Result<(), AgentError> {
+    chat.close_calls();
+    let agent = agent.for_turn(chat);
+    round(chat, &agent, Ask { tools: agent.0.tools.specs(), schema, is_turn: true }, cx).await
 }
 
 /// Sends the chat, and adds the reply to it. A failed call adds only what it cost.
@@ -108,7 +120,9 @@ fn must_land(
     budgets: &Budgets,
     cx: &Ctx,
 ) -> Result<bool, AgentError> {
-    let limit = match budgets.check_tokens(cx) {
+    let of_turn =
+        || BudgetSpent::check("skill", "tokens", chat.turn_tokens(), agent.max_turn_tokens);
+    let limit = match budgets.check_tokens(cx).and_then(|()| of_turn()) {
         Err(spent) => AgentError::Budget(spent),
         Ok(()) if ask.is_turn && chat.rounds() >= agent.max_rounds => {
             AgentError::RoundLimit(agent.max_rounds)

@@ -5,7 +5,7 @@ use jianmu_macros::node;
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::model_call::{Ask, round};
+use super::model_call::{Ask, round, turn_round};
 use super::output::{self, Output};
 use crate::engine::ctx::Ctx;
 use crate::engine::failure::Fatal;
@@ -67,14 +67,7 @@ pub async fn call_model_for<T: Output>(
     agent: &Agent,
     cx: &Ctx,
 ) -> Result<(), Fatal> {
-    let schema = output::schema::<T>();
-    Ok(round(
-        chat,
-        agent,
-        Ask { tools: agent.0.tools.specs(), schema: schema.as_ref(), is_turn: true },
-        cx,
-    )
-    .await?)
+    Ok(turn_round(chat, agent, output::schema::<T>().as_ref(), cx).await?)
 }
 
 /// Ends the turn with the model's answer, if its last reply asked for no tool; otherwise it fails.
@@ -86,7 +79,15 @@ pub async fn call_model_for<T: Output>(
 /// [`AgentError::BadOutput`], once the agent's repairs are used up.
 #[node(unused = String)]
 pub fn take_answer<T: Output>(chat: &mut Chat, agent: &Agent) -> Result<Option<T>, Fatal> {
-    match chat.answer().map(|answer| output::parse(answer.text())) {
+    Ok(take_parsed(chat, agent, |answer| output::parse(answer).map_err(|error| error.to_string()))?)
+}
+
+pub(super) fn take_parsed<T>(
+    chat: &mut Chat,
+    agent: &Agent,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, AgentError> {
+    match chat.answer().map(|answer| parse(answer.text())) {
         Some(Ok(answer)) => {
             chat.end_turn();
             Ok(Some(answer))
@@ -97,7 +98,7 @@ pub fn take_answer<T: Output>(chat: &mut Chat, agent: &Agent) -> Result<Option<T
             ));
             Ok(None)
         }
-        Some(Err(error)) => Err(AgentError::BadOutput(error.to_string()).into()),
+        Some(Err(error)) => Err(AgentError::BadOutput(error)),
         None => Ok(None),
     }
 }

@@ -23,7 +23,7 @@ pub trait Output: DeserializeOwned + JsonSchema + Send + 'static {}
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Output for T {}
 
-fn is_text<T: Output>() -> bool {
+pub(crate) fn is_text<T: Output>() -> bool {
     TypeId::of::<T>() == TypeId::of::<String>()
 }
 
@@ -32,7 +32,7 @@ fn is_object(schema: &Value) -> bool {
 }
 
 /// The schema to ask for, unless the answer is plain text.
-pub(super) fn schema<T: Output>() -> Option<Value> {
+pub(crate) fn schema<T: Output>() -> Option<Value> {
     let schema = (!is_text::<T>()).then(schema_of::<T>)?;
     Some(if is_object(&schema) {
         schema
@@ -41,7 +41,7 @@ pub(super) fn schema<T: Output>() -> Option<Value> {
     })
 }
 
-pub(super) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
+pub(crate) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
     if is_text::<T>() {
         return serde_json::from_value(answer.into());
     }
@@ -53,7 +53,7 @@ pub(super) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
 }
 
 /// Models often put JSON in a Markdown code block.
-fn unfenced(answer: &str) -> &str {
+pub(crate) fn unfenced(answer: &str) -> &str {
     let block = answer.trim().strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
     block.map_or(answer, |block| block.strip_prefix("json").unwrap_or(block))
 }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use super::batch::Keeper;
 use super::config::Agent;
 use super::error::AgentError;
-use crate::budget::Budgets;
+use crate::budget::{BudgetSpent, Budgets};
 use crate::engine::ctx::Ctx;
 use crate::engine::failure::error_chain;
 use crate::model::{Message, ToolCall};
@@ -27,6 +27,8 @@ pub(super) struct Planned {
     is_known: bool,
     call: ToolCall,
     rules: Rules,
+    /// The agent, for a tool that may run nodes of its own.
+    caller: Option<Agent>,
     work: Result<(Arc<dyn Tool>, Invocation), String>,
 }
 
@@ -39,6 +41,7 @@ pub(super) struct Finished {
 /// Checks every call, given with its position and the name of its effect, before any runs.
 pub(super) async fn plan(
     calls: Vec<(usize, String, ToolCall)>,
+    earlier_calls: usize,
     agent: Agent,
     cx: Ctx,
 ) -> Result<Vec<Planned>, AgentError> {
@@ -47,9 +50,17 @@ pub(super) async fn plan(
     let (mut planned, mut denial) = (Vec::with_capacity(calls.len()), None);
     for (index, effect_name, call) in calls {
         let is_known = cx.has_record(&effect_name);
-        let work = match (agent.0.tools.get(call.name()), call.malformed()) {
+        let spent = BudgetSpent::check(
+            "skill",
+            "tool calls",
+            (earlier_calls + index) as u64,
+            agent.0.max_turn_calls,
+        );
+        let flaw =
+            call.malformed().map(String::from).or(spent.err().map(|spent| spent.to_string()));
+        let work = match (agent.0.tools.get(call.name()), flaw) {
             (None, _) => Err(unknown(&agent.0.tools, &call)),
-            (_, Some(flaw)) => Err(flaw.to_owned()),
+            (_, Some(flaw)) => Err(flaw),
             (Some(tool), None) => {
                 // Guards compare names, so they must see the tool's own, whatever case the model used.
                 let name = tool.spec().name();
@@ -92,7 +103,10 @@ pub(super) async fn plan(
         };
         let starts_early =
             invocation.is_some_and(|invocation| is_known || invocation.needs_approval());
+        let caller =
+            invocation.filter(|invocation| invocation.traits.journaled).map(|_| agent.clone());
         planned.push(Planned {
+            caller,
             index,
             effect_name,
             shares_turn,
@@ -122,8 +136,9 @@ fn unknown(tools: &ToolSet, call: &ToolCall) -> String {
 }
 
 impl Planned {
-    pub async fn run(self, turn: Turn, keeper: Keeper, cx: Ctx) -> Finished {
-        let Self { effect_name, call, rules, work, .. } = self;
+    pub async fn run(self, turn: Turn, keeper: Keeper, mut cx: Ctx) -> Finished {
+        let Self { effect_name, call, rules, caller, work, .. } = self;
+        cx.inherited.extend(caller.map(|agent| Arc::new(agent) as _));
         let (tool, mut invocation) = match work {
             Ok(work) => work,
             Err(mut refusal) => {

@@ -9,7 +9,7 @@ use super::description::Item;
 use super::event::{Event, EventKind};
 use super::lock;
 use super::outline::NodeId;
-use super::shared::Shared;
+use super::shared::{Inherited, Shared, Within};
 use super::tick::Tick;
 
 /// A node's or a tool's link to its run. Declare a `&Ctx` parameter to get one.
@@ -23,9 +23,8 @@ pub struct Ctx {
     pub(crate) scope: String,
     /// The names of the agents that this code is inside, each after a `/`.
     nesting: String,
-    /// What the effect around this code passes to it.
-    #[cfg_attr(not(feature = "agent"), allow(dead_code))]
-    pub(crate) handed_down: Option<Arc<dyn Any + Send + Sync>>,
+    within: Option<Arc<Within>>,
+    pub(crate) inherited: Inherited,
     /// How many effects of each name have been begun.
     steps: Mutex<BTreeMap<String, u32>>,
 }
@@ -39,7 +38,8 @@ impl Ctx {
             entry,
             scope: String::new(),
             nesting: String::new(),
-            handed_down: None,
+            within: None,
+            inherited: Vec::new(),
             steps: Mutex::default(),
         }
     }
@@ -59,7 +59,7 @@ impl Ctx {
 
     /// The path of this node, such as `sequence/retry/fetch`.
     pub fn path(&self) -> String {
-        self.shared.path(self.node, &self.items) + &self.nesting
+        self.shared.path(self.within.as_deref(), self.node, &self.items) + &self.nesting
     }
 
     /// The value of type `T` that the host gave to [`Runner::extension`](crate::Runner::extension).
@@ -67,15 +67,22 @@ impl Ctx {
         lock(&self.shared.extensions).get(&TypeId::of::<T>())?.clone().downcast().ok()
     }
 
+    /// The innermost value of type `T` that the code around this has passed down.
+    #[cfg(feature = "agent")]
+    pub(crate) fn inherited<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.inherited.iter().rfind(|value| value.is::<T>())?.clone().downcast().ok()
+    }
+
     /// The same place, for a future that must own its context. It counts its effects afresh.
     #[cfg(feature = "agent")]
     pub(crate) fn copy(&self) -> Self {
-        let Self { shared, node, items, entry, scope, nesting, handed_down, steps: _ } = self;
+        let Self { shared, node, items, entry, scope, nesting, within, inherited, steps: _ } = self;
         Self {
             items: items.clone(),
             scope: scope.clone(),
             nesting: nesting.clone(),
-            handed_down: handed_down.clone(),
+            within: within.clone(),
+            inherited: inherited.clone(),
             ..Self::new(shared.clone(), *node, *entry)
         }
     }
@@ -140,8 +147,11 @@ impl CtxSlot {
 
     /// The same, for a leaf that can have effects, as the journal's `entry`.
     pub(crate) fn enter_as(&mut self, entry: u64, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
-        let ctx =
-            self.ctx.get_or_insert_with(|| Ctx::new(tick.run.shared().clone(), id.index(), entry));
+        let ctx = self.ctx.get_or_insert_with(|| Ctx {
+            within: tick.run.within.clone(),
+            inherited: tick.run.within.iter().flat_map(|within| within.inherited.clone()).collect(),
+            ..Ctx::new(tick.run.shared().clone(), id.index(), entry)
+        });
         if !std::mem::replace(&mut self.entered, true) {
             ctx.items.clone_from(&tick.run.items);
             (ctx.entry, ctx.steps) = (entry, Mutex::default());

@@ -63,6 +63,15 @@ impl Description {
         (0..).zip(self.entries.iter().map(|entry| &entry.info))
     }
 
+    /// Why a run of this tree cannot be stored, if it cannot.
+    pub fn unsaved(&self) -> Option<String> {
+        let (id, (name, ty)) = self.infos().find_map(|(id, info)| Some((id, info.unsaved?)))?;
+        let path = self.path(id, &[]);
+        Some(format!(
+            "`{name}` of `{path}` cannot be stored: its type `{ty}` is not `Serialize + Deserialize`"
+        ))
+    }
+
     /// Such as `sequence/for_each/fetch[3]` or `sequence/retry#2/fetch`.
     pub fn path(&self, id: u32, items: &[Item]) -> String {
         let mut lineage: Vec<_> =

@@ -7,11 +7,23 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use super::description::{Description, Item};
-use super::event::{Event, EventKind, Hub};
+use super::event::Hub;
 use super::journal::Journal;
 use super::signal::Signal;
 
 pub(crate) type Extensions = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
+
+/// What the code around a node or a tool passes down to it, outermost first.
+pub(crate) type Inherited = Vec<Arc<dyn Any + Send + Sync>>;
+
+/// A tree that runs inside a node or a tool of the run.
+#[cfg_attr(not(feature = "skill"), allow(dead_code))]
+pub(crate) struct Within {
+    /// The path of that node.
+    pub path: String,
+    pub tree: Description,
+    pub inherited: Inherited,
+}
 
 /// Made on first need, so that a tree of sync nodes never has one.
 pub(crate) struct Shared {
@@ -40,12 +52,10 @@ impl Shared {
         })
     }
 
-    pub fn path(&self, node: u32, items: &[Item]) -> String {
-        self.tree.get().map(|tree| tree.path(node, items)).unwrap_or_default()
-    }
-
-    /// Builds the event only if someone listens.
-    pub fn emit(&self, node: u32, items: &[Item], kind: impl FnOnce() -> EventKind) {
-        self.events.send(|| Event::new(self.path(node, items), kind()));
+    pub fn path(&self, within: Option<&Within>, node: u32, items: &[Item]) -> String {
+        match within {
+            Some(Within { path, tree, .. }) => format!("{path}/{}", tree.path(node, items)),
+            None => self.tree.get().map(|tree| tree.path(node, items)).unwrap_or_default(),
+        }
     }
 }

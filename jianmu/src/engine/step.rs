@@ -98,9 +98,8 @@ impl<S: State> Runner<S> {
     }
 
     fn finish(&mut self, status: Status) {
-        let shared = self.tree.run.shared();
-        shared.journal.clear();
-        shared.emit(0, &[], || EventKind::RunFinished { status });
+        self.tree.run.shared().journal.clear();
+        self.tree.run.emit(&NodeId::new(), || EventKind::RunFinished { status });
         let outcome = self.attachment.is_some().then(|| self.outcome(status));
         self.attachment
             .iter_mut()

@@ -10,11 +10,11 @@ use std::time::Duration;
 use super::BoxError;
 use super::clock::Time;
 use super::description::Item;
-use super::event::EventKind;
+use super::event::{Event, EventKind};
 use super::failure::{Cause, Reason};
 use super::node::Status;
 use super::outline::NodeId;
-use super::shared::Shared;
+use super::shared::{Shared, Within};
 
 /// A run with an open request waits for a timer that is due within this time, and otherwise suspends.
 const NEAR: Duration = Duration::from_secs(60);
@@ -33,11 +33,21 @@ pub(crate) struct RunState {
     /// Whether anyone has asked for events.
     pub has_listeners: Cell<bool>,
     pub shared: OnceCell<Arc<Shared>>,
+    pub within: Option<Arc<Within>>,
 }
 
 impl RunState {
     pub fn shared(&self) -> &Arc<Shared> {
         self.shared.get_or_init(Shared::new)
+    }
+
+    pub fn path(&self, id: &NodeId) -> String {
+        self.shared().path(self.within.as_deref(), id.index(), &self.items)
+    }
+
+    /// Builds the event only if someone listens.
+    pub fn emit(&self, id: &NodeId, kind: impl FnOnce() -> EventKind) {
+        self.shared().events.send(|| Event::new(self.path(id), kind()));
     }
 }
 
@@ -159,7 +169,7 @@ impl<'a> Tick<'a> {
     #[inline(never)]
     pub(crate) fn report(run: &RunState, id: &NodeId, status: Status) {
         if status != Status::Running {
-            run.shared().emit(id.index(), &run.items, || EventKind::NodeFinished { status });
+            run.emit(id, || EventKind::NodeFinished { status });
         }
     }
 

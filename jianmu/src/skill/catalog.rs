@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::link::link;
 use super::requirements::Programs;
 use super::set::Members;
-use super::{Skill, SkillError, SkillSet, Snapshot, Source, builtin, discover, load};
+use super::{Registry, Skill, SkillError, SkillSet, Snapshot, Source, builtin, discover, load};
 
 /// The skills of some folders, available or not, as they were when it was opened. Cheap to clone.
 #[derive(Clone, Debug)]
@@ -26,7 +27,13 @@ impl Catalog {
 
     /// For several folders, single files, or other built-in skills.
     pub fn builder() -> CatalogBuilder {
-        CatalogBuilder { files: vec![], folders: vec![], builtins: true, builtin_folder: None }
+        CatalogBuilder {
+            files: vec![],
+            folders: vec![],
+            builtins: true,
+            builtin_folder: None,
+            registry: Registry::new(),
+        }
     }
 
     /// Each file or folder that was skipped or shadowed, and why.
@@ -89,6 +96,7 @@ pub struct CatalogBuilder {
     folders: Vec<PathBuf>,
     builtins: bool,
     builtin_folder: Option<PathBuf>,
+    registry: Registry,
 }
 
 impl CatalogBuilder {
@@ -113,6 +121,12 @@ impl CatalogBuilder {
     /// Takes the built-in skills from `folder` instead of from this crate.
     pub fn builtin_folder(mut self, folder: impl AsRef<Path>) -> Self {
         self.builtin_folder = Some(folder.as_ref().into());
+        self
+    }
+
+    /// Sets the nodes, tools and trees that the skills may use. One that needs others is unavailable.
+    pub fn registry(mut self, registry: Registry) -> Self {
+        self.registry = registry;
         self
     }
 
@@ -143,7 +157,7 @@ impl CatalogBuilder {
 
         let mut members = Members::default();
         for skill in loaded {
-            match skill.and_then(|skill| self.admit(skill)) {
+            match skill.map(|skill| self.admit(skill)) {
                 Ok(skill) => members.add(skill),
                 Err(problem) => members.left_out.push(problem),
             }
@@ -155,11 +169,10 @@ impl CatalogBuilder {
         Ok(Catalog { skills: members.into_set(), problems })
     }
 
-    /// Every skill passes through here on its way into the catalog. An error becomes a problem.
-    fn admit(&self, skill: Skill) -> Result<Skill, SkillError> {
+    fn admit(&self, skill: Skill) -> Skill {
         for warning in skill.warnings() {
             tracing::debug!(%warning, "a skill loaded with a warning");
         }
-        Ok(skill)
+        link(skill, &self.registry)
     }
 }

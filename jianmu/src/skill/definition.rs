@@ -7,8 +7,9 @@ use std::time::SystemTime;
 
 use serde_json::{Map, Value};
 
+use super::link::{Links, link};
 use super::requirements::Programs;
-use super::{Constraints, Requirements, SkillError, Warning, discover, load};
+use super::{Constraints, Registry, Requirements, SkillError, Warning, discover, load};
 
 /// Where a skill came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,17 +99,22 @@ pub(super) struct Definition {
     pub(super) metadata: Map<String, Value>,
     pub(super) warnings: Vec<Warning>,
     pub(super) lacks: Vec<String>,
+    pub(super) links: Links,
 }
 
 impl Skill {
     /// Reads a SKILL.md, given its path or its folder's. A leading `~` is the home folder.
+    ///
+    /// A skill that needs a [`Registry`] is unavailable; load it through a [`Catalog`](super::Catalog).
     ///
     /// # Errors
     ///
     /// If the file cannot be read, is over a limit, is not UTF-8, leaves its front matter open, or
     /// has a wrong `execution` or `orchestration`. Lesser slips become [`warnings`](Self::warnings).
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SkillError> {
-        load::file(discover::one(path.as_ref())?, Source::File, &mut Programs::default())
+        let skill =
+            load::file(discover::one(path.as_ref())?, Source::File, &mut Programs::default())?;
+        Ok(link(skill, &Registry::new()))
     }
 
     /// The name as written, or else the folder's. It is any text: never build a path from it.
@@ -232,12 +238,6 @@ impl Skill {
     /// The `tree` key, as written.
     pub(crate) fn tree_file(&self) -> Option<&str> {
         self.0.tree_file.as_deref()
-    }
-
-    /// Makes the skill unavailable, for one more reason.
-    pub(crate) fn with_lack(mut self, reason: String) -> Self {
-        Arc::make_mut(&mut self.0).lacks.push(reason);
-        self
     }
 
     /// The file, as messages name it.

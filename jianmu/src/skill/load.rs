@@ -119,6 +119,7 @@ pub(super) fn parse(
         constraints: Constraints::read(&mut front),
         requirements,
         lacks,
+        links: Default::default(),
         metadata: front.values,
         warnings: front.warnings,
         path,
@@ -188,6 +189,6 @@ fn metadata(front: &mut FrontMatter) -> Map<String, Value> {
 }
 
 /// Also `tools.py:function`.
-fn is_python(entry: &str) -> bool {
+pub(super) fn is_python(entry: &str) -> bool {
     entry.to_lowercase().split(':').any(|part| part.ends_with(".py"))
 }

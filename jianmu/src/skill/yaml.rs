@@ -6,7 +6,8 @@ use serde_saphyr::{Error, NonFiniteFloatPolicy, Options};
 pub(crate) fn options() -> Options {
     serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_depth: 64,
+            // Each level costs a debug build of the parser tens of kilobytes of stack.
+            max_depth: 16,
             max_nodes: 20_000,
             max_events: 60_000,
             max_total_scalar_bytes: 1 << 20,

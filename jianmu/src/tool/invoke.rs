@@ -90,7 +90,8 @@ impl Invocation {
             safety: self.safety(),
             approval,
         };
-        let cx = effect.inside(self.budgets.handed_down());
+        let mut cx = effect.inside();
+        self.budgets.hand_down(&mut cx);
         match effect.clear(intent).await {
             Start::Run(None) => {}
             Start::Run(Some(edited)) => {

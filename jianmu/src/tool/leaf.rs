@@ -40,7 +40,7 @@ impl<T: ToOwned<Owned: Send + Sync + 'static> + ?Sized> LeafBind for T {}
 
 /// A call's arguments, taken from its ports.
 #[derive(Default)]
-pub struct Arguments(Map<String, Value>);
+pub struct Arguments(pub(crate) Map<String, Value>);
 
 impl Arguments {
     /// Adds one, unless it is absent.
@@ -95,9 +95,9 @@ fn failed(error: impl Into<BoxError>) -> Stop {
 type ToText<V> = fn(&V) -> Result<String, BoxError>;
 
 /// A call of a tool whose `#[bind]` values are `B` and whose value is `V`.
-pub struct LeafCall<B, V> {
+pub struct LeafCall<'n, B, V> {
     /// The tool's name.
-    pub name: &'static str,
+    pub name: &'n str,
     /// What its attribute says.
     pub traits: Traits,
     /// From its ports.
@@ -113,7 +113,7 @@ pub struct LeafCall<B, V> {
 }
 
 /// Runs the call through the run's hooks and guards, and the journal.
-pub async fn run_tool_leaf<B, V>(call: LeafCall<B, V>, cx: &Ctx) -> Result<V, Stop> {
+pub async fn run_tool_leaf<B, V>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, Stop> {
     let LeafCall { name, traits, arguments, binds, codec, text, attempt } = call;
     let rules = Rules::new(None, cx);
     let call = rules

@@ -1,4 +1,4 @@
-//! The run's policy and an agent's, taken together.
+//! The run's policy, that of the agent whose skill this is in, and an agent's own, taken together.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +13,11 @@ use crate::tree::Backoff;
 const MAX_RESULT_BYTES: usize = 100_000;
 
 #[derive(Clone)]
-pub(crate) struct Rules([Option<Arc<ToolPolicy>>; 2]);
+pub(crate) struct Rules([Option<Arc<ToolPolicy>>; 3]);
 
 impl Rules {
     pub fn new(own: Option<Arc<ToolPolicy>>, cx: &Ctx) -> Self {
-        Self([cx.extension(), own])
+        Self([cx.extension(), cx.inherited(), own])
     }
 
     fn policies(&self) -> impl DoubleEndedIterator<Item = &ToolPolicy> {

@@ -49,12 +49,22 @@ impl ToolSet {
             .get(self.specs.iter().position(|spec| spec.name().eq_ignore_ascii_case(name.trim()))?)
     }
 
-    /// The first two tools that share a name.
-    pub(crate) fn clash(&self) -> Option<(&ToolSpec, &ToolSpec)> {
+    #[cfg(feature = "skill")]
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<dyn Tool>> {
+        self.tools.iter()
+    }
+
+    /// Why a server would refuse these tools, if it would.
+    pub(crate) fn flaw(&self) -> Option<String> {
         let mut seen = std::collections::HashMap::new();
-        self.specs
-            .iter()
-            .find_map(|spec| Some((seen.insert(spec.name().to_ascii_lowercase(), spec)?, spec)))
+        let clash = self.specs.iter().find_map(|second| {
+            let first = seen.insert(second.name().to_ascii_lowercase(), second)?;
+            let (name, first, second) = (first.name(), first.description(), second.description());
+            Some(format!(
+                "two tools are named `{name}`, described as {first:?} and {second:?}; rename one"
+            ))
+        });
+        clash.or_else(|| self.specs.iter().find_map(|spec| Some(spec.check().err()?.to_string())))
     }
 }
 

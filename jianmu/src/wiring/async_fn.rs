@@ -32,9 +32,9 @@ impl MaybeCtx for CtxSlot {
 }
 
 /// What the future owns while it runs, and gives back when it ends or is halted.
-pub struct Held<P: Copyable, C> {
+pub struct Held<Copies, C> {
     /// The copy of the ports.
-    pub copies: P::Copies,
+    pub copies: Copies,
     /// The context.
     pub ctx: C,
 }
@@ -66,7 +66,7 @@ pin_project! {
     pub struct AsyncFn<P: Copyable, C, S, F, Fut> {
         gate: Gate,
         entry: Entry,
-        spare: Option<Held<P, C>>,
+        spare: Option<Held<P::Copies, C>>,
         start: F,
         #[pin]
         future: Option<Fut>,
@@ -74,7 +74,7 @@ pin_project! {
     }
 }
 
-impl<P: Copyable, C, S, F: Fn(Held<P, C>) -> Fut, Fut> AsyncFn<P, C, S, F, Fut> {
+impl<P: Copyable, C, S, F: Fn(Held<P::Copies, C>) -> Fut, Fut> AsyncFn<P, C, S, F, Fut> {
     /// An idle one.
     pub fn new(start: F) -> Self {
         Self {
@@ -90,8 +90,8 @@ impl<P: Copyable, C, S, F: Fn(Held<P, C>) -> Fut, Fut> AsyncFn<P, C, S, F, Fut> 
 
 impl<P: Copyable, C: MaybeCtx, S: 'static, F, Fut, R> Leaf for AsyncFn<P, C, S, F, Fut>
 where
-    F: Fn(Held<P, C>) -> Fut + Send + 'static,
-    Fut: Future<Output = (Held<P, C>, Result<R, Stop>)> + Send + 'static,
+    F: Fn(Held<P::Copies, C>) -> Fut + Send + 'static,
+    Fut: Future<Output = (Held<P::Copies, C>, Result<R, Stop>)> + Send + 'static,
 {
     type Ports = P;
     type Output = R;

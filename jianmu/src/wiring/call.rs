@@ -25,7 +25,7 @@ pin_project! {
 
 impl<L, C, F> Call<L, C, F> {
     #[inline]
-    pub(super) fn new(site: &'static Site, leaf: L, constants: C, wire: F) -> Self {
+    pub(crate) fn new(site: &'static Site, leaf: L, constants: C, wire: F) -> Self {
         Self { place: Place::new(site), constants, wire, leaf }
     }
 }

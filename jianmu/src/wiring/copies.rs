@@ -1,6 +1,7 @@
 //! An async node's copy of its ports. The buffers are reused, so a warm start allocates nothing.
 
 use std::borrow::Borrow;
+use std::marker::PhantomData;
 
 use super::port::{Access, Need, Own, Port, Ports, Read, Write};
 
@@ -56,13 +57,16 @@ impl<T: Clone + Send + 'static> Copying<T> for Write {
     }
 }
 
-/// The copy of one port. An absent key keeps its buffer.
-pub struct PortCopy<A: Copying<T>, T: ?Sized> {
-    buffer: Option<A::Buffer>,
+/// The copy, in a `B`, of a port of type `T`. An absent key keeps its buffer.
+///
+/// A future holds it, so it has no bounds: rustc cannot prove those there for a `dyn` or a reference.
+pub struct PortCopy<B, T: ?Sized> {
+    buffer: Option<B>,
     present: bool,
+    port: PhantomData<fn(&T)>,
 }
 
-impl<A: Copying<T>, T: ?Sized> PortCopy<A, T> {
+impl<B: Borrow<T>, T: ?Sized> PortCopy<B, T> {
     /// The argument of a `&T` port.
     #[inline]
     pub fn get(&self) -> Option<&T> {
@@ -71,13 +75,13 @@ impl<A: Copying<T>, T: ?Sized> PortCopy<A, T> {
 
     /// The argument of a `&mut T` port.
     #[inline]
-    pub fn get_mut(&mut self) -> Option<&mut A::Buffer> {
+    pub fn get_mut(&mut self) -> Option<&mut B> {
         self.buffer.as_mut().filter(|_| self.present)
     }
 
     /// The argument of a `T` port.
     #[inline]
-    pub fn own(&mut self) -> Option<A::Buffer> {
+    pub fn own(&mut self) -> Option<B> {
         self.buffer.take().filter(|_| self.present)
     }
 }
@@ -112,10 +116,10 @@ impl Copyable for () {
 impl<A: Copying<T>, N: Need, F: 'static, T: ?Sized + 'static, Rest: Copyable> Copyable
     for (Port<A, N, F, T>, Rest)
 {
-    type Copies = (PortCopy<A, T>, Rest::Copies);
+    type Copies = (PortCopy<A::Buffer, T>, Rest::Copies);
 
     fn copies() -> Self::Copies {
-        (PortCopy { buffer: None, present: false }, Rest::copies())
+        (PortCopy { buffer: None, present: false, port: PhantomData }, Rest::copies())
     }
 
     #[inline]

@@ -34,7 +34,7 @@ pub struct Plan {
 }
 
 /// The closures of a `for_each`.
-pub(super) struct Wiring<Count, Work, Store> {
+pub(crate) struct Wiring<Count, Work, Store> {
     pub count: Count,
     pub work: Work,
     pub store: Store,
@@ -52,7 +52,7 @@ pin_project! {
         id: NodeId,
         plan: Plan,
         body: Place,
-        make: fn() -> L,
+        make: Box<dyn Fn() -> L + Send>,
         constants: C,
         wiring: Wiring<Count, Work, Store>,
         // Never empty: the first stands for the body in descriptions.
@@ -67,9 +67,9 @@ pin_project! {
 }
 
 impl<L: Leaf, C, V, Count, Work, Store> ForEach<L, C, V, Count, Work, Store> {
-    pub(super) fn new(
+    pub(crate) fn new(
         plan: Plan,
-        make: fn() -> L,
+        make: impl Fn() -> L + Send + 'static,
         constants: C,
         wiring: Wiring<Count, Work, Store>,
         codec: Codec<V>,
@@ -78,10 +78,10 @@ impl<L: Leaf, C, V, Count, Work, Store> ForEach<L, C, V, Count, Work, Store> {
             id: NodeId::new(),
             body: Place::new(plan.body),
             plan,
-            make,
             constants,
             wiring,
             workers: vec![Worker { leaf: Box::pin(make()), item: None }],
+            make: Box::new(make),
             running: false,
             started: 0,
             results: Vec::new(),

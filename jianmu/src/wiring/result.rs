@@ -24,7 +24,7 @@ pub struct Step<V, S>(Result<V, Stop>, PhantomData<S>);
 
 impl<V, S> Step<V, S> {
     #[inline(always)]
-    pub(super) fn new(result: Result<V, Stop>) -> Self {
+    pub(crate) fn new(result: Result<V, Stop>) -> Self {
         Self(result, PhantomData)
     }
 

@@ -78,20 +78,11 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
 
     fn check_attachable(&self, id: &str) -> Result<(), StoreError> {
         check_id(id)?;
-        let tree = self.description();
-        let lack = tree.infos().find_map(|(id, info)| Some((id, info.unsaved?)));
-        Err(StoreError::Value(match lack {
-            _ if self.attachment.is_some() || self.tree.is_running() => {
-                "this runner is already attached, or in the middle of a run".into()
-            }
-            Some((node, (name, ty))) => {
-                format!(
-                    "`{name}` of `{}` cannot be stored: its type `{ty}` is not `Serialize + Deserialize`",
-                    tree.path(node, &[])
-                )
-            }
-            None => return Ok(()),
-        }))
+        if self.attachment.is_some() || self.tree.is_running() {
+            let why = "this runner is already attached, or in the middle of a run";
+            return Err(StoreError::Value(why.into()));
+        }
+        self.description().unsaved().map_or(Ok(()), |lack| Err(StoreError::Value(lack)))
     }
 
     /// Takes up a stored run. Says whether it has been restarted for a changed tree.

@@ -186,7 +186,7 @@ impl<S: 'static> Attachment<S> {
             self.phase = Phase::Running;
         }
         let journal = tree.run.shared().journal.take_changes()?;
-        let Saved { mut parts, ticking } = match tree.is_running() {
+        let Saved { mut parts, ticking, .. } = match tree.is_running() {
             true => Progress::save(&mut tree.run, |progress| {
                 Pin::new(&mut tree.root).persist(progress)
             })?,

@@ -47,6 +47,11 @@ impl Changes {
 }
 
 impl Document {
+    #[cfg(feature = "skill")]
+    pub(super) fn of(parts: impl Iterator<Item = (String, Part)>) -> Self {
+        Self { parts: parts.collect(), size: 0 }
+    }
+
     /// Replays steps, of which the first is a snapshot.
     pub fn replay(run: &str, steps: &[Step]) -> Result<Self, StoreError> {
         let mut document = Self::default();

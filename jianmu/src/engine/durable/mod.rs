@@ -11,5 +11,7 @@ mod diff;
 pub(crate) mod document;
 mod finite;
 mod header;
+#[cfg(feature = "skill")]
+mod nested;
 pub(crate) mod progress;
 pub(crate) mod store;

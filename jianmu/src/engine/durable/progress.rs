@@ -22,6 +22,8 @@ pub(super) struct Saved {
     pub parts: BTreeMap<String, Part>,
     /// Parts that change as time passes, and so are no reason for a commit.
     pub ticking: Vec<String>,
+    /// The journal's numbers for the running nodes of a nested tree.
+    pub entries: Vec<u64>,
 }
 
 enum Direction<'a> {
@@ -110,6 +112,12 @@ impl<'a> Progress<'a> {
         }
     }
 
+    pub(crate) fn note_entry(&mut self, entry: Option<u64>) {
+        if let (Direction::Save(saved), Some(_)) = (&mut self.direction, &self.run.within) {
+            saved.entries.extend(entry);
+        }
+    }
+
     /// A subtree's private key. `attach` has refused any that has no codec and needs one.
     pub(crate) fn local<T>(&mut self, id: &NodeId, codec: &Codec<T>, value: &mut Option<T>) {
         let Some((encode, decode)) = codec.functions else { return };
@@ -120,7 +128,7 @@ impl<'a> Progress<'a> {
 
     /// Stops the save or the restore, over the value `what` of the node `id`.
     pub(crate) fn refuse(&mut self, id: &NodeId, what: &str, why: impl std::fmt::Display) {
-        let path = self.run.shared().path(id.index(), &self.run.items);
+        let path = self.run.path(id);
         let what = if what.is_empty() { "the progress".to_owned() } else { format!("`{what}`") };
         let verb = if self.is_restoring() { "restored" } else { "stored" };
         self.error.get_or_insert(StoreError::Value(format!(

@@ -74,7 +74,7 @@ impl Ctx {
         Effect::new(self, Key { entry: 0, name: escape(name) }, None)
     }
 
-    fn key(&self, name: &str, count: u32) -> Key {
+    pub(super) fn key(&self, name: &str, count: u32) -> Key {
         Key { entry: self.entry, name: format!("{}{}#{count}", self.scope, escape(name)) }
     }
 
@@ -132,12 +132,9 @@ impl<'a> Effect<'a> {
 
     /// A context for the code inside this effect, whose own effects are kept apart.
     #[cfg(feature = "agent")]
-    pub fn inside(
-        &self,
-        handed_down: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
-    ) -> Ctx {
+    pub fn inside(&self) -> Ctx {
         let mut cx = self.cx.copy();
-        (cx.scope, cx.handed_down) = (self.key.scope(), handed_down);
+        cx.scope = self.key.scope();
         cx
     }
 
@@ -154,11 +151,11 @@ impl<'a> Effect<'a> {
     fn record(&self, book: &mut Book, stage: Stage) {
         let is_working = matches!(stage, Stage::Begun | Stage::Done(_) | Stage::Failed(_));
         let record = Record {
-            stage,
             input: self.input,
             edited: self.edited.clone(),
             is_live: self.is_live,
             is_working,
+            ..Record::new(stage)
         };
         self.journal().put(book, &self.key, Some(record));
     }

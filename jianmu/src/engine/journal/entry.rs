@@ -38,6 +38,7 @@ impl Entry {
     pub fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
         if self.0.is_some() || progress.is_restoring() {
             progress.field(id, "entry", &mut self.0);
+            progress.note_entry(self.get());
         }
     }
 }

@@ -7,6 +7,8 @@ pub(crate) mod effect;
 pub(crate) mod entry;
 mod record;
 pub(crate) mod request;
+#[cfg(feature = "skill")]
+pub(crate) mod slot;
 pub(crate) mod step;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -123,6 +125,9 @@ impl Journal {
         };
         if self.is_attached() && (stores || old.as_ref().is_some_and(Record::is_stored)) {
             book.unstored.keys.insert(key.clone());
+        }
+        for entry in old.iter().filter(|_| !stores).flat_map(|old| &old.entries) {
+            self.remove_within(book, *entry, "");
         }
         if let Some(Record { stage: Stage::Asked { request, answer, .. }, .. }) = old {
             book.requests.remove(&request.id);

@@ -69,6 +69,12 @@ pub(super) struct Record {
     /// The arguments that the host put in place of the model's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub edited: Option<Value>,
+    /// The entries of the nodes that run inside it, which end when it goes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<u64>,
+    /// Whether all those nodes wait for the host.
+    #[serde(skip)]
+    pub is_idle: bool,
     /// Whether a future in this process is working on it.
     #[serde(skip)]
     pub is_live: bool,
@@ -79,7 +85,15 @@ pub(super) struct Record {
 
 impl Record {
     pub fn new(stage: Stage) -> Self {
-        Self { stage, input: None, edited: None, is_live: false, is_working: false }
+        Self {
+            stage,
+            input: None,
+            edited: None,
+            entries: Vec::new(),
+            is_idle: false,
+            is_live: false,
+            is_working: false,
+        }
     }
 
     pub fn is_stored(&self) -> bool {
@@ -95,6 +109,6 @@ impl Record {
 
     /// Whether a future waits for its answer.
     pub fn is_waiting(&self) -> bool {
-        self.is_live && matches!(self.stage, Stage::Asked { answer: None, .. })
+        self.is_idle || (self.is_live && matches!(self.stage, Stage::Asked { answer: None, .. }))
     }
 }

@@ -1,11 +1,15 @@
-//! A skill's `tree.yaml`.
-#![allow(dead_code)]
+//! A skill's `tree.yaml`: read, checked, and built from what the host has registered.
 
-mod ast;
-mod check;
+pub(super) mod ast;
+pub(super) mod build;
+pub(super) mod check;
+pub(super) mod given;
+pub(super) mod keys;
+pub(crate) mod leaf;
 mod lower;
-mod mistake;
-mod parse;
+pub(super) mod mistake;
+pub(super) mod parse;
+pub(crate) mod ports;
 mod scalars;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,34 @@
+//! The tool loop inside one future, for an agent that is a tool or runs a skill.
+
+use serde_json::Value;
+
+use super::batch::{Batch, Keeper};
+use super::chat::Chat;
+use super::config::Agent;
+use super::error::AgentError;
+use super::model_call::turn_round;
+use super::nodes::take_parsed;
+use crate::engine::ctx::Ctx;
+
+/// Carries on the chat's turn until `parse` accepts an answer. After a crash, the journal replays it.
+pub(crate) async fn converse<T>(
+    chat: &mut Chat,
+    agent: &Agent,
+    schema: Option<&Value>,
+    parse: impl Fn(&str) -> Result<T, String>,
+    cx: &Ctx,
+) -> Result<T, AgentError> {
+    loop {
+        turn_round(chat, agent, schema, cx).await?;
+        let mut batch = Batch::default();
+        std::future::poll_fn(|task| {
+            batch.poll(chat, (agent, cx, Keeper::Journal), &mut || true, task)
+        })
+        .await?;
+        if let Some(answer) = take_parsed(chat, agent, &parse)? {
+            return Ok(answer);
+        }
+        // With an instant model, guards and timers would otherwise never get a turn.
+        cx.next_tick().await;
+    }
+}

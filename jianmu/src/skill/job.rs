@@ -1,0 +1,216 @@
+//! The skill node.
+
+use jianmu_macros::{State, node, tree};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::offer::loosest;
+use super::tree::keys::text_of;
+use super::{Orchestration, Skill, SkillOffer, program, values};
+use crate::agent::converse::converse;
+use crate::agent::{Agent, Chat, Output, output};
+use crate::engine::ctx::Ctx;
+use crate::engine::failure::{Failure, Fatal};
+use crate::engine::node::Node;
+use crate::model::{Message, Role};
+
+/// What [`run_skill`](fn@run_skill) runs, and how it shares the chat.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SkillJob {
+    offer: SkillOffer,
+    agent: Option<Agent>,
+    messages: Vec<Message>,
+    history: usize,
+    push_to_chat: Option<bool>,
+}
+
+/// Why a skill's run failed. [`Failure::downcast_ref`] finds it.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum JobError {
+    /// None of the job's skills can run, for these reasons.
+    #[error("no skill is available: {0}")]
+    Unavailable(String),
+    /// The job needs a model.
+    #[error(
+        "only a tree skill with `orchestration: direct` runs without a model; give the job an agent"
+    )]
+    NoAgent,
+    /// The input does not fit the skill's `inputs`.
+    #[error("the skill's inputs do not fit: {0}")]
+    Input(String),
+    /// The result does not fit the skill's `outputs`, or the key's type.
+    #[error("the skill's outputs do not fit: {0}")]
+    Output(String),
+    /// The skill's tree or agent failed, or its time ran out.
+    #[error("{0}")]
+    Failed(#[source] Failure),
+}
+
+impl JobError {
+    pub(super) fn unavailable(skill: &Skill) -> Self {
+        Self::Unavailable(lack(skill))
+    }
+}
+
+fn lack(skill: &Skill) -> String {
+    format!("`{}`: {}", skill.name(), skill.missing().unwrap_or_default())
+}
+
+impl SkillJob {
+    /// A job that neither reads the chat nor, unless the skill asks to, adds to it. A single skill is
+    /// inlined.
+    pub fn new(skills: impl Into<SkillOffer>) -> Self {
+        let mut offer = skills.into();
+        offer.full |= offer.skills.len() == 1;
+        Self { offer, agent: None, messages: Vec::new(), history: 0, push_to_chat: None }
+    }
+
+    /// Sets the model, with any further instructions, tools, policy and limits.
+    pub fn agent(self, agent: Agent) -> Self {
+        Self { agent: Some(agent), ..self }
+    }
+
+    /// Puts these messages before the input, on every run.
+    pub fn messages(self, messages: impl IntoIterator<Item = Message>) -> Self {
+        Self { messages: messages.into_iter().collect(), ..self }
+    }
+
+    /// Shows the skill the chat's last whole turns, up to this many messages.
+    pub fn history(self, messages: usize) -> Self {
+        Self { history: messages, ..self }
+    }
+
+    /// Sets whether the input and the answer are added to the chat, whatever the skills say.
+    pub fn push_to_chat(self, push: bool) -> Self {
+        Self { push_to_chat: Some(push), ..self }
+    }
+
+    fn available(&self) -> Result<Vec<&Skill>, JobError> {
+        let skills = &self.offer.skills;
+        let available = Vec::from_iter(skills.iter().filter(|skill| skill.is_available()));
+        if !available.is_empty() {
+            return Ok(available);
+        }
+        let reasons = Vec::from_iter(
+            skills.iter().map(lack).chain(skills.left_out().iter().map(ToString::to_string)),
+        );
+        Err(JobError::Unavailable(if reasons.is_empty() {
+            "the job has none".into()
+        } else {
+            reasons.join("; ")
+        }))
+    }
+
+    fn own_chat(&self, chat: &Chat) -> Chat {
+        let recent = &chat.messages()[chat.messages().len().saturating_sub(self.history)..];
+        let turns = recent.iter().skip_while(|message| message.role() != Role::User);
+        turns.chain(&self.messages).cloned().collect()
+    }
+}
+
+/// Runs a job's skills on `input`, which is text, or a struct of the skill's `inputs`.
+///
+/// A single tree skill with `orchestration: direct` runs with no model. Otherwise the job's agent is
+/// given the skills, in a chat of its own. A `String` key gets the answer as text, and any other type
+/// is read from it, as for [`ask`](fn@crate::agent::ask). A single skill's `outputs` are checked.
+///
+/// It is halted, suspended and resumed like any node: a tree carries on at its running nodes.
+///
+/// # Errors
+///
+/// A [`JobError`].
+#[node(unused = String)]
+pub async fn run_skill<I: Serialize + Sync, T: Output>(
+    input: &I,
+    chat: &mut Chat,
+    job: &SkillJob,
+    cx: &Ctx,
+) -> Result<T, JobError> {
+    let input = serde_json::to_value(input).map_err(|error| JobError::Input(error.to_string()))?;
+    let (skills, own_chat) = (job.available()?, job.own_chat(chat));
+    let unfit = |error: serde_json::Error| JobError::Output(error.to_string());
+    let (answer, text) = match skills[..] {
+        [skill] if skill.orchestration() == Orchestration::Direct => {
+            let result = program::run(skill, &input, &own_chat, job.agent.as_ref(), cx).await?;
+            let text = if result.is_null() { String::new() } else { text_of(&result) };
+            let answer =
+                if output::is_text::<T>() { output::parse(&text) } else { T::deserialize(&result) };
+            (answer.map_err(unfit)?, text)
+        }
+        _ => {
+            let text = with_agent::<T>(job, &skills, &input, own_chat, cx).await?;
+            (output::parse(&text).map_err(unfit)?, text)
+        }
+    };
+    let pushes =
+        job.push_to_chat.unwrap_or_else(|| skills.iter().any(|skill| skill.pushes_to_chat()));
+    if pushes && !text.is_empty() {
+        chat.push(Message::user(text_of(&input)));
+        chat.push(Message::assistant(text));
+    }
+    Ok(answer)
+}
+
+/// One turn of the job's agent.
+#[derive(Clone)]
+struct Turn {
+    agent: Agent,
+    chat: Chat,
+    /// What the model is asked for.
+    schema: Option<Value>,
+    outputs: Option<Value>,
+    fits_key: fn(&str) -> Result<(), String>,
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Answered {
+    text: Option<String>,
+}
+
+async fn with_agent<T: Output>(
+    job: &SkillJob,
+    skills: &[&Skill],
+    input: &Value,
+    mut chat: Chat,
+    cx: &Ctx,
+) -> Result<String, JobError> {
+    let agent = job.agent.clone().ok_or(JobError::NoAgent)?.skills(job.offer.clone());
+    let only = skills.first().filter(|_| skills.len() == 1);
+    // Text is left to the model, which takes from it what the skill needs.
+    let prompt = match only.filter(|skill| skill.inputs().is_some() && !input.is_string()) {
+        Some(skill) => {
+            Value::from(values::take_inputs(skill, input).map_err(JobError::Input)?).to_string()
+        }
+        None => text_of(input),
+    };
+    chat.begin_turn(&prompt);
+    let outputs = only.and_then(|skill| skill.outputs()).cloned();
+    let takes_any =
+        std::any::TypeId::of::<T>() == std::any::TypeId::of::<Value>() && outputs.is_some();
+    let of_key = output::schema::<T>().filter(|_| !takes_any);
+    // The key's own type takes the place of the skill's outputs.
+    let outputs = outputs.filter(|_| of_key.is_none());
+    let fits_key =
+        |text: &str| output::parse::<T>(text).map(drop).map_err(|error| error.to_string());
+    let turn = Turn { agent, chat, schema: of_key.or_else(|| outputs.clone()), outputs, fits_key };
+    let tree = tree! { <Answered> answer(turn = turn) -> text };
+    let tree =
+        program::within(loosest(skills, |skill| skill.constraints().timeout()), tree.boxed());
+    let answered = cx.run_tree(tree, Answered::default(), 0).await.map_err(JobError::Failed)?;
+    Ok(answered.text.unwrap_or_default())
+}
+
+#[node]
+async fn answer(turn: &Turn, cx: &Ctx) -> Result<String, Fatal> {
+    let parse = |text: &str| {
+        let Some(outputs) = &turn.outputs else {
+            return (turn.fits_key)(text).map(|()| text.to_owned());
+        };
+        let given: Value =
+            serde_json::from_str(output::unfenced(text)).map_err(|error| error.to_string())?;
+        Ok(Value::from(values::gather(outputs, |name| given.get(name))?).to_string())
+    };
+    Ok(converse(&mut turn.chat.clone(), &turn.agent, turn.schema.as_ref(), parse, cx).await?)
+}

@@ -1,0 +1,155 @@
+//! Ties a skill to the host's code: its tree, and the tools that it names.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::program::{CHAT, Program, RESULT};
+use super::tree::ast::{Call, Form, Key, Source, Step};
+use super::tree::check::{Contract, check};
+use super::tree::leaf::Registered;
+use super::tree::mistake::Mistake;
+use super::tree::{build, parse};
+use super::{Execution, Registry, Skill, load, values};
+use crate::engine::durable::codec::digest;
+use crate::tool::ToolSet;
+
+/// What a skill has from the registry.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Links {
+    pub tools: ToolSet,
+    pub tree: Option<Program>,
+}
+
+/// What cannot be found, or does not pass the checks, makes the skill unavailable.
+pub(super) fn link(mut skill: Skill, registry: &Registry) -> Skill {
+    if skill.execution() == Execution::Prompt && skill.tools_entry().is_empty() {
+        return skill;
+    }
+    let (mut links, mut lacks) = (Links::default(), Vec::new());
+    for name in skill.tools_entry().iter().filter(|name| !load::is_python(name)) {
+        match registry.tools.get(name) {
+            Some(tool) => links.tools = links.tools.with_shared(tool.clone()),
+            None => lacks.push(format!("Tool: {name} is not registered")),
+        }
+    }
+    if skill.execution() == Execution::Tree {
+        match program(&skill, registry) {
+            Ok(program) => links.tree = Some(program),
+            Err(reasons) => lacks.extend(reasons),
+        }
+    }
+    let definition = Arc::make_mut(&mut skill.0);
+    definition.links = links;
+    definition.lacks.extend(lacks);
+    skill
+}
+
+fn program(skill: &Skill, registry: &Registry) -> Result<Program, Vec<String>> {
+    if let Some(program) = registry.compiled_tree(skill.name()) {
+        return Ok(program.clone());
+    }
+    if let Some(subtree) = registry.subtree(skill.name()) {
+        let explain = |mistake: Mistake| {
+            format!("Tree: its ports are the skill's inputs: {}", mistake.message)
+        };
+        // Its outputs are fields of its result, which the checks cannot see.
+        return checked(call_of(subtree, skill), skill, &[], registry)
+            .map_err(|mistakes| mistakes.into_iter().map(explain).collect());
+    }
+    let path = tree_file(skill).map_err(|why| vec![why])?;
+    let (text, _) = load::read(&path).map_err(|error| vec![format!("Tree: {error}")])?;
+    let explain = |Mistake { line, message }| format!("Tree: {}:{line}: {message}", path.display());
+    let required = skill.outputs().map(|outputs| values::fields(outputs).0).unwrap_or_default();
+    parse::parse(&text)
+        .and_then(|root| checked(root, skill, &required, registry))
+        .map_err(|mistakes| mistakes.into_iter().map(explain).collect())
+}
+
+fn checked(
+    root: Step,
+    skill: &Skill,
+    required: &[String],
+    registry: &Registry,
+) -> Result<Program, Vec<Mistake>> {
+    let (mut given, optional) = values::fields(&values::inputs(skill));
+    given.push(CHAT.to_owned());
+    let signatures =
+        registry.nodes.iter().map(|(name, node)| (name.clone(), node.signature.as_ref().clone()));
+    let mistakes = check(
+        &root,
+        &Contract {
+            nodes: &BTreeMap::from_iter(signatures),
+            given: &given,
+            optional: &optional,
+            required,
+        },
+    );
+    if !mistakes.is_empty() {
+        return Err(mistakes);
+    }
+    let (nodes, mut wiring) = (registry.nodes.clone(), String::new());
+    build::wiring(&root, &mut wiring);
+    Ok(Program::new(move || build::build(&root, &nodes), digest([wiring.as_bytes()])))
+}
+
+/// A call of `subtree`, with each port on the input of its name.
+fn call_of(subtree: &Registered, skill: &Skill) -> Step {
+    let inputs = values::inputs(skill);
+    let is_input =
+        |name: &str| name == CHAT || inputs["properties"].get(name).is_some_and(Value::is_object);
+    let ports =
+        subtree.signature.ports.iter().filter(|port| !port.optional || is_input(&port.name));
+    let ports = ports.map(|port| (port.name.clone(), Source::Key(Key(vec![port.name.clone()]))));
+    let to = Some(Key(vec![RESULT.to_owned()]));
+    let ports = Vec::from_iter(ports);
+    let call =
+        Call { name: subtree.name.clone(), port_lines: vec![1; ports.len()], ports, to, line: 1 };
+    Step { form: Form::Call(call), id: None, line: 1, shared: Vec::new() }
+}
+
+/// The file that `tree` names, or else `tree.yaml` or `tree.yml`, in any letter case.
+fn tree_file(skill: &Skill) -> Result<PathBuf, String> {
+    let (location, name) = (skill.location().display(), skill.name());
+    let folder = skill.folder().ok_or_else(|| format!("Tree: none is registered as `{name}`"))?;
+    let python = |file: &str| {
+        format!(
+            "Python: {file} cannot be loaded; write a tree.yaml, or register a tree as `{name}`"
+        )
+    };
+    let missing = |path: &Path| {
+        format!(
+            "Tree: {location} needs {}, or a tree that is registered as `{name}`",
+            path.display()
+        )
+    };
+    if let Some(file) = skill.tree_file() {
+        let is_inside = Path::new(file)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        return match folder.join(file) {
+            _ if load::is_python(file) => Err(python(file)),
+            _ if !is_inside => Err(format!("Tree: {file} is outside the skill's folder")),
+            path if path.exists() => Ok(path),
+            path => Err(missing(&path)),
+        };
+    }
+    let files = skill.files();
+    let named = |names: &'static [&str]| {
+        files
+            .iter()
+            .filter(|file| names.iter().any(|name| file.as_os_str().eq_ignore_ascii_case(name)))
+    };
+    match Vec::from_iter(named(&["tree.yaml", "tree.yml"]))[..] {
+        [file] => Ok(folder.join(file)),
+        [] if named(&["tree.py"]).next().is_some() => Err(python("tree.py")),
+        [] => Err(missing(&folder.join("tree.yaml"))),
+        [first, second, ..] => Err(format!(
+            "Tree: both {} and {} exist; name one under `tree`",
+            first.display(),
+            second.display()
+        )),
+    }
+}

@@ -1,0 +1,175 @@
+//! Skills on an agent: what its model is told, and which of its tools and limits are left.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::tools::{self, OPEN_SKILL};
+use super::{Skill, SkillSet};
+use crate::agent::Agent;
+use crate::agent::config::Config;
+use crate::model::Message;
+use crate::tool::ToolSet;
+#[cfg(unix)]
+use crate::tool::builtin::Shell;
+
+const HOW_TO_OPEN: &str = "These skills hold instructions for special tasks. When one fits the task, first call `open_skill` with its name, then follow it.";
+
+/// Other products' names for the built-in tools.
+const ALIASES: [(&str, &str); 8] = [
+    ("read", "read_file"),
+    ("write", "write_file"),
+    ("edit", "write_file"),
+    ("glob", "list_files"),
+    ("ls", "list_files"),
+    ("grep", "search_files"),
+    ("bash", "shell"),
+    ("bash", tools::RUN_SCRIPT),
+];
+
+/// Skills, and how an agent gets them. A [`Catalog`](super::Catalog), a [`SkillSet`] or a [`Skill`]
+/// converts into one, in summary mode and with no scripts.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SkillOffer {
+    pub(super) skills: SkillSet,
+    pub(super) full: bool,
+    #[cfg(unix)]
+    pub(super) shell: Option<Shell>,
+}
+
+impl SkillOffer {
+    /// In summary mode: the model sees names and descriptions, and opens what it needs with the tool
+    /// `open_skill`. Only skills marked `always` are inlined.
+    pub fn new(skills: impl Into<SkillSet>) -> Self {
+        Self {
+            skills: skills.into(),
+            full: false,
+            #[cfg(unix)]
+            shell: None,
+        }
+    }
+
+    /// Puts every skill's whole prompt into the instructions.
+    pub fn full(self) -> Self {
+        Self { full: true, ..self }
+    }
+
+    /// Adds the tool `run_script`, which runs a skill's bundled scripts in `shell`, with that skill's
+    /// folder readable. Unix only.
+    #[cfg(unix)]
+    pub fn scripts(self, shell: Shell) -> Self {
+        Self { shell: Some(shell), ..self }
+    }
+}
+
+impl<T: Into<SkillSet>> From<T> for SkillOffer {
+    fn from(skills: T) -> Self {
+        Self::new(skills)
+    }
+}
+
+impl Agent {
+    /// Gives it the available ones of these skills, in place of any that it had. A tree skill is a tool.
+    ///
+    /// A prompt skill is in force from when the model opens it to the end of that turn, and in full mode
+    /// always. Its `tools`, `allowed-tools` and `constraints` then narrow the agent's, and never widen
+    /// them. With several in force, whatever one of them allows is allowed.
+    #[must_use]
+    pub fn skills(self, skills: impl Into<SkillOffer>) -> Self {
+        let brief = Brief::new(&skills.into());
+        self.with(|agent| {
+            agent.narrow = Some(Arc::new(move |agent, turn| brief.apply(agent, turn)))
+        })
+    }
+}
+
+/// An offer, worked out once.
+struct Brief {
+    prompts: SkillSet,
+    full: bool,
+    instructions: String,
+    /// Offered whatever is in force.
+    tools: ToolSet,
+    scripts: ToolSet,
+}
+
+impl Brief {
+    fn new(offer: &SkillOffer) -> Self {
+        let skills: SkillSet =
+            offer.skills.iter().filter(|skill| skill.is_available()).cloned().collect();
+        let prompts = skills.prompt_skills();
+        let is_inlined = |skill: &Skill| offer.full || skill.is_always();
+        let (inlined, closed): (Vec<_>, Vec<_>) = prompts.iter().cloned().partition(is_inlined);
+        let needs_opening =
+            !closed.is_empty() || inlined.iter().any(|skill| !skill.files().is_empty());
+        let summary = (!closed.is_empty())
+            .then(|| format!("{HOW_TO_OPEN}\n{}", SkillSet::from_iter(closed).summary()));
+        let parts = [SkillSet::from_iter(inlined).inlined()].into_iter().chain(summary);
+        let open = if needs_opening { tools::open_skill(&prompts) } else { ToolSet::new() };
+        Self {
+            instructions: parts
+                .filter(|part| !part.is_empty())
+                .map(|part| format!("\n\n{part}"))
+                .collect(),
+            tools: open.and(tools::trees(&skills.tree_skills())),
+            scripts: tools::scripts(&prompts, offer),
+            full: offer.full,
+            prompts,
+        }
+    }
+
+    fn in_force(&self, turn: &[Message]) -> Vec<&Skill> {
+        if self.full {
+            return self.prompts.iter().collect();
+        }
+        let calls = turn.iter().flat_map(Message::tool_calls);
+        let opened = calls.filter(|call| call.name().trim().eq_ignore_ascii_case(OPEN_SKILL));
+        opened.filter_map(|call| self.prompts.get(call.arguments()["name"].as_str()?)).collect()
+    }
+
+    fn apply(&self, agent: &mut Config, turn: &[Message]) {
+        let skills = self.in_force(turn);
+        let own = std::mem::take(&mut agent.tools).and(self.scripts.clone());
+        let allowed: Option<Vec<_>> = skills.iter().map(|skill| allowed(skill, &own)).collect();
+        let allowed = allowed.filter(|lists| !lists.is_empty()).map(|lists| lists.concat());
+        let is_allowed = |name: &str| allowed.as_ref().is_none_or(|names| names.contains(&name));
+        let kept = own.iter().filter(|tool| is_allowed(tool.spec().name()));
+        // The agent's own tool of a name stands, and stays out if it has been narrowed away.
+        let mut seen: HashSet<_> =
+            own.specs().iter().map(|spec| spec.name().to_lowercase()).collect();
+        let linked =
+            skills.iter().copied().chain(self.prompts.iter().filter(|skill| skill.is_always()));
+        let linked = linked.flat_map(|skill| skill.0.links.tools.iter());
+        let linked = linked.filter(|tool| seen.insert(tool.spec().name().to_lowercase()));
+        agent.tools = kept
+            .chain(linked)
+            .cloned()
+            .fold(ToolSet::new(), ToolSet::with_shared)
+            .and(self.tools.clone());
+        agent.flaw = agent.flaw.take().or_else(|| agent.tools.flaw());
+
+        agent.instructions.push_str(&self.instructions);
+        let rounds = loosest(&skills, |skill| skill.constraints().max_rounds());
+        agent.max_rounds = agent.max_rounds.min(rounds.unwrap_or(u32::MAX));
+        agent.max_turn_tokens = loosest(&skills, |skill| skill.constraints().max_tokens());
+        agent.max_turn_calls = loosest(&skills, |skill| skill.constraints().max_tool_calls());
+    }
+}
+
+/// The highest of their limits, if every one has one.
+pub(super) fn loosest<T: Ord>(skills: &[&Skill], limit: impl Fn(&Skill) -> Option<T>) -> Option<T> {
+    skills.iter().map(|skill| limit(skill)).collect::<Option<Vec<_>>>()?.into_iter().max()
+}
+
+/// Those of `tools` that the skill names. A list that names none of them was written for another
+/// product, and narrows nothing.
+fn allowed<'t>(skill: &Skill, tools: &'t ToolSet) -> Option<Vec<&'t str>> {
+    let written = skill.tools().iter().chain(skill.allowed_tools());
+    let names = written.map(|entry| entry.split('(').next().unwrap_or_default().trim());
+    let names = names.flat_map(|name| {
+        let aliases = ALIASES.iter().filter(move |(theirs, _)| theirs.eq_ignore_ascii_case(name));
+        aliases.map(|(_, ours)| *ours).chain([name])
+    });
+    let found = Vec::from_iter(names.filter_map(|name| Some(tools.get(name)?.spec().name())));
+    (!found.is_empty()).then_some(found)
+}

@@ -1,0 +1,114 @@
+//! Running a tree skill: inputs in, the tree under the skill's limits, outputs out.
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::{Constraints, JobError, Skill, values};
+use crate::agent::{Agent, Budget, Chat};
+use crate::budget::Budgets;
+use crate::engine::ctx::Ctx;
+use crate::engine::node::BoxNode;
+use crate::engine::state::State;
+use crate::tree;
+
+/// The key that holds the history which the job shares.
+pub(super) const CHAT: &str = "chat";
+/// The key that holds the answer of a skill that declares no outputs.
+pub(super) const RESULT: &str = "result";
+
+type Object = Map<String, Value>;
+type Running<'a> = Pin<Box<dyn Future<Output = Result<Value, JobError>> + Send + 'a>>;
+type Start =
+    dyn for<'a> Fn(Object, &'a Chat, Option<Duration>, &'a Ctx) -> Running<'a> + Send + Sync;
+
+/// A tree, with the type of its state erased.
+#[derive(Clone)]
+pub(super) struct Program(Arc<Start>);
+
+impl Program {
+    /// `wiring` is as for [`Ctx::run_tree`].
+    pub fn new<S>(make: impl Fn() -> BoxNode<S> + Send + Sync + 'static, wiring: u64) -> Self
+    where
+        S: State + Default + Serialize + DeserializeOwned,
+    {
+        Self(Arc::new(move |inputs, chat, limit, cx| {
+            let tree = within(limit, make());
+            Box::pin(async move {
+                let state = seeded::<S>(inputs, chat)
+                    .map_err(|error| JobError::Input(error.to_string()))?;
+                let state = cx.run_tree(tree, state, wiring).await.map_err(JobError::Failed)?;
+                serde_json::to_value(state).map_err(|error| JobError::Output(error.to_string()))
+            })
+        }))
+    }
+}
+
+pub(super) fn within<S: 'static>(limit: Option<Duration>, tree: BoxNode<S>) -> BoxNode<S> {
+    match limit {
+        Some(limit) => tree::timeout(limit, tree),
+        None => tree,
+    }
+}
+
+fn seeded<S: Default + Serialize + DeserializeOwned>(
+    inputs: Object,
+    chat: &Chat,
+) -> serde_json::Result<S> {
+    let mut keys: Object = serde_json::from_value(serde_json::to_value(S::default())?)?;
+    // A `tree.yaml` starts with no keys at all.
+    if keys.is_empty() || keys.contains_key(CHAT) {
+        keys.insert(CHAT.to_owned(), serde_json::to_value(chat)?);
+    }
+    keys.extend(inputs);
+    serde_json::from_value(keys.into())
+}
+
+/// Runs the skill's tree. The tools in it are under the policy and the budgets of `caller`.
+pub(super) async fn run(
+    skill: &Skill,
+    input: &Value,
+    chat: &Chat,
+    caller: Option<&Agent>,
+    cx: &Ctx,
+) -> Result<Value, JobError> {
+    let program = skill.0.links.tree.as_ref().ok_or_else(|| JobError::unavailable(skill))?;
+    let inputs = values::take_inputs(skill, input).map_err(JobError::Input)?;
+    let mut cx = cx.nested(skill.name());
+    let mut budgets = Vec::from_iter(budget(skill.name(), skill.constraints(), &cx));
+    if let Some(agent) = caller {
+        budgets.extend(agent.0.budgets.iter().cloned());
+        cx.inherited.push(Arc::new(agent.clone()));
+        cx.inherited.extend(agent.0.tool_policy.clone().map(|policy| policy as _));
+    }
+    Budgets::new(&budgets, &cx).hand_down(&mut cx);
+
+    let state = program.0(inputs, chat, skill.constraints().timeout(), &cx).await?;
+    let Some(outputs) = skill.outputs() else { return Ok(state[RESULT].clone()) };
+    let sole = outputs["properties"].as_object().is_some_and(|fields| fields.len() == 1);
+    let find = |name: &str| {
+        let written =
+            [&state[name], &state[RESULT][name]].into_iter().find(|value| !value.is_null());
+        written.or(sole.then(|| &state[RESULT]))
+    };
+    values::gather(outputs, find).map(Value::Object).map_err(JobError::Output)
+}
+
+/// One for this call alone, which a resume finds again by its name.
+fn budget(skill: &str, limits: &Constraints, cx: &Ctx) -> Option<Budget> {
+    let (tokens, calls) = (limits.max_tokens(), limits.max_tool_calls());
+    let budget =
+        tokens.or(calls).map(|_| Budget::new(&format!("{skill} {}", cx.idempotency_key())))?;
+    Some(budget.tokens(tokens.unwrap_or(u64::MAX)).tool_calls(calls.unwrap_or(u64::MAX)))
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Program").finish_non_exhaustive()
+    }
+}

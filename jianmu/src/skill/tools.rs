@@ -1,0 +1,164 @@
+//! The tools through which a model opens skills, and runs their scripts and trees.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use jianmu_macros::{tool, tools};
+use serde_json::{Value, json};
+
+use super::tree::keys::text_of;
+use super::{Skill, SkillOffer, SkillSet, program, values};
+use crate::agent::{Agent, Chat};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::model::ToolSpec;
+use crate::tool::builtin::Files;
+use crate::tool::{Tool, ToolSet};
+
+pub(super) const OPEN_SKILL: &str = "open_skill";
+pub(super) const RUN_SCRIPT: &str = "run_script";
+
+/// Leaves room in a tool's 64 characters for a number.
+const MAX_NAME_CHARS: usize = 56;
+const MAX_LISTED: usize = 100;
+
+fn find<'s>(skills: &'s SkillSet, name: &str) -> Result<&'s Skill, String> {
+    skills.get(name).ok_or_else(|| {
+        let names = Vec::from_iter(skills.iter().map(Skill::name).take(MAX_LISTED));
+        format!("there is no skill named `{name}`; the skills are: {}", names.join(", "))
+    })
+}
+
+async fn call(tools: &ToolSet, name: &str, arguments: Value, cx: &Ctx) -> Result<String, BoxError> {
+    tools.get(name).ok_or("the tool is missing")?.call(&arguments, cx).await
+}
+
+/// Gives a skill's instructions, or one of its files.
+#[tool(name = "open_skill", read_only)]
+async fn open(
+    /// The skill's name.
+    name: &str,
+    /// A file that the instructions mention. Leave it out to get the instructions.
+    file: Option<&str>,
+    /// The byte of the file to start at, to read on after a cut.
+    offset: Option<u64>,
+    #[bind] skills: &SkillSet,
+    cx: &Ctx,
+) -> Result<String, BoxError> {
+    let skill = find(skills, name)?;
+    if let Some(file) = file.filter(|file| !file.trim().is_empty()) {
+        let folder = skill.folder().ok_or("this skill has no files")?;
+        return call(
+            &Files::new(folder).tools()?,
+            "read_file",
+            json!({ "path": file, "offset": offset }),
+            cx,
+        )
+        .await;
+    }
+    let files = Vec::from_iter(
+        skill.files().iter().take(MAX_LISTED).map(|file| file.display().to_string()),
+    );
+    Ok(match files.is_empty() {
+        true => skill.prompt().to_owned(),
+        false => {
+            format!("{}\n\nThis skill's files, for `file`: {}", skill.prompt(), files.join(", "))
+        }
+    })
+}
+
+pub(super) fn open_skill(skills: &SkillSet) -> ToolSet {
+    tools![open(skills = skills.clone())]
+}
+
+/// Runs a script that comes with a skill, in the working folder.
+#[cfg(unix)]
+#[tool]
+async fn run_script(
+    /// The skill's name.
+    name: &str,
+    /// The script's path inside the skill, such as `scripts/convert.py`.
+    script: &str,
+    /// Its arguments.
+    arguments: Option<Vec<String>>,
+    #[bind] skills: &SkillSet,
+    #[bind] shell: &crate::tool::builtin::Shell,
+    cx: &Ctx,
+) -> Result<String, BoxError> {
+    let folder = find(skills, name)?.folder().ok_or("this skill has no files")?.canonicalize()?;
+    let path = folder
+        .join(script)
+        .canonicalize()
+        .ok()
+        .filter(|path| path.starts_with(&folder) && path.is_file());
+    let path = path.ok_or_else(|| format!("`{script}` is not a file of the skill `{name}`"))?;
+    // Archives and checkouts often lose the bit that makes a script executable.
+    let interpreter = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("py") => Some("python3"),
+        Some("sh" | "bash") => Some("bash"),
+        Some("js" | "mjs" | "cjs") => Some("node"),
+        _ => None,
+    };
+    let path = path.to_str().ok_or("the script's path is not UTF-8")?;
+    let words =
+        interpreter.into_iter().chain([path]).chain(arguments.iter().flatten().map(String::as_str));
+    let quoted = Vec::from_iter(words.map(|word| format!("'{}'", word.replace('\'', r"'\''"))));
+    call(
+        &shell.clone().readable(folder).tools()?,
+        "shell",
+        json!({ "command": quoted.join(" ") }),
+        cx,
+    )
+    .await
+}
+
+pub(super) fn scripts(skills: &SkillSet, offer: &SkillOffer) -> ToolSet {
+    #[cfg(unix)]
+    if let Some(shell) = &offer.shell {
+        return tools![run_script(skills = skills.clone(), shell = shell.clone())];
+    }
+    let _ = (skills, offer);
+    ToolSet::new()
+}
+
+/// A tool for each tree skill. A skill's name is any text, and a tool's is not.
+pub(super) fn trees(skills: &SkillSet) -> ToolSet {
+    let mut taken = HashSet::new();
+    skills.iter().fold(ToolSet::new(), |tools, skill| {
+        let letters = format!("skill_{}", skill.name()).to_ascii_lowercase();
+        let stem: String = letters
+            .chars()
+            .map(|letter| if letter.is_ascii_alphanumeric() { letter } else { '_' })
+            .take(MAX_NAME_CHARS)
+            .collect();
+        let mut names =
+            [stem.clone()].into_iter().chain((2..).map(|number| format!("{stem}_{number}")));
+        let name = names.find(|name| taken.insert(name.clone())).unwrap_or_default();
+        let description = format!("{}\n\n{}", skill.description(), skill.prompt());
+        let spec = ToolSpec::new(name, description.trim(), values::inputs(skill).into_owned());
+        tools.with(TreeTool { spec, skill: skill.clone() })
+    })
+}
+
+struct TreeTool {
+    spec: ToolSpec,
+    skill: Skill,
+}
+
+#[async_trait]
+impl Tool for TreeTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
+        let caller = cx.inherited::<Agent>();
+        let result =
+            program::run(&self.skill, arguments, &Chat::new(), caller.as_deref(), cx).await?;
+        Ok(if result.is_null() { "ok".into() } else { text_of(&result) })
+    }
+
+    fn is_journaled(&self) -> bool {
+        true
+    }
+}

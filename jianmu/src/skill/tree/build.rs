@@ -1,0 +1,267 @@
+//! A checked `tree.yaml` as nodes: the very composites and decorators that `tree!` uses.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::pin::Pin;
+
+use serde_json::Value;
+
+use super::ast::{Call, Composite, Decorator, Form, Key, Source, Step};
+use super::keys::{Keys, inside, text_of};
+use super::leaf::{JsonLeaf, Registered};
+use super::ports::{PortValues, failed};
+use crate::engine::durable::codec::CodecOf;
+use crate::engine::failure::Reason;
+use crate::engine::node::{BoxNode, Node};
+use crate::engine::outline::Wire;
+use crate::engine::tick::Tick;
+use crate::tree;
+use crate::tree::inline::{Inline, Stop};
+use crate::tree::switch::Switch;
+use crate::wiring::for_each::{ForEach, Plan, Wiring};
+use crate::wiring::leaf::{Leaf, Place, sockets};
+use crate::wiring::port::Lent;
+
+type Nodes = BTreeMap<String, Registered>;
+
+pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
+    let node = match &step.form {
+        Form::Composite(composite, children) => {
+            let children = children.iter().map(|child| build(child, nodes));
+            match composite {
+                Composite::Sequence => tree::sequence(children),
+                Composite::Selector => tree::selector(children),
+                Composite::ReactiveSequence => tree::reactive_sequence(children),
+                Composite::ReactiveSelector => tree::reactive_selector(children),
+                Composite::Parallel => tree::parallel(children),
+                Composite::ParallelAny => tree::parallel_any(children),
+                Composite::Race => tree::race(children),
+            }
+        }
+        Form::Decorator(decorator, child) => decorate(decorator, build(child, nodes)),
+        Form::Has(key) => {
+            let key = key.clone();
+            tree::condition("has", move |keys: &Keys| keys.get(&key).is_some())
+        }
+        Form::Match { key, cases, otherwise } => choose(key, cases, otherwise.as_deref(), nodes),
+        Form::ForEach { list, item, limit, skip_failed, body, to } => with(body, nodes, |node| {
+            let plan = Plan {
+                wires: &[],
+                body: node.site,
+                limit: limit.unwrap_or(u64::MAX),
+                skip_failed: *skip_failed,
+            };
+            for_each(plan, (item.clone(), list.clone(), to.clone()), Bound::new(body, node), node)
+        }),
+        Form::Call(call) => with(call, nodes, |node| {
+            let wire = |keys: &mut Keys,
+                        leaf: Pin<&mut JsonLeaf>,
+                        bound: &Bound,
+                        place: &Place,
+                        tick: &mut Tick<'_>| {
+                let result = bound.step(keys, None, leaf, place, tick)?;
+                match &bound.to {
+                    Some(key) => store(keys, key, result, tick),
+                    None => Stop::unless(result != false, Reason::False),
+                }
+            };
+            let leaf = crate::wiring::call::Call::new(
+                node.site,
+                (node.make)(),
+                Bound::new(call, node),
+                wire,
+            );
+            tree::named(node.name.clone(), leaf)
+        }),
+    };
+    match &step.id {
+        Some(id) => tree::named(id.clone(), node),
+        None => node,
+    }
+}
+
+fn with(
+    call: &Call,
+    nodes: &Nodes,
+    make: impl FnOnce(&Registered) -> BoxNode<Keys>,
+) -> BoxNode<Keys> {
+    nodes
+        .get(&call.name)
+        .map_or_else(|| failing("call", format!("there is no node `{}`", call.name)), make)
+}
+
+fn failing(kind: &'static str, why: String) -> BoxNode<Keys> {
+    Inline::new(kind, &[], move |_: &mut Keys, _: &mut Tick<'_>| Err(failed(why.clone()))).boxed()
+}
+
+fn decorate(decorator: &Decorator, child: BoxNode<Keys>) -> BoxNode<Keys> {
+    match *decorator {
+        Decorator::Invert => tree::invert(child),
+        Decorator::ForceSuccess => tree::force_success(child),
+        Decorator::ForceFailure => tree::force_failure(child),
+        Decorator::Retry(attempts, None) => tree::retry(attempts, child),
+        Decorator::Retry(attempts, Some(pause)) => tree::retry_with_backoff(attempts, pause, child),
+        Decorator::Repeat(times) => tree::repeat(times, child),
+        Decorator::RepeatForever => tree::repeat_forever(child),
+        Decorator::LoopUntilSuccess(rounds) => tree::loop_until_success(rounds, |_| false, child),
+        Decorator::Timeout(limit) => tree::timeout(limit, child),
+        Decorator::Deadline(limit) => tree::deadline(limit, child),
+    }
+}
+
+fn choose(
+    key: &Key,
+    cases: &[(String, Step)],
+    otherwise: Option<&Step>,
+    nodes: &Nodes,
+) -> BoxNode<Keys> {
+    let unmatched = || failing("else", format!("no case fits the key `{key}`"));
+    let arms = cases.iter().map(|(_, arm)| build(arm, nodes));
+    let arms =
+        Vec::from_iter(arms.chain([otherwise.map_or_else(unmatched, |arm| build(arm, nodes))]));
+    let (key, cases) = (key.clone(), Vec::from_iter(cases.iter().map(|(case, _)| case.clone())));
+    let choose = move |keys: &mut Keys| {
+        let value = keys.get(&key).map(text_of);
+        Some(cases.iter().position(|case| Some(case) == value.as_ref()).unwrap_or(cases.len()))
+    };
+    Switch::new(&[Wire { port: "", key: "", writes: false }], choose, arms).boxed()
+}
+
+fn for_each(
+    plan: Plan,
+    (item, list, to): (String, Key, Option<Key>),
+    bound: Bound,
+    node: &Registered,
+) -> BoxNode<Keys> {
+    let counted = list.clone();
+    let wiring = Wiring {
+        count: move |keys: &mut Keys| {
+            let items = keys.get(&counted).and_then(Value::as_array);
+            items.map(Vec::len).ok_or_else(|| failed(format!("the key `{counted}` is not a list")))
+        },
+        work: move |keys: &mut Keys,
+                    index: usize,
+                    leaf: Pin<&mut JsonLeaf>,
+                    bound: &Bound,
+                    place: &Place,
+                    tick: &mut Tick<'_>| {
+            let value =
+                keys.get(&list).and_then(|items| items.get(index)).cloned().unwrap_or_default();
+            let result = bound.step(keys, Some((&item, &value)), leaf, place, tick)?;
+            Stop::unless(bound.to.is_some() || result != false, Reason::False).map(|()| result)
+        },
+        store: {
+            let to = to.clone();
+            move |keys: &mut Keys, results: Vec<Value>, tick: &mut Tick<'_>| {
+                to.as_ref().map_or(Ok(()), |key| store(keys, key, results.into(), tick))
+            }
+        },
+    };
+    let make = node.make.clone();
+    ForEach::new(
+        plan,
+        move || make(),
+        Bound { to, ..bound },
+        wiring,
+        CodecOf(PhantomData).__codec("results"),
+    )
+    .boxed()
+}
+
+fn store(keys: &mut Keys, key: &Key, value: Value, tick: &mut Tick<'_>) -> Result<(), Stop> {
+    tick.state_changed();
+    keys.set(key, value).map_err(failed)
+}
+
+/// How a call's ports and result are wired.
+struct Bound {
+    ports: Vec<BoundPort>,
+    to: Option<Key>,
+}
+
+struct BoundPort {
+    name: String,
+    source: Source,
+    mutable: bool,
+    optional: bool,
+}
+
+impl Bound {
+    fn new(call: &Call, node: &Registered) -> Self {
+        let ports = call.ports.iter().map(|(name, source)| {
+            let rule = node.signature.ports.iter().find(|rule| rule.name == *name);
+            let (mutable, optional) =
+                rule.map_or((false, false), |rule| (rule.mutable, rule.optional));
+            BoundPort { name: name.clone(), source: source.clone(), mutable, optional }
+        });
+        Self { ports: ports.collect(), to: call.to.clone() }
+    }
+
+    /// Advances the leaf. In a `for_each`, `item` is the item's name and value.
+    fn step(
+        &self,
+        keys: &mut Keys,
+        item: Option<(&str, &Value)>,
+        leaf: Pin<&mut JsonLeaf>,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<Value, Stop> {
+        let mut json = PortValues::new();
+        for BoundPort { name, source, optional, .. } in &self.ports {
+            let value = match (source, item) {
+                (Source::Constant(value), _) => inside(value, &[]),
+                (Source::Key(Key(path)), Some((item, value))) if path[0] == item => {
+                    inside(value, &path[1..])
+                }
+                (Source::Key(key), _) => keys.get(key),
+            };
+            if let (None, false, Source::Key(key)) = (value, optional, source) {
+                return Err(failed(format!(
+                    "its port `{name}` reads the key `{key}`, which is absent"
+                )));
+            }
+            json.extend(value.map(|value| (name.clone(), value.clone())));
+        }
+        let mut sockets = sockets(&leaf);
+        sockets.0.lent = Lent::Exclusive(&mut json);
+        let (result, wrote) = tick.watch(|tick| leaf.step(sockets, place, tick));
+        for port in self.ports.iter().filter(|port| wrote && port.mutable) {
+            if let (Source::Key(key), Some(value)) = (&port.source, json.remove(&port.name)) {
+                keys.set(key, value).map_err(failed)?;
+            }
+        }
+        result
+    }
+}
+
+/// The keys that the tree uses, in order. Constants are left out, so that they can change under a stored run.
+pub(crate) fn wiring(step: &Step, found: &mut String) {
+    let mut note =
+        |what: &str, key: Option<&Key>| found.extend(key.map(|key| format!("{what}={key};")));
+    let call = match &step.form {
+        Form::Composite(_, children) => {
+            return children.iter().for_each(|child| wiring(child, found));
+        }
+        Form::Decorator(_, child) => return wiring(child, found),
+        Form::Has(key) => return note("has", Some(key)),
+        Form::Match { key, cases, otherwise } => {
+            note("match", Some(key));
+            let arms = cases.iter().map(|(_, arm)| arm).chain(otherwise.as_deref());
+            return arms.for_each(|arm| wiring(arm, found));
+        }
+        Form::ForEach { list, body, to, .. } => {
+            note("for_each", Some(list));
+            note("to", to.as_ref());
+            body
+        }
+        Form::Call(call) => call,
+    };
+    for (port, source) in
+        BTreeMap::from_iter(call.ports.iter().map(|(port, source)| (port, source)))
+    {
+        if let Source::Key(key) = source {
+            note(port, Some(key));
+        }
+    }
+    note("to", call.to.as_ref());
+}

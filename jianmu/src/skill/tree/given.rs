@@ -1,0 +1,89 @@
+//! The leaves that a `tree.yaml` has without `nodes!`: any tool, `ask` and `log`.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use jianmu_macros::{node, nodes};
+use serde_json::Value;
+
+use super::check::{PortRule, Signature};
+use super::keys::text_of;
+use super::leaf::{JsonLeaf, Registered};
+use super::ports::PortValues;
+use crate::agent::{Agent, ask};
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::engine::durable::codec::CodecOf;
+use crate::nodes::log;
+use crate::skill::NodeSet;
+use crate::tool::Tool;
+use crate::tool::function::{SharedTool, Traits};
+use crate::tool::leaf::{Arguments, LeafCall, run_tool_leaf};
+use crate::tree::inline::Stop;
+use crate::wiring::leaf::{Leaf, Site, sockets};
+use crate::wiring::port::Lent;
+
+pub(crate) const NAMES: [&str; 2] = ["ask", "log"];
+
+pub(crate) fn built_in() -> NodeSet {
+    nodes![ask_caller, log]
+}
+
+/// Asks the model of the agent that runs the skill.
+#[node(name = "ask")]
+async fn ask_caller(
+    prompt: &Value,
+    instructions: Option<&str>,
+    cx: &Ctx,
+) -> Result<String, BoxError> {
+    let caller = cx.inherited::<Agent>().ok_or("the skill has no model; give its job an agent")?;
+    let agent = Agent::clone(&caller).instructions(instructions.unwrap_or_default());
+    Ok(ask(&text_of(prompt), &agent, cx).await?)
+}
+
+#[node]
+async fn call_tool(tool: &SharedTool, arguments: PortValues, cx: &Ctx) -> Result<String, Stop> {
+    let call = LeafCall {
+        name: tool.spec().name(),
+        traits: Traits::of(&**tool),
+        arguments: Arguments(arguments),
+        binds: tool.clone(),
+        codec: CodecOf(PhantomData).__codec("result"),
+        text: |text: &String| Ok(text.clone()),
+        attempt: |tool, arguments, cx| tool.call(arguments, cx),
+    };
+    run_tool_leaf(call, cx).await
+}
+
+/// A tool's ports are the parameters of its schema, and its result is text.
+pub(crate) fn tool(tool: Arc<dyn Tool>) -> Registered {
+    let (name, schema) = (tool.spec().name().to_owned(), tool.spec().parameters());
+    let is_required =
+        |name: &str| schema["required"].as_array().is_some_and(|all| all.contains(&name.into()));
+    let port = |name: &String| PortRule {
+        name: name.clone(),
+        mutable: false,
+        optional: !is_required(name),
+        clears: false,
+        held: false,
+    };
+    let ports = schema["properties"].as_object();
+    let signature = Signature {
+        ports: ports.iter().flat_map(|ports| ports.keys()).map(port).collect(),
+        starts_async: true,
+        can_wait: true,
+        can_fail: true,
+        takes_any_port: ports.is_none()
+            || schema.get("additionalProperties").is_some_and(|more| more != false),
+    };
+    let make = move || {
+        let tool = tool.clone();
+        JsonLeaf::new(call_tool::__leaf(), move |leaf, json, place, tick| {
+            let mut sockets = sockets(&leaf);
+            (sockets.0.lent, sockets.1.0.lent) = (Lent::Shared(&tool), Lent::Shared(&*json));
+            leaf.step(sockets, place, tick)?.map(Value::String)
+        })
+    };
+    let site = &Site { meta: call_tool::__META, wires: &[] };
+    Registered { name, site, signature: signature.into(), make: Arc::new(make) }
+}

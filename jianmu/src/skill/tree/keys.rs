@@ -1,0 +1,46 @@
+//! The state of a `tree.yaml`.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::ast::Key;
+use crate::engine::state::State;
+
+/// A JSON object. A key that is `null` is absent.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Keys(pub Map<String, Value>);
+
+impl State for Keys {}
+
+/// What `fields` lead to. A number picks from a list.
+pub(super) fn inside<'v>(value: &'v Value, fields: &[String]) -> Option<&'v Value> {
+    let found = fields.iter().try_fold(value, |value, field| match value {
+        Value::Array(items) => items.get(field.parse::<usize>().ok()?),
+        _ => value.get(field),
+    });
+    found.filter(|value| !value.is_null())
+}
+
+impl Keys {
+    pub fn get(&self, key: &Key) -> Option<&Value> {
+        let (root, fields) = key.0.split_first()?;
+        inside(self.0.get(root)?, fields)
+    }
+
+    pub fn set(&mut self, key: &Key, value: Value) -> Result<(), String> {
+        let place = key.0.split_last().and_then(|(last, outer)| {
+            let object = outer
+                .iter()
+                .try_fold(&mut self.0, |object, field| object.get_mut(field)?.as_object_mut());
+            Some((object?, last))
+        });
+        let (object, last) = place.ok_or_else(|| format!("`{key}` is not inside an object"))?;
+        object.insert(last.clone(), value);
+        Ok(())
+    }
+}
+
+/// A value as a model or a person reads it: JSON, but a string without its quotes.
+pub(crate) fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

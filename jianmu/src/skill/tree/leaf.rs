@@ -1,0 +1,163 @@
+//! A registered node, subtree or tool, with its types erased: it takes JSON and gives JSON.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::check::{PortRule, Signature};
+use super::ports::{PortValues, Sources};
+use crate::engine::durable::progress::Progress;
+use crate::engine::outline::{NodeId, Outline};
+use crate::engine::tick::Tick;
+use crate::tree::inline::Stop;
+use crate::wiring::leaf::{Leaf, Place, Site, Sockets, required, step};
+use crate::wiring::port::{Port, Ports, Required, SameType, Write};
+use crate::wiring::result::{AsDeclared, NoLayers, Shape, Step};
+
+/// The one port is the values of all the real ones.
+type JsonPorts = (Port<Write, Required, SameType, PortValues>, ());
+type JsonShape = Shape<NoLayers, AsDeclared>;
+
+/// One entry of a [`NodeSet`](crate::skill::NodeSet).
+#[derive(Clone)]
+pub struct Registered {
+    pub(crate) name: String,
+    pub(super) site: &'static Site,
+    pub(crate) signature: Arc<Signature>,
+    pub(super) make: Arc<dyn Fn() -> JsonLeaf + Send + Sync>,
+}
+
+type Finish<L> = fn(Step<<L as Leaf>::Output, <L as Leaf>::Shape>) -> Result<Value, Stop>;
+
+/// Registers the leaf that `make` makes. The host has bound the ports that are named in `given`.
+pub fn register<L: Leaf, S: Sources<L::Ports>>(
+    site: &'static Site,
+    make: fn() -> L,
+    (sources, given): (S, &[&str]),
+    finish: Finish<L>,
+) -> Registered {
+    let (meta, sources) = (site.meta, Arc::new(sources));
+    let ports = meta.ports.iter().filter(|port| !given.contains(&port.name)).map(|port| PortRule {
+        name: port.name.to_owned(),
+        mutable: port.mutable,
+        optional: port.optional,
+        clears: port.clears,
+        held: port.held,
+    });
+    let signature = Signature {
+        ports: ports.collect(),
+        starts_async: meta.starts_async,
+        can_wait: meta.can_wait,
+        can_fail: meta.can_fail,
+        takes_any_port: false,
+    };
+    let make = move || {
+        let sources = sources.clone();
+        JsonLeaf::new(make(), move |leaf, json, place, tick| {
+            let mut values = S::decode(meta.ports, json)?;
+            let mut sockets = L::Ports::sockets();
+            sources.lend(&mut values, &mut sockets);
+            let (stepped, wrote) = tick.watch(|tick| step(leaf, sockets, place, tick));
+            if wrote {
+                S::encode(&values, meta.ports, json)?;
+            }
+            finish(stepped)
+        })
+    };
+    Registered {
+        name: meta.name.to_owned(),
+        site,
+        signature: signature.into(),
+        make: Arc::new(make),
+    }
+}
+
+/// Any leaf.
+pub(super) struct JsonLeaf(Box<dyn Erased>);
+
+trait Erased: Send {
+    fn step(
+        &mut self,
+        json: &mut PortValues,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<Value, Stop>;
+    fn leave(&mut self, tick: &mut Tick<'_>);
+    fn describe_inside(&self, outline: &mut Outline);
+    fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>);
+    fn unsaved(&self) -> Option<(&'static str, &'static str)>;
+}
+
+impl JsonLeaf {
+    /// `step` fills the leaf's ports, and advances it.
+    pub fn new<L: Leaf, F>(leaf: L, step: F) -> Self
+    where
+        F: Fn(Pin<&mut L>, &mut PortValues, &Place, &mut Tick<'_>) -> Result<Value, Stop>
+            + Send
+            + 'static,
+    {
+        Self(Box::new((Box::pin(leaf), step)))
+    }
+}
+
+impl<L: Leaf, F> Erased for (Pin<Box<L>>, F)
+where
+    F: Fn(Pin<&mut L>, &mut PortValues, &Place, &mut Tick<'_>) -> Result<Value, Stop> + Send,
+{
+    fn step(
+        &mut self,
+        json: &mut PortValues,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<Value, Stop> {
+        (self.1)(self.0.as_mut(), json, place, tick)
+    }
+
+    fn leave(&mut self, tick: &mut Tick<'_>) {
+        self.0.as_mut().leave(tick);
+    }
+
+    fn describe_inside(&self, outline: &mut Outline) {
+        self.0.describe_inside(outline);
+    }
+
+    fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
+        self.0.as_mut().persist(id, progress);
+    }
+
+    fn unsaved(&self) -> Option<(&'static str, &'static str)> {
+        self.0.unsaved()
+    }
+}
+
+impl Leaf for JsonLeaf {
+    type Ports = JsonPorts;
+    type Output = Value;
+    type Shape = JsonShape;
+
+    fn step(
+        self: Pin<&mut Self>,
+        (json, ()): Sockets<'_, Self>,
+        place: &Place,
+        tick: &mut Tick<'_>,
+    ) -> Result<Value, Stop> {
+        self.get_mut().0.step(required(json.get_mut())?, place, tick)
+    }
+
+    fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        self.get_mut().0.leave(tick);
+    }
+
+    fn describe_inside(&self, outline: &mut Outline) {
+        self.0.describe_inside(outline);
+    }
+
+    fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
+        self.get_mut().0.persist(id, progress);
+    }
+
+    fn unsaved(&self) -> Option<(&'static str, &'static str)> {
+        self.0.unsaved()
+    }
+}
