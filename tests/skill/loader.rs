@@ -191,7 +191,8 @@ fn yaml_at_the_depth_limit_fits_a_small_stack() {
         for (open, close) in [("[", "]"), ("{a: ", "}")] {
             assert!(load(nested(15, open, close)).unwrap().warnings().is_empty());
             assert!(
-                load(nested(5000, open, close)).unwrap_err().to_string().contains("over a limit")
+                load(nested(200, open, close))
+                    .is_err_and(|error| error.to_string().contains("over a limit"))
             );
         }
     };

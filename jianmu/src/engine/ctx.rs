@@ -24,6 +24,7 @@ pub struct Ctx {
     /// The names of the agents that this code is inside, each after a `/`.
     nesting: String,
     within: Option<Arc<Within>>,
+    #[cfg_attr(not(feature = "agent"), allow(dead_code))]
     pub(crate) inherited: Inherited,
     /// How many effects of each name have been begun.
     steps: Mutex<BTreeMap<String, u32>>,
