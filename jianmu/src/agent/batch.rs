@@ -76,9 +76,8 @@ impl Batch {
                         .map(|(index, call)| (index, chat.effect_name(index), call.clone()))
                         .collect();
                     let agent = agent.for_turn(chat).into_owned();
-                    let earlier = agent.0.max_turn_calls.map_or(0, |_| {
-                        chat.turn().iter().map(|reply| reply.tool_calls().len()).sum()
-                    });
+                    let earlier =
+                        agent.0.max_turn_calls.map_or(0, |_| tool_call::made(chat, &agent));
                     self.stage = Stage::Checking(Box::pin(tool_call::plan(
                         calls,
                         earlier,

@@ -40,6 +40,10 @@ pub(crate) struct Config {
     pub narrow: Option<Narrow>,
     pub max_turn_tokens: Option<u64>,
     pub max_turn_calls: Option<u64>,
+    /// A tool that `max_turn_calls` neither counts nor refuses.
+    pub free_tool: Option<&'static str>,
+    /// Why skills that it was given are not on offer.
+    pub absent_skills: Arc<[String]>,
 }
 
 impl Agent {
@@ -63,6 +67,8 @@ impl Agent {
             narrow: None,
             max_turn_tokens: None,
             max_turn_calls: None,
+            free_tool: None,
+            absent_skills: Arc::default(),
         }))
     }
 

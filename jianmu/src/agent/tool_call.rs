@@ -5,16 +5,20 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 
 use super::batch::Keeper;
+use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
 use crate::budget::{BudgetSpent, Budgets};
 use crate::engine::ctx::Ctx;
+use crate::engine::durable::store::StoreError;
 use crate::engine::failure::error_chain;
 use crate::model::{Message, ToolCall};
 use crate::tool::function::Traits;
 use crate::tool::invoke::{Invocation, Invoked, call_digest, denied_by_policy, emit_finished};
 use crate::tool::rules::Rules;
 use crate::tool::{Batching, Next, Tool, ToolSet, Verdict};
+
+const NOT_RUN: &str = "not run, because";
 
 /// A call that has been past the hooks and guards.
 pub(super) struct Planned {
@@ -41,7 +45,7 @@ pub(super) struct Finished {
 /// Checks every call, given with its position and the name of its effect, before any runs.
 pub(super) async fn plan(
     calls: Vec<(usize, String, ToolCall)>,
-    earlier_calls: usize,
+    mut calls_made: u64,
     agent: Agent,
     cx: Ctx,
 ) -> Result<Vec<Planned>, AgentError> {
@@ -50,15 +54,15 @@ pub(super) async fn plan(
     let (mut planned, mut denial) = (Vec::with_capacity(calls.len()), None);
     for (index, effect_name, call) in calls {
         let is_known = cx.has_record(&effect_name);
-        let spent = BudgetSpent::check(
-            "skill",
-            "tool calls",
-            (earlier_calls + index) as u64,
-            agent.0.max_turn_calls,
-        );
+        let is_counted = counts(&call, &agent);
+        let limit = agent.0.max_turn_calls.filter(|_| is_counted && !is_known);
+        let spent =
+            BudgetSpent::check("skill", "tool calls", calls_made.min(limit.unwrap_or(0)), limit);
+        calls_made += u64::from(is_counted);
         let flaw =
             call.malformed().map(String::from).or(spent.err().map(|spent| spent.to_string()));
         let work = match (agent.0.tools.get(call.name()), flaw) {
+            (None, _) if is_known => return refuse_resume(&call, effect_name, &agent, &cx).await,
             (None, _) => Err(unknown(&agent.0.tools, &call)),
             (_, Some(flaw)) => Err(flaw),
             (Some(tool), None) => {
@@ -85,7 +89,7 @@ pub(super) async fn plan(
                     Verdict::Deny(reason) => {
                         denial.get_or_insert_with(|| {
                             format!(
-                                "not run, because a call of `{name}` was {}",
+                                "{NOT_RUN} a call of `{name}` was {}",
                                 denied_by_policy(&reason)
                             )
                         });
@@ -123,6 +127,44 @@ pub(super) async fn plan(
         }
     }
     Ok(planned)
+}
+
+/// An answer of "no such tool" would throw away the call's approval and its progress.
+async fn refuse_resume<T>(call: &ToolCall, effect_name: String, agent: &Agent, cx: &Ctx) -> T {
+    let causes: String = agent.0.absent_skills.iter().map(|why| format!("\n{why}")).collect();
+    let error = StoreError::Value(format!(
+        "the stored run has a call of the tool `{}`, which `{}` no longer has; put the tool back, or call `Runner::restart`{causes}",
+        call.name(),
+        cx.path()
+    ));
+    // An error in place of a value stops the run before its next commit.
+    cx.shared.journal.keep(0, effect_name, Err(error));
+    std::future::pending().await
+}
+
+fn counts(call: &ToolCall, agent: &Agent) -> bool {
+    let tool = agent.0.tools.get(call.name()).filter(|_| call.malformed().is_none());
+    tool.is_some_and(|tool| Some(tool.spec().name()) != agent.0.free_tool)
+}
+
+/// The turn's finished calls that count against a skill's limit. They are read from the chat, so that
+/// a resumed run agrees.
+pub(super) fn made(chat: &Chat, agent: &Agent) -> u64 {
+    let refusals = [&denied_by_policy(""), NOT_RUN, "the host denied", "the budget `skill`"];
+    let was_refused = |result: &Message| {
+        let error = result.text().strip_prefix("Error: ").filter(|_| result.is_error());
+        error.is_some_and(|error| refusals.iter().any(|start| error.starts_with(start)))
+    };
+    let turn = chat.turn();
+    let answered = turn
+        .iter()
+        .enumerate()
+        .flat_map(|(at, reply)| reply.tool_calls().iter().zip(&turn[at + 1..]));
+    let earlier = answered.filter(|(call, result)| counts(call, agent) && !was_refused(result));
+    let reply = chat.messages().iter().map(Message::tool_calls).rfind(|calls| !calls.is_empty());
+    let in_reply = reply.unwrap_or_default().iter().filter(|call| counts(call, agent)).count();
+    let to_come = chat.unfinished().filter(|(_, call)| counts(call, agent)).count();
+    (earlier.count() + in_reply.saturating_sub(to_come)) as u64
 }
 
 fn unknown(tools: &ToolSet, call: &ToolCall) -> String {

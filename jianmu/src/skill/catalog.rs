@@ -51,9 +51,11 @@ impl Catalog {
         &self.skills
     }
 
-    /// The skills that can run here.
+    /// The skills that can run here. The others are listed by [`SkillSet::left_out`].
     pub fn available(&self) -> SkillSet {
-        self.skills.iter().filter(|skill| skill.is_available()).cloned().collect()
+        let mut members = Members::default();
+        self.skills.iter().for_each(|skill| members.add_if_available(skill));
+        members.into_set()
     }
 
     /// The available skills of these names, in this order. Blank and repeated names are dropped.
@@ -63,12 +65,8 @@ impl Catalog {
         let mut members = Members::default();
         for name in names {
             let name = name.as_ref().trim();
-            match self.get(name).map(|skill| (skill, skill.missing())) {
-                Some((skill, None)) => members.add(skill.clone()),
-                Some((skill, Some(missing))) => {
-                    let name = skill.name().into();
-                    members.left_out.push(SkillError::Unavailable { name, missing });
-                }
+            match self.get(name) {
+                Some(skill) => members.add_if_available(skill),
                 None if name.is_empty() => {}
                 None => members.left_out.push(SkillError::Unknown { name: name.into() }),
             }
@@ -148,7 +146,11 @@ impl CatalogBuilder {
         let replacement = self.builtin_folder.iter().filter(|_| self.builtins);
         for (folder, source) in workspace.chain(replacement.map(|f| (f, Source::Builtin))) {
             let found = discover::all(folder)?.into_iter();
-            loaded.extend(found.map(|path| load::file(path?, source, programs)));
+            loaded.extend(found.map(|found| {
+                let discover::Found { path, is_beside_tree } = found?;
+                let skill = load::file(path, source, programs)?;
+                Ok(if is_beside_tree { load::beside_tree(skill) } else { skill })
+            }));
         }
         if self.builtins && self.builtin_folder.is_none() {
             let parse = |text| load::parse(text, None, None, Source::Builtin, programs);

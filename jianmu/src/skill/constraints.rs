@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::duration;
 use super::front_matter::{FrontMatter, same_key};
 
 /// The limits under a skill's `constraints` key. Of two values for one limit, the lower holds.
@@ -37,6 +38,11 @@ impl Constraints {
     }
 
     pub(super) fn read(front: &mut FrontMatter) -> Self {
+        for key in ["timeout", "max_rounds", "max_iterations", "max_tokens", "max_tool_calls"] {
+            if front.get(key).is_some() {
+                front.warn(key, format!("`{key}` belongs under `constraints`; ignored"));
+            }
+        }
         let mut constraints = Self::default();
         let Some(value) = front.get("constraints").cloned() else { return constraints };
         let Value::Object(map) = value else {
@@ -66,11 +72,10 @@ impl Constraints {
             count.ok_or_else(|| format!("is {value}, not a whole number of at least {least}"))
         };
         if is(&["timeout"]) {
-            // The upper bound keeps a deadline within what a clock can hold.
-            let seconds = number.filter(|n| (0.0..=f64::from(u32::MAX)).contains(n));
-            let seconds = seconds.ok_or_else(|| format!("is {value}, not a number of seconds"))?;
-            if seconds > 0.0 {
-                lower(&mut self.timeout, Duration::from_secs_f64(seconds));
+            let time = duration::parse(value)
+                .ok_or_else(|| format!("is {value}, not {}", duration::FORMS))?;
+            if !time.is_zero() {
+                lower(&mut self.timeout, time);
             }
         } else if is(&["max_rounds", "max_iterations"]) {
             lower(&mut self.max_rounds, count(1.0)?.try_into().unwrap_or(u32::MAX));

@@ -230,9 +230,21 @@ impl Skill {
         self.0.lacks.is_empty()
     }
 
-    /// Why the skill is unavailable, such as `CLI: gh, ENV: TOKEN, OS: requires darwin`.
+    /// Why the skill is unavailable, such as `CLI: gh, ENV: TOKEN, OS: requires darwin`. Each
+    /// mistake in a tree has a line of its own.
     pub fn missing(&self) -> Option<String> {
         (!self.is_available()).then(|| self.0.lacks.join(", "))
+    }
+
+    /// The name, and what is missing.
+    pub(super) fn lack(&self) -> String {
+        format!("`{}`: {}", self.name(), self.missing().unwrap_or_default())
+    }
+
+    /// Adds a warning about the file as a whole.
+    pub(super) fn warn(&mut self, message: impl Into<String>) {
+        let warning = Warning::new(self.location(), 1, message);
+        Arc::make_mut(&mut self.0).warnings.insert(0, warning);
     }
 
     /// The `tree` key, as written.

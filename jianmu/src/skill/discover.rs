@@ -35,8 +35,14 @@ pub(super) fn one(path: &Path) -> Result<PathBuf, SkillError> {
     }
 }
 
+/// A SKILL.md.
+pub(super) struct Found {
+    pub path: PathBuf,
+    pub is_beside_tree: bool,
+}
+
 /// Every SKILL.md under `root`, by path, and everything that was passed over.
-pub(super) fn all(root: &Path) -> Result<Vec<Result<PathBuf, SkillError>>, SkillError> {
+pub(super) fn all(root: &Path) -> Result<Vec<Result<Found, SkillError>>, SkillError> {
     let root = absolute(root)?;
     let failed = |source| SkillError::io(&root, source);
     let real = root.canonicalize().map_err(failed)?;
@@ -50,7 +56,7 @@ pub(super) fn all(root: &Path) -> Result<Vec<Result<PathBuf, SkillError>>, Skill
 }
 
 struct Search {
-    found: Vec<Result<PathBuf, SkillError>>,
+    found: Vec<Result<Found, SkillError>>,
     /// The real path of each folder, and the path it was first reached by.
     seen: HashMap<OsString, PathBuf>,
     room: usize,
@@ -65,7 +71,10 @@ impl Search {
         for (name, _) in entries.iter().filter(|(name, _)| is_skill_file(name)) {
             let file = path.join(name);
             self.found.push(match is_skill {
-                false => Ok(file),
+                false => Ok(Found {
+                    path: file,
+                    is_beside_tree: entries.iter().any(|(name, _)| is_tree_file(name)),
+                }),
                 true => Err(SkillError::refused(&file, "the folder has another SKILL.md")),
             });
             is_skill = true;
@@ -137,6 +146,10 @@ fn list(folder: &Path, most: usize) -> io::Result<Vec<(OsString, FileType)>> {
 
 fn is_skill_file(name: &OsStr) -> bool {
     name.eq_ignore_ascii_case("SKILL.md")
+}
+
+pub(super) fn is_tree_file(name: &OsStr) -> bool {
+    ["tree.yaml", "tree.yml"].iter().any(|tree| name.eq_ignore_ascii_case(tree))
 }
 
 fn has_skill_file(folder: &Path) -> bool {

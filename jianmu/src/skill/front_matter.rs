@@ -5,9 +5,13 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
+use super::spelling::near_miss;
+use super::yaml::Limits;
 use super::{SkillError, Warning, yaml};
 
 const MAX_BYTES: usize = 64 << 10;
+/// Each level costs a debug build of the parser tens of kilobytes of stack.
+const LIMITS: Limits = Limits { depth: 16, values: 20_000, text_mib: 1 };
 
 /// A top-level key and the lines that belong to it.
 #[derive(Clone, Copy)]
@@ -46,11 +50,16 @@ impl<'a> FrontMatter<'a> {
         let (entries, values, warnings) = Default::default();
         let mut front = Self { path, entries, present: false, values, warnings };
         let start = text.trim_start();
-        let (first, rest) = start.split_once('\n').unwrap_or((start, ""));
+        let (first, mut rest) = start.split_once('\n').unwrap_or((start, ""));
         if first.trim_end() != "---" {
             return Ok((front, text));
         }
-        let opening = 1 + text[..text.len() - start.len()].matches('\n').count();
+        let mut opening = 1 + text[..text.len() - start.len()].matches('\n').count();
+        if let Some(after) = after_second_opening(rest) {
+            opening += rest[..rest.len() - after.len()].matches('\n').count();
+            front.warn_at(opening, "the opening `---` is doubled; one is ignored");
+            rest = after;
+        }
         let mut end = 0;
         for line in rest.split_inclusive('\n') {
             if line.trim_end() == "---" {
@@ -72,12 +81,12 @@ impl<'a> FrontMatter<'a> {
         }
         self.present = true;
         self.entries = entries(text, opening + 1);
-        match serde_saphyr::from_str_with_options::<Option<_>>(text, yaml::options()) {
+        match serde_saphyr::from_str_with_options::<Option<_>>(text, LIMITS.options()) {
             Ok(values) => self.values = values.unwrap_or_default(),
-            Err(error) if error.budget_breach().is_some() => {
-                return refuse(format!("the YAML is over a limit: {}", yaml::complaint(&error)));
-            }
             Err(error) => {
+                if let Some(why) = error.budget_breach().and_then(|_| LIMITS.breach(&error)) {
+                    return refuse(why);
+                }
                 self.read_each_key();
                 if self.warnings.is_empty() {
                     let line = opening + error.location().map_or(0, |at| at.line() as usize);
@@ -92,7 +101,7 @@ impl<'a> FrontMatter<'a> {
     /// Keeps one slip from costing the other keys.
     fn read_each_key(&mut self) {
         for entry @ Entry { key, line, text } in self.entries.clone() {
-            let mut options = yaml::options();
+            let mut options = LIMITS.options();
             // Each key has a budget of its own here, so aliases could multiply the limit.
             if let Some(budget) = &mut options.budget {
                 budget.max_aliases = 0;
@@ -142,7 +151,7 @@ impl<'a> FrontMatter<'a> {
                 entry.literal()
             }
             // Read again as a string, or `1.10` would come back as `1.1`.
-            (_, Some(entry)) => serde_saphyr::from_str_with_options(entry.text, yaml::options())
+            (_, Some(entry)) => serde_saphyr::from_str_with_options(entry.text, LIMITS.options())
                 .ok()
                 .and_then(|map: BTreeMap<String, String>| map.into_values().next())
                 .unwrap_or_else(|| entry.literal()),
@@ -176,6 +185,26 @@ impl<'a> FrontMatter<'a> {
         }
         names
     }
+}
+
+/// Tells a doubled `---` from an empty front matter by the key and the closing line that follow.
+fn after_second_opening(text: &str) -> Option<&str> {
+    let (first, rest) = text.trim_start().split_once('\n')?;
+    let is_fence = |line: &str| line.trim_end() == "---";
+    let has_key = rest.trim_start().lines().next().and_then(key_of).is_some();
+    (is_fence(first) && has_key && rest.lines().any(is_fence)).then_some(rest)
+}
+
+/// A warning for each key of `map` that looks like one of `known` that it lacks. Other products have
+/// keys of their own, so only a close likeness counts.
+pub(super) fn misspelt(map: &Map<String, Value>, known: &[&str]) -> Vec<(String, String)> {
+    let unknown = map.keys().filter(|key| !known.iter().any(|other| same_key(key, other)));
+    let slips = unknown.filter_map(|key| {
+        let close = known.iter().copied().filter(|other| other.len().abs_diff(key.len()) <= 2);
+        let meant = near_miss(key, close).filter(|meant| field(map, meant).is_none())?;
+        Some((key.clone(), format!("`{key}` is ignored; did you mean `{meant}`?")))
+    });
+    slips.collect()
 }
 
 fn entries(text: &str, first_line: usize) -> Vec<Entry<'_>> {

@@ -10,6 +10,7 @@ use super::{Orchestration, Skill, SkillOffer, program, values};
 use crate::agent::converse::converse;
 use crate::agent::{Agent, Chat, Output, output};
 use crate::engine::ctx::Ctx;
+use crate::engine::durable::store::StoreError;
 use crate::engine::failure::{Failure, Fatal};
 use crate::engine::node::Node;
 use crate::model::{Message, Role};
@@ -50,12 +51,8 @@ pub enum JobError {
 
 impl JobError {
     pub(super) fn unavailable(skill: &Skill) -> Self {
-        Self::Unavailable(lack(skill))
+        Self::Unavailable(skill.lack())
     }
-}
-
-fn lack(skill: &Skill) -> String {
-    format!("`{}`: {}", skill.name(), skill.missing().unwrap_or_default())
 }
 
 impl SkillJob {
@@ -63,7 +60,7 @@ impl SkillJob {
     /// inlined.
     pub fn new(skills: impl Into<SkillOffer>) -> Self {
         let mut offer = skills.into();
-        offer.full |= offer.skills.len() == 1;
+        offer.full |= offer.skills.is_single();
         Self { offer, agent: None, messages: Vec::new(), history: 0, push_to_chat: None }
     }
 
@@ -93,9 +90,7 @@ impl SkillJob {
         if !available.is_empty() {
             return Ok(available);
         }
-        let reasons = Vec::from_iter(
-            skills.iter().map(lack).chain(skills.left_out().iter().map(ToString::to_string)),
-        );
+        let reasons = skills.absences();
         Err(JobError::Unavailable(if reasons.is_empty() {
             "the job has none".into()
         } else {
@@ -103,11 +98,66 @@ impl SkillJob {
         }))
     }
 
+    /// The skill, if it is the only one that was asked for.
+    fn single(&self) -> Option<&Skill> {
+        self.offer.skills.iter().next().filter(|_| self.offer.skills.is_single())
+    }
+
+    fn direct(&self) -> Option<&Skill> {
+        self.single().filter(|skill| skill.orchestration() == Orchestration::Direct)
+    }
+
+    /// Stops a resumed run whose stored work this job could not take up.
+    async fn hold_to_entry(&self, cx: &Ctx) {
+        let (slot, skills) = (cx.slot("skills"), &self.offer.skills);
+        if !slot.is_stored() {
+            return;
+        }
+        let is_direct = self.direct().is_some();
+        let change = match slot.read().map(|entry| serde_json::from_str::<Entry>(entry.get())) {
+            None => {
+                let available = skills.iter().filter(|skill| skill.is_available());
+                let skills = available.map(|skill| skill.name().to_owned()).collect();
+                let entry = serde_json::value::to_raw_value(&Entry { skills, is_direct });
+                entry
+                    .map(|entry| slot.write(entry, Vec::new()))
+                    .err()
+                    .map(|error| error.to_string())
+            }
+            Some(Err(error)) => Some(error.to_string()),
+            Some(Ok(entry)) => {
+                let is_gone = |name: &&String| !skills.get(name).is_some_and(Skill::is_available);
+                let gone = entry.skills.iter().find(is_gone);
+                gone.map(|name| format!("the skill `{name}` is no longer available")).or_else(
+                    || {
+                        (entry.is_direct != is_direct)
+                            .then(|| "whether it runs a tree directly has changed".into())
+                    },
+                )
+            }
+        };
+        if let Some(change) = change {
+            let causes: String = skills.absences().iter().map(|why| format!("\n{why}")).collect();
+            slot.refuse(StoreError::Value(format!(
+                "the job in `{}` cannot be resumed: {change}; put it back as it was, or call `Runner::restart`{causes}",
+                cx.path()
+            )));
+            std::future::pending().await
+        }
+    }
+
     fn own_chat(&self, chat: &Chat) -> Chat {
         let recent = &chat.messages()[chat.messages().len().saturating_sub(self.history)..];
         let turns = recent.iter().skip_while(|message| message.role() != Role::User);
         turns.chain(&self.messages).cloned().collect()
     }
+}
+
+/// What a job had when its node was entered.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    skills: Vec<String>,
+    is_direct: bool,
 }
 
 /// Runs a job's skills on `input`, which is text, or a struct of the skill's `inputs`.
@@ -128,20 +178,21 @@ pub async fn run_skill<I: Serialize + Sync, T: Output>(
     job: &SkillJob,
     cx: &Ctx,
 ) -> Result<T, JobError> {
+    job.hold_to_entry(cx).await;
     let input = serde_json::to_value(input).map_err(|error| JobError::Input(error.to_string()))?;
     let (skills, own_chat) = (job.available()?, job.own_chat(chat));
     let unfit = |error: serde_json::Error| JobError::Output(error.to_string());
-    let (answer, text) = match skills[..] {
-        [skill] if skill.orchestration() == Orchestration::Direct => {
+    let (answer, text) = match job.direct() {
+        Some(skill) => {
             let result = program::run(skill, &input, &own_chat, job.agent.as_ref(), cx).await?;
             let text = if result.is_null() { String::new() } else { text_of(&result) };
             let answer =
                 if output::is_text::<T>() { output::parse(&text) } else { T::deserialize(&result) };
             (answer.map_err(unfit)?, text)
         }
-        _ => {
+        None => {
             let text = with_agent::<T>(job, &skills, &input, own_chat, cx).await?;
-            (output::parse(&text).map_err(unfit)?, text)
+            (read(&text).map_err(unfit)?, text)
         }
     };
     let pushes =
@@ -151,6 +202,20 @@ pub async fn run_skill<I: Serialize + Sync, T: Output>(
         chat.push(Message::assistant(text));
     }
     Ok(answer)
+}
+
+fn is_value<T: Output>() -> bool {
+    std::any::TypeId::of::<T>() == std::any::TypeId::of::<Value>()
+}
+
+/// A `Value` takes as a string whatever is not a JSON object or list.
+fn read<T: Output>(answer: &str) -> serde_json::Result<T> {
+    if !is_value::<T>() {
+        return output::parse(answer);
+    }
+    let json = serde_json::from_str::<Value>(output::unfenced(answer)).ok();
+    let json = json.filter(|json| json.is_object() || json.is_array());
+    serde_json::from_value(json.unwrap_or_else(|| answer.into()))
 }
 
 /// One turn of the job's agent.
@@ -177,7 +242,7 @@ async fn with_agent<T: Output>(
     cx: &Ctx,
 ) -> Result<String, JobError> {
     let agent = job.agent.clone().ok_or(JobError::NoAgent)?.skills(job.offer.clone());
-    let only = skills.first().filter(|_| skills.len() == 1);
+    let only = job.single();
     // Text is left to the model, which takes from it what the skill needs.
     let prompt = match only.filter(|skill| skill.inputs().is_some() && !input.is_string()) {
         Some(skill) => {
@@ -187,17 +252,17 @@ async fn with_agent<T: Output>(
     };
     chat.begin_turn(&prompt);
     let outputs = only.and_then(|skill| skill.outputs()).cloned();
-    let takes_any =
-        std::any::TypeId::of::<T>() == std::any::TypeId::of::<Value>() && outputs.is_some();
-    let of_key = output::schema::<T>().filter(|_| !takes_any);
+    let of_key = output::schema::<T>().filter(|_| !is_value::<T>());
     // The key's own type takes the place of the skill's outputs.
     let outputs = outputs.filter(|_| of_key.is_none());
-    let fits_key =
-        |text: &str| output::parse::<T>(text).map(drop).map_err(|error| error.to_string());
+    let fits_key = |text: &str| read::<T>(text).map(drop).map_err(|error| error.to_string());
     let turn = Turn { agent, chat, schema: of_key.or_else(|| outputs.clone()), outputs, fits_key };
     let tree = tree! { <Answered> answer(turn = turn) -> text };
-    let tree =
-        program::within(loosest(skills, |skill| skill.constraints().timeout()), tree.boxed());
+    let limit = loosest(skills, |skill| skill.constraints().timeout());
+    let tree = match skills.iter().find(|skill| skill.constraints().timeout() == limit) {
+        Some(skill) => program::within(skill, tree.boxed()),
+        None => tree.boxed(),
+    };
     let answered = cx.run_tree(tree, Answered::default(), 0).await.map_err(JobError::Failed)?;
     Ok(answered.text.unwrap_or_default())
 }

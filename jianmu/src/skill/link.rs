@@ -11,8 +11,8 @@ use super::tree::ast::{Call, Form, Key, Source, Step};
 use super::tree::check::{Contract, check};
 use super::tree::leaf::Registered;
 use super::tree::mistake::Mistake;
-use super::tree::{build, parse};
-use super::{Execution, Registry, Skill, load, values};
+use super::tree::{build, calls, parse};
+use super::{Execution, Registry, Skill, discover, load, offer, values};
 use crate::engine::durable::codec::digest;
 use crate::tool::ToolSet;
 
@@ -36,9 +36,9 @@ pub(super) fn link(mut skill: Skill, registry: &Registry) -> Skill {
         }
     }
     if skill.execution() == Execution::Tree {
-        match program(&skill, registry) {
+        match program(&mut skill, registry) {
             Ok(program) => links.tree = Some(program),
-            Err(reasons) => lacks.extend(reasons),
+            Err(reasons) => lacks.push(reasons.join("\n")),
         }
     }
     let definition = Arc::make_mut(&mut skill.0);
@@ -47,8 +47,13 @@ pub(super) fn link(mut skill: Skill, registry: &Registry) -> Skill {
     skill
 }
 
-fn program(skill: &Skill, registry: &Registry) -> Result<Program, Vec<String>> {
-    if let Some(program) = registry.compiled_tree(skill.name()) {
+fn program(skill: &mut Skill, registry: &Registry) -> Result<Program, Vec<String>> {
+    if let Some((program, keys)) = registry.compiled_tree(skill.name()) {
+        let strangers = keys.strangers(skill);
+        if keys.are_certain && !strangers.is_empty() {
+            return Err(strangers);
+        }
+        strangers.into_iter().for_each(|doubt| skill.warn(doubt));
         return Ok(program.clone());
     }
     if let Some(subtree) = registry.subtree(skill.name()) {
@@ -56,37 +61,45 @@ fn program(skill: &Skill, registry: &Registry) -> Result<Program, Vec<String>> {
             format!("Tree: its ports are the skill's inputs: {}", mistake.message)
         };
         // Its outputs are fields of its result, which the checks cannot see.
-        return checked(call_of(subtree, skill), skill, &[], registry)
+        return checked(call_of(subtree, skill), skill, None, registry)
             .map_err(|mistakes| mistakes.into_iter().map(explain).collect());
     }
     let path = tree_file(skill).map_err(|why| vec![why])?;
     let (text, _) = load::read(&path).map_err(|error| vec![format!("Tree: {error}")])?;
     let explain = |Mistake { line, message }| format!("Tree: {}:{line}: {message}", path.display());
-    let required = skill.outputs().map(|outputs| values::fields(outputs).0).unwrap_or_default();
-    parse::parse(&text)
-        .and_then(|root| checked(root, skill, &required, registry))
+    parse::parse(&text, &Vec::from_iter(registry.nodes.keys().map(String::as_str)))
+        .and_then(|root| checked(root, skill, skill.outputs(), registry))
         .map_err(|mistakes| mistakes.into_iter().map(explain).collect())
 }
 
 fn checked(
     root: Step,
     skill: &Skill,
-    required: &[String],
+    outputs: Option<&Value>,
     registry: &Registry,
 ) -> Result<Program, Vec<Mistake>> {
     let (mut given, optional) = values::fields(&values::inputs(skill));
     given.push(CHAT.to_owned());
+    let (required, offered) = outputs.map(values::fields).unwrap_or_default();
     let signatures =
         registry.nodes.iter().map(|(name, node)| (name.clone(), node.signature.as_ref().clone()));
-    let mistakes = check(
+    let mut mistakes = check(
         &root,
         &Contract {
             nodes: &BTreeMap::from_iter(signatures),
             given: &given,
             optional: &optional,
-            required,
+            required: &required,
+            offered: &offered,
         },
     );
+    let mut tools = offer::allowed(skill, &registry.tools);
+    if let Some(tools) = &mut tools {
+        let entries = skill.tools_entry().iter().filter_map(|name| registry.tools.get(name));
+        tools.extend(entries.map(|tool| tool.spec().name()));
+    }
+    mistakes.extend(calls::check(&root, &registry.nodes, tools.as_deref()));
+    mistakes.sort_by_key(|mistake| mistake.line);
     if !mistakes.is_empty() {
         return Err(mistakes);
     }
@@ -137,14 +150,10 @@ fn tree_file(skill: &Skill) -> Result<PathBuf, String> {
         };
     }
     let files = skill.files();
-    let named = |names: &'static [&str]| {
-        files
-            .iter()
-            .filter(|file| names.iter().any(|name| file.as_os_str().eq_ignore_ascii_case(name)))
-    };
-    match Vec::from_iter(named(&["tree.yaml", "tree.yml"]))[..] {
+    let is_python = |file: &PathBuf| file.as_os_str().eq_ignore_ascii_case("tree.py");
+    match Vec::from_iter(files.iter().filter(|file| discover::is_tree_file(file.as_os_str())))[..] {
         [file] => Ok(folder.join(file)),
-        [] if named(&["tree.py"]).next().is_some() => Err(python("tree.py")),
+        [] if files.iter().any(is_python) => Err(python("tree.py")),
         [] => Err(missing(&folder.join("tree.yaml"))),
         [first, second, ..] => Err(format!(
             "Tree: both {} and {} exist; name one under `tree`",

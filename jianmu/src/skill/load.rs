@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use serde_json::{Map, Value};
 
 use super::definition::Definition;
-use super::front_matter::{FrontMatter, boolean, field};
+use super::front_matter::{FrontMatter, boolean, field, misspelt};
 use super::requirements::Programs;
 use super::{
     Constraints, Execution, Orchestration, Requirements, Skill, SkillError, Source, Warning, schema,
@@ -21,6 +21,8 @@ pub(super) const BUILT_IN: &str = "<built-in>";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// From the Agent Skills format.
 const MAX_DESCRIPTION_CHARS: usize = 1024;
+const KEYS: &str = "name description always push_to_chat role execution orchestration tree tools \
+    allowed-tools tools_entry inputs outputs required constraints metadata requires os";
 
 pub(super) fn file(
     path: PathBuf,
@@ -29,6 +31,14 @@ pub(super) fn file(
 ) -> Result<Skill, SkillError> {
     let (text, modified) = read(&path)?;
     parse(&text, Some(path), modified, source, programs)
+}
+
+/// Notes that the skill's folder has a `tree.yaml`, which only a tree skill runs.
+pub(super) fn beside_tree(mut skill: Skill) -> Skill {
+    if skill.execution() == Execution::Prompt {
+        skill.warn("the folder has a tree.yaml, which is not run without `execution: bt`");
+    }
+    skill
 }
 
 /// Reads a regular UTF-8 file of limited size, and gives its modification time too.
@@ -85,6 +95,10 @@ pub(super) fn parse(
     let (mut front, body) = FrontMatter::split(shown, &text)?;
     let (name, description) = identity(&mut front, shown);
     let (execution, orchestration) = modes(&mut front, shown)?;
+
+    for (key, warning) in misspelt(&front.values, &Vec::from_iter(KEYS.split(' '))) {
+        front.warn(&key, warning);
+    }
 
     // Each product keeps its settings in `metadata`, or under its own name there.
     let metadata = metadata(&mut front);

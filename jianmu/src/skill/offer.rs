@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use super::front_matter::field;
 use super::tools::{self, OPEN_SKILL};
 use super::{Skill, SkillSet};
 use crate::agent::Agent;
@@ -91,6 +92,7 @@ struct Brief {
     /// Offered whatever is in force.
     tools: ToolSet,
     scripts: ToolSet,
+    absences: Arc<[String]>,
 }
 
 impl Brief {
@@ -113,6 +115,7 @@ impl Brief {
                 .collect(),
             tools: open.and(tools::trees(&skills.tree_skills())),
             scripts: tools::scripts(&prompts, offer),
+            absences: offer.skills.absences().into(),
             full: offer.full,
             prompts,
         }
@@ -153,6 +156,8 @@ impl Brief {
         agent.max_rounds = agent.max_rounds.min(rounds.unwrap_or(u32::MAX));
         agent.max_turn_tokens = loosest(&skills, |skill| skill.constraints().max_tokens());
         agent.max_turn_calls = loosest(&skills, |skill| skill.constraints().max_tool_calls());
+        agent.free_tool = Some(OPEN_SKILL);
+        agent.absent_skills = self.absences.clone();
     }
 }
 
@@ -162,8 +167,8 @@ pub(super) fn loosest<T: Ord>(skills: &[&Skill], limit: impl Fn(&Skill) -> Optio
 }
 
 /// Those of `tools` that the skill names. A list that names none of them was written for another
-/// product, and narrows nothing.
-fn allowed<'t>(skill: &Skill, tools: &'t ToolSet) -> Option<Vec<&'t str>> {
+/// product, and narrows nothing; but `allowed-tools: []` means none.
+pub(super) fn allowed<'t>(skill: &Skill, tools: &'t ToolSet) -> Option<Vec<&'t str>> {
     let written = skill.tools().iter().chain(skill.allowed_tools());
     let names = written.map(|entry| entry.split('(').next().unwrap_or_default().trim());
     let names = names.flat_map(|name| {
@@ -171,5 +176,6 @@ fn allowed<'t>(skill: &Skill, tools: &'t ToolSet) -> Option<Vec<&'t str>> {
         aliases.map(|(_, ours)| *ours).chain([name])
     });
     let found = Vec::from_iter(names.filter_map(|name| Some(tools.get(name)?.spec().name())));
-    (!found.is_empty()).then_some(found)
+    let list = field(skill.metadata(), "allowed-tools").and_then(|list| list.as_array());
+    (!found.is_empty() || list.is_some_and(Vec::is_empty)).then_some(found)
 }

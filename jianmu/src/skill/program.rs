@@ -3,7 +3,6 @@
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -24,8 +23,7 @@ pub(super) const RESULT: &str = "result";
 
 type Object = Map<String, Value>;
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Value, JobError>> + Send + 'a>>;
-type Start =
-    dyn for<'a> Fn(Object, &'a Chat, Option<Duration>, &'a Ctx) -> Running<'a> + Send + Sync;
+type Start = dyn for<'a> Fn(Object, &'a Chat, &Skill, &'a Ctx) -> Running<'a> + Send + Sync;
 
 /// A tree, with the type of its state erased.
 #[derive(Clone)]
@@ -37,8 +35,8 @@ impl Program {
     where
         S: State + Default + Serialize + DeserializeOwned,
     {
-        Self(Arc::new(move |inputs, chat, limit, cx| {
-            let tree = within(limit, make());
+        Self(Arc::new(move |inputs, chat, skill, cx| {
+            let tree = within(skill, make());
             Box::pin(async move {
                 let state = seeded::<S>(inputs, chat)
                     .map_err(|error| JobError::Input(error.to_string()))?;
@@ -49,9 +47,10 @@ impl Program {
     }
 }
 
-pub(super) fn within<S: 'static>(limit: Option<Duration>, tree: BoxNode<S>) -> BoxNode<S> {
-    match limit {
-        Some(limit) => tree::timeout(limit, tree),
+/// Puts the tree under the skill's `timeout`, by a name that says whose it is.
+pub(super) fn within<S: 'static>(skill: &Skill, tree: BoxNode<S>) -> BoxNode<S> {
+    match skill.constraints().timeout() {
+        Some(limit) => tree::named(format!("{}/timeout", skill.name()), tree::timeout(limit, tree)),
         None => tree,
     }
 }
@@ -88,7 +87,7 @@ pub(super) async fn run(
     }
     Budgets::new(&budgets, &cx).hand_down(&mut cx);
 
-    let state = program.0(inputs, chat, skill.constraints().timeout(), &cx).await?;
+    let state = program.0(inputs, chat, skill, &cx).await?;
     let Some(outputs) = skill.outputs() else { return Ok(state[RESULT].clone()) };
     let sole = outputs["properties"].as_object().is_some_and(|fields| fields.len() == 1);
     let find = |name: &str| {

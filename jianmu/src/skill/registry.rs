@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use super::definition::name_key;
 use super::program::Program;
+use super::state_keys::StateKeys;
 use super::tree::given;
 use super::tree::leaf::Registered;
 use crate::engine::node::Node;
@@ -42,7 +43,7 @@ pub fn node_set<const N: usize>(nodes: [Registered; N]) -> NodeSet {
 pub struct Registry {
     pub(super) nodes: BTreeMap<String, Registered>,
     pub(super) tools: ToolSet,
-    trees: HashMap<String, Program>,
+    trees: HashMap<String, (Program, StateKeys)>,
 }
 
 impl Default for Registry {
@@ -86,11 +87,14 @@ impl Registry {
         S: State + Default + Serialize + DeserializeOwned,
         N: Node<S>,
     {
-        self.trees.insert(tree_key(name), Program::new(move || make().boxed(), 0));
+        self.trees.insert(
+            tree_key(name),
+            (Program::new(move || make().boxed(), 0), StateKeys::of::<S>()),
+        );
         self
     }
 
-    pub(super) fn compiled_tree(&self, skill: &str) -> Option<&Program> {
+    pub(super) fn compiled_tree(&self, skill: &str) -> Option<&(Program, StateKeys)> {
         self.trees.get(&tree_key(skill))
     }
 

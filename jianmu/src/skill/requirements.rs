@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
-use super::front_matter::{FrontMatter, field, names};
+use super::front_matter::{FrontMatter, field, misspelt, names};
 
 /// What a skill needs from the machine. It is checked once, when the skill is loaded.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -48,11 +48,12 @@ impl Requirements {
                 complete &= whole;
             }
         };
-        let mut maps = true;
+        let (mut maps, mut slips) = (true, Vec::new());
         for scope in [&front.values].into_iter().chain(scopes.iter().copied()) {
             add(&mut all.os, field(scope, "os"));
             match field(scope, "requires") {
                 Some(Value::Object(requires)) => {
+                    slips.extend(misspelt(requires, &["bins", "anyBins", "env", "os"]));
                     add(&mut all.bins, field(requires, "bins"));
                     add(&mut all.any_bins, field(requires, "any_bins"));
                     add(&mut all.env, field(requires, "env"));
@@ -61,8 +62,9 @@ impl Requirements {
                 other => maps &= other.is_none(),
             }
         }
+        let key = if front.get("requires").is_some() { "requires" } else { "metadata" };
+        slips.into_iter().for_each(|(_, warning)| front.warn(key, warning));
         if !(complete && maps) {
-            let key = if front.get("requires").is_some() { "requires" } else { "metadata" };
             front.warn(key, "a requirement is not a name under `bins`, `env` or `os`; ignored");
         }
         // A skill written for several products repeats itself.

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::front_matter::{FrontMatter, boolean};
+use super::values;
 
 type Object = Map<String, Value>;
 
@@ -59,6 +60,15 @@ fn normalise(
                     .warn(key, format!("`{name}` has the unknown type {kind}; it takes any value"));
             }
             None => {}
+        }
+        if let Some(default) = field.get("default").filter(|default| !default.is_null()) {
+            let schema = Value::from(field.clone());
+            if let Err(why) =
+                values::check(&values::normalised(default.clone(), &schema), &schema, &name)
+            {
+                front.warn(key, format!("the default of {why}; ignored"));
+                field.remove("default");
+            }
         }
         // A list under `required` is about the field's own fields, and stays.
         let flag = field.get("required").and_then(boolean);

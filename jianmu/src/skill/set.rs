@@ -37,6 +37,15 @@ impl Members {
         }
     }
 
+    pub(super) fn add_if_available(&mut self, skill: &Skill) {
+        match skill.missing() {
+            None => self.add(skill.clone()),
+            Some(missing) => {
+                self.left_out.push(SkillError::Unavailable { name: skill.name().into(), missing })
+            }
+        }
+    }
+
     pub(super) fn into_set(self) -> SkillSet {
         SkillSet(Arc::new(self))
     }
@@ -105,6 +114,17 @@ impl SkillSet {
     /// Displays as one line a skill, for a model that must pick among them.
     pub fn routing_summary(&self) -> RoutingSummary<'_> {
         RoutingSummary::of(self)
+    }
+
+    /// Whether exactly one skill was asked for, be the others available or not.
+    pub(super) fn is_single(&self) -> bool {
+        self.len() == 1 && self.left_out().is_empty()
+    }
+
+    /// Why each skill that was asked for and cannot run, cannot.
+    pub(super) fn absences(&self) -> Vec<String> {
+        let unavailable = self.iter().filter(|skill| !skill.is_available()).map(Skill::lack);
+        unavailable.chain(self.left_out().iter().map(ToString::to_string)).collect()
     }
 
     fn only(&self, keep: impl Fn(&Skill) -> bool) -> Self {

@@ -1,9 +1,10 @@
 //! A skill's inputs and outputs, held to their schemas.
 //!
-//! Only `type`, `enum`, `required`, `properties` and `items` are checked. A whole JSON Schema validator
-//! would add more crates to the default build than all of jianmu's other features have.
+//! Only `type`, `enum`, `minimum`, `maximum`, `required`, `properties` and `items` are checked. A whole
+//! JSON Schema validator would add more crates to the default build than all of jianmu's other features have.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use serde_json::{Map, Value, json};
 
@@ -17,7 +18,7 @@ pub(super) fn inputs(skill: &Skill) -> Cow<'_, Value> {
     skill.inputs().map_or_else(|| Cow::Owned(task()), Cow::Borrowed)
 }
 
-fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+pub(super) fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema["properties"].as_object().into_iter().flatten()
 }
 
@@ -41,7 +42,7 @@ pub(super) fn gather<'v>(
 ) -> Result<Map<String, Value>, String> {
     let fields = properties(schema).filter_map(|(name, field)| {
         let value = find(name).filter(|value| !value.is_null()).or(field.get("default"))?;
-        Some((name.clone(), value.clone()))
+        Some((name.clone(), normalised(value.clone(), field)))
     });
     let fields = Map::from_iter(fields);
     check_fields(&fields, schema, "").map(|()| fields)
@@ -60,6 +61,28 @@ pub(super) fn take_inputs(skill: &Skill, given: &Value) -> Result<Map<String, Va
     gather(&schema, |name| (name == sole).then_some(given))
 }
 
+/// JSON Schema counts `5.0` as an integer, and serde does not.
+pub(super) fn normalised(mut value: Value, schema: &Value) -> Value {
+    let kind = &schema["type"];
+    let is_integer =
+        kind == "integer" || kind.as_array().is_some_and(|kinds| kinds.contains(&"integer".into()));
+    match &mut value {
+        Value::Number(number) if is_integer && number.is_f64() => {
+            // Past 2^53, a float no longer says which integer was meant.
+            let whole = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= 2_f64.powi(53));
+            return whole.map_or(value, |whole| (whole as i64).into());
+        }
+        Value::Array(items) => {
+            items.iter_mut().for_each(|item| *item = normalised(item.take(), &schema["items"]))
+        }
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, field)| {
+            *field = normalised(field.take(), &schema["properties"][name])
+        }),
+        _ => {}
+    }
+    value
+}
+
 fn check_fields(fields: &Map<String, Value>, schema: &Value, path: &str) -> Result<(), String> {
     let given = |name: &str| fields.get(name).filter(|value| !value.is_null());
     if let Some(name) = required(schema).find(|name| given(name).is_none()) {
@@ -70,10 +93,10 @@ fn check_fields(fields: &Map<String, Value>, schema: &Value, path: &str) -> Resu
     })
 }
 
-fn check(value: &Value, schema: &Value, path: &str) -> Result<(), String> {
+pub(super) fn check(value: &Value, schema: &Value, path: &str) -> Result<(), String> {
     let fits = |kind: &Value| match kind.as_str().unwrap_or_default() {
         "string" => value.is_string(),
-        "integer" => value.as_f64().is_some_and(|number| number.fract() == 0.0),
+        "integer" => value.is_i64() || value.is_u64(),
         "number" => value.is_number(),
         "boolean" => value.is_boolean(),
         "array" => value.is_array(),
@@ -87,6 +110,12 @@ fn check(value: &Value, schema: &Value, path: &str) -> Result<(), String> {
     }
     if schema["enum"].as_array().is_some_and(|choices| !choices.contains(value)) {
         return Err(format!("`{path}` is not one of {}", schema["enum"]));
+    }
+    for (bound, beyond) in [("minimum", Ordering::Less), ("maximum", Ordering::Greater)] {
+        let pair = value.as_f64().zip(schema[bound].as_f64());
+        if pair.and_then(|(number, bound)| number.partial_cmp(&bound)) == Some(beyond) {
+            return Err(format!("`{path}` is past its {bound} of {}", schema[bound]));
+        }
     }
     match value {
         Value::Object(fields) => check_fields(fields, schema, &format!("{path}.")),

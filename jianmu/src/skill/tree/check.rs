@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use super::ast::Step;
 use super::lower::{Lowered, MAX_STEPS};
-use super::mistake::{Mistake, Mistakes, suggest};
+use super::mistake::{Mistake, Mistakes};
 use super::rules::conflicts::{self, Conflict};
 use super::rules::flow::{self, Fact};
 use super::rules::outline::{Mode, Use};
+use crate::skill::program::RESULT;
+use crate::skill::spelling::suggest;
 
 /// What a node that a tree may call declares.
 #[derive(Clone, Debug)]
@@ -39,6 +41,8 @@ pub(crate) struct Contract<'a> {
     pub optional: &'a [String],
     /// Keys that must be written on every success.
     pub required: &'a [String],
+    /// The other outputs, which some node must write.
+    pub offered: &'a [String],
 }
 
 pub(crate) fn check(root: &Step, contract: &Contract<'_>) -> Vec<Mistake> {
@@ -99,6 +103,19 @@ impl Checker<'_> {
         let written = outline.uses.iter().filter(creates).map(|used| &outline.keys[used.root()]);
         let known: BTreeSet<_> =
             written.chain(contract.given).chain(contract.optional).map(String::as_str).collect();
+        // An output may also be the result, or a field of it.
+        for key in contract
+            .offered
+            .iter()
+            .filter(|key| !known.contains(key.as_str()) && !known.contains(RESULT))
+        {
+            self.mistakes.add(self.tree.nodes[0].0.line, || {
+                format!(
+                    "no node writes the output `{key}`; {}",
+                    suggest(key, known.iter().copied(), "keys")
+                )
+            });
+        }
         for (number, used) in outline.uses.iter().enumerate() {
             let key = outline.keys[used.root()].as_str();
             if !known.contains(key) {

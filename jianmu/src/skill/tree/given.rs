@@ -15,7 +15,7 @@ use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::codec::CodecOf;
 use crate::nodes::log;
-use crate::skill::NodeSet;
+use crate::skill::{NodeSet, values};
 use crate::tool::Tool;
 use crate::tool::function::{SharedTool, Traits};
 use crate::tool::leaf::{Arguments, LeafCall, run_tool_leaf};
@@ -76,6 +76,10 @@ pub(crate) fn tool(tool: Arc<dyn Tool>) -> Registered {
         takes_any_port: ports.is_none()
             || schema.get("additionalProperties").is_some_and(|more| more != false),
     };
+    let schema = schema.clone();
+    let fits = Arc::new(move |port: &str, value: &Value| {
+        values::check(value, &schema["properties"][port], port)
+    });
     let make = move || {
         let tool = tool.clone();
         JsonLeaf::new(call_tool::__leaf(), move |leaf, json, place, tick| {
@@ -85,5 +89,12 @@ pub(crate) fn tool(tool: Arc<dyn Tool>) -> Registered {
         })
     };
     let site = &Site { meta: call_tool::__META, wires: &[] };
-    Registered { name, site, signature: signature.into(), make: Arc::new(make) }
+    Registered {
+        name,
+        site,
+        signature: signature.into(),
+        make: Arc::new(make),
+        fits,
+        is_tool: true,
+    }
 }

@@ -26,7 +26,13 @@ pub struct Registered {
     pub(super) site: &'static Site,
     pub(crate) signature: Arc<Signature>,
     pub(super) make: Arc<dyn Fn() -> JsonLeaf + Send + Sync>,
+    pub(super) fits: Arc<Fits>,
+    /// Whether it is from `Registry::tools`.
+    pub(super) is_tool: bool,
 }
+
+/// Says why the port of a name cannot take a value.
+type Fits = dyn Fn(&str, &Value) -> Result<(), String> + Send + Sync;
 
 type Finish<L> = fn(Step<<L as Leaf>::Output, <L as Leaf>::Shape>) -> Result<Value, Stop>;
 
@@ -70,6 +76,10 @@ pub fn register<L: Leaf, S: Sources<L::Ports>>(
         site,
         signature: signature.into(),
         make: Arc::new(make),
+        fits: Arc::new(move |port, value| {
+            S::fits(meta.ports, port, value).map_err(|error| error.to_string())
+        }),
+        is_tool: false,
     }
 }
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 
 use super::ast::{Call, Decorator, Form, Key, Source, Step};
 use super::check::{PortRule, Signature};
-use super::mistake::{Mistakes, near_miss, suggest};
+use super::mistake::{Mistakes, not_a_node};
 use super::rules::outline::{self, Mode, Outline, Port};
 use super::rules::waiting::Signatures;
+use crate::skill::spelling::{near_miss, suggest};
 
 /// Bounds the work of the rules that compare nodes in pairs.
 pub(super) const MAX_STEPS: usize = 2_000_000;
@@ -83,9 +84,7 @@ impl<'a> Lowered<'a> {
         let name = &call.name;
         let Some(signature) = self.known.get(name) else {
             let known = self.known.keys().map(String::as_str);
-            return mistakes.add(call.line, || {
-                format!("`{name}` is not a node; {}", suggest(name, known, "nodes"))
-            });
+            return mistakes.add(call.line, || not_a_node(name, known));
         };
         let (names, mut misspelt) = (signature.ports.iter().map(|rule| rule.name.as_str()), None);
         for ((port, source), &line) in call.ports.iter().zip(&call.port_lines) {
@@ -93,6 +92,9 @@ impl<'a> Lowered<'a> {
             let mutable = rule.is_some_and(|rule| rule.mutable);
             match source {
                 _ if rule.is_none() && !signature.takes_any_port => mistakes.add(line, || {
+                    if ["to", "id"].contains(&port.as_str()) {
+                        return format!("`{name}` has no port `{port}`; outdent `{port}:`, so that it stands beside `{name}:`");
+                    }
                     misspelt = near_miss(port, names.clone()).or(misspelt);
                     format!("`{name}` has no port `{port}`; {}", suggest(port, names.clone(), "ports"))
                 }),

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::skill::spelling::suggest;
+
 const MAX_MISTAKES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,33 +46,10 @@ impl Mistakes {
     }
 }
 
-/// The choice that `name` is most likely a misspelling of. Long names and lists are cut short.
-pub(super) fn near_miss<'a>(
-    name: &str,
-    choices: impl IntoIterator<Item = &'a str>,
-) -> Option<&'a str> {
-    let (name, reach) = (name.to_lowercase(), (name.len() / 3).max(1));
-    let close = |choice: &&str| name.len() <= 40 && choice.len().abs_diff(name.len()) <= reach;
-    let choices = choices.into_iter().take(1000).filter(close);
-    let nearest =
-        choices.map(|choice| (strsim::osa_distance(&name, &choice.to_lowercase()), choice)).min();
-    nearest.filter(|(distance, _)| *distance <= reach).map(|(_, choice)| choice)
-}
-
-/// The end of a message about an unknown name: the near miss, or else the first choices.
-pub(super) fn suggest<'a>(
-    name: &str,
-    choices: impl Iterator<Item = &'a str> + Clone,
-    what: &str,
-) -> String {
-    if let Some(choice) = near_miss(name, choices.clone()) {
-        return format!("did you mean `{choice}`?");
-    }
-    let mut choices = choices;
-    let first: Vec<_> = choices.by_ref().take(20).collect();
-    match (first.is_empty(), choices.next()) {
-        (true, _) => format!("there are no {what}"),
-        (_, None) => format!("the {what} are `{}`", first.join("`, `")),
-        _ => format!("the {what} include `{}`", first.join("`, `")),
-    }
+pub(super) fn not_a_node<'a>(name: &str, nodes: impl Iterator<Item = &'a str> + Clone) -> String {
+    let advice = match name {
+        "check" | "wait" => "only `tree!` has it; use `has`, `match` or a registered node".into(),
+        _ => suggest(name, nodes, "nodes"),
+    };
+    format!("`{name}` is not a node; {advice}")
 }

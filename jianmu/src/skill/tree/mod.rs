@@ -2,6 +2,7 @@
 
 pub(super) mod ast;
 pub(super) mod build;
+pub(super) mod calls;
 pub(super) mod check;
 pub(super) mod given;
 pub(super) mod keys;

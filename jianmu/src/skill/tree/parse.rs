@@ -4,9 +4,10 @@ use serde_json::Value;
 
 use super::ast::{Call, Composite, Decorator, Form, Step};
 pub(crate) use super::mistake::Mistake;
-use super::mistake::{Mistakes, near_miss, suggest};
+use super::mistake::{Mistakes, not_a_node};
 use super::scalars::{self, MAX_NAME};
 use super::yaml::{self, Data, Entry, Yaml};
+use crate::skill::spelling::{near_miss, suggest};
 
 const MAX_NODES: usize = 10_000;
 
@@ -46,9 +47,10 @@ fn words_beside(head: &str) -> &'static [&'static str] {
     }
 }
 
-pub(crate) fn parse(text: &str) -> Result<Step, Vec<Mistake>> {
+/// `known` are the nodes that can be called.
+pub(crate) fn parse(text: &str, known: &[&str]) -> Result<Step, Vec<Mistake>> {
     let mut root = yaml::read(text).map_err(|mistake| vec![mistake])?;
-    let mut parser = Parser::default();
+    let mut parser = Parser { known, ..Parser::default() };
     if let Data::Map(entries) = &mut root.data
         && let Some(index) = entries.iter().position(|entry| entry.name == "version")
         && parser.value(&entries.remove(index), scalars::version).is_none()
@@ -78,12 +80,13 @@ impl<'a> Words<'a> {
 }
 
 #[derive(Default)]
-struct Parser {
+struct Parser<'k> {
+    known: &'k [&'k str],
     mistakes: Mistakes,
     nodes: usize,
 }
 
-impl Parser {
+impl Parser<'_> {
     fn refuse<T>(&mut self, line: u64, message: impl FnOnce() -> String) -> Option<T> {
         self.mistakes.add(line, message);
         None
@@ -249,10 +252,17 @@ impl Parser {
             Data::Map(entries) => &entries[..],
             Data::Scalar(Value::Null) => &[],
             _ => {
-                return self.refuse(*line, || match near_miss(name, forms()) {
-                    Some(form) => format!("`{name}` is not a form; did you mean `{form}`?"),
-                    None => {
-                        format!("`{name}` needs its ports by name, as in `{name}: {{port: $key}}`")
+                let known = self.known;
+                let is_known = known.contains(&name.as_str());
+                return self.refuse(*line, || {
+                    match near_miss(name, forms()).filter(|_| !is_known) {
+                        Some(form) => format!("`{name}` is not a form; did you mean `{form}`?"),
+                        None if !is_known => not_a_node(name, known.iter().copied()),
+                        None => {
+                            format!(
+                                "`{name}` needs its ports by name, as in `{name}: {{port: $key}}`"
+                            )
+                        }
                     }
                 });
             }

@@ -105,6 +105,9 @@ pub trait Sources<P: Ports>: Send + Sync + 'static {
     /// Reads them.
     fn decode(ports: &[PortMeta], json: &PortValues) -> Result<Self::Values, Stop>;
 
+    /// Tries `value` on the port `name`.
+    fn fits(ports: &[PortMeta], name: &str, value: &Value) -> serde_json::Result<()>;
+
     /// Lends them.
     fn lend<'a>(&'a self, values: &'a mut Self::Values, sockets: &mut P::Sockets<'a>);
 
@@ -117,6 +120,10 @@ impl Sources<()> for () {
     type Values = ();
 
     fn decode(_: &[PortMeta], _: &PortValues) -> Result<(), Stop> {
+        Ok(())
+    }
+
+    fn fits(_: &[PortMeta], _: &str, _: &Value) -> serde_json::Result<()> {
         Ok(())
     }
 
@@ -142,6 +149,14 @@ where
         let unfit =
             |error| failed(format!("the value of its port `{}` does not fit: {error}", port.name));
         Ok((value.map(Head::decode).transpose().map_err(unfit)?, Rest::decode(rest, json)?))
+    }
+
+    fn fits(ports: &[PortMeta], name: &str, value: &Value) -> serde_json::Result<()> {
+        match ports.split_first() {
+            Some((port, _)) if port.name == name => Head::decode(value).map(drop),
+            Some((_, rest)) => Rest::fits(rest, name, value),
+            None => Ok(()),
+        }
     }
 
     fn lend<'a>(

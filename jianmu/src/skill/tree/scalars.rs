@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::ast::{Key, Source};
 use super::yaml::{Data, Yaml};
+use crate::skill::duration;
 
 pub(super) const MAX_NAME: usize = 128;
 const MAX_KEY_PARTS: usize = 16;
@@ -85,18 +86,9 @@ pub(super) fn flag(yaml: &Yaml) -> Result<bool, String> {
 }
 
 pub(super) fn duration(yaml: &Yaml) -> Result<Duration, String> {
-    let with_unit = |text: &str| {
-        [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0)].iter().find_map(
-            |(unit, seconds)| {
-                Some(text.strip_suffix(unit)?.trim_end().parse::<f64>().ok()? * seconds)
-            },
-        )
-    };
-    let seconds = yaml.scalar().and_then(Value::as_f64).or_else(|| with_unit(yaml.text()?));
-    seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or_else(|| {
-        "needs a duration: a number of seconds, or `500ms`, `30s`, `5m` or `2h`, in lower case"
-            .into()
-    })
+    yaml.scalar()
+        .and_then(duration::parse)
+        .ok_or_else(|| format!("needs a duration: {}", duration::FORMS))
 }
 
 /// What follows the `$` of a text that is meant as a key. `$5` is not, and `${page}` is.

@@ -32,8 +32,8 @@ fn nodes() -> BTreeMap<String, Signature> {
 
 fn load(text: &str, required: &[String]) -> Vec<Mistake> {
     let (given, optional) = (&table::GIVEN.map(String::from), &["maybe".into()]);
-    let contract = Contract { nodes: &nodes(), given, optional, required };
-    parse(text).map_or_else(|mistakes| mistakes, |root| check(&root, &contract))
+    let contract = Contract { nodes: &nodes(), given, optional, required, offered: &[] };
+    parse(text, &["show"]).map_or_else(|mistakes| mistakes, |root| check(&root, &contract))
 }
 
 #[track_caller]
@@ -76,7 +76,7 @@ fn the_loader_gives_each_verdict_of_the_table() {
 #[test]
 fn every_form_is_read_with_its_values() {
     expect(EVERY_FORM, &[]);
-    let Form::Composite(_, steps) = parse(EVERY_FORM).unwrap().form else { panic!() };
+    let Form::Composite(_, steps) = parse(EVERY_FORM, &[]).unwrap().form else { panic!() };
     assert_eq!(steps.iter().map(|step| step.line).collect::<Vec<_>>(), [3, 4, 9, 10, 11, 12, 15]);
     let Form::Decorator(retry, child) = &steps[1].form else { panic!() };
     assert_eq!(*retry, Decorator::Retry(3, Some(Duration::from_millis(200))));

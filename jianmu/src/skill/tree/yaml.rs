@@ -7,11 +7,11 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::mistake::Mistake;
+use crate::skill::yaml::{Limits, complaint};
 
 const MAX_BYTES: usize = 1 << 20;
-const MAX_DEPTH: usize = 64;
-const MAX_VALUES: usize = 200_000;
-/// A debug build of the YAML parser needs more than a thread's usual 2 MiB at `MAX_DEPTH`.
+const LIMITS: Limits = Limits { depth: 64, values: 200_000, text_mib: 2 };
+/// A debug build of the YAML parser needs more than a thread's usual 2 MiB at that depth.
 const STACK_BYTES: usize = 16 << 20;
 
 pub(super) struct Yaml {
@@ -41,22 +41,6 @@ impl Yaml {
     }
 }
 
-fn options() -> serde_saphyr::Options {
-    serde_saphyr::options! {
-        budget: serde_saphyr::budget! {
-            max_depth: MAX_DEPTH,
-            max_nodes: MAX_VALUES,
-            max_total_scalar_bytes: 2 * MAX_BYTES,
-            max_recorded_anchor_events: MAX_VALUES,
-            max_recorded_anchor_bytes: 2 * MAX_BYTES,
-            enforce_alias_anchor_ratio: false,
-        },
-        alias_limits: serde_saphyr::alias_limits! { max_total_replayed_events: MAX_VALUES },
-        strict_booleans: true,
-        with_snippet: false,
-    }
-}
-
 pub(super) fn read(text: &str) -> Result<Yaml, Mistake> {
     if text.len() > MAX_BYTES {
         let message = format!("the file has {} bytes, and the limit is 1 MiB", text.len());
@@ -74,15 +58,21 @@ pub(super) fn read(text: &str) -> Result<Yaml, Mistake> {
 }
 
 fn decode(text: &str) -> Result<Yaml, Mistake> {
-    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options()).map_err(|error| {
-        let cause = error.to_string();
-        let message = if ["budget", "limit"].iter().any(|word| cause.contains(word)) {
-            format!("with its aliases expanded, the YAML may nest {MAX_DEPTH} deep and hold {MAX_VALUES} values and 2 MiB of text: {cause}")
-        } else {
-            format!("this is not valid YAML: {cause}")
-        };
-        Mistake { line: error.location().map_or(1, |at| at.line().max(1)), message }
+    let text = text.trim_start_matches('\u{feff}');
+    serde_saphyr::from_str_with_options(text, LIMITS.options()).map_err(|error| {
+        let line = error.location().map_or(1, |at| at.line().max(1));
+        let message = LIMITS.breach(&error).unwrap_or_else(|| {
+            let advice = text.lines().nth(line as usize - 1).and_then(placeholder);
+            let advice = advice.map(|key| format!("; to read a key, write `${key:.128}`"));
+            format!("this is not valid YAML: {}{}", complaint(&error), advice.unwrap_or_default())
+        });
+        Mistake { line, message }
     })
+}
+
+/// The name in a template's `{{name}}`.
+fn placeholder(line: &str) -> Option<&str> {
+    Some(line.split_once("{{")?.1.split_once("}}")?.0.trim())
 }
 
 impl<'de> Deserialize<'de> for Yaml {

@@ -1,0 +1,57 @@
+//! Holds each call to what is registered: its constants fit, and its tool is allowed.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use super::ast::{Call, Form, Source, Step};
+use super::leaf::Registered;
+use super::mistake::{Mistake, Mistakes};
+
+/// `tools` are the only ones that may be called, if the skill narrows them.
+pub(crate) fn check(
+    root: &Step,
+    nodes: &BTreeMap<String, Registered>,
+    tools: Option<&[&str]>,
+) -> Vec<Mistake> {
+    let (mut mistakes, mut steps) = (Mistakes::default(), vec![root]);
+    while let Some(step) = steps.pop() {
+        steps.extend(step.children().into_iter().rev());
+        let (Form::Call(call) | Form::ForEach { body: call, .. }) = &step.form else { continue };
+        let Some(node) = nodes.get(&call.name) else { continue };
+        if node.is_tool && tools.is_some_and(|tools| !tools.contains(&call.name.as_str())) {
+            mistakes.add(call.line, || {
+                format!(
+                    "the tool `{}` is not among the skill's `tools` or `allowed-tools`",
+                    call.name
+                )
+            });
+        }
+        constants(call, node, &mut mistakes);
+    }
+    mistakes.finish()
+}
+
+fn constants(call: &Call, node: &Registered, mistakes: &mut Mistakes) {
+    let name = &call.name;
+    for ((port, source), &line) in call.ports.iter().zip(&call.port_lines) {
+        let rule = node.signature.ports.iter().find(|rule| rule.name == *port && !rule.mutable);
+        let (Source::Constant(value), Some(rule)) = (source, rule) else { continue };
+        if value.is_null() {
+            if !rule.optional {
+                mistakes.add(line, || {
+                    format!(
+                        "port `{port}` of `{name}` has no value; give it a `$key` or a constant"
+                    )
+                });
+            }
+        } else if let Err(why) = (node.fits)(port, value) {
+            mistakes.add(line, || {
+                let is_text = (value.is_number() || value.is_boolean())
+                    && (node.fits)(port, &Value::from(value.to_string())).is_ok();
+                let advice = if is_text { "; quote it to make it text" } else { "" };
+                format!("the constant does not fit port `{port}` of `{name}`: {why:.200}{advice}")
+            });
+        }
+    }
+}
