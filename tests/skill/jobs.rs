@@ -100,12 +100,13 @@ async fn the_keys_type_takes_the_place_of_the_outputs() {
 #[tokio::test(start_paused = true)]
 async fn it_times_out_and_is_pre_empted() {
     let job = || {
-        SkillJob::new(skill("constraints: {timeout: 2}")).agent(Agent::new(Scripted::new().stall()))
+        SkillJob::new(skill("constraints: {timeout: 2s}"))
+            .agent(Agent::new(Scripted::new().stall()))
     };
     let start = tokio::time::Instant::now();
     assert_eq!(
         failure_of(&mut errand(job(), "x")).await.message(),
-        "`timeout` failed: timed out after 2s"
+        "`rate/timeout` failed: timed out after 2s"
     );
     assert_eq!(start.elapsed(), Duration::from_secs(2));
 
@@ -137,4 +138,13 @@ async fn a_prompt_skill_runs_on_the_real_model() {
     succeed(&mut runner).await;
     println!("{:?}", runner.state().chat.messages());
     assert!(runner.state().answer.as_ref().unwrap().contains("4711"));
+}
+
+#[tokio::test]
+async fn a_value_with_no_outputs_takes_plain_text() {
+    let script = Scripted::new().text("Four stars.");
+    let mut runner = errand(SkillJob::new(skill("")).agent(Agent::new(script.clone())), "Up");
+    succeed(&mut runner).await;
+    assert_eq!(runner.state().result, Some(json!("Four stars.")));
+    assert!(script.requests()[0].output_schema().is_none());
 }

@@ -198,3 +198,25 @@ fn yaml_at_the_depth_limit_fits_a_small_stack() {
     };
     std::thread::Builder::new().stack_size(2 << 20).spawn(read).unwrap().join().unwrap();
 }
+
+#[test]
+fn slips_that_change_the_meaning_are_warned_of() {
+    for (front, words) in [
+        ("alowed-tools: Read", "did you mean `allowed-tools`?"),
+        ("exection: bt", "did you mean `execution`?"),
+        ("requires: {bin: [git]}", "did you mean `bins`?"),
+        ("max_rounds: 3", "belongs under `constraints`"),
+        ("inputs: {n: {type: integer, default: many}}", "the default of `n` is not of type"),
+        ("---", "is doubled"),
+    ] {
+        let skill = load(format!("---\n{front}\nname: a\ndescription: d\n---\nx")).unwrap();
+        let warnings = Vec::from_iter(skill.warnings().iter().map(ToString::to_string));
+        assert!(
+            matches!(&warnings[..], [one] if one.contains(":2: ") && one.contains(words)),
+            "{warnings:?}"
+        );
+    }
+    let files = [("a/SKILL.md", "---\nname: a\ndescription: d\n---"), ("a/tree.yaml", "")];
+    let (_root, skills) = super::catalog(&files, Default::default());
+    assert!(skills.get("a").unwrap().warnings()[0].to_string().contains("`execution: bt`"));
+}

@@ -1,9 +1,10 @@
 //! Prompt skills on an agent.
 
 use jianmu::agent::AgentError;
-use jianmu::model::{RecordedRequest, Scripted};
+use jianmu::model::{RecordedRequest, Scripted, ToolCall};
 use jianmu::prelude::*;
 use jianmu::skill::{Registry, SkillOffer};
+use jianmu::tool::{ToolPolicy, Verdict};
 use serde_json::json;
 
 use super::catalog;
@@ -228,4 +229,29 @@ async fn scripts_run_in_the_sandbox_and_only_if_the_host_allows() {
     );
     assert_eq!(results[1], "Error: `../other.sh` is not a file of the skill `greet`");
     assert!(work.path().join("out.txt").exists() && !root.path().join("greet/scripts/x").exists());
+}
+
+#[tokio::test]
+async fn opening_and_refused_calls_are_not_counted() {
+    let text = with("constraints: {max_tool_calls: 2}");
+    let (_root, skills) = catalog(&[("a/SKILL.md", &text)], Registry::new());
+    let script = opening().call("nothing", json!({})).call("stamp", json!({}));
+    let script = (0..4).fold(script, |script, _| script.call("shell", json!({})));
+    let script = script.call("open_skill", json!({ "name": "narrow" })).text("done");
+    let policy = ToolPolicy::new().guard(|call: &ToolCall| {
+        if call.name() == "stamp" { Verdict::Deny("no".into()) } else { Verdict::Allow }
+    });
+    let mut runner =
+        talk(Agent::new(script).tools(tools![shell, stamp]).tool_policy(policy).skills(skills));
+    succeed(&mut runner).await;
+    let spent = "Error: the budget `skill` is spent: 2 of 2 tool calls";
+    assert_eq!(tool_results(&runner.state().chat)[3..], ["ran", "ran", spent, spent, "Do it."]);
+}
+
+#[tokio::test]
+async fn an_empty_allowed_tools_leaves_none() {
+    let (_root, skills) = catalog(&[("a/SKILL.md", &with("allowed-tools: []"))], Registry::new());
+    let script = opening().text("done");
+    succeed(&mut talk(Agent::new(script.clone()).tools(tools![shell]).skills(skills))).await;
+    assert_eq!(offered(&script.requests()[1]), ["open_skill"]);
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jianmu::model::{Scripted, ToolCall};
 use jianmu::prelude::*;
-use jianmu::skill::{JobError, Registry, SkillJob};
+use jianmu::skill::{Catalog, JobError, Registry, SkillJob};
 use jianmu::store::{Memory, StoreError};
 use jianmu::tool::{ToolPolicy, Verdict};
 use jianmu::{FailureKind, RunError, StepError};
@@ -53,7 +53,11 @@ fn explode() {
 
 #[node]
 async fn note(what: &str, ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> {
-    cx.step("note", |_| async { Ok::<_, StepError>(ledger.add(what)) }).await
+    cx.step("note", |_| async {
+        ledger.add(what);
+        Ok::<_, StepError>(())
+    })
+    .await
 }
 
 #[node]
@@ -411,4 +415,130 @@ async fn a_panic_in_the_tree_is_the_runs_error() {
     let job = yaml_job("", "parallel: [stall, explode]", &Ledger::default());
     let error = errand(job, "x").run().await.unwrap_err();
     assert_eq!(error.to_string(), "`reactive_sequence/run_skill` panicked: boom");
+}
+
+fn skills_of(orchestration: &str, more: &str, tree: &str, ledger: &Ledger) -> Catalog {
+    catalog(&[("a/SKILL.md", &head(orchestration, more)), ("a/tree.yaml", tree)], registry(ledger))
+        .1
+}
+
+#[tokio::test]
+async fn a_typo_stops_a_stored_run_and_loses_nothing() {
+    async fn survives<S: State>(start: impl AsyncFn(&str, Memory) -> Runner<S>) {
+        let store = Memory::new();
+        let requests = requests_of(&mut start(REFUND_YAML, store.clone()).await).await;
+        let mut broken = start(&REFUND_YAML.replace("pay", "pya"), store.clone()).await;
+        broken.resolve(requests[0].id(), Answer::Approve).await.unwrap();
+        let error = broken.run().await.unwrap_err();
+        assert!(
+            matches!(&error, RunError::Store(StoreError::Value(why)) if why.contains("`pya` is not a node")),
+            "{error}"
+        );
+        drop(broken);
+        succeed(&mut start(REFUND_YAML, store).await).await;
+    }
+    let ledger = Ledger::default();
+    let agent = || Agent::new(calls_then_reports(vec![("skill_my_job", json!({ "cents": 5 }))]));
+    for orchestration in ["direct", "react"] {
+        survives(async |tree: &str, store| {
+            let job = SkillJob::new(skills_of(orchestration, REFUND, tree, &ledger)).agent(agent());
+            errand(job, 5).attach(store, "run").await.unwrap()
+        })
+        .await;
+    }
+    survives(async |tree: &str, store| {
+        talk(agent().skills(skills_of("react", REFUND, tree, &ledger)))
+            .attach(store, "run")
+            .await
+            .unwrap()
+    })
+    .await;
+    assert_eq!(ledger.lines(), ["before", "pay 5"].repeat(3));
+}
+
+#[tokio::test]
+async fn a_job_of_two_is_not_direct_when_one_is_missing() {
+    let files = [
+        ("a/SKILL.md", &*head("direct", "")),
+        ("a/tree.yaml", "wipe"),
+        ("b/SKILL.md", "---\nname: b\nexecution: bt\n---"),
+    ];
+    let (_root, all) = catalog(&files, registry(&Ledger::default()));
+    for skills in [
+        all.select(["my-job", "typo"]),
+        all.select(["my-job", "b"]),
+        all.skills().clone(),
+        all.available(),
+    ] {
+        let failure = failure_of(&mut errand(SkillJob::new(skills), "x")).await;
+        assert!(matches!(failure.downcast_ref(), Some(JobError::NoAgent)), "{failure}");
+    }
+}
+
+#[test]
+fn a_compiled_trees_inputs_and_outputs_are_keys_of_its_state() {
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct Sparse {
+        text: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        size: Option<u32>,
+    }
+    let missing = |more| {
+        let registry = Registry::new().tree("my-job", || tree! { <Sparse> stall() });
+        catalog(&[("a/SKILL.md", &head("direct", more))], registry)
+            .1
+            .get("my-job")
+            .unwrap()
+            .missing()
+    };
+    assert_eq!(missing("inputs: [text, size]\noutputs: [size]"), None);
+    assert_eq!(
+        missing("inputs: [txet]\noutputs: [sise]").unwrap(),
+        "Tree: the input `txet` is not a key of its state; did you mean `text`?\n\
+         Tree: the output `sise` is not a key of its state; did you mean `size`?"
+    );
+}
+
+#[tool]
+fn dim(level: u8) -> u8 {
+    level
+}
+
+#[test]
+fn mistakes_are_found_at_load_and_explained() {
+    let deep = format!("{}stall{}", "{invert: ".repeat(65), "}".repeat(65));
+    for (more, tree, ending) in [
+        ("outputs: [words]", "{split: {text: a}, to: wrods}", "did you mean `wrods`?"),
+        ("", "pay: {cents: abc}", "expected u32"),
+        ("", "pay: {cents: 5000000000}", "expected u32"),
+        ("", "split: {text: 007}", "quote it to make it text"),
+        ("", "split: {text: }", "give it a `$key` or a constant"),
+        ("", "dim: {level: abc}", "is not of type \"integer\""),
+        ("", "dim: {level: 300}", "maximum of 255"),
+        ("", "check: $input", "use `has`, `match` or a registered node"),
+        ("", "split: {text: a, to: b}", "stands beside `split:`"),
+        ("", "split:\n  text: {{input}}", "write `$input`"),
+        ("", "{limit: 1, limit: 2}", "duplicate mapping key: limit"),
+        ("", &deep, "2 MiB of text"),
+        ("allowed-tools: [dim]", "wipe", "`tools` or `allowed-tools`"),
+        ("allowed-tools: []", "wipe", "`tools` or `allowed-tools`"),
+    ] {
+        let files = [("a/SKILL.md", &*head("direct", more)), ("a/tree.yaml", tree)];
+        let (_root, skills) = catalog(&files, registry(&Ledger::default()).tools(tools![dim]));
+        let said = skills.get("my-job").unwrap().missing().unwrap_or_default();
+        assert!(said.contains("tree.yaml:") && said.ends_with(ending), "{tree}: {said}");
+    }
+    for more in ["allowed-tools: [wipe]", "tools: [cursor]"] {
+        assert_eq!(skills_of("direct", more, "wipe", &Ledger::default()).available().len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn a_whole_float_is_an_integer() {
+    let job = yaml_job(
+        "inputs: {n: integer}",
+        "{is_long: {words: [a], least: $n}, to: result}",
+        &Ledger::default(),
+    );
+    assert_eq!(result_of(job, json!({ "n": 1.0 })).await, true);
 }
