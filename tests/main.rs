@@ -8,4 +8,5 @@ mod model;
 mod skill;
 mod store;
 mod support;
+mod swarm;
 mod tools;

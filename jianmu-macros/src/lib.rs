@@ -28,32 +28,46 @@ pub fn derive_state(item: TokenStream) -> TokenStream {
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn node(options: TokenStream, item: TokenStream) -> TokenStream {
-    function::expand(options.into(), item.into(), function::Role::Node, node::expand).into()
+    function::expand(options.into(), item.into(), function::Marking::Node, node::expand).into()
 }
 
 /// Gives a hand-written leaf of the engine a signature. The body makes the leaf.
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn leaf(options: TokenStream, item: TokenStream) -> TokenStream {
-    function::expand(options.into(), item.into(), function::Role::Leaf, node::expand_by_hand).into()
+    function::expand(options.into(), item.into(), function::Marking::Leaf, node::expand_by_hand)
+        .into()
 }
 
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn subtree(options: TokenStream, item: TokenStream) -> TokenStream {
-    function::expand(options.into(), item.into(), function::Role::Subtree, subtree::expand).into()
+    function::expand(options.into(), item.into(), function::Marking::Subtree, subtree::expand)
+        .into()
 }
 
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn tool(options: TokenStream, item: TokenStream) -> TokenStream {
-    function::expand(options.into(), item.into(), function::Role::Tool, tool::expand).into()
+    function::expand(options.into(), item.into(), function::Marking::Tool, tool::expand).into()
 }
 
 #[allow(missing_docs)]
 #[proc_macro]
 pub fn tools(list: TokenStream) -> TokenStream {
-    tools::expand(list.into()).into()
+    tools::expand(list.into(), &tools::TOOLS).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_attribute]
+pub fn role(options: TokenStream, item: TokenStream) -> TokenStream {
+    function::expand(options.into(), item.into(), function::Marking::Role, tool::expand).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro]
+pub fn roles(list: TokenStream) -> TokenStream {
+    tools::expand(list.into(), &tools::ROLES).into()
 }
 
 #[allow(missing_docs)]

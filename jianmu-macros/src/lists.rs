@@ -1,4 +1,4 @@
-//! What `tools!` and `nodes!` share: a list of functions, each with the host's values for some parameters.
+//! What `tools!`, `roles!` and `nodes!` share: a list of functions, each with the host's values for some parameters.
 
 use std::collections::HashSet;
 
@@ -11,6 +11,8 @@ use crate::errors::Errors;
 use crate::tokens::{at, name};
 use crate::tree::{Parser, declare_alias, group};
 
+type Bind = (Ident, Expr);
+
 /// `refund(db = pool.clone())`
 pub struct Entry {
     pub ident: Ident,
@@ -18,7 +20,7 @@ pub struct Entry {
     pub alias: Ident,
     /// `::<…>`, or empty.
     pub generics: TokenStream,
-    pub binds: Vec<(Ident, Expr)>,
+    pub binds: Vec<Bind>,
     /// False if a value was dropped as a mistake.
     pub complete: bool,
 }
@@ -47,7 +49,7 @@ pub fn parse(
     });
 
     let mut seen = HashSet::new();
-    let entry = |(number, (mut path, binds)): (usize, (Path, Vec<Option<(Ident, Expr)>>))| {
+    let entry = |(number, (mut path, binds)): (usize, (Path, Vec<Option<Bind>>))| {
         let last = path.segments.last_mut()?;
         let (ident, generics) =
             (last.ident.clone(), std::mem::replace(&mut last.arguments, PathArguments::None));
@@ -72,7 +74,7 @@ pub fn parse(
     entries.into_iter().flatten().enumerate().filter_map(entry).collect()
 }
 
-fn bind(input: ParseStream) -> syn::Result<(Ident, Expr)> {
+fn bind(input: ParseStream) -> syn::Result<Bind> {
     let advice = |error: syn::Error| {
         syn::Error::new(
             error.span(),

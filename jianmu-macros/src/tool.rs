@@ -1,4 +1,4 @@
-//! `#[tool]`.
+//! `#[tool]` and `#[role]`: functions whose parameters come as JSON, or from the host.
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use crate::errors::Errors;
 use crate::function::marker::Behaviour;
 use crate::function::types::{Access, Need, PortType};
-use crate::function::{Function, Options, Param, Port};
+use crate::function::{Function, Marking, Options, Param, Port};
 
 use crate::tokens::{at, name, nest};
 
@@ -20,14 +20,20 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
         let value = &ty.value;
         if *bound { quote!(__j::Bound<#value>) } else { quote!(__j::FromModel) }
     }));
+    let (method, made) = match function.marking {
+        Marking::Role => (quote!(__role), quote!(__j::Role)),
+        _ => (quote!(__tool), quote!(__j::SharedTool)),
+    };
     let methods = match errors.count() {
         0 => {
-            let bounds: Vec<_> = function.ports().filter(|port| !port.bound).map(bound).collect();
-            let tool = tool(function, &binds);
+            let ports = function.ports().filter(|port| !port.bound);
+            let bounds: Vec<_> = ports.map(|port| bound(function, port)).collect();
+            let make =
+                if function.marking == Marking::Role { role } else { tool }(function, &binds);
             let make = function.relying_on(
                 &bounds,
-                &quote!(fn(#binds) -> __j::SharedTool),
-                &quote!(|__binds| #tool),
+                &quote!(fn(#binds) -> #made),
+                &quote!(|__binds| #make),
             );
             // A result that borrows cannot be stored in a key.
             let leaf = function.owns_output.then(|| leaf(function));
@@ -35,7 +41,7 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
                 #[doc(hidden)]
                 pub fn __binds() -> #binds { ::core::default::Default::default() }
                 #[doc(hidden)]
-                pub fn __tool(__binds: #binds) -> __j::SharedTool { ({ #make })(__binds) }
+                pub fn #method(__binds: #binds) -> #made { ({ #make })(__binds) }
                 #leaf
             }
         }
@@ -45,7 +51,7 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
                 #[doc(hidden)]
                 pub fn __binds() -> #binds { ::core::default::Default::default() }
                 #[doc(hidden)]
-                pub fn __tool(_: #binds) -> __j::SharedTool { ::core::unreachable!() }
+                pub fn #method(_: #binds) -> #made { ::core::unreachable!() }
             }
         }
     };
@@ -59,10 +65,10 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
 }
 
 fn check(function: &Function, errors: &Errors) {
-    let tool = function.display_name();
-    if tool.len() > MAX_NAME
-        || !tool.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter))
-    {
+    let (tool, noun) = (function.display_name(), function.marking.noun());
+    let is_plain =
+        tool.chars().all(|letter| letter.is_ascii_alphanumeric() || "_-".contains(letter));
+    if function.marking == Marking::Tool && (tool.len() > MAX_NAME || !is_plain) {
         let span = function.options.name.as_ref().map_or(function.ident().span(), Spanned::span);
         let rule = format!("at most {MAX_NAME} ASCII letters, digits, `_` and `-`");
         errors.add(span, format!("model servers refuse the tool name `{tool}`: use {rule}, as in `#[tool(name = \"look_up\")]`"));
@@ -76,7 +82,7 @@ fn check(function: &Function, errors: &Errors) {
                 "calls can overlap, so share a `#[bind]` value that locks, such as a `Mutex`";
             errors.add(
                 ident.span(),
-                format!("a tool cannot take `&mut`, as `{ident}` of `{tool}` does: {advice}"),
+                format!("a {noun} cannot take `&mut`, as `{ident}` of `{tool}` does: {advice}"),
             );
         } else if *bound && ty.need == Need::Optional {
             errors.add(ident.span(), format!("`#[bind] {ident}` is always given; for a value that may be `None`, take `&Option<…>`"));
@@ -84,13 +90,17 @@ fn check(function: &Function, errors: &Errors) {
     }
 }
 
-/// What a parameter from the model must be.
-fn bound(port: &Port) -> TokenStream {
-    let value = &port.ty.value;
-    match port.ty.access {
-        Access::Read => quote_spanned!(at(value.span())=> #value: __j::ToolReference),
-        _ => quote_spanned!(at(value.span())=> #value: __j::ToolArgument),
-    }
+/// What a parameter that comes as JSON must be.
+fn bound(function: &Function, port: &Port) -> TokenStream {
+    let (value, span) = (&port.ty.value, at(port.ty.value.span()));
+    let bound = match (function.marking, port.ty.access) {
+        (Marking::Role, Access::Read) => "RoleReference",
+        (Marking::Role, _) => "RoleArgument",
+        (_, Access::Read) => "ToolReference",
+        _ => "ToolArgument",
+    };
+    let bound = Ident::new(bound, span);
+    quote_spanned!(span=> #value: __j::#bound)
 }
 
 fn traits(function: &Function) -> TokenStream {
@@ -132,8 +142,7 @@ fn attempt(
             });
             continue;
         }
-        let (optional, owned) = (ty.need == Need::Optional, owned(ty));
-        let parsed = if optional { quote_spanned!(span=> __j::Option<#owned>) } else { owned };
+        let (optional, parsed) = (ty.need == Need::Optional, parsed(ty));
         lets.extend(
             quote_spanned!(span=> let #local = __j::argument::<#parsed>(__arguments, #text)?;),
         );
@@ -159,19 +168,47 @@ fn attempt(
     }
 }
 
+fn lend_bound(port: &Port, bind: &Ident) -> TokenStream {
+    let text = name(&port.ident);
+    quote_spanned!(at(port.ty.value.span())=> #bind.get(#text)?)
+}
+
+/// What a parameter's JSON is read as.
+fn parsed(ty: &PortType) -> TokenStream {
+    let owned = owned(ty);
+    if ty.need == Need::Optional {
+        quote_spanned!(at(ty.value.span())=> __j::Option<#owned>)
+    } else {
+        owned
+    }
+}
+
+fn role(function: &Function, binds: &TokenStream) -> TokenStream {
+    let parameters =
+        function.ports().filter(|port| !port.bound).map(|Port { ident, ty, .. }| {
+            let (text, parsed) = (name(ident), parsed(ty));
+            quote_spanned!(at(ty.value.span())=> (#text, __j::fits::<#parsed>))
+        });
+    let attempt = attempt(
+        function,
+        lend_bound,
+        &quote_spanned!(at(function.output.span())=> __j::role_result(&__value)),
+    );
+    let (name, description) = (function.display_name(), function.description());
+    quote_spanned! {at(function.ident().span())=>
+        __j::function_role::<#binds>(#name, #description, &[#(#parameters),*], __binds, #attempt)
+    }
+}
+
 fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
     let parameters =
         function.ports().filter(|port| !port.bound).map(|Port { ident, doc, ty, .. }| {
             let (owned, text, required) = (owned(ty), name(ident), ty.need == Need::Required);
             quote_spanned!(at(ty.value.span())=> .with::<#owned>(#text, #doc, #required))
         });
-    let lend = |port: &Port, bind: &Ident| {
-        let text = name(&port.ident);
-        quote_spanned!(at(port.ty.value.span())=> #bind.get(#text)?)
-    };
     let attempt = attempt(
         function,
-        lend,
+        lend_bound,
         &quote_spanned!(at(function.output.span())=> __j::result_text(&__value)),
     );
     let (name, description, traits) =
@@ -186,7 +223,7 @@ fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
     }
 }
 
-/// The tool as a leaf. Its bounds have `for<…>`, so that they are checked only where a tree calls it.
+/// The function as a leaf. Its bounds have `for<…>`, so that they are checked only where a tree calls it.
 fn leaf(function: &Function) -> TokenStream {
     let (output, mut generics) = (&function.output, function.generics.clone());
     let mut bounds = vec![quote!(#output: ::core::marker::Send)];
@@ -203,7 +240,7 @@ fn leaf(function: &Function) -> TokenStream {
             bounds.push(quote!(#value: __j::LeafBind));
             binds.push(quote!(<#value as __j::ToOwned>::to_owned(__j::required(#source.get())?)));
         } else {
-            bounds.extend([quote!(#value: __j::LeafArgument), bound(port)]);
+            bounds.extend([quote!(#value: __j::LeafArgument), bound(function, port)]);
             arguments.extend(quote!(.with(#text, #source.get())?));
             binds.push(quote!(()));
         }
@@ -223,6 +260,11 @@ fn leaf(function: &Function) -> TokenStream {
         (function.ports_type(), function.shape_type(), nest(sources), nest(binds));
     let returns = quote!(__j::ReturnType::<#output>(__j::PhantomData));
     let text = quote_spanned!(at(output.span())=> __j::result_text(__value));
+    let run = if function.marking == Marking::Role {
+        quote!(run_role_leaf)
+    } else {
+        quote!(run_tool_leaf)
+    };
     let body = quote! {
         __j::AsyncFn::<#ports, __j::CtxSlot, #shape, _, _>::new(|mut __held| async move {
             let future = async {
@@ -236,7 +278,7 @@ fn leaf(function: &Function) -> TokenStream {
                     text: |__value| #text,
                     attempt: #attempt,
                 };
-                __j::Ok::<_, __j::Stop>(#returns.__returning(__j::run_tool_leaf(__call, __j::required(__held.ctx.get())?).await?))
+                __j::Ok::<_, __j::Stop>(#returns.__returning(__j::#run(__call, __j::required(__held.ctx.get())?).await?))
             };
             let result = __j::Haltable { future }.await;
             (__held, result)

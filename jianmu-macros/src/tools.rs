@@ -1,41 +1,77 @@
-//! `tools![find_order, refund(db = pool.clone())]`.
+//! `tools![find_order, refund(db = pool.clone())]`, and `roles!` likewise.
 
 use proc_macro2::TokenStream;
-use quote::{quote, quote_spanned};
+use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use crate::errors::Errors;
 use crate::lists::{self, Entry};
 use crate::tokens::{at, imports, name, pick, refuse_if, refuse_missing};
 
-pub fn expand(list: TokenStream) -> TokenStream {
+/// What differs between the two macros.
+pub struct List {
+    noun: &'static str,
+    /// The type of an entry, and the function that collects them.
+    types: (&'static str, &'static str),
+    /// Said of a function that is marked otherwise.
+    if_other: &'static str,
+    /// Where a parameter that is not `#[bind]` comes from.
+    source: &'static str,
+}
+
+pub const TOOLS: List = List {
+    noun: "tool",
+    types: ("SharedTool", "tool_set"),
+    if_other: "is a node, which only a tree can call; for a model to call it, mark it `#[tool]` instead",
+    source: "the model",
+};
+
+pub const ROLES: List = List {
+    noun: "role",
+    types: ("Role", "role_set"),
+    if_other: "is not a role; for a swarm to spawn it, mark it `#[role]` instead",
+    source: "the task",
+};
+
+pub fn expand(tokens: TokenStream, list: &List) -> TokenStream {
     let (errors, mut items) = (Errors::default(), TokenStream::new());
-    let entries = lists::parse(list, "tool", &mut items, &errors);
-    let tools: Vec<_> = entries.iter().map(|entry| tool(entry, &mut items)).collect();
+    let entries = lists::parse(tokens, list.noun, &mut items, &errors);
+    let made: Vec<_> = entries.iter().map(|entry| make(entry, list, &mut items)).collect();
     let (imports, errors) = (imports(), errors.into_tokens());
+    let (method, ty, collect) = (
+        format_ident!("__{}", list.noun),
+        format_ident!("{}", list.types.0),
+        format_ident!("{}", list.types.1),
+    );
     // Stands in for the methods that a node lacks, so that it gets our message and no other.
     let fallback = quote! {
         #[allow(dead_code)]
-        trait __NotATool {
+        trait __MarkedOtherwise {
             fn __binds() {}
-            fn __tool((): ()) -> __j::SharedTool { ::core::unreachable!() }
+            fn #method<Binds>(_: Binds) -> __j::#ty { ::core::unreachable!() }
         }
-        impl<T> __NotATool for T {}
+        impl<T> __MarkedOtherwise for T {}
     };
-    quote!({ #errors #imports #fallback #items __j::tool_set([#(#tools),*]) })
+    quote!({ #errors #imports #fallback #items __j::#collect([#(#made),*]) })
 }
 
-fn tool(entry: &Entry, items: &mut TokenStream) -> TokenStream {
-    let Entry { ident: tool, alias, generics, .. } = entry;
-    let message = format!(
-        "`{tool}` is a node, which only a tree can call; for a model to call it, mark it `#[tool]` instead"
+fn make(entry: &Entry, list: &List, items: &mut TokenStream) -> TokenStream {
+    let (Entry { ident: tool, alias, generics, .. }, List { noun, if_other, source, .. }) =
+        (entry, list);
+    let (is_marked, method) = (
+        format_ident!("__IS_{}", noun.to_uppercase()),
+        format_ident!("__{noun}", span = alias.span()),
     );
-    items.extend(refuse_if(tool.span(), &quote!(!#alias::__IS_TOOL), &message));
+    items.extend(refuse_if(
+        tool.span(),
+        &quote!(!#alias::#is_marked),
+        &format!("`{tool}` {if_other}"),
+    ));
     let mut sets = TokenStream::new();
     for (parameter, value) in &entry.binds {
         let text = name(parameter);
         let message = format!(
-            "`{parameter}` of `{tool}` comes from the model; to give it here instead, mark that parameter `#[bind]`"
+            "`{parameter}` of `{tool}` comes from {source}; to give it here instead, mark that parameter `#[bind]`"
         );
         items.extend(refuse_if(
             parameter.span(),
@@ -51,6 +87,6 @@ fn tool(entry: &Entry, items: &mut TokenStream) -> TokenStream {
     quote_spanned! {alias.span()=> {
         let mut __binds = #alias::__binds();
         #sets
-        #alias::__tool #generics(__binds)
+        #alias::#method #generics(__binds)
     }}
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 use crate::engine::ctx::Ctx;
 use crate::engine::lock;
@@ -21,15 +22,19 @@ use crate::model::Usage;
 #[derive(Clone, Debug)]
 pub struct Budget {
     name: Arc<str>,
+    /// Tells it, in a stored run, from others of its name.
+    instance: String,
     tokens: Option<u64>,
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     tool_calls: Option<u64>,
     account: Arc<Mutex<Account>>,
+    /// A swarm stores what all its agents spend, in place of their runs, and is told of each charge.
+    swarm: Option<Arc<Notify>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Spent {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Spent {
     input: u64,
     output: u64,
     tool_calls: u64,
@@ -50,6 +55,11 @@ struct Account {
     total: Spent,
     /// Each stored run's share of the total, so that attaching it again does not charge it twice.
     shares: HashMap<(u64, u64), Spent>,
+    /// What a swarm has spent and not yet stored.
+    unstored: Spent,
+    /// What its store last said.
+    #[cfg(feature = "swarm")]
+    stored: Spent,
 }
 
 /// A [`Budget`] has run out.
@@ -84,12 +94,20 @@ impl Budget {
     pub fn new(name: &str) -> Self {
         Self {
             name: name.into(),
+            instance: String::new(),
             tokens: None,
             input_tokens: None,
             output_tokens: None,
             tool_calls: None,
             account: Arc::default(),
+            swarm: None,
         }
+    }
+
+    /// One for the call that `cx` belongs to, which a resume finds again.
+    #[cfg(feature = "skill")]
+    pub(crate) fn of_call(name: &str, cx: &Ctx) -> Self {
+        Self { instance: format!("/{}", cx.idempotency_key()), ..Self::new(name) }
     }
 
     /// Limits input and output tokens together.
@@ -138,9 +156,10 @@ impl Budget {
         cx: &Ctx,
         allows: impl Fn(Spent) -> Result<(), BudgetSpent>,
     ) -> Result<(), BudgetSpent> {
-        let Account { total, shares } = &mut *lock(&self.account);
+        let Account { total, shares, unstored, .. } = &mut *lock(&self.account);
         let journal = &cx.shared.journal;
-        let note = journal.is_attached().then(|| format!("/budget/{}", self.name));
+        let note = (journal.is_attached() && self.swarm.is_none())
+            .then(|| format!("/budget/{}{}", self.name, self.instance));
         let share = note.as_ref().map(|note| {
             let (share, stored) = (
                 shares.entry(journal.identity()).or_default(),
@@ -154,6 +173,10 @@ impl Budget {
         allows(*total)?;
         let Some(cost) = cost else { return Ok(()) };
         *total = total.combine(cost, u64::saturating_add);
+        if let Some(swarm) = &self.swarm {
+            *unstored = unstored.combine(cost, u64::saturating_add);
+            swarm.notify_one();
+        }
         if let Some((note, share)) = note.zip(share) {
             *share = share.combine(cost, u64::saturating_add);
             journal.set_note(note, share);
@@ -162,15 +185,52 @@ impl Budget {
     }
 }
 
+/// A [`Budget`]'s limits, as an agent's profile stores them.
+#[cfg(feature = "swarm")]
+pub(crate) type Limits = (Arc<str>, [Option<u64>; 4]);
+
+#[cfg(feature = "swarm")]
+impl Budget {
+    pub(crate) fn limits(&self) -> Limits {
+        (self.name.clone(), [self.tokens, self.input_tokens, self.output_tokens, self.tool_calls])
+    }
+
+    pub(crate) fn from_limits(
+        (name, [tokens, input_tokens, output_tokens, tool_calls]): &Limits,
+    ) -> Self {
+        let (tokens, input_tokens, output_tokens, tool_calls) =
+            (*tokens, *input_tokens, *output_tokens, *tool_calls);
+        Self { tokens, input_tokens, output_tokens, tool_calls, ..Self::new(name) }
+    }
+
+    pub(crate) fn of_swarm(self, charged: Arc<Notify>) -> Self {
+        Self { swarm: Some(charged), ..self }
+    }
+
+    /// What the store is to hold in place of `stored`, and the part of it that is new.
+    pub(crate) fn to_store(&self, stored: Spent) -> (Spent, Spent) {
+        let unstored = lock(&self.account).unstored;
+        (stored.combine(unstored, u64::saturating_add), unstored)
+    }
+
+    /// Notes that the store holds this, and takes in what others have added to it.
+    pub(crate) fn stored(&self, (all, new): (Spent, Spent)) {
+        let Account { total, unstored, stored, .. } = &mut *lock(&self.account);
+        let others = all.combine(new, u64::saturating_sub).combine(*stored, u64::saturating_sub);
+        *total = total.combine(others, u64::saturating_add);
+        (*unstored, *stored) = (unstored.combine(new, u64::saturating_sub), all);
+    }
+}
+
 /// The budgets that one piece of work counts against, each once.
 #[derive(Clone)]
-pub(crate) struct Budgets(Vec<Budget>);
+pub(crate) struct Budgets(pub Vec<Budget>);
 
 impl Budgets {
-    /// An agent's `own`, those of the agents around it, and the run's.
+    /// An agent's `own`, those of the agents around it, a swarm's, and the run's.
     pub fn new(own: &[Budget], cx: &Ctx) -> Self {
-        let outer = cx.inherited::<Self>();
-        let outer = outer.iter().flat_map(|outer| &outer.0);
+        let outer = [cx.inherited::<Self>(), cx.extension::<Self>()];
+        let outer = outer.iter().flatten().flat_map(|outer| &outer.0);
         let mut budgets: Vec<Budget> = Vec::new();
         for budget in own.iter().chain(outer).chain(cx.extension::<Budget>().as_deref()) {
             if !budgets.iter().any(|other| Arc::ptr_eq(&other.account, &budget.account)) {

@@ -36,6 +36,7 @@
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
+//! | `swarm` | yes | `swarm`: roles, mail and supervision |
 #![forbid(unsafe_code)]
 
 // Lets the macros name this crate the same way inside it as outside.
@@ -50,6 +51,8 @@ pub mod agent;
 mod budget;
 mod engine;
 mod macros;
+#[cfg(feature = "swarm")]
+mod mail;
 #[cfg(feature = "agent")]
 pub mod model;
 pub mod nodes;
@@ -58,6 +61,8 @@ mod redact;
 #[cfg(feature = "skill")]
 pub mod skill;
 pub mod store;
+#[cfg(feature = "swarm")]
+pub mod swarm;
 #[cfg(feature = "agent")]
 pub mod tool;
 pub mod tree;
@@ -93,6 +98,8 @@ pub mod prelude {
     #[cfg(feature = "agent")]
     pub use crate::model::Model;
     pub use crate::store::Store;
+    #[cfg(feature = "swarm")]
+    pub use crate::swarm::Swarm;
     pub use crate::{Answer, BoxNode, Ctx, Node, Outcome, Runner, Status};
     #[cfg(feature = "agent")]
     pub use crate::{JsonSchema, schemars};

@@ -65,6 +65,24 @@ pub use jianmu_macros::node;
 /// the result must be `Serialize`.
 #[cfg(feature = "skill")]
 pub use jianmu_macros::nodes;
+/// Makes a function, sync or async, a role that a [`Swarm`](crate::swarm::Swarm) can spawn agents of. It
+/// stays a function.
+///
+/// With one parameter, that is the agent's task; with several, the task is an object of them. They must be
+/// `Deserialize`. A `#[bind]` parameter comes from the host, in [`roles!`](macro@roles), and a `&Ctx` is
+/// supplied. It returns any `Serialize` value, or a `Result` of one, and has then finished.
+///
+/// A role is also a leaf of [`tree!`](macro@tree), with all its parameters as ports. In a swarm, the leaf
+/// spawns it as an attached child and awaits it; elsewhere it runs in the leaf.
+///
+/// The options `name = "…"` and `description = "…"` replace the function's name and doc. See
+/// [`swarm`](crate::swarm) for an example.
+#[cfg(feature = "swarm")]
+pub use jianmu_macros::role;
+/// Makes a [`RoleSet`](crate::swarm::RoleSet) of [`#[role]`](macro@role) functions, and gives each its
+/// `#[bind]` values: `roles![lead, researcher(agent = reader)]`. A missing one is a compile error.
+#[cfg(feature = "swarm")]
+pub use jianmu_macros::roles;
 /// Makes a tree that is called like a node. Its signature is its whole contract, so the checks hold
 /// across crates.
 ///

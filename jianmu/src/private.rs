@@ -16,6 +16,8 @@ pub use crate::skill::{
     registry::node_set,
     tree::{leaf::register, ports::*},
 };
+#[cfg(feature = "swarm")]
+pub use crate::swarm::{Role, function::*};
 #[cfg(feature = "agent")]
 pub use crate::tool::{function::*, leaf::*, schema::*};
 pub use crate::tree::backoff::Backoff;

@@ -8,7 +8,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Generics;
 
 use super::types::{Access, Need, first_argument, is_parameter};
-use super::{Function, Port, Role};
+use super::{Function, Marking, Port};
 use crate::tokens::{at, doc_text, imports, jianmu, name, nest};
 
 /// The parts of a node's `Meta` that its signature does not give, as constant expressions.
@@ -47,8 +47,8 @@ impl Function {
     /// How the result is read: a `Result` and then an `Option` may come off, short of a generic.
     pub fn shape_type(&self) -> TokenStream {
         let mut layers = std::iter::successors(Some(&self.output), |ty| first_argument(ty));
-        let count = match self.role {
-            Role::Subtree | Role::Leaf => 0,
+        let count = match self.marking {
+            Marking::Subtree | Marking::Leaf => 0,
             _ => layers.position(|ty| is_parameter(ty, &self.generics)).unwrap_or(2).min(2),
         };
         let (layers, unused) = (position(count, &quote!(__j)), self.unused_type());
@@ -70,7 +70,7 @@ impl Function {
         body: &TokenStream,
     ) -> TokenStream {
         let span = at(self.ident().span());
-        let inner = format_ident!("{}_as_a_{}", self.ident(), self.role.noun(), span = span);
+        let inner = format_ident!("{}_as_a_{}", self.ident(), self.marking.noun(), span = span);
         // With `for<…>`, rustc checks a bound at the call only, and so in our wording.
         quote_spanned! {span=>
             #[inline]
@@ -107,11 +107,11 @@ impl Function {
         let values = (0..fields.len()).map(|index| {
             (0..index).fold(quote!(__j::First), |inner, _| quote!(__j::After(#inner)))
         });
-        let attributes = match self.role {
-            Role::Subtree | Role::Leaf => {
+        let attributes = match self.marking {
+            Marking::Subtree | Marking::Leaf => {
                 self.item.attrs.iter().map(ToTokens::to_token_stream).collect()
             }
-            Role::Node | Role::Tool => quote!(#[doc(hidden)]),
+            Marking::Node | Marking::Tool | Marking::Role => quote!(#[doc(hidden)]),
         };
 
         let ports = self.ports().map(|port| {
@@ -120,10 +120,13 @@ impl Function {
             let held = if mutable { (behaviour.holds)(port) } else { quote!(false) };
             quote!(__j::PortMeta { name: #name, mutable: #mutable, optional: #optional, clears: #clears, held: #held, bound: #bound })
         });
-        let (name, doc, uses_ctx) =
-            (self.display_name(), self.description(), self.uses_ctx() || self.role == Role::Tool);
+        let (name, doc, uses_ctx) = (
+            self.display_name(),
+            self.description(),
+            self.uses_ctx() || matches!(self.marking, Marking::Tool | Marking::Role),
+        );
         let Behaviour { starts_async, can_wait, can_fail, .. } = behaviour;
-        let is_tool = self.role == Role::Tool;
+        let (is_tool, is_role) = (self.marking == Marking::Tool, self.marking == Marking::Role);
         quote! {
             #attributes
             #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
@@ -149,6 +152,8 @@ impl Function {
                     };
                     #[doc(hidden)]
                     pub const __IS_TOOL: ::core::primitive::bool = #is_tool;
+                    #[doc(hidden)]
+                    pub const __IS_ROLE: ::core::primitive::bool = #is_role;
                     #[doc(hidden)]
                     pub fn __confirm(_: &__j::Probe<__j::Found>) {}
                     #methods

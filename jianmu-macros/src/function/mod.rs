@@ -1,4 +1,4 @@
-//! What `#[node]`, `#[subtree]` and `#[tool]` share: an annotated function and its marker struct.
+//! What the attributes share: an annotated function and its marker struct.
 
 pub mod marker;
 mod parse;
@@ -14,25 +14,27 @@ use crate::errors::Errors;
 
 /// Which attribute the function has.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum Marking {
     Node,
     Leaf,
     Subtree,
     Tool,
+    Role,
 }
 
-impl Role {
+impl Marking {
     pub fn noun(self) -> &'static str {
         match self {
             Self::Node | Self::Leaf => "node",
             Self::Subtree => "subtree",
             Self::Tool => "tool",
+            Self::Role => "role",
         }
     }
 
     /// Whether the function is still there to call.
     fn keeps_function(self) -> bool {
-        matches!(self, Self::Node | Self::Tool)
+        matches!(self, Self::Node | Self::Tool | Self::Role)
     }
 }
 
@@ -66,7 +68,7 @@ pub enum Param {
 
 pub struct Function {
     pub item: ItemFn,
-    pub role: Role,
+    pub marking: Marking,
     pub options: Options,
     pub params: Vec<Param>,
     /// Without lifetimes, and with a parameter for each `impl Trait`.
@@ -113,7 +115,7 @@ impl Function {
 pub fn expand(
     options: TokenStream,
     item: TokenStream,
-    role: Role,
+    marking: Marking,
     body: fn(&Function, &Errors) -> TokenStream,
 ) -> TokenStream {
     let errors = Errors::default();
@@ -122,8 +124,8 @@ pub fn expand(
             // Nothing can be declared beside a method.
             let is_method = matches!(item.sig.inputs.first(), Some(FnArg::Receiver(_)));
             let mut output =
-                if role.keeps_function() { plain(item.clone()) } else { TokenStream::new() };
-            let function = parse::function(options, item, role, &errors);
+                if marking.keeps_function() { plain(item.clone()) } else { TokenStream::new() };
+            let function = parse::function(options, item, marking, &errors);
             if !is_method {
                 output.extend(body(&function, &errors));
             }
@@ -131,8 +133,8 @@ pub fn expand(
         }
         Err(error) => {
             if syn::parse2::<syn::Item>(item.clone()).is_ok() {
-                errors.add(error.span(), format!("`#[{}]` belongs on a function", role.noun()));
-            } else if !role.keeps_function() {
+                errors.add(error.span(), format!("`#[{}]` belongs on a function", marking.noun()));
+            } else if !marking.keeps_function() {
                 errors.push(error);
             }
             // rustc has reported the syntax error, and says it better.

@@ -8,16 +8,16 @@ use syn::visit_mut::VisitMut;
 use syn::{FnArg, GenericParam, ItemFn, Pat, PatType, ReturnType, Safety, Type, parse_quote};
 
 use super::types::{Access, Nameable, Need, PortType, last_segment};
-use super::{Function, Options, Param, Port, Role};
+use super::{Function, Marking, Options, Param, Port};
 use crate::errors::{Errors, suggest};
 use crate::tokens::{doc_text, name};
 
 /// More would overflow rustc's recursion limit, and nobody could read the call.
 const MAX_PARAMS: usize = 32;
 
-pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors) -> Function {
+pub fn function(options: TokenStream, item: ItemFn, marking: Marking, errors: &Errors) -> Function {
     let signature = &item.sig;
-    let (function, noun) = (name(&signature.ident), role.noun());
+    let (function, noun) = (name(&signature.ident), marking.noun());
     if let Safety::Unsafe(token) = &signature.safety {
         errors.add(
             token.span,
@@ -37,7 +37,7 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
     let mut params = Vec::new();
     for input in signature.inputs.iter().take(MAX_PARAMS) {
         match input {
-            FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, role, &mut nameable, errors))),
+            FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, marking, &mut nameable, errors))),
             FnArg::Receiver(receiver) => errors.add(
                 receiver.self_token.span,
                 format!("a {noun} is a free function, so `{function}` cannot take `self`; pass the value as a parameter"),
@@ -54,7 +54,7 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
         generics.make_where_clause().predicates.push(parse_quote!(#ident: 'static));
     }
 
-    let mut options = parse_options(options, role, errors);
+    let mut options = parse_options(options, marking, errors);
     let mut output = match &signature.output {
         ReturnType::Default => parse_quote!(()),
         ReturnType::Type(_, ty) => (**ty).clone(),
@@ -62,24 +62,24 @@ pub fn function(options: TokenStream, item: ItemFn, role: Role, errors: &Errors)
     let (written, rewrites) = (output.clone(), nameable.rewrites);
     nameable.visit_type_mut(&mut output);
     let owns_output = nameable.rewrites == rewrites;
-    if !owns_output && role != Role::Tool {
+    if !owns_output && marking != Marking::Tool {
         let message = format!(
             "the result of `{function}` outlives the call, so it cannot borrow or be an `impl Trait`; return an owned type, such as `String` for `&str`"
         );
         errors.push(syn::Error::new_spanned(written, message));
-        if role == Role::Node {
+        if marking == Marking::Node {
             // A generic result fits whatever key a caller has.
             generics.params.push(parse_quote!(__Refused: 'static));
             (output, options.unused) = (parse_quote!(__Refused), Some(parse_quote!(())));
         }
     }
-    Function { item, role, options, params, generics, output, owns_output }
+    Function { item, marking, options, params, generics, output, owns_output }
 }
 
 fn param(
     input: &PatType,
     item: &ItemFn,
-    role: Role,
+    marking: Marking,
     nameable: &mut Nameable,
     errors: &Errors,
 ) -> syn::Result<Param> {
@@ -91,8 +91,8 @@ fn param(
     let marked = |with| input.attrs.iter().find(|attribute| attribute.path().is_ident(with));
 
     if last_segment(&ty.value).is_some_and(|segment| segment.ident == "Ctx") {
-        return match (role, ty.access, ty.need) {
-            (Role::Subtree, ..) => refuse(
+        return match (marking, ty.access, ty.need) {
+            (Marking::Subtree, ..) => refuse(
                 &input.ty,
                 "a subtree takes no `Ctx`; the nodes inside it get their own".into(),
             ),
@@ -103,10 +103,10 @@ fn param(
     for (word, make) in [("local", Param::Local as fn(Box<Type>) -> Param), ("world", Param::World)]
     {
         let Some(attribute) = marked(word) else { continue };
-        return if role != Role::Node {
+        return if marking != Marking::Node {
             refuse(
                 attribute,
-                format!("`#[{word}]` is for nodes, and `{function}` is a {}", role.noun()),
+                format!("`#[{word}]` is for nodes, and `{function}` is a {}", marking.noun()),
             )
         } else if item.sig.asyncness.is_some() {
             let instead = if word == "local" {
@@ -134,9 +134,9 @@ fn param(
         );
     };
     let (ident, bind) = (pattern.ident.clone(), marked("bind"));
-    if let Some(attribute) = bind.filter(|_| role != Role::Tool) {
+    if let Some(attribute) = bind.filter(|_| !matches!(marking, Marking::Tool | Marking::Role)) {
         let message = format!(
-            "`#[bind]` is for tools; remove it, and give `{function}` a constant in the tree, as `{ident} = value`"
+            "`#[bind]` is for tools and roles; remove it, and give `{function}` a constant in the tree, as `{ident} = value`"
         );
         errors.push(syn::Error::new_spanned(attribute, message));
     }
@@ -148,9 +148,12 @@ fn param(
     })))
 }
 
-fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {
-    let known: &[&str] = match role {
-        Role::Tool => &["name", "description", "approval", "idempotent", "read_only", "journaled"],
+fn parse_options(tokens: TokenStream, marking: Marking, errors: &Errors) -> Options {
+    let known: &[&str] = match marking {
+        Marking::Tool => {
+            &["name", "description", "approval", "idempotent", "read_only", "journaled"]
+        }
+        Marking::Role => &["name", "description"],
         _ => &["name", "description", "unused"],
     };
     let mut options = Options::default();
@@ -167,7 +170,7 @@ fn parse_options(tokens: TokenStream, role: Role, errors: &Errors) -> Options {
             _ => {
                 return Err(meta.error(format!(
                     "`#[{}]` has no option `{word}`; {}",
-                    role.noun(),
+                    marking.noun(),
                     suggest(&word, known, "options")
                 )));
             }

@@ -47,8 +47,11 @@ impl Aliases {
 
 /// Declares `alias` for the marker struct at `path`, and explains its absence.
 pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStream {
-    let attributes =
-        if noun == "node" { "`#[node]`, `#[subtree]` or `#[tool]`" } else { "`#[tool]`" };
+    let attributes = if noun == "node" {
+        "`#[node]`, `#[subtree]` or `#[tool]`".into()
+    } else {
+        format!("`#[{noun}]`")
+    };
     let wording = Wording {
         message: format!("`{name}` is not a {noun}"),
         label: format!("no {noun} of this name is in scope"),

@@ -8,7 +8,7 @@ use super::config::Agent;
 use super::error::AgentError;
 use super::model_call::turn_round;
 use super::nodes::take_parsed;
-use crate::engine::ctx::Ctx;
+use crate::engine::ctx::{Ctx, yield_once};
 
 /// Carries on the chat's turn until `parse` accepts an answer. After a crash, the journal replays it.
 pub(crate) async fn converse<T>(
@@ -29,6 +29,6 @@ pub(crate) async fn converse<T>(
             return Ok(answer);
         }
         // With an instant model, guards and timers would otherwise never get a turn.
-        cx.next_tick().await;
+        yield_once().await;
     }
 }

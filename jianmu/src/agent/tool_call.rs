@@ -62,7 +62,7 @@ pub(super) async fn plan(
         let flaw =
             call.malformed().map(String::from).or(spent.err().map(|spent| spent.to_string()));
         let work = match (agent.0.tools.get(call.name()), flaw) {
-            (None, _) if is_known => return refuse_resume(&call, effect_name, &agent, &cx).await,
+            (None, _) if is_known => return refuse_resume(&call, &agent, &cx).await,
             (None, _) => Err(unknown(&agent.0.tools, &call)),
             (_, Some(flaw)) => Err(flaw),
             (Some(tool), None) => {
@@ -130,15 +130,14 @@ pub(super) async fn plan(
 }
 
 /// An answer of "no such tool" would throw away the call's approval and its progress.
-async fn refuse_resume<T>(call: &ToolCall, effect_name: String, agent: &Agent, cx: &Ctx) -> T {
+async fn refuse_resume<T>(call: &ToolCall, agent: &Agent, cx: &Ctx) -> T {
     let causes: String = agent.0.absent_skills.iter().map(|why| format!("\n{why}")).collect();
     let error = StoreError::Value(format!(
         "the stored run has a call of the tool `{}`, which `{}` no longer has; put the tool back, or call `Runner::restart`{causes}",
         call.name(),
         cx.path()
     ));
-    // An error in place of a value stops the run before its next commit.
-    cx.shared.journal.keep(0, effect_name, Err(error));
+    cx.shared.journal.refuse(error);
     std::future::pending().await
 }
 

@@ -1,6 +1,6 @@
 //! What a node or a tool can learn of the run that it is in.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -65,7 +65,12 @@ impl Ctx {
 
     /// The value of type `T` that the host gave to [`Runner::extension`](crate::Runner::extension).
     pub fn extension<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
-        lock(&self.shared.extensions).get(&TypeId::of::<T>())?.clone().downcast().ok()
+        self.shared.extension()
+    }
+
+    /// Tells the run's listeners something of your own, as [`EventKind::Custom`].
+    pub fn announce(&self, name: &str, payload: impl Into<serde_json::Value>) {
+        self.emit(|| EventKind::Custom { name: name.to_owned(), payload: payload.into() });
     }
 
     /// The innermost value of type `T` that the code around this has passed down.
@@ -108,23 +113,24 @@ impl Ctx {
     pub(crate) async fn reset_call_keys(&self) {
         if let Some(due) = self.shared.call_reset.get() {
             due.store(true, std::sync::atomic::Ordering::Relaxed);
-            self.next_tick().await;
+            yield_once().await;
         }
     }
+}
 
-    #[cfg(feature = "agent")]
-    pub(crate) async fn next_tick(&self) {
-        use std::task::Poll;
-        let mut has_yielded = false;
-        let yield_once = |task: &mut std::task::Context<'_>| {
-            if std::mem::replace(&mut has_yielded, true) {
-                return Poll::Ready(());
-            }
-            task.waker().wake_by_ref();
-            Poll::Pending
-        };
-        std::future::poll_fn(yield_once).await;
-    }
+/// Lets the runner tick once more before this goes on.
+#[cfg(feature = "agent")]
+pub(crate) async fn yield_once() {
+    use std::task::Poll;
+    let mut has_yielded = false;
+    let yield_once = |task: &mut std::task::Context<'_>| {
+        if std::mem::replace(&mut has_yielded, true) {
+            return Poll::Ready(());
+        }
+        task.waker().wake_by_ref();
+        Poll::Pending
+    };
+    std::future::poll_fn(yield_once).await;
 }
 
 impl fmt::Debug for Ctx {

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
@@ -28,6 +29,8 @@ pub(super) struct Options {
     pub ticks: Option<u64>,
     pub time: Option<Duration>,
     pub restart_if_changed: bool,
+    /// Whether a swarm runs it as an agent.
+    pub is_hosted: bool,
 }
 
 impl Default for Options {
@@ -37,6 +40,7 @@ impl Default for Options {
             ticks: None,
             time: None,
             restart_if_changed: false,
+            is_hosted: false,
         }
     }
 }
@@ -61,11 +65,15 @@ impl<S: State> Runner<S> {
         let mut ticks = 0;
         loop {
             signal.lower();
+            self.tree.run.pending = 0;
             let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
                 path: self.last_cause().path().to_owned(),
                 message: panic_message(&*panic).to_owned(),
             })?;
             ticks += 1;
+            if options.is_hosted {
+                self.publish_pending(flags);
+            }
             if let Some(outcome) = self.conclusion(status, flags, &signal)? {
                 return Ok(outcome);
             }
@@ -88,6 +96,18 @@ impl<S: State> Runner<S> {
         }
     }
 
+    pub(super) fn is_hosted(&self) -> bool {
+        self.options.as_ref().is_some_and(|options| options.is_hosted)
+    }
+
+    fn publish_pending(&self, flags: Flags) {
+        let run = &self.tree.run;
+        let rests = self.tree.is_running()
+            && !(flags.wants_tick() || flags.polling || run.wake_at.is_some())
+            && self.attachment.as_ref().is_none_or(|attachment| !attachment.is_committing());
+        run.shared().pending.store(if rests { run.pending } else { u32::MAX }, Ordering::Relaxed);
+    }
+
     /// What `run` returns after a tick that came to `status`, if it returns now.
     fn conclusion(
         &self,
@@ -105,6 +125,7 @@ impl<S: State> Runner<S> {
         }
         let journal = &self.tree.run.shared().journal;
         let is_stuck = flags.is_idle()
+            && !self.is_hosted()
             && journal.has_open_requests()
             && !signal.is_raised()
             && attachment.is_none_or(|attachment| attachment.is_settled());

@@ -1,6 +1,6 @@
 //! What a run tells its listeners.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,6 +16,8 @@ const BACKLOG: usize = 4096;
 /// Something that happened in a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    agent: Option<Arc<str>>,
     path: String,
     #[serde(flatten)]
     kind: EventKind,
@@ -23,7 +25,16 @@ pub struct Event {
 
 impl Event {
     pub(crate) fn new(path: String, kind: EventKind) -> Self {
-        Self { path, kind }
+        Self { agent: None, path, kind }
+    }
+
+    pub(crate) fn of(self, agent: Option<Arc<str>>) -> Self {
+        Self { agent, ..self }
+    }
+
+    /// In a swarm, the id of the agent that it happened in, or to.
+    pub fn agent(&self) -> Option<&str> {
+        self.agent.as_deref()
     }
 
     /// The path of the node that it happened in.
@@ -132,6 +143,97 @@ pub enum EventKind {
         /// How.
         status: Status,
     },
+    /// An agent was spawned.
+    #[non_exhaustive]
+    AgentSpawned {
+        /// Its role.
+        role: String,
+        /// The agent that spawned it, if one did.
+        parent: Option<String>,
+    },
+    /// An agent was paused.
+    #[non_exhaustive]
+    AgentPaused {},
+    /// An agent was resumed.
+    #[non_exhaustive]
+    AgentResumed {},
+    /// The host woke an agent.
+    #[non_exhaustive]
+    AgentWoken {
+        /// The reason that it gave.
+        reason: String,
+    },
+    /// The host made an agent start afresh.
+    #[non_exhaustive]
+    AgentPreempted {
+        /// The reason that it gave.
+        reason: String,
+    },
+    /// An agent's run ended, and it will start afresh after its back-off.
+    #[non_exhaustive]
+    AgentRestarting {
+        /// The failure, if it failed.
+        error: Option<String>,
+    },
+    /// An agent cannot be stored or loaded. It stays as it was last stored, and does nothing.
+    #[non_exhaustive]
+    AgentStuck {
+        /// Why.
+        error: String,
+    },
+    /// An agent succeeded, or failed and is not restarted.
+    #[non_exhaustive]
+    AgentEnded {
+        /// The failure, if it failed.
+        error: Option<String>,
+    },
+    /// An agent was killed.
+    #[non_exhaustive]
+    AgentKilled {},
+    /// An agent or the host sent mail.
+    #[non_exhaustive]
+    MailSent {
+        /// The mail's id.
+        id: String,
+        /// Its address, such as ``agent `lead` ``.
+        to: String,
+        /// Its payload.
+        payload: Value,
+    },
+    /// Mail for an agent became a dead letter.
+    #[non_exhaustive]
+    MailSetAside {
+        /// The mail's id.
+        id: String,
+        /// Why.
+        reason: String,
+    },
+    /// A send or a spawn was refused by one of the swarm's limits.
+    #[non_exhaustive]
+    LimitReached {
+        /// Its name, such as `max_hops`.
+        limit: String,
+    },
+    /// All agents wait, and nothing is in flight.
+    #[non_exhaustive]
+    SwarmIdle {
+        /// Who waits for whom, a line for each wait.
+        waits: Vec<String>,
+    },
+    /// A snapshot has replaced the swarm's agents and mail.
+    #[non_exhaustive]
+    SwarmRestored {
+        /// Its name.
+        snapshot: String,
+    },
+    /// The host, a node or a tool told the listeners something of its own.
+    #[non_exhaustive]
+    Custom {
+        /// What kind of thing it is.
+        name: String,
+        /// The rest.
+        payload: Value,
+    },
     /// This reader fell behind.
     #[non_exhaustive]
     Missed {
@@ -142,17 +244,29 @@ pub enum EventKind {
 
 /// The sending side.
 #[derive(Debug, Default)]
-pub(crate) struct Hub(OnceLock<broadcast::Sender<Event>>);
+pub(crate) struct Hub {
+    sender: OnceLock<broadcast::Sender<Event>>,
+    /// An agent's events go to its swarm's hub instead, under its id.
+    outer: OnceLock<(Arc<Hub>, Arc<str>)>,
+}
 
 impl Hub {
     pub fn subscribe(&self) -> Events {
-        Events(self.0.get_or_init(|| broadcast::Sender::new(BACKLOG)).subscribe())
+        Events(self.sender.get_or_init(|| broadcast::Sender::new(BACKLOG)).subscribe())
+    }
+
+    #[cfg(feature = "swarm")]
+    pub fn forward(&self, outer: Arc<Self>, agent: Arc<str>) {
+        let _ = self.outer.set((outer, agent));
     }
 
     pub fn send(&self, event: impl FnOnce() -> Event) {
-        if let Some(sender) = self.0.get().filter(|sender| sender.receiver_count() > 0) {
+        let (hub, agent) =
+            self.outer.get().map_or((self, None), |(hub, agent)| (&**hub, Some(agent)));
+        if let Some(sender) = hub.sender.get().filter(|sender| sender.receiver_count() > 0) {
+            let event = if agent.is_some() { event().of(agent.cloned()) } else { event() };
             // The last reader may have left since the check.
-            let _ = sender.send(event());
+            let _ = sender.send(event);
         }
     }
 }

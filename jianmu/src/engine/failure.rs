@@ -178,6 +178,11 @@ impl Failure {
         find(&**self.error.as_ref()?)
     }
 
+    #[cfg(feature = "swarm")]
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        self.error.iter().flat_map(|error| causes(&**error))
+    }
+
     /// Whether the node marked its error as [`Fatal`].
     pub fn is_fatal(&self) -> bool {
         self.downcast_ref::<Fatal>().is_some()

@@ -1,6 +1,6 @@
 //! The owner of a tree and its state: one tick at a time.
 
-use std::any::{Any, TypeId};
+use std::any::Any;
 use std::cell::OnceCell;
 use std::fmt;
 use std::pin::Pin;
@@ -16,7 +16,7 @@ use super::event::Events;
 use super::failure::Failure;
 use super::handle::{Handle, Mailbox};
 use super::journal::request::{Answer, Request};
-use super::lock;
+
 use super::node::{BoxNode, Node, Status};
 use super::outcome::Outcome;
 use super::outline::Outline;
@@ -107,7 +107,7 @@ impl<S: State> Runner<S> {
     /// replaces an earlier value of the same type.
     #[must_use]
     pub fn extension<T: Any + Send + Sync>(self, value: T) -> Self {
-        lock(&self.tree.run.shared().extensions).insert(TypeId::of::<T>(), Arc::new(value));
+        self.tree.run.shared().set_extension(Arc::new(value));
         self
     }
 
@@ -255,6 +255,20 @@ impl<S: State> Runner<S> {
     pub fn describe(&self) -> Vec<NodeDescription> {
         Outline::describe(self.tree.is_running(), |outline| self.tree.root.describe(outline))
             .nodes()
+    }
+
+    /// Makes it an agent's: `run` waits out requests, a panic is a failure, and events go to `hub`.
+    #[cfg(feature = "swarm")]
+    pub(crate) fn host(
+        &mut self,
+        hub: Arc<super::event::Hub>,
+        agent: Arc<str>,
+    ) -> Arc<super::shared::Shared> {
+        self.options.get_or_insert_default().is_hosted = true;
+        self.description();
+        self.tree.run.has_listeners.set(true);
+        self.tree.run.shared().events.forward(hub, agent);
+        self.tree.run.shared().clone()
     }
 
     pub(super) fn description(&self) -> &Description {

@@ -1,17 +1,15 @@
 //! What a runner shares with its nodes' futures.
 
-use std::any::{Any, TypeId};
-use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use super::description::{Description, Item};
 use super::event::Hub;
 use super::journal::Journal;
+use super::lock;
 use super::signal::Signal;
-
-pub(crate) type Extensions = HashMap<TypeId, Arc<dyn Any + Send + Sync>>;
 
 /// What the code around a node or a tool passes down to it, outermost first.
 pub(crate) type Inherited = Vec<Arc<dyn Any + Send + Sync>>;
@@ -31,11 +29,13 @@ pub(crate) struct Shared {
     pub waker: Waker,
     /// Set before any node gets a `Ctx`.
     pub tree: OnceLock<Description>,
-    pub extensions: Mutex<Extensions>,
+    extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     pub events: Hub,
     pub journal: Journal,
     /// Present if the state has keys to reset for each model call; true while a reset is due.
     pub call_reset: OnceLock<AtomicBool>,
+    /// For a swarm: how many nodes wait on a waker; or `u32::MAX`, if the run will go on by itself.
+    pub pending: AtomicU32,
 }
 
 impl Shared {
@@ -49,7 +49,18 @@ impl Shared {
             events: Hub::default(),
             journal: Journal::default(),
             call_reset: OnceLock::new(),
+            pending: u32::MAX.into(),
         })
+    }
+
+    pub fn extension<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        lock(&self.extensions).iter().find(|value| value.is::<T>())?.clone().downcast().ok()
+    }
+
+    pub fn set_extension(&self, value: Arc<dyn Any + Send + Sync>) {
+        let extensions = &mut *lock(&self.extensions);
+        extensions.retain(|other| (**other).type_id() != (*value).type_id());
+        extensions.push(value);
     }
 
     pub fn path(&self, within: Option<&Within>, node: u32, items: &[Item]) -> String {

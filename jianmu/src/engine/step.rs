@@ -14,7 +14,7 @@ use super::outline::NodeId;
 use super::runner::Runner;
 use super::state::{Scope, State};
 use super::tick::{Flags, Tick};
-use super::unwind::is_missing_runtime;
+use super::unwind::{is_missing_runtime, panic_message};
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -128,6 +128,16 @@ impl<S: State> Runner<S> {
     fn recover(&mut self, panic: Panic) -> Result<(Status, Flags), Panic> {
         if !std::mem::take(&mut self.tree.run.blamed) {
             self.tree.run.cause = Default::default();
+        }
+        if self.is_hosted() {
+            self.tree.halt(true);
+            self.tree.run.cause.reason =
+                Reason::error(format!("it panicked: {}", panic_message(&*panic)));
+            self.settle(Status::Failure);
+            // The next step stores it.
+            self.tree.run.shared().waker.wake_by_ref();
+            let status = if self.attachment.is_some() { Status::Running } else { Status::Failure };
+            return Ok((status, Flags::default()));
         }
         // Storing the halted tree would make a resume start from the top, and repeat its effects.
         let run = self.tree.run.shared().journal.run_id().unwrap_or_default().to_owned();

@@ -30,6 +30,8 @@ pub(crate) struct RunState {
     pub wake_at: Option<Duration>,
     /// Whether `cause` is the place of a panic.
     pub blamed: bool,
+    /// Counts the nodes that wait on a waker, for whoever has set it to 0 before the tick.
+    pub pending: u32,
     /// Whether anyone has asked for events.
     pub has_listeners: Cell<bool>,
     pub shared: OnceCell<Arc<Shared>>,
@@ -98,8 +100,13 @@ impl<'a> Tick<'a> {
     /// The waker that makes the runner tick. A node that takes it counts as making progress, and so
     /// keeps the run from suspending.
     pub fn waker(&mut self) -> &Waker {
-        self.flags.busy = true;
+        self.note_pending();
         &self.run.shared().waker
+    }
+
+    #[inline]
+    pub(crate) fn note_pending(&mut self) {
+        (self.flags.busy, self.run.pending) = (true, self.run.pending.wrapping_add(1));
     }
 
     /// The time on the runner's clock.

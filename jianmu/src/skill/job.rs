@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::offer::loosest;
-use super::tree::keys::text_of;
 use super::{Orchestration, Skill, SkillOffer, program, values};
 use crate::agent::converse::converse;
 use crate::agent::{Agent, Chat, Output, output};
@@ -14,6 +13,7 @@ use crate::engine::durable::store::StoreError;
 use crate::engine::failure::{Failure, Fatal};
 use crate::engine::node::Node;
 use crate::model::{Message, Role};
+use crate::tool::text_of;
 
 /// What [`run_skill`](fn@run_skill) runs, and how it shares the chat.
 #[derive(Clone, Debug)]

@@ -98,11 +98,9 @@ pub(super) async fn run(
     values::gather(outputs, find).map(Value::Object).map_err(JobError::Output)
 }
 
-/// One for this call alone, which a resume finds again by its name.
 fn budget(skill: &str, limits: &Constraints, cx: &Ctx) -> Option<Budget> {
     let (tokens, calls) = (limits.max_tokens(), limits.max_tool_calls());
-    let budget =
-        tokens.or(calls).map(|_| Budget::new(&format!("{skill} {}", cx.idempotency_key())))?;
+    let budget = tokens.or(calls).map(|_| Budget::of_call(skill, cx))?;
     Some(budget.tokens(tokens.unwrap_or(u64::MAX)).tool_calls(calls.unwrap_or(u64::MAX)))
 }
 

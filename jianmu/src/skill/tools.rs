@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use jianmu_macros::{tool, tools};
 use serde_json::{Value, json};
 
-use super::tree::keys::text_of;
 use super::{Skill, SkillOffer, SkillSet, program, values};
 use crate::agent::{Agent, Chat};
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::builtin::Files;
+use crate::tool::text_of;
 use crate::tool::{Tool, ToolSet};
 
 pub(super) const OPEN_SKILL: &str = "open_skill";

@@ -22,13 +22,17 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "swarm")]
+mod envelopes;
 mod memory;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
+#[cfg(feature = "swarm")]
+pub use self::envelopes::EnvelopeStore;
 pub use self::memory::Memory;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::Sqlite;
 pub use crate::engine::durable::store::{
-    Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError,
+    Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError, Swap,
 };

@@ -59,3 +59,9 @@ pub trait Tool: Send + Sync + 'static {
         false
     }
 }
+
+/// A value as a model or a person reads it: JSON, but a string without its quotes.
+#[cfg(any(feature = "skill", feature = "swarm"))]
+pub(crate) fn text_of(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}

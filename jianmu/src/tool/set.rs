@@ -49,7 +49,7 @@ impl ToolSet {
             .get(self.specs.iter().position(|spec| spec.name().eq_ignore_ascii_case(name.trim()))?)
     }
 
-    #[cfg(feature = "skill")]
+    #[cfg(any(feature = "skill", feature = "swarm"))]
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<dyn Tool>> {
         self.tools.iter()
     }

@@ -46,6 +46,8 @@ pub(crate) struct Attachment<S> {
     /// An error here is final: what is in memory is then ahead of what is stored.
     pub(super) hold: Result<Arc<dyn Hold>, StoreError>,
     flight: Option<Flight>,
+    /// Whether the flight only looks for answers.
+    is_asking: bool,
     pub(super) document: Document,
     pub(super) phase: Phase,
     encode_state: fn(&S, Part) -> serde_json::Result<Part>,
@@ -70,6 +72,7 @@ impl<S: 'static> Attachment<S> {
         Self {
             hold: Ok(hold.into()),
             flight: None,
+            is_asking: false,
             document,
             phase: Phase::Fresh,
             encode_state,
@@ -101,6 +104,10 @@ impl<S: 'static> Attachment<S> {
         self.flight.is_none()
     }
 
+    pub fn is_committing(&self) -> bool {
+        self.flight.is_some() && !self.is_asking
+    }
+
     /// How the run ended, if it has.
     pub fn outcome(&self) -> Option<Outcome> {
         self.phase.outcome()
@@ -130,7 +137,7 @@ impl<S: 'static> Attachment<S> {
         }) else {
             return;
         };
-        self.flight = None;
+        (self.flight, self.is_asking) = (None, false);
         match landed {
             Ok(Landed::Committed(flush)) => shared.journal.stored(flush, &shared.waker),
             // One that is refused here was for a request that has since been withdrawn.
@@ -168,7 +175,7 @@ impl<S: 'static> Attachment<S> {
         }
         let due = self.answers_asked.is_none_or(|asked| asked.elapsed() >= ANSWER_INTERVAL);
         if self.flight.is_none() && self.hold.is_ok() && due && journal.has_open_requests() {
-            self.answers_asked = Some(Instant::now());
+            (self.answers_asked, self.is_asking) = (Some(Instant::now()), true);
             self.flight = Some(Box::pin(async move { hold.answers().await.map(Landed::Answers) }));
             self.receive(&shared);
         }

@@ -48,6 +48,14 @@ pub trait Store: Send + Sync + 'static {
     /// [`StoreError::Answer`], as [`Request::admit`] decides.
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError>;
 
+    /// The records whose keys start with `prefix`, by key. Records are small values that belong to no run,
+    /// such as a swarm's list of agents.
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>;
+
+    /// Makes all the changes at once, if every record is as expected. Otherwise it makes none, and gives
+    /// `false`.
+    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError>;
+
     /// The state after `step`, or after the latest.
     async fn state_at(&self, run: &str, step: Option<u64>) -> Result<Value, StoreError> {
         archive::state_at(self, run, step).await
@@ -118,6 +126,25 @@ pub struct Commit {
     /// Whether it must outlast a power cut, as an effect's intent must. Others need only outlast
     /// the process.
     pub sync: bool,
+}
+
+/// A change to one record. `None` stands for no record.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Swap {
+    /// The record's key.
+    pub key: String,
+    /// What it must hold now.
+    pub expected: Option<Vec<u8>>,
+    /// What it is to hold.
+    pub new: Option<Vec<u8>>,
+}
+
+impl Swap {
+    /// A change from `expected` to `new`.
+    pub fn new(key: impl Into<String>, expected: Option<Vec<u8>>, new: Option<Vec<u8>>) -> Self {
+        Self { key: key.into(), expected, new }
+    }
 }
 
 /// Where a stored run stands.
@@ -242,5 +269,13 @@ impl<T: Store + ?Sized> Store for Arc<T> {
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         T::resolve(self, run, request, answer).await
+    }
+
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        T::records(self, prefix).await
+    }
+
+    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
+        T::swap_records(self, swaps).await
     }
 }

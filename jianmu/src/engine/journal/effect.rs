@@ -353,8 +353,7 @@ impl<'a> Effect<'a> {
 
     /// Waits until all so far is stored.
     pub async fn stored(&self, sync: bool) {
-        let (journal, flush) = (self.journal(), self.journal().flush(sync));
-        journal.until(|book| (book.stored >= flush).then_some(())).await;
+        self.journal().flushed(sync).await;
     }
 
     /// Records the result. Without a store only a step of the whole run is ever replayed, so only that is
@@ -379,7 +378,7 @@ impl<'a> Effect<'a> {
         let refuse = |error: &serde_json::Error| {
             let error =
                 StoreError::Value(format!("the result of `{name}` cannot be stored: {error}"));
-            self.journal().book().unstored.error.get_or_insert(error);
+            self.journal().refuse(error);
         };
         let stage = match result {
             _ if self.key.entry != 0 && !self.journal().is_attached() => None,

@@ -31,8 +31,9 @@ impl Entry {
     /// Notes that the node's future is pending: on the host alone, or on work that goes on.
     #[inline]
     pub fn wait(&self, tick: &mut Tick<'_>) {
-        tick.flags.busy = tick.flags.busy
-            || !self.get().is_some_and(|entry| tick.run.shared().journal.is_parked(entry));
+        if !self.get().is_some_and(|entry| tick.run.shared().journal.is_parked(entry)) {
+            tick.note_pending();
+        }
     }
 
     pub fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>) {

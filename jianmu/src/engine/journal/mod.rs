@@ -5,9 +5,11 @@
 
 pub(crate) mod effect;
 pub(crate) mod entry;
+#[cfg(feature = "swarm")]
+mod lasting;
 mod record;
 pub(crate) mod request;
-#[cfg(feature = "skill")]
+#[cfg(any(feature = "skill", feature = "swarm"))]
 pub(crate) mod slot;
 pub(crate) mod step;
 
@@ -30,6 +32,9 @@ use super::lock;
 
 /// How many answers a run without a store remembers, so that giving one again is harmless.
 const REMEMBERED_ANSWERS: usize = 256;
+
+/// The entry whose records a restart leaves alone.
+const LASTING: u64 = u64::MAX;
 
 /// What keeps keys and ids apart, within a run and between runs.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -164,7 +169,8 @@ impl Journal {
     pub fn clear(&self) {
         let book = &mut *self.book();
         book.counters.restarts += 1;
-        while let Some(key) = book.records.keys().next().cloned() {
+        while let Some(key) = book.records.keys().next().filter(|key| key.entry != LASTING).cloned()
+        {
             self.put(book, &key, None);
         }
     }
@@ -180,6 +186,11 @@ impl Journal {
             }
             Err(error) => _ = book.unstored.error.get_or_insert(error),
         }
+    }
+
+    /// Stops the run, and leaves it as it was last stored.
+    pub fn refuse(&self, error: StoreError) {
+        self.book().unstored.error.get_or_insert(error);
     }
 
     pub fn kept(&self, entry: u64) -> Vec<(String, Box<RawValue>)> {
@@ -298,6 +309,12 @@ impl Journal {
             self.changed.notify_waiters();
             runner.wake_by_ref();
         }
+    }
+
+    /// Waits until all so far is stored.
+    pub async fn flushed(&self, sync: bool) {
+        let flush = self.flush(sync);
+        self.until(|book| (book.stored >= flush).then_some(())).await;
     }
 
     /// Waits until `ready` gives a value.

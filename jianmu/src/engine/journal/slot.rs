@@ -1,9 +1,13 @@
 //! A record that its owner rewrites as it goes.
 
+#[cfg(feature = "swarm")]
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
 use super::Journal;
-use super::record::{Key, Record, Stage};
+#[cfg(feature = "skill")]
+use super::record::Record;
+use super::record::{Key, Stage};
 use crate::engine::ctx::Ctx;
 use crate::engine::durable::store::StoreError;
 
@@ -21,6 +25,7 @@ impl Ctx {
 }
 
 impl Slot<'_> {
+    #[cfg(feature = "skill")]
     pub fn is_stored(&self) -> bool {
         self.journal.is_attached()
     }
@@ -33,12 +38,33 @@ impl Slot<'_> {
     }
 
     /// When the slot goes, the journal's `entries` end with it.
+    #[cfg(feature = "skill")]
     pub fn write(&self, value: Box<RawValue>, entries: Vec<u64>) {
         let record = Record { entries, ..Record::new(Stage::Done(value)) };
         self.journal.put(&mut self.journal.book(), &self.key, Some(record));
     }
 
+    /// One that is unreadable stops the run.
+    #[cfg(feature = "swarm")]
+    pub async fn get<T: DeserializeOwned>(&self) -> Option<T> {
+        match serde_json::from_str(self.read()?.get()) {
+            Ok(value) => return Some(value),
+            Err(error) => self.refuse(StoreError::Value(format!(
+                "`{}` cannot be restored: {error}",
+                self.key.name
+            ))),
+        }
+        std::future::pending().await
+    }
+
+    #[cfg(feature = "swarm")]
+    pub fn put(&self, value: &impl Serialize) {
+        let value = crate::engine::durable::codec::encode(value).map_err(StoreError::backend);
+        self.journal.keep(self.key.entry, self.key.name.clone(), value);
+    }
+
     /// Says whether its owner can advance only with the host's help.
+    #[cfg(feature = "skill")]
     pub fn set_idle(&self, is_idle: bool) {
         let records = &mut self.journal.book().records;
         records.entry(self.key.clone()).or_insert(Record::new(Stage::Unrecorded)).is_idle = is_idle;
@@ -46,6 +72,6 @@ impl Slot<'_> {
 
     /// Stops the run, and leaves it as it was last stored.
     pub fn refuse(&self, error: StoreError) {
-        self.journal.book().unstored.error.get_or_insert(error);
+        self.journal.refuse(error);
     }
 }

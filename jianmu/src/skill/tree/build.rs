@@ -7,7 +7,7 @@ use std::pin::Pin;
 use serde_json::Value;
 
 use super::ast::{Call, Composite, Decorator, Form, Key, Source, Step};
-use super::keys::{Keys, inside, text_of};
+use super::keys::{Keys, inside};
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::{PortValues, failed};
 use crate::engine::durable::codec::CodecOf;
@@ -15,6 +15,7 @@ use crate::engine::failure::Reason;
 use crate::engine::node::{BoxNode, Node};
 use crate::engine::outline::Wire;
 use crate::engine::tick::Tick;
+use crate::tool::text_of;
 use crate::tree;
 use crate::tree::inline::{Inline, Stop};
 use crate::tree::switch::Switch;

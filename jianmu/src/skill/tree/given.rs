@@ -7,7 +7,6 @@ use jianmu_macros::{node, nodes};
 use serde_json::Value;
 
 use super::check::{PortRule, Signature};
-use super::keys::text_of;
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::PortValues;
 use crate::agent::{Agent, ask};
@@ -19,6 +18,7 @@ use crate::skill::{NodeSet, values};
 use crate::tool::Tool;
 use crate::tool::function::{SharedTool, Traits};
 use crate::tool::leaf::{Arguments, LeafCall, run_tool_leaf};
+use crate::tool::text_of;
 use crate::tree::inline::Stop;
 use crate::wiring::leaf::{Leaf, Site, sockets};
 use crate::wiring::port::Lent;

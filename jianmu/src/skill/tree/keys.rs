@@ -39,8 +39,3 @@ impl Keys {
         Ok(())
     }
 }
-
-/// A value as a model or a person reads it: JSON, but a string without its quotes.
-pub(crate) fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), String::from)
-}

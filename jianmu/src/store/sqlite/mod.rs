@@ -1,6 +1,8 @@
 //! A store in a SQLite file.
 
 mod holds;
+#[cfg(feature = "swarm")]
+mod mail;
 mod queries;
 mod schema;
 mod worker;
@@ -13,7 +15,7 @@ use async_trait::async_trait;
 
 use self::holds::Marker;
 use self::worker::Worker;
-use super::{Commit, Hold, RunInfo, Step, Store, StoreError};
+use super::{Commit, Hold, RunInfo, Step, Store, StoreError, Swap};
 use crate::engine::journal::request::{Answer, Request};
 
 /// A store in a SQLite file on a local disk, which several processes can open at once.
@@ -71,6 +73,14 @@ impl Store for Sqlite {
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         let request = request.to_owned();
         self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await
+    }
+
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        self.0.ask(prefix, |database, prefix| database.records(prefix)).await
+    }
+
+    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
+        self.0.ask("", move |database, _| database.swap_records(&swaps)).await
     }
 }
 

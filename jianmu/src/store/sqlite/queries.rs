@@ -9,7 +9,7 @@ use super::holds::{Holds, Marker};
 use super::schema;
 use super::worker::Fault;
 use crate::engine::journal::request::{Answer, AnswerError, Request};
-use crate::store::{Commit, RunInfo, Step, StoreError};
+use crate::store::{Commit, RunInfo, Step, StoreError, Swap};
 
 /// The last step that a run can have, and the mask of the number in a step's key.
 const LAST_STEP: i64 = u32::MAX as i64;
@@ -37,11 +37,11 @@ impl Database {
         Ok(Self { connection, holds: Holds::open(folder.into())?, is_syncing: None })
     }
 
-    fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Fault> {
+    pub fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Fault> {
         Ok(self.connection.prepare_cached(sql)?.execute(params)?)
     }
 
-    fn rows<T>(
+    pub fn rows<T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -51,7 +51,7 @@ impl Database {
     }
 
     /// Runs `change` in one transaction. With `sync`, it is on the disk before this returns.
-    fn write<T>(
+    pub fn write<T>(
         &mut self,
         sync: bool,
         change: impl FnOnce(&mut Self) -> Result<T, Fault>,
@@ -89,6 +89,33 @@ impl Database {
             .prepare_cached("SELECT 1 FROM runs WHERE key = ? AND holder = ?")?
             .exists(params![key, holder])?;
         if holds { Ok(()) } else { Err(StoreError::Lost(run.to_owned()).into()) }
+    }
+
+    pub fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, Fault> {
+        // No byte of UTF-8 is 0xff, so this is above every key with the prefix.
+        let sql =
+            "SELECT key, value FROM records WHERE key >= ?1 AND key < ?1 || x'ff' ORDER BY key";
+        self.rows(sql, [prefix], |row| Ok((row.get(0)?, row.get(1)?)))
+    }
+
+    pub fn swap_records(&mut self, swaps: &[Swap]) -> Result<bool, Fault> {
+        self.write(true, |this| {
+            for Swap { key, expected, .. } in swaps {
+                let sql = "SELECT value FROM records WHERE key = ?";
+                if this.rows(sql, [key], |row| Ok(row.get::<_, Vec<u8>>(0)?))?.pop() != *expected {
+                    return Ok(false);
+                }
+            }
+            for Swap { key, new, .. } in swaps {
+                match new {
+                    Some(new) => {
+                        this.execute("REPLACE INTO records VALUES (?, ?)", params![key, new])?
+                    }
+                    None => this.execute("DELETE FROM records WHERE key = ?", [key])?,
+                };
+            }
+            Ok(true)
+        })
     }
 
     pub fn hold(&mut self, run: &str) -> Result<(i64, Marker), Fault> {

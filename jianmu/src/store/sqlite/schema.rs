@@ -20,6 +20,10 @@ const TABLES: &str = "
     CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, status TEXT, holder TEXT NOT NULL) STRICT;
     CREATE TABLE steps (key INTEGER PRIMARY KEY, time INTEGER NOT NULL, is_snapshot INTEGER NOT NULL, data BLOB NOT NULL) STRICT;
     CREATE TABLE requests (run INTEGER NOT NULL, id TEXT NOT NULL, request TEXT NOT NULL, answer TEXT, is_open INTEGER NOT NULL, UNIQUE (run, id)) STRICT;
+    CREATE TABLE records (key TEXT PRIMARY KEY, value BLOB NOT NULL) STRICT;
+    CREATE TABLE mail (position INTEGER PRIMARY KEY AUTOINCREMENT, mailbox TEXT NOT NULL, mail TEXT NOT NULL) STRICT;
+    CREATE INDEX mail_by_mailbox ON mail (mailbox);
+    CREATE TABLE dead_letters (swarm TEXT NOT NULL, agent TEXT NOT NULL, id TEXT NOT NULL, letter TEXT NOT NULL, UNIQUE (swarm, agent, id)) STRICT;
 ";
 
 pub(super) fn open(path: &Path) -> Result<Connection, Fault> {

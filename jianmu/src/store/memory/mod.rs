@@ -1,12 +1,15 @@
 //! A store in this process's memory.
 
+#[cfg(feature = "swarm")]
+mod mail;
+
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError};
+use super::{Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError, Swap};
 use crate::engine::journal::request::{Answer, AnswerError, Request};
 use crate::engine::lock;
 
@@ -18,6 +21,9 @@ pub struct Memory(Arc<Mutex<Contents>>);
 struct Contents {
     runs: BTreeMap<String, Run>,
     holders: HashMap<String, u64>,
+    records: BTreeMap<String, Vec<u8>>,
+    #[cfg(feature = "swarm")]
+    mail: mail::Mailboxes,
     holds_given: u64,
     commits: u64,
     /// The commit that is to fail, and whether it is stored all the same.
@@ -148,6 +154,27 @@ impl Store for Memory {
             asked.answer = Some(answer);
         }
         Ok(())
+    }
+
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        let records = &lock(&self.0).records;
+        let found =
+            records.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        Ok(found.map(|(key, value)| (key.clone(), value.clone())).collect())
+    }
+
+    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
+        let records = &mut lock(&self.0).records;
+        if swaps.iter().any(|swap| records.get(&swap.key) != swap.expected.as_ref()) {
+            return Ok(false);
+        }
+        for Swap { key, new, .. } in swaps {
+            match new {
+                Some(new) => records.insert(key, new),
+                None => records.remove(&key),
+            };
+        }
+        Ok(true)
     }
 }
 

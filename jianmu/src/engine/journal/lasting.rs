@@ -1,0 +1,50 @@
+//! Values that commit with a run, and outlast its restarts: an agent's place in its mail.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::record::{Key, Record, Stage};
+use super::{Journal, LASTING};
+use crate::engine::durable::codec::encode;
+use crate::engine::durable::document::Document;
+use crate::engine::durable::store::{Store, StoreError};
+
+fn key(name: &str) -> Key {
+    Key { entry: LASTING, name: name.to_owned() }
+}
+
+fn value<T: DeserializeOwned>(name: &str, record: &Record) -> Result<T, StoreError> {
+    let json = if let Stage::Done(json) = &record.stage { json.get() } else { "" };
+    serde_json::from_str(json)
+        .map_err(|error| StoreError::Corrupt(format!("`{name}` is unreadable: {error}")))
+}
+
+impl Journal {
+    pub fn lasting<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        self.book().records.get(&key(name)).map(|record| value(name, record)).transpose()
+    }
+
+    /// Those whose names start with `prefix`, by name.
+    pub fn all_lasting<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
+        self.book().within(LASTING, prefix).map(|(key, record)| value(&key.name, record)).collect()
+    }
+
+    pub fn set_lasting(&self, name: String, value: &impl Serialize) {
+        self.keep(LASTING, name, encode(value).map_err(StoreError::backend));
+    }
+
+    pub fn remove_lasting(&self, name: &str) {
+        self.put(&mut self.book(), &key(name), None);
+    }
+
+    /// The value as `run` last stored it.
+    pub async fn stored_lasting<T: DeserializeOwned>(
+        store: &dyn Store,
+        run: &str,
+        name: &str,
+    ) -> Result<Option<T>, StoreError> {
+        let (document, part) =
+            (Document::replay(run, &store.load(run, None).await?)?, key(name).part_name());
+        document.get(&part).map(|_| value(name, &document.read(&part)?)).transpose()
+    }
+}

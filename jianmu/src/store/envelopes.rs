@@ -1,0 +1,44 @@
+//! What a swarm asks of the place where its mail waits.
+
+use async_trait::async_trait;
+
+use super::StoreError;
+use crate::mail::{DeadLetter, Mail};
+
+/// Where a swarm's mail waits. A mailbox is named by any text, and exists once it has mail.
+///
+/// Each piece gets a position, which is above every one that its mailbox has ever given, and which a
+/// reader sees only after all lower ones. A recipient keeps its cursor with its own state, and drops
+/// second copies, so a store need not.
+#[async_trait]
+pub trait EnvelopeStore: Send + Sync + 'static {
+    /// Adds `mail`, and gives its position; or `None`, if the mailbox already holds `capacity` pieces.
+    async fn append(
+        &self,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Option<u64>, StoreError>;
+
+    /// The first `limit` pieces past the position `after`, with their positions. It does not wait.
+    async fn read(
+        &self,
+        mailbox: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<(u64, Mail)>, StoreError>;
+
+    /// Removes the pieces up to and including the position `through`.
+    async fn prune(&self, mailbox: &str, through: u64) -> Result<(), StoreError>;
+
+    /// Keeps a dead letter of `swarm`, unless it has one of the same agent and mail id.
+    async fn set_aside(&self, swarm: &str, letter: &DeadLetter) -> Result<(), StoreError>;
+
+    /// The latest `limit` dead letters of `swarm`, or of one agent in it, oldest first.
+    async fn dead_letters(
+        &self,
+        swarm: &str,
+        agent: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, StoreError>;
+}

@@ -1,0 +1,93 @@
+//! Mailboxes in this process's memory.
+
+use std::collections::{HashMap, VecDeque};
+
+use async_trait::async_trait;
+
+use super::Memory;
+use crate::engine::lock;
+use crate::mail::{DeadLetter, Mail};
+use crate::store::{EnvelopeStore, StoreError};
+
+/// Older ones are forgotten, so that a swarm that runs for ever stays the same size.
+const MAX_DEAD_LETTERS: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub(super) struct Mailboxes {
+    boxes: HashMap<String, VecDeque<(u64, Mail)>>,
+    position: u64,
+    dead: VecDeque<(String, DeadLetter)>,
+}
+
+#[async_trait]
+impl EnvelopeStore for Memory {
+    async fn append(
+        &self,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Option<u64>, StoreError> {
+        let Mailboxes { boxes, position, .. } = &mut lock(&self.0).mail;
+        let pieces = match boxes.get_mut(mailbox) {
+            Some(pieces) => pieces,
+            None => boxes.entry(mailbox.to_owned()).or_default(),
+        };
+        Ok((pieces.len() < capacity).then(|| {
+            *position += 1;
+            pieces.push_back((*position, mail.clone()));
+            *position
+        }))
+    }
+
+    async fn read(
+        &self,
+        mailbox: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<(u64, Mail)>, StoreError> {
+        let past = |pieces: &VecDeque<(u64, Mail)>| {
+            let first = pieces.partition_point(|(position, _)| *position <= after);
+            pieces.range(first..).take(limit).cloned().collect()
+        };
+        Ok(lock(&self.0).mail.boxes.get(mailbox).map(past).unwrap_or_default())
+    }
+
+    async fn prune(&self, mailbox: &str, through: u64) -> Result<(), StoreError> {
+        let boxes = &mut lock(&self.0).mail.boxes;
+        if let Some(pieces) = boxes.get_mut(mailbox) {
+            pieces.drain(..pieces.partition_point(|(position, _)| *position <= through));
+            if pieces.is_empty() {
+                boxes.remove(mailbox);
+            }
+        }
+        Ok(())
+    }
+
+    async fn set_aside(&self, swarm: &str, letter: &DeadLetter) -> Result<(), StoreError> {
+        let dead = &mut lock(&self.0).mail.dead;
+        let is_same = |(of, other): &(String, DeadLetter)| {
+            other.mail.id() == letter.mail.id() && other.agent == letter.agent && of == swarm
+        };
+        if !dead.iter().any(is_same) {
+            dead.push_back((swarm.to_owned(), letter.clone()));
+            dead.drain(..dead.len().saturating_sub(MAX_DEAD_LETTERS));
+        }
+        Ok(())
+    }
+
+    async fn dead_letters(
+        &self,
+        swarm: &str,
+        agent: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, StoreError> {
+        let dead = &lock(&self.0).mail.dead;
+        let wanted = dead
+            .iter()
+            .filter(|(of, letter)| of == swarm && agent.is_none_or(|agent| agent == letter.agent));
+        let mut letters =
+            Vec::from_iter(wanted.rev().take(limit).map(|(_, letter)| letter.clone()));
+        letters.reverse();
+        Ok(letters)
+    }
+}

@@ -1,0 +1,100 @@
+//! Roles whose agents are a model with tools.
+
+use jianmu_macros::{State, node, tree};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::role::body;
+use super::tools::describe;
+use super::{Role, SwarmError};
+use crate::agent::{Agent, Chat, react};
+use crate::engine::ctx::Ctx;
+use crate::engine::runner::Runner;
+use crate::tool::ToolSet;
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Duty {
+    /// Until it has been answered.
+    task: Option<String>,
+    prompt: Option<String>,
+    answer: Option<String>,
+    chat: Chat,
+}
+
+impl Role {
+    /// A role whose agents give their task to `agent`, and end with its answer. One with no task takes its
+    /// first mail instead.
+    ///
+    /// The model gets the [swarm tools](fn@super::tools) and those of the swarm's providers, before its own.
+    /// Where two have one name, the later stands.
+    pub fn agent(name: &str, agent: Agent) -> Self {
+        Self::of_agent(name, agent, false)
+    }
+
+    /// As [`agent`](Self::agent), but its agents never end: after the task, each piece of mail begins a
+    /// turn. A request gets the turn's answer as its reply. Nothing else is sent unless the model sends it.
+    pub fn responder(name: &str, agent: Agent) -> Self {
+        Self::of_agent(name, agent, true)
+    }
+
+    fn of_agent(name: &str, agent: Agent, goes_on: bool) -> Self {
+        Self::new(name, move |profile, core| {
+            let agent = (core.settings.agent_defaults)(agent.clone()).with(|agent| {
+                let given =
+                    core.tools.iter().filter(|tool| agent.tools.get(tool.spec().name()).is_none());
+                agent.tools = given
+                    .cloned()
+                    .fold(ToolSet::new(), ToolSet::with_shared)
+                    .and(agent.tools.clone());
+                agent.flaw = agent.tools.flaw();
+                let parent = profile
+                    .parent()
+                    .map(|parent| format!(", spawned by `{parent}`"))
+                    .unwrap_or_default();
+                agent.instructions += &format!("\n\nYou are the agent `{}`{parent}.", profile.id());
+            });
+            let task = match profile.task() {
+                Value::Null => None,
+                Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
+                other => Some(other.to_string()),
+            };
+            let turn = tree! { <Duty>
+                sequence {
+                    next_prompt(task) -> prompt,
+                    react(&mut chat, prompt, agent = agent) -> answer,
+                    end_turn(&mut task, answer),
+                }
+            };
+            let duty = Duty { task, ..Duty::default() };
+            let runner = if goes_on {
+                Runner::new(crate::tree::repeat_forever(turn), duty)
+            } else {
+                Runner::new(turn, duty)
+            };
+            Ok(body(runner, |duty| Ok(duty.answer.clone().into())))
+        })
+    }
+}
+
+#[node]
+async fn next_prompt(task: Option<&str>, cx: &Ctx) -> Result<String, SwarmError> {
+    match task {
+        Some(task) => Ok(task.to_owned()),
+        None => describe(&cx.receive().await?, cx).await,
+    }
+}
+
+#[node]
+async fn end_turn(task: &mut Option<String>, answer: &str, cx: &Ctx) -> Result<(), SwarmError> {
+    *task = None;
+    let seat = cx.seat()?;
+    let Some(request) = cx.journaled("request", async { seat.desk.unanswered_request() }).await
+    else {
+        return Ok(());
+    };
+    match cx.reply(&request, answer).await {
+        // Whoever asked has gone.
+        Ok(_) | Err(SwarmError::UnknownRecipient(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,201 @@
+//! A swarm's settings.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::core::Core;
+use super::providers::Providers;
+use super::{Restart, Role, RoleSet, Swarm, SwarmError};
+use crate::agent::{Agent, Budget};
+use crate::store::{EnvelopeStore, Memory, Store};
+use crate::tool::ToolProvider;
+
+pub(super) struct Settings {
+    pub name: String,
+    pub roles: BTreeMap<String, Role>,
+    /// Holds the list of agents, and if the swarm is durable, their runs.
+    pub store: Arc<dyn Store>,
+    pub envelopes: Arc<dyn EnvelopeStore>,
+    pub is_durable: bool,
+    pub is_manual: bool,
+    pub restart: Restart,
+    pub budget: Option<Budget>,
+    pub extensions: Vec<Arc<dyn Any + Send + Sync>>,
+    pub agent_defaults: Box<dyn Fn(Agent) -> Agent + Send + Sync>,
+    pub providers: Providers,
+    pub max_agents: u64,
+    pub max_spawns: u64,
+    pub max_depth: u32,
+    pub max_hops: u32,
+    pub max_message_bytes: usize,
+    pub max_deliveries: u32,
+    pub mailbox_capacity: usize,
+}
+
+/// Sets up a [`Swarm`].
+#[must_use]
+pub struct SwarmBuilder(Settings);
+
+impl SwarmBuilder {
+    pub(super) fn new() -> Self {
+        Self(Settings {
+            name: "swarm".into(),
+            roles: BTreeMap::new(),
+            store: Arc::new(Memory::new()),
+            envelopes: Arc::new(Memory::new()),
+            is_durable: false,
+            is_manual: false,
+            restart: Restart::default(),
+            budget: None,
+            extensions: Vec::new(),
+            agent_defaults: Box::new(|agent| agent),
+            providers: Providers::default(),
+            max_agents: 100_000,
+            max_spawns: 100_000,
+            max_depth: 16,
+            max_hops: 100,
+            max_message_bytes: 256 << 10,
+            max_deliveries: 3,
+            mailbox_capacity: 1024,
+        })
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
+    /// Adds roles, or one [`Role`]. A name that is added again replaces the earlier one.
+    pub fn roles(self, roles: impl Into<RoleSet>) -> Self {
+        self.with(|swarm| {
+            swarm.roles.extend(roles.into().0.into_iter().map(|role| (role.name.clone(), role)))
+        })
+    }
+
+    /// Keeps the swarm in `store`, under `name`, all the time. If it is there already, its agents carry on.
+    pub fn attach(
+        self,
+        store: impl Store + EnvelopeStore + Clone,
+        name: impl Into<String>,
+    ) -> Self {
+        self.attach_apart(store.clone(), store, name)
+    }
+
+    /// As [`attach`](Self::attach), with the mail kept in a store of its own.
+    pub fn attach_apart(
+        self,
+        store: impl Store,
+        envelopes: impl EnvelopeStore,
+        name: impl Into<String>,
+    ) -> Self {
+        self.with(|swarm| {
+            (swarm.store, swarm.envelopes) = (Arc::new(store), Arc::new(envelopes));
+            (swarm.name, swarm.is_durable) = (name.into(), true);
+        })
+    }
+
+    /// Makes agents advance only when the host steps them, in the order of their spawning. It is for tests.
+    pub fn manual(self) -> Self {
+        self.with(|swarm| swarm.is_manual = true)
+    }
+
+    /// Sets when agents are restarted, unless their role says. The default is [`Restart::on_failure`].
+    pub fn restart(self, restart: Restart) -> Self {
+        self.with(|swarm| swarm.restart = restart)
+    }
+
+    /// Makes every agent count against `budget`. A durable swarm stores what has been spent.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.with(|swarm| swarm.budget = Some(budget))
+    }
+
+    /// Gives every agent's runner this [extension](crate::Runner::extension), such as a
+    /// [`ToolPolicy`](crate::tool::ToolPolicy), in place of any of its own of that type.
+    pub fn extension<T: Any + Send + Sync>(self, value: T) -> Self {
+        self.with(|swarm| swarm.extensions.push(Arc::new(value)))
+    }
+
+    /// Passes the agent of every [`Role::agent`] and [`Role::responder`] through `change`, to give them all
+    /// one context builder, hook or catalog of skills.
+    pub fn agent_defaults(self, change: impl Fn(Agent) -> Agent + Send + Sync + 'static) -> Self {
+        self.with(|swarm| swarm.agent_defaults = Box::new(change))
+    }
+
+    /// Adds tools for those roles. Providers are asked once, in order, at the start, and closed in reverse.
+    /// Of two tools with one name, the later stands.
+    pub fn tool_provider(
+        self,
+        name: impl Into<String>,
+        provider: impl ToolProvider + 'static,
+    ) -> Self {
+        self.with(|swarm| swarm.providers.list.push((name.into(), Box::new(provider))))
+    }
+
+    /// Gives those roles only these of the [swarm tools](fn@super::tools). By default they get all.
+    pub fn swarm_tools(self, names: &[&str]) -> Self {
+        self.with(|swarm| {
+            swarm.providers.swarm_tools =
+                Some(names.iter().map(|name| (*name).to_owned()).collect())
+        })
+    }
+
+    /// Caps the agents that are alive at once. The default is 100,000.
+    pub fn max_agents(self, agents: u64) -> Self {
+        self.with(|swarm| swarm.max_agents = agents)
+    }
+
+    /// Caps the agents that one agent spawns in its life. The default is 100,000.
+    pub fn max_spawns(self, agents: u64) -> Self {
+        self.with(|swarm| swarm.max_spawns = agents)
+    }
+
+    /// Caps how many ancestors an agent has. The default is 16.
+    pub fn max_depth(self, ancestors: u32) -> Self {
+        self.with(|swarm| swarm.max_depth = ancestors)
+    }
+
+    /// Caps [`Mail::hops`](super::Mail::hops). The default is 100.
+    pub fn max_hops(self, hops: u32) -> Self {
+        self.with(|swarm| swarm.max_hops = hops)
+    }
+
+    /// Caps a payload or a task, as JSON. The default is 256 KiB.
+    pub fn max_message_bytes(self, bytes: usize) -> Self {
+        self.with(|swarm| swarm.max_message_bytes = bytes)
+    }
+
+    /// Sets how often an agent may fail on one piece of mail before that is a dead letter. The default is 3.
+    pub fn max_deliveries(self, failures: u32) -> Self {
+        self.with(|swarm| swarm.max_deliveries = failures)
+    }
+
+    /// Sets how much mail waits for one agent before its senders do. The default is 1,024 pieces.
+    pub fn mailbox_capacity(self, pieces: usize) -> Self {
+        self.with(|swarm| swarm.mailbox_capacity = pieces)
+    }
+
+    /// Starts the swarm, on the Tokio runtime that this is called on, and any agents that its store holds.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is 0 that cannot be, a provider or the store fails, another process has the swarm, or
+    /// a stored agent's role is missing. What is stored is then unchanged.
+    pub async fn start(self) -> Result<Swarm, SwarmError> {
+        let Settings { max_deliveries, mailbox_capacity, name, .. } = &self.0;
+        if *max_deliveries == 0 || *mailbox_capacity == 0 {
+            return Err(SwarmError::Invalid(
+                "`max_deliveries` and `mailbox_capacity` must be at least 1".into(),
+            ));
+        }
+        super::core::check_name("a swarm's name", name)?;
+        Swarm::open(Core::new(self.0).await?).await
+    }
+}
+
+impl fmt::Debug for SwarmBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SwarmBuilder").field("roles", &self.0.roles.keys()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,195 @@
+//! What all parts of one swarm share.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::Value;
+use tokio::runtime::Handle;
+use tokio::sync::Notify;
+
+use super::builder::Settings;
+use super::desk::Desk;
+use super::member::Member;
+use super::monitor::Monitor;
+use super::profile::Name;
+use super::roster::Roster;
+use super::{Limit, SwarmError, ToolOrigin};
+use crate::engine::event::{Event, EventKind, Hub};
+use crate::engine::lock;
+use crate::store::StoreError;
+use crate::tool::ToolSet;
+use crate::tree::Backoff;
+
+/// Leaves a stored value room for what is wrapped around it.
+const MAX_DEPTH: usize = 64;
+/// Three of them fit the id of a run.
+const MAX_NAME_BYTES: usize = 256;
+/// How often what has no way to tell us of a change is looked at.
+pub(super) const POLL: Duration = Duration::from_millis(100);
+
+pub(super) struct Core {
+    pub settings: Settings,
+    pub tools: ToolSet,
+    pub tool_origins: Vec<ToolOrigin>,
+    pub roster: Roster,
+    pub events: Arc<Hub>,
+    pub monitor: Monitor,
+    pub runtime: Handle,
+    /// The agents that run in this process.
+    pub members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
+    /// The host's desk, and those of runs that are no agents, by key.
+    pub guests: Mutex<HashMap<Arc<str>, Weak<Desk>>>,
+    pub is_manual: AtomicBool,
+    /// While it is set, no agent is polled.
+    pub is_frozen: AtomicBool,
+    pub is_closed: AtomicBool,
+    /// Told when an agent is woken in manual mode.
+    pub stepper: Notify,
+    /// The number in the last id that was made up.
+    pub last_number: AtomicU64,
+    keys: (RandomState, AtomicU64),
+}
+
+impl Core {
+    pub async fn new(mut settings: Settings) -> Result<Arc<Self>, SwarmError> {
+        let runtime = Handle::try_current()
+            .map_err(|_| SwarmError::Invalid("a swarm needs a Tokio runtime".into()))?;
+        let (tools, tool_origins) = settings.providers.open().await?;
+        let monitor = Monitor::default();
+        settings.budget = settings.budget.map(|budget| budget.of_swarm(monitor.charged.clone()));
+        Ok(Arc::new(Self {
+            roster: Roster::new(&settings),
+            is_manual: settings.is_manual.into(),
+            settings,
+            tools,
+            tool_origins,
+            events: Arc::default(),
+            monitor,
+            runtime,
+            members: Mutex::default(),
+            guests: Mutex::default(),
+            is_frozen: false.into(),
+            is_closed: false.into(),
+            stepper: Notify::new(),
+            last_number: 0.into(),
+            keys: Default::default(),
+        }))
+    }
+
+    /// One that no other process or start has.
+    pub fn new_key(&self) -> Arc<str> {
+        format!("{:016x}", self.keys.0.hash_one(self.keys.1.fetch_add(1, Ordering::Relaxed))).into()
+    }
+
+    pub fn mailbox(&self, key: &str) -> String {
+        format!("{}/{key}", self.settings.name)
+    }
+
+    pub fn run_id(&self, agent: &Name) -> String {
+        format!("{}/{}/{}", self.settings.name, agent.id, agent.key)
+    }
+
+    pub fn member(&self, agent: &Name) -> Option<Arc<Member>> {
+        lock(&self.members)
+            .get(&agent.id)
+            .filter(|member| member.profile.name().key == agent.key)
+            .cloned()
+    }
+
+    /// In the order of their spawning.
+    pub fn all_members(&self) -> Vec<Arc<Member>> {
+        let mut members = Vec::from_iter(lock(&self.members).values().cloned());
+        members.sort_by_key(|member| member.profile.0.serial);
+        members
+    }
+
+    pub fn check_open(&self) -> Result<(), SwarmError> {
+        if self.is_closed.load(Ordering::Acquire) { Err(SwarmError::Closed) } else { Ok(()) }
+    }
+
+    pub fn emit(&self, agent: Option<&Arc<str>>, kind: impl FnOnce() -> EventKind) {
+        self.events.send(|| Event::new(String::new(), kind()).of(agent.cloned()));
+    }
+
+    pub fn reached(&self, agent: Option<&Arc<str>>, limit: Limit, value: u64) -> SwarmError {
+        self.emit(agent, || EventKind::LimitReached { limit: limit.to_string() });
+        SwarmError::Limit { limit, value }
+    }
+
+    /// A payload as JSON, if it is within the limits.
+    pub fn payload(&self, payload: impl Serialize) -> Result<Value, SwarmError> {
+        let value = serde_json::to_value(payload).map_err(|error| {
+            SwarmError::Invalid(format!("the message cannot be turned into JSON: {error}"))
+        })?;
+        check_depth("the message", &value)?;
+        let (mut size, limit) = (Size(0), self.settings.max_message_bytes);
+        let _ = serde_json::to_writer(&mut size, &value);
+        if size.0 > limit { Err(SwarmError::TooLarge { bytes: size.0, limit }) } else { Ok(value) }
+    }
+}
+
+struct Size(usize);
+
+impl std::io::Write for Size {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+pub(super) fn check_depth(what: &str, value: &Value) -> Result<(), SwarmError> {
+    fn fits(value: &Value, levels: usize) -> bool {
+        match value {
+            Value::Array(items) => levels > 0 && items.iter().all(|item| fits(item, levels - 1)),
+            Value::Object(fields) => {
+                levels > 0 && fields.values().all(|field| fits(field, levels - 1))
+            }
+            _ => true,
+        }
+    }
+    fits(value, MAX_DEPTH).then_some(()).ok_or_else(|| {
+        SwarmError::Invalid(format!("{what} nests more than {MAX_DEPTH} levels deep"))
+    })
+}
+
+pub(super) fn check_name(what: &str, name: &str) -> Result<(), SwarmError> {
+    match name.len() {
+        1..=MAX_NAME_BYTES => Ok(()),
+        length => Err(SwarmError::Invalid(format!(
+            "{what} has 1 to {MAX_NAME_BYTES} bytes, and this has {length}"
+        ))),
+    }
+}
+
+/// Waits before attempt number `failures + 1` at something that the store has failed.
+pub(super) async fn back_off(error: &StoreError, failures: u64) {
+    tracing::warn!(%error, "a swarm waits for its store");
+    Box::pin(tokio::time::sleep(
+        Backoff::doubling(Duration::from_millis(50)).up_to(Duration::from_secs(2)).after(failures),
+    ))
+    .await;
+}
+
+/// Tries until the store answers. An agent pauses while its store is away, and loses nothing.
+pub(super) async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
+    attempt: impl Fn() -> F,
+) -> T {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Ok(value) => return value,
+            Err(error) => {
+                failures += 1;
+                back_off(&error, failures).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! What `#[role]` and `roles!` expand to.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use jianmu_macros::State;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::profile::Bond;
+use super::role::{Boxed, body};
+use super::{AgentHandle, Restart, Role, RoleSet, Spawn, SwarmError};
+use crate::engine::BoxError;
+use crate::engine::ctx::{Ctx, CtxSlot};
+use crate::engine::durable::progress::Progress;
+use crate::engine::failure::Reason;
+use crate::engine::journal::entry::Entry;
+use crate::engine::node::{Node, Status};
+use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::runner::Runner;
+use crate::engine::tick::Tick;
+use crate::tool::function::argument;
+use crate::tool::invoke::Attempt;
+use crate::tool::leaf::LeafCall;
+use crate::tree::inline::Stop;
+
+/// The type of a role's parameter.
+#[diagnostic::on_unimplemented(
+    message = "an agent gets its task as JSON, and `{Self}` cannot be read from that",
+    label = "its `{Self}` parameter must be `Deserialize + Send`",
+    note = "derive `Deserialize` for it; or, if the host supplies this value, mark the parameter `#[bind]`"
+)]
+pub trait RoleArgument: DeserializeOwned + Send {}
+
+#[diagnostic::do_not_recommend]
+impl<T: DeserializeOwned + Send> RoleArgument for T {}
+
+/// The `T` of a role's `&T` parameter.
+#[diagnostic::on_unimplemented(
+    message = "an agent gets its task as JSON, and `&{Self}` cannot be read from that",
+    label = "its `&{Self}` parameter must be `Clone + Deserialize`",
+    note = "derive those for it; or, if the host supplies this value, mark the parameter `#[bind]`"
+)]
+pub trait RoleReference: ToOwned<Owned: RoleArgument> {}
+
+#[diagnostic::do_not_recommend]
+impl<T: ToOwned<Owned: RoleArgument> + ?Sized> RoleReference for T {}
+
+/// What a role can return.
+#[diagnostic::on_unimplemented(
+    message = "an agent's result is kept as JSON, and `{Self}` is not `Serialize`",
+    label = "must be `Serialize`",
+    note = "derive `Serialize` for it"
+)]
+pub trait RoleResult: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> RoleResult for T {}
+
+/// A result, as it is kept.
+pub fn role_result<T: RoleResult>(result: &T) -> Result<Value, BoxError> {
+    Ok(serde_json::to_value(result)?)
+}
+
+/// Whether the argument `name` is a `T`.
+pub fn fits<T: DeserializeOwned>(arguments: &Value, name: &str) -> Result<(), BoxError> {
+    argument::<T>(arguments, name).map(drop)
+}
+
+/// The value of `roles!`.
+pub fn role_set<const N: usize>(roles: [Role; N]) -> RoleSet {
+    RoleSet(roles.into())
+}
+
+type Parameter = (&'static str, fn(&Value, &str) -> Result<(), BoxError>);
+type Call<B, V> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>;
+type Start = dyn Fn(Value, Ctx) -> Boxed<'static, Result<Value, BoxError>> + Send + Sync;
+
+/// The role of a function with these `parameters`, and the `#[bind]` values `binds`.
+pub fn function_role<B: Send + Sync + 'static>(
+    name: &'static str,
+    description: &str,
+    parameters: &[Parameter],
+    binds: B,
+    call: Call<B, Value>,
+) -> Role {
+    let (parameters, start) = (parameters.to_vec(), start(binds, call, Ok));
+    let role = Role::new(name, move |profile, _| {
+        let arguments = match parameters[..] {
+            [(only, _)] => Map::from_iter([(only.to_owned(), profile.task().clone())]).into(),
+            _ => profile.task().clone(),
+        };
+        parameters.iter().try_for_each(|(name, fits)| fits(&arguments, name))?;
+        let only = parameters.first().filter(|_| parameters.len() == 1).map(|(name, _)| *name);
+        Ok(Handler::body(name, profile.clone(), only, start.clone()))
+    });
+    role.description(description)
+}
+
+fn start<B: Send + Sync + 'static, V: 'static>(
+    binds: B,
+    call: Call<B, V>,
+    keep: impl Fn(V) -> Result<Value, BoxError> + Copy + Send + Sync + 'static,
+) -> Arc<Start> {
+    let binds = Arc::new(binds);
+    Arc::new(move |arguments, cx| {
+        let binds = binds.clone();
+        Box::pin(async move { keep(call(&binds, &arguments, &cx).await?) })
+    })
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Returned {
+    result: Value,
+}
+
+/// The whole tree of an agent that is a function. There can be very many, so it is kept small.
+struct Handler {
+    id: NodeId,
+    name: &'static str,
+    profile: super::Profile,
+    /// The parameter that is the whole task, if there is only one.
+    only: Option<&'static str>,
+    start: Arc<Start>,
+    entry: Entry,
+    future: Option<Boxed<'static, Result<Value, BoxError>>>,
+}
+
+impl Handler {
+    fn body(
+        name: &'static str,
+        profile: super::Profile,
+        only: Option<&'static str>,
+        start: Arc<Start>,
+    ) -> Box<dyn super::role::Body> {
+        let handler = Self {
+            id: NodeId::new(),
+            name,
+            profile,
+            only,
+            start,
+            entry: Entry::default(),
+            future: None,
+        };
+        body(Runner::new(handler, Returned::default()), |state| Ok(state.result.clone()))
+    }
+}
+
+impl Node<Returned> for Handler {
+    fn tick(self: Pin<&mut Self>, state: &mut Returned, tick: &mut Tick<'_>) -> Status {
+        let this = self.get_mut();
+        let future = this.future.get_or_insert_with(|| {
+            let cx = CtxSlot::default().enter_as(this.entry.begin(tick), &this.id, tick).copy();
+            let task = this.profile.task().clone();
+            (this.start)(
+                this.only
+                    .map_or(task.clone(), |only| Map::from_iter([(only.to_owned(), task)]).into()),
+                cx,
+            )
+        });
+        let std::task::Poll::Ready(result) =
+            future.as_mut().poll(&mut std::task::Context::from_waker(&tick.run.shared().waker))
+        else {
+            this.entry.wait(tick);
+            return Status::Running;
+        };
+        Pin::new(&mut *this).halt(tick);
+        tick.state_changed();
+        result
+            .map(|value| state.result = value)
+            .map_or_else(|error| tick.fail(&this.id, error), |()| Status::Success)
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.get_mut();
+        this.future = None;
+        this.entry.end(tick);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.node(
+            NodeInfo { uses_ctx: true, is_function: true, ..NodeInfo::new(self.name) },
+            &self.id,
+            |_| {},
+        );
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.get_mut();
+        this.entry.persist(&this.id, progress);
+    }
+}
+
+/// Kills the child when its leaf is halted.
+struct Leash(AgentHandle);
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        self.0.kill_soon();
+    }
+}
+
+/// Spawns the role and awaits it; outside a swarm, it runs in the leaf.
+pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static>(
+    call: LeafCall<'static, B, V>,
+    cx: &Ctx,
+) -> Result<V, Stop> {
+    let failed = |error: BoxError| Stop::Failed(Reason::error(error));
+    let LeafCall { name, arguments, binds, codec, attempt, .. } = call;
+    let arguments = Value::from(arguments.0);
+    let seat = match cx.seat() {
+        Ok(seat) => seat,
+        Err(SwarmError::NoSwarm) => return attempt(&binds, &arguments, cx).await.map_err(failed),
+        Err(error) => return Err(failed(error.into())),
+    };
+    let unreadable = || {
+        format!(
+            "the result of `{name}` comes back as JSON, and `{}` is not `Deserialize`",
+            std::any::type_name::<V>()
+        )
+    };
+    let (encode, decode) = codec.functions.ok_or_else(|| failed(unreadable().into()))?;
+    let start =
+        start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
+    // A `retry` around the leaf says whether it is tried again.
+    let role = Role::new(name, move |profile, _| {
+        Ok(Handler::body(name, profile.clone(), None, start.clone()))
+    })
+    .restart(Restart::never());
+    let order = Spawn { bond: Bond::Leaf, ..Spawn::new(name, arguments) };
+    let awaited = async {
+        let child = Leash(seat.spawn(order, Some(role), Some(cx)).await?);
+        child.0.join::<Value>().await
+    };
+    let result = awaited.await.map_err(|error| failed(error.into()))?;
+    decode(result.to_string().as_bytes()).map_err(|error| failed(error.into()))
+}

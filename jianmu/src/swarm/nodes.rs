@@ -1,0 +1,108 @@
+//! The nodes by which a tree spawns, sends and waits. They work in an agent; those that take no mail work
+//! in any runner that has a swarm as its extension too.
+
+use jianmu_macros::node;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::inbox::Want;
+use super::{Address, Awaited, Mail, Spawn, SwarmError};
+use crate::engine::ctx::Ctx;
+
+/// Spawns a detached child, and gives its id.
+///
+/// # Errors
+///
+/// As [`Ctx::spawn`].
+#[node]
+pub async fn spawn_agent<T: Serialize + Sync>(
+    role: &str,
+    task: &T,
+    cx: &Ctx,
+) -> Result<String, SwarmError> {
+    Ok(cx.spawn(role, task).await?.id().to_owned())
+}
+
+/// Spawns a child with options, and gives its id.
+///
+/// # Errors
+///
+/// As [`Ctx::spawn_with`].
+#[node]
+pub async fn spawn_with(order: Spawn, cx: &Ctx) -> Result<String, SwarmError> {
+    Ok(cx.spawn_with(order).await?.id().to_owned())
+}
+
+/// Waits for an agent's end, and gives its result.
+///
+/// # Errors
+///
+/// As [`AgentHandle::join`](super::AgentHandle::join), or if there is no such agent.
+#[node(unused = serde_json::Value)]
+pub async fn join_agent<T: DeserializeOwned>(agent: &str, cx: &Ctx) -> Result<T, SwarmError> {
+    cx.agent(agent).await?.join().await
+}
+
+/// Sends `payload` to an agent's id, or to an [`Address`].
+///
+/// # Errors
+///
+/// As [`Ctx::send`].
+#[node]
+pub async fn send_mail<A: Into<Address> + Clone, T: Serialize + Sync>(
+    to: A,
+    payload: &T,
+    cx: &Ctx,
+) -> Result<(), SwarmError> {
+    cx.send(to, payload).await.map(drop)
+}
+
+/// Sends `payload` to the sender of `mail`.
+///
+/// # Errors
+///
+/// As [`Ctx::reply`].
+#[node]
+pub async fn reply_to<T: Serialize + Sync>(
+    mail: &Mail,
+    payload: &T,
+    cx: &Ctx,
+) -> Result<(), SwarmError> {
+    cx.reply(mail, payload).await.map(drop)
+}
+
+/// Sends `payload` to an agent, and gives its reply.
+///
+/// # Errors
+///
+/// As [`Ctx::request`].
+#[node(unused = serde_json::Value)]
+pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
+    agent: &str,
+    payload: &T,
+    cx: &Ctx,
+) -> Result<R, SwarmError> {
+    cx.request(agent, payload).await
+}
+
+/// Waits for the agent's next mail, and gives it.
+///
+/// # Errors
+///
+/// As [`Ctx::receive`].
+#[node]
+pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
+    cx.receive().await
+}
+
+/// Runs until the agent has mail, and leaves that to be received.
+///
+/// # Errors
+///
+/// As [`Ctx::receive`].
+#[node]
+pub async fn wait_for_mail(cx: &Ctx) -> Result<(), SwarmError> {
+    let seat = cx.agent_seat()?;
+    seat.desk.take(&seat.core, Want::Look, Awaited::Mail).await;
+    Ok(())
+}

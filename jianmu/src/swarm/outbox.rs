@@ -1,0 +1,190 @@
+//! Sending. A stored run commits its mail before that leaves, and after a resume sends it again, in order.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::core::{Core, patiently};
+use super::delivery::Recipient;
+use super::desk::Desk;
+use super::seat::Seat;
+use super::{Limit, SwarmError};
+use crate::engine::ctx::Ctx;
+use crate::engine::event::EventKind;
+use crate::mail::{Address, Envelope, Kind, Mail, MailId};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Outgoing {
+    mail: Mail,
+    recipients: Vec<Recipient>,
+    is_awaited: bool,
+}
+
+/// What is to be sent.
+pub(super) enum Letter<'a> {
+    To(Address),
+    Request(&'a str),
+    Reply(&'a Mail),
+}
+
+/// Takes mail back whose sender has been halted. It may have been delivered all the same.
+struct Pending<'a>(&'a Desk, u64);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let papers = &mut *self.0.papers();
+        if let Some(index) =
+            papers.ledger.outbox.iter().position(|other| other.mail.id().number == self.1)
+        {
+            papers.ledger.outbox.remove(index);
+            papers.save();
+        }
+    }
+}
+
+impl Desk {
+    /// Gives mail the next number. The caller saves the ledger.
+    pub fn stamp(&self, to: Address, kind: Kind, payload: Value) -> Mail {
+        let papers = &mut *self.papers();
+        papers.ledger.sent += 1;
+        let time = SystemTime::now()
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_millis();
+        Mail(Arc::new(Envelope {
+            id: MailId { origin: self.key.clone(), number: papers.ledger.sent },
+            from: self.id.clone(),
+            to,
+            hops: papers.ledger.hops.saturating_add(1),
+            // A refusal is sent outside the outbox, and a second one does no harm.
+            may_repeat: papers.is_stored() && !matches!(kind, Kind::Refusal(_)),
+            kind,
+            time: u64::try_from(time).unwrap_or(u64::MAX),
+            payload,
+        }))
+    }
+
+    /// Delivers the outbox, up to the mail of this number.
+    async fn deliver_through(&self, core: &Core, number: u64) {
+        let _pending = Pending(self, number);
+        let _turn = self.sending.lock().await;
+        loop {
+            let first = self
+                .papers()
+                .ledger
+                .outbox
+                .front()
+                .filter(|first| first.mail.id().number <= number)
+                .cloned();
+            let Some(Outgoing { mail, recipients, is_awaited }) = first else { return };
+            self.stored().await;
+            for recipient in &recipients {
+                patiently(|| core.deliver(&mail, recipient, self, is_awaited)).await;
+            }
+            drop(Pending(self, mail.id().number));
+        }
+    }
+}
+
+impl Seat {
+    /// Gives the mail's id, and its first recipient.
+    pub async fn send(
+        &self,
+        letter: Letter<'_>,
+        payload: Result<Value, SwarmError>,
+        cx: Option<&Ctx>,
+    ) -> Result<(MailId, Option<Recipient>), SwarmError> {
+        if let Some(cx) = cx.filter(|cx| cx.run_id().is_some()) {
+            return Box::pin(self.send_durably(letter, payload, cx)).await;
+        }
+        let (Outgoing { mail, recipients, is_awaited }, sent) =
+            self.address(&letter, payload?).await?;
+        for recipient in &recipients {
+            let delivered = self.core.deliver(&mail, recipient, &self.desk, is_awaited).await;
+            delivered.inspect_err(|_| self.desk.stop_awaiting(mail.id().number))?;
+        }
+        Ok(sent)
+    }
+
+    async fn send_durably(
+        &self,
+        letter: Letter<'_>,
+        payload: Result<Value, SwarmError>,
+        cx: &Ctx,
+    ) -> Result<(MailId, Option<Recipient>), SwarmError> {
+        let post = async {
+            let payload = payload?;
+            let (outgoing, sent) =
+                super::seat::patiently(|| self.address(&letter, payload.clone())).await?;
+            self.desk.write(|ledger| ledger.outbox.push_back(outgoing));
+            Ok(sent)
+        };
+        let sent: Result<(MailId, _), SwarmError> = cx.journaled("send", post).await;
+        if let Ok((id, _)) = &sent {
+            self.desk.deliver_through(&self.core, id.number).await;
+        }
+        sent
+    }
+
+    /// Finds the recipients, and then numbers the mail with nothing more awaited.
+    async fn address(
+        &self,
+        letter: &Letter<'_>,
+        payload: Value,
+    ) -> Result<(Outgoing, (MailId, Option<Recipient>)), SwarmError> {
+        let (core, desk) = (&*self.core, &*self.desk);
+        core.check_open()?;
+        if desk.papers().ledger.hops >= core.settings.max_hops {
+            return Err(core.reached(desk.id.as_ref(), Limit::Hops, core.settings.max_hops.into()));
+        }
+        let (to, kind) = match letter {
+            Letter::To(to) => (to.clone(), Kind::Plain),
+            Letter::Request(agent) => ((*agent).into(), Kind::Request),
+            Letter::Reply(mail) => {
+                (Recipient::sender_of(mail).address(), Kind::Reply(mail.id().clone()))
+            }
+        };
+        let (recipients, is_awaited) = match letter {
+            Letter::Reply(mail) => (self.asker(mail).await?, mail.is_request()),
+            _ => (core.recipients(&to, &desk.key).await?, false),
+        };
+        let mail = desk.stamp(to, kind, payload);
+        if !matches!(letter, Letter::To(_)) {
+            let ledger = &mut desk.papers().ledger;
+            ledger.awaited.extend(mail.is_request().then_some(mail.id().number));
+            if let Some(held) =
+                ledger.in_hand.as_mut().filter(|held| Some(held.mail.id()) == mail.reply_to())
+            {
+                held.is_answered = true;
+            }
+        }
+        core.emit(desk.id.as_ref(), || EventKind::MailSent {
+            id: mail.id().to_string(),
+            to: mail.to().to_string(),
+            payload: mail.json().clone(),
+        });
+        let sent = (mail.id().clone(), recipients.first().cloned());
+        Ok((Outgoing { mail, recipients, is_awaited }, sent))
+    }
+
+    /// Who gets the reply to `mail`. The host reads only what it has asked for.
+    async fn asker(&self, mail: &Mail) -> Result<Vec<Recipient>, SwarmError> {
+        match Recipient::sender_of(mail) {
+            Recipient::Agent(agent)
+                if self.core.alive(&agent.id).await?.as_ref() != Some(&agent) =>
+            {
+                Err(SwarmError::UnknownRecipient(Address::Agent(agent.id)))
+            }
+            Recipient::Guest(_) if !mail.is_request() => Ok(Vec::new()),
+            asker => Ok(vec![asker]),
+        }
+    }
+}
+
+impl Desk {
+    pub fn stop_awaiting(&self, number: u64) {
+        self.write(|ledger| ledger.awaited.retain(|other| *other != number));
+    }
+}

@@ -1,0 +1,116 @@
+//! A place in a swarm from which to send and spawn: an agent's, the host's, or another run's.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::core::{self, Core};
+use super::delivery::Recipient;
+use super::desk::Desk;
+use super::inbox::Want;
+use super::outbox::Letter;
+use super::{Awaited, Profile, SwarmError};
+use crate::engine::ctx::Ctx;
+use crate::engine::lock;
+use crate::mail::{Kind, Mail};
+
+#[derive(Clone)]
+pub(super) struct Seat {
+    pub core: Arc<Core>,
+    pub desk: Arc<Desk>,
+    /// `None` unless it is an agent's.
+    pub profile: Option<Profile>,
+}
+
+/// As [`core::patiently`], for what can also be refused.
+pub(super) async fn patiently<T, F: Future<Output = Result<T, SwarmError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, SwarmError> {
+    let answered = || async {
+        match attempt().await {
+            Err(SwarmError::Store(error)) => Err(error),
+            answer => Ok(answer),
+        }
+    };
+    core::patiently(answered).await
+}
+
+/// What the first of two futures gives. If both are ready, the left one counts.
+pub(super) async fn first<T>(left: impl Future<Output = T>, right: impl Future<Output = T>) -> T {
+    let (mut left, mut right) = (pin!(left), pin!(right));
+    poll_fn(|task| match left.as_mut().poll(task) {
+        Poll::Pending => right.as_mut().poll(task),
+        ready => ready,
+    })
+    .await
+}
+
+/// Stops waiting for a reply. One that comes later is ordinary mail.
+struct Asked<'a>(&'a Desk, u64);
+
+impl Drop for Asked<'_> {
+    fn drop(&mut self) {
+        self.0.stop_awaiting(self.1);
+    }
+}
+
+impl Seat {
+    pub fn guest(core: &Arc<Core>, key: Arc<str>) -> Self {
+        let (desk, guests) =
+            (Arc::new(Desk::new(core, key.clone(), None)), &mut lock(&core.guests));
+        // The map is swept when it would otherwise grow.
+        if guests.len() == guests.capacity() {
+            guests.retain(|_, desk| desk.strong_count() > 0);
+        }
+        guests.insert(key, Arc::downgrade(&desk));
+        Self { core: core.clone(), desk, profile: None }
+    }
+
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        agent: &str,
+        payload: Result<Value, SwarmError>,
+        cx: Option<&Ctx>,
+    ) -> Result<T, SwarmError> {
+        let (id, asked) = self.send(Letter::Request(agent), payload, cx).await?;
+        let _asked = Asked(&self.desk, id.number);
+        let reply = self.reply(id.number, asked);
+        let reply = match cx {
+            Some(cx) => cx.journaled(&format!("reply to {}", id.number), reply).await?,
+            None => reply.await?,
+        };
+        reply.payload().map_err(|error| {
+            SwarmError::Invalid(format!("the reply of `{agent}` does not fit: {error}"))
+        })
+    }
+
+    async fn reply(&self, request: u64, asked: Option<Recipient>) -> Result<Mail, SwarmError> {
+        let Some(Recipient::Agent(agent)) = asked else { return Err(SwarmError::Closed) };
+        let (core, want) = (&*self.core, Want::Reply(request));
+        let replied =
+            async { Ok(self.desk.take(core, want, Awaited::Reply(agent.id.clone())).await) };
+        let no_reply = |reason: String| SwarmError::NoReply { agent: agent.id.to_string(), reason };
+        let reply = match first(replied, async { Err(core.ending_of(&agent).await) }).await {
+            Ok(reply) => reply,
+            // Its mail was delivered before it ended.
+            Err(ended) => {
+                self.desk.ring();
+                let reply = self.desk.try_take(core, want).await;
+                reply.ok_or_else(|| {
+                    ended.map_or_else(
+                        |error| error,
+                        |ended| no_reply(format!("it {}", ended.ending)),
+                    )
+                })?
+            }
+        };
+        match reply.0.kind {
+            Kind::Refusal(_) => Err(no_reply(reply.json().as_str().unwrap_or_default().to_owned())),
+            _ => Ok(reply),
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Snapshots: a copy of a whole swarm at one moment, kept in its store.
+
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::core::{Core, check_name};
+use super::desk::{LEDGER, Ledger};
+use super::profile::Name;
+use super::roster::{BUDGET, ENDED, Ended, FORMAT, quoted};
+use super::{Mail, Swarm, SwarmError};
+use crate::engine::event::EventKind;
+use crate::engine::journal::Journal;
+use crate::store::{StoreError, Swap};
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    format: u64,
+    records: Vec<(String, String)>,
+    agents: Vec<Saved>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    name: Name,
+    /// The id of the copy of its run, if it had begun one.
+    run: Option<String>,
+    /// What lay past its cursor.
+    mail: Vec<Mail>,
+}
+
+/// Lets the agents go on, however the snapshot ends.
+struct Frozen<'a>(&'a Core);
+
+impl Drop for Frozen<'_> {
+    fn drop(&mut self) {
+        self.0.thaw();
+    }
+}
+
+impl Core {
+    fn snapshot_key(&self, name: &str) -> Result<String, SwarmError> {
+        self.check_open()?;
+        check_name("a snapshot's name", name)?;
+        Ok(format!("snapshot/{}/{}", quoted(&self.settings.name), quoted(name)))
+    }
+
+    async fn freeze(&self) -> Frozen<'_> {
+        let frozen = Frozen(self);
+        self.is_frozen.store(true, Ordering::Release);
+        for member in self.all_members() {
+            while member.unless_polled(|_| ()).is_none() {
+                tokio::task::yield_now().await;
+            }
+        }
+        frozen
+    }
+
+    /// What has been spent stays spent, so that is left out.
+    async fn restorable_records(&self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        let mut records = self.settings.store.records(&self.roster.prefix).await?;
+        records.retain(|(key, _)| *key != self.roster.key(BUDGET, ""));
+        Ok(records)
+    }
+
+    async fn copy_run(&self, from: &str, to: &str) -> Result<bool, StoreError> {
+        let Some(step) = self.settings.store.load(from, None).await?.pop() else {
+            return Ok(false);
+        };
+        self.settings.store.fork(from, step.number, to).await.map(|()| true)
+    }
+
+    async fn save_agent(&self, name: Name) -> Result<Saved, StoreError> {
+        let copy = format!("snapshot/{}/{}", self.settings.name, self.new_key());
+        let run = self.copy_run(&self.run_id(&name), &copy).await?.then_some(copy);
+        let ledger = match &run {
+            Some(run) => {
+                Journal::stored_lasting::<Ledger>(&*self.settings.store, run, LEDGER).await?
+            }
+            None => None,
+        };
+        let mail = self
+            .settings
+            .envelopes
+            .read(&self.mailbox(&name.key), ledger.unwrap_or_default().cursor, usize::MAX)
+            .await?;
+        Ok(Saved { name, run, mail: mail.into_iter().map(|(_, mail)| mail).collect() })
+    }
+
+    /// Its mail gets new positions, which lie past its cursor as the old ones did.
+    async fn restore_agent(&self, Saved { name, run, mail }: &Saved) -> Result<(), StoreError> {
+        self.erase(name).await?;
+        if let Some(run) = run {
+            self.copy_run(run, &self.run_id(name)).await?;
+        }
+        for mail in mail {
+            self.settings.envelopes.append(&self.mailbox(&name.key), mail, usize::MAX).await?;
+        }
+        Ok(())
+    }
+
+    async fn erase(&self, agent: &Name) -> Result<(), StoreError> {
+        self.settings.store.delete(&self.run_id(agent)).await?;
+        self.settings.envelopes.prune(&self.mailbox(&agent.key), u64::MAX).await
+    }
+}
+
+impl Swarm {
+    /// Copies the agents, their positions and their mail as they stand, under `name`, in place of any earlier
+    /// snapshot of that name. The agents stand still meanwhile.
+    ///
+    /// # Errors
+    ///
+    /// If the swarm is not [attached](super::SwarmBuilder::attach), for which `store::Memory` will do, or if
+    /// the store fails.
+    pub async fn save_snapshot(&self, name: &str) -> Result<(), SwarmError> {
+        let (core, store) = (self.core(), &self.core().settings.store);
+        let key = core.snapshot_key(name)?;
+        if !core.settings.is_durable {
+            return Err(SwarmError::Invalid(
+                "a snapshot needs a swarm that is attached to a store".into(),
+            ));
+        }
+        let _turn = core.roster.writing.lock().await;
+        let frozen = core.freeze().await;
+        let text =
+            |(key, bytes): (String, Vec<u8>)| (key, String::from_utf8_lossy(&bytes).into_owned());
+        let records = core.restorable_records().await?.into_iter().map(text).collect();
+        let mut agents = Vec::new();
+        for agent in core.roster.all_live().await? {
+            agents.push(core.save_agent(agent.profile.name().clone()).await?);
+        }
+        drop(frozen);
+
+        let mut earlier = core.roster.read::<Snapshot>(key).await?;
+        let replaced = earlier.value.take();
+        store
+            .swap_records(vec![earlier.becomes(Some(&Snapshot {
+                format: FORMAT,
+                records,
+                agents,
+            }))])
+            .await?;
+        for run in replaced
+            .iter()
+            .flat_map(|snapshot| &snapshot.agents)
+            .filter_map(|agent| agent.run.as_ref())
+        {
+            store.delete(run).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops the present agents and their mail, and carries on from the snapshot `name`. Gives `false`, and
+    /// changes nothing, if there is none. Effects that came after it happen again; the budget stays spent.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails. No agent runs then, until a restore has succeeded.
+    pub async fn restore_snapshot(&self, name: &str) -> Result<bool, SwarmError> {
+        let core = self.core();
+        let key = core.snapshot_key(name)?;
+        let _turn = core.roster.writing.lock().await;
+        let Some(snapshot) = core.roster.read::<Snapshot>(key).await?.value else {
+            return Ok(false);
+        };
+        if snapshot.format > FORMAT {
+            return Err(StoreError::Newer { found: snapshot.format, known: FORMAT }.into());
+        }
+        for member in core.release_all() {
+            while !member.release() {
+                tokio::task::yield_now().await;
+            }
+        }
+        let kept = std::collections::BTreeMap::from_iter(
+            snapshot.records.into_iter().map(|(key, text)| (key, text.into_bytes())),
+        );
+        let mut gone =
+            Vec::from_iter(core.roster.all_live().await?.into_iter().map(|live| live.profile));
+        let ended = core.roster.all::<Ended>(ENDED).await?.into_iter().map(|ended| ended.profile);
+        gone.extend(
+            ended.filter(|profile| !kept.contains_key(&core.roster.key(ENDED, profile.id()))),
+        );
+        for profile in gone {
+            core.erase(profile.name()).await?;
+        }
+        for agent in &snapshot.agents {
+            core.restore_agent(agent).await?;
+        }
+        let mut swaps = std::collections::BTreeMap::from_iter(
+            kept.into_iter().map(|(key, new)| (key.clone(), Swap::new(key, None, Some(new)))),
+        );
+        for (key, old) in core.restorable_records().await? {
+            swaps.entry(key.clone()).or_insert_with(|| Swap::new(key, None, None)).expected =
+                Some(old);
+        }
+        core.settings.store.swap_records(swaps.into_values().collect()).await?;
+        core.emit(None, || EventKind::SwarmRestored { snapshot: name.to_owned() });
+        core.load().await.map(|()| true)
+    }
+}

@@ -1,0 +1,213 @@
+//! Spawning: a ticket that a resume finds again, then the roster, then the agent's life.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::core::{Core, check_depth, check_name};
+use super::profile::{Identity, Name};
+use super::role::Body;
+use super::roster::Admitted;
+use super::seat::{Seat, patiently};
+use super::{AgentHandle, Limit, Profile, Role, Spawn, SwarmError};
+use crate::engine::ctx::Ctx;
+use crate::engine::event::EventKind;
+use crate::engine::lock;
+use crate::mail::Address;
+
+/// How far a stored run's spawn has come.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Ticket {
+    /// An agent of this name may exist.
+    Named(Name),
+    Settled(Result<Profile, SwarmError>),
+}
+
+pub(super) fn check_channel(channel: &Address) -> Result<(), SwarmError> {
+    match channel {
+        Address::Group(name) | Address::Topic(name) => {
+            check_name("the name of a group or a topic", name)
+        }
+        other => Err(SwarmError::Invalid(format!("{other} is not a group or a topic"))),
+    }
+}
+
+impl Seat {
+    /// `own_role` is that of a leaf, which the swarm need not know.
+    pub async fn spawn(
+        &self,
+        order: Spawn,
+        own_role: Option<Role>,
+        cx: Option<&Ctx>,
+    ) -> Result<AgentHandle, SwarmError> {
+        let spawned = match cx.filter(|cx| cx.run_id().is_some()) {
+            Some(cx) => self.spawn_durably(&order, own_role.as_ref(), cx).await,
+            None => self.spawn_now(&order, own_role.as_ref()).await,
+        };
+        let agent = AgentHandle::new(self.clone(), spawned?);
+        // After a resume, the child of a leaf waits for that to bring its role.
+        if let Some((member, role)) = self.core.member(agent.profile().name()).zip(own_role) {
+            member.adopt(role);
+        }
+        Ok(agent)
+    }
+
+    async fn spawn_now(
+        &self,
+        order: &Spawn,
+        own_role: Option<&Role>,
+    ) -> Result<Profile, SwarmError> {
+        self.count_spawn()?;
+        loop {
+            match self.create(self.name(order), order, own_role).await {
+                Err(SwarmError::DuplicateId(_)) if order.id.is_none() => {}
+                created => return created,
+            }
+        }
+    }
+
+    async fn spawn_durably(
+        &self,
+        order: &Spawn,
+        own_role: Option<&Role>,
+        cx: &Ctx,
+    ) -> Result<Profile, SwarmError> {
+        let slot = cx.slot("spawn");
+        let mut ticket = match slot.get().await {
+            Some(ticket) => ticket,
+            None => self.count_spawn().map_or_else(
+                |error| Ticket::Settled(Err(error)),
+                |()| Ticket::Named(self.name(order)),
+            ),
+        };
+        loop {
+            slot.put(&ticket);
+            let name = match ticket {
+                Ticket::Named(name) => name,
+                Ticket::Settled(spawned) => return spawned,
+            };
+            self.desk.stored().await;
+            ticket = match patiently(|| self.create(name.clone(), order, own_role)).await {
+                Err(SwarmError::DuplicateId(_)) if order.id.is_none() => {
+                    Ticket::Named(self.name(order))
+                }
+                created => Ticket::Settled(created),
+            };
+        }
+    }
+
+    fn count_spawn(&self) -> Result<(), SwarmError> {
+        let (Some(parent), settings) = (&self.profile, &self.core.settings) else { return Ok(()) };
+        let reached = |limit, value| Err(self.core.reached(self.desk.id.as_ref(), limit, value));
+        if parent.depth() >= settings.max_depth {
+            return reached(Limit::Depth, settings.max_depth.into());
+        }
+        if self.desk.papers().ledger.spawned >= settings.max_spawns {
+            return reached(Limit::Spawns, settings.max_spawns);
+        }
+        self.desk.write(|ledger| ledger.spawned += 1);
+        Ok(())
+    }
+
+    fn name(&self, order: &Spawn) -> Name {
+        let numbered = || {
+            format!("{}-{}", order.role, self.core.last_number.fetch_add(1, Ordering::Relaxed) + 1)
+        };
+        Name { id: order.id.clone().unwrap_or_else(numbered).into(), key: self.core.new_key() }
+    }
+
+    async fn create(
+        &self,
+        name: Name,
+        order: &Spawn,
+        own_role: Option<&Role>,
+    ) -> Result<Profile, SwarmError> {
+        let core = self.core.clone();
+        core.check_open()?;
+        let role = own_role.map_or_else(|| core.role(&order.role), Ok)?.clone();
+        check_name("an agent's id", &name.id)?;
+        check_depth("the metadata", &order.metadata.clone().into())?;
+        let mut channels = Vec::new();
+        for channel in &order.channels {
+            check_channel(channel)?;
+            channels.extend((!channels.contains(channel)).then(|| channel.clone()));
+        }
+        let task = order.task.as_ref().map_err(|why| {
+            SwarmError::Invalid(format!("the task cannot be turned into JSON: {why}"))
+        })?;
+        let draft = Profile(Arc::new(Identity {
+            name,
+            role: order.role.clone(),
+            task: core.payload(task)?,
+            serial: 0,
+            depth: self.profile.as_ref().map_or(0, |parent| parent.depth() + 1),
+            parent: self.profile.as_ref().map(|parent| parent.name().clone()),
+            bond: order.bond,
+            budget: order.budget.clone(),
+            metadata: order.metadata.clone(),
+        }));
+        let body = role.body(&draft, &core)?;
+        let admission = core.clone().admit(draft, channels, role, body);
+        let admitted = match core.settings.is_durable {
+            // A spawner that is halted must not leave an agent listed that nothing runs.
+            true => core.runtime.spawn(admission).await.unwrap_or(Err(SwarmError::Closed)),
+            false => admission.await,
+        };
+        admitted.map_err(|error| match error {
+            SwarmError::Limit { limit, value } => core.reached(self.desk.id.as_ref(), limit, value),
+            other => other,
+        })
+    }
+}
+
+impl Role {
+    pub(super) fn body(&self, profile: &Profile, core: &Core) -> Result<Box<dyn Body>, SwarmError> {
+        let unfit = |error| {
+            SwarmError::Invalid(format!("the task does not fit the role `{}`: {error}", self.name))
+        };
+        (self.make)(profile, core).map_err(unfit)
+    }
+}
+
+impl Core {
+    pub fn role(&self, name: &str) -> Result<&Role, SwarmError> {
+        let roles = &self.settings.roles;
+        roles.get(name).ok_or_else(|| SwarmError::UnknownRole {
+            role: name.to_owned(),
+            known: roles.keys().cloned().collect(),
+        })
+    }
+
+    async fn admit(
+        self: Arc<Self>,
+        draft: Profile,
+        channels: Vec<Address>,
+        role: Role,
+        body: Box<dyn Body>,
+    ) -> Result<Profile, SwarmError> {
+        let _turn = self.roster.writing.lock().await;
+        self.check_open()?;
+        match self.roster.admit(&draft.0, &channels, self.settings.max_agents).await? {
+            Admitted::Earlier(profile) => {
+                // The store may have listed it, and then have failed to say so.
+                let is_hosted = lock(&self.members).contains_key(profile.id());
+                if let Some(live) = self.roster.live(profile.id()).await?.filter(|_| !is_hosted) {
+                    self.host(live, Some(role), None);
+                }
+                Ok(profile)
+            }
+            Admitted::New(live) => {
+                let profile = live.profile.clone();
+                let spawned = || EventKind::AgentSpawned {
+                    role: role.name.clone(),
+                    parent: profile.parent().map(String::from),
+                };
+                self.emit(Some(&profile.name().id), spawned);
+                self.host(live, Some(role), Some(body));
+                Ok(profile)
+            }
+        }
+    }
+}

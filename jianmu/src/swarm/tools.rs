@@ -1,0 +1,111 @@
+//! The tools through which a model takes part in a swarm.
+
+use std::time::Duration;
+
+use jianmu_macros::{tool, tools};
+use serde_json::{Value, json};
+
+use super::inbox::Want;
+use super::{Address, Awaited, Ending, Mail, Spawn, SwarmError};
+use crate::engine::ctx::Ctx;
+use crate::tool::{ToolSet, text_of};
+
+const MAX_LISTED: usize = 100;
+
+/// `spawn_agent`, `send_message`, `list_agents` and `wait_for_message`, for an [`Agent`](crate::agent::Agent)
+/// that runs inside a swarm's agent. A refusal is a result that the model reads.
+pub fn tools() -> ToolSet {
+    tools![spawn_agent, send_message, list_agents, wait_for_message]
+}
+
+/// Mail as a model reads it. The notice of a child's end comes with its result.
+pub(super) async fn describe(mail: &Mail, cx: &Ctx) -> Result<String, SwarmError> {
+    let sender = mail.from().map_or("the host".to_owned(), |id| format!("`{id}`"));
+    Ok(match (mail.ending(), mail.from()) {
+        (Some(Ending::Succeeded), Some(child)) => {
+            let result = async { cx.agent(child).await?.join().await }.await;
+            format!(
+                "{sender} has finished: {}",
+                result.as_ref().map_or_else(ToString::to_string, text_of)
+            )
+        }
+        (Some(ending), _) => format!("{sender} {ending}"),
+        (None, _) => format!("Message from {sender}: {}", text_of(mail.json())),
+    })
+}
+
+/// Starts another agent on a task, and gives its id. Its result comes as a message when it ends.
+#[tool(journaled)]
+async fn spawn_agent(
+    /// One of the roles that `list_agents` shows.
+    role: &str,
+    /// What to do, with all that is needed to do it.
+    task: &str,
+    cx: &Ctx,
+) -> Result<String, SwarmError> {
+    // A role whose task is not text gets it as the JSON that the model wrote.
+    let task = serde_json::from_str(task).map_or_else(|_| task.into(), Value::Object);
+    Ok(cx.spawn_with(Spawn::new(role, task).attached()).await?.id().to_owned())
+}
+
+/// Sends a message to another agent.
+#[tool(journaled)]
+async fn send_message(
+    /// An agent's id; or `group:NAME`, or `topic:NAME`.
+    to: &str,
+    /// The text to send.
+    message: &str,
+    cx: &Ctx,
+) -> Result<&'static str, SwarmError> {
+    let (seat, to) = (cx.seat()?, to.trim());
+    let request = cx.journaled("request", async { seat.desk.unanswered_request() }).await;
+    let address = match (to.split_once(':'), request.filter(|request| request.from() == Some(to))) {
+        (_, Some(request)) => return cx.reply(&request, message).await.map(|_| "Sent."),
+        (Some(("group", name)), _) => Address::group(name),
+        (Some(("topic", name)), _) => Address::topic(name),
+        _ => to.into(),
+    };
+    cx.send(address, message).await.map(|_| "Sent.")
+}
+
+/// Lists the agents that are alive, and the roles that can be spawned.
+#[tool(read_only)]
+async fn list_agents(cx: &Ctx) -> Result<Value, SwarmError> {
+    let seat = cx.seat()?;
+    let all = super::seat::patiently(|| seat.core.profiles()).await?;
+    let agents =
+        all.iter().take(MAX_LISTED).map(|agent| json!({ "id": agent.id(), "role": agent.role() }));
+    let roles = seat
+        .core
+        .settings
+        .roles
+        .values()
+        .map(|role| json!({ "role": role.name, "description": role.description }));
+    Ok(
+        json!({ "agents": Vec::from_iter(agents), "count": all.len(), "roles": Vec::from_iter(roles) }),
+    )
+}
+
+/// Waits for the next message, or for the result of an agent that you spawned.
+#[tool(journaled)]
+async fn wait_for_message(
+    /// How long to wait at most. Leave it out to wait until one comes.
+    seconds: Option<u32>,
+    cx: &Ctx,
+) -> Result<String, SwarmError> {
+    let seat = cx.agent_seat()?;
+    let next = async {
+        let next = seat.desk.take(&seat.core, Want::Next, Awaited::Mail);
+        match seconds {
+            Some(seconds) => {
+                let _timed = seat.desk.timed();
+                tokio::time::timeout(Duration::from_secs(seconds.into()), next).await.ok()
+            }
+            None => Some(next.await),
+        }
+    };
+    match cx.journaled("receive", next).await {
+        Some(mail) => describe(&mail, cx).await,
+        None => Ok("No message has come.".into()),
+    }
+}

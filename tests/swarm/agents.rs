@@ -1,0 +1,246 @@
+//! Roles that are models, the swarm tools, and tool providers.
+
+use async_trait::async_trait;
+use jianmu::BoxError;
+use jianmu::model::{Message, Reply, Role as Speaker, Scripted};
+use jianmu::prelude::*;
+use jianmu::skill::Catalog;
+use jianmu::swarm::{Address, Role, Spawn};
+use jianmu::tool::{ToolPolicy, ToolProvider, ToolSet, Verdict};
+use serde_json::json;
+
+use super::{builder, message, named, waits};
+use crate::durable::Ledger;
+
+fn results(script: &Scripted) -> Vec<String> {
+    let last = script.requests().pop().unwrap();
+    last.messages()
+        .iter()
+        .filter(|said| said.role() == Speaker::Tool)
+        .map(|said| said.text().to_owned())
+        .collect()
+}
+
+fn parrot() -> Agent {
+    Agent::new(Model::from_fn(|request| {
+        Ok(Reply::new(Message::assistant(format!(
+            "<{}>",
+            request.messages().last().unwrap().text()
+        ))))
+    }))
+}
+
+/// W5, W6, W26
+#[tokio::test(start_paused = true)]
+async fn a_model_spawns_sends_lists_and_waits() {
+    let ledger = Ledger::default();
+    let script = Scripted::new()
+        .call("spawn_agent", json!({ "role": "helper", "task": "count" }))
+        .call("wait_for_message", json!({}))
+        .call("wait_for_message", json!({ "seconds": 5 }))
+        .call("send_message", json!({ "to": "group:team", "message": "done" }))
+        .call("send_message", json!({ "to": "nobody", "message": "x" }))
+        .call("spawn_agent", json!({ "role": "boss", "task": "x" }))
+        .call("list_agents", json!({}))
+        .text("All done.");
+    let skills = Catalog::builder().open().unwrap().select(["code-review"]);
+    let lead = Role::agent("lead", Agent::new(script.clone()).instructions("Lead.").skills(skills));
+    let swarm = builder(&ledger)
+        .roles(lead)
+        .roles(Role::agent("helper", parrot()).description("Helps."))
+        .start()
+        .await
+        .unwrap();
+    swarm
+        .spawn_with(Spawn::new("echo", ()).id("e").subscribe(Address::group("team")))
+        .await
+        .unwrap();
+    assert_eq!(
+        swarm.spawn("lead", "Count.").await.unwrap().join::<String>().await.unwrap(),
+        "All done."
+    );
+
+    let (first, results) = (&script.requests()[0], results(&script));
+    assert!(
+        first
+            .instructions()
+            .unwrap()
+            .starts_with("Lead.\n\nYou are the agent `lead-1`.\n\nThese skills")
+    );
+    assert_eq!(first.messages()[0].text(), "Count.");
+    assert_eq!(
+        results[..5],
+        [
+            "helper-2",
+            "`helper-2` has finished: <count>",
+            "No message has come.",
+            "Sent.",
+            "Error: there is no agent `nobody`"
+        ]
+    );
+    assert_eq!(
+        results[5],
+        "Error: there is no role `boss`; the roles are: deaf, echo, helper, lead"
+    );
+    assert!(
+        results[6].contains(r#"{"id":"e","role":"echo"}"#)
+            && results[6].contains(r#""description":"Helps.""#)
+    );
+    waits(&swarm).await;
+    assert_eq!(ledger.lines(), ["e: done"]);
+}
+
+/// Trap 25
+#[tokio::test(start_paused = true)]
+async fn a_responder_answers_requests_and_is_otherwise_silent() {
+    let ledger = Ledger::default();
+    #[role]
+    async fn talker(cx: &Ctx) -> Result<String, jianmu::swarm::SwarmError> {
+        cx.send("r", "no need to answer").await?;
+        let answer = cx.request("r", json!({ "n": 1 })).await?;
+        let silence = tokio::time::timeout(std::time::Duration::from_secs(9), cx.receive()).await;
+        assert!(silence.is_err());
+        Ok(answer)
+    }
+    let swarm = builder(&ledger)
+        .roles(Role::responder("r", parrot()))
+        .roles(roles![talker])
+        .start()
+        .await
+        .unwrap();
+    named(&swarm, "r", "r").await;
+    assert_eq!(
+        named(&swarm, "talker", "t").await.join::<String>().await.unwrap(),
+        r#"<Message from `t`: {"n":1}>"#
+    );
+    assert_eq!(swarm.request::<String>("r", "hi").await.unwrap(), "<Message from the host: hi>");
+}
+
+#[tokio::test]
+async fn an_approval_inside_an_agent_is_answered_from_outside() {
+    let script = Scripted::new().call("list_agents", json!({})).text("seen");
+    let policy =
+        ToolPolicy::new().guard(|_: &jianmu::model::ToolCall| Verdict::Ask("curious".into()));
+    let swarm = Swarm::builder()
+        .roles(Role::agent("a", Agent::new(script.clone())))
+        .extension(policy)
+        .start()
+        .await
+        .unwrap();
+    let agent = swarm.spawn("a", "look").await.unwrap();
+    assert_eq!(waits(&swarm).await, ["`a-1` waits for the host's answer"]);
+    agent
+        .resolve(agent.requests().await.unwrap()[0].id(), Answer::Deny("no".into()))
+        .await
+        .unwrap();
+    assert_eq!(agent.join::<String>().await.unwrap(), "seen");
+    assert_eq!(results(&script), ["Error: the host denied this call: no"]);
+}
+
+#[tool]
+fn lookup(#[bind] source: &str) -> String {
+    source.to_owned()
+}
+
+#[tool(name = "send_message")]
+fn own_send() -> &'static str {
+    "own"
+}
+
+struct Source(&'static str, Ledger);
+
+#[async_trait]
+impl ToolProvider for Source {
+    async fn tools(&self) -> Result<ToolSet, BoxError> {
+        self.1.add(format!("open {}", self.0));
+        if self.0 == "broken" {
+            Err("no server".into())
+        } else {
+            Ok(tools![lookup(source = self.0)])
+        }
+    }
+
+    async fn close(&self) {
+        self.1.add(format!("close {}", self.0));
+    }
+}
+
+/// W5, W8, W9, W25, W30
+#[tokio::test]
+async fn providers_are_opened_in_order_explained_and_closed_in_reverse() {
+    let (ledger, script) = (
+        Ledger::default(),
+        Scripted::new().call("lookup", json!({})).call("send_message", json!({})).text("ok"),
+    );
+    let with = |names: [&'static str; 2]| {
+        names.iter().fold(Swarm::builder(), |swarm, name| {
+            swarm.tool_provider(*name, Source(name, ledger.clone()))
+        })
+    };
+    let role = Role::agent("a", Agent::new(script.clone()).tools(tools![own_send]));
+    let swarm = with(["old", "new"]).swarm_tools(&["list_agents", "send_message"]).roles(role);
+    let swarm = swarm.agent_defaults(|agent| agent.instructions("Shared.")).start().await.unwrap();
+    let explained = Vec::from_iter(
+        swarm
+            .explain_tools()
+            .iter()
+            .map(|it| format!("{} {} {:?}", it.tool, it.provider, it.replaces)),
+    );
+    assert_eq!(
+        explained,
+        ["list_agents swarm []", "send_message swarm []", "lookup new [\"old\"]"]
+    );
+
+    swarm.spawn("a", "go").await.unwrap().join::<String>().await.unwrap();
+    let request = &script.requests()[0];
+    assert_eq!(
+        Vec::from_iter(request.tools().iter().map(|tool| tool.name())),
+        ["list_agents", "lookup", "send_message"]
+    );
+    assert!(request.instructions().unwrap().starts_with("Shared."));
+    assert_eq!(results(&script), ["new", "own"]);
+    swarm.close().await;
+    assert_eq!(
+        message(with(["fine", "broken"]).start().await),
+        "the tool provider `broken` failed: no server"
+    );
+    assert_eq!(
+        ledger.lines().join(", "),
+        "open old, open new, close new, close old, open fine, open broken, close broken, close fine"
+    );
+}
+
+#[tokio::test]
+async fn on_the_real_model_one_agent_reaches_another() {
+    let Some(agent) = crate::support::real_agent() else { return };
+    let swarm = Swarm::builder()
+        .roles(Role::agent("model", agent))
+        .swarm_tools(&["send_message"])
+        .start()
+        .await
+        .unwrap();
+    let (mut events, bob) = (swarm.events(), named(&swarm, "model", "bob").await);
+    bob.pause().await.unwrap();
+    let alice =
+        Spawn::new("model", "Send the message \"The launch is on Friday\" to the agent bob.")
+            .id("alice");
+    println!("alice: {:?}", swarm.spawn_with(alice).await.unwrap().join::<String>().await.unwrap());
+    bob.resume().await.unwrap();
+    let mut sent = Vec::new();
+    loop {
+        let event = events.recv().await.unwrap();
+        match (event.agent(), event.kind()) {
+            (Some("alice"), jianmu::EventKind::MailSent { to, payload, .. }) => {
+                sent.push(format!("{to}: {payload}"))
+            }
+            (Some("bob"), jianmu::EventKind::ModelFinished { text, calls, .. }) => {
+                break println!("{sent:?}; bob: {text:?}, {calls} calls");
+            }
+            (_, jianmu::EventKind::SwarmIdle { waits, .. }) => {
+                assert!(!sent.is_empty(), "{waits:?}")
+            }
+            _ => {}
+        }
+    }
+    assert!(sent[0].starts_with("agent `bob`") && sent[0].contains("Friday"), "{sent:?}");
+}
