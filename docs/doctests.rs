@@ -31,3 +31,7 @@ struct Agents;
 #[cfg(doctest)]
 #[doc = include_str!("skills.md")]
 struct Skills;
+
+#[cfg(doctest)]
+#[doc = include_str!("swarm.md")]
+struct Swarm;

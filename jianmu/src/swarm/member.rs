@@ -79,7 +79,7 @@ impl Member {
     pub fn wake(&self) {
         self.clear(STILL);
         let waker = lock(&self.links).waker.clone();
-self.run().inspect(|run| run.waker.wake_by_ref());
+        self.run().inspect(|run| run.waker.wake_by_ref());
         waker.into_iter().for_each(Waker::wake);
     }
 
