@@ -130,7 +130,7 @@ fn attempt(
             arguments.push(quote!(__cx));
             continue;
         };
-        let (ty, text, value) = (&port.ty, name(&port.ident), &port.ty.value);
+        let (ty, value) = (&port.ty, &port.ty.value);
         let (span, local) = (at(value.span()), format_ident!("__argument{}", names.len()));
         names.push(local.clone());
         if port.bound {
@@ -142,10 +142,8 @@ fn attempt(
             });
             continue;
         }
-        let (optional, parsed) = (ty.need == Need::Optional, parsed(ty));
-        lets.extend(
-            quote_spanned!(span=> let #local = __j::argument::<#parsed>(__arguments, #text)?;),
-        );
+        let (optional, read) = (ty.need == Need::Optional, read(function, port));
+        lets.extend(quote_spanned!(span=> let #local = #read;));
         arguments.push(match (ty.access, optional) {
             (Access::Read, true) => {
                 quote!(#local.as_ref().map(::core::borrow::Borrow::<#value>::borrow))
@@ -173,6 +171,20 @@ fn lend_bound(port: &Port, bind: &Ident) -> TokenStream {
     quote_spanned!(at(port.ty.value.span())=> #bind.get(#text)?)
 }
 
+/// Whether it is a role whose one parameter is its whole task.
+fn takes_task(function: &Function) -> bool {
+    function.marking == Marking::Role && function.ports().filter(|port| !port.bound).count() == 1
+}
+
+/// Reads a parameter from `__arguments`.
+fn read(function: &Function, Port { ident, ty, .. }: &Port) -> TokenStream {
+    let (span, text, parsed) = (at(ty.value.span()), name(ident), parsed(ty));
+    match takes_task(function) {
+        true => quote_spanned!(span=> __j::whole_task::<#parsed>(__arguments)?),
+        false => quote_spanned!(span=> __j::argument::<#parsed>(__arguments, #text)?),
+    }
+}
+
 /// What a parameter's JSON is read as.
 fn parsed(ty: &PortType) -> TokenStream {
     let owned = owned(ty);
@@ -184,11 +196,7 @@ fn parsed(ty: &PortType) -> TokenStream {
 }
 
 fn role(function: &Function, binds: &TokenStream) -> TokenStream {
-    let parameters =
-        function.ports().filter(|port| !port.bound).map(|Port { ident, ty, .. }| {
-            let (text, parsed) = (name(ident), parsed(ty));
-            quote_spanned!(at(ty.value.span())=> (#text, __j::fits::<#parsed>))
-        });
+    let reads = function.ports().filter(|port| !port.bound).map(|port| read(function, port));
     let attempt = attempt(
         function,
         lend_bound,
@@ -196,7 +204,7 @@ fn role(function: &Function, binds: &TokenStream) -> TokenStream {
     );
     let (name, description) = (function.display_name(), function.description());
     quote_spanned! {at(function.ident().span())=>
-        __j::function_role::<#binds>(#name, #description, &[#(#parameters),*], __binds, #attempt)
+        __j::function_role::<#binds>(#name, #description, |__arguments| { #(let _ = #reads;)* __j::Ok(()) }, __binds, #attempt)
     }
 }
 
@@ -260,8 +268,9 @@ fn leaf(function: &Function) -> TokenStream {
         (function.ports_type(), function.shape_type(), nest(sources), nest(binds));
     let returns = quote!(__j::ReturnType::<#output>(__j::PhantomData));
     let text = quote_spanned!(at(output.span())=> __j::result_text(__value));
+    let takes_task = takes_task(function);
     let run = if function.marking == Marking::Role {
-        quote!(run_role_leaf)
+        quote!(run_role_leaf::<_, _, #takes_task>)
     } else {
         quote!(run_tool_leaf)
     };

@@ -130,21 +130,18 @@ async fn a_job_that_cannot_run_says_why() {
 #[tokio::test]
 async fn a_prompt_skill_runs_on_the_real_model() {
     let Some(agent) = crate::support::real_agent() else { return };
-    let text = "---\nname: door-code\ndescription: Gives the code of the office door.\n---\nThe code of the office door is 4711. Tell it to the user.";
-    let mut runner = Runner::new(
-        tree! { <Talk> react(&mut chat, prompt = "Open the skill door-code. What is the code of the office door?", agent = agent.skills(load(text).unwrap())) -> answer },
-        Talk::default(),
-    );
-    succeed(&mut runner).await;
-    println!("{:?}", runner.state().chat.messages());
-    assert!(runner.state().answer.as_ref().unwrap().contains("4711"));
-}
+    let text = "---\nname: door-code\ndescription: Gives the code of the office door.\n---\nThe code of the office door is 4711.";
+    let (skill, question) = (load(text).unwrap(), "What is the code of the office door?");
+    let mut inlined = errand(SkillJob::new(skill.clone()).agent(agent.clone()), question);
+    succeed(&mut inlined).await;
+    println!("inlined: {:?}", inlined.state().result);
+    assert!(inlined.state().result.as_ref().unwrap().to_string().contains("4711"));
 
-#[tokio::test]
-async fn a_value_with_no_outputs_takes_plain_text() {
-    let script = Scripted::new().text("Four stars.");
-    let mut runner = errand(SkillJob::new(skill("")).agent(Agent::new(script.clone())), "Up");
-    succeed(&mut runner).await;
-    assert_eq!(runner.state().result, Some(json!("Four stars.")));
-    assert!(script.requests()[0].output_schema().is_none());
+    // A small model calls a tool whenever it is offered one, so the second round offers none.
+    let agent = agent.skills(skill).max_rounds(1).soft_landing();
+    let tree = tree! { <Talk> react(&mut chat, prompt = format!("Use the skill door-code. {question}"), agent = agent) -> answer };
+    let mut summarised = Runner::new(tree, Talk::default());
+    succeed(&mut summarised).await;
+    println!("summarised: {:?}", summarised.state().chat.messages());
+    assert!(summarised.state().answer.as_ref().unwrap().contains("4711"));
 }

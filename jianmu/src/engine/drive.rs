@@ -45,6 +45,12 @@ impl Default for Options {
     }
 }
 
+enum Turn {
+    Over(Outcome),
+    /// For this long at most.
+    Rest(Option<Duration>),
+}
+
 impl<S: State> Runner<S> {
     /// Ticks the tree until it finishes or needs an answer, sleeping while it waits.
     ///
@@ -57,43 +63,53 @@ impl<S: State> Runner<S> {
     /// If a node panics, or the store fails. The tree is then halted, and a stored run is left as it
     /// was last committed.
     pub async fn run(&mut self) -> Result<Outcome, RunError> {
-        let options = self.options.as_deref().copied().unwrap_or_default();
-        let deadline = options.time.map(|limit| self.tree.run.time.now().saturating_add(limit));
+        let time = self.options.as_ref().and_then(|options| options.time);
+        let deadline = time.map(|limit| self.tree.run.time.now().saturating_add(limit));
         let signal = self.tree.run.shared().signal.clone();
         self.attachment.iter_mut().for_each(|attachment| attachment.answers_asked = None);
         let mut sleep = pin!(None);
         let mut ticks = 0;
         loop {
-            signal.lower();
-            self.tree.run.pending = 0;
-            let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
-                path: self.last_cause().path().to_owned(),
-                message: panic_message(&*panic).to_owned(),
-            })?;
             ticks += 1;
-            if options.is_hosted {
-                self.publish_pending(flags);
-            }
-            if let Some(outcome) = self.conclusion(status, flags, &signal)? {
-                return Ok(outcome);
-            }
-            let time_left =
-                deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
-            let limit = match options.ticks {
-                Some(limit) if ticks >= limit => Some(Reason::TickLimit(limit)),
-                _ => {
-                    options.time.filter(|_| time_left == Some(Duration::ZERO)).map(Reason::TimedOut)
-                }
+            let nap = match self.turn(ticks, deadline, &signal)? {
+                Turn::Over(outcome) => return Ok(outcome),
+                Turn::Rest(nap) => nap,
             };
-            match limit.filter(|_| self.tree.is_running()).map(|limit| self.stop(limit)) {
-                Some(status) if self.attachment.is_none() => return Ok(self.outcome(status)),
-                // The next step stores it.
-                Some(_) => {}
-                None => {
-                    rest(self.nap(flags, options.frame, time_left), &signal, sleep.as_mut()).await
-                }
-            }
+            rest(nap, &signal, sleep.as_mut()).await;
         }
+    }
+
+    /// One tick, and what follows it. It is apart from `run`, so that a resting run's future is small.
+    fn turn(
+        &mut self,
+        ticks: u64,
+        deadline: Option<Duration>,
+        signal: &Signal,
+    ) -> Result<Turn, RunError> {
+        let options = self.options.as_deref().copied().unwrap_or_default();
+        signal.lower();
+        self.tree.run.pending = 0;
+        let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
+            path: self.last_cause().path().to_owned(),
+            message: panic_message(&*panic).to_owned(),
+        })?;
+        if options.is_hosted {
+            self.publish_pending(flags);
+        }
+        if let Some(outcome) = self.conclusion(status, flags, signal)? {
+            return Ok(Turn::Over(outcome));
+        }
+        let time_left = deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
+        let limit = match options.ticks {
+            Some(limit) if ticks >= limit => Some(Reason::TickLimit(limit)),
+            _ => options.time.filter(|_| time_left == Some(Duration::ZERO)).map(Reason::TimedOut),
+        };
+        Ok(match limit.filter(|_| self.tree.is_running()).map(|limit| self.stop(limit)) {
+            Some(status) if self.attachment.is_none() => Turn::Over(self.outcome(status)),
+            // The next tick stores it.
+            Some(_) => Turn::Rest(Some(Duration::ZERO)),
+            None => Turn::Rest(self.nap(flags, options.frame, time_left)),
+        })
     }
 
     pub(super) fn is_hosted(&self) -> bool {
@@ -159,11 +175,15 @@ impl<S: State> Runner<S> {
 }
 
 /// Waits for the signal or the end of the nap. It always yields, so that no tree starves its thread.
-async fn rest(nap: Option<Duration>, signal: &Signal, mut sleep: Pin<&mut Option<Sleep>>) {
+fn rest(
+    nap: Option<Duration>,
+    signal: &Signal,
+    mut sleep: Pin<&mut Option<Sleep>>,
+) -> impl Future<Output = ()> {
     let at_once = nap == Some(Duration::ZERO);
     let alarm = nap.filter(|_| !at_once).map(|nap| Instant::now() + nap.min(LONGEST_NAP));
     let mut yielded = false;
-    poll_fn(|cx| {
+    poll_fn(move |cx| {
         let ready = at_once
             || signal.poll(cx.waker())
             || alarm.is_some_and(|alarm| {
@@ -181,5 +201,4 @@ async fn rest(nap: Option<Duration>, signal: &Signal, mut sleep: Pin<&mut Option
         }
         Poll::Pending
     })
-    .await;
 }

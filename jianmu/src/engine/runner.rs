@@ -62,6 +62,13 @@ impl<S> Planted<S> {
         self.status == Some(Status::Running)
     }
 
+    /// Says that a stored run is about to be halted in memory alone.
+    pub fn abandon(&self) {
+        if let Some(shared) = self.run.shared.get().filter(|shared| shared.journal.is_attached()) {
+            shared.is_abandoned.store(true, std::sync::atomic::Ordering::Release);
+        }
+    }
+
     pub fn halt(&mut self, unwinding: bool) {
         if self.is_running() || unwinding {
             self.status = None;
@@ -75,6 +82,9 @@ impl<S> Planted<S> {
 
 impl<S> Drop for Planted<S> {
     fn drop(&mut self) {
+        if self.run.within.is_none() {
+            self.abandon();
+        }
         self.halt(false);
     }
 }

@@ -36,6 +36,8 @@ pub(crate) struct Shared {
     pub call_reset: OnceLock<AtomicBool>,
     /// For a swarm: how many nodes wait on a waker; or `u32::MAX`, if the run will go on by itself.
     pub pending: AtomicU32,
+    /// Set when the tree is halted and that will not be stored, so that a resume finds it running.
+    pub is_abandoned: AtomicBool,
 }
 
 impl Shared {
@@ -50,6 +52,7 @@ impl Shared {
             journal: Journal::default(),
             call_reset: OnceLock::new(),
             pending: u32::MAX.into(),
+            is_abandoned: false.into(),
         })
     }
 
@@ -60,6 +63,7 @@ impl Shared {
     pub fn set_extension(&self, value: Arc<dyn Any + Send + Sync>) {
         let extensions = &mut *lock(&self.extensions);
         extensions.retain(|other| (**other).type_id() != (*value).type_id());
+        extensions.reserve_exact(1);
         extensions.push(value);
     }
 

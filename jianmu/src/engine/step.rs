@@ -81,7 +81,10 @@ impl<S: State> Runner<S> {
         let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
         attachment.send(&self.state, &mut self.tree, flags);
         let status = match (attachment.error().cloned(), attachment.outcome()) {
-            (Some(error), _) => self.stop(Reason::error(error)),
+            (Some(error), _) => {
+                self.tree.abandon();
+                self.stop(Reason::error(error))
+            }
             (None, Some(Outcome::Succeeded)) if attachment.is_settled() => Status::Success,
             (None, Some(_)) if attachment.is_settled() => Status::Failure,
             _ => Status::Running,
@@ -140,6 +143,7 @@ impl<S: State> Runner<S> {
             return Ok((status, Flags::default()));
         }
         // Storing the halted tree would make a resume start from the top, and repeat its effects.
+        self.tree.abandon();
         let run = self.tree.run.shared().journal.run_id().unwrap_or_default().to_owned();
         self.attachment
             .iter_mut()

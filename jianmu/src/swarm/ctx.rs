@@ -37,7 +37,7 @@ impl Ctx {
         name: &str,
         work: impl Future<Output = T>,
     ) -> T {
-        let Some(slot) = self.run_id().map(|_| Box::new(self.slot(name))) else {
+        let Some(slot) = self.run_id().map(|_| self.slot(name)) else {
             return work.await;
         };
         if let Some(known) = slot.get().await {
@@ -70,7 +70,7 @@ impl Ctx {
         payload: impl Serialize,
     ) -> Result<MailId, SwarmError> {
         let seat = self.seat()?;
-        Ok(seat.send(Letter::To(to.into()), seat.core.payload(payload), Some(self)).await?.0)
+        seat.post(Letter::To(to.into()), seat.core.payload(payload), Some(self)).await
     }
 
     /// Sends `payload` to the sender of `mail`, naming that. The host gets only replies to its requests.
@@ -80,7 +80,7 @@ impl Ctx {
     /// As [`send`](Self::send).
     pub async fn reply(&self, mail: &Mail, payload: impl Serialize) -> Result<MailId, SwarmError> {
         let seat = self.seat()?;
-        Ok(seat.send(Letter::Reply(mail), seat.core.payload(payload), Some(self)).await?.0)
+        seat.post(Letter::Reply(mail), seat.core.payload(payload), Some(self)).await
     }
 
     /// Sends `payload` to one agent, and waits for its reply. Other mail waits meanwhile.
@@ -106,7 +106,13 @@ impl Ctx {
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub async fn receive(&self) -> Result<Mail, SwarmError> {
         let seat = self.agent_seat()?;
-        Ok(self.journaled("receive", seat.desk.take(&seat.core, Want::Next, Awaited::Mail)).await)
+        if self.run_id().is_some() {
+            return Ok(Box::pin(
+                self.journaled("receive", seat.desk.take(&seat.core, Want::Next, Awaited::Mail)),
+            )
+            .await);
+        }
+        Ok(seat.desk.take(&seat.core, Want::Next, Awaited::Mail).await)
     }
 
     pub(super) fn agent_seat(&self) -> Result<Arc<Seat>, SwarmError> {

@@ -1,13 +1,11 @@
 //! Getting one piece of mail into one mailbox.
 
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
 use super::core::{Core, POLL};
-use super::desk::{Desk, mark_name};
+use super::desk::{Desk, Posted, mark_name};
 use super::profile::Name;
 use super::{Awaited, SwarmError};
 use crate::engine::event::EventKind;
@@ -15,6 +13,8 @@ use crate::engine::journal::Journal;
 use crate::engine::lock;
 use crate::mail::{Address, DeadLetter, Kind, Mail};
 use crate::store::StoreError;
+
+const ENDED: &str = "its recipient has ended";
 
 /// Whose mailbox something goes to.
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,15 +40,28 @@ impl Recipient {
 }
 
 impl Core {
+    /// The desk of the agent of this id, if that is alive in this process.
+    pub fn open_desk(&self, id: &str) -> Option<Arc<Desk>> {
+        lock(&self.members)
+            .get(id)
+            .filter(|member| !member.desk.is_shut())
+            .map(|member| member.desk.clone())
+    }
+
     /// The agent of this id, if it is alive.
     pub async fn alive(&self, id: &str) -> Result<Option<Name>, StoreError> {
-        let local = lock(&self.members).get(id).map(|member| {
-            (member.profile.name().clone(), member.desk.is_shut.load(Ordering::Acquire))
-        });
-        Ok(match local {
-            Some((name, is_shut)) => (!is_shut).then_some(name),
-            None => Box::pin(self.roster.live(id)).await?.map(|live| live.profile.name().clone()),
+        Ok(match self.open_desk(id) {
+            Some(desk) => Some(Name { id: id.into(), key: desk.key.clone() }),
+            None if self.settings.is_durable => {
+                self.roster.live(id).await?.map(|live| live.profile.name().clone())
+            }
+            None => None,
         })
+    }
+
+    /// Notices and awaited replies always have room: whoever waits for those may be reading nothing else.
+    pub fn capacity(&self, is_awaited: bool) -> usize {
+        if is_awaited { usize::MAX } else { self.settings.mailbox_capacity }
     }
 
     /// Whom mail from `sender` to `to` is for, as things stand.
@@ -60,7 +73,7 @@ impl Core {
         let found = match to {
             Address::Agent(id) => Vec::from_iter(self.alive(id).await?.map(Recipient::Agent)),
             Address::Group(_) | Address::Topic(_) => {
-                let all = Box::pin(self.roster.subscribers(to)).await?.into_iter();
+                let all = self.roster.subscribers(to).await?.into_iter();
                 all.filter(|agent| *agent.key != *sender).map(Recipient::Agent).collect()
             }
             Address::Host => {
@@ -76,8 +89,7 @@ impl Core {
         }
     }
 
-    /// Waits while the mailbox is full, unless the mail is a notice or a reply: whoever waits for those may
-    /// be reading nothing else.
+    /// Waits while the mailbox is full.
     pub async fn deliver(
         &self,
         mail: &Mail,
@@ -85,73 +97,94 @@ impl Core {
         sender: &Desk,
         is_awaited: bool,
     ) -> Result<(), StoreError> {
-        let capacity = if is_awaited { usize::MAX } else { self.settings.mailbox_capacity };
-        let agent = match to {
-            Recipient::Agent(agent) => agent,
-            Recipient::Guest(key) => return Box::pin(self.deliver_to_guest(mail, key)).await,
-        };
-        loop {
-            let Some(member) = self.member(agent) else {
-                if Box::pin(self.deliver_elsewhere(mail, agent, capacity)).await? {
-                    return Ok(());
-                }
-                continue;
-            };
-            let (desk, room) = (&member.desk, pin!(member.desk.room.notified()));
-            if desk.is_shut.load(Ordering::Acquire) {
-                return Box::pin(self.bury_late(mail, agent)).await;
+        let capacity = self.capacity(is_awaited);
+        match (to, self.settings.is_durable) {
+            (Recipient::Agent(agent), true) => self.append(mail, agent, sender, capacity).await,
+            (Recipient::Agent(agent), false) => match self.member(agent) {
+                Some(member) => self.post_patiently(mail, &member.desk, sender, capacity).await,
+                None => self.bury(mail, &agent.id, ENDED).await,
+            },
+            // It may be a stored run, which will come back.
+            (Recipient::Guest(key), true) => {
+                self.settings.envelopes.append(&self.mailbox(key), mail, usize::MAX).await?;
+                self.guest(key).inspect(|desk| desk.ring());
+                Ok(())
             }
-            let Some(position) =
-                self.settings.envelopes.append(&desk.mailbox, mail, capacity).await?
-            else {
-                let _waiting = sender.waiting(Awaited::Room(agent.id.clone()));
-                room.await;
-                continue;
-            };
-            desk.ring();
-            // It may have ended meanwhile, and have looked into its mailbox for the last time.
-            if desk.is_shut.load(Ordering::Acquire) && desk.papers().ledger.cursor < position {
-                Box::pin(self.bury_late(mail, agent)).await?;
-                if member.ended.get().is_some() {
-                    self.settings.envelopes.prune(&desk.mailbox, position).await?;
-                }
+            (Recipient::Guest(key), false) => {
+                self.guest(key).inspect(|desk| _ = desk.post(mail, usize::MAX));
+                Ok(())
             }
-            return Ok(());
         }
     }
 
-    /// For an agent that does not run in this process. Says whether the mail is dealt with.
-    async fn deliver_elsewhere(
+    pub fn guest(&self, key: &str) -> Option<Arc<Desk>> {
+        lock(&self.guests).get(key)?.upgrade()
+    }
+
+    pub async fn post_patiently(
+        &self,
+        mail: &Mail,
+        desk: &Desk,
+        sender: &Desk,
+        capacity: usize,
+    ) -> Result<(), StoreError> {
+        let id = desk.id.clone().unwrap_or_default();
+        loop {
+            let room = desk.room.notified();
+            match desk.post(mail, capacity) {
+                Posted::Done => return Ok(()),
+                Posted::Shut => return self.bury(mail, &id, ENDED).await,
+                Posted::Full => {
+                    let _waiting = sender.waiting(Awaited::Room(id.clone()));
+                    room.await;
+                }
+            }
+        }
+    }
+
+    async fn append(
         &self,
         mail: &Mail,
         agent: &Name,
+        sender: &Desk,
         capacity: usize,
-    ) -> Result<bool, StoreError> {
-        if self.roster.live(&agent.id).await?.is_none_or(|live| live.profile.name() != agent) {
-            return self.bury_late(mail, agent).await.map(|()| true);
+    ) -> Result<(), StoreError> {
+        loop {
+            let member = self.member(agent);
+            let room = member.as_ref().map(|member| member.desk.room.notified());
+            let position =
+                self.settings.envelopes.append(&self.mailbox(&agent.key), mail, capacity).await?;
+            if position.is_some() {
+                self.member(agent).inspect(|member| member.desk.ring());
+            }
+            // Asked afterwards: it may end at any moment, and look into its mailbox for the last time.
+            match (position, self.alive(&agent.id).await?.as_ref() == Some(agent), room) {
+                (Some(_), true, _) => return Ok(()),
+                (Some(_), false, _) => return self.bury_rest(agent).await,
+                (None, false, _) => return self.bury_late(mail, agent).await,
+                (None, true, Some(room)) => {
+                    let _waiting = sender.waiting(Awaited::Room(agent.id.clone()));
+                    room.await;
+                }
+                (None, true, None) => tokio::time::sleep(POLL).await,
+            }
         }
-        if self
-            .settings
-            .envelopes
-            .append(&self.mailbox(&agent.key), mail, capacity)
-            .await?
-            .is_none()
-        {
-            tokio::time::sleep(POLL).await;
-            return Ok(false);
-        }
-        self.member(agent).inspect(|member| member.desk.ring());
-        Ok(true)
     }
 
-    async fn deliver_to_guest(&self, mail: &Mail, key: &str) -> Result<(), StoreError> {
-        let guest = || lock(&self.guests).get(key).and_then(|desk| desk.upgrade());
-        // In a durable swarm it may be a stored run, which will come back.
-        if self.settings.is_durable || guest().is_some() {
-            self.settings.envelopes.append(&self.mailbox(key), mail, usize::MAX).await?;
-            guest().inspect(|desk| desk.ring());
+    /// Makes dead letters of what has come for an agent since it wound up.
+    pub async fn bury_rest(&self, agent: &Name) -> Result<(), StoreError> {
+        let ended =
+            self.roster.ended(&agent.id).await?.filter(|ended| ended.profile.name() == agent);
+        let (mailbox, envelopes) = (self.mailbox(&agent.key), &self.settings.envelopes);
+        let rest =
+            envelopes.read(&mailbox, ended.map_or(0, |ended| ended.cursor), usize::MAX).await?;
+        for (_, mail) in &rest {
+            self.bury_late(mail, agent).await?;
         }
-        Ok(())
+        match rest.last() {
+            Some((last, _)) => envelopes.prune(&mailbox, *last).await,
+            None => Ok(()),
+        }
     }
 
     /// For mail whose recipient has ended, unless that had a copy from before a resume.
@@ -163,7 +196,7 @@ impl Core {
                 return Ok(());
             }
         }
-        self.bury(mail, &agent.id, "its recipient has ended").await
+        self.bury(mail, &agent.id, ENDED).await
     }
 
     /// Makes it a dead letter, unless it is only the swarm's own.

@@ -13,7 +13,7 @@ use super::outbox::Outgoing;
 use crate::engine::journal::Journal;
 use crate::engine::lock;
 use crate::engine::shared::Shared;
-use crate::mail::Mail;
+use crate::mail::{Kind, Mail};
 use crate::store::StoreError;
 
 /// The names of what a desk keeps in its run's journal.
@@ -56,11 +56,19 @@ pub(super) struct Papers {
     pub ahead: VecDeque<(u64, Mail)>,
     /// How many pieces behind the cursor are still in the store.
     pub unpruned: usize,
+    /// Whether a sender has found no room in `ahead`.
+    pub is_full: bool,
     pub waits: Vec<Awaited>,
     /// How many of those end by themselves.
     pub timed_waits: u32,
     /// The run that stores all this, if one does.
     run: Weak<Shared>,
+}
+
+pub(super) enum Posted {
+    Done,
+    Full,
+    Shut,
 }
 
 pub(super) struct Desk {
@@ -71,8 +79,8 @@ pub(super) struct Desk {
     papers: Mutex<Papers>,
     /// Whether the store may have mail that has not been read.
     pub has_news: AtomicBool,
-    /// Set once its agent is ending, and takes no more mail.
-    pub is_shut: AtomicBool,
+    /// Set once its agent has ended, and takes no more mail.
+    is_shut: AtomicBool,
     /// Told of new mail.
     pub bell: Notify,
     /// Told when the mailbox has been pruned, or shut.
@@ -89,7 +97,7 @@ impl Desk {
             key,
             id,
             papers,
-            has_news: true.into(),
+            has_news: core.settings.is_durable.into(),
             is_shut,
             bell,
             room,
@@ -115,6 +123,34 @@ impl Desk {
         };
         self.has_news.store(true, Ordering::Release);
         Ok(())
+    }
+
+    pub fn is_shut(&self) -> bool {
+        self.is_shut.load(Ordering::Acquire)
+    }
+
+    pub fn shut(&self) {
+        // With the lock, nothing is posted after this.
+        let _papers = self.papers();
+        self.is_shut.store(true, Ordering::Release);
+        self.room.notify_waiters();
+    }
+
+    /// In a swarm with no store, mail is put straight where it would be read to.
+    pub fn post(&self, mail: &Mail, capacity: usize) -> Posted {
+        {
+            let papers = &mut *self.papers();
+            if self.is_shut() {
+                return Posted::Shut;
+            }
+            if papers.ahead.len() >= capacity || papers.is_hoarding(capacity) {
+                papers.is_full = true;
+                return Posted::Full;
+            }
+            papers.ahead.push_back((0, mail.clone()));
+        }
+        self.bell.notify_waiters();
+        Posted::Done
     }
 
     pub fn ring(&self) {
@@ -148,7 +184,9 @@ impl Desk {
 
     /// Counts as waiting for `what`, until the guard is dropped.
     pub fn waiting(&self, what: Awaited) -> Waiting<'_> {
-        self.papers().waits.push(what.clone());
+        let waits = &mut self.papers().waits;
+        waits.reserve_exact(1);
+        waits.push(what.clone());
         Waiting { desk: self, what }
     }
 
@@ -192,6 +230,12 @@ fn kept_name(position: u64) -> String {
 impl Papers {
     fn journal<T>(&self, with: impl FnOnce(&Journal) -> T) -> Option<T> {
         self.run.upgrade().map(|run| with(&run.journal))
+    }
+
+    /// Mail that is only passed over must not make room without end.
+    pub fn is_hoarding(&self, capacity: usize) -> bool {
+        self.kept.len() >= capacity
+            && self.kept.iter().filter(|(_, mail)| mail.0.kind != Kind::Notice).count() >= capacity
     }
 
     pub fn is_stored(&self) -> bool {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::task::AbortHandle;
 
 use super::core::Core;
+use super::member::KILL;
 use super::outbox::Letter;
 use super::profile::Bond;
 use super::seat::{Seat, first};
@@ -75,9 +76,21 @@ impl Core {
         };
         let roles =
             agents.iter().map(|agent| role_of(&agent.profile)).collect::<Result<Vec<_>, _>>()?;
-        // None runs until all are here, so that each finds its parent and its children.
+        // A kill may have come between a parent's end and that of a child which it had just spawned.
+        let keys = std::collections::HashSet::<_>::from_iter(
+            agents.iter().map(|agent| agent.profile.name().key.clone()),
+        );
+        let is_orphan = |agent: &Profile| {
+            agent.is_attached()
+                && agent.0.parent.as_ref().is_some_and(|parent| !keys.contains(&parent.key))
+        };
+        // None runs until all are here, so that each finds its children.
         self.is_frozen.store(true, Ordering::Release);
-        agents.into_iter().zip(roles).for_each(|(agent, role)| self.host(agent, role, None));
+        for (agent, role) in agents.into_iter().zip(roles) {
+            let orphan = is_orphan(&agent.profile).then(|| agent.profile.name().clone());
+            self.host(agent, role, None);
+            orphan.and_then(|name| self.member(&name)).inspect(|member| member.mark(KILL));
+        }
         self.thaw();
         Ok(())
     }
@@ -180,7 +193,7 @@ impl Swarm {
         to: impl Into<Address>,
         payload: impl Serialize,
     ) -> Result<MailId, SwarmError> {
-        Ok(self.0.seat.send(Letter::To(to.into()), self.core().payload(payload), None).await?.0)
+        self.0.seat.post(Letter::To(to.into()), self.core().payload(payload), None).await
     }
 
     /// Sends `payload` to one agent, and waits for its reply.

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use jianmu_macros::State;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::profile::Bond;
 use super::role::{Boxed, body};
-use super::{AgentHandle, Restart, Role, RoleSet, Spawn, SwarmError};
+use super::{AgentHandle, Profile, Restart, Role, RoleSet, Spawn, SwarmError};
 use crate::engine::BoxError;
 use crate::engine::ctx::{Ctx, CtxSlot};
 use crate::engine::durable::progress::Progress;
@@ -20,7 +20,7 @@ use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};
 use crate::engine::runner::Runner;
 use crate::engine::tick::Tick;
-use crate::tool::function::argument;
+
 use crate::tool::invoke::Attempt;
 use crate::tool::leaf::LeafCall;
 use crate::tree::inline::Stop;
@@ -63,9 +63,9 @@ pub fn role_result<T: RoleResult>(result: &T) -> Result<Value, BoxError> {
     Ok(serde_json::to_value(result)?)
 }
 
-/// Whether the argument `name` is a `T`.
-pub fn fits<T: DeserializeOwned>(arguments: &Value, name: &str) -> Result<(), BoxError> {
-    argument::<T>(arguments, name).map(drop)
+/// Reads a role's only parameter.
+pub fn whole_task<T: DeserializeOwned>(task: &Value) -> Result<T, BoxError> {
+    Ok(T::deserialize(task)?)
 }
 
 /// The value of `roles!`.
@@ -73,29 +73,23 @@ pub fn role_set<const N: usize>(roles: [Role; N]) -> RoleSet {
     RoleSet(roles.into())
 }
 
-type Parameter = (&'static str, fn(&Value, &str) -> Result<(), BoxError>);
+type Fits = fn(&Value) -> Result<(), BoxError>;
 type Call<B, V> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>;
-type Start = dyn Fn(Value, Ctx) -> Boxed<'static, Result<Value, BoxError>> + Send + Sync;
+type Start = dyn Fn(Profile, Box<Ctx>) -> Boxed<'static, Result<Value, BoxError>> + Send + Sync;
 
-/// The role of a function with these `parameters`, and the `#[bind]` values `binds`.
+/// The role of a function that has the `#[bind]` values `binds`, and takes a task that `fits`.
 pub fn function_role<B: Send + Sync + 'static>(
     name: &'static str,
     description: &str,
-    parameters: &[Parameter],
+    fits: Fits,
     binds: B,
     call: Call<B, Value>,
 ) -> Role {
-    let (parameters, start) = (parameters.to_vec(), start(binds, call, Ok));
-    let role = Role::new(name, move |profile, _| {
-        let arguments = match parameters[..] {
-            [(only, _)] => Map::from_iter([(only.to_owned(), profile.task().clone())]).into(),
-            _ => profile.task().clone(),
-        };
-        parameters.iter().try_for_each(|(name, fits)| fits(&arguments, name))?;
-        let only = parameters.first().filter(|_| parameters.len() == 1).map(|(name, _)| *name);
-        Ok(Handler::body(name, profile.clone(), only, start.clone()))
-    });
-    role.description(description)
+    let start = start(binds, call, Ok);
+    let make = move |profile: &Profile, _: &_| {
+        fits(profile.task()).map(|()| Handler::body(name, profile.clone(), start.clone()))
+    };
+    Role::new(name, make).description(description)
 }
 
 fn start<B: Send + Sync + 'static, V: 'static>(
@@ -104,9 +98,9 @@ fn start<B: Send + Sync + 'static, V: 'static>(
     keep: impl Fn(V) -> Result<Value, BoxError> + Copy + Send + Sync + 'static,
 ) -> Arc<Start> {
     let binds = Arc::new(binds);
-    Arc::new(move |arguments, cx| {
+    Arc::new(move |profile, cx| {
         let binds = binds.clone();
-        Box::pin(async move { keep(call(&binds, &arguments, &cx).await?) })
+        Box::pin(async move { keep(call(&binds, profile.task(), &cx).await?) })
     })
 }
 
@@ -119,30 +113,16 @@ struct Returned {
 struct Handler {
     id: NodeId,
     name: &'static str,
-    profile: super::Profile,
-    /// The parameter that is the whole task, if there is only one.
-    only: Option<&'static str>,
+    profile: Profile,
     start: Arc<Start>,
     entry: Entry,
     future: Option<Boxed<'static, Result<Value, BoxError>>>,
 }
 
 impl Handler {
-    fn body(
-        name: &'static str,
-        profile: super::Profile,
-        only: Option<&'static str>,
-        start: Arc<Start>,
-    ) -> Box<dyn super::role::Body> {
-        let handler = Self {
-            id: NodeId::new(),
-            name,
-            profile,
-            only,
-            start,
-            entry: Entry::default(),
-            future: None,
-        };
+    fn body(name: &'static str, profile: Profile, start: Arc<Start>) -> Box<dyn super::role::Body> {
+        let handler =
+            Self { id: NodeId::new(), name, profile, start, entry: Entry::default(), future: None };
         body(Runner::new(handler, Returned::default()), |state| Ok(state.result.clone()))
     }
 }
@@ -152,12 +132,7 @@ impl Node<Returned> for Handler {
         let this = self.get_mut();
         let future = this.future.get_or_insert_with(|| {
             let cx = CtxSlot::default().enter_as(this.entry.begin(tick), &this.id, tick).copy();
-            let task = this.profile.task().clone();
-            (this.start)(
-                this.only
-                    .map_or(task.clone(), |only| Map::from_iter([(only.to_owned(), task)]).into()),
-                cx,
-            )
+            (this.start)(this.profile.clone(), cx.into())
         });
         let std::task::Poll::Ready(result) =
             future.as_mut().poll(&mut std::task::Context::from_waker(&tick.run.shared().waker))
@@ -193,22 +168,28 @@ impl Node<Returned> for Handler {
 }
 
 /// Kills the child when its leaf is halted.
-struct Leash(AgentHandle);
+struct Leash<'a>(AgentHandle, &'a Ctx);
 
-impl Drop for Leash {
+impl Drop for Leash<'_> {
     fn drop(&mut self) {
-        self.0.kill_soon();
+        if !self.1.shared.is_abandoned.load(std::sync::atomic::Ordering::Acquire) {
+            self.0.kill_soon();
+        }
     }
 }
 
 /// Spawns the role and awaits it; outside a swarm, it runs in the leaf.
-pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static>(
+pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TASK: bool>(
     call: LeafCall<'static, B, V>,
     cx: &Ctx,
 ) -> Result<V, Stop> {
     let failed = |error: BoxError| Stop::Failed(Reason::error(error));
     let LeafCall { name, arguments, binds, codec, attempt, .. } = call;
-    let arguments = Value::from(arguments.0);
+    let arguments = if TAKES_TASK {
+        arguments.0.into_values().next().unwrap_or_default()
+    } else {
+        Value::from(arguments.0)
+    };
     let seat = match cx.seat() {
         Ok(seat) => seat,
         Err(SwarmError::NoSwarm) => return attempt(&binds, &arguments, cx).await.map_err(failed),
@@ -224,13 +205,12 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static>(
     let start =
         start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
     // A `retry` around the leaf says whether it is tried again.
-    let role = Role::new(name, move |profile, _| {
-        Ok(Handler::body(name, profile.clone(), None, start.clone()))
-    })
-    .restart(Restart::never());
+    let role =
+        Role::new(name, move |profile, _| Ok(Handler::body(name, profile.clone(), start.clone())))
+            .restart(Restart::never());
     let order = Spawn { bond: Bond::Leaf, ..Spawn::new(name, arguments) };
     let awaited = async {
-        let child = Leash(seat.spawn(order, Some(role), Some(cx)).await?);
+        let child = Leash(seat.spawn(order, Some(role), Some(cx)).await?, cx);
         child.0.join::<Value>().await
     };
     let result = awaited.await.map_err(|error| failed(error.into()))?;

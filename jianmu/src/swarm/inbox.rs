@@ -1,6 +1,5 @@
 //! Taking mail: in order, or the one piece that is waited for.
 
-use std::pin::pin;
 use std::sync::atomic::Ordering;
 
 use super::Awaited;
@@ -43,9 +42,11 @@ impl Papers {
 
 impl Desk {
     /// The wanted mail, from what has been read.
-    fn pick(&self, want: Want<'_>) -> Option<Mail> {
+    fn pick(&self, want: Want<'_>, settles: bool, core: &Core) -> Option<Mail> {
         let papers = &mut *self.papers();
         let is_next = matches!(want, Want::Next | Want::Look);
+        let has_settled =
+            settles && papers.ledger.in_hand.take_if(|held| !held.is_returned).is_some();
         if let Some(held) =
             papers.ledger.in_hand.as_mut().filter(|held| is_next && held.is_returned)
         {
@@ -65,8 +66,13 @@ impl Desk {
                 is_answered: false,
             });
         }
-        if mail.is_some() || papers.ledger.cursor != cursor {
+        if has_settled || mail.is_some() || papers.ledger.cursor != cursor {
             papers.save();
+        }
+        // Senders are let go when there is room for more than one piece each.
+        if papers.is_full && papers.ahead.len() <= core.settings.mailbox_capacity / 2 {
+            papers.is_full = false;
+            self.room.notify_waiters();
         }
         mail
     }
@@ -137,12 +143,8 @@ impl Desk {
     /// Whether enough has been handled to be worth removing from the store.
     fn prunes_to(&self, core: &Core) -> Option<u64> {
         let (papers, capacity) = (self.papers(), core.settings.mailbox_capacity);
-        // Mail that is only passed over must not make room without end.
-        let is_hoarding = || {
-            papers.kept.iter().filter(|(_, mail)| mail.0.kind != Kind::Notice).count() >= capacity
-        };
         let is_due = papers.unpruned >= PRUNE_STEP.min(capacity.div_ceil(4));
-        (is_due && (papers.kept.len() < capacity || !is_hoarding())).then_some(papers.ledger.cursor)
+        (is_due && !papers.is_hoarding(capacity)).then_some(papers.ledger.cursor)
     }
 
     async fn prune(&self, core: &Core, cursor: u64) {
@@ -158,11 +160,22 @@ impl Desk {
     /// The wanted mail, if it has come. Nothing is awaited after it is taken, so the caller can record it in
     /// the same commit as the cursor.
     pub async fn try_take(&self, core: &Core, want: Want<'_>) -> Option<Mail> {
+        match core.settings.is_durable {
+            true => Box::pin(self.take_stored(core, want, false)).await,
+            false => self.pick(want, false, core),
+        }
+    }
+
+    async fn take_stored(&self, core: &Core, want: Want<'_>, settles: bool) -> Option<Mail> {
+        // Before anything is awaited, so that a pre-emption does not bring back what is done.
+        if settles {
+            self.write(|ledger| ledger.in_hand.take_if(|held| !held.is_returned));
+        }
         loop {
             if let Some(cursor) = self.prunes_to(core) {
-                Box::pin(self.prune(core, cursor)).await;
+                self.prune(core, cursor).await;
             }
-            if let Some(mail) = self.pick(want) {
+            if let Some(mail) = self.pick(want, false, core) {
                 return Some(mail);
             }
             if !self.fetch(core).await && self.prunes_to(core).is_none() {
@@ -181,18 +194,19 @@ impl Desk {
         }
     }
 
+    /// Waits for the wanted mail. Waiting for the next settles the mail in hand.
     pub async fn take(&self, core: &Core, want: Want<'_>, awaited: Awaited) -> Mail {
-        if matches!(want, Want::Next | Want::Look) {
-            let papers = &mut *self.papers();
-            if papers.ledger.in_hand.take_if(|held| !held.is_returned).is_some() {
-                papers.save();
-            }
-        }
+        let mut settles = matches!(want, Want::Next | Want::Look);
         loop {
-            let rung = pin!(self.bell.notified());
-            if let Some(mail) = self.try_take(core, want).await {
+            let rung = self.bell.notified();
+            let mail = match core.settings.is_durable {
+                true => Box::pin(self.take_stored(core, want, settles)).await,
+                false => self.pick(want, settles, core),
+            };
+            if let Some(mail) = mail {
                 return mail;
             }
+            settles = false;
             let _waiting = self.waiting(awaited.clone());
             rung.await;
         }

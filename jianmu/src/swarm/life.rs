@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::core::{Core, back_off, check_depth, patiently};
 use super::delivery::Recipient;
-use super::member::{KILL, Member, PAUSE, PREEMPT, STILL};
-use super::profile::Bond;
+use super::member::{DISOWN, ENDING, KILL, Member, PAUSE, PREEMPT, STILL};
+use super::profile::{Bond, Name};
 use super::role::Body;
 use super::roster::Ended;
 use super::seat::Seat;
@@ -41,21 +41,21 @@ impl Life {
     /// The rare paths are boxed, so that a waiting agent is small.
     pub async fn live(self, mut role: Option<Box<Role>>, mut body: Option<Box<dyn Body>>) {
         let mut failures = 0;
-        let end = loop {
+        loop {
             let error = match Box::pin(self.start(&mut role, body.take())).await {
-                Ok(None) => break KILLED,
+                Ok(None) => break,
                 Ok(Some((mut body, restart))) => match self.supervise(&mut body, &restart).await {
-                    Ok(end) => break Box::pin(self.wind_up(end)).await,
+                    Ok(()) => return,
                     Err(error) => error,
                 },
-                Err(error) => error,
+                Err(error) => error.into(),
             };
             failures += 1;
-            if !Box::pin(self.wait_out(error, failures)).await {
-                break KILLED;
+            if !Box::pin(self.wait_out(*error, failures)).await {
+                break;
             }
-        };
-        Box::pin(self.end(end)).await;
+        }
+        Box::pin(self.end(KILLED)).await;
     }
 
     fn emit(&self, kind: impl FnOnce() -> EventKind) {
@@ -63,8 +63,12 @@ impl Life {
     }
 
     /// Polls `work` while the agent is not paused. Gives `None` at one of the orders `stops`.
-    async fn unless<T>(&self, stops: u8, mut work: impl Future<Output = T> + Unpin) -> Option<T> {
-        poll_fn(|task| match () {
+    fn unless<T>(
+        &self,
+        stops: u8,
+        mut work: impl Future<Output = T> + Unpin,
+    ) -> impl Future<Output = Option<T>> {
+        poll_fn(move |task| match () {
             () if self.member.has(stops) => Poll::Ready(None),
             () if self.member.has(PAUSE) => {
                 self.member.mark(STILL);
@@ -76,7 +80,6 @@ impl Life {
             }
             () => pin!(&mut work).poll(task).map(Some),
         })
-        .await
     }
 
     /// Makes its runner, and attaches that. Gives `None` if it is killed before it has a role.
@@ -145,30 +148,44 @@ impl Life {
         false
     }
 
+    /// Runs and restarts it until it has ended.
     async fn supervise(
         &self,
         body: &mut Box<dyn Body>,
         restart: &Restart,
-    ) -> Result<End, StoreError> {
+    ) -> Result<(), Box<StoreError>> {
         loop {
-            let outcome = match self.unless(KILL | PREEMPT, body.run()).await {
-                Some(outcome) => outcome,
-                None if self.member.has(KILL) => {
-                    body.cancel();
-                    body.run().await
-                }
-                None => {
-                    self.member.desk.write(|ledger| {
-                        ledger.in_hand.iter_mut().for_each(|held| held.is_returned = true)
-                    });
-                    Box::pin(self.start_afresh(body)).await;
-                    continue;
-                }
-            };
-            if let Some(end) = Box::pin(self.conclude(outcome, body, restart)).await? {
-                return Ok(end);
+            let outcome = self.unless(KILL | PREEMPT, body.run()).await;
+            if Box::pin(self.follow(outcome, body, restart)).await? {
+                return Ok(());
             }
         }
+    }
+
+    /// Acts on the end of a run, or on the order that stopped it. Says whether the agent has ended.
+    async fn follow(
+        &self,
+        outcome: Option<Box<Result<Outcome, RunError>>>,
+        body: &mut Box<dyn Body>,
+        restart: &Restart,
+    ) -> Result<bool, StoreError> {
+        let outcome = match outcome {
+            Some(outcome) => outcome,
+            None if self.member.has(KILL) => {
+                body.cancel();
+                body.run().await
+            }
+            None => {
+                self.member.desk.write(|ledger| {
+                    ledger.in_hand.iter_mut().for_each(|held| held.is_returned = true)
+                });
+                self.start_afresh(body).await;
+                return Ok(false);
+            }
+        };
+        let Some(end) = self.conclude(*outcome, body, restart).await? else { return Ok(false) };
+        self.end(self.wind_up(end).await).await;
+        Ok(true)
     }
 
     async fn start_afresh(&self, body: &mut Box<dyn Body>) {
@@ -179,7 +196,7 @@ impl Life {
             self.renew_budgets(run);
         });
         self.member.desk.write(|ledger| (ledger.awaited, ledger.outbox) = Default::default());
-        self.kill_children().await;
+        self.core.kill_children(self.member.profile.name()).await;
     }
 
     /// How the agent ends, unless it has been restarted.
@@ -272,78 +289,67 @@ impl Life {
         }
     }
 
-    /// Their notices are dropped: the agent that they would go to is the cause.
-    async fn kill_children(&self) {
-        let ids = std::mem::take(&mut lock(&self.member.links).children);
-        let mut children =
-            Vec::from_iter(ids.iter().filter_map(|id| lock(&self.core.members).get(id).cloned()));
-        children.sort_by_key(|child| child.profile.0.serial);
-        children.iter().for_each(|child| child.order(KILL));
-        for child in children {
-            let _ = child.ending().await;
-        }
-    }
-
-    /// What needs its runner: the mail that is left, and the notice to its parent.
+    /// What needs its runner: the mail that is left.
     async fn wind_up(&self, end: End) -> End {
         let Self { core, member } = self;
         let desk = &member.desk;
-        self.shut().await;
+        self.begin_ending().await;
         let reason = format!("its recipient {}", end.0);
-        let held = desk.write(|ledger| {
+        let mut left = desk.write(|ledger| {
             ledger.awaited.clear();
-            ledger.in_hand.take()
+            ledger.in_hand.take().map(|held| held.mail)
         });
-        let mut left = held.map(|held| held.mail);
-        desk.has_news.store(true, Ordering::Release);
+        desk.has_news.store(core.settings.is_durable, Ordering::Release);
         while let Some(mail) = match left.take() {
             None => desk.sweep(core).await,
             held => held,
         } {
             patiently(|| core.bury(&mail, &member.profile.name().id, &reason)).await;
         }
-        if let Some(parent) =
-            member.profile.0.parent.as_ref().filter(|_| member.profile.0.bond != Bond::Leaf)
-            && !self.is_disowned()
-        {
-            let parent = Recipient::Agent(parent.clone());
-            let notice = desk.stamp(
-                parent.address(),
-                Kind::Notice,
-                serde_json::to_value(&end.0).unwrap_or_default(),
-            );
-            patiently(|| core.deliver(&notice, &parent, desk, true)).await;
-        }
         end
     }
 
-    fn is_disowned(&self) -> bool {
-        let profile = &self.member.profile;
-        let parent = profile
-            .0
-            .parent
-            .as_ref()
-            .filter(|_| profile.is_attached())
-            .and_then(|parent| self.core.member(parent));
-        parent.is_some_and(|parent| !lock(&parent.links).children.contains(profile.id()))
+    async fn begin_ending(&self) {
+        self.member.mark(ENDING);
+        self.member.clear(STILL);
+        // In a store, mail can come until the roster says that it has ended.
+        if !self.core.settings.is_durable {
+            self.member.desk.shut();
+        }
+        self.core.kill_children(self.member.profile.name()).await;
     }
 
-    async fn shut(&self) {
-        self.member.clear(STILL);
-        self.member.desk.is_shut.store(true, Ordering::Release);
-        self.member.desk.room.notify_waiters();
-        self.kill_children().await;
+    async fn tell_parent(&self, ending: &Ending) {
+        let Self { core, member } = self;
+        let is_wanted = member.profile.0.bond != Bond::Leaf && !member.has(DISOWN);
+        let Some(parent) =
+            member.profile.0.parent.clone().filter(|_| is_wanted).map(Recipient::Agent)
+        else {
+            return;
+        };
+        let notice = member.desk.stamp(
+            parent.address(),
+            Kind::Notice,
+            serde_json::to_value(ending).unwrap_or_default(),
+        );
+        patiently(|| core.deliver(&notice, &parent, &member.desk, true)).await;
     }
 
     async fn end(&self, (ending, result): End) {
         let Self { core, member } = self;
-        self.shut().await;
-        let (name, envelopes) = (member.profile.name(), &core.settings.envelopes);
+        let (name, desk) = (member.profile.name(), &member.desk);
+        if !member.has(ENDING) {
+            self.begin_ending().await;
+        }
+        self.tell_parent(&ending).await;
         if let Some(budget) = &core.settings.budget {
             patiently(|| core.roster.share_spending(budget)).await;
         }
-        patiently(|| envelopes.prune(&member.desk.mailbox, u64::MAX)).await;
-        let ended = Arc::new(Ended { profile: member.profile.clone(), ending, result });
+        let cursor = desk.papers().ledger.cursor;
+        if cursor > 0 {
+            patiently(|| core.settings.envelopes.prune(&desk.mailbox, cursor)).await;
+        }
+        let ended = Arc::new(Ended { profile: member.profile.clone(), ending, result, cursor });
         {
             let _turn = core.roster.writing.lock().await;
             patiently(|| core.roster.end(&ended)).await;
@@ -354,16 +360,32 @@ impl Life {
                 }
                 Ending::Killed => EventKind::AgentKilled {},
             });
-            let _ = member.ended.set(ended);
-            lock(&core.members).remove(&name.id);
+            desk.shut();
         }
-        if let Some(parent) =
-            member.profile.0.parent.as_ref().and_then(|parent| core.member(parent))
-        {
-            lock(&parent.links).children.remove(&name.id);
+        if core.settings.is_durable {
+            core.tidy_after(name).await;
         }
+        let _ = member.ended.set(ended);
+        core.dismiss(member);
         member.changed.notify_waiters();
-        // For what was appended while it wound up.
-        let _ = envelopes.prune(&member.desk.mailbox, u64::MAX).await;
+    }
+}
+
+impl Core {
+    /// Waits until the agent's attached children have ended.
+    async fn kill_children(self: &Arc<Self>, parent: &Name) {
+        let children = patiently(|| self.roster.children(parent)).await;
+        for child in &children {
+            patiently(|| self.order(&child.name, KILL | DISOWN)).await;
+        }
+        for child in &children {
+            let _ = self.ending_of(&child.name).await;
+        }
+    }
+
+    /// Deals with the mail and the children that came while an agent wound up.
+    pub async fn tidy_after(self: &Arc<Self>, agent: &Name) {
+        patiently(|| self.bury_rest(agent)).await;
+        self.kill_children(agent).await;
     }
 }

@@ -1,6 +1,5 @@
 //! An agent that runs in this process: its future, and the orders that steer it.
 
-use std::collections::HashSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -31,6 +30,10 @@ pub(super) const RELEASE: u8 = 8;
 pub(super) const WOKEN: u8 = 16;
 /// It can do nothing until it gets an order or its role.
 pub(super) const STILL: u8 = 32;
+/// With `KILL`: its parent is the cause, and needs no notice.
+pub(super) const DISOWN: u8 = 64;
+/// Its run has ended, and it is winding up.
+pub(super) const ENDING: u8 = 128;
 
 pub(super) struct Member {
     pub profile: Profile,
@@ -52,8 +55,6 @@ pub(super) struct Links {
     pub role: Option<Box<Role>>,
     /// Why it cannot be stored or loaded.
     pub fault: Option<Box<StoreError>>,
-    /// The ids of its attached children.
-    pub children: HashSet<Arc<str>>,
 }
 
 impl Member {
@@ -156,16 +157,7 @@ impl Core {
         *lock(&member.life) = Some(Box::pin(
             Life { core: self.clone(), member: member.clone() }.live(role.map(Box::new), body),
         ));
-        lock(&self.members).insert(id.clone(), member.clone());
-        if let Some(parent) =
-            member.profile.0.parent.as_ref().filter(|_| member.profile.is_attached())
-        {
-            let parent =
-                self.member(parent).inspect(|parent| _ = lock(&parent.links).children.insert(id));
-            if parent.is_none_or(|parent| parent.desk.is_shut.load(Ordering::Acquire)) {
-                member.mark(KILL);
-            }
-        }
+        lock(&self.members).insert(id, member.clone());
         if self.check_open().is_err() {
             member.release();
         } else if self.is_manual.load(Ordering::Acquire) {
@@ -185,11 +177,22 @@ impl Core {
         }));
     }
 
+    /// Takes it off the list of this process's agents, unless another of its id is there already.
+    pub fn dismiss(&self, member: &Arc<Member>) {
+        let members = &mut *lock(&self.members);
+        if members.get(member.profile.id()).is_some_and(|listed| Arc::ptr_eq(listed, member)) {
+            members.remove(member.profile.id());
+        }
+    }
+
+    pub async fn order(self: &Arc<Self>, agent: &Name, orders: u8) -> Result<(), StoreError> {
+        self.member(agent).inspect(|member| member.order(orders));
+        Ok(())
+    }
+
     /// Gives up every agent, and leaves it as it is stored. Gives those whose runners are not dropped yet.
     pub fn release_all(&self) -> Vec<Arc<Member>> {
         let members = Vec::from_iter(lock(&self.members).drain().map(|(_, member)| member));
-        // A leaf that is dropped kills its child, unless that has been released.
-        members.iter().for_each(|member| member.mark(RELEASE));
         members.into_iter().filter(|member| !member.release()).collect()
     }
 

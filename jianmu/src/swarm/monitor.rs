@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::core::{Core, patiently};
-use super::member::{Member, PAUSE, STILL};
+use super::member::{ENDING, Member, PAUSE, STILL};
 use super::seat::first;
 use super::{Swarm, SwarmError};
 use crate::engine::event::EventKind;
@@ -90,9 +90,7 @@ impl Member {
         if self.has(STILL) {
             return Some(vec![if self.has(PAUSE) { Awaited::Resume } else { Awaited::Nothing }]);
         }
-        let run = self
-            .run()
-            .filter(|run| !run.signal.is_raised() && !self.desk.is_shut.load(Ordering::Acquire))?;
+        let run = self.run().filter(|run| !run.signal.is_raised() && !self.has(ENDING))?;
         let mut waits =
             Some(self.desk.papers()).filter(|papers| papers.timed_waits == 0)?.waits.clone();
         if waits.len() < run.pending.load(Ordering::Relaxed) as usize {

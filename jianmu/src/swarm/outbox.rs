@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::core::{Core, patiently};
 use super::delivery::Recipient;
-use super::desk::Desk;
+use super::desk::{Desk, Posted};
 use super::seat::Seat;
 use super::{Limit, SwarmError};
 use crate::engine::ctx::Ctx;
@@ -27,6 +27,12 @@ pub(super) enum Letter<'a> {
     To(Address),
     Request(&'a str),
     Reply(&'a Mail),
+}
+
+impl Letter<'_> {
+    fn is_awaited(&self) -> bool {
+        matches!(self, Self::Reply(mail) if mail.is_request())
+    }
 }
 
 /// Takes mail back whose sender has been halted. It may have been delivered all the same.
@@ -89,6 +95,36 @@ impl Desk {
 }
 
 impl Seat {
+    /// Sends mail that needs no reply.
+    pub async fn post(
+        &self,
+        letter: Letter<'_>,
+        payload: Result<Value, SwarmError>,
+        cx: Option<&Ctx>,
+    ) -> Result<MailId, SwarmError> {
+        // An agent that only sends would otherwise keep its thread, and could not be stopped.
+        tokio::task::coop::consume_budget().await;
+        let is_journaled =
+            self.core.settings.is_durable || cx.is_some_and(|cx| cx.run_id().is_some());
+        let agent = match &letter {
+            Letter::To(Address::Agent(id)) if !is_journaled => self.core.open_desk(id),
+            Letter::Reply(mail) if !is_journaled => mail
+                .from()
+                .and_then(|id| self.core.open_desk(id))
+                .filter(|desk| desk.key == mail.id().origin),
+            _ => None,
+        };
+        let Some(desk) = agent else {
+            return Ok(Box::pin(self.send(letter, payload, cx)).await?.0);
+        };
+        let mail = self.write(&letter, payload?)?;
+        let capacity = self.core.capacity(letter.is_awaited());
+        if !matches!(desk.post(&mail, capacity), Posted::Done) {
+            Box::pin(self.core.post_patiently(&mail, &desk, &self.desk, capacity)).await?;
+        }
+        Ok(mail.id().clone())
+    }
+
     /// Gives the mail's id, and its first recipient.
     pub async fn send(
         &self,
@@ -134,11 +170,21 @@ impl Seat {
         letter: &Letter<'_>,
         payload: Value,
     ) -> Result<(Outgoing, (MailId, Option<Recipient>)), SwarmError> {
+        let recipients = match letter {
+            Letter::To(to) => self.core.recipients(to, &self.desk.key).await?,
+            Letter::Request(agent) => {
+                self.core.recipients(&(*agent).into(), &self.desk.key).await?
+            }
+            Letter::Reply(mail) => self.asker(mail).await?,
+        };
+        let mail = self.write(letter, payload)?;
+        let sent = (mail.id().clone(), recipients.first().cloned());
+        Ok((Outgoing { mail, recipients, is_awaited: letter.is_awaited() }, sent))
+    }
+
+    fn write(&self, letter: &Letter<'_>, payload: Value) -> Result<Mail, SwarmError> {
         let (core, desk) = (&*self.core, &*self.desk);
         core.check_open()?;
-        if desk.papers().ledger.hops >= core.settings.max_hops {
-            return Err(core.reached(desk.id.as_ref(), Limit::Hops, core.settings.max_hops.into()));
-        }
         let (to, kind) = match letter {
             Letter::To(to) => (to.clone(), Kind::Plain),
             Letter::Request(agent) => ((*agent).into(), Kind::Request),
@@ -146,11 +192,10 @@ impl Seat {
                 (Recipient::sender_of(mail).address(), Kind::Reply(mail.id().clone()))
             }
         };
-        let (recipients, is_awaited) = match letter {
-            Letter::Reply(mail) => (self.asker(mail).await?, mail.is_request()),
-            _ => (core.recipients(&to, &desk.key).await?, false),
-        };
         let mail = desk.stamp(to, kind, payload);
+        if mail.hops() > core.settings.max_hops {
+            return Err(core.reached(desk.id.as_ref(), Limit::Hops, core.settings.max_hops.into()));
+        }
         if !matches!(letter, Letter::To(_)) {
             let ledger = &mut desk.papers().ledger;
             ledger.awaited.extend(mail.is_request().then_some(mail.id().number));
@@ -165,8 +210,7 @@ impl Seat {
             to: mail.to().to_string(),
             payload: mail.json().clone(),
         });
-        let sent = (mail.id().clone(), recipients.first().cloned());
-        Ok((Outgoing { mail, recipients, is_awaited }, sent))
+        Ok(mail)
     }
 
     /// Who gets the reply to `mail`. The host reads only what it has asked for.

@@ -151,7 +151,7 @@ pub(super) trait Body: Send {
         store: Arc<dyn Store>,
         run: String,
     ) -> Boxed<'static, Result<Box<dyn Body>, StoreError>>;
-    fn run(&mut self) -> Boxed<'_, Result<Outcome, RunError>>;
+    fn run(&mut self) -> Boxed<'_, Box<Result<Outcome, RunError>>>;
     fn restart(&mut self);
     fn cancel(&mut self);
     fn result(&mut self) -> serde_json::Result<Value>;
@@ -182,8 +182,8 @@ impl<S: State + Serialize + DeserializeOwned> Body for Typed<S> {
         Box::pin(async move { Ok(body(self.runner.attach(store, run).await?, self.result)) })
     }
 
-    fn run(&mut self) -> Boxed<'_, Result<Outcome, RunError>> {
-        Box::pin(self.runner.run())
+    fn run(&mut self) -> Boxed<'_, Box<Result<Outcome, RunError>>> {
+        Box::pin(async { Box::new(self.runner.run().await) })
     }
 
     fn restart(&mut self) {

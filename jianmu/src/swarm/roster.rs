@@ -24,6 +24,7 @@ pub(super) const LIVE: &str = "live";
 pub(super) const ENDED: &str = "ended";
 const HEAD: &str = "head";
 const CHANNEL: &str = "channel";
+const CHILD: &str = "child";
 pub(super) const BUDGET: &str = "budget";
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +48,14 @@ pub(super) struct Ended {
     pub profile: Profile,
     pub ending: Ending,
     pub result: Value,
+    /// How far it had read its mailbox.
+    pub cursor: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Child {
+    pub name: Name,
+    serial: u64,
 }
 
 pub(super) enum Admitted {
@@ -66,11 +75,15 @@ impl<T: Serialize> Read<T> {
     pub fn becomes(self, value: Option<&T>) -> Swap {
         Swap::new(self.key, self.bytes, value.map(encode))
     }
+
+    pub fn stays(self) -> Swap {
+        Swap::new(self.key, self.bytes.clone(), self.bytes)
+    }
 }
 
 /// Their values have been through JSON already, so they cannot fail to encode.
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).unwrap_or_default()
+    serde_json::to_vec(value).unwrap_or_default().into_boxed_slice().into_vec()
 }
 
 pub(super) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T, StoreError> {
@@ -156,6 +169,21 @@ impl Roster {
         self.all(&format!("{CHANNEL}/{}", quoted(channel))).await
     }
 
+    /// The attached children that are alive, oldest first.
+    pub async fn children(&self, parent: &Name) -> Result<Vec<Child>, StoreError> {
+        let mut children: Vec<Child> = self.all(&format!("{CHILD}/{}", parent.key)).await?;
+        children.sort_by_key(|child| child.serial);
+        Ok(children)
+    }
+
+    /// The change that lists an agent among its parent's attached children, or strikes it out.
+    fn kinship(&self, child: &Profile, is_alive: bool) -> Option<Swap> {
+        let parent = child.0.parent.as_ref().filter(|_| child.is_attached())?;
+        let entry = Some(encode(&Child { name: child.name().clone(), serial: child.0.serial }));
+        let key = self.key(&format!("{CHILD}/{}", parent.key), child.id());
+        Some(if is_alive { Swap::new(key, None, entry) } else { Swap::new(key, entry, None) })
+    }
+
     /// The changes from one list of an agent's channels to another.
     fn memberships(&self, agent: &Name, before: &[Address], after: &[Address]) -> Vec<Swap> {
         let entry = |list: &[Address], channel| list.contains(channel).then(|| encode(agent));
@@ -209,6 +237,14 @@ impl Roster {
             let agent = Live { profile, paused: false, channels: channels.to_vec() };
             let head = Head { alive: head.alive + 1, spawned: head.spawned + 1, ..head };
             let mut swaps = self.memberships(&identity.name, &[], channels);
+            if let Some(parent) = identity.parent.as_ref().filter(|_| agent.profile.is_attached()) {
+                // Its parent must be alive until it is listed, or nobody would kill it.
+                let read = self.read::<Live>(self.key(LIVE, &parent.id)).await?;
+                if read.value.as_ref().is_none_or(|live| live.profile.name() != parent) {
+                    return Err(SwarmError::Killed(parent.id.to_string()));
+                }
+                swaps.extend([read.stays()].into_iter().chain(self.kinship(&agent.profile, true)));
+            }
             swaps.extend([
                 old_head.becomes(Some(&head)),
                 live.becomes(Some(&agent)),
@@ -254,6 +290,7 @@ impl Roster {
                 return Ok(());
             };
             let mut swaps = self.memberships(agent, &before.channels, &[]);
+            swaps.extend(self.kinship(&before.profile, false));
             let head = Head { alive: head.alive.saturating_sub(1), ..head };
             let record = Swap::new(self.key(ENDED, &agent.id), None, Some(encode(ended)));
             swaps.extend([old_head.becomes(Some(&head)), live.becomes(None), record]);

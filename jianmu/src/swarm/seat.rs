@@ -98,7 +98,9 @@ impl Seat {
             Ok(reply) => reply,
             // Its mail was delivered before it ended.
             Err(ended) => {
-                self.desk.ring();
+                if core.settings.is_durable {
+                    self.desk.ring();
+                }
                 let reply = self.desk.try_take(core, want).await;
                 reply.ok_or_else(|| {
                     ended.map_or_else(

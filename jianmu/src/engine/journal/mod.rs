@@ -78,7 +78,7 @@ struct Unstored {
     opened: Vec<Request>,
     closed: Vec<String>,
     sync: bool,
-    error: Option<StoreError>,
+    error: Option<Box<StoreError>>,
 }
 
 /// The journal's share of a commit.
@@ -184,13 +184,13 @@ impl Journal {
             Ok(value) => {
                 self.put(book, &Key { entry, name }, Some(Record::new(Stage::Done(value))))
             }
-            Err(error) => _ = book.unstored.error.get_or_insert(error),
+            Err(error) => _ = book.unstored.error.get_or_insert(error.into()),
         }
     }
 
     /// Stops the run, and leaves it as it was last stored.
     pub fn refuse(&self, error: StoreError) {
-        self.book().unstored.error.get_or_insert(error);
+        self.book().unstored.error.get_or_insert(error.into());
     }
 
     pub fn kept(&self, entry: u64) -> Vec<(String, Box<RawValue>)> {
@@ -331,7 +331,7 @@ impl Journal {
     pub fn take_changes(&self) -> Result<JournalChanges, StoreError> {
         let book = &mut *self.book();
         let Unstored { keys, opened, closed, sync, error } = std::mem::take(&mut book.unstored);
-        error.map_or(Ok(()), Err)?;
+        error.map_or(Ok(()), |error| Err(*error))?;
         let records = keys.iter().map(|key| {
             let part =
                 book.records.get(key).filter(|record| record.is_stored()).map(encode).transpose();
