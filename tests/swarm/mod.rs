@@ -2,6 +2,7 @@
 
 mod agents;
 mod durable;
+mod kill;
 mod limits;
 mod mail;
 mod manual;
