@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod conformance;
+mod envelopes;
 mod example;
 mod fixture;
 mod growth;
