@@ -2,6 +2,7 @@
 
 mod agents;
 mod durable;
+mod example;
 mod kill;
 mod limits;
 mod mail;
