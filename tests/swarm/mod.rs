@@ -3,6 +3,7 @@
 mod agents;
 mod durable;
 mod example;
+mod fixture;
 mod kill;
 mod limits;
 mod mail;
