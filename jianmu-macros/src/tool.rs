@@ -267,12 +267,13 @@ fn leaf(function: &Function) -> TokenStream {
     let (ports, shape, sources, binds) =
         (function.ports_type(), function.shape_type(), nest(sources), nest(binds));
     let returns = quote!(__j::ReturnType::<#output>(__j::PhantomData));
-    let text = quote_spanned!(at(output.span())=> __j::result_text(__value));
     let takes_task = takes_task(function);
-    let run = if function.marking == Marking::Role {
-        quote!(run_role_leaf::<_, _, #takes_task>)
-    } else {
-        quote!(run_tool_leaf)
+    let (run, text) = match function.marking {
+        // No hook reads a role's result, and asking for its text would add a tool's error message.
+        Marking::Role => {
+            (quote!(run_role_leaf::<_, _, #takes_task>), quote!(__j::Ok(::core::default::Default::default())))
+        }
+        _ => (quote!(run_tool_leaf), quote_spanned!(at(output.span())=> __j::result_text(__value))),
     };
     let body = quote! {
         __j::AsyncFn::<#ports, __j::CtxSlot, #shape, _, _>::new(|mut __held| async move {

@@ -97,6 +97,14 @@ twins! {
     result_unused
     result_wrong_type
     retry_not_a_count
+    role_leaf_unknown_key
+    role_leaf_unwritten_key
+    role_parameter_not_deserialize
+    role_result_not_serialize
+    roles_given_a_node
+    roles_given_a_tool
+    roles_missing_bind
+    roles_wrong_bind_type
     shared_on_sequence
     shared_unknown_key
     splice_not_a_node

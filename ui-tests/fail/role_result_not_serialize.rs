@@ -1,0 +1,10 @@
+use jianmu::prelude::*;
+
+struct Receipt { cents: u32 }
+
+#[role]
+fn pay(cents: u32) -> Receipt { Receipt { cents } }
+
+pub fn main() {
+    let _ = roles![pay];
+}
