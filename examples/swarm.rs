@@ -169,21 +169,16 @@ async fn write_index() -> Result<(), BoxError> {
         .roles(roles![lead].restart(Restart::never()))
         .roles(roles![worker(writer = Agent::new(model.clone()).instructions(WRITER))])
         .roles(reviewer(Agent::new(model).instructions(REVIEWER)))
-        .attach(Sqlite::open(&database).await?, "index")
-        .start()
-        .await?;
-    let mut events = swarm.events();
-    let lead = match swarm.agent("lead").await? {
-        Some(lead) if *lead.profile().task() == task => {
-            println!("carrying on");
-            lead
-        }
-        Some(_) => {
-            let advice = format!("finish that, or remove `{}`", progress.display());
-            return Err(format!("this index is being made of another folder; {advice}").into());
-        }
-        None => swarm.spawn_with(Spawn::new("lead", task).id("lead")).await?,
-    };
+        .attach(Sqlite::open(&database).await?, "index");
+    let (mut events, swarm) = (swarm.events(), swarm.start().await?);
+    if !swarm.agents().await?.is_empty() {
+        println!("carrying on");
+    }
+    let lead = swarm.spawn_with(Spawn::new("lead", &task).id("lead").or_existing()).await?;
+    if *lead.profile().task() != task {
+        let advice = format!("finish that, or remove `{}`", progress.display());
+        return Err(format!("this index is being made of another folder; {advice}").into());
+    }
     let mut ending = std::pin::pin!(lead.join::<usize>());
     let files = loop {
         tokio::select! {

@@ -74,7 +74,7 @@ fn check(function: &Function, errors: &Errors) {
         errors.add(span, format!("model servers refuse the tool name `{tool}`: use {rule}, as in `#[tool(name = \"look_up\")]`"));
     }
     if !function.generics.params.is_empty() {
-        errors.add(function.ident().span(), format!("`{tool}` has one schema, so it cannot be generic; to vary a `#[bind]` value, take `&dyn Trait`"));
+        errors.add(function.ident().span(), format!("`{tool}` is called with JSON, so it cannot be generic; to vary a `#[bind]` value, take `&dyn Trait`"));
     }
     for Port { ident, ty, bound, .. } in function.ports() {
         if ty.access == Access::Write {
@@ -270,9 +270,10 @@ fn leaf(function: &Function) -> TokenStream {
     let takes_task = takes_task(function);
     let (run, text) = match function.marking {
         // No hook reads a role's result, and asking for its text would add a tool's error message.
-        Marking::Role => {
-            (quote!(run_role_leaf::<_, _, #takes_task>), quote!(__j::Ok(::core::default::Default::default())))
-        }
+        Marking::Role => (
+            quote!(run_role_leaf::<_, _, #takes_task>),
+            quote!(__j::Ok(::core::default::Default::default())),
+        ),
         _ => (quote!(run_tool_leaf), quote_spanned!(at(output.span())=> __j::result_text(__value))),
     };
     let body = quote! {

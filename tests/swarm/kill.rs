@@ -196,10 +196,7 @@ async fn work<S: Site>() {
     let Some(folder) = kill::started() else { return };
     let (store, envelopes) = S::open(&folder).await;
     let swarm = start(store, envelopes, &folder).await;
-    let lead = match swarm.agent("lead").await.unwrap() {
-        Some(lead) => lead,
-        None => super::named(&swarm, "lead", "lead").await,
-    };
+    let lead = swarm.spawn_with(Spawn::new("lead", ()).id("lead").or_existing()).await.unwrap();
     tokio::select! {
         report = lead.join::<Report>() => drop(report.unwrap()),
         () = settle_doubts(&swarm, &folder) => {}

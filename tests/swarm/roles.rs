@@ -70,6 +70,9 @@ async fn a_refused_spawn_leaves_nothing() {
             .contains("not a group or a topic")
     );
     assert_eq!(ids(&swarm).await, ["a"]);
+    // W27
+    let existing = swarm.spawn_with(Spawn::new("echo", ()).id("a").or_existing()).await.unwrap();
+    assert_eq!(existing.profile().role(), "deaf");
     assert!(swarm.agent("nobody").await.unwrap().is_none());
     assert!(
         swarm.spawn_with(Spawn::new("deaf", ()).id(" ")).await.unwrap().id().starts_with("deaf-")
@@ -195,9 +198,9 @@ async fn asker(cx: &Ctx) -> Result<u32, jianmu::StepError> {
 #[tokio::test]
 async fn a_question_is_answered_from_outside() {
     let swarm = Swarm::builder().roles(roles![asker]).start().await.unwrap();
-    let agent = named(&swarm, "asker", "a").await;
+    named(&swarm, "asker", "a").await;
     assert_eq!(super::waits(&swarm).await, ["`a` waits for the host's answer"]);
-    let request = agent.requests().await.unwrap().remove(0);
+    let (agent, request) = swarm.requests().await.unwrap().remove(0);
     agent.resolve(request.id(), Answer::Value(5.into())).await.unwrap();
     assert_eq!(agent.join::<Value>().await.unwrap(), 5);
     assert!(

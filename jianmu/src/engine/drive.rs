@@ -1,7 +1,7 @@
 //! `Runner::run`: ticking when there is cause to, and sleeping otherwise.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
@@ -67,7 +67,7 @@ impl<S: State> Runner<S> {
         let deadline = time.map(|limit| self.tree.run.time.now().saturating_add(limit));
         let signal = self.tree.run.shared().signal.clone();
         self.attachment.iter_mut().for_each(|attachment| attachment.answers_asked = None);
-        let mut sleep = pin!(None);
+        let mut sleep = None;
         let mut ticks = 0;
         loop {
             ticks += 1;
@@ -75,7 +75,7 @@ impl<S: State> Runner<S> {
                 Turn::Over(outcome) => return Ok(outcome),
                 Turn::Rest(nap) => nap,
             };
-            rest(nap, &signal, sleep.as_mut()).await;
+            rest(nap, &signal, &mut sleep).await;
         }
     }
 
@@ -178,7 +178,7 @@ impl<S: State> Runner<S> {
 fn rest(
     nap: Option<Duration>,
     signal: &Signal,
-    mut sleep: Pin<&mut Option<Sleep>>,
+    sleep: &mut Option<Pin<Box<Sleep>>>,
 ) -> impl Future<Output = ()> {
     let at_once = nap == Some(Duration::ZERO);
     let alarm = nap.filter(|_| !at_once).map(|nap| Instant::now() + nap.min(LONGEST_NAP));
@@ -187,12 +187,11 @@ fn rest(
         let ready = at_once
             || signal.poll(cx.waker())
             || alarm.is_some_and(|alarm| {
-                match sleep.as_mut().as_pin_mut() {
-                    Some(sleep) if sleep.deadline() == alarm => {}
-                    Some(sleep) => sleep.reset(alarm),
-                    None => sleep.set(Some(tokio::time::sleep_until(alarm))),
+                let sleep = sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(alarm)));
+                if sleep.deadline() != alarm {
+                    sleep.as_mut().reset(alarm);
                 }
-                sleep.as_mut().as_pin_mut().is_some_and(|sleep| sleep.poll(cx).is_ready())
+                sleep.as_mut().poll(cx).is_ready()
             });
         match (ready, std::mem::replace(&mut yielded, true)) {
             (true, true) => return Poll::Ready(()),

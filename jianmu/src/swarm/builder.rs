@@ -9,6 +9,7 @@ use super::core::Core;
 use super::providers::Providers;
 use super::{Restart, Role, RoleSet, Swarm, SwarmError};
 use crate::agent::{Agent, Budget};
+use crate::engine::event::{Events, Hub};
 use crate::store::{EnvelopeStore, Memory, Store};
 use crate::tool::ToolProvider;
 
@@ -20,6 +21,7 @@ pub(super) struct Settings {
     pub envelopes: Arc<dyn EnvelopeStore>,
     pub is_durable: bool,
     pub is_manual: bool,
+    pub events: Arc<Hub>,
     pub restart: Restart,
     pub budget: Option<Budget>,
     pub extensions: Vec<Arc<dyn Any + Send + Sync>>,
@@ -47,6 +49,7 @@ impl SwarmBuilder {
             envelopes: Arc::new(Memory::new()),
             is_durable: false,
             is_manual: false,
+            events: Arc::default(),
             restart: Restart::default(),
             budget: None,
             extensions: Vec::new(),
@@ -174,6 +177,11 @@ impl SwarmBuilder {
     /// Sets how much mail waits for one agent before its senders do. The default is 1,024 pieces.
     pub fn mailbox_capacity(self, pieces: usize) -> Self {
         self.with(|swarm| swarm.mailbox_capacity = pieces)
+    }
+
+    /// As [`Swarm::events`], from before the start, at which stored agents already run.
+    pub fn events(&self) -> Events {
+        self.0.events.subscribe()
     }
 
     /// Starts the swarm, on the Tokio runtime that this is called on, and any agents that its store holds.

@@ -18,7 +18,7 @@ use super::monitor::Monitor;
 use super::profile::Name;
 use super::roster::Roster;
 use super::{Limit, SwarmError, ToolOrigin};
-use crate::engine::event::{Event, EventKind, Hub};
+use crate::engine::event::{Event, EventKind};
 use crate::engine::lock;
 use crate::store::StoreError;
 use crate::tool::ToolSet;
@@ -36,7 +36,7 @@ pub(super) struct Core {
     pub tools: ToolSet,
     pub tool_origins: Vec<ToolOrigin>,
     pub roster: Roster,
-    pub events: Arc<Hub>,
+
     pub monitor: Monitor,
     pub runtime: Handle,
     /// The agents that run in this process.
@@ -67,7 +67,7 @@ impl Core {
             settings,
             tools,
             tool_origins,
-            events: Arc::default(),
+
             monitor,
             runtime,
             members: Mutex::default(),
@@ -112,7 +112,7 @@ impl Core {
     }
 
     pub fn emit(&self, agent: Option<&Arc<str>>, kind: impl FnOnce() -> EventKind) {
-        self.events.send(|| Event::new(String::new(), kind()).of(agent.cloned()));
+        self.settings.events.send(|| Event::new(String::new(), kind()).of(agent.cloned()));
     }
 
     pub fn reached(&self, agent: Option<&Arc<str>>, limit: Limit, value: u64) -> SwarmError {

@@ -18,6 +18,7 @@ use super::{
     Address, AgentHandle, DeadLetter, MailId, Profile, Spawn, SwarmBuilder, SwarmError, ToolOrigin,
 };
 use crate::engine::event::{EventKind, Events};
+use crate::engine::journal::request::Request;
 use crate::engine::lock;
 use crate::store::Hold;
 
@@ -209,6 +210,19 @@ impl Swarm {
         self.0.seat.request(agent, self.core().payload(payload), None).await
     }
 
+    /// Every approval and question that waits for an answer, with the agent to resolve it by.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn requests(&self) -> Result<Vec<(AgentHandle, Request)>, SwarmError> {
+        let mut all = Vec::new();
+        for agent in self.agents().await? {
+            all.extend(agent.requests().await?.into_iter().map(|request| (agent.clone(), request)));
+        }
+        Ok(all)
+    }
+
     /// The latest `limit` dead letters, of all agents or of one, oldest first.
     ///
     /// # Errors
@@ -225,7 +239,7 @@ impl Swarm {
 
     /// A reader of all that happens from now on: to the agents, and inside them.
     pub fn events(&self) -> Events {
-        self.core().events.subscribe()
+        self.core().settings.events.subscribe()
     }
 
     /// Tells the listeners something of your own, as [`EventKind::Custom`].

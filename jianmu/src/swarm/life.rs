@@ -44,7 +44,10 @@ impl Life {
         loop {
             let error = match Box::pin(self.start(&mut role, body.take())).await {
                 Ok(None) => break,
-                Ok(Some((mut body, restart))) => match self.supervise(&mut body, &restart).await {
+                Ok(Some((mut body, restart))) => match self
+                    .supervise(&mut body, restart.as_deref().unwrap_or(&self.core.settings.restart))
+                    .await
+                {
                     Ok(()) => return,
                     Err(error) => error,
                 },
@@ -87,7 +90,7 @@ impl Life {
         &self,
         role: &mut Option<Box<Role>>,
         body: Option<Box<dyn Body>>,
-    ) -> Result<Option<(Box<dyn Body>, Box<Restart>)>, StoreError> {
+    ) -> Result<Option<(Box<dyn Body>, Option<Box<Restart>>)>, StoreError> {
         let Self { core, member } = self;
         let brought = poll_fn(|_| {
             member.mark(STILL);
@@ -98,10 +101,10 @@ impl Life {
             member.clear(STILL);
         }
         let Some(made_by) = role else { return Ok(None) };
-        let restart = Box::new(made_by.restart.unwrap_or(core.settings.restart));
+        let restart = made_by.restart.map(Box::new);
         let body = body.map_or_else(|| made_by.body(&member.profile, core), Ok);
         let mut body = body.map_err(|error| StoreError::Value(error.to_string()))?;
-        let run = body.host(core.events.clone(), member.profile.name().id.clone());
+        let run = body.host(core.settings.events.clone(), member.profile.name().id.clone());
         core.settings.extensions.iter().for_each(|value| run.set_extension(value.clone()));
         run.set_extension(Arc::new(Seat {
             core: core.clone(),

@@ -95,6 +95,7 @@ pub struct Spawn {
     pub(super) role: String,
     pub(super) task: Result<Value, String>,
     pub(super) id: Option<String>,
+    pub(super) or_existing: bool,
     pub(super) bond: Bond,
     pub(super) budget: Option<Box<Limits>>,
     pub(super) metadata: Map<String, Value>,
@@ -106,13 +107,28 @@ impl Spawn {
     pub fn new(role: impl Into<String>, task: impl Serialize) -> Self {
         let task = serde_json::to_value(task).map_err(|error| error.to_string());
         let (id, budget, metadata, channels) = Default::default();
-        Self { role: role.into(), task, bond: Bond::Detached, id, budget, metadata, channels }
+        Self {
+            role: role.into(),
+            task,
+            bond: Bond::Detached,
+            or_existing: false,
+            id,
+            budget,
+            metadata,
+            channels,
+        }
     }
 
     /// Sets its id. A blank one is as none. An id stays taken after its agent has ended, unless that was
     /// killed or [forgotten](super::Swarm::forget).
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()).filter(|id| !id.trim().is_empty()), ..self }
+    }
+
+    /// If its id is taken, gives the agent that has it, alive or ended, in place of an error. A host that
+    /// may have spawned it before a restart needs this.
+    pub fn or_existing(self) -> Self {
+        Self { or_existing: true, ..self }
     }
 
     /// Makes it be killed when the agent that spawns it ends or starts afresh.

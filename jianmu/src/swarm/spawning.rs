@@ -155,10 +155,15 @@ impl Seat {
             true => core.runtime.spawn(admission).await.unwrap_or(Err(SwarmError::Closed)),
             false => admission.await,
         };
-        admitted.map_err(|error| match error {
-            SwarmError::Limit { limit, value } => core.reached(self.desk.id.as_ref(), limit, value),
+        match admitted {
+            Err(SwarmError::Limit { limit, value }) => {
+                Err(core.reached(self.desk.id.as_ref(), limit, value))
+            }
+            Err(SwarmError::DuplicateId(id)) if order.or_existing && order.id.is_some() => {
+                core.profile_of(&id).await?.ok_or(SwarmError::DuplicateId(id))
+            }
             other => other,
-        })
+        }
     }
 }
 
