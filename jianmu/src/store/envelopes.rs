@@ -41,4 +41,13 @@ pub trait EnvelopeStore: Send + Sync + 'static {
         agent: Option<&str>,
         limit: usize,
     ) -> Result<Vec<DeadLetter>, StoreError>;
+
+    /// Calls `ring` with the name of each mailbox that another process appends to, once the mail can be read;
+    /// or with `None`, when any may have news. It never returns. By default it rings for all every 0.1 s.
+    async fn watch(&self, ring: &(dyn for<'a> Fn(Option<&'a str>) + Send + Sync)) {
+        loop {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            ring(None);
+        }
+    }
 }

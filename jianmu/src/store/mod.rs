@@ -33,6 +33,7 @@ pub use self::envelopes::EnvelopeStore;
 pub use self::memory::Memory;
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::Sqlite;
+pub use crate::engine::durable::queue::{Claim, Release};
 pub use crate::engine::durable::store::{
     Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError, Swap,
 };

@@ -14,4 +14,5 @@ mod header;
 #[cfg(feature = "skill")]
 mod nested;
 pub(crate) mod progress;
+pub(crate) mod queue;
 pub(crate) mod store;

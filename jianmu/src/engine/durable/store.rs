@@ -2,13 +2,14 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::archive;
+use super::queue::{Claim, Release};
 use crate::engine::BoxError;
 use crate::engine::journal::request::{Answer, AnswerError, Request};
 
@@ -27,6 +28,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Every run, by id.
     async fn runs(&self) -> Result<Vec<RunInfo>, StoreError>;
+
+    /// One run, if it has a step.
+    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError>;
 
     /// The number and time of each step that is kept of a run, oldest first.
     async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError>;
@@ -55,6 +59,26 @@ pub trait Store: Send + Sync + 'static {
     /// Makes all the changes at once, if every record is as expected. Otherwise it makes none, and gives
     /// `false`.
     async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError>;
+
+    /// Puts a run, which need not exist yet, in `queue`, due at once. One that is in a queue already stays as
+    /// it is, unless it was set aside.
+    async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError>;
+
+    /// Takes holds on up to `limit` runs of these queues that are due and that nobody holds, the longest due
+    /// first. It passes over those whose [`Claim::crashes`] would be above `max_crashes`.
+    async fn claim(
+        &self,
+        queues: &[String],
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<Claim>, StoreError>;
+
+    /// Returns when a claim may find more than before, and within a second in any case. `seen` is what it
+    /// last gave, or 0, so that nothing in between is missed. By default it sleeps for 0.1 s.
+    async fn wait_for_work(&self, seen: u64) -> u64 {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        seen
+    }
 
     /// The state after `step`, or after the latest.
     async fn state_at(&self, run: &str, step: Option<u64>) -> Result<Value, StoreError> {
@@ -90,6 +114,14 @@ pub trait Hold: Send + Sync + 'static {
 
     /// Removes the run.
     async fn delete(&self) -> Result<(), StoreError>;
+
+    /// Gives the run up, and says when it is to be claimed again, if it is in a queue.
+    async fn release(&self, how: Release) -> Result<(), StoreError>;
+
+    /// False once it is known, without asking the store, to be lost.
+    fn stands(&self) -> bool {
+        true
+    }
 }
 
 /// One stored change to a run.
@@ -174,12 +206,14 @@ pub struct RunInfo {
     pub status: RunStatus,
     /// The number of its latest step.
     pub step: u64,
+    /// Why it has been set aside, if it has.
+    pub set_aside: Option<String>,
 }
 
 impl RunInfo {
     /// A run as a store lists it.
-    pub fn new(id: String, status: RunStatus, step: u64) -> Self {
-        Self { id, status, step }
+    pub fn new(id: String, status: RunStatus, step: u64, set_aside: Option<String>) -> Self {
+        Self { id, status, step, set_aside }
     }
 }
 
@@ -277,5 +311,26 @@ impl<T: Store + ?Sized> Store for Arc<T> {
 
     async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
         T::swap_records(self, swaps).await
+    }
+
+    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError> {
+        T::run(self, run).await
+    }
+
+    async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError> {
+        T::enqueue(self, run, queue).await
+    }
+
+    async fn claim(
+        &self,
+        queues: &[String],
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<Claim>, StoreError> {
+        T::claim(self, queues, limit, max_crashes).await
+    }
+
+    async fn wait_for_work(&self, seen: u64) -> u64 {
+        T::wait_for_work(self, seen).await
     }
 }

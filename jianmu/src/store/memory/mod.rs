@@ -2,6 +2,7 @@
 
 #[cfg(feature = "swarm")]
 mod mail;
+mod queue;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
@@ -9,7 +10,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Commit, Hold, RunInfo, RunStatus, Step, Store, StoreError, Swap};
+use super::{Claim, Commit, Hold, Release, RunInfo, RunStatus, Step, Store, StoreError, Swap};
 use crate::engine::journal::request::{Answer, AnswerError, Request};
 use crate::engine::lock;
 
@@ -22,6 +23,7 @@ struct Contents {
     runs: BTreeMap<String, Run>,
     holders: HashMap<String, u64>,
     records: BTreeMap<String, Vec<u8>>,
+    queued: BTreeMap<String, queue::Queued>,
     #[cfg(feature = "swarm")]
     mail: mail::Mailboxes,
     holds_given: u64,
@@ -42,6 +44,20 @@ struct Asked {
     request: Request,
     answer: Option<Answer>,
     is_open: bool,
+}
+
+impl Contents {
+    fn info(&self, id: &str) -> Option<RunInfo> {
+        let (run, aside) =
+            (self.runs.get(id)?, self.queued.get(id).filter(|queued| queued.is_aside));
+        let step = run.steps.last().map_or(0, |(step, _)| step.number);
+        Some(RunInfo::new(
+            id.to_owned(),
+            run.status,
+            step,
+            aside.and_then(|queued| queued.reason.clone()),
+        ))
+    }
 }
 
 impl Memory {
@@ -70,6 +86,16 @@ impl Memory {
         lock(&self.0).holders.remove(run);
     }
 
+    fn give_hold(&self, contents: &mut Contents, run: &str) -> Box<dyn Hold> {
+        contents.holds_given += 1;
+        contents.holders.insert(run.to_owned(), contents.holds_given);
+        Box::new(MemoryHold {
+            store: self.clone(),
+            run: run.to_owned(),
+            number: contents.holds_given,
+        })
+    }
+
     fn with_run<T: Default>(
         &self,
         run: &str,
@@ -86,24 +112,39 @@ impl Store for Memory {
         if contents.holders.contains_key(run) {
             return Err(StoreError::Held(run.to_owned()));
         }
-        contents.holds_given += 1;
-        contents.holders.insert(run.to_owned(), contents.holds_given);
-        Ok(Box::new(MemoryHold {
-            store: self.clone(),
-            run: run.to_owned(),
-            number: contents.holds_given,
-        }))
+        Ok(self.give_hold(contents, run))
     }
 
     async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
-        let info = |(id, run): (&String, &Run)| {
-            RunInfo::new(
-                id.clone(),
-                run.status,
-                run.steps.last().map_or(0, |(step, _)| step.number),
-            )
+        let contents = lock(&self.0);
+        Ok(contents.runs.keys().filter_map(|run| contents.info(run)).collect())
+    }
+
+    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError> {
+        Ok(lock(&self.0).info(run))
+    }
+
+    async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError> {
+        let queued = &mut lock(&self.0).queued;
+        if queued.get(run).is_none_or(|queued| queued.is_aside) {
+            queued.insert(run.to_owned(), queue::Queued::new(queue));
+        }
+        Ok(())
+    }
+
+    async fn claim(
+        &self,
+        queues: &[String],
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<Claim>, StoreError> {
+        let contents = &mut *lock(&self.0);
+        let claimed = contents.claim(queues, limit, max_crashes).into_iter();
+        let claim = |(run, queue, crashes, reason): (String, _, _, _)| {
+            let hold = self.give_hold(contents, &run);
+            Claim::new(run, queue, crashes, reason, hold)
         };
-        Ok(lock(&self.0).runs.iter().map(info).collect())
+        Ok(claimed.map(claim).collect())
     }
 
     async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError> {
@@ -152,6 +193,7 @@ impl Store for Memory {
         let asked = asked.ok_or_else(|| AnswerError::NotOpen(request.to_owned()))?;
         if asked.request.admit(&answer, asked.answer.as_ref(), asked.is_open)? {
             asked.answer = Some(answer);
+            contents.queued.get_mut(run).into_iter().for_each(queue::Queued::wake);
         }
         Ok(())
     }
@@ -241,7 +283,22 @@ impl Hold for MemoryHold {
 
     async fn delete(&self) -> Result<(), StoreError> {
         let contents = &mut *lock(&self.store.0);
-        self.check(contents).map(|()| _ = contents.runs.remove(&self.run))
+        self.check(contents)?;
+        contents.queued.remove(&self.run);
+        contents.runs.remove(&self.run);
+        Ok(())
+    }
+
+    async fn release(&self, how: Release) -> Result<(), StoreError> {
+        let contents = &mut *lock(&self.store.0);
+        self.check(contents)?;
+        contents.holders.remove(&self.run);
+        contents.release(&self.run, how);
+        Ok(())
+    }
+
+    fn stands(&self) -> bool {
+        self.check(&lock(&self.store.0)).is_ok()
     }
 }
 

@@ -4,6 +4,7 @@ mod holds;
 #[cfg(feature = "swarm")]
 mod mail;
 mod queries;
+mod queue;
 mod schema;
 mod worker;
 
@@ -15,7 +16,7 @@ use async_trait::async_trait;
 
 use self::holds::Marker;
 use self::worker::Worker;
-use super::{Commit, Hold, RunInfo, Step, Store, StoreError, Swap};
+use super::{Claim, Commit, Hold, Release, RunInfo, Step, Store, StoreError, Swap};
 use crate::engine::journal::request::{Answer, Request};
 
 /// A store in a SQLite file on a local disk, which several processes can open at once.
@@ -51,7 +52,33 @@ impl Store for Sqlite {
     }
 
     async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
-        self.0.ask("", |database, _| database.runs()).await
+        self.0.ask("", |database, _| database.runs(None)).await
+    }
+
+    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError> {
+        Ok(self.0.ask(run, |database, run| database.runs(Some(run))).await?.pop())
+    }
+
+    async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError> {
+        let queue = queue.to_owned();
+        self.0.ask(run, move |database, run| database.enqueue(run, &queue)).await
+    }
+
+    async fn claim(
+        &self,
+        queues: &[String],
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<Claim>, StoreError> {
+        let queues = queues.to_vec();
+        let claimed =
+            self.0.ask("", move |database, _| database.claim(&queues, limit, max_crashes)).await?;
+        let claim = |(queue::Claimed { key, run, queue, crashes, reason }, marker)| {
+            let hold =
+                Box::new(SqliteHold { marker, store: self.clone(), run: String::clone(&run), key });
+            Claim::new(run, queue, crashes, reason, hold)
+        };
+        Ok(claimed.into_iter().map(claim).collect())
     }
 
     async fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, StoreError> {
@@ -109,5 +136,13 @@ impl Hold for SqliteHold {
     async fn delete(&self) -> Result<(), StoreError> {
         let (key, holder) = (self.key, self.marker.name().to_owned());
         self.store.0.ask(&self.run, move |database, run| database.delete(run, key, &holder)).await
+    }
+
+    async fn release(&self, how: Release) -> Result<(), StoreError> {
+        let (key, holder) = (self.key, self.marker.name().to_owned());
+        self.store
+            .0
+            .ask(&self.run, move |database, run| database.release(run, key, &holder, &how))
+            .await
     }
 }

@@ -1,7 +1,8 @@
 //! The store's operations, as SQL.
 
+use std::collections::HashSet;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
@@ -15,8 +16,10 @@ use crate::store::{Commit, RunInfo, Step, StoreError, Swap};
 const LAST_STEP: i64 = u32::MAX as i64;
 
 pub(super) struct Database {
-    connection: Connection,
-    holds: Holds,
+    pub connection: Connection,
+    pub holds: Holds,
+    /// The holds that were seen to stand, and since when.
+    pub trusted: (Instant, HashSet<String>),
     is_syncing: Option<bool>,
 }
 
@@ -34,7 +37,12 @@ impl Database {
         // Through any link, so that every process finds the same folder.
         let mut folder = path.canonicalize()?.into_os_string();
         folder.push("-holds");
-        Ok(Self { connection, holds: Holds::open(folder.into())?, is_syncing: None })
+        Ok(Self {
+            connection,
+            holds: Holds::open(folder.into())?,
+            trusted: (Instant::now(), HashSet::new()),
+            is_syncing: None,
+        })
     }
 
     pub fn execute(&self, sql: &str, params: impl Params) -> Result<usize, Fault> {
@@ -74,7 +82,7 @@ impl Database {
     }
 
     /// The run's key, or 0, which no run has.
-    fn key(&self, run: &str) -> Result<i64, Fault> {
+    pub fn key(&self, run: &str) -> Result<i64, Fault> {
         Ok(self
             .connection
             .prepare_cached("SELECT key FROM runs WHERE id = ?")?
@@ -83,7 +91,7 @@ impl Database {
             .unwrap_or(0))
     }
 
-    fn check_holder(&self, run: &str, key: i64, holder: &str) -> Result<(), Fault> {
+    pub fn check_holder(&self, run: &str, key: i64, holder: &str) -> Result<(), Fault> {
         let holds = self
             .connection
             .prepare_cached("SELECT 1 FROM runs WHERE key = ? AND holder = ?")?
@@ -123,7 +131,7 @@ impl Database {
             for holder in this.rows("SELECT holder FROM runs WHERE id = ?", [run], |row| {
                 Ok(row.get::<_, String>(0)?)
             })? {
-                if this.holds.stands(&holder)? {
+                if !holder.is_empty() && this.holds.stands(&holder)? {
                     return Err(StoreError::Held(run.to_owned()).into());
                 }
             }
@@ -184,25 +192,23 @@ impl Database {
                 [key << 32, LAST_STEP],
             )?;
             this.execute("DELETE FROM requests WHERE run = ?", [key])?;
+            this.execute("DELETE FROM queue WHERE run = ?", [key])?;
             this.execute("DELETE FROM runs WHERE key = ?", [key]).map(drop)
         })
     }
 
-    pub fn runs(&self) -> Result<Vec<RunInfo>, Fault> {
-        let last_step = "SELECT max(steps.key) FROM steps WHERE steps.key BETWEEN runs.key << 32 AND (runs.key << 32) + ?";
-        self.rows(
-            &format!(
-                "SELECT id, status, ({last_step}) FROM runs WHERE status IS NOT NULL ORDER BY id"
-            ),
-            [LAST_STEP],
-            |row| {
-                Ok(RunInfo::new(
-                    row.get(0)?,
-                    serde_json::from_value(row.get::<_, String>(1)?.into())?,
-                    step_number(row.get(2)?),
-                ))
-            },
-        )
+    /// All of them, or the one with this id.
+    pub fn runs(&self, id: Option<&str>) -> Result<Vec<RunInfo>, Fault> {
+        let last_step = "SELECT max(steps.key) FROM steps WHERE steps.key BETWEEN runs.key << 32 AND (runs.key << 32) + ?1";
+        let aside = "SELECT reason FROM queue WHERE run = runs.key AND is_aside";
+        let which = if id.is_some() { "id = ?2" } else { "?2 IS NULL" };
+        let sql = format!(
+            "SELECT id, status, ({last_step}), ({aside}) FROM runs WHERE status IS NOT NULL AND {which} ORDER BY id"
+        );
+        self.rows(&sql, params![LAST_STEP, id], |row| {
+            let status = serde_json::from_value(row.get::<_, String>(1)?.into())?;
+            Ok(RunInfo::new(row.get(0)?, status, step_number(row.get(2)?), row.get(3)?))
+        })
     }
 
     pub fn history(&self, run: &str) -> Result<Vec<(u64, SystemTime)>, Fault> {
@@ -287,6 +293,9 @@ impl Database {
                     "UPDATE requests SET answer = ?3 WHERE run = ?1 AND id = ?2",
                     params![key, id, serde_json::to_string(answer)?],
                 )?;
+                let wake =
+                    "UPDATE queue SET due = ?, is_answered = 1 WHERE run = ? AND NOT is_aside";
+                this.execute(wake, [super::queue::after(Duration::ZERO), key])?;
             }
             Ok(())
         })

@@ -1,0 +1,123 @@
+//! Queues of runs, as SQL. Times are milliseconds since 1970.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use rusqlite::params;
+
+use super::holds::Marker;
+use super::queries::Database;
+use super::worker::Fault;
+use crate::store::Release;
+
+/// A hold that was seen to stand is not looked at again for this long.
+const TRUST: Duration = Duration::from_secs(1);
+
+const CRASHES: &str =
+    "CASE WHEN claimed_at IS NULL THEN 0 WHEN step > claimed_at THEN 1 ELSE crashes + 1 END";
+const STEP: &str = "coalesce((SELECT max(steps.key) & 0xffffffff FROM steps WHERE steps.key BETWEEN run << 32 AND run << 32 | 0xffffffff), 0)";
+
+pub(super) struct Claimed {
+    pub key: i64,
+    pub run: String,
+    pub queue: String,
+    pub crashes: u32,
+    pub reason: Option<String>,
+}
+
+pub(super) fn after(pause: Duration) -> i64 {
+    let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    now.saturating_add(pause).as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+impl Database {
+    pub fn enqueue(&mut self, run: &str, queue: &str) -> Result<(), Fault> {
+        self.write(true, |this| {
+            this.execute("INSERT OR IGNORE INTO runs (id, holder) VALUES (?, '')", [run])?;
+            this.execute("DELETE FROM queue WHERE run = ? AND is_aside", [this.key(run)?])?;
+            let sql = "INSERT OR IGNORE INTO queue (run, queue, due) VALUES (?, ?, ?)";
+            this.execute(sql, params![this.key(run)?, queue, after(Duration::ZERO)]).map(drop)
+        })
+    }
+
+    /// The due runs that nobody holds.
+    fn free(
+        &mut self,
+        queues: &str,
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<Claimed>, Fault> {
+        let sql = format!(
+            "SELECT run, id, queue, {CRASHES} AS count, reason, holder FROM (SELECT *, {STEP} AS step FROM queue JOIN runs ON runs.key = run
+                WHERE queue IN (SELECT value FROM json_each(?)) AND due <= ? ORDER BY due) WHERE count <= ?"
+        );
+        if self.trusted.0.elapsed() > TRUST {
+            self.trusted = (Instant::now(), Default::default());
+        }
+        let mut statement = self.connection.prepare_cached(&sql)?;
+        let (mut rows, mut free) =
+            (statement.query(params![queues, after(Duration::ZERO), max_crashes])?, Vec::new());
+        while let Some(row) = rows.next()?.filter(|_| free.len() < limit) {
+            let holder: String = row.get(5)?;
+            if self.trusted.1.contains(&holder)
+                || (!holder.is_empty() && self.holds.stands(&holder)?)
+            {
+                self.trusted.1.insert(holder);
+            } else {
+                free.push(Claimed {
+                    key: row.get(0)?,
+                    run: row.get(1)?,
+                    queue: row.get(2)?,
+                    crashes: row.get(3)?,
+                    reason: row.get(4)?,
+                });
+            }
+        }
+        Ok(free)
+    }
+
+    pub fn claim(
+        &mut self,
+        queues: &[String],
+        limit: usize,
+        max_crashes: u32,
+    ) -> Result<Vec<(Claimed, Marker)>, Fault> {
+        let queues = serde_json::to_string(queues)?;
+        // An idle worker takes no write lock.
+        if self.free(&queues, 1, max_crashes)?.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.write(false, |this| {
+            let free = this.free(&queues, limit, max_crashes)?.into_iter();
+            free.map(|claimed| {
+                let marker = this.holds.mark()?;
+                this.execute("UPDATE runs SET holder = ? WHERE key = ?", params![marker.name(), claimed.key])?;
+                let sql = format!("UPDATE queue SET is_answered = 0, crashes = ?, claimed_at = {STEP} WHERE run = ?");
+                this.execute(&sql, params![claimed.crashes, claimed.key]).map(|_| (claimed, marker))
+            })
+            .collect()
+        })
+    }
+
+    pub fn release(
+        &mut self,
+        run: &str,
+        key: i64,
+        holder: &str,
+        how: &Release,
+    ) -> Result<(), Fault> {
+        self.write(false, |this| {
+            this.check_holder(run, key, holder)?;
+            this.execute("UPDATE runs SET holder = '' WHERE key = ?", [key])?;
+            match how {
+                Release::Wait(pause) => this.execute(
+                    "UPDATE queue SET due = iif(is_answered, due, ?), claimed_at = NULL, crashes = 0, reason = NULL WHERE run = ?",
+                    params![pause.map(after), key],
+                ),
+                Release::Crashed { reason, after: pause } => this.execute("UPDATE queue SET due = ?, reason = ? WHERE run = ?", params![after(*pause), reason, key]),
+                Release::SetAside(reason) => this.execute("UPDATE queue SET due = NULL, reason = ?, is_aside = 1 WHERE run = ?", params![reason, key]),
+                Release::Done => this.execute("DELETE FROM queue WHERE run = ?", [key]),
+            }
+            .map(drop)
+        })
+    }
+}
