@@ -67,6 +67,7 @@ pub mod swarm;
 pub mod tool;
 pub mod tree;
 mod wiring;
+mod worker;
 
 pub use engine::BoxError;
 pub use engine::clock::{Clock, ManualClock};
@@ -88,6 +89,7 @@ pub use macros::*;
 /// The derive names this crate, so it must be in scope too; the prelude has both.
 #[cfg(feature = "agent")]
 pub use schemars::{self, JsonSchema};
+pub use worker::Worker;
 
 /// What most programs need.
 pub mod prelude {

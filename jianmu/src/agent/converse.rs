@@ -8,7 +8,8 @@ use super::config::Agent;
 use super::error::AgentError;
 use super::model_call::turn_round;
 use super::nodes::take_parsed;
-use crate::engine::ctx::{Ctx, yield_once};
+use crate::engine::ctx::Ctx;
+use crate::engine::future::yield_once;
 
 /// Carries on the chat's turn until `parse` accepts an answer. After a crash, the journal replays it.
 pub(crate) async fn converse<T>(

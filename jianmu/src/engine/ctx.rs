@@ -113,24 +113,9 @@ impl Ctx {
     pub(crate) async fn reset_call_keys(&self) {
         if let Some(due) = self.shared.call_reset.get() {
             due.store(true, std::sync::atomic::Ordering::Relaxed);
-            yield_once().await;
+            super::future::yield_once().await;
         }
     }
-}
-
-/// Lets the runner tick once more before this goes on.
-#[cfg(feature = "agent")]
-pub(crate) async fn yield_once() {
-    use std::task::Poll;
-    let mut has_yielded = false;
-    let yield_once = |task: &mut std::task::Context<'_>| {
-        if std::mem::replace(&mut has_yielded, true) {
-            return Poll::Ready(());
-        }
-        task.waker().wake_by_ref();
-        Poll::Pending
-    };
-    std::future::poll_fn(yield_once).await;
 }
 
 impl fmt::Debug for Ctx {

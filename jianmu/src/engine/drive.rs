@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep};
 
 use super::clock::Time;
-use super::durable::attachment::ANSWER_INTERVAL;
+use super::durable::attachment::{ANSWER_INTERVAL, PARKED};
 use super::failure::Reason;
 use super::node::Status;
 use super::outcome::{Outcome, RunError};
@@ -31,6 +31,8 @@ pub(super) struct Options {
     pub restart_if_changed: bool,
     /// Whether a swarm runs it as an agent.
     pub is_hosted: bool,
+    /// Whether a worker runs it.
+    pub parks: bool,
 }
 
 impl Default for Options {
@@ -41,6 +43,7 @@ impl Default for Options {
             time: None,
             restart_if_changed: false,
             is_hosted: false,
+            parks: false,
         }
     }
 }
@@ -96,6 +99,9 @@ impl<S: State> Runner<S> {
         if options.is_hosted {
             self.publish_pending(flags);
         }
+        if options.parks && self.note_parking(flags) {
+            return Ok(Turn::Rest(Some(Duration::ZERO)));
+        }
         if let Some(outcome) = self.conclusion(status, flags, signal)? {
             return Ok(Turn::Over(outcome));
         }
@@ -114,6 +120,24 @@ impl<S: State> Runner<S> {
 
     pub(super) fn is_hosted(&self) -> bool {
         self.options.as_ref().is_some_and(|options| options.is_hosted)
+    }
+
+    /// Keeps the note in step with whether the run is about to be parked. Says whether it has just made it.
+    fn note_parking(&mut self, flags: Flags) -> bool {
+        let is_parked =
+            flags.is_idle() && self.tree.is_running() && self.tree.run.wake_at.is_some();
+        let Some(attachment) =
+            self.attachment.as_mut().filter(|attachment| attachment.is_parked != is_parked)
+        else {
+            return false;
+        };
+        attachment.is_parked = is_parked;
+        let journal = &self.tree.run.shared().journal;
+        match is_parked {
+            true => journal.set_note(PARKED.to_owned(), &self.tree.run.time.wall()),
+            false => journal.remove_note(PARKED),
+        }
+        is_parked
     }
 
     fn publish_pending(&self, flags: Flags) {
@@ -140,14 +164,15 @@ impl<S: State> Runner<S> {
                 .map_or_else(|| Some(self.outcome(status)), |attachment| attachment.outcome()));
         }
         let journal = &self.tree.run.shared().journal;
+        let parks = self.options.as_ref().is_some_and(|options| options.parks);
         let is_stuck = flags.is_idle()
             && !self.is_hosted()
-            && journal.has_open_requests()
+            && (journal.has_open_requests() || (parks && self.tree.is_running()))
             && !signal.is_raised()
             && attachment.is_none_or(|attachment| attachment.is_settled());
         Ok(is_stuck
             .then(|| journal.open_requests())
-            .filter(|requests| !requests.is_empty())
+            .filter(|requests| parks || !requests.is_empty())
             .map(Outcome::Suspended))
     }
 

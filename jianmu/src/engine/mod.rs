@@ -7,6 +7,7 @@ mod drive;
 pub(crate) mod durable;
 pub(crate) mod event;
 pub(crate) mod failure;
+pub(crate) mod future;
 pub(crate) mod handle;
 pub(crate) mod journal;
 pub(crate) mod node;

@@ -267,6 +267,12 @@ impl<S: State> Runner<S> {
             .nodes()
     }
 
+    /// Makes `run` suspend whenever only an answer or a far timer can move the run on.
+    pub(crate) fn parking(&mut self) -> Arc<super::shared::Shared> {
+        self.options.get_or_insert_default().parks = true;
+        self.tree.run.shared().clone()
+    }
+
     /// Makes it an agent's: `run` waits out requests, a panic is a failure, and events go to `hub`.
     #[cfg(feature = "swarm")]
     pub(crate) fn host(

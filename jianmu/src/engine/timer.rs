@@ -68,7 +68,8 @@ impl Timer {
         let mut left = self.due.map(|due| millis(due.saturating_sub(now)));
         progress.ticking_field(id, "left", &mut left);
         if progress.is_restoring() {
-            self.due = left.map(|left| now.saturating_add(Duration::from_millis(left)));
+            let left = left.map(|left| Duration::from_millis(left).saturating_sub(progress.parked));
+            self.due = left.map(|left| now.saturating_add(left));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::core::Core;
 use super::providers::Providers;
@@ -21,6 +22,8 @@ pub(super) struct Settings {
     pub envelopes: Arc<dyn EnvelopeStore>,
     pub is_durable: bool,
     pub is_manual: bool,
+    pub is_clustered: bool,
+    pub grace: Duration,
     pub events: Arc<Hub>,
     pub restart: Restart,
     pub budget: Option<Budget>,
@@ -49,6 +52,8 @@ impl SwarmBuilder {
             envelopes: Arc::new(Memory::new()),
             is_durable: false,
             is_manual: false,
+            is_clustered: false,
+            grace: Duration::from_secs(30),
             events: Arc::default(),
             restart: Restart::default(),
             budget: None,
@@ -97,6 +102,17 @@ impl SwarmBuilder {
             (swarm.store, swarm.envelopes) = (Arc::new(store), Arc::new(envelopes));
             (swarm.name, swarm.is_durable) = (name.into(), true);
         })
+    }
+
+    /// Lets any number of processes start this attached swarm at once. Each hosts some of the agents, and
+    /// takes over those of one that dies.
+    pub fn clustered(self) -> Self {
+        self.with(|swarm| swarm.is_clustered = true)
+    }
+
+    /// Sets how long [`Swarm::close`] waits for effects that are under way. The default is 30 seconds.
+    pub fn grace(self, grace: Duration) -> Self {
+        self.with(|swarm| swarm.grace = grace)
     }
 
     /// Makes agents advance only when the host steps them, in the order of their spawning. It is for tests.
@@ -195,6 +211,11 @@ impl SwarmBuilder {
         if *max_deliveries == 0 || *mailbox_capacity == 0 {
             return Err(SwarmError::Invalid(
                 "`max_deliveries` and `mailbox_capacity` must be at least 1".into(),
+            ));
+        }
+        if self.0.is_clustered && (self.0.is_manual || !self.0.is_durable) {
+            return Err(SwarmError::Invalid(
+                "a clustered swarm must be attached to a store, and cannot be manual".into(),
             ));
         }
         super::core::check_name("a swarm's name", name)?;

@@ -41,12 +41,14 @@ pub(super) struct Core {
     pub runtime: Handle,
     /// The agents that run in this process.
     pub members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
-    /// The host's desk, and those of runs that are no agents, by key.
+    /// The host's desk, and those of runs that are no agents, by key. In a cluster, the agents' too.
     pub guests: Mutex<HashMap<Arc<str>, Weak<Desk>>>,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
     pub is_closed: AtomicBool,
+    /// Set while it closes, when it claims no more agents.
+    pub is_draining: AtomicBool,
     /// Told when an agent is woken in manual mode.
     pub stepper: Notify,
     /// The number in the last id that was made up.
@@ -74,6 +76,7 @@ impl Core {
             guests: Mutex::default(),
             is_frozen: false.into(),
             is_closed: false.into(),
+            is_draining: false.into(),
             stepper: Notify::new(),
             last_number: 0.into(),
             keys: Default::default(),
@@ -100,6 +103,15 @@ impl Core {
             .cloned()
     }
 
+    pub fn list_desk(&self, desk: &Arc<Desk>) {
+        let guests = &mut *lock(&self.guests);
+        // The map is swept when it would otherwise grow.
+        if guests.len() == guests.capacity() {
+            guests.retain(|_, desk| desk.strong_count() > 0);
+        }
+        guests.insert(desk.key.clone(), Arc::downgrade(desk));
+    }
+
     /// In the order of their spawning.
     pub fn all_members(&self) -> Vec<Arc<Member>> {
         let mut members = Vec::from_iter(lock(&self.members).values().cloned());
@@ -109,6 +121,14 @@ impl Core {
 
     pub fn check_open(&self) -> Result<(), SwarmError> {
         if self.is_closed.load(Ordering::Acquire) { Err(SwarmError::Closed) } else { Ok(()) }
+    }
+
+    pub fn check_alone(&self, what: &str) -> Result<(), SwarmError> {
+        if self.settings.is_clustered {
+            Err(SwarmError::Invalid(format!("one process of a cluster cannot {what}")))
+        } else {
+            Ok(())
+        }
     }
 
     pub fn emit(&self, agent: Option<&Arc<str>>, kind: impl FnOnce() -> EventKind) {

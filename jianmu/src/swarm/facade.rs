@@ -9,15 +9,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::task::AbortHandle;
 
-use super::core::Core;
-use super::member::KILL;
+use super::core::{Core, POLL};
+use super::member::{KILL, STILL};
 use super::outbox::Letter;
 use super::profile::Bond;
-use super::seat::{Seat, first};
+use super::seat::Seat;
 use super::{
     Address, AgentHandle, DeadLetter, MailId, Profile, Spawn, SwarmBuilder, SwarmError, ToolOrigin,
 };
 use crate::engine::event::{EventKind, Events};
+use crate::engine::future::first;
 use crate::engine::journal::request::Request;
 use crate::engine::lock;
 use crate::store::Hold;
@@ -72,6 +73,13 @@ impl Core {
     pub(super) async fn load(self: &Arc<Self>) -> Result<(), SwarmError> {
         let agents = self.roster.all_live().await?;
         self.last_number.fetch_max(self.roster.spawned().await?, Ordering::Relaxed);
+        if self.settings.is_clustered {
+            // They may be from before the swarm was clustered, or their spawner may have died half-way.
+            for agent in agents.iter().filter(|agent| self.is_roaming(&agent.profile)) {
+                self.enqueue(&agent.profile).await?;
+            }
+            return Ok(());
+        }
         let role_of = |profile: &Profile| {
             (profile.0.bond != Bond::Leaf).then(|| self.role(profile.role()).cloned()).transpose()
         };
@@ -89,11 +97,29 @@ impl Core {
         self.is_frozen.store(true, Ordering::Release);
         for (agent, role) in agents.into_iter().zip(roles) {
             let orphan = is_orphan(&agent.profile).then(|| agent.profile.name().clone());
-            self.host(agent, role, None);
+            self.host(agent, role, None, None);
             orphan.and_then(|name| self.member(&name)).inspect(|member| member.mark(KILL));
         }
         self.thaw();
         Ok(())
+    }
+
+    async fn drain(&self) {
+        let mut drains = tokio::task::JoinSet::new();
+        for member in self.all_members() {
+            let Some(run) = member.run() else { continue };
+            // One that is paused or between two runs is not driven, and stands as it is stored.
+            let is_undriven = async move {
+                while !member.has(STILL)
+                    && member.ended.get().is_none()
+                    && !member.is_between_runs()
+                {
+                    tokio::time::sleep(POLL / 10).await;
+                }
+            };
+            drains.spawn(async move { first(run.journal.drain(&run.waker), is_undriven).await });
+        }
+        while drains.join_next().await.is_some() {}
     }
 
     pub(super) fn thaw(&self) {
@@ -110,7 +136,10 @@ impl Swarm {
 
     pub(super) async fn open(core: Arc<Core>) -> Result<Self, SwarmError> {
         let opened = async {
-            let hold = core.settings.store.hold(&core.settings.name).await?;
+            let hold = match core.settings.is_clustered {
+                true => None,
+                false => Some(core.settings.store.hold(&core.settings.name).await?),
+            };
             if let Some(budget) = &core.settings.budget {
                 core.roster.share_spending(budget).await?;
             }
@@ -121,7 +150,7 @@ impl Swarm {
                 let monitor = core.runtime.spawn(core.clone().watch()).abort_handle();
                 Ok(Self(Arc::new(Owner {
                     seat: Seat::guest(&core, core.new_key()),
-                    hold: Some(hold).into(),
+                    hold: hold.into(),
                     monitor,
                 })))
             }
@@ -285,8 +314,8 @@ impl Swarm {
         }
     }
 
-    /// Stops the swarm, and closes its tool providers. A durable swarm's agents stay as they are stored, to
-    /// carry on at its next start; any other's are killed.
+    /// Stops the swarm, and closes its tool providers. A durable swarm's agents finish the effects that are
+    /// under way, and carry on at its next start or in another process; any other's are killed.
     pub async fn close(&self) {
         let core = self.core();
         if core.check_open().is_err() {
@@ -294,6 +323,9 @@ impl Swarm {
         }
         if !core.settings.is_durable {
             let _ = self.kill_all().await;
+        } else if !core.is_manual.load(Ordering::Acquire) {
+            core.is_draining.store(true, Ordering::Release);
+            first(core.drain(), tokio::time::sleep(core.settings.grace)).await;
         }
         for member in self.0.stop() {
             while !member.release() {

@@ -9,12 +9,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::profile::Bond;
-use super::role::{Boxed, body};
+use super::role::body;
 use super::{AgentHandle, Profile, Restart, Role, RoleSet, Spawn, SwarmError};
 use crate::engine::BoxError;
 use crate::engine::ctx::{Ctx, CtxSlot};
 use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
+use crate::engine::future::Boxed;
 use crate::engine::journal::entry::Entry;
 use crate::engine::node::{Node, Status};
 use crate::engine::outline::{NodeId, NodeInfo, Outline};

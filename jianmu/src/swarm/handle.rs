@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::facade::Owner;
 use super::inbox::Want;
-use super::member::{KILL, Member, PAUSE, PREEMPT};
+use super::member::{KILL, Member, PAUSE, PREEMPT, WOKEN};
 use super::roster::{Ended, Live};
 use super::seat::{Seat, patiently};
 use super::spawning::check_channel;
@@ -103,7 +103,7 @@ impl AgentHandle {
     ///
     /// If the swarm is closed first.
     pub async fn kill(&self) -> Result<(), SwarmError> {
-        self.kill_soon();
+        self.order(KILL).await?;
         let ended = self.ended();
         let ended = if self.owner.is_some() {
             self.seat.core.driving_kills(ended).await
@@ -113,6 +113,18 @@ impl AgentHandle {
         ended.map(drop).or_else(|error| {
             if matches!(error, SwarmError::UnknownRecipient(_)) { Ok(()) } else { Err(error) }
         })
+    }
+
+    /// The host is told of a store that fails, and an agent waits for it.
+    async fn order(&self, orders: u8) -> Result<(), SwarmError> {
+        let attempt = || async { Ok(self.seat.core.order(self.profile.name(), orders).await?) };
+        if self.owner.is_some() { attempt().await } else { patiently(attempt).await }
+    }
+
+    async fn live(&self) -> Result<Option<Live>, SwarmError> {
+        self.seat.core.check_open()?;
+        let live = self.seat.core.roster.live(self.id()).await?;
+        Ok(live.filter(|live| live.profile.name() == self.profile.name()))
     }
 
     async fn change(&self, change: impl Fn(&mut Live) + Sync) -> Result<bool, SwarmError> {
@@ -129,7 +141,7 @@ impl AgentHandle {
     /// If the store fails.
     pub async fn pause(&self) -> Result<(), SwarmError> {
         if self.change(|agent| agent.paused = true).await? {
-            self.local().inspect(|member| member.order(PAUSE));
+            self.order(PAUSE).await?;
             self.emit(EventKind::AgentPaused {});
         }
         Ok(())
@@ -143,10 +155,8 @@ impl AgentHandle {
     pub async fn resume(&self) -> Result<(), SwarmError> {
         if self.change(|agent| agent.paused = false).await? {
             self.emit(EventKind::AgentResumed {});
-            if let Some(member) = self.local() {
-                member.clear(PAUSE);
-                member.wake();
-            }
+            self.local().inspect(|member| _ = member.clear(PAUSE));
+            self.order(WOKEN).await?;
         }
         Ok(())
     }
@@ -155,12 +165,11 @@ impl AgentHandle {
     ///
     /// # Errors
     ///
-    /// If the swarm is closed.
+    /// If the swarm is closed, or the store fails.
     pub async fn wake(&self, reason: &str) -> Result<(), SwarmError> {
-        self.seat.core.check_open()?;
-        if let Some(member) = self.local() {
+        if self.live().await?.is_some() {
             self.emit(EventKind::AgentWoken { reason: reason.to_owned() });
-            member.wake();
+            self.order(WOKEN).await?;
         }
         Ok(())
     }
@@ -170,15 +179,13 @@ impl AgentHandle {
     ///
     /// # Errors
     ///
-    /// If the swarm is closed.
+    /// If the swarm is closed, or the store fails.
     pub async fn preempt(&self, reason: &str) -> Result<bool, SwarmError> {
-        self.seat.core.check_open()?;
-        let Some(member) = self.local().filter(|member| !member.has(PAUSE)) else {
+        if self.live().await?.is_none_or(|live| live.paused) {
             return Ok(false);
-        };
+        }
         self.emit(EventKind::AgentPreempted { reason: reason.to_owned() });
-        member.order(PREEMPT);
-        Ok(true)
+        self.order(PREEMPT).await.map(|()| true)
     }
 
     /// Makes it a member of a group, or a subscriber of a topic. It gets only what is sent from now on.

@@ -26,11 +26,13 @@ use crate::engine::lock;
 use crate::engine::outcome::{Outcome, RunError};
 use crate::engine::shared::Shared;
 use crate::mail::{Ending, Kind, Mail};
-use crate::store::StoreError;
+use crate::store::{Hold, Release, StoreError};
 
 pub(super) struct Life {
     pub core: Arc<Core>,
     pub member: Arc<Member>,
+    /// Its claim, in a cluster.
+    pub hold: Option<Arc<dyn Hold>>,
 }
 
 type End = (Ending, Value);
@@ -91,7 +93,7 @@ impl Life {
         role: &mut Option<Box<Role>>,
         body: Option<Box<dyn Body>>,
     ) -> Result<Option<(Box<dyn Body>, Option<Box<Restart>>)>, StoreError> {
-        let Self { core, member } = self;
+        let Self { core, member, .. } = self;
         let brought = poll_fn(|_| {
             member.mark(STILL);
             lock(&member.links).role.take().map_or(Poll::Pending, Poll::Ready)
@@ -113,9 +115,12 @@ impl Life {
         }));
         self.renew_budgets(&run);
         if core.settings.is_durable {
-            body = body
-                .attach(core.settings.store.clone(), core.run_id(member.profile.name()))
-                .await?;
+            let (store, id) = (core.settings.store.clone(), core.run_id(member.profile.name()));
+            let hold = match &self.hold {
+                Some(hold) => hold.clone(),
+                None => store.hold(&id).await?.into(),
+            };
+            body = body.attach(store, id, hold).await?;
             member.desk.load(&run)?;
         } else {
             *role = None;
@@ -135,7 +140,11 @@ impl Life {
 
     /// Says whether to attach again. A fault that will not pass leaves the agent stuck until it is killed.
     async fn wait_out(&self, error: StoreError, failures: u64) -> bool {
-        if matches!(error, StoreError::Backend(_) | StoreError::Held(_) | StoreError::Lost(_)) {
+        if matches!(error, StoreError::Lost(_)) && self.hold.is_some() {
+            self.core.give_up(&self.member);
+            return std::future::pending().await;
+        }
+        if error.is_passing() {
             back_off(&error, failures).await;
             return true;
         }
@@ -235,10 +244,12 @@ impl Life {
         });
         self.start_afresh(body).await;
         // Even with no back-off, other agents get a turn.
-        crate::engine::ctx::yield_once().await;
+        crate::engine::future::yield_once().await;
         let pause = restart.backoff.after(attempt.into());
         if !pause.is_zero() {
+            lock(&self.member.links).is_resting = true;
             self.unless(KILL | PREEMPT, pin!(tokio::time::sleep(pause))).await;
+            lock(&self.member.links).is_resting = false;
         }
         Ok(None)
     }
@@ -294,7 +305,7 @@ impl Life {
 
     /// What needs its runner: the mail that is left.
     async fn wind_up(&self, end: End) -> End {
-        let Self { core, member } = self;
+        let Self { core, member, .. } = self;
         let desk = &member.desk;
         self.begin_ending().await;
         let reason = format!("its recipient {}", end.0);
@@ -323,7 +334,7 @@ impl Life {
     }
 
     async fn tell_parent(&self, ending: &Ending) {
-        let Self { core, member } = self;
+        let Self { core, member, .. } = self;
         let is_wanted = member.profile.0.bond != Bond::Leaf && !member.has(DISOWN);
         let Some(parent) =
             member.profile.0.parent.clone().filter(|_| is_wanted).map(Recipient::Agent)
@@ -339,7 +350,7 @@ impl Life {
     }
 
     async fn end(&self, (ending, result): End) {
-        let Self { core, member } = self;
+        let Self { core, member, .. } = self;
         let (name, desk) = (member.profile.name(), &member.desk);
         if !member.has(ENDING) {
             self.begin_ending().await;
@@ -368,6 +379,10 @@ impl Life {
         if core.settings.is_durable {
             core.tidy_after(name).await;
         }
+        if let Some(hold) = &self.hold {
+            // If this fails, the next to claim it finds that it has ended.
+            let _ = hold.release(Release::Done).await;
+        }
         let _ = member.ended.set(ended);
         core.dismiss(member);
         member.changed.notify_waiters();
@@ -379,6 +394,13 @@ impl Core {
     async fn kill_children(self: &Arc<Self>, parent: &Name) {
         let children = patiently(|| self.roster.children(parent)).await;
         for child in &children {
+            if self.settings.is_clustered && self.member(&child.name).is_none() {
+                // A leaf's child has no host until its leaf runs again.
+                let live = patiently(|| self.roster.live(&child.name.id)).await;
+                live.filter(|live| !self.is_roaming(&live.profile))
+                    .into_iter()
+                    .for_each(|live| self.host(live, None, None, None));
+            }
             patiently(|| self.order(&child.name, KILL | DISOWN)).await;
         }
         for child in &children {

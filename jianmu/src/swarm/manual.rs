@@ -8,7 +8,8 @@ use std::task::{Context, Wake, Waker};
 
 use super::core::Core;
 use super::member::{KILL, Member, WOKEN};
-use super::seat::first;
+use crate::engine::future::first;
+
 use super::{Ending, Swarm, SwarmError};
 use crate::engine::lock;
 use crate::engine::node::Status;

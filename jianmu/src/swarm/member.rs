@@ -12,15 +12,17 @@ use super::core::{Core, POLL, patiently};
 use super::desk::Desk;
 use super::life::Life;
 use super::profile::Name;
-use super::role::{Body, Boxed};
+use super::role::Body;
 use super::roster::{Ended, Live};
 use super::{Profile, Role, SwarmError};
+use crate::engine::future::Boxed;
 use crate::engine::lock;
 use crate::engine::shared::Shared;
 use crate::mail::Ending;
-use crate::store::StoreError;
+use crate::store::{Hold, StoreError};
+use crate::tree::Backoff;
 
-/// The bits of [`Member::orders`].
+/// The bits of [`Member::orders`]. A cluster stores them, so their values are part of the format.
 pub(super) const PAUSE: u8 = 1;
 pub(super) const PREEMPT: u8 = 2;
 pub(super) const KILL: u8 = 4;
@@ -49,8 +51,12 @@ pub(super) struct Member {
 
 #[derive(Default)]
 pub(super) struct Links {
+    /// Whether it waits out a back-off.
+    pub is_resting: bool,
     waker: Option<Waker>,
     pub run: Weak<Shared>,
+    /// The claim by which this process hosts it, in a cluster.
+    hold: Option<Weak<dyn Hold>>,
     /// A leaf's role, from when that brings it until the agent starts.
     pub role: Option<Box<Role>>,
     /// Why it cannot be stored or loaded.
@@ -86,6 +92,16 @@ impl Member {
 
     pub fn run(&self) -> Option<Arc<Shared>> {
         lock(&self.links).run.upgrade()
+    }
+
+    pub fn is_between_runs(&self) -> bool {
+        let links = lock(&self.links);
+        links.is_resting || links.run.strong_count() == 0 || self.has(RELEASE)
+    }
+
+    pub fn is_lost(&self) -> bool {
+        let hold = lock(&self.links).hold.as_ref().and_then(Weak::upgrade);
+        hold.is_some_and(|hold| !hold.stands())
     }
 
     pub fn adopt(&self, role: Role) {
@@ -143,6 +159,7 @@ impl Core {
         Live { profile, paused, .. }: Live,
         role: Option<Role>,
         body: Option<Box<dyn Body>>,
+        hold: Option<Arc<dyn Hold>>,
     ) {
         let Name { id, key } = profile.name().clone();
         let member = Arc::new(Member {
@@ -152,11 +169,15 @@ impl Core {
             changed: Notify::new(),
             orders: (WOKEN | if paused { PAUSE } else { 0 }).into(),
             life: Mutex::default(),
-            links: Mutex::default(),
+            links: Links { hold: hold.as_ref().map(Arc::downgrade), ..Links::default() }.into(),
         });
         *lock(&member.life) = Some(Box::pin(
-            Life { core: self.clone(), member: member.clone() }.live(role.map(Box::new), body),
+            Life { core: self.clone(), member: member.clone(), hold }
+                .live(role.map(Box::new), body),
         ));
+        if self.settings.is_clustered {
+            self.list_desk(&member.desk);
+        }
         lock(&self.members).insert(id, member.clone());
         if self.check_open().is_err() {
             member.release();
@@ -185,11 +206,6 @@ impl Core {
         }
     }
 
-    pub async fn order(self: &Arc<Self>, agent: &Name, orders: u8) -> Result<(), StoreError> {
-        self.member(agent).inspect(|member| member.order(orders));
-        Ok(())
-    }
-
     /// Gives up every agent, and leaves it as it is stored. Gives those whose runners are not dropped yet.
     pub fn release_all(&self) -> Vec<Arc<Member>> {
         let members = Vec::from_iter(lock(&self.members).drain().map(|(_, member)| member));
@@ -198,6 +214,7 @@ impl Core {
 
     /// Waits until the agent has ended, wherever it runs.
     pub async fn ending_of(&self, agent: &Name) -> Result<Arc<Ended>, SwarmError> {
+        let mut looks = 0;
         loop {
             if let Some(member) = self.member(agent)
                 && let Some(ended) = member.ending().await?
@@ -208,8 +225,12 @@ impl Core {
             if let Some(ended) = Box::pin(patiently(|| self.stored_ending(agent))).await {
                 return ended;
             }
+            looks += 1;
             if self.member(agent).is_none() {
-                Box::pin(tokio::time::sleep(POLL)).await;
+                Box::pin(tokio::time::sleep(
+                    Backoff::doubling(POLL / 4).up_to(POLL * 5).after(looks),
+                ))
+                .await;
             }
         }
     }
@@ -220,7 +241,8 @@ impl Core {
         agent: &Name,
     ) -> Result<Option<Result<Arc<Ended>, SwarmError>>, StoreError> {
         // While a snapshot is restored, the roster is in between.
-        let _turn = self.roster.writing.lock().await;
+        let _turn =
+            if self.settings.is_clustered { None } else { Some(self.roster.writing.lock().await) };
         if self.roster.live(&agent.id).await?.is_some_and(|live| live.profile.name() == agent) {
             return Ok(None);
         }

@@ -30,6 +30,7 @@
 
 mod agent_role;
 mod builder;
+mod cluster;
 mod core;
 mod ctx;
 mod delivery;

@@ -10,7 +10,8 @@ use tokio::sync::Notify;
 
 use super::core::{Core, patiently};
 use super::member::{ENDING, Member, PAUSE, STILL};
-use super::seat::first;
+use crate::engine::future::first;
+
 use super::{Swarm, SwarmError};
 use crate::engine::event::EventKind;
 
@@ -127,7 +128,10 @@ impl Core {
     }
 
     pub async fn watch(self: Arc<Self>) {
-        first(self.watch_agents(), self.watch_budget()).await;
+        match self.settings.is_clustered {
+            true => first(self.clone().take_part(), self.watch_budget()).await,
+            false => first(self.watch_agents(), self.watch_budget()).await,
+        }
     }
 
     async fn watch_agents(&self) {
@@ -178,9 +182,10 @@ impl Swarm {
     ///
     /// # Errors
     ///
-    /// If the swarm is closed first.
+    /// If the swarm is clustered, or is closed first.
     pub async fn idle(&self) -> Result<Vec<Wait>, SwarmError> {
         let core = self.core();
+        core.check_alone("see that all agents wait")?;
         loop {
             let idle = pin!(core.monitor.idle.notified());
             core.check_open()?;

@@ -1,7 +1,7 @@
 //! Roles: what agents are made from, and when they are restarted.
 
 use std::fmt;
-use std::pin::Pin;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,14 +13,14 @@ use super::Profile;
 use super::core::Core;
 use crate::engine::BoxError;
 use crate::engine::event::Hub;
+use crate::engine::future::Boxed;
 use crate::engine::outcome::{Outcome, RunError};
 use crate::engine::runner::Runner;
 use crate::engine::shared::Shared;
 use crate::engine::state::State;
-use crate::store::{Store, StoreError};
+use crate::store::{Hold, Store, StoreError};
 use crate::tree::Backoff;
 
-pub(super) type Boxed<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 type Make = dyn Fn(&Profile, &Core) -> Result<Box<dyn Body>, BoxError> + Send + Sync;
 
 /// When an agent whose run has ended starts afresh, with its state and its mail kept.
@@ -150,6 +150,7 @@ pub(super) trait Body: Send {
         self: Box<Self>,
         store: Arc<dyn Store>,
         run: String,
+        hold: Arc<dyn Hold>,
     ) -> Boxed<'static, Result<Box<dyn Body>, StoreError>>;
     fn run(&mut self) -> Boxed<'_, Box<Result<Outcome, RunError>>>;
     fn restart(&mut self);
@@ -178,8 +179,11 @@ impl<S: State + Serialize + DeserializeOwned> Body for Typed<S> {
         self: Box<Self>,
         store: Arc<dyn Store>,
         run: String,
+        hold: Arc<dyn Hold>,
     ) -> Boxed<'static, Result<Box<dyn Body>, StoreError>> {
-        Box::pin(async move { Ok(body(self.runner.attach(store, run).await?, self.result)) })
+        Box::pin(
+            async move { Ok(body(self.runner.attach_held(store, run, hold).await?, self.result)) },
+        )
     }
 
     fn run(&mut self) -> Boxed<'_, Box<Result<Outcome, RunError>>> {

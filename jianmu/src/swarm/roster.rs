@@ -25,6 +25,7 @@ pub(super) const ENDED: &str = "ended";
 const HEAD: &str = "head";
 const CHANNEL: &str = "channel";
 const CHILD: &str = "child";
+const ORDERS: &str = "orders";
 pub(super) const BUDGET: &str = "budget";
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +57,13 @@ pub(super) struct Ended {
 pub(super) struct Child {
     pub name: Name,
     serial: u64,
+}
+
+/// What an agent in another process is to do.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Orders {
+    pub agent: Name,
+    pub bits: u8,
 }
 
 pub(super) enum Admitted {
@@ -100,6 +108,7 @@ pub(super) struct Roster {
     store: Arc<dyn Store>,
     /// What all its keys start with.
     pub prefix: String,
+    is_clustered: bool,
     /// Writers in one process take turns, so that they need not try again and again.
     pub writing: tokio::sync::Mutex<()>,
     /// With no store: the ended agents, oldest first.
@@ -111,6 +120,7 @@ impl Roster {
         Self {
             store: settings.store.clone(),
             prefix: format!("swarm/{}/", quoted(&settings.name)),
+            is_clustered: settings.is_clustered,
             writing: Default::default(),
             remembered: (!settings.is_durable).then(Mutex::default),
         }
@@ -279,6 +289,39 @@ impl Roster {
         }
     }
 
+    /// Adds to an agent's orders, if it is alive.
+    pub async fn leave_orders(&self, agent: &Name, bits: u8) -> Result<(), StoreError> {
+        loop {
+            let live = self.read::<Live>(self.key(LIVE, &agent.id)).await?;
+            if live.value.as_ref().is_none_or(|live| live.profile.name() != agent) {
+                return Ok(());
+            }
+            let earlier = self.read::<Orders>(self.key(ORDERS, &agent.id)).await?;
+            let orders = Orders {
+                agent: agent.clone(),
+                bits: earlier.value.as_ref().map_or(bits, |earlier| earlier.bits | bits),
+            };
+            if self.store.swap_records(vec![live.stays(), earlier.becomes(Some(&orders))]).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn orders(&self) -> Result<Vec<Orders>, StoreError> {
+        self.all(ORDERS).await
+    }
+
+    /// Says whether they were still the same.
+    pub async fn take_orders(&self, orders: &Orders) -> Result<bool, StoreError> {
+        self.store
+            .swap_records(vec![Swap::new(
+                self.key(ORDERS, &orders.agent.id),
+                Some(encode(orders)),
+                None,
+            )])
+            .await
+    }
+
     /// The caller has the turn to write.
     pub async fn end(&self, ended: &Ended) -> Result<(), StoreError> {
         let agent = ended.profile.name();
@@ -291,6 +334,9 @@ impl Roster {
             };
             let mut swaps = self.memberships(agent, &before.channels, &[]);
             swaps.extend(self.kinship(&before.profile, false));
+            if self.is_clustered {
+                swaps.push(self.read::<Orders>(self.key(ORDERS, &agent.id)).await?.becomes(None));
+            }
             let head = Head { alive: head.alive.saturating_sub(1), ..head };
             let record = Swap::new(self.key(ENDED, &agent.id), None, Some(encode(ended)));
             swaps.extend([old_head.becomes(Some(&head)), live.becomes(None), record]);

@@ -1,9 +1,6 @@
 //! A place in a swarm from which to send and spawn: an agent's, the host's, or another run's.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -15,7 +12,8 @@ use super::inbox::Want;
 use super::outbox::Letter;
 use super::{Awaited, Profile, SwarmError};
 use crate::engine::ctx::Ctx;
-use crate::engine::lock;
+use crate::engine::future::first;
+
 use crate::mail::{Kind, Mail};
 
 #[derive(Clone)]
@@ -39,16 +37,6 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T, SwarmError>>>(
     core::patiently(answered).await
 }
 
-/// What the first of two futures gives. If both are ready, the left one counts.
-pub(super) async fn first<T>(left: impl Future<Output = T>, right: impl Future<Output = T>) -> T {
-    let (mut left, mut right) = (pin!(left), pin!(right));
-    poll_fn(|task| match left.as_mut().poll(task) {
-        Poll::Pending => right.as_mut().poll(task),
-        ready => ready,
-    })
-    .await
-}
-
 /// Stops waiting for a reply. One that comes later is ordinary mail.
 struct Asked<'a>(&'a Desk, u64);
 
@@ -60,13 +48,8 @@ impl Drop for Asked<'_> {
 
 impl Seat {
     pub fn guest(core: &Arc<Core>, key: Arc<str>) -> Self {
-        let (desk, guests) =
-            (Arc::new(Desk::new(core, key.clone(), None)), &mut lock(&core.guests));
-        // The map is swept when it would otherwise grow.
-        if guests.len() == guests.capacity() {
-            guests.retain(|_, desk| desk.strong_count() > 0);
-        }
-        guests.insert(key, Arc::downgrade(&desk));
+        let desk = Arc::new(Desk::new(core, key, None));
+        core.list_desk(&desk);
         Self { core: core.clone(), desk, profile: None }
     }
 
@@ -93,8 +76,15 @@ impl Seat {
         let (core, want) = (&*self.core, Want::Reply(request));
         let replied =
             async { Ok(self.desk.take(core, want, Awaited::Reply(agent.id.clone())).await) };
+        let ended = async {
+            // The end of an agent in another process takes queries to see, and a reply seldom takes long.
+            if core.settings.is_clustered && core.member(&agent).is_none() {
+                tokio::time::sleep(core::POLL * 5).await;
+            }
+            Err(core.ending_of(&agent).await)
+        };
         let no_reply = |reason: String| SwarmError::NoReply { agent: agent.id.to_string(), reason };
-        let reply = match first(replied, async { Err(core.ending_of(&agent).await) }).await {
+        let reply = match first(replied, ended).await {
             Ok(reply) => reply,
             // Its mail was delivered before it ended.
             Err(ended) => {

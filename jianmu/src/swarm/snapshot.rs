@@ -41,6 +41,7 @@ impl Drop for Frozen<'_> {
 impl Core {
     fn snapshot_key(&self, name: &str) -> Result<String, SwarmError> {
         self.check_open()?;
+        self.check_alone("hold all agents still for a snapshot")?;
         check_name("a snapshot's name", name)?;
         Ok(format!("snapshot/{}/{}", quoted(&self.settings.name), quoted(name)))
     }

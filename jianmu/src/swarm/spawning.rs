@@ -13,7 +13,7 @@ use super::seat::{Seat, patiently};
 use super::{AgentHandle, Limit, Profile, Role, Spawn, SwarmError};
 use crate::engine::ctx::Ctx;
 use crate::engine::event::EventKind;
-use crate::engine::lock;
+
 use crate::mail::Address;
 
 /// How far a stored run's spawn has come.
@@ -48,8 +48,8 @@ impl Seat {
         };
         let agent = AgentHandle::new(self.clone(), spawned?);
         // After a resume, the child of a leaf waits for that to bring its role.
-        if let Some((member, role)) = self.core.member(agent.profile().name()).zip(own_role) {
-            member.adopt(role);
+        if let Some(role) = own_role {
+            self.core.adopt(agent.profile().name(), role).await;
         }
         Ok(agent)
     }
@@ -177,6 +177,17 @@ impl Role {
 }
 
 impl Core {
+    async fn adopt(self: &Arc<Self>, child: &Name, role: Role) {
+        if let Some(member) = self.member(child) {
+            member.adopt(role);
+        } else if self.settings.is_clustered {
+            let live = super::core::patiently(|| self.roster.live(&child.id)).await;
+            live.filter(|live| live.profile.name() == child)
+                .into_iter()
+                .for_each(|live| self.host(live, Some(role.clone()), None, None));
+        }
+    }
+
     pub fn role(&self, name: &str) -> Result<&Role, SwarmError> {
         let roles = &self.settings.roles;
         roles.get(name).ok_or_else(|| SwarmError::UnknownRole {
@@ -192,27 +203,37 @@ impl Core {
         role: Role,
         body: Box<dyn Body>,
     ) -> Result<Profile, SwarmError> {
-        let _turn = self.roster.writing.lock().await;
+        let turn = self.roster.writing.lock().await;
         self.check_open()?;
-        match self.roster.admit(&draft.0, &channels, self.settings.max_agents).await? {
-            Admitted::Earlier(profile) => {
-                // The store may have listed it, and then have failed to say so.
-                let is_hosted = lock(&self.members).contains_key(profile.id());
-                if let Some(live) = self.roster.live(profile.id()).await?.filter(|_| !is_hosted) {
-                    self.host(live, Some(role), None);
+        let (live, body) =
+            match self.roster.admit(&draft.0, &channels, self.settings.max_agents).await? {
+                Admitted::New(live) => {
+                    let parent = live.profile.parent().map(String::from);
+                    self.emit(Some(&draft.name().id), || EventKind::AgentSpawned {
+                        role: role.name.clone(),
+                        parent,
+                    });
+                    (live, Some(body))
                 }
-                Ok(profile)
-            }
-            Admitted::New(live) => {
-                let profile = live.profile.clone();
-                let spawned = || EventKind::AgentSpawned {
-                    role: role.name.clone(),
-                    parent: profile.parent().map(String::from),
-                };
-                self.emit(Some(&profile.name().id), spawned);
-                self.host(live, Some(role), Some(body));
-                Ok(profile)
-            }
+                // It may have been listed, and no more.
+                Admitted::Earlier(profile) => match self.roster.live(profile.id()).await? {
+                    Some(live)
+                        if live.profile.name() == profile.name()
+                            && self.member(profile.name()).is_none() =>
+                    {
+                        (live, None)
+                    }
+                    _ => return Ok(profile),
+                },
+            };
+        let profile = live.profile.clone();
+        self.last_number.fetch_max(profile.0.serial, Ordering::Relaxed);
+        if self.is_roaming(&profile) {
+            drop(turn);
+            super::core::patiently(|| self.enqueue(&profile)).await;
+        } else {
+            self.host(live, Some(role), body, None);
         }
+        Ok(profile)
     }
 }

@@ -7,12 +7,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::attachment::Attachment;
+use super::attachment::{Attachment, PARKED};
 use super::codec::{encode, encode_reusing};
 use super::document::{Document, STATE};
 use super::header::{Fingerprint, Header, Phase, RUN, TREE};
 use super::progress::Progress;
-use super::store::{Store, StoreError};
+use super::store::{Hold, Store, StoreError};
 use crate::engine::node::{Node, Status};
 use crate::engine::runner::Runner;
 use crate::engine::state::State;
@@ -20,7 +20,7 @@ use crate::engine::state::State;
 /// Above any id that people use, and short enough for every database's keys.
 const MAX_ID_BYTES: usize = 1024;
 
-pub(super) fn check_id(id: &str) -> Result<(), StoreError> {
+pub(crate) fn check_id(id: &str) -> Result<(), StoreError> {
     match id.len() {
         1..=MAX_ID_BYTES => Ok(()),
         length => Err(StoreError::Value(format!(
@@ -40,14 +40,20 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     ///
     /// If another owner holds the run, if it was stored by a different tree, if the state or a
     /// subtree's key cannot be stored, or if the store fails. What is stored is then unchanged.
-    pub async fn attach(
-        mut self,
-        store: impl Store,
-        id: impl AsRef<str>,
-    ) -> Result<Self, StoreError> {
+    pub async fn attach(self, store: impl Store, id: impl AsRef<str>) -> Result<Self, StoreError> {
         let (store, id) = (Arc::new(store), id.as_ref().to_owned());
         self.check_attachable(&id)?;
         let hold = store.hold(&id).await?;
+        self.attach_held(store, id, hold.into()).await
+    }
+
+    pub(crate) async fn attach_held(
+        mut self,
+        store: Arc<dyn Store>,
+        id: String,
+        hold: Arc<dyn Hold>,
+    ) -> Result<Self, StoreError> {
+        self.check_attachable(&id)?;
         let steps = store.load(&id, None).await?;
         let answers = hold.answers().await?;
 
@@ -114,7 +120,12 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
             }
             Phase::Running => {
                 self.tree.status = Some(Status::Running);
+                let wall = self.tree.run.time.wall();
+                let parked =
+                    shared.journal.note(PARKED).and_then(|since| wall.duration_since(since).ok());
+                shared.journal.remove_note(PARKED);
                 Progress::restore(document, &mut self.tree.run, |progress| {
+                    progress.parked = parked.unwrap_or_default();
                     Pin::new(&mut self.tree.root).persist(progress)
                 })?;
                 phase

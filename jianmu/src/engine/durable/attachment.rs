@@ -26,6 +26,9 @@ use crate::engine::tick::Flags;
 /// How often the store is asked for answers while a request is open.
 pub(crate) const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
 
+/// The note of when a worker gave the run back to wait. That time counts against a `timeout`.
+pub(crate) const PARKED: &str = "/parked";
+
 /// A tree that never rests is still committed after this many ticks.
 const MAX_UNSAVED_TICKS: u32 = 64;
 
@@ -58,6 +61,8 @@ pub(crate) struct Attachment<S> {
     pub(super) bytes_since_snapshot: usize,
     pub(super) status: Option<RunStatus>,
     pub state_changed: bool,
+    /// Whether it has written [`PARKED`].
+    pub is_parked: bool,
     unsaved_ticks: u32,
     /// `None` makes the store be asked for answers at the first chance.
     pub answers_asked: Option<Instant>,
@@ -65,12 +70,12 @@ pub(crate) struct Attachment<S> {
 
 impl<S: 'static> Attachment<S> {
     pub(super) fn new(
-        hold: Box<dyn Hold>,
+        hold: Arc<dyn Hold>,
         document: Document,
         encode_state: fn(&S, Part) -> serde_json::Result<Part>,
     ) -> Self {
         Self {
-            hold: Ok(hold.into()),
+            hold: Ok(hold),
             flight: None,
             is_asking: false,
             document,
@@ -82,6 +87,7 @@ impl<S: 'static> Attachment<S> {
             bytes_since_snapshot: 0,
             status: None,
             state_changed: false,
+            is_parked: false,
             unsaved_ticks: 0,
             answers_asked: None,
         }

@@ -37,6 +37,8 @@ pub struct Progress<'a> {
     pub(crate) run: &'a mut RunState,
     /// One moment, on the runner's clock and since 1970.
     pub(crate) now: (Duration, Duration),
+    /// How long the run has waited in its store, as opposed to being down.
+    pub(crate) parked: Duration,
     error: Option<StoreError>,
 }
 
@@ -50,7 +52,7 @@ impl<'a> Progress<'a> {
             run.time.now(),
             run.time.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
         );
-        let mut progress = Self { direction, run, now, error: None };
+        let mut progress = Self { direction, run, now, parked: Duration::ZERO, error: None };
         walk(&mut progress);
         match (progress.error, progress.direction) {
             (Some(error), _) => Err(error),

@@ -269,6 +269,11 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// Whether the same may work later, with nothing mended.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Backend(_) | Self::Held(_) | Self::Lost(_))
+    }
+
     /// A [`StoreError::Backend`].
     pub fn backend(error: impl Into<BoxError>) -> Self {
         Self::Backend(error.into().into())

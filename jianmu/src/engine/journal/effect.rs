@@ -239,15 +239,19 @@ impl<'a> Effect<'a> {
 
     /// Returns once the intent is stored.
     pub async fn begin(&self, safety: Safety) {
-        if safety == Safety::Harmless {
-            self.journal()
-                .book()
-                .records
-                .get_mut(&self.key)
-                .into_iter()
-                .for_each(|record| record.is_working = true);
-        } else {
-            self.record(&mut self.journal().book(), Stage::Begun);
+        if self.journal().is_held_back(&self.key) {
+            std::future::pending::<()>().await;
+        }
+        {
+            let book = &mut *self.journal().book();
+            if safety != Safety::Harmless {
+                self.record(book, Stage::Begun);
+            }
+            if let Some(record) = book.records.get_mut(&self.key) {
+                (record.is_working, record.must_finish) = (true, safety != Safety::Idempotent);
+            }
+        }
+        if safety != Safety::Harmless {
             self.stored(true).await;
         }
     }

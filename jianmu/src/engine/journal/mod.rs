@@ -3,6 +3,7 @@
 //! Each entry of a leaf has a number, and its records are dropped when it ends, so a journal is as
 //! small as the work in flight. It exists without a store too, for requests, but then stores nothing.
 
+mod drain;
 pub(crate) mod effect;
 pub(crate) mod entry;
 #[cfg(feature = "swarm")]
@@ -98,6 +99,7 @@ pub(crate) struct Journal {
     home: OnceLock<(Arc<dyn Store>, String)>,
     /// Spares a tick the lock until the first request.
     has_asked: AtomicBool,
+    is_draining: AtomicBool,
     changed: Notify,
 }
 
@@ -210,7 +212,6 @@ impl Journal {
     }
 
     /// A value that lasts as long as the run. Its name starts with `/`, which no step's does.
-    #[cfg(feature = "agent")]
     pub fn note<T: serde::de::DeserializeOwned>(&self, name: &str) -> Option<T> {
         match &self.book().records.get(&Key { entry: 0, name: name.to_owned() })?.stage {
             Stage::Done(value) => serde_json::from_str(value.get()).ok(),
@@ -218,7 +219,10 @@ impl Journal {
         }
     }
 
-    #[cfg(feature = "agent")]
+    pub fn remove_note(&self, name: &str) {
+        self.put(&mut self.book(), &Key { entry: 0, name: name.to_owned() }, None);
+    }
+
     pub fn set_note(&self, name: String, value: &impl Serialize) {
         self.keep(0, name, encode(value).map_err(StoreError::backend));
     }

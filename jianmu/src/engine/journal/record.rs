@@ -81,6 +81,9 @@ pub(super) struct Record {
     /// Whether that future is past waiting for the host, and for its turn.
     #[serde(skip)]
     pub is_working: bool,
+    /// Whether dropping that future would leave the effect in doubt, or waste a model call.
+    #[serde(skip)]
+    pub must_finish: bool,
 }
 
 impl Record {
@@ -93,6 +96,7 @@ impl Record {
             is_idle: false,
             is_live: false,
             is_working: false,
+            must_finish: false,
         }
     }
 
