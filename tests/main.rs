@@ -1,6 +1,7 @@
 //! The test suite: one binary, a module for each subject.
 
 mod agent;
+mod cluster;
 mod durable;
 mod engine;
 mod examples;
