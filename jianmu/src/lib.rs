@@ -34,6 +34,7 @@
 //! | `builtin` | yes | `tool::builtin`: a calculator, file tools and a sandboxed shell |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
+//! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
 //! | `swarm` | yes | `swarm`: roles, mail and supervision |

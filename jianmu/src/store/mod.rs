@@ -25,12 +25,16 @@
 #[cfg(feature = "swarm")]
 mod envelopes;
 mod memory;
+#[cfg(feature = "nats")]
+mod nats;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
 #[cfg(feature = "swarm")]
 pub use self::envelopes::EnvelopeStore;
 pub use self::memory::Memory;
+#[cfg(feature = "nats")]
+pub use self::nats::{Nats, NatsBuilder};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::Sqlite;
 pub use crate::engine::durable::queue::{Claim, Release};

@@ -1,0 +1,146 @@
+//! Mailboxes and dead letters as subjects of the stream.
+
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use futures_util::StreamExt;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::link::PATIENCE;
+use super::{Nats, subjects};
+use crate::mail::{DeadLetter, Mail};
+use crate::store::{EnvelopeStore, StoreError};
+
+/// A bell is not stored, and its sender may die before it rings.
+const RING_ALL: Duration = Duration::from_secs(5);
+/// How long an append waits for room in the client's queue, to ring its bell.
+const BELL: Duration = Duration::from_millis(100);
+
+/// An id for one call. The mail's own will not do: the same mail may rightly be appended again.
+fn call_id() -> String {
+    let (random, now) = (RandomState::new(), SystemTime::now());
+    format!("{:016x}{:016x}", random.hash_one((0, now)), random.hash_one((1, now)))
+}
+
+impl Nats {
+    /// Counts, and then publishes on condition that nothing was added since before the count.
+    async fn append_within(
+        &self,
+        subject: &str,
+        body: Vec<u8>,
+        capacity: usize,
+    ) -> Result<Option<u64>, StoreError> {
+        let (stream, id) = (&self.0, call_id());
+        let _turn = stream.turn(subject).await;
+        loop {
+            let last = stream.last(subject).await?;
+            let held = if last == 0 { 0 } else { stream.count(subject).await? };
+            if held >= capacity {
+                return Ok(None);
+            }
+            let position = stream.publish(subject, Some(&id), Some(last), body.clone()).await?;
+            if position.is_some() {
+                return Ok(position);
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl EnvelopeStore for Nats {
+    async fn append(
+        &self,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Option<u64>, StoreError> {
+        let (link, prefix) = (&self.0.link, &self.0.name);
+        let subject = subjects::mailbox(prefix, mailbox)?;
+        let body = serde_json::to_vec(mail).map_err(StoreError::backend)?;
+        let position = match capacity {
+            usize::MAX => self.0.publish(&subject, Some(&call_id()), None, body).await?,
+            _ => timeout(PATIENCE * 2, self.append_within(&subject, body, capacity))
+                .await
+                .map_err(|_| link.failure("an append timed out; the server is away or busy"))??,
+        };
+        if position.is_some() {
+            // The mail is safe, so a bell that fails only delays it.
+            let bell = link.client.publish(subjects::bell(prefix), mailbox.to_owned().into());
+            let _ = timeout(BELL, bell).await;
+        }
+        Ok(position)
+    }
+
+    async fn read(
+        &self,
+        mailbox: &str,
+        mut after: u64,
+        limit: usize,
+    ) -> Result<Vec<(u64, Mail)>, StoreError> {
+        let (subject, mut pieces) = (subjects::mailbox(&self.0.name, mailbox)?, Vec::new());
+        while pieces.len() < limit
+            && let Some(stored) = self.0.next(&subject, after).await?
+        {
+            after = stored.seq;
+            pieces.push((after, stored.decode()?));
+        }
+        Ok(pieces)
+    }
+
+    async fn prune(&self, mailbox: &str, through: u64) -> Result<(), StoreError> {
+        self.0.purge(&subjects::mailbox(&self.0.name, mailbox)?, through).await
+    }
+
+    async fn set_aside(&self, swarm: &str, letter: &DeadLetter) -> Result<(), StoreError> {
+        let subject = subjects::dead_letter(&self.0.name, swarm, letter)?;
+        let body = serde_json::to_vec(letter).map_err(StoreError::backend)?;
+        // The subject is this letter's alone, and takes it only while empty.
+        self.0.publish(&subject, None, Some(0), body).await.map(drop)
+    }
+
+    async fn dead_letters(
+        &self,
+        swarm: &str,
+        agent: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<DeadLetter>, StoreError> {
+        let filter = subjects::dead_letters(&self.0.name, swarm, agent)?;
+        // A stream can only be searched forwards.
+        let (mut latest, mut after) = (VecDeque::new(), 0);
+        while let Some(stored) = self.0.next(&filter, after).await? {
+            after = stored.seq;
+            latest.push_back(stored);
+            if latest.len() > limit {
+                latest.pop_front();
+            }
+        }
+        latest.iter().map(|stored| stored.decode()).collect()
+    }
+
+    async fn watch(&self, ring: &(dyn for<'a> Fn(Option<&'a str>) + Send + Sync)) {
+        let link = &self.0.link;
+        let mut gaps = link.gaps.clone();
+        loop {
+            if let Ok(mut bells) = link.client.subscribe(subjects::bell(&self.0.name)).await {
+                gaps.mark_unchanged();
+                // The first tick is at once, for mail that came before the subscription.
+                let mut ticks = interval(RING_ALL);
+                ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                loop {
+                    tokio::select! {
+                        bell = bells.next() => match bell {
+                            Some(bell) => ring(str::from_utf8(&bell.payload).ok()),
+                            None => break,
+                        },
+                        Ok(()) = gaps.changed() => ring(None),
+                        _ = ticks.tick() => ring(None),
+                    }
+                }
+            }
+            sleep(RING_ALL).await;
+            ring(None);
+        }
+    }
+}
