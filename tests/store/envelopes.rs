@@ -1,12 +1,14 @@
 //! One suite, run on every store of mail.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use jianmu::store::{EnvelopeStore, Memory, Sqlite};
+use jianmu::store::{EnvelopeStore, Memory, Nats, Sqlite};
 use jianmu::swarm::{DeadLetter, Mail};
 use serde_json::json;
 
 use super::conformance::SqliteFile;
+use crate::support::nats::Server;
 
 const ANY: usize = usize::MAX;
 
@@ -63,10 +65,21 @@ impl Site for SqliteFile {
     }
 }
 
+impl Site for Server {
+    async fn create() -> Option<Self> {
+        Self::start()
+    }
+
+    async fn open(&self) -> Arc<dyn EnvelopeStore> {
+        Arc::new(Nats::connect(&self.url()).await.unwrap())
+    }
+}
+
 macro_rules! suite {
     ($($test:ident),* $(,)?) => {
         suite!(memory: Memory => $($test)*);
         suite!(sqlite: SqliteFile => $($test)*);
+        suite!(nats: Server => $($test)*);
     };
     ($module:ident: $site:ident => $($test:ident)*) => {
         mod $module {
@@ -93,6 +106,7 @@ suite![
     a_dead_letter_is_kept_once,
     the_latest_dead_letters_are_listed_oldest_first,
     dead_letters_stay_apart_whatever_their_names,
+    a_watcher_is_rung_once_mail_can_be_read,
 ];
 
 fn mail(number: u64) -> Mail {
@@ -299,5 +313,30 @@ async fn dead_letters_stay_apart_whatever_their_names(site: impl Site) {
         assert_eq!(store.dead_letters(name, None, ANY).await.unwrap(), [letter("agent")]);
         assert_eq!(store.dead_letters("swarm", Some(name), ANY).await.unwrap(), [letter(name)]);
         assert_eq!(all(&*store, name).await, []);
+    }
+}
+
+async fn a_watcher_is_rung_once_mail_can_be_read(site: impl Site) {
+    let (store, other) = (site.open().await, site.open().await);
+    let (rings, mut rung) = tokio::sync::mpsc::unbounded_channel();
+    let ring = |name: Option<&str>| rings.send(name.map(String::from)).unwrap();
+    let exchange = async {
+        for (number, name) in (0..).zip(NAMES) {
+            let sent = fill(&*other, name, [number]).await;
+            loop {
+                let is_named = match rung.recv().await.unwrap() {
+                    Some(mailbox) if mailbox != name => continue,
+                    mailbox => mailbox.is_some(),
+                };
+                if all(&*store, name).await == sent {
+                    break;
+                }
+                assert!(!is_named, "{name:?} was rung too early");
+            }
+        }
+    };
+    tokio::select! {
+        () = store.watch(&ring) => panic!("watching ended"),
+        rung = tokio::time::timeout(Duration::from_secs(30), exchange) => rung.unwrap(),
     }
 }

@@ -7,6 +7,7 @@ mod example;
 mod fixture;
 mod growth;
 mod kill;
+mod nats;
 
 use jianmu::Request;
 use jianmu::model::{Message, Reply, Role, ToolCall};

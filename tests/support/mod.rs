@@ -1,14 +1,23 @@
 //! What several subjects' tests share.
 
 pub mod kill;
+pub mod nats;
 pub mod server;
 #[cfg(target_os = "linux")]
 pub mod system;
 
+use std::io::Write;
 use std::process::Command;
 
 use jianmu::agent::Agent;
 use jianmu::model::{Model, Settings};
+
+fn skip(why: &str) {
+    assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
+    // Not `eprintln!`, which the harness hides for a test that passes.
+    let thread = std::thread::current();
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
+}
 
 /// The example of this name, which `cargo test` builds beside the tests.
 pub fn example(name: &str) -> Command {

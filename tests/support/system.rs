@@ -1,18 +1,12 @@
 //! What the tests need from the machine: outside programs, and a view of its processes.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-fn skip(why: &str) {
-    assert!(env::var("CI").as_deref() != Ok("true"), "{why}");
-    // Not `eprintln!`, which the harness hides for a test that passes.
-    let thread = std::thread::current();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {why}", thread.name().unwrap_or("a test"));
-}
+use super::skip;
 
 pub fn has_bubblewrap() -> bool {
     let tried =
