@@ -39,7 +39,7 @@ async fn a_restart_loses_no_mail_and_gives_no_position_again() {
     server.restart();
     assert_eq!(store.read("a", 0, ANY).await.unwrap(), pieces[1..]);
     let mut last = pieces[3].0;
-    // First the stream is left empty, and then another mailbox holds its start.
+    // First no mail is left, and then another mailbox holds its start.
     for number in 4..8 {
         store.prune("a", u64::MAX).await.unwrap();
         server.restart();
@@ -105,7 +105,8 @@ async fn a_watcher_hears_names_also_after_a_restart() {
         assert_eq!(timeout(Duration::from_secs(4), rung.recv()).await.unwrap(), Some(None));
         // An answer on the watcher's connection shows that the server has its subscription.
         store.read(name, 0, 1).await.unwrap();
-        append(&Nats::connect(&server.url()).await.unwrap(), name, 0).await;
+        let other = Nats::connect(&server.url()).await.unwrap();
+        append(&other, name, 0).await;
         let named = async { while rung.recv().await.unwrap().as_deref() != Some(name) {} };
         timeout(Duration::from_secs(30), named).await.unwrap();
         server.restart();

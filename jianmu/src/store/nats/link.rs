@@ -17,6 +17,8 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// How long one try waits for its answer.
 const ANSWER: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
+/// The codes for a server or a stream with no room, which waiting does not mend.
+const FULL: [u32; 2] = [10023, 10077];
 
 /// JetStream's answer when it will not do what was asked.
 #[derive(Deserialize)]
@@ -82,7 +84,11 @@ impl Link {
                     match serde_json::from_slice::<Verdict>(&answer).map_err(unreadable)?.error {
                         None => return serde_json::from_slice(&answer).map(Ok).map_err(unreadable),
                         // JetStream is starting, or electing a leader.
-                        Some(refusal) if refusal.code == 503 => refusal.description,
+                        Some(refusal)
+                            if refusal.code == 503 && !FULL.contains(&refusal.err_code) =>
+                        {
+                            refusal.description
+                        }
                         Some(refusal) => return Ok(Err(refusal)),
                     }
                 }

@@ -15,7 +15,7 @@ use crate::store::{EnvelopeStore, StoreError};
 
 /// A bell is not stored, and its sender may die before it rings.
 const RING_ALL: Duration = Duration::from_secs(5);
-/// How long an append waits for room in the client's queue, to ring its bell.
+/// How long an append waits for its bell to be sent.
 const BELL: Duration = Duration::from_millis(100);
 
 /// An id for one call. The mail's own will not do: the same mail may rightly be appended again.
@@ -68,7 +68,8 @@ impl EnvelopeStore for Nats {
         if position.is_some() {
             // The mail is safe, so a bell that fails only delays it.
             let bell = link.client.publish(subjects::bell(prefix), mailbox.to_owned().into());
-            let _ = timeout(BELL, bell).await;
+            // Unflushed, it would be lost if the store were dropped next.
+            let _ = timeout(BELL, async { (bell.await, link.client.flush().await) }).await;
         }
         Ok(position)
     }

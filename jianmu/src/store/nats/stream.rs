@@ -91,6 +91,7 @@ impl Stream {
             "retention": "limits",
             // At a limit that an operator sets, refuse new mail and keep the old.
             "discard": "new",
+            "allow_rollup_hdrs": true,
             "num_replicas": replicas,
             "duplicate_window": i64::try_from(duplicate_window.as_nanos()).unwrap_or(i64::MAX),
         });
@@ -136,7 +137,7 @@ impl Stream {
             headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last.to_string());
         }
         let answer = self.link.ask(subject, Some(headers), body).await?;
-        Ok(self.unless(WRONG_LAST_SEQUENCE, answer)?.map(|Acknowledgement { seq }| seq))
+        Ok(self.unless(WRONG_LAST_SEQUENCE, answer)?.map(|Acknowledgement { seq }| self.note(seq)))
     }
 
     /// The first message past `after` whose subject matches `filter`.
@@ -164,6 +165,9 @@ impl Stream {
         if through == 0 {
             return Ok(());
         }
+        if through >= self.reached.load(Ordering::Relaxed) {
+            self.mark_end().await?;
+        }
         let request = json!({ "filter": subject, "seq": through.saturating_add(1) });
         self.granted(self.call::<IgnoredAny>("PURGE", request).await?).map(drop)
     }
@@ -173,11 +177,29 @@ impl Stream {
         self.turns[self.hasher.hash_one(subject) as usize % self.turns.len()].lock().await
     }
 
+    /// Puts a marker at the stream's end, in place of the one before. A 2.9 server that is killed
+    /// after its last message was purged forgets that sequence, and gives it again.
+    async fn mark_end(&self) -> Result<(), StoreError> {
+        let mut headers = HeaderMap::new();
+        headers.insert("Nats-Rollup", "sub");
+        let answer = self.link.ask(&subjects::end(&self.name), Some(headers), Vec::new()).await?;
+        // A full stream refuses the marker, and only the purge can make room.
+        if let Ok(Acknowledgement { seq }) = answer {
+            self.note(seq);
+        }
+        Ok(())
+    }
+
+    fn note(&self, seq: u64) -> u64 {
+        self.reached.fetch_max(seq, Ordering::Relaxed);
+        seq
+    }
+
     /// Not a direct get, which a replica that lags may answer.
     async fn get(&self, request: Value) -> Result<Option<Stored>, StoreError> {
         let found = self.unless(NO_MESSAGE, self.call("MSG.GET", request).await?)?;
         Ok(found.map(|Found { message }| {
-            self.reached.fetch_max(message.seq, Ordering::Relaxed);
+            self.note(message.seq);
             message
         }))
     }

@@ -10,8 +10,12 @@ use crate::store::StoreError;
 const MAX_SUBJECT: usize = 3_500;
 
 /// Those that the stream keeps.
-pub(super) fn stored(prefix: &str) -> [String; 2] {
-    [format!("{prefix}.mail.*"), format!("{prefix}.dead.>")]
+pub(super) fn stored(prefix: &str) -> [String; 3] {
+    [format!("{prefix}.mail.*"), format!("{prefix}.dead.>"), end(prefix)]
+}
+
+pub(super) fn end(prefix: &str) -> String {
+    format!("{prefix}.end")
 }
 
 pub(super) fn bell(prefix: &str) -> String {
