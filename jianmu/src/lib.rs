@@ -37,6 +37,7 @@
 //! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
+//! | `postgres` | no | `store::Postgres`, for runs that several machines share |
 //! | `swarm` | yes | `swarm`: roles, mail and supervision |
 #![forbid(unsafe_code)]
 

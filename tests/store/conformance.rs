@@ -11,9 +11,11 @@ use tokio::sync::Notify;
 
 use super::suspend;
 use crate::agent::succeed;
+#[cfg(target_os = "linux")]
+use crate::support::postgres::Schema;
 
 /// An empty place for runs.
-trait Site: Default {
+trait Site {
     /// A connection of its own, as another process would have.
     async fn open(&self) -> Arc<dyn Store>;
 
@@ -51,16 +53,32 @@ impl Site for SqliteFile {
     }
 }
 
+#[cfg(target_os = "linux")]
+impl Site for Schema {
+    async fn open(&self) -> Arc<dyn Store> {
+        Arc::new(self.connect().await)
+    }
+
+    fn revoke(&self, _: &str) {
+        self.sql("UPDATE runs SET owner = NULL");
+    }
+}
+
 macro_rules! suite {
     ($($test:ident),* $(,)?) => {
-        suite!(memory: Memory => $($test)*);
-        suite!(sqlite: SqliteFile => $($test)*);
+        suite!(memory: Some(Memory::new()) => $($test)*);
+        suite!(sqlite: Some(SqliteFile::default()) => $($test)*);
+        #[cfg(target_os = "linux")]
+        suite!(postgres: Schema::fresh() => $($test)*);
     };
-    ($module:ident: $site:ident => $($test:ident)*) => {
+    ($module:ident: $site:expr => $($test:ident)*) => {
         mod $module {
+            use super::*;
+
             $(#[tokio::test]
             async fn $test() {
-                super::$test(super::$site::default()).await;
+                let Some(site) = $site else { return };
+                super::$test(site).await;
             })*
         }
     };

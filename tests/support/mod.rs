@@ -2,6 +2,7 @@
 
 pub mod kill;
 pub mod nats;
+pub mod postgres;
 pub mod server;
 #[cfg(target_os = "linux")]
 pub mod system;

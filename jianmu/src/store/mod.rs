@@ -27,6 +27,8 @@ mod envelopes;
 mod memory;
 #[cfg(feature = "nats")]
 mod nats;
+#[cfg(feature = "postgres")]
+mod postgres;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 
@@ -35,6 +37,8 @@ pub use self::envelopes::EnvelopeStore;
 pub use self::memory::Memory;
 #[cfg(feature = "nats")]
 pub use self::nats::{Nats, NatsBuilder};
+#[cfg(feature = "postgres")]
+pub use self::postgres::{Postgres, PostgresBuilder};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::Sqlite;
 pub use crate::engine::durable::queue::{Claim, Release};

@@ -1,0 +1,127 @@
+//! The settings, and connecting with them.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deadpool_postgres::{Manager, Pool};
+use tokio_postgres::Config;
+
+use super::database::Database;
+use super::lease::Heart;
+use super::{Postgres, schema, tls};
+use crate::store::StoreError;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// The settings of a [`Postgres`] store.
+#[derive(Clone)]
+#[must_use]
+pub struct PostgresBuilder {
+    url: String,
+    schema: String,
+    pool_size: usize,
+    lease: Duration,
+    patience: Duration,
+    roots: Vec<Vec<u8>>,
+}
+
+impl PostgresBuilder {
+    pub(super) fn new(url: String) -> Self {
+        Self {
+            url,
+            schema: "jianmu".into(),
+            pool_size: 8,
+            lease: Duration::from_secs(3),
+            patience: Duration::from_secs(30),
+            roots: Vec::new(),
+        }
+    }
+
+    /// The schema that holds its tables: lower-case letters, digits and underscores. By default `jianmu`.
+    pub fn schema(mut self, name: impl Into<String>) -> Self {
+        self.schema = name.into();
+        self
+    }
+
+    /// The most connections for queries, from 1 to 10,000. By default 8. The heartbeat has one more.
+    pub fn pool_size(mut self, connections: usize) -> Self {
+        self.pool_size = connections.clamp(1, 10_000);
+        self
+    }
+
+    /// How long this store may be silent before others take its runs, from 0.1 s to a day. By default 3 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease.clamp(Duration::from_millis(100), DAY);
+        self
+    }
+
+    /// How long a call keeps trying while the server is away, up to a day. By default 30 s. One attempt
+    /// may take a third of it, or a second if that is more.
+    pub fn patience(mut self, patience: Duration) -> Self {
+        self.patience = patience.min(DAY);
+        self
+    }
+
+    /// Trusts the certificates in this PEM text, beside the system's.
+    pub fn root_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.roots.push(pem.into());
+        self
+    }
+
+    /// Connects, and makes or migrates the schema. It tries once.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is bad, the server cannot be reached or trusted or refuses the login, or a later
+    /// release wrote the schema.
+    pub async fn connect(self) -> Result<Postgres, StoreError> {
+        schema::check_name(&self.schema)?;
+        let config = self.config()?;
+        let tls = tls::connector(config.get_ssl_mode(), &self.roots).await?;
+        let pool = Pool::builder(Manager::new(config.clone(), tls.clone()));
+        let pool = pool.max_size(self.pool_size).build().map_err(StoreError::backend)?;
+        let database = Arc::new(Database { pool, patience: self.patience });
+        schema::migrate(&database, &self.schema).await?;
+        let heart = Heart { config, tls, schema: self.schema, lease: self.lease };
+        Ok(Postgres { lease: Arc::new(heart.start(database.clone()).await?), database })
+    }
+
+    fn config(&self) -> Result<Config, StoreError> {
+        // The driver knows neither mode, and here `require` verifies as much as they do.
+        let modes = ["sslmode=verify-full", "sslmode=verify-ca"];
+        let url =
+            modes.iter().fold(self.url.clone(), |url, mode| url.replace(mode, "sslmode=require"));
+        // The parser's own message can quote a piece of the password.
+        let mut config: Config = url.parse().map_err(|_| {
+            StoreError::Value(
+                "the PostgreSQL URL is malformed or has an unknown option; it should look like \
+                 `postgres://user:password@host:5432/database?sslmode=require`"
+                    .into(),
+            )
+        })?;
+        // The functions need each statement to see the latest commits. A plan is cached, so one that was
+        // made while a table was small must not scan it.
+        let options = format!(
+            r#"{} -c search_path="{}" -c default_transaction_isolation=read\ committed -c enable_seqscan=off -c jit=off"#,
+            config.get_options().unwrap_or_default(),
+            self.schema,
+        );
+        config.options(options);
+        if config.get_application_name().is_none() {
+            config.application_name("jianmu");
+        }
+        Ok(config)
+    }
+}
+
+impl fmt::Debug for PostgresBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PostgresBuilder")
+            .field("schema", &self.schema)
+            .field("pool_size", &self.pool_size)
+            .field("lease", &self.lease)
+            .field("patience", &self.patience)
+            .finish_non_exhaustive()
+    }
+}

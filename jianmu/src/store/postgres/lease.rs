@@ -1,0 +1,153 @@
+//! Showing that this store is alive, and hearing of work, on a connection of its own.
+
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use tokio_postgres::{AsyncMessage, Client, Config, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::abandoned::Sweeper;
+use super::database::{Database, Fault, unique};
+use crate::store::StoreError;
+
+/// A row of `owners`.
+pub(super) struct Owner {
+    pub id: i64,
+    is_reaped: AtomicBool,
+}
+
+impl Owner {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { id: unique(), is_reaped: AtomicBool::new(false) })
+    }
+
+    pub fn stands(&self) -> bool {
+        !self.is_reaped.load(Ordering::Relaxed)
+    }
+}
+
+struct Shared {
+    owner: Mutex<Arc<Owner>>,
+    /// Counts the signs of work.
+    work: watch::Sender<u64>,
+}
+
+impl Shared {
+    fn owner(&self) -> Arc<Owner> {
+        self.owner.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    fn announce(&self) {
+        self.work.send_modify(|count| *count += 1);
+    }
+}
+
+/// A task that ends when this is dropped.
+struct Task(JoinHandle<()>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Dropping it ends the store's tasks.
+pub(super) struct Lease {
+    shared: Arc<Shared>,
+    pub sweeper: Sweeper,
+    _beats: Task,
+}
+
+impl Lease {
+    pub fn owner(&self) -> Arc<Owner> {
+        self.shared.owner()
+    }
+
+    pub async fn wait_for_work(&self, seen: u64) -> u64 {
+        let mut work = self.shared.work.subscribe();
+        // Nothing announces that a timer is due.
+        let _ = timeout(Duration::from_millis(500), work.wait_for(|count| *count != seen)).await;
+        *work.borrow()
+    }
+}
+
+pub(super) struct Heart {
+    pub config: Config,
+    pub tls: MakeRustlsConnect,
+    pub schema: String,
+    pub lease: Duration,
+}
+
+struct Line {
+    client: Client,
+    beat: Statement,
+    _listener: Task,
+}
+
+impl Heart {
+    pub async fn start(self, database: Arc<Database>) -> Result<Lease, StoreError> {
+        let shared =
+            Arc::new(Shared { owner: Mutex::new(Owner::new()), work: watch::Sender::new(0) });
+        let line = Fault::within(database.attempt_time(), self.dial(&shared)).await?;
+        Fault::within(database.attempt_time(), self.beat(&line, &shared.owner(), true)).await?;
+        let last_owner = shared.clone();
+        let sweeper = Sweeper::start(database, move || last_owner.owner().id);
+        let beats = Task(tokio::spawn(self.keep_beating(shared.clone(), line)));
+        Ok(Lease { shared, sweeper, _beats: beats })
+    }
+
+    async fn dial(&self, shared: &Arc<Shared>) -> Result<Line, Fault> {
+        let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
+        let heard = shared.clone();
+        let listener = Task(tokio::spawn(async move {
+            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
+                if matches!(message, AsyncMessage::Notification(_)) {
+                    heard.announce();
+                }
+            }
+        }));
+        client.batch_execute(&format!(r#"LISTEN "{}""#, self.schema)).await?;
+        let beat = client.prepare("SELECT beat($1, $2, $3)").await?;
+        Ok(Line { client, beat, _listener: listener })
+    }
+
+    async fn beat(&self, line: &Line, owner: &Owner, is_new: bool) -> Result<bool, Fault> {
+        let lease = self.lease.as_secs_f64();
+        Ok(line.client.query_one(&line.beat, &[&owner.id, &lease, &is_new]).await?.try_get(0)?)
+    }
+
+    async fn renew(&self, line: &Line, shared: &Shared) -> Result<(), Fault> {
+        let owner = shared.owner();
+        if !self.beat(line, &owner, false).await? {
+            tracing::warn!("the lease on PostgreSQL ran out, and the runs held under it are lost");
+            owner.is_reaped.store(true, Ordering::Relaxed);
+            let next = Owner::new();
+            self.beat(line, &next, true).await?;
+            *shared.owner.lock().unwrap_or_else(PoisonError::into_inner) = next;
+        }
+        Ok(())
+    }
+
+    async fn keep_beating(self, shared: Arc<Shared>, mut line: Line) {
+        let (pause, limit) = (self.lease / 6, (self.lease / 3).max(Duration::from_secs(1)));
+        loop {
+            sleep(pause).await;
+            while let Err(fault) = Fault::within(limit, self.renew(&line, &shared)).await {
+                tracing::warn!(%fault, "a heartbeat failed; reconnecting");
+                line = loop {
+                    sleep(pause.min(Duration::from_millis(100))).await;
+                    if let Ok(line) = Fault::within(limit * 2, self.dial(&shared)).await {
+                        break line;
+                    }
+                };
+                // Notifications were missed meanwhile.
+                shared.announce();
+            }
+        }
+    }
+}
