@@ -77,6 +77,7 @@ impl Contents {
         let Some(queued) = self.queued.get_mut(run) else { return };
         let after = |pause: Duration| Instant::now().checked_add(pause);
         match how {
+            Release::Wait(_) | Release::Crashed { .. } if queued.is_aside => {}
             Release::Wait(pause) => {
                 let due =
                     if queued.is_answered { Some(Instant::now()) } else { pause.and_then(after) };

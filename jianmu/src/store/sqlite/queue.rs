@@ -110,10 +110,10 @@ impl Database {
             this.execute("UPDATE runs SET holder = '' WHERE key = ?", [key])?;
             match how {
                 Release::Wait(pause) => this.execute(
-                    "UPDATE queue SET due = iif(is_answered, due, ?), claimed_at = NULL, crashes = 0, reason = NULL WHERE run = ?",
+                    "UPDATE queue SET due = iif(is_answered, due, ?), is_answered = 0, claimed_at = NULL, crashes = 0, reason = NULL WHERE run = ? AND NOT is_aside",
                     params![pause.map(after), key],
                 ),
-                Release::Crashed { reason, after: pause } => this.execute("UPDATE queue SET due = ?, reason = ? WHERE run = ?", params![after(*pause), reason, key]),
+                Release::Crashed { reason, after: pause } => this.execute("UPDATE queue SET due = ?, reason = ? WHERE run = ? AND NOT is_aside", params![after(*pause), reason, key]),
                 Release::SetAside(reason) => this.execute("UPDATE queue SET due = NULL, reason = ?, is_aside = 1 WHERE run = ?", params![reason, key]),
                 Release::Done => this.execute("DELETE FROM queue WHERE run = ?", [key]),
             }
