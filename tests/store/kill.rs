@@ -1,4 +1,4 @@
-//! Runs on SQLite, in processes that are killed at random moments.
+//! Runs on SQLite and PostgreSQL, in processes that are killed at random moments.
 #![cfg(unix)]
 
 use std::io;
@@ -64,10 +64,14 @@ fn job(ledger: &Path) -> Runner<Job> {
 async fn child() {
     let Some(folder) = kill::started() else { return };
     let store = Sqlite::open(folder.join("runs.db")).await.unwrap();
+    work(&folder, store).await;
+}
+
+async fn work(folder: &Path, store: impl Store) {
     let mut runner = job(&folder.join("ledger")).attach(store, "job").await.unwrap();
     while let Outcome::Suspended(requests) = runner.run().await.unwrap() {
         for request in requests {
-            runner.resolve(request.id(), kill::settle(&folder, &request)).await.unwrap();
+            runner.resolve(request.id(), kill::settle(folder, &request)).await.unwrap();
         }
     }
     kill::finished();
@@ -84,8 +88,7 @@ struct Tally {
 }
 
 /// Checks the state of a run that has ended, and counts its effects.
-async fn audit(folder: &Path, tally: &mut Tally) {
-    let store = Sqlite::open(folder.join("runs.db")).await.unwrap();
+async fn audit(folder: &Path, store: impl Store, tally: &mut Tally) {
     assert_eq!(store.runs().await.unwrap()[0].status, RunStatus::Succeeded);
     let job: Job = serde_json::from_value(store.state_at("job", None).await.unwrap()).unwrap();
     let mut expected = Vec::from_iter((0..CALLS).map(|number| format!("pay{number}")));
@@ -121,8 +124,56 @@ async fn no_effect_is_repeated_or_lost() {
     let mut tally = Tally::default();
     for (folder, kills) in kill::runs("store::kill::child", 30) {
         tally.kills += kills;
-        audit(folder.path(), &mut tally).await;
+        let store = Sqlite::open(folder.path().join("runs.db")).await.unwrap();
+        audit(folder.path(), store, &mut tally).await;
     }
     println!("{tally:?}");
     assert_eq!((tally.repeated, tally.lost), (0, 0), "{tally:?}");
+}
+
+#[cfg(target_os = "linux")]
+mod postgres {
+    use std::time::Duration;
+
+    use jianmu::store::{Postgres, Release, StoreError};
+
+    use super::*;
+    use crate::support::postgres::Schema;
+
+    const URL: &str = "JIANMU_KILL_POSTGRES";
+
+    /// Each folder has a schema of its own.
+    async fn connect(url: &str, folder: &Path) -> Postgres {
+        let name = folder.file_name().unwrap().to_str().unwrap().to_lowercase().replace('.', "_");
+        let builder = Postgres::builder(url).schema(name).lease(Duration::from_millis(200));
+        builder.connect().await.unwrap()
+    }
+
+    #[tokio::test]
+    #[ignore = "the process that is killed"]
+    async fn child() {
+        let Some(folder) = kill::folder() else { return };
+        let store = connect(&std::env::var(URL).unwrap(), &folder).await;
+        // The kill is to land in the work, and not in the wait for the last child's lease.
+        loop {
+            match store.hold("job").await {
+                Err(StoreError::Held(_)) => tokio::time::sleep(Duration::from_millis(20)).await,
+                hold => break hold.unwrap().release(Release::Done).await.unwrap(),
+            }
+        }
+        kill::started();
+        work(&folder, store).await;
+    }
+
+    #[tokio::test]
+    async fn no_effect_is_repeated_or_lost() {
+        let Some(schema) = Schema::fresh() else { return };
+        let (url, mut tally) = (schema.server.url(), Tally::default());
+        for (folder, kills) in kill::runs_with("store::kill::postgres::child", &[(URL, &url)], 30) {
+            tally.kills += kills;
+            audit(folder.path(), connect(&url, folder.path()).await, &mut tally).await;
+        }
+        println!("{tally:?}");
+        assert_eq!((tally.repeated, tally.lost), (0, 0), "{tally:?}");
+    }
 }

@@ -8,6 +8,7 @@ mod fixture;
 mod growth;
 mod kill;
 mod nats;
+mod postgres;
 
 use jianmu::Request;
 use jianmu::model::{Message, Reply, Role, ToolCall};

@@ -40,9 +40,14 @@ pub fn settle(folder: &Path, request: &Request) -> Answer {
     done.map_or(Answer::Approve, |what| Answer::Value(what.into()))
 }
 
+/// In a child: its folder.
+pub fn folder() -> Option<PathBuf> {
+    std::env::var_os(FOLDER).map(PathBuf::from)
+}
+
 /// In a child: its folder. Kills are timed from here.
 pub fn started() -> Option<PathBuf> {
-    std::env::var_os(FOLDER).map(PathBuf::from).inspect(|_| eprintln!("started"))
+    folder().inspect(|_| eprintln!("started"))
 }
 
 pub fn finished() {
@@ -50,10 +55,16 @@ pub fn finished() {
 }
 
 /// Runs a child, and kills it after `delay`. Gives the time that it took, unless it died mid-run.
-fn run_child(test: &str, folder: &Path, delay: Option<Duration>) -> Option<Duration> {
+fn run_child(
+    test: &str,
+    env: &[(&str, &str)],
+    folder: &Path,
+    delay: Option<Duration>,
+) -> Option<Duration> {
     let mut child = Command::new(std::env::current_exe().unwrap())
         .args(super::only(test))
         .env(FOLDER, folder)
+        .envs(env.iter().copied())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()
@@ -76,15 +87,24 @@ fn run_child(test: &str, folder: &Path, delay: Option<Duration>) -> Option<Durat
 /// Runs the ignored test `child` to its end in one fresh folder after another, until it has been killed
 /// `kills` times. Gives each folder, and the kills that it took.
 pub fn runs(child: &str, kills: usize) -> impl Iterator<Item = (TempDir, usize)> {
+    runs_with(child, &[], kills)
+}
+
+/// As [`runs`], with more variables in each child's environment.
+pub fn runs_with(
+    child: &str,
+    env: &[(&str, &str)],
+    kills: usize,
+) -> impl Iterator<Item = (TempDir, usize)> {
     let mut left = std::env::var("JIANMU_KILLS").map_or(kills, |kills| kills.parse().unwrap());
-    let mut whole_run = run_child(child, tempfile::tempdir().unwrap().path(), None).unwrap();
+    let mut whole_run = run_child(child, env, tempfile::tempdir().unwrap().path(), None).unwrap();
     let mut seed = 0x6a69_616e_6d75_u64;
     std::iter::from_fn(move || {
         let (folder, before) = ((left > 0).then(|| tempfile::tempdir().unwrap())?, left);
         loop {
             seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             let delay = whole_run.mul_f64((seed >> 32) as f64 / f64::from(u32::MAX));
-            match run_child(child, folder.path(), (left > 0).then_some(delay)) {
+            match run_child(child, env, folder.path(), (left > 0).then_some(delay)) {
                 Some(_) => break,
                 None => left -= 1,
             }

@@ -18,6 +18,14 @@ pub fn has_bubblewrap() -> bool {
     works
 }
 
+pub fn has_openssl() -> bool {
+    let works = Command::new("openssl").arg("version").output().is_ok();
+    if !works {
+        skip("`openssl` is missing; try `apt-get install openssl`");
+    }
+    works
+}
+
 pub fn reference_server(name: &str) -> Option<PathBuf> {
     let folder = env::var_os("JIANMU_MCP_SERVERS").map(PathBuf::from);
     let program = folder.map(|folder| folder.join(format!("node_modules/.bin/mcp-server-{name}")));
