@@ -1,5 +1,5 @@
 //! Workers as real processes, which are killed and frozen, on SQLite and on a real PostgreSQL.
-#![cfg(unix)]
+#![cfg(target_os = "linux")]
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jianmu::prelude::*;
-use jianmu::store::{RunStatus, Sqlite};
+use jianmu::store::{Postgres, RunStatus, Sqlite};
 use jianmu::{StepError, Worker};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::until;
 use crate::support::kill::{append, enter, lines};
+use crate::support::postgres::Server;
 
 const FOLDER: &str = "JIANMU_WORKER_FOLDER";
 const DATABASE: &str = "JIANMU_WORKER_DATABASE";
@@ -43,7 +44,7 @@ fn kill_the_process() {
 
 async fn open(folder: &Path, database: Option<&str>) -> Arc<dyn Store> {
     match database {
-        Some(_url) => unreachable!(), //PG
+        Some(url) => Arc::new(Postgres::connect(url).await.unwrap()),
         None => Arc::new(Sqlite::open(folder.join("runs.db")).await.unwrap()),
     }
 }
@@ -180,4 +181,46 @@ async fn a_killed_workers_runs_continue_on_sqlite() {
 #[tokio::test]
 async fn a_run_that_kills_its_workers_is_set_aside_alone_on_sqlite() {
     poison_workers(Site::new(None).await).await;
+}
+
+#[tokio::test]
+async fn a_killed_workers_runs_continue_on_postgres() {
+    let Some(server) = Server::start() else { return };
+    kill_a_worker(Site::new(Some(server.url())).await).await;
+}
+
+#[tokio::test]
+async fn a_run_that_kills_its_workers_is_set_aside_alone_on_postgres() {
+    let Some(server) = Server::start() else { return };
+    poison_workers(Site::new(Some(server.url())).await).await;
+}
+
+#[tokio::test]
+async fn a_worker_that_is_frozen_past_its_lease_commits_nothing_and_then_works_again() {
+    let Some(server) = Server::start() else { return };
+    let site = Site::new(Some(server.url())).await;
+    let (frozen, other) = site.busy_and_idle().await;
+    frozen.signal("STOP");
+    until("its runs are taken", async || site.effects_of(&other) > 2 * RUNS).await;
+    let before = site.effects_of(&frozen);
+    frozen.signal("CONT");
+    site.assert_finished(1).await;
+    // Only the effects whose intents it had stored.
+    assert!(site.effects_of(&frozen) <= before + RUNS);
+    drop(other);
+    site.client.submit("count", "later", Count::default()).await.unwrap();
+    assert_eq!(site.client.join("later").await.unwrap().status, RunStatus::Succeeded);
+}
+
+#[tokio::test]
+async fn runs_outlast_restarts_of_postgres() {
+    let Some(server) = Server::start() else { return };
+    let site = Site::new(Some(server.url())).await;
+    let _workers = site.busy_and_idle().await;
+    for _ in 0..2 {
+        server.restart();
+        let before = site.ledger().len();
+        until("the runs go on", async || site.ledger().len() > before + 2 * RUNS).await;
+    }
+    site.assert_finished(2).await;
 }

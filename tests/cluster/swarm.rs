@@ -1,4 +1,5 @@
 //! One swarm with several hosts. Each host here stands for a process, and has connections of its own.
+#![cfg(target_os = "linux")]
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use jianmu::BoxError;
 use jianmu::agent::Budget;
 use jianmu::model::{Message, Reply};
 use jianmu::prelude::*;
-use jianmu::store::Memory;
+use jianmu::store::{Memory, Nats, Postgres};
 use jianmu::swarm::{Address, AgentHandle, Role, Spawn, SwarmError};
 use serde_json::Value;
 use tokio::time::sleep;
@@ -14,6 +15,11 @@ use tokio::time::sleep;
 use super::until;
 use crate::agent::usage;
 use crate::durable::Ledger;
+use crate::support::{nats, postgres};
+
+const COUNT: usize = 200;
+/// How long the broker knows a repeated append for one.
+const WINDOW: Duration = Duration::from_millis(100);
 
 /// Notes each piece of mail as `id: text`, and replies with its host's name. It ends on `"stop"`.
 #[role]
@@ -50,10 +56,17 @@ async fn parent(cx: &Ctx) -> Result<(), SwarmError> {
 #[derive(Default)]
 struct Site {
     memory: Memory,
+    /// Used in its place, if they are there.
+    servers: Option<(postgres::Server, nats::Server)>,
     ledger: Ledger,
 }
 
 impl Site {
+    fn on_servers() -> Option<Self> {
+        let servers = Some((postgres::Server::start()?, nats::Server::start()?));
+        Some(Self { servers, ..Self::default() })
+    }
+
     async fn host(&self, name: &'static str) -> Swarm {
         let model =
             Model::from_fn(|_| Ok(Reply::new(Message::assistant("hm")).with_usage(usage(7, 3))));
@@ -67,7 +80,14 @@ impl Site {
             .budget(Budget::new("team").tokens(30))
             .mailbox_capacity(8)
             .clustered();
-        let swarm = swarm.attach(self.memory.clone(), "s.*"); //PG
+        let swarm = match &self.servers {
+            Some((postgres, nats)) => {
+                let store = Postgres::connect(&postgres.url()).await.unwrap();
+                let envelopes = Nats::builder(&nats.url()).duplicate_window(WINDOW).connect();
+                swarm.attach_apart(store, envelopes.await.unwrap(), "s.*")
+            }
+            None => swarm.attach(self.memory.clone(), "s.*"),
+        };
         swarm.start().await.unwrap()
     }
 
@@ -143,8 +163,6 @@ async fn agents_of_a_host_that_goes_continue_elsewhere(site: Site) {
     assert_counted(&site, &c).await;
 }
 
-const COUNT: usize = 200;
-
 async fn start_counting(site: &Site, swarm: &Swarm) {
     swarm.spawn("counter", serde_json::json!({ "to": "e", "count": COUNT })).await.unwrap();
     let is_under_way = async || site.handled().contains(&"e: 5".to_owned());
@@ -182,7 +200,14 @@ macro_rules! everywhere {
                 super::$test(super::Site::default()).await;
             })*
         }
-        //PGMOD
+
+        mod on_servers {
+            $(#[tokio::test(flavor = "multi_thread")]
+            async fn $test() {
+                let Some(site) = super::Site::on_servers() else { return };
+                super::$test(site).await;
+            })*
+        }
     };
 }
 
@@ -192,3 +217,39 @@ everywhere!(
     agents_of_a_host_that_goes_continue_elsewhere,
     hosts_share_one_budget
 );
+
+async fn count_through(upset: fn(&mut postgres::Server, &mut nats::Server)) {
+    let Some(mut site) = Site::on_servers() else { return };
+    let hosts = [site.host("a").await, site.host("b").await];
+    spawn(&hosts[0], "echo", "e").await;
+    start_counting(&site, &hosts[1]).await;
+    let (postgres, nats) = site.servers.as_mut().unwrap();
+    upset(postgres, nats);
+    assert_counted(&site, &hosts[1]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mail_outlasts_a_restart_of_postgres() {
+    count_through(|postgres, _| postgres.restart()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mail_outlasts_a_restart_of_nats() {
+    count_through(|_, nats| nats.restart()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mail_is_handled_once_after_pauses_longer_than_the_brokers_window() {
+    let Some(site) = Site::on_servers() else { return };
+    let mut host = site.host("a").await;
+    spawn(&host, "echo", "e").await;
+    start_counting(&site, &host).await;
+    for _ in 0..5 {
+        drop(host);
+        sleep(5 * WINDOW).await;
+        let before = site.handled().len();
+        host = site.host("a").await;
+        until("it goes on", async || site.handled().len() > (before + 5).min(COUNT)).await;
+    }
+    assert_counted(&site, &host).await;
+}

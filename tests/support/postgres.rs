@@ -67,6 +67,8 @@ impl Server {
         let server = Self { programs, folder, port, janitor: janitor.spawn().unwrap() };
         let settings = ["-A", "trust", "-U", "postgres", "-N", "--no-locale", "-E", "UTF8"];
         output(server.program("initdb").args(settings));
+        // No test cuts the power, so none needs the disk flushed.
+        server.shell("echo 'fsync = off' >> postgresql.conf");
         server.start_again();
         server
     }
@@ -101,9 +103,7 @@ impl Server {
     }
 
     pub fn start_again(&self) {
-        // No test cuts the power, so none needs the disk flushed.
-        let options =
-            format!("-h 127.0.0.1 -p {} -k {} -F -N 300", self.port, self.folder.display());
+        let options = format!("-h 127.0.0.1 -p {} -k {} -N 300", self.port, self.folder.display());
         let log = self.folder.join("log");
         output(self.program("pg_ctl").args(["-w", "-o", &options, "start", "-l"]).arg(log));
     }

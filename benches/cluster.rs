@@ -1,0 +1,165 @@
+//! Durable steps a second on PostgreSQL beside `pgbench`, and the time of a claim among many suspended runs.
+//!
+//! It starts a throwaway server. Workers are processes. Each effect does nothing, and its intent is a step.
+
+#[path = "../tests/support/postgres.rs"]
+#[allow(dead_code, reason = "the tests use the rest")]
+mod postgres;
+
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use jianmu::prelude::*;
+use jianmu::store::{Postgres, Release};
+use jianmu::{BoxError, StepError, Worker};
+use serde::{Deserialize, Serialize};
+
+/// The runs of each worker, and as many clients for `pgbench`.
+const RUNS_EACH: usize = 8;
+const SECONDS: u64 = 3;
+const REPEATS: usize = 3;
+const CLAIMS: usize = 200;
+
+fn skip(why: &str) {
+    eprintln!("{why}");
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Count {
+    done: u64,
+}
+
+#[node]
+async fn act(done: &mut u64, cx: &Ctx) -> Result<(), StepError> {
+    cx.step("act", async |_| Ok::<_, std::io::Error>(())).await?;
+    *done += 1;
+    Ok(())
+}
+
+#[node]
+async fn ask_count(cx: &Ctx) -> Result<u64, StepError> {
+    cx.question("count", "How many?").await
+}
+
+async fn connect(url: &str, schema: &str) -> Result<(Postgres, Worker), BoxError> {
+    let store = Postgres::builder(url).schema(schema).connect().await?;
+    let worker = Worker::new(store.clone())
+        .tree("act", || {
+            Runner::new(tree! { <Count> repeat_forever { act(&mut done) } }, Count::default())
+        })
+        .tree("ask", || Runner::new(tree! { <Count> ask_count() -> done }, Count::default()));
+    Ok((store, worker))
+}
+
+async fn steps(store: &Postgres) -> Result<u64, BoxError> {
+    Ok(store.runs().await?.iter().map(|run| run.step).sum())
+}
+
+/// Gives the steps a second, and the mean size of a step.
+async fn run_workers(url: &str, schema: &str, workers: usize) -> Result<(f64, usize), BoxError> {
+    let (store, client) = connect(url, schema).await?;
+    for run in 0..workers * RUNS_EACH {
+        client.submit("act", &run.to_string(), Count::default()).await?;
+    }
+    let mut command = tokio::process::Command::new(std::env::current_exe()?);
+    command.args(["worker", url, schema]).kill_on_drop(true);
+    let processes = Result::<Vec<_>, _>::from_iter((0..workers).map(|_| command.spawn()))?;
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    let (before, start) = (steps(&store).await?, Instant::now());
+    tokio::time::sleep(Duration::from_secs(SECONDS)).await;
+    let rate = (steps(&store).await? - before) as f64 / start.elapsed().as_secs_f64();
+    drop(processes);
+    let sample = store.load("0", None).await?;
+    Ok((rate, sample.iter().map(|step| step.data.len()).sum::<usize>() / sample.len()))
+}
+
+fn output(command: &mut Command) -> Result<String, BoxError> {
+    let output = command.stderr(Stdio::inherit()).output()?;
+    output.status.success().then_some(()).ok_or("a PostgreSQL program failed")?;
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+/// Commits a second, each of one prepared insert into a table with a primary key.
+fn pgbench(url: &str, clients: usize, bytes: usize) -> Result<f64, BoxError> {
+    let table = "SET client_min_messages = error; DROP TABLE IF EXISTS plain; \
+                 CREATE TABLE plain (key bigserial PRIMARY KEY, data bytea)";
+    output(Command::new("psql").args([url, "-c", table]))?;
+    let script = tempfile::NamedTempFile::new()?;
+    std::fs::write(&script, format!("INSERT INTO plain (data) VALUES ('{}')", "x".repeat(bytes)))?;
+    let options = format!("-n -M prepared -j 2 -c {clients} -T {SECONDS} -f");
+    let report =
+        output(Command::new("pgbench").args(options.split(' ')).arg(script.path()).arg(url))?;
+    let rate = report.split("tps = ").nth(1).and_then(|rest| rest.split(' ').next());
+    Ok(rate.ok_or("pgbench gave no rate")?.parse()?)
+}
+
+/// A store with `count` runs that a worker has run until they asked their question.
+async fn suspended(url: &str, count: usize) -> Result<Postgres, BoxError> {
+    let (store, worker) = connect(url, &format!("suspended_{count}")).await?;
+    let fill = stream::iter(0..count).map(async |run| {
+        worker.submit("ask", &run.to_string(), Count::default()).await?;
+        while store.requests(&run.to_string()).await?.is_empty() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok::<_, BoxError>(())
+    });
+    worker.run(fill.buffer_unordered(128).try_collect::<()>()).await?;
+    Ok(store)
+}
+
+/// Answers one run, and times the claim that finds it.
+async fn claim(store: &Postgres, run: usize) -> Result<f64, BoxError> {
+    let request = store.requests(&run.to_string()).await?.remove(0);
+    store.resolve(&run.to_string(), request.id(), Answer::Value(1.into())).await?;
+    let start = Instant::now();
+    let mut claims = store.claim(&["tree/ask".into()], 16, 1).await?;
+    let time = start.elapsed();
+    assert_eq!(claims.len(), 1);
+    claims.remove(0).hold.release(Release::Done).await?;
+    Ok(time.as_secs_f64() * 1e3)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), BoxError> {
+    if let [_, _, url, schema] = &Vec::from_iter(std::env::args())[..] {
+        let (_, worker) = connect(url, schema).await?;
+        return worker.concurrency(RUNS_EACH).run(std::future::pending()).await;
+    }
+    let server = postgres::Server::start().ok_or("PostgreSQL is needed")?;
+    server.sql("ALTER SYSTEM SET fsync = on");
+    server.restart();
+    let url = server.url();
+    println!("workers  steps/s  pgbench  ratio  bytes");
+    for workers in [1, 2, 4] {
+        let (mut ours, mut theirs, mut bytes) = (Vec::new(), Vec::new(), 0);
+        // They take turns, so that both meet the same load.
+        for repeat in 0..REPEATS {
+            let rate;
+            (rate, bytes) =
+                run_workers(&url, &format!("steps_{workers}_{repeat}"), workers).await?;
+            ours.push(rate);
+            theirs.push(pgbench(&url, workers * RUNS_EACH, bytes)?);
+        }
+        let (ours, theirs) = (median(ours), median(theirs));
+        println!("{workers:>7}{ours:>9.0}{theirs:>9.0}{:>7.2}{bytes:>7}", ours / theirs);
+    }
+    let stores = [suspended(&url, 1_000).await?, suspended(&url, 100_000).await?];
+    let mut times = [Vec::new(), Vec::new()];
+    for run in 0..CLAIMS {
+        for (store, times) in stores.iter().zip(&mut times) {
+            times.push(claim(store, run).await?);
+        }
+    }
+    let [few, many] = times.map(median);
+    println!(
+        "a claim: {few:.2} ms among 1,000 suspended runs, {many:.2} ms among 100,000 ({:.2}x)",
+        many / few
+    );
+    Ok(())
+}
