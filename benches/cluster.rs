@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jianmu::prelude::*;
-use jianmu::store::{Postgres, Release};
+use jianmu::store::{Postgres, Release, RunStatus};
 use jianmu::{BoxError, StepError, Worker};
 use serde::{Deserialize, Serialize};
 
@@ -94,10 +94,10 @@ fn pgbench(url: &str, clients: usize, bytes: usize) -> Result<f64, BoxError> {
     Ok(rate.ok_or("pgbench gave no rate")?.parse()?)
 }
 
-/// A store with `count` runs that a worker has run until they asked their question.
-async fn suspended(url: &str, count: usize) -> Result<Postgres, BoxError> {
-    let (store, worker) = connect(url, &format!("suspended_{count}")).await?;
-    let fill = stream::iter(0..count).map(async |run| {
+/// A store in which a worker has run 1,000 runs until they asked their question, with their rows `times` over.
+async fn suspended(server: &postgres::Server, times: usize) -> Result<Postgres, BoxError> {
+    let (store, worker) = connect(&server.url(), &format!("suspended_{times}")).await?;
+    let fill = stream::iter(0..1000).map(async |run: u32| {
         worker.submit("ask", &run.to_string(), Count::default()).await?;
         while store.requests(&run.to_string()).await?.is_empty() {
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -105,6 +105,16 @@ async fn suspended(url: &str, count: usize) -> Result<Postgres, BoxError> {
         Ok::<_, BoxError>(())
     });
     worker.run(fill.buffer_unordered(128).try_collect::<()>()).await?;
+    let copies = format!("generate_series(10000, {}, 10000) AS copy", (times - 1) * 10_000);
+    server.sql(&format!(
+        "SET search_path = suspended_{times};
+        INSERT INTO runs (key, id, status, step, queue, due) OVERRIDING SYSTEM VALUE
+            SELECT key + copy, id || ('/' || copy)::bytea, status, step, queue, due FROM runs, {copies};
+        INSERT INTO steps SELECT run + copy, number, token, time, is_snapshot, data FROM steps, {copies};
+        INSERT INTO requests (run, id, request) SELECT run + copy, id, request FROM requests, {copies}"
+    ));
+    let runs = store.runs().await?;
+    assert_eq!(runs.iter().filter(|run| run.status == RunStatus::Suspended).count(), times * 1000);
     Ok(store)
 }
 
@@ -149,7 +159,7 @@ async fn main() -> Result<(), BoxError> {
         let (ours, theirs) = (median(ours), median(theirs));
         println!("{workers:>7}{ours:>9.0}{theirs:>9.0}{:>7.2}{bytes:>7}", ours / theirs);
     }
-    let stores = [suspended(&url, 1_000).await?, suspended(&url, 100_000).await?];
+    let stores = [suspended(&server, 1).await?, suspended(&server, 100).await?];
     let mut times = [Vec::new(), Vec::new()];
     for run in 0..CLAIMS {
         for (store, times) in stores.iter().zip(&mut times) {

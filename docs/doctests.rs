@@ -35,3 +35,7 @@ struct Skills;
 #[cfg(doctest)]
 #[doc = include_str!("swarm.md")]
 struct Swarm;
+
+#[cfg(doctest)]
+#[doc = include_str!("scaling.md")]
+struct Scaling;

@@ -24,12 +24,14 @@ fi
 postgres() (cd "$folder" && "${as_postgres[@]}" "$(command -v "$1")" -D data "${@:2}" >/dev/null)
 
 stop() {
+    trap '' INT TERM # A second Ctrl-C must not leave a server behind.
     jobs -p | xargs -r kill -9 2>/dev/null || true
-    wait 2>/dev/null
+    wait 2>/dev/null || true
     postgres pg_ctl -m immediate stop 2>/dev/null || true
     rm -rf "$folder"
 }
 trap stop EXIT
+trap 'exit 1' INT TERM
 
 postgres initdb -U postgres -A trust --no-sync
 for port in $(shuf -i 20000-30000 -n 5); do

@@ -35,9 +35,9 @@
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
+//! | `postgres` | no | `store::Postgres`, for runs that several machines share |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
-//! | `postgres` | no | `store::Postgres`, for runs that several machines share |
 //! | `swarm` | yes | `swarm`: roles, mail and supervision |
 #![forbid(unsafe_code)]
 

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # A tiny MCP server. It runs $ON_START first and $ON_CALL for each call, and lists $TOOLS.
 reply() { printf '{"jsonrpc":"2.0","id":%s,"result":%s}\n' "$id" "$1"; }
 say() { reply "{\"content\":[{\"type\":\"text\",\"text\":\"$1\"}],\"isError\":${2:-false}}"; }

@@ -227,7 +227,10 @@ impl Core {
                 },
             };
         let profile = live.profile.clone();
-        self.last_number.fetch_max(profile.0.serial, Ordering::Relaxed);
+        if self.settings.is_clustered {
+            // Other processes number their agents too.
+            self.last_number.fetch_max(profile.0.serial, Ordering::Relaxed);
+        }
         if self.is_roaming(&profile) {
             drop(turn);
             super::core::patiently(|| self.enqueue(&profile)).await;

@@ -84,7 +84,8 @@ impl PostgresBuilder {
         let database = Arc::new(Database { pool, patience: self.patience });
         schema::migrate(&database, &self.schema).await?;
         let heart = Heart { config, tls, schema: self.schema, lease: self.lease };
-        Ok(Postgres { lease: Arc::new(heart.start(database.clone()).await?), database })
+        let lease = Arc::new(heart.start(database.clone()).await?);
+        Ok(Postgres { lease, batches: super::batch::Batches::new(database.clone()), database })
     }
 
     fn config(&self) -> Result<Config, StoreError> {

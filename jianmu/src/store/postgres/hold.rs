@@ -9,6 +9,7 @@ use tokio_postgres::Row;
 
 use super::Postgres;
 use super::abandoned::{self, Ticket};
+use super::batch::Entry;
 use super::database::{Values, at_most, column, from_json, text, to_json, unique};
 use super::lease::Owner;
 use crate::engine::journal::request::Answer;
@@ -123,17 +124,31 @@ impl Hold for PostgresHold {
         // Every commit is synced: this process outlives a crash of the server, and would build on a lost step.
         let Commit { step, status, opened, closed, sync: _ } = commit;
         let status = serde_json::to_value(status).map_err(StoreError::backend)?;
+        let entry = Entry {
+            run: self.key,
+            token: self.token,
+            number: at_most(step.number),
+            is_snapshot: step.is_snapshot,
+            data: step.data,
+            status: status.as_str().unwrap_or_default().to_owned(),
+        };
+        if self.stands()
+            && opened.is_empty()
+            && closed.is_empty()
+            && self.store.batches.commit(&entry).await
+        {
+            return Ok(());
+        }
         let ids = Vec::from_iter(opened.iter().map(|request| request.id().as_bytes()));
         let requests = opened.iter().map(to_json).collect::<Result<Vec<_>, _>>()?;
         let closed = Vec::from_iter(closed.iter().map(String::as_bytes));
-        let (number, status) = (at_most(step.number), status.as_str());
         let values: Values<'_> = &[
-            &self.key,
-            &self.token,
-            &number,
-            &step.is_snapshot,
-            &step.data,
-            &status,
+            &entry.run,
+            &entry.token,
+            &entry.number,
+            &entry.is_snapshot,
+            &entry.data,
+            &entry.status,
             &ids,
             &requests,
             &closed,

@@ -4,6 +4,7 @@
 //! harmless to repeat, so a lost reply is met by sending it again.
 
 mod abandoned;
+mod batch;
 mod builder;
 mod database;
 mod hold;
@@ -41,6 +42,7 @@ use crate::engine::journal::request::{Answer, AnswerError, Request};
 pub struct Postgres {
     database: Arc<Database>,
     lease: Arc<Lease>,
+    batches: Arc<batch::Batches>,
 }
 
 impl Postgres {
