@@ -199,10 +199,18 @@ impl Worker {
     }
 
     async fn work(&self, mut stopping: watch::Receiver<bool>) {
+        let (mut tasks, for_runs) = (JoinSet::new(), stopping.clone());
+        // A claim may be waiting for a store that is away.
+        let stop = async { drop(stopping.wait_for(|is_stopping| *is_stopping).await) };
+        first(stop, self.keep_claiming(&mut tasks, for_runs)).await;
+        while tasks.join_next().await.is_some() {}
+    }
+
+    async fn keep_claiming(&self, tasks: &mut JoinSet<()>, stopping: watch::Receiver<bool>) {
         let (queues, probation) =
             (Vec::from_iter(self.trees.keys().cloned()), Arc::new(Semaphore::new(1)));
-        let (mut tasks, mut seen, mut next_suspect) = (JoinSet::new(), 0, Instant::now());
-        while !*stopping.borrow() {
+        let (mut seen, mut next_suspect) = (0, Instant::now());
+        loop {
             while tasks.try_join_next().is_some() {}
             if tasks.len() < self.concurrency
                 && Instant::now() >= next_suspect
@@ -225,16 +233,11 @@ impl Worker {
             for claim in self.claim(&queues, self.concurrency - tasks.len(), INNOCENT).await {
                 tasks.spawn(self.attend(claim, stopping.clone()));
             }
-            let is_full = tasks.len() >= self.concurrency;
-            let reason_to_look = async {
-                match is_full {
-                    true => drop(tasks.join_next().await),
-                    false => seen = self.store.wait_for_work(seen).await,
-                }
-            };
-            first(reason_to_look, async { drop(stopping.changed().await) }).await;
+            match tasks.len() >= self.concurrency {
+                true => drop(tasks.join_next().await),
+                false => seen = self.store.wait_for_work(seen).await,
+            }
         }
-        while tasks.join_next().await.is_some() {}
     }
 
     async fn claim(&self, queues: &[String], limit: usize, max_crashes: u32) -> Vec<Claim> {

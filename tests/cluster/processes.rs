@@ -224,3 +224,13 @@ async fn runs_outlast_restarts_of_postgres() {
     }
     site.assert_finished(2).await;
 }
+
+#[tokio::test]
+async fn an_idle_worker_shuts_down_without_its_store() {
+    let Some(server) = Server::start() else { return };
+    let store = Postgres::builder(server.url()).patience(Duration::from_secs(3600)).connect();
+    let worker = worker(Arc::new(store.await.unwrap()), PathBuf::new());
+    server.stop();
+    let shut_down = worker.run(tokio::time::sleep(Duration::from_millis(500)));
+    tokio::time::timeout(Duration::from_secs(60), shut_down).await.unwrap();
+}

@@ -253,3 +253,28 @@ async fn mail_is_handled_once_after_pauses_longer_than_the_brokers_window() {
     }
     assert_counted(&site, &host).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_host_that_is_not_clustered_is_refused_beside_a_cluster() {
+    let site = Site::default();
+    let a = site.host("a").await;
+    spawn(&a, "echo", "e").await;
+    host_of(&a, "e").await;
+    let alone = Swarm::builder().attach(site.memory.clone(), "s.*").start().await;
+    assert!(alone.unwrap_err().to_string().ends_with("make all `clustered()`"));
+    assert_eq!(host_of(&a, "e").await, "a");
+}
+
+#[tokio::test]
+async fn a_closed_swarm_holds_nothing_on_postgres() {
+    let Some(schema) = postgres::Schema::fresh() else { return };
+    let swarm =
+        Swarm::builder().roles(roles![echo(host = "a".to_owned(), ledger = Ledger::default())]);
+    let swarm =
+        swarm.attach_apart(schema.connect().await, Memory::new(), "s").start().await.unwrap();
+    spawn(&swarm, "echo", "e").await;
+    host_of(&swarm, "e").await;
+    swarm.close().await;
+    // This blocks the runtime, so no task can catch up.
+    assert_eq!(schema.sql("SELECT count(owner) FROM runs"), "0");
+}

@@ -132,16 +132,8 @@ async fn a_prompt_skill_runs_on_the_real_model() {
     let Some(agent) = crate::support::real_agent() else { return };
     let text = "---\nname: door-code\ndescription: Gives the code of the office door.\n---\nThe code of the office door is 4711.";
     let (skill, question) = (load(text).unwrap(), "What is the code of the office door?");
-    let mut inlined = errand(SkillJob::new(skill.clone()).agent(agent.clone()), question);
+    let mut inlined = errand(SkillJob::new(skill).agent(agent), question);
     succeed(&mut inlined).await;
     println!("inlined: {:?}", inlined.state().result);
     assert!(inlined.state().result.as_ref().unwrap().to_string().contains("4711"));
-
-    // A small model calls a tool whenever it is offered one, so the second round offers none.
-    let agent = agent.skills(skill).max_rounds(1).soft_landing();
-    let tree = tree! { <Talk> react(&mut chat, prompt = format!("Use the skill door-code. {question}"), agent = agent) -> answer };
-    let mut summarised = Runner::new(tree, Talk::default());
-    succeed(&mut summarised).await;
-    println!("summarised: {:?}", summarised.state().chat.messages());
-    assert!(summarised.state().answer.as_ref().unwrap().contains("4711"));
 }

@@ -224,3 +224,14 @@ async fn settings_are_checked_at_the_start() {
             .starts_with("there is no swarm tool `send`")
     );
 }
+
+#[tokio::test]
+async fn a_request_to_oneself_is_refused() {
+    let swarm =
+        Swarm::builder().roles(roles![patient]).restart(Restart::never()).start().await.unwrap();
+    assert!(
+        failure(&named(&swarm, "patient", "e").await)
+            .await
+            .ends_with("`e` cannot wait for its own reply")
+    );
+}

@@ -40,7 +40,7 @@ impl fmt::Display for Limit {
 #[non_exhaustive]
 pub enum SwarmError {
     /// No role has this name.
-    #[error("there is no role `{role}`; the roles are: {}", known.join(", "))]
+    #[error("there is no role `{role}`; the roles are: {}", if known.is_empty() { "none".into() } else { known.join(", ") })]
     #[non_exhaustive]
     UnknownRole {
         /// The name.

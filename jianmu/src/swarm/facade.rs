@@ -21,7 +21,10 @@ use crate::engine::event::{EventKind, Events};
 use crate::engine::future::first;
 use crate::engine::journal::request::Request;
 use crate::engine::lock;
-use crate::store::Hold;
+use crate::store::{Hold, StoreError};
+
+/// How long `close` waits for each of its last calls to a store that may be away.
+const FAREWELL: std::time::Duration = std::time::Duration::from_secs(5);
 
 /// Agents that send each other mail. Clones share it.
 ///
@@ -80,6 +83,9 @@ impl Core {
             }
             return Ok(());
         }
+        if let Some(agent) = agents.first() {
+            self.check_no_cluster(&agent.profile).await?;
+        }
         let role_of = |profile: &Profile| {
             (profile.0.bond != Bond::Leaf).then(|| self.role(profile.role()).cloned()).transpose()
         };
@@ -102,6 +108,21 @@ impl Core {
         }
         self.thaw();
         Ok(())
+    }
+
+    /// A cluster takes no hold on the swarm's name, but shows by its hold on an agent.
+    async fn check_no_cluster(&self, agent: &Profile) -> Result<(), SwarmError> {
+        // The runners of a swarm that has just been dropped may take a moment to go.
+        for _ in 0..20 {
+            match self.settings.store.hold(&self.run_id(agent.name())).await {
+                Err(StoreError::Held(_)) => tokio::time::sleep(POLL).await,
+                other => return Ok(other.map(drop)?),
+            }
+        }
+        Err(SwarmError::Invalid(format!(
+            "another process runs agents of the swarm `{}`; to share it, make all `clustered()`",
+            self.settings.name
+        )))
     }
 
     async fn drain(&self) {
@@ -338,8 +359,9 @@ impl Swarm {
             }
             let _ = core.settings.envelopes.prune(&self.0.seat.desk.mailbox, u64::MAX).await;
         };
-        first(tidy, tokio::time::sleep(std::time::Duration::from_secs(5))).await;
+        first(tidy, tokio::time::sleep(FAREWELL)).await;
         lock(&self.0.hold).take();
+        first(core.settings.store.flush(), tokio::time::sleep(FAREWELL)).await;
         core.settings.providers.close().await;
     }
 }

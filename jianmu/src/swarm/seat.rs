@@ -59,6 +59,9 @@ impl Seat {
         payload: Result<Value, SwarmError>,
         cx: Option<&Ctx>,
     ) -> Result<T, SwarmError> {
+        if self.desk.id.as_deref() == Some(agent) {
+            return Err(SwarmError::Invalid(format!("`{agent}` cannot wait for its own reply")));
+        }
         let (id, asked) = self.send(Letter::Request(agent), payload, cx).await?;
         let _asked = Asked(&self.desk, id.number);
         let reply = self.reply(id.number, asked);

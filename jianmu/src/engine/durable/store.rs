@@ -80,6 +80,10 @@ pub trait Store: Send + Sync + 'static {
         seen
     }
 
+    /// Waits until the runs of dropped holds are free, for a store that frees them in the background. Call it
+    /// before the process exits.
+    async fn flush(&self) {}
+
     /// The state after `step`, or after the latest.
     async fn state_at(&self, run: &str, step: Option<u64>) -> Result<Value, StoreError> {
         archive::state_at(self, run, step).await
@@ -337,5 +341,9 @@ impl<T: Store + ?Sized> Store for Arc<T> {
 
     async fn wait_for_work(&self, seen: u64) -> u64 {
         T::wait_for_work(self, seen).await
+    }
+
+    async fn flush(&self) {
+        T::flush(self).await;
     }
 }

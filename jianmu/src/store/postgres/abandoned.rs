@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::database::Database;
@@ -42,6 +42,8 @@ struct Abandoned {
     ticket: Ticket,
     /// A statement that got no reply may yet take the run, so it is freed again until then.
     until: Instant,
+    /// What [`Sweeper::flush`] waits for.
+    _unswept: Option<watch::Receiver<()>>,
 }
 
 impl Drop for Abandoned {
@@ -57,7 +59,7 @@ impl Drop for Abandoned {
 }
 
 /// When this is dropped, its task takes the store's owner off the server, and ends.
-pub(super) struct Sweeper(mpsc::UnboundedSender<Abandoned>);
+pub(super) struct Sweeper(mpsc::UnboundedSender<Abandoned>, watch::Sender<()>);
 
 impl Sweeper {
     pub fn start(database: Arc<Database>, owner: impl Fn() -> i64 + Send + 'static) -> Self {
@@ -69,13 +71,19 @@ impl Sweeper {
             let owner = owner();
             let _ = database.attempt(leave, &[&owner]).await;
         });
-        Self(sender)
+        Self(sender, watch::Sender::new(()))
     }
 
     /// Frees whatever the ticket holds now, or comes to hold within `doubt`.
     pub fn abandon(&self, ticket: Ticket, doubt: Duration) {
         given_up().entry(ticket.run.clone()).or_default().push(ticket.token);
-        let _ = self.0.send(Abandoned { ticket, until: Instant::now() + doubt });
+        let _unswept = doubt.is_zero().then(|| self.1.subscribe());
+        let _ = self.0.send(Abandoned { ticket, until: Instant::now() + doubt, _unswept });
+    }
+
+    /// Waits until the holds that were dropped are free.
+    pub async fn flush(&self) {
+        self.1.closed().await;
     }
 }
 

@@ -199,4 +199,8 @@ impl Store for Postgres {
     async fn wait_for_work(&self, seen: u64) -> u64 {
         self.lease.wait_for_work(seen).await
     }
+
+    async fn flush(&self) {
+        let _ = tokio::time::timeout(self.database.patience, self.lease.sweeper.flush()).await;
+    }
 }
