@@ -39,3 +39,7 @@ struct Swarm;
 #[cfg(doctest)]
 #[doc = include_str!("scaling.md")]
 struct Scaling;
+
+#[cfg(doctest)]
+#[doc = include_str!("observing.md")]
+struct Observing;

@@ -2,14 +2,14 @@
 //!
 //! Usage: `cargo run --example quickstart -- [FOLDER] [QUESTION]`
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use jianmu::model::{Message, Reply, Role, Settings, ToolCall};
 use jianmu::prelude::*;
-use jianmu::{BoxError, EventKind, Events};
+use jianmu::{BoxError, EventKind, Events, ProgressView};
 
 #[derive(State, Default)]
 struct Inquiry {
@@ -77,23 +77,23 @@ async fn answer(folder: PathBuf, question: String) -> Result<(), BoxError> {
             handle.update(|inquiry| inquiry.interrupted = true);
         }
     });
-    let (outcome, ()) = tokio::join!(async move { runner.run().await }, show(events));
+    let view = ProgressView::of_runner(&mut runner);
+    let (outcome, ()) = tokio::join!(async move { runner.run().await }, show(events, view));
     match outcome? {
         Outcome::Failed(failure) => Err(failure.into()),
         _ => Ok(()),
     }
 }
 
-/// Prints tool calls, and the answer as it arrives.
-async fn show(mut events: Events) {
+/// Prints tool calls and answers. Meanwhile, `view` shows the answer as it arrives.
+async fn show(mut events: Events, view: ProgressView) {
     while let Some(event) = events.recv().await {
-        match event.kind() {
-            EventKind::ToolStarted { tool, arguments, .. } => println!("[{tool} {arguments}]"),
-            EventKind::Text { text, .. } => print!("{text}"),
-            EventKind::ModelFinished { text, .. } if !text.is_empty() => println!(),
-            _ => {}
-        }
-        let _ = io::stdout().flush();
+        let line = match event.kind() {
+            EventKind::ToolStarted { tool, arguments, .. } => format!("[{tool} {arguments}]"),
+            EventKind::ModelFinished { text, .. } if !text.is_empty() => text.clone(),
+            _ => continue,
+        };
+        view.suspend(|| println!("{line}"));
     }
 }
 

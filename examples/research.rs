@@ -8,10 +8,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use jianmu::BoxError;
 use jianmu::agent::{Best, Budget, Evaluation, evaluate, keep_best};
 use jianmu::model::{Message, ModelRequest};
 use jianmu::prelude::*;
+use jianmu::{BoxError, ProgressView};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -118,7 +118,9 @@ async fn research() -> Result<(), BoxError> {
     let budget = Budget::new("research").tokens(limit);
     let state = Research { folder, question, ..Research::default() };
     let mut runner = Runner::new(tree, state).extension(budget.clone());
+    let view = ProgressView::of_runner(&mut runner);
     let outcome = runner.run().await?;
+    drop(view);
 
     // A run that ends short of rounds or tokens may still have a draft worth reading.
     let Research { best, draft, scores, .. } = runner.into_state();

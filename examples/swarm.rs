@@ -180,13 +180,15 @@ async fn write_index() -> Result<(), BoxError> {
         return Err(format!("this index is being made of another folder; {advice}").into());
     }
     let mut ending = std::pin::pin!(lead.join::<usize>());
+    let view = jianmu::ProgressView::of_swarm(&swarm);
     let files = loop {
         tokio::select! {
             biased;
-            Some(event) = events.recv() => print_progress(&event),
+            Some(event) = events.recv() => view.suspend(|| print_progress(&event)),
             files = &mut ending => break files,
         }
     };
+    drop(view);
     swarm.close().await;
 
     // The job has ended, so the next run starts afresh.

@@ -6,6 +6,7 @@ mod durable;
 mod engine;
 mod examples;
 mod model;
+mod observe;
 mod skill;
 mod store;
 mod support;

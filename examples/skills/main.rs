@@ -68,9 +68,11 @@ async fn run(catalog: &Catalog, name: &str, input: &str) -> Result<(), BoxError>
 
     let tree = tree! { <Errand> run_skill(input, &mut chat, job = job) -> answer };
     let mut runner = Runner::new(tree, Errand { input, ..Errand::default() });
+    let view = jianmu::ProgressView::of_runner(&mut runner);
     if let Outcome::Failed(failure) = runner.run().await? {
         return Err(failure.into());
     }
+    drop(view);
     println!("{}", runner.into_state().answer.unwrap_or_default());
     Ok(())
 }

@@ -22,7 +22,7 @@ use jianmu::prelude::*;
 use jianmu::{BoxError, Handle};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{mpsc, watch};
 
 #[derive(State, Default)]
 struct Conversation {
@@ -44,7 +44,6 @@ struct Desk {
     port: u16,
     inbox: mpsc::Sender<String>,
     run: Handle<Conversation>,
-    decided: Notify,
     /// Every event so far, so that a page that reloads finds its chat and its open approval.
     history: watch::Sender<Vec<Value>>,
 }
@@ -63,7 +62,7 @@ async fn serve(port: u16) -> Result<(), BoxError> {
             react(&mut chat, prompt: message, agent = agent) -> _,
         }
     };
-    let mut runner = Runner::new(tree, Conversation::default());
+    let mut runner = Runner::new(tree, Conversation::default()).wait_for_answers();
 
     let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await?;
     let address = listener.local_addr()?;
@@ -72,7 +71,6 @@ async fn serve(port: u16) -> Result<(), BoxError> {
         port: address.port(),
         inbox,
         run: runner.handle(),
-        decided: Notify::new(),
         history: watch::Sender::default(),
     });
     let app = Router::new()
@@ -95,10 +93,7 @@ async fn serve(port: u16) -> Result<(), BoxError> {
     let converse = async {
         while let Some(message) = messages.recv().await {
             runner.state_mut().message = message;
-            while let Outcome::Suspended(_) = runner.run().await? {
-                desk.decided.notified().await;
-            }
-            if let Some(failure) = runner.failure() {
+            if let Outcome::Failed(failure) = runner.run().await? {
                 publish(json!({ "type": "failed", "error": failure.message() }));
             }
         }
@@ -161,7 +156,6 @@ async fn decide(desk: Shared, Json(decision): Json<Decision>) -> Result<(), Refu
     resolved.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?;
     let event = json!({ "type": "decided", "request": decision.request });
     desk.history.send_modify(|history| history.push(event));
-    desk.decided.notify_one();
     Ok(())
 }
 

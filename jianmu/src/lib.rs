@@ -36,8 +36,10 @@
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
 //! | `postgres` | no | `store::Postgres`, for runs that several machines share |
+//! | `progress` | yes | `ProgressView`, which shows a run on the terminal |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
+//! | `studio` | no | `studio`: a page that shows and steers runs |
 //! | `swarm` | yes | `swarm`: roles, mail and supervision |
 #![forbid(unsafe_code)]
 
@@ -58,11 +60,15 @@ mod mail;
 #[cfg(feature = "agent")]
 pub mod model;
 pub mod nodes;
+#[cfg(feature = "progress")]
+mod progress;
 #[cfg(any(feature = "http", feature = "mcp"))]
 mod redact;
 #[cfg(feature = "skill")]
 pub mod skill;
 pub mod store;
+#[cfg(feature = "studio")]
+pub mod studio;
 #[cfg(feature = "swarm")]
 pub mod swarm;
 #[cfg(feature = "agent")]
@@ -74,7 +80,10 @@ mod worker;
 pub use engine::BoxError;
 pub use engine::clock::{Clock, ManualClock};
 pub use engine::ctx::Ctx;
-pub use engine::description::NodeDescription;
+pub use engine::description::nodes::{
+    NodeDescription, PortDescription, SourcePosition, TreeDescription,
+};
+pub use engine::description::status::NodeStatus;
 pub use engine::durable::progress::Progress;
 pub use engine::event::{Event, EventKind, Events};
 pub use engine::failure::{Failure, FailureKind, Fatal};
@@ -87,7 +96,10 @@ pub use engine::outline::{NodeId, NodeInfo, Outline};
 pub use engine::runner::Runner;
 pub use engine::state::State;
 pub use engine::tick::Tick;
+pub use engine::watch::spans::TraceContent;
 pub use macros::*;
+#[cfg(feature = "progress")]
+pub use progress::ProgressView;
 /// The derive names this crate, so it must be in scope too; the prelude has both.
 #[cfg(feature = "agent")]
 pub use schemars::{self, JsonSchema};

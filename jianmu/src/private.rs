@@ -9,7 +9,7 @@ pub use std::result::Result::{self, Err, Ok};
 pub use crate::engine::ctx::CtxSlot;
 pub use crate::engine::durable::codec::{CodecOf, NoCodec};
 pub use crate::engine::failure::Reason;
-pub use crate::engine::outline::Wire;
+pub use crate::engine::outline::{Wire, Written};
 pub use crate::engine::state::Scope;
 #[cfg(feature = "skill")]
 pub use crate::skill::{

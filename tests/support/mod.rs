@@ -1,5 +1,7 @@
 //! What several subjects' tests share.
 
+pub mod browser;
+pub mod crowd;
 pub mod kill;
 pub mod nats;
 pub mod postgres;
@@ -13,7 +15,7 @@ use std::process::Command;
 use jianmu::agent::Agent;
 use jianmu::model::{Model, Settings};
 
-fn skip(why: &str) {
+pub fn skip(why: &str) {
     assert!(std::env::var("CI").as_deref() != Ok("true"), "{why}");
     // Not `eprintln!`, which the harness hides for a test that passes.
     let thread = std::thread::current();

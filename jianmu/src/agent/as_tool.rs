@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use serde_json::Value;
+use tracing::Instrument;
 
 use super::chat::Chat;
 use super::config::Agent;
@@ -44,7 +45,15 @@ impl Tool for AgentTool {
     async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
         let (agent, cx, mut chat) = (&self.agent, &cx.nested(self.spec.name()), Chat::new());
         chat.begin_turn(&argument::<String>(arguments, "task")?);
-        Ok(converse(&mut chat, agent, None, |answer| Ok(answer.to_owned()), cx).await?)
+        let span = tracing::info_span!(
+            target: "jianmu",
+            "invoke_agent",
+            otel.name = format!("invoke_agent {}", self.spec.name()),
+            gen_ai.operation.name = "invoke_agent",
+            gen_ai.agent.name = self.spec.name(),
+        );
+        let answer = converse(&mut chat, agent, None, |answer| Ok(answer.to_owned()), cx);
+        Ok(answer.instrument(span).await?)
     }
 
     fn is_journaled(&self) -> bool {

@@ -178,7 +178,10 @@ async fn complete(
     }
 
     cx.emit(|| started(agent, messages.len(), tools.len()));
-    let result = agent.model.complete(request, &mut |delta| cx.emit(|| event(delta))).await;
+    let result = agent
+        .model
+        .traced(request, &mut |delta| cx.emit(|| event(delta)), || cx.shared.traces_content())
+        .await;
     let usage = result.as_ref().map_or_else(|error| error.usage(), Reply::usage);
     chat.count_round(usage);
     budgets.add_tokens(usage, cx);

@@ -5,6 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Chat, ask};
+use crate::engine::ctx::Ctx;
+use crate::engine::event::EventKind;
 use crate::model::{Message, Role};
 
 /// A model's opinion of an answer, from [`evaluate`].
@@ -39,8 +41,29 @@ pub fn evaluate(task: &str, answer: &str, agent: &Agent) -> Evaluation {
             "Review this answer, and score it from 0 to 10.\n\n# The task\n{task}\n\n# The answer\n{answer}"
         )
     }
-    tree! { let prompt: String;
-        sequence { write_request(task, answer) -> prompt, ask(prompt, agent) -> return }
+    #[node]
+    fn report(evaluation: &Evaluation, cx: &Ctx) -> Evaluation {
+        let Evaluation { score, reflection } = evaluation;
+        tracing::info!(
+            name: "gen_ai.evaluation.result",
+            target: "jianmu",
+            {
+                gen_ai.evaluation.name = "review",
+                gen_ai.evaluation.score.value = score,
+                gen_ai.evaluation.explanation = cx.shared.traces_content().then_some(&**reflection),
+                jianmu.node.path = cx.path(),
+            },
+            "gen_ai.evaluation.result"
+        );
+        cx.emit(|| EventKind::Evaluated { score: *score, reflection: reflection.clone() });
+        evaluation.clone()
+    }
+    tree! { let prompt: String; let evaluation: Evaluation;
+        sequence {
+            write_request(task, answer) -> prompt,
+            ask(prompt, agent) -> evaluation,
+            report(evaluation) -> return,
+        }
     }
 }
 

@@ -190,7 +190,13 @@ impl Planned {
         let mut effect = cx.effect(&effect_name, call_digest(&invocation.call, &cx));
 
         let invoked = invocation
-            .run(&mut effect, turn.comes(), &tool, |tool, arguments, cx| tool.call(arguments, cx))
+            .run(
+                &mut effect,
+                turn.comes(),
+                &tool,
+                |tool, arguments, cx| tool.call(arguments, cx),
+                |text| Ok(text.clone()),
+            )
             .await;
         // A result that can end the turn must not overtake the calls before it.
         if rules.is_judged(&invocation.call) {

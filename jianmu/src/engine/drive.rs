@@ -18,6 +18,7 @@ use super::signal::Signal;
 use super::state::State;
 use super::tick::Flags;
 use super::unwind::panic_message;
+use super::watch::board::Encode;
 
 /// Keeps a far deadline clear of the overflow of an `Instant`.
 const LONGEST_NAP: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -29,10 +30,13 @@ pub(super) struct Options {
     pub ticks: Option<u64>,
     pub time: Option<Duration>,
     pub restart_if_changed: bool,
+    pub waits_for_answers: bool,
     /// Whether a swarm runs it as an agent.
     pub is_hosted: bool,
     /// Whether a worker runs it.
     pub parks: bool,
+    /// How its state is shown to a viewer.
+    pub encode: Option<Encode>,
 }
 
 impl Default for Options {
@@ -42,8 +46,10 @@ impl Default for Options {
             ticks: None,
             time: None,
             restart_if_changed: false,
+            waits_for_answers: false,
             is_hosted: false,
             parks: false,
+            encode: None,
         }
     }
 }
@@ -92,6 +98,9 @@ impl<S: State> Runner<S> {
         let options = self.options.as_deref().copied().unwrap_or_default();
         signal.lower();
         self.tree.run.pending = 0;
+        if options.is_hosted {
+            self.open_board();
+        }
         let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
             path: self.last_cause().path().to_owned(),
             message: panic_message(&*panic).to_owned(),
@@ -111,7 +120,10 @@ impl<S: State> Runner<S> {
             _ => options.time.filter(|_| time_left == Some(Duration::ZERO)).map(Reason::TimedOut),
         };
         Ok(match limit.filter(|_| self.tree.is_running()).map(|limit| self.stop(limit)) {
-            Some(status) if self.attachment.is_none() => Turn::Over(self.outcome(status)),
+            Some(status) if self.attachment.is_none() => {
+                self.publish(flags, false);
+                Turn::Over(self.outcome(status))
+            }
             // The next tick stores it.
             Some(_) => Turn::Rest(Some(Duration::ZERO)),
             None => Turn::Rest(self.nap(flags, options.frame, time_left)),
@@ -167,6 +179,7 @@ impl<S: State> Runner<S> {
         let parks = self.options.as_ref().is_some_and(|options| options.parks);
         let is_stuck = flags.is_idle()
             && !self.is_hosted()
+            && (parks || self.options.as_ref().is_none_or(|options| !options.waits_for_answers))
             && (journal.has_open_requests() || (parks && self.tree.is_running()))
             && !signal.is_raised()
             && attachment.is_none_or(|attachment| attachment.is_settled());

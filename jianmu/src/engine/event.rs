@@ -118,6 +118,14 @@ pub enum EventKind {
         /// Whether that is an error.
         is_error: bool,
     },
+    /// An `evaluate` node has graded an answer.
+    #[non_exhaustive]
+    Evaluated {
+        /// From 0 to 10.
+        score: f64,
+        /// The reviewer's reasons.
+        reflection: String,
+    },
     /// The run needs an answer from its host. With a store, the request is already in it.
     #[non_exhaustive]
     Requested {
@@ -258,6 +266,11 @@ impl Hub {
     #[cfg(feature = "swarm")]
     pub fn forward(&self, outer: Arc<Self>, agent: Arc<str>) {
         let _ = self.outer.set((outer, agent));
+    }
+
+    /// The id of the agent whose events these are.
+    pub fn agent(&self) -> Option<&str> {
+        self.outer.get().map(|(_, agent)| &**agent)
     }
 
     pub fn send(&self, event: impl FnOnce() -> Event) {

@@ -11,15 +11,25 @@ use super::shared::Shared;
 
 type Update<S> = Box<dyn FnOnce(&mut S) + Send>;
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Pace {
+    #[default]
+    Free,
+    Paused,
+    /// Free until a tick has moved the run on.
+    Stepping,
+}
+
 /// What handles have asked for since the last tick.
 pub(crate) struct Mail<S> {
     pub updates: Vec<Update<S>>,
     pub cancel: bool,
+    pace: Pace,
 }
 
 impl<S> Default for Mail<S> {
     fn default() -> Self {
-        Self { updates: Vec::new(), cancel: false }
+        Self { updates: Vec::new(), cancel: false, pace: Pace::Free }
     }
 }
 
@@ -44,14 +54,26 @@ impl<S> Mailbox<S> {
         self.has_mail.load(Ordering::Acquire)
     }
 
+    /// The pace stays.
     pub fn take(&self) -> Mail<S> {
         let mut mail = lock(&self.mail);
-        self.has_mail.store(false, Ordering::Release);
-        std::mem::take(&mut mail)
+        let pace = mail.pace;
+        self.has_mail.store(pace != Pace::Free, Ordering::Release);
+        std::mem::replace(&mut mail, Mail { pace, ..Mail::default() })
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.has_mail() && lock(&self.mail).pace == Pace::Paused
+    }
+
+    /// Pauses a run that was taking a step, and says whether it was.
+    pub fn end_step(&self) -> bool {
+        let pace = &mut lock(&self.mail).pace;
+        (*pace == Pace::Stepping).then(|| *pace = Pace::Paused).is_some()
     }
 }
 
-/// Changes or cancels a run from any thread or task. Get one from
+/// Changes, pauses or cancels a run from any thread or task. Get one from
 /// [`Runner::handle`](crate::Runner::handle).
 ///
 /// What it asks for happens at the start of the runner's next tick, in order. Once the runner is
@@ -71,7 +93,27 @@ impl<S> Handle<S> {
 
     /// Halts the tree, and ends the run as cancelled. With no run under way, it cancels the next.
     pub fn cancel(&self) {
-        self.post(true, |mail| mail.cancel = true);
+        self.post(true, |mail| (mail.cancel, mail.pace) = (true, Pace::Free));
+    }
+
+    /// Stops the run between two ticks, until [`resume`](Self::resume), [`step`](Self::step) or
+    /// [`cancel`](Self::cancel). Nothing is halted or polled, updates wait, and timers run on.
+    pub fn pause(&self) {
+        self.set_pace(Pace::Paused);
+    }
+
+    /// Lets a paused run carry on.
+    pub fn resume(&self) {
+        self.set_pace(Pace::Free);
+    }
+
+    /// Lets the run go on to the end of the next tick in which a node starts, ends or writes, and pauses it.
+    pub fn step(&self) {
+        self.set_pace(Pace::Stepping);
+    }
+
+    fn set_pace(&self, pace: Pace) {
+        self.post(true, |mail| mail.pace = if mail.cancel { Pace::Free } else { pace });
     }
 
     /// The requests that wait for an answer, even while other branches are still at work.

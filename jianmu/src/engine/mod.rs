@@ -21,6 +21,7 @@ mod step;
 pub(crate) mod tick;
 pub(crate) mod timer;
 pub(crate) mod unwind;
+pub(crate) mod watch;
 
 /// Any error that a node, a tool or a store can give.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;

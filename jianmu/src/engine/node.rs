@@ -134,16 +134,20 @@ impl<S: 'static> Node<S> for BoxNode<S> {
     #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let Self { id, node } = self.get_mut();
-        tick.run.cause.explained = false;
-        let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
-        if status == Status::Failure && !tick.run.cause.explained {
-            tick.fail_for(id, Reason::Status);
-        }
-        status
+        tick.node(id, |tick| {
+            tick.run.cause.explained = false;
+            let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
+            if status == Status::Failure && !tick.run.cause.explained {
+                tick.fail_for(id, Reason::Status);
+            }
+            status
+        })
     }
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
-        self.get_mut().node.as_mut().halt(tick);
+        let Self { id, node } = self.get_mut();
+        node.as_mut().halt(tick);
+        tick.halted_node(id);
     }
 
     fn describe(&self, outline: &mut Outline) {

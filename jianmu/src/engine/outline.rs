@@ -2,8 +2,11 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::fmt;
+use std::time::Duration;
 
-use super::description::Description;
+use super::description::nodes::SourcePosition;
+use super::description::{Description, Entry};
 
 /// A node's place in its tree. A node keeps one, and the runner fills it in.
 #[derive(Debug, Default)]
@@ -34,6 +37,36 @@ pub struct Wire {
     pub writes: bool,
 }
 
+/// Where a node of a `tree!` is written, and where its children are.
+#[derive(Debug)]
+pub struct Written {
+    /// Its line and its column.
+    pub at: (u32, u32),
+    /// The pattern of the `match` arm that it is, or empty.
+    pub arm: &'static str,
+    /// Its children that are written in the same tree.
+    pub children: &'static [Written],
+}
+
+/// A file, and the nodes written in it that the walk has yet to meet under the present parent.
+type Siblings = (&'static str, &'static [Written]);
+
+/// What a decorator has in its parentheses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Limit {
+    Rounds(u64),
+    Time(Duration),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rounds(rounds) => write!(f, "{rounds}"),
+            Self::Time(time) => write!(f, "{time:?}"),
+        }
+    }
+}
+
 /// What a node says of itself to an [`Outline`].
 #[derive(Clone, Debug)]
 pub struct NodeInfo {
@@ -43,6 +76,9 @@ pub struct NodeInfo {
     pub(crate) uses_ctx: bool,
     /// Whether `kind` is the name of a user's function.
     pub(crate) is_function: bool,
+    /// Whether it is a function that can wait.
+    pub(crate) can_wait: bool,
+    pub(crate) limit: Option<Limit>,
     /// The name and type of a value of the node's that cannot be stored.
     pub(crate) unsaved: Option<(&'static str, &'static str)>,
 }
@@ -50,7 +86,16 @@ pub struct NodeInfo {
 impl NodeInfo {
     /// A node of the given kind, such as `"sequence"`, which is also its name unless it is renamed.
     pub const fn new(kind: &'static str) -> Self {
-        Self { kind, doc: "", wires: &[], uses_ctx: false, is_function: false, unsaved: None }
+        Self {
+            kind,
+            doc: "",
+            wires: &[],
+            uses_ctx: false,
+            is_function: false,
+            can_wait: false,
+            limit: None,
+            unsaved: None,
+        }
     }
 
     /// Says what the node is for.
@@ -63,9 +108,9 @@ impl NodeInfo {
 
 /// A name and a doc that replace those of the next node.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Label {
-    pub name: Option<Cow<'static, str>>,
-    pub doc: Option<&'static str>,
+pub struct Label {
+    pub(crate) name: Option<Cow<'static, str>>,
+    pub(crate) doc: Option<&'static str>,
 }
 
 #[derive(Debug)]
@@ -87,12 +132,25 @@ pub struct Outline {
     running: bool,
     label: Label,
     uses_ctx: bool,
+    siblings: Siblings,
+    /// The root of a `tree!`, if that is the next node.
+    root: Option<(&'static str, &'static Written)>,
 }
 
 impl Outline {
     fn new(purpose: Purpose, next: u32, running: bool) -> Self {
         let label = Label::default();
-        Self { purpose, next, parent: None, item: None, running, label, uses_ctx: false }
+        Self {
+            purpose,
+            next,
+            parent: None,
+            item: None,
+            running,
+            label,
+            uses_ctx: false,
+            siblings: ("", &[]),
+            root: None,
+        }
     }
 
     /// Numbers the nodes that `walk` visits from `first`, and says whether any uses a `Ctx`.
@@ -120,20 +178,43 @@ impl Outline {
 
     /// Adds a node. `children` describes each of its children, in order.
     pub fn node(&mut self, info: NodeInfo, id: &NodeId, children: impl FnOnce(&mut Self)) {
-        let parent = self.open(info, id);
+        let outer = self.open(info, id);
         children(self);
-        self.parent = parent;
+        (self.parent, self.siblings) = outer;
     }
 
-    fn open(&mut self, info: NodeInfo, id: &NodeId) -> Option<u32> {
+    /// Gives the parent and the siblings to go back to.
+    fn open(&mut self, mut info: NodeInfo, id: &NodeId) -> (Option<u32>, Siblings) {
         self.share_next_id(id);
         self.uses_ctx |= info.uses_ctx;
         let (label, item) = (std::mem::take(&mut self.label), self.item.take());
+        let in_parent = self.siblings.1.split_off_first();
+        let written = self.root.take().or(in_parent.map(|written| (self.siblings.0, written)));
         if let Purpose::Describe(found) | Purpose::ListRunning(found) = &mut self.purpose {
-            found.push(info, label, self.parent, item, self.running);
+            info.doc = label.doc.unwrap_or(info.doc);
+            found.push(Entry {
+                name: label.name.unwrap_or(Cow::Borrowed(info.kind)),
+                info,
+                ordinal: 1,
+                parent: self.parent,
+                item,
+                running: self.running,
+                source: written.map(|(file, &Written { at: (line, column), .. })| SourcePosition {
+                    file,
+                    line,
+                    column,
+                }),
+                arm: in_parent.map_or("", |written| written.arm),
+            });
         }
         self.next += 1;
-        self.parent.replace(self.next - 1)
+        let children = written.map(|(file, written)| (file, written.children)).unwrap_or_default();
+        (self.parent.replace(self.next - 1), std::mem::replace(&mut self.siblings, children))
+    }
+
+    /// Says that the next node is the root of a `tree!` in `file`.
+    pub(crate) fn written_next(&mut self, file: &'static str, root: &'static Written) {
+        self.root = Some((file, root));
     }
 
     /// Describes a child that is not always running when its parent is.

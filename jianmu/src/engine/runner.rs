@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::{Clock, Time};
-use super::description::{Description, NodeDescription};
+use super::description::Description;
+use super::description::nodes::TreeDescription;
+use super::description::status::NodeStatus;
 use super::drive::Options;
 use super::durable::attachment::Attachment;
 use super::durable::store::StoreError;
@@ -76,6 +78,7 @@ impl<S> Planted<S> {
             let mut tick = Tick::new(&mut self.run, None);
             tick.flags.unwinding = unwinding;
             Pin::new(&mut self.root).halt(&mut tick);
+            self.run.note_halt();
         }
     }
 }
@@ -146,6 +149,14 @@ impl<S: State> Runner<S> {
         self
     }
 
+    /// Makes [`run`](Self::run) wait for answers, instead of returning [`Outcome::Suspended`]. They come from
+    /// a [`Handle`], through the store, or from Studio.
+    #[must_use]
+    pub fn wait_for_answers(mut self) -> Self {
+        self.options.get_or_insert_default().waits_for_answers = true;
+        self
+    }
+
     /// Lets [`attach`](Self::attach) take a run that a different tree stored. The state is kept, and
     /// the tree starts afresh: its requests are withdrawn, and its effects can happen again. A run
     /// that had finished stays finished.
@@ -163,6 +174,7 @@ impl<S: State> Runner<S> {
     /// The state, to change between ticks.
     pub fn state_mut(&mut self) -> &mut S {
         self.attachment.iter_mut().for_each(|attachment| attachment.state_changed = true);
+        self.tree.run.watch.iter_mut().for_each(|watch| watch.state_changed());
         &mut self.state
     }
 
@@ -261,10 +273,17 @@ impl<S: State> Runner<S> {
         }
     }
 
-    /// Every node of the tree, depth first.
-    pub fn describe(&self) -> Vec<NodeDescription> {
-        Outline::describe(self.tree.is_running(), |outline| self.tree.root.describe(outline))
-            .nodes()
+    /// Every node of the tree and where it stands, to read or to export.
+    pub fn describe(&self) -> TreeDescription {
+        let walk = |outline: &mut Outline| self.tree.root.describe(outline);
+        let mut tree = Outline::describe(self.tree.is_running(), walk).nodes();
+        match (self.tree.status, tree.0.first_mut()) {
+            (Some(Status::Success), Some(root)) => root.status = NodeStatus::Success,
+            (Some(Status::Failure), _) => tree.fail_at(self.tree.run.cause.node as usize),
+            _ => {}
+        }
+        tree.infer_statuses();
+        tree
     }
 
     /// Makes `run` suspend whenever only an answer or a far timer can move the run on.
@@ -279,12 +298,22 @@ impl<S: State> Runner<S> {
         &mut self,
         hub: Arc<super::event::Hub>,
         agent: Arc<str>,
-    ) -> Arc<super::shared::Shared> {
-        self.options.get_or_insert_default().is_hosted = true;
+    ) -> Arc<super::shared::Shared>
+    where
+        S: serde::Serialize,
+    {
+        let options = self.options.get_or_insert_default();
+        options.is_hosted = true;
+        options.encode = Some(super::watch::board::encode_state::<S>);
         self.description();
         self.tree.run.has_listeners.set(true);
         self.tree.run.shared().events.forward(hub, agent);
         self.tree.run.shared().clone()
+    }
+
+    #[cfg(any(feature = "progress", feature = "studio"))]
+    pub(crate) fn shared(&self) -> &Arc<super::shared::Shared> {
+        self.tree.run.shared()
     }
 
     pub(super) fn description(&self) -> &Description {

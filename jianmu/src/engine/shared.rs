@@ -10,6 +10,7 @@ use super::event::Hub;
 use super::journal::Journal;
 use super::lock;
 use super::signal::Signal;
+use super::watch::board::Board;
 
 /// What the code around a node or a tool passes down to it, outermost first.
 pub(crate) type Inherited = Vec<Arc<dyn Any + Send + Sync>>;
@@ -38,6 +39,8 @@ pub(crate) struct Shared {
     pub pending: AtomicU32,
     /// Set when the tree is halted and that will not be stored, so that a resume finds it running.
     pub is_abandoned: AtomicBool,
+    /// Set by the first viewer.
+    pub board: OnceLock<Arc<Board>>,
 }
 
 impl Shared {
@@ -53,6 +56,7 @@ impl Shared {
             call_reset: OnceLock::new(),
             pending: u32::MAX.into(),
             is_abandoned: false.into(),
+            board: OnceLock::new(),
         })
     }
 

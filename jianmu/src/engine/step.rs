@@ -15,6 +15,7 @@ use super::runner::Runner;
 use super::state::{Scope, State};
 use super::tick::{Flags, Tick};
 use super::unwind::{is_missing_runtime, panic_message};
+use super::watch::spans::{is_traced, may_trace};
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -30,12 +31,16 @@ impl<S: State> Runner<S> {
     /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
     #[inline]
     pub(super) fn step(&mut self, world: Option<&mut dyn Any>) -> Result<(Status, Flags), Panic> {
-        let advance = || {
-            if self.attachment.is_none() {
-                self.advance(world)
-            } else {
-                self.advance_attached(world)
+        let is_plain = self.attachment.is_none()
+            && self.tree.run.watch.is_none()
+            && !may_trace()
+            && self.mailbox.get().is_none_or(|mailbox| !mailbox.has_mail());
+        let advance = || match is_plain {
+            true => {
+                self.reset_keys();
+                self.tick_tree(world)
             }
+            false => self.advance_with_care(world),
         };
         match catch_unwind(AssertUnwindSafe(advance)) {
             Ok(stepped) => Ok(stepped),
@@ -43,8 +48,45 @@ impl<S: State> Runner<S> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
+    fn advance_with_care(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        if self.tree.run.watch.is_none() && is_traced() {
+            self.description();
+            self.tree.run.watch();
+        }
+        let is_fresh = !self.tree.is_running();
+        let (status, flags) = match self.attachment {
+            None => self.advance(world),
+            Some(_) => self.advance_attached(world),
+        };
+        if self.tree.run.watch.is_some() {
+            self.publish(flags, is_fresh);
+        }
+        (status, flags)
+    }
+
+    /// A tick, unless a handle has paused or cancelled the run.
     fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        let mailbox = self.mailbox.get().filter(|mailbox| mailbox.has_mail()).cloned();
+        if mailbox.as_ref().is_some_and(|mailbox| mailbox.is_paused()) {
+            self.tree.run.wake_at = None;
+            return (Status::Running, Flags { busy: true, ..Flags::default() });
+        }
+        self.reset_keys();
+        if mailbox.is_some() && self.read_mail() {
+            return (self.stop(Reason::Cancelled), Flags::default());
+        }
+        let (status, mut flags) = self.tick_tree(world);
+        let has_moved = flags.changed || flags.moved || flags.again || flags.polling;
+        if let Some(mailbox) = mailbox.filter(|_| has_moved || status != Status::Running) {
+            // A paused run does not suspend.
+            flags.busy |= mailbox.end_step();
+        }
+        (status, flags)
+    }
+
+    #[inline]
+    fn reset_keys(&mut self) {
         if !self.tree.is_running() {
             self.state.reset(Scope::Run);
         }
@@ -52,9 +94,10 @@ impl<S: State> Runner<S> {
         if S::HAS_CALL_KEYS && self.take_call_reset() {
             self.state.reset(Scope::Call);
         }
-        if self.mailbox.get().is_some_and(|mailbox| mailbox.has_mail()) && self.read_mail() {
-            return (self.stop(Reason::Cancelled), Flags::default());
-        }
+    }
+
+    #[inline(always)]
+    fn tick_tree(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
         self.tree.run.wake_at = None;
         let mut tick =
             Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
@@ -65,7 +108,6 @@ impl<S: State> Runner<S> {
     }
 
     /// A run is `Running` until its end is stored, and is not ticked again after that.
-    #[inline(never)]
     fn advance_attached(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
         let shared = self.tree.run.shared().clone();
         let can_tick = self.attachment.as_mut().is_some_and(|attachment| {

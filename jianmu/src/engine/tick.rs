@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use super::BoxError;
 use super::clock::Time;
-use super::description::Item;
+use super::description::{Description, Item};
 use super::event::{Event, EventKind};
 use super::failure::{Cause, Reason};
 use super::node::Status;
 use super::outline::NodeId;
 use super::shared::{Shared, Within};
+use super::watch::Watch;
 
 /// A run with an open request waits for a timer that is due within this time, and otherwise suspends.
 const NEAR: Duration = Duration::from_secs(60);
@@ -36,6 +37,7 @@ pub(crate) struct RunState {
     pub has_listeners: Cell<bool>,
     pub shared: OnceCell<Arc<Shared>>,
     pub within: Option<Arc<Within>>,
+    pub watch: Option<Box<Watch>>,
 }
 
 impl RunState {
@@ -44,7 +46,16 @@ impl RunState {
     }
 
     pub fn path(&self, id: &NodeId) -> String {
-        self.shared().path(self.within.as_deref(), id.index(), &self.items)
+        self.path_of(id.index())
+    }
+
+    pub fn path_of(&self, id: u32) -> String {
+        self.shared().path(self.within.as_deref(), id, &self.items)
+    }
+
+    /// The tree that is being ticked, once it has been described.
+    pub fn tree(&self) -> Option<&Description> {
+        self.within.as_ref().map(|within| &within.tree).or_else(|| self.shared().tree.get())
     }
 
     /// Builds the event only if someone listens.

@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::Usage;
 
 /// The cause of a [`ModelError`], for code that must act on it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ModelErrorKind {
     /// The model is not set up to be called.

@@ -35,20 +35,24 @@ impl Provider for Fallback {
         self.first.name()
     }
 
+    fn protocol(&self) -> &str {
+        self.first.protocol()
+    }
+
     async fn complete(
         &self,
         request: ModelRequest<'_>,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         let mut attempts = Attempts::new(deltas);
-        let first_error = match self.first.complete(request, &mut |it| attempts.report(it)).await {
+        let first_error = match self.first.answer(request, &mut |it| attempts.report(it)).await {
             Err(error) if another_model_may_mend(&error) => error,
             result => return result,
         };
         let (first, second) = (self.first.name(), self.second.name());
         tracing::warn!(model = first, fallback = second, error = %first_error, "falling back");
         attempts.write_off(&first_error);
-        let result = self.second.complete(request, &mut |it| attempts.report(it)).await;
+        let result = self.second.answer(request, &mut |it| attempts.report(it)).await;
         attempts.conclude(result).map_err(|error| {
             error.noting(&format!("`{second}` stood in for `{first}`, which failed: {first_error}"))
         })

@@ -36,6 +36,7 @@ mod reply;
 mod request;
 mod scripted;
 mod settings;
+mod span;
 mod spec;
 
 pub use async_trait::async_trait;

@@ -4,8 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tracing::Instrument;
 
 use super::depth::MAX_DEPTH;
+use super::span::CallSpan;
 use super::{DeltaSink, ModelError, ModelErrorKind, ModelRequest, Reply};
 
 /// Something that answers requests. Implement it to add a protocol; call it through [`Model`].
@@ -38,6 +40,11 @@ use super::{DeltaSink, ModelError, ModelErrorKind, ModelRequest, Reply};
 pub trait Provider: Send + Sync + 'static {
     /// The model's name, for traces and messages.
     fn name(&self) -> &str;
+
+    /// Its kind, such as `openai`, for `gen_ai.provider.name` in traces.
+    fn protocol(&self) -> &str {
+        "custom"
+    }
 
     /// Answers `request`, reporting pieces to `deltas` as they arrive.
     ///
@@ -73,6 +80,32 @@ impl Model {
     /// sent: a call has no result, a result has no call, or a tool or setting is invalid.
     /// [`TooLarge`](ModelErrorKind::TooLarge) if the reply's provider data is too deep to store.
     pub async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        self.traced(request, deltas, || false).await
+    }
+
+    /// As `complete`, with content in the call's span if that is wanted.
+    pub(crate) async fn traced(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+        wants_content: impl FnOnce() -> bool,
+    ) -> Result<Reply, ModelError> {
+        let call = CallSpan::new(&*self.0, &request, wants_content);
+        let result = self.answer(request, deltas).instrument(call.span.clone()).await;
+        call.end(&result);
+        result
+    }
+
+    pub(super) fn protocol(&self) -> &str {
+        self.0.protocol()
+    }
+
+    /// As `complete`, in the caller's span, so that its tokens are not counted twice.
+    pub(super) async fn answer(
         &self,
         request: ModelRequest<'_>,
         deltas: DeltaSink<'_>,

@@ -50,7 +50,7 @@ impl AgentHandle {
         self.seat.core.settings.is_durable.then(|| self.seat.core.run_id(self.profile.name()))
     }
 
-    fn local(&self) -> Option<Arc<Member>> {
+    pub(super) fn local(&self) -> Option<Arc<Member>> {
         self.seat.core.member(self.profile.name())
     }
 
@@ -121,7 +121,7 @@ impl AgentHandle {
         if self.owner.is_some() { attempt().await } else { patiently(attempt).await }
     }
 
-    async fn live(&self) -> Result<Option<Live>, SwarmError> {
+    pub(super) async fn live(&self) -> Result<Option<Live>, SwarmError> {
         self.seat.core.check_open()?;
         let live = self.seat.core.roster.live(self.id()).await?;
         Ok(live.filter(|live| live.profile.name() == self.profile.name()))

@@ -113,6 +113,7 @@ impl Life {
             desk: member.desk.clone(),
             profile: Some(member.profile.clone()),
         }));
+        lock(&member.links).spawner.take().into_iter().for_each(|span| run.set_extension(span));
         self.renew_budgets(&run);
         if core.settings.is_durable {
             let (store, id) = (core.settings.store.clone(), core.run_id(member.profile.name()));

@@ -18,6 +18,7 @@ use super::{Profile, Role, SwarmError};
 use crate::engine::future::Boxed;
 use crate::engine::lock;
 use crate::engine::shared::Shared;
+use crate::engine::watch::spans::SpawnedIn;
 use crate::mail::Ending;
 use crate::store::{Hold, StoreError};
 use crate::tree::Backoff;
@@ -59,6 +60,8 @@ pub(super) struct Links {
     hold: Option<Weak<dyn Hold>>,
     /// A leaf's role, from when that brings it until the agent starts.
     pub role: Option<Box<Role>>,
+    /// The span that it was spawned in.
+    pub spawner: Option<Arc<SpawnedIn>>,
     /// Why it cannot be stored or loaded.
     pub fault: Option<Box<StoreError>>,
 }
@@ -169,7 +172,12 @@ impl Core {
             changed: Notify::new(),
             orders: (WOKEN | if paused { PAUSE } else { 0 }).into(),
             life: Mutex::default(),
-            links: Links { hold: hold.as_ref().map(Arc::downgrade), ..Links::default() }.into(),
+            links: Links {
+                hold: hold.as_ref().map(Arc::downgrade),
+                spawner: SpawnedIn::here(),
+                ..Links::default()
+            }
+            .into(),
         });
         *lock(&member.life) = Some(Box::pin(
             Life { core: self.clone(), member: member.clone(), hold }

@@ -40,6 +40,8 @@ mod facade;
 pub(crate) mod function;
 mod handle;
 mod inbox;
+#[cfg(feature = "studio")]
+pub(crate) mod inspect;
 mod life;
 mod manual;
 mod member;

@@ -52,8 +52,13 @@ pub struct Wait {
 
 impl fmt::Display for Wait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` waits for ", self.agent)?;
-        match &self.awaited {
+        write!(f, "`{}` waits for {}", self.agent, self.awaited)
+    }
+}
+
+impl fmt::Display for Awaited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
             Awaited::Mail => f.write_str("mail"),
             Awaited::Reply(other) => write!(f, "a reply from `{other}`"),
             Awaited::End(other) => write!(f, "`{other}` to end"),

@@ -152,7 +152,11 @@ impl Seat {
         let admission = core.clone().admit(draft, channels, role, body);
         let admitted = match core.settings.is_durable {
             // A spawner that is halted must not leave an agent listed that nothing runs.
-            true => core.runtime.spawn(admission).await.unwrap_or(Err(SwarmError::Closed)),
+            true => core
+                .runtime
+                .spawn(tracing::Instrument::in_current_span(admission))
+                .await
+                .unwrap_or(Err(SwarmError::Closed)),
             false => admission.await,
         };
         match admitted {

@@ -6,9 +6,11 @@ use std::task::Poll;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tracing::Instrument;
 
 use super::policy::Verdict;
 use super::rules::Rules;
+use super::span::{self, ToText};
 use super::{Tool, function::Traits};
 use crate::budget::Budgets;
 use crate::engine::BoxError;
@@ -82,6 +84,7 @@ impl Invocation {
         turn: impl Future<Output = ()>,
         subject: &A,
         attempt: for<'a> fn(&'a A, &'a Value, &'a Ctx) -> Attempt<'a, V>,
+        text: ToText<V>,
     ) -> Invoked<V> {
         let approval = self.needs_approval().then(|| self.ask.as_deref().unwrap_or_default());
         let intent = Intent {
@@ -120,15 +123,27 @@ impl Invocation {
             tool: call.name().to_owned(),
             arguments: call.arguments().clone(),
         });
+        let span = span::begin(call, &cx);
+        let result = self.retried(subject, attempt, &cx).instrument(span.clone()).await;
+        span::end(&span, &result, text, &cx);
+        Invoked::Ran(result)
+    }
+
+    async fn retried<V, A>(
+        &self,
+        subject: &A,
+        attempt: for<'a> fn(&'a A, &'a Value, &'a Ctx) -> Attempt<'a, V>,
+        cx: &Ctx,
+    ) -> Result<V, BoxError> {
         let (retries, backoff) =
             Some(self.rules.retries()).filter(|_| self.traits.idempotent).unwrap_or_default();
         for failures in 1..=retries {
-            if let Ok(value) = self.limited(attempt(subject, call.arguments(), &cx)).await {
-                return Invoked::Ran(Ok(value));
+            if let Ok(value) = self.limited(attempt(subject, self.call.arguments(), cx)).await {
+                return Ok(value);
             }
             tokio::time::sleep(backoff.after(failures.into())).await;
         }
-        Invoked::Ran(self.limited(attempt(subject, call.arguments(), &cx)).await)
+        self.limited(attempt(subject, self.call.arguments(), cx)).await
     }
 
     /// Turns a panic, or taking too long, into an error.

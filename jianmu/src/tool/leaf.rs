@@ -9,6 +9,7 @@ use super::function::Traits;
 use super::invoke::{Attempt, Invocation, Invoked, call_digest, denied_by_policy, emit_finished};
 use super::policy::Verdict;
 use super::rules::Rules;
+use super::span::ToText;
 use crate::budget::Budgets;
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
@@ -92,8 +93,6 @@ fn failed(error: impl Into<BoxError>) -> Stop {
     Stop::Failed(Reason::error(error))
 }
 
-type ToText<V> = fn(&V) -> Result<String, BoxError>;
-
 /// A call of a tool whose `#[bind]` values are `B` and whose value is `V`.
 pub struct LeafCall<'n, B, V> {
     /// The tool's name.
@@ -132,7 +131,7 @@ pub async fn run_tool_leaf<B, V>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V
     let mut effect = cx.effect(name, call_digest(&call, cx));
     let mut invocation = Invocation { call, traits, ask, rules, budgets: Budgets::new(&[], cx) };
     loop {
-        match invocation.run(&mut effect, async {}, &binds, attempt).await {
+        match invocation.run(&mut effect, async {}, &binds, attempt, text).await {
             Invoked::Ran(result) => {
                 return finish(&invocation, &effect, result, (&codec, text), cx).await;
             }

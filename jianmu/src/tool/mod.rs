@@ -17,6 +17,7 @@ mod provider;
 pub(crate) mod rules;
 pub(crate) mod schema;
 mod set;
+mod span;
 
 use async_trait::async_trait;
 use serde_json::Value;

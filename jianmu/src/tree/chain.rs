@@ -79,7 +79,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
         let this = self.project();
         let count = this.children.count();
         let from = std::mem::take(this.running).or_first();
-        match this.children.tick_while(from, O::GO_ON, state, tick) {
+        match this.children.tick_from(this.id, from, O::GO_ON, state, tick) {
             Some((index, Status::Running)) => {
                 *this.running = Cursor::at(index);
                 Status::Running

@@ -23,6 +23,42 @@ pub trait Children<S>: Send + 'static {
         tick: &mut Tick<'_>,
     ) -> Option<(usize, Status)>;
 
+    /// As `tick_while`, for the children of the node `id`, telling the run's watch of each.
+    #[inline(always)]
+    fn tick_from(
+        self: Pin<&mut Self>,
+        id: &NodeId,
+        from: usize,
+        go_on: Status,
+        state: &mut S,
+        tick: &mut Tick<'_>,
+    ) -> Option<(usize, Status)> {
+        match tick.is_watched() {
+            false => self.tick_while(from, go_on, state, tick),
+            true => self.tick_watched(id, from, go_on, state, tick),
+        }
+    }
+
+    /// The watched half of `tick_from`.
+    #[cold]
+    #[inline(never)]
+    fn tick_watched(
+        mut self: Pin<&mut Self>,
+        id: &NodeId,
+        from: usize,
+        go_on: Status,
+        state: &mut S,
+        tick: &mut Tick<'_>,
+    ) -> Option<(usize, Status)> {
+        for index in from..self.count() {
+            let status = tick.child(id, index, |tick| self.as_mut().tick_at(index, state, tick));
+            if status != go_on {
+                return Some((index, status));
+            }
+        }
+        None
+    }
+
     /// Ticks one child.
     fn tick_at(self: Pin<&mut Self>, index: usize, state: &mut S, tick: &mut Tick<'_>) -> Status;
 

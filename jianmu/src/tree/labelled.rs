@@ -1,4 +1,4 @@
-//! `#[id]` and doc comments: a node under another name or doc. It is not a node of its own.
+//! A node under another name or doc, or with its place in the source. It is not a node of its own.
 
 use std::borrow::Cow;
 use std::pin::Pin;
@@ -7,19 +7,48 @@ use pin_project_lite::pin_project;
 
 use crate::engine::durable::progress::Progress;
 use crate::engine::node::{Node, Status};
-use crate::engine::outline::{Label, Outline};
+use crate::engine::outline::{Label, Outline, Written};
 use crate::engine::tick::Tick;
 
+/// What a node is given before it describes itself.
+pub trait Annotation: Send + 'static {
+    /// Applies it to the next node of `outline`.
+    fn apply(&self, outline: &mut Outline);
+}
+
+impl Annotation for Label {
+    fn apply(&self, outline: &mut Outline) {
+        outline.label_next(self);
+    }
+}
+
+/// Gives a tree's file and its root. Being a closure, it takes no room.
+pub struct Source<F>(F);
+
+impl<F: Fn() -> (&'static str, &'static Written) + Send + 'static> Annotation for Source<F> {
+    fn apply(&self, outline: &mut Outline) {
+        let (file, root) = (self.0)();
+        outline.written_next(file, root);
+    }
+}
+
 pin_project! {
-    /// A node with a label.
-    pub struct Labelled<N> {
-        label: Label,
+    /// A node with an annotation.
+    pub struct Labelled<L, N> {
+        label: L,
         #[pin]
         node: N,
     }
 }
 
-impl<N> Labelled<N> {
+impl<F: Fn() -> (&'static str, &'static Written), N> Labelled<Source<F>, N> {
+    /// The root of a `tree!`.
+    pub fn root(source: F, node: N) -> Self {
+        Self { label: Source(source), node }
+    }
+}
+
+impl<N> Labelled<Label, N> {
     /// An empty `name` or `doc` leaves the node's own.
     pub fn new(name: impl Into<Cow<'static, str>>, doc: &'static str, node: N) -> Self {
         let name = Some(name.into()).filter(|name| !name.is_empty());
@@ -27,7 +56,7 @@ impl<N> Labelled<N> {
     }
 }
 
-impl<S, N: Node<S>> Node<S> for Labelled<N> {
+impl<S, L: Annotation, N: Node<S>> Node<S> for Labelled<L, N> {
     #[inline(always)]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         self.project().node.tick(state, tick)
@@ -42,7 +71,7 @@ impl<S, N: Node<S>> Node<S> for Labelled<N> {
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.label_next(&self.label);
+        self.label.apply(outline);
         self.node.describe(outline);
     }
 }

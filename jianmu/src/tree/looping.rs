@@ -11,7 +11,7 @@ use super::backoff::Backoff;
 use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::outline::{Limit, NodeId, NodeInfo, Outline};
 use crate::engine::tick::Tick;
 use crate::engine::timer::Timer;
 
@@ -163,7 +163,8 @@ impl<A, N> Loop<A, N> {
             return Status::Running;
         }
         this.pause.clear();
-        let (status, changed) = tick.watch(|tick| this.child.tick(state, tick));
+        let (status, changed) =
+            tick.watch(|tick| tick.child(this.id, 0, |tick| this.child.tick(state, tick)));
         *this.round_changed |= changed;
         *this.child_running = status == Status::Running;
         if *this.child_running {
@@ -223,8 +224,18 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo::new(self.rounds.name()), &self.id, |outline| {
-            outline.child(self.child_running, |outline| self.child.describe(outline));
-        });
+        let limit = match self.rounds {
+            Rounds::Forever | Rounds::UntilSuccess(u64::MAX) => None,
+            Rounds::Retry(n) | Rounds::Repeat(n) | Rounds::UntilSuccess(n) => {
+                Some(Limit::Rounds(n))
+            }
+        };
+        outline.node(
+            NodeInfo { limit, ..NodeInfo::new(self.rounds.name()) },
+            &self.id,
+            |outline| {
+                outline.child(self.child_running, |outline| self.child.describe(outline));
+            },
+        );
     }
 }

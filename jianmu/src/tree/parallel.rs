@@ -110,8 +110,11 @@ where
                 }
                 _ => tick.flags.deferred = false,
             }
-            let (status, changed) =
-                tick.watch(|tick| this.children.as_mut().tick_at(index, state, tick));
+            let (status, changed) = tick.watch(|tick| {
+                tick.child(this.id, index, |tick| {
+                    this.children.as_mut().tick_at(index, state, tick)
+                })
+            });
             tick.flags.stale |= changed && tick.flags.guarded;
             tick.flags.moved |= status != Status::Running && mark.is_running();
             *mark = match status {

@@ -39,7 +39,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
         let outer = std::mem::replace(&mut tick.flags.guarded, true);
-        let stop = this.children.as_mut().tick_while(0, O::GO_ON, state, tick);
+        let stop = this.children.as_mut().tick_from(this.id, 0, O::GO_ON, state, tick);
         tick.flags.guarded = outer;
 
         let Some((index, status)) = stop else {
@@ -51,6 +51,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
             std::mem::replace(this.running, now).get().filter(|old| *old > index)
         {
             this.children.halt_at(displaced, tick);
+            tick.halted_child(this.id, displaced);
         }
         status
     }

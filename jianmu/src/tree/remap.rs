@@ -61,7 +61,7 @@ impl<S, M: Mapping, N: Node<S>> Node<S> for Remap<M, N> {
     #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let this = self.project();
-        match this.child.tick(state, tick) {
+        match tick.child(this.id, 0, |tick| this.child.tick(state, tick)) {
             Status::Success if M::FAILS_SUCCESS => tick.fail_for(this.id, Reason::ChildSucceeded),
             Status::Failure if M::FORGIVES_FAILURE => Status::Success,
             status => status,

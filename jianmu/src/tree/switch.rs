@@ -44,7 +44,7 @@ where
         else {
             return tick.fail_for(this.id, Reason::AbsentKey(this.key[0].key));
         };
-        let status = this.arms.tick_at(arm, state, tick);
+        let status = tick.child(this.id, arm, |tick| this.arms.tick_at(arm, state, tick));
         if status == Status::Running {
             *this.running = Cursor::at(arm);
         }

@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 use crate::engine::durable::progress::Progress;
 use crate::engine::failure::Reason;
 use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
+use crate::engine::outline::{Limit, NodeId, NodeInfo, Outline};
 use crate::engine::tick::Tick;
 use crate::engine::timer::Timer;
 
@@ -49,7 +49,7 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
         if !this.timer.is_set() {
             this.timer.set(*this.limit, tick);
         }
-        let status = match this.child.as_mut().tick(state, tick) {
+        let status = match tick.child(this.id, 0, |tick| this.child.as_mut().tick(state, tick)) {
             Status::Running if this.timer.has_time_left(tick) => return Status::Running,
             Status::Running => {
                 this.child.halt(tick);
@@ -81,6 +81,7 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
             Downtime::Free => "timeout",
             Downtime::Counts => "deadline",
         };
-        outline.node(NodeInfo::new(kind), &self.id, |outline| self.child.describe(outline));
+        let info = NodeInfo { limit: Some(Limit::Time(self.limit)), ..NodeInfo::new(kind) };
+        outline.node(info, &self.id, |outline| self.child.describe(outline));
     }
 }

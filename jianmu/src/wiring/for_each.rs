@@ -170,21 +170,23 @@ where
             {
                 worker.item = Some(index);
                 tick.run.items.push(Item { body: body.id.index(), index });
-                let result = Blame::on(&body.id, tick, |tick| {
-                    (this.wiring.work)(
-                        state,
-                        index,
-                        worker.leaf.as_mut(),
-                        this.constants,
-                        body,
-                        tick,
-                    )
+                let item_status = tick.node(&body.id, |tick| {
+                    let result = Blame::on(&body.id, tick, |tick| {
+                        (this.wiring.work)(
+                            state,
+                            index,
+                            worker.leaf.as_mut(),
+                            this.constants,
+                            body,
+                            tick,
+                        )
+                    });
+                    let result = result.map(|value| {
+                        keep(&value, index, this.codec, this.entry, tick);
+                        this.results[index] = Some(value);
+                    });
+                    Stop::status(result, L::IS_SYNC, &body.id, tick)
                 });
-                let result = result.map(|value| {
-                    keep(&value, index, this.codec, this.entry, tick);
-                    this.results[index] = Some(value);
-                });
-                let item_status = Stop::status(result, L::IS_SYNC, &body.id, tick);
                 tick.run.items.pop();
                 if item_status == Status::Running {
                     status = Status::Running;
@@ -244,6 +246,7 @@ where
             NodeInfo {
                 wires: self.plan.wires,
                 unsaved: self.codec.lack(),
+                can_wait: true,
                 ..NodeInfo::new("for_each")
             },
             &self.id,

@@ -101,7 +101,7 @@ impl Place {
         ))
     }
 
-    pub(crate) fn describe(&self, leaf: &impl Leaf, outline: &mut Outline) {
+    pub(crate) fn describe<L: Leaf>(&self, leaf: &L, outline: &mut Outline) {
         let Site { meta, wires } = *self.site;
         let info = NodeInfo {
             kind: meta.name,
@@ -109,6 +109,8 @@ impl Place {
             wires,
             uses_ctx: meta.uses_ctx,
             is_function: true,
+            can_wait: meta.can_wait && !L::IS_SYNC,
+            limit: None,
             unsaved: leaf.unsaved(),
         };
         outline.node(info, &self.id, |outline| leaf.describe_inside(outline));

@@ -112,7 +112,7 @@ impl<P: Ports, R: Send + 'static, L: Locals, U: 'static> Leaf for Subtree<P, R, 
             place.require::<P>(&sockets)?;
         }
         let mut view = View::<P, _> { ports: P::shorten(sockets), locals: &mut *this.locals };
-        let status = this.body.as_mut().tick(&mut view, tick);
+        let status = tick.child(&place.id, 0, |tick| this.body.as_mut().tick(&mut view, tick));
         drop(view);
         *this.running = status == Status::Running;
         match status {

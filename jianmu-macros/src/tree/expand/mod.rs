@@ -4,6 +4,7 @@ mod bounds;
 mod call;
 mod forms;
 mod keys;
+mod source;
 
 use std::collections::HashSet;
 
@@ -69,7 +70,8 @@ impl<'a> Expander<'a> {
 
     /// The expression, and the items that it needs.
     pub fn finish(mut self) -> (TokenStream, TokenStream) {
-        (self.node(self.root).tokens, self.bounds.into_items())
+        let (source, root) = (source::of_tree(self.root), self.node(self.root).tokens);
+        (quote!(__j::Labelled::root(|| #source, #root)), self.bounds.into_items())
     }
 
     fn node(&mut self, node: &Node) -> Built {

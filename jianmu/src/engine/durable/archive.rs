@@ -9,7 +9,7 @@ use super::header::{Header, RUN};
 use super::store::{Commit, Step, Store, StoreError};
 use crate::engine::journal::{Counters, Journal};
 
-async fn document(
+pub(super) async fn document(
     store: &(impl Store + ?Sized),
     run: &str,
     step: Option<u64>,
@@ -50,7 +50,10 @@ pub(super) async fn fork(
 ) -> Result<(), StoreError> {
     check_id(new_run)?;
     let mut document = document(store, run, Some(step)).await?;
-    let hold = store.hold(new_run).await?;
+    let hold = match store.hold(new_run).await {
+        Err(StoreError::Held(run)) => Err(StoreError::Exists(run)),
+        other => other,
+    }?;
     if !store.load(new_run, None).await?.is_empty() {
         return Err(StoreError::Exists(new_run.to_owned()));
     }

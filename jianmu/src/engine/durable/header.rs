@@ -36,7 +36,7 @@ pub(super) struct Header {
 /// A signature has the keys that a node uses, and the kind of a composite or decorator. It leaves out
 /// constants, and a leaf's function, so that `#[id]` lets that be renamed.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Fingerprint(Vec<(String, String)>);
+pub(super) struct Fingerprint(pub Vec<(String, String)>);
 
 impl Fingerprint {
     pub fn of(tree: &Description) -> Self {

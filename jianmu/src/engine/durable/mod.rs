@@ -13,6 +13,8 @@ mod finite;
 mod header;
 #[cfg(feature = "skill")]
 mod nested;
+#[cfg(feature = "studio")]
+pub(crate) mod picture;
 pub(crate) mod progress;
 pub(crate) mod queue;
 pub(crate) mod store;

@@ -31,6 +31,7 @@ use crate::engine::runner::Planted;
 use crate::engine::shared::Within;
 use crate::engine::state::{Scope, State};
 use crate::engine::tick::{Flags, RunState, Tick};
+use crate::engine::watch::spans::is_traced;
 
 type Ending = Result<(), Failure>;
 
@@ -83,12 +84,15 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         let tree = Outline::describe(false, |outline| root.describe(outline));
         let fingerprint = Fingerprint::of(&tree);
         let within = Arc::new(Within { path: cx.path(), tree, inherited: cx.inherited.clone() });
-        let run = RunState {
+        let mut run = RunState {
             has_listeners: true.into(),
             shared: cx.shared.clone().into(),
             within: Some(within.clone()),
             ..RunState::default()
         };
+        if is_traced() {
+            run.watch();
+        }
         let (tree, slot) = (Planted { root, run, status: None }, cx.slot("tree"));
         Self { tree, state, within, slot, fingerprint, wiring, saved: None, sleep: None }
     }

@@ -112,6 +112,10 @@ impl Journal {
         self.home.get().map(|(_, id)| id.as_str())
     }
 
+    pub fn home(&self) -> Option<&(Arc<dyn Store>, String)> {
+        self.home.get()
+    }
+
     pub fn is_attached(&self) -> bool {
         self.home.get().is_some()
     }

@@ -58,6 +58,10 @@ impl Provider for Anthropic {
         &self.model
     }
 
+    fn protocol(&self) -> &str {
+        "anthropic"
+    }
+
     async fn complete(
         &self,
         request: ModelRequest<'_>,

@@ -71,6 +71,10 @@ impl Provider for OpenAi {
         &self.dialect.model
     }
 
+    fn protocol(&self) -> &str {
+        "openai"
+    }
+
     async fn complete(
         &self,
         request: ModelRequest<'_>,

@@ -1,10 +1,16 @@
 //! A tree as plain data, and the paths of its nodes.
 
+pub(crate) mod export;
+pub(crate) mod nodes;
+pub(crate) mod status;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt::Write;
 
-use super::outline::{Label, NodeInfo};
+use self::nodes::{NodeDescription, PortDescription, SourcePosition, TreeDescription};
+use self::status::NodeStatus;
+use super::outline::{NodeInfo, Wire};
 
 /// Which item of a `for_each` is being worked on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,35 +20,29 @@ pub(crate) struct Item {
     pub index: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
     pub info: NodeInfo,
-    name: Cow<'static, str>,
+    pub name: Cow<'static, str>,
     /// Counts from 1 among the siblings of the same name.
-    ordinal: u32,
-    parent: Option<u32>,
-    item: Option<usize>,
-    running: bool,
+    pub ordinal: u32,
+    pub parent: Option<u32>,
+    pub item: Option<usize>,
+    pub running: bool,
+    pub source: Option<SourcePosition>,
+    /// The pattern of the `match` arm that it is, or empty.
+    pub arm: &'static str,
 }
 
 /// The nodes of a tree, depth first, so that a node's id is its index.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Description {
     entries: Vec<Entry>,
 }
 
 impl Description {
-    pub fn push(
-        &mut self,
-        mut info: NodeInfo,
-        label: Label,
-        parent: Option<u32>,
-        item: Option<usize>,
-        running: bool,
-    ) {
-        info.doc = label.doc.unwrap_or(info.doc);
-        let name = label.name.unwrap_or(Cow::Borrowed(info.kind));
-        self.entries.push(Entry { info, name, ordinal: 1, parent, item, running });
+    pub fn push(&mut self, entry: Entry) {
+        self.entries.push(entry);
     }
 
     pub fn with_ordinals(mut self) -> Self {
@@ -52,6 +52,8 @@ impl Description {
             *count += 1;
             entry.ordinal = *count;
         }
+        // Every agent of a swarm keeps one.
+        self.entries.shrink_to_fit();
         self
     }
 
@@ -104,65 +106,43 @@ impl Description {
         (0..).zip(is_tip).filter(|(_, is_tip)| *is_tip).map(|(id, _)| self.path(id, &[])).collect()
     }
 
-    pub fn nodes(&self) -> Vec<NodeDescription> {
+    /// The children of each node.
+    pub fn children(&self) -> Vec<Vec<usize>> {
+        children_of(self.entries.iter().map(|entry| entry.parent.map(|parent| parent as usize)))
+    }
+
+    /// With no status but `Running`.
+    pub fn nodes(&self) -> TreeDescription {
+        let some = |text: &'static str| Some(text).filter(|text| !text.is_empty());
+        let port = |wire: &Wire| PortDescription {
+            name: some(wire.port),
+            key: some(wire.key).map(Cow::Borrowed),
+            state_key: None,
+            writes: wire.writes,
+        };
         let describe = |(id, entry): (u32, &Entry)| NodeDescription {
             path: self.path(id, &[]),
+            parent: entry.parent.map(|parent| parent as usize),
             name: entry.name.clone(),
-            info: entry.info.clone(),
-            running: entry.running,
+            kind: entry.info.kind.into(),
+            is_function: entry.info.is_function,
+            limit: entry.info.limit.map(|limit| limit.to_string()),
+            arm: some(entry.arm),
+            doc: entry.info.doc,
+            ports: entry.info.wires.iter().map(port).collect(),
+            source: entry.source,
+            status: if entry.running { NodeStatus::Running } else { NodeStatus::Idle },
         };
-        (0..).zip(&self.entries).map(describe).collect()
+        let mut tree = TreeDescription((0..).zip(&self.entries).map(describe).collect());
+        tree.find_state_keys();
+        tree
     }
 }
 
-/// One node of a tree, from [`Runner::describe`](crate::Runner::describe).
-#[derive(Clone, Debug)]
-pub struct NodeDescription {
-    path: String,
-    name: Cow<'static, str>,
-    info: NodeInfo,
-    running: bool,
-}
-
-impl NodeDescription {
-    /// The names from the root down to this node, joined by `/`. The second sibling of a name is
-    /// `name#2`.
-    pub fn path(&self) -> &str {
-        &self.path
-    }
-
-    /// The name given by `#[id]`, or else the kind.
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The composite, decorator or function that this node is.
-    pub fn kind(&self) -> &str {
-        self.info.kind
-    }
-
-    /// The doc comment in the tree, or else the function's.
-    pub fn doc(&self) -> &str {
-        self.info.doc
-    }
-
-    /// The keys that the node reads and does not write.
-    pub fn reads(&self) -> impl Iterator<Item = &str> {
-        self.keys(false)
-    }
-
-    /// The keys that the node writes.
-    pub fn writes(&self) -> impl Iterator<Item = &str> {
-        self.keys(true)
-    }
-
-    /// Whether the node's last tick returned `Running`.
-    pub fn is_running(&self) -> bool {
-        self.running
-    }
-
-    fn keys(&self, writes: bool) -> impl Iterator<Item = &str> {
-        let wires = self.info.wires.iter();
-        wires.filter(move |wire| wire.writes == writes && !wire.key.is_empty()).map(|wire| wire.key)
-    }
+fn children_of(parents: impl ExactSizeIterator<Item = Option<usize>>) -> Vec<Vec<usize>> {
+    let mut children = vec![Vec::new(); parents.len()];
+    parents
+        .enumerate()
+        .for_each(|(id, parent)| parent.into_iter().for_each(|it| children[it].push(id)));
+    children
 }

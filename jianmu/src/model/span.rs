@@ -1,0 +1,98 @@
+//! A model call's span, in the names of OpenTelemetry's GenAI conventions.
+
+use serde_json::{Value, json};
+use tracing::Span;
+use tracing::field::Empty;
+
+use super::{Message, ModelError, ModelRequest, Provider, Reply, Role};
+use crate::engine::watch::spans::record_error;
+
+pub(super) struct CallSpan {
+    pub span: Span,
+    has_content: bool,
+}
+
+impl CallSpan {
+    pub fn new(
+        provider: &dyn Provider,
+        request: &ModelRequest<'_>,
+        wants_content: impl FnOnce() -> bool,
+    ) -> Self {
+        let settings = request.get_settings();
+        let span = tracing::info_span!(
+            target: "jianmu",
+            "chat",
+            otel.name = format!("chat {}", provider.name()),
+            otel.kind = "client",
+            gen_ai.operation.name = "chat",
+            gen_ai.provider.name = provider.protocol(),
+            gen_ai.request.model = provider.name(),
+            gen_ai.request.temperature = settings.get_temperature(),
+            gen_ai.request.top_p = settings.get_top_p(),
+            gen_ai.request.max_tokens = settings.get_max_tokens().map(i64::from),
+            "gen_ai.output.type" = request.get_output_schema().map(|_| "json"),
+            gen_ai.usage.input_tokens = Empty,
+            gen_ai.usage.output_tokens = Empty,
+            gen_ai.system_instructions = Empty,
+            gen_ai.input.messages = Empty,
+            gen_ai.output.messages = Empty,
+            "error.type" = Empty,
+            otel.status_code = Empty,
+            otel.status_description = Empty,
+        );
+        let has_content = !span.is_disabled() && wants_content();
+        if has_content {
+            let instructions = request.get_instructions().map(|it| json!([text(it)]).to_string());
+            let messages = Value::from_iter(request.messages().iter().map(message));
+            span.record("gen_ai.system_instructions", instructions);
+            span.record("gen_ai.input.messages", messages.to_string());
+        }
+        Self { span, has_content }
+    }
+
+    pub fn end(self, result: &Result<Reply, ModelError>) {
+        let Self { span, has_content } = self;
+        if span.is_disabled() {
+            return;
+        }
+        // OpenTelemetry has no unsigned integers, and would show one as text.
+        let count = |tokens: u64| i64::try_from(tokens).unwrap_or(i64::MAX);
+        if let Some(usage) = result.as_ref().map_or_else(ModelError::usage, Reply::usage) {
+            span.record("gen_ai.usage.input_tokens", count(usage.input()));
+            span.record("gen_ai.usage.output_tokens", count(usage.output()));
+        }
+        match result {
+            Ok(reply) if has_content => {
+                let (mut output, calls) = (message(reply.message()), reply.message().tool_calls());
+                output["finish_reason"] =
+                    if calls.is_empty() { "stop" } else { "tool_call" }.into();
+                span.record("gen_ai.output.messages", json!([output]).to_string());
+            }
+            Ok(_) => {}
+            Err(error) => {
+                record_error(
+                    &span,
+                    error.kind(),
+                    has_content.then(|| error.to_string()).as_deref(),
+                );
+            }
+        }
+    }
+}
+
+fn text(content: &str) -> Value {
+    json!({ "type": "text", "content": content })
+}
+
+fn message(message: &Message) -> Value {
+    let body = match message.role() {
+        Role::Tool => Some(
+            json!({ "type": "tool_call_response", "id": message.call_id(), "response": message.text() }),
+        ),
+        _ => Some(message.text()).filter(|it| !it.is_empty()).map(text),
+    };
+    let calls = message.tool_calls().iter().map(|call| {
+        json!({ "type": "tool_call", "id": call.id(), "name": call.name(), "arguments": call.arguments() })
+    });
+    json!({ "role": message.role(), "parts": Value::from_iter(body.into_iter().chain(calls)) })
+}

@@ -1,0 +1,63 @@
+//! What a person can do to a run.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use serde::{Deserialize, Serialize};
+
+use super::routes::Refusal;
+use super::sources::Sources;
+use super::subject::{Name, Subject};
+use crate::engine::journal::request::Answer;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Order {
+    Pause,
+    Resume,
+    Step,
+    Cancel,
+}
+
+/// JSON comes as the text that was typed, since a browser would round its large numbers.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Action {
+    Order(Order),
+    Approve { request: String },
+    Deny { request: String, text: String },
+    Edit { request: String, text: String },
+    Value { request: String, text: String },
+    Fork { step: u64, id: String },
+}
+
+pub(super) async fn act(
+    State(sources): State<Arc<Sources>>,
+    Query(name): Query<Name>,
+    Json(action): Json<Action>,
+) -> Result<Json<()>, Refusal> {
+    let subject = Subject::find(&sources, name).await?;
+    let json = |text: &str| {
+        serde_json::from_str(text).map_err(|error| Refusal(format!("that is not JSON: {error}")))
+    };
+    match action {
+        Action::Order(order) => subject.order(order).await,
+        Action::Approve { request } => subject.resolve(&request, Answer::Approve).await,
+        Action::Deny { request, text } => subject.resolve(&request, Answer::Deny(text)).await,
+        Action::Edit { request, text } => {
+            subject.resolve(&request, Answer::Edit(json(&text)?)).await
+        }
+        Action::Value { request, text } => {
+            subject.resolve(&request, Answer::Value(json(&text)?)).await
+        }
+        Action::Fork { step, id } => {
+            let (store, run) = subject.home.ok_or_else(|| Refusal::because("it is in no store"))?;
+            store.fork(&run, step, &id).await?;
+            let forked = sources.lists().on_fork.clone();
+            forked.inspect(|forked| forked(id));
+            Ok(())
+        }
+    }
+    .map(Json)
+}

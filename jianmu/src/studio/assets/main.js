@@ -1,0 +1,172 @@
+// The list of runs, the tabs, the theme, and the loop that asks the server.
+
+/** @import { Index, Subject } from "./api.js" */
+import { call, encode } from "./api.js";
+import { SIGNS, byId, describe, empty, html, patch, setText } from "./dom.js";
+import { ORDERS, RunPage } from "./run.js";
+import { SwarmPage } from "./swarm.js";
+import { Tree } from "./tree.js";
+
+const search = /** @type {HTMLInputElement} */ (byId("search"));
+const tabs = [...byId("tabs").children].map((tab) => byId(tab.id));
+
+/** @type {RunPage | SwarmPage | null} */
+let page = null;
+/** @type {Index} */
+let index = { runners: [], stores: [], swarms: [] };
+
+/**
+ * Does `work` again and again, one at a time, with the pause that it gives. The result cuts a pause short.
+ * @param {() => Promise<number>} work
+ */
+function repeat(work) {
+  let [wake, isWanted] = [() => {}, false];
+  void (async () => {
+    for (;;) {
+      isWanted = false;
+      const pause = await work();
+      if (isWanted) continue;
+      await new Promise((resolve) => {
+        wake = () => resolve(null);
+        setTimeout(wake, document.hidden ? 2000 : pause);
+      });
+    }
+  })();
+  return () => {
+    isWanted = true;
+    wake();
+  };
+}
+
+const refresh = repeat(async () => {
+  const asked = page;
+  let trouble = "";
+  try {
+    const show = await asked?.load();
+    if (page === asked) show?.();
+  } catch (error) {
+    trouble = page === asked ? describe(error) : "";
+  }
+  byId("offline").hidden = !trouble;
+  setText(byId("offline"), trouble);
+  return trouble ? 1000 : (asked?.interval ?? 1000);
+});
+
+const tree = new Tree(() => {
+  openTab(byId("tab-node"));
+  refresh();
+});
+
+/** @param {HTMLElement} chosen */
+function openTab(chosen) {
+  for (const tab of tabs) {
+    tab.setAttribute("aria-selected", String(tab === chosen));
+    tab.tabIndex = tab === chosen ? 0 : -1;
+    byId(tab.getAttribute("aria-controls") ?? "").hidden = tab !== chosen;
+  }
+  if (page instanceof RunPage) page.drawPanel();
+}
+
+/** @param {string} kind @param {number} source */
+function address(kind, source, id = "") {
+  return `#${encode({ kind, source, id })}`;
+}
+
+/** @param {string} href @param {string} name @param {string} standing */
+function link(href, name, standing) {
+  const sign = html(
+    "span",
+    { class: "sign", "data-status": standing, role: "img", "aria-label": standing },
+    SIGNS[standing] ?? "⁂",
+  );
+  return html("a", { href, title: name, "aria-current": href === location.hash }, sign, html("span", {}, name));
+}
+
+function drawIndex() {
+  /** @param {string} title @param {import("./dom.js").Child[]} rows */
+  const group = (title, rows) => html("div", {}, ...(rows.some(Boolean) ? [html("h3", {}, title), ...rows] : []));
+  const stores = index.stores.map(({ runs, total, error }, source) =>
+    group(index.stores.length > 1 ? `Store ${source + 1}` : "Stored runs", [
+      ...runs.map((run) => link(address("store", source, run.id), run.id, run.standing)),
+      total > runs.length && empty(`${total - runs.length} more; search for them.`),
+      error && html("p", { class: "failure" }, error),
+    ]),
+  );
+  patch(byId("index"), [
+    group(
+      "In this process",
+      index.runners.map((runner) => link(address("runner", runner.source), runner.name, runner.standing)),
+    ),
+    group(
+      "Swarms",
+      index.swarms.map((name, source) => link(address("swarm", source), name, "swarm")),
+    ),
+    ...stores,
+  ]);
+}
+
+async function loadIndex() {
+  index = /** @type {Index} */ (await call("index", { text: search.value }));
+  drawIndex();
+}
+
+/** Goes to a run that has just been forked, if anything shows it. @param {string} run */
+async function openFork(run) {
+  search.value = "";
+  const { runners, stores } = /** @type {Index} */ (await call("index", { text: run }));
+  const store = stores.findIndex(({ runs }) => runs.some(({ id }) => id === run));
+  const runner = runners.find((runner) => runner.run === run);
+  if (runner) location.hash = address("runner", runner.source);
+  else if (store >= 0) location.hash = address("store", store, run);
+  refreshIndex();
+}
+
+function route() {
+  const query = new URLSearchParams(location.hash.slice(1));
+  /** @type {Subject} */
+  const subject = { kind: query.get("kind") ?? "", source: query.get("source") ?? "0", id: query.get("id") ?? "" };
+  const isSwarm = subject.kind === "swarm" && !subject.id;
+  byId("swarm").hidden = !isSwarm;
+  byId("run").hidden = isSwarm || !subject.kind;
+  for (const id of [...ORDERS, "notice"]) byId(id).hidden = true;
+  page = isSwarm
+    ? new SwarmPage(subject)
+    : subject.kind
+      ? new RunPage(subject, tree, refresh, (run) => void openFork(run))
+      : null;
+  drawIndex();
+  refresh();
+}
+
+const refreshIndex = repeat(async () => {
+  // The run's own loop says when the server is away.
+  await loadIndex().catch(() => {});
+  const first = byId("index").querySelector("a");
+  if (!location.hash && first) location.replace(first.href);
+  return 1000;
+});
+
+/** @param {string?} theme */
+function setTheme(theme) {
+  if (!theme) return;
+  document.documentElement.dataset.theme = theme;
+  localStorage.setItem("theme", theme);
+}
+
+byId("theme").onclick = () => {
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  setTheme((document.documentElement.dataset.theme ?? preferred) === "dark" ? "light" : "dark");
+};
+tabs.forEach((tab, at) => {
+  tab.onclick = () => openTab(tab);
+  tab.onkeydown = ({ key }) => {
+    const next = key === "ArrowRight" ? tabs[(at + 1) % tabs.length] : key === "ArrowLeft" ? tabs.at(at - 1) : null;
+    next?.focus();
+    next?.click();
+  };
+});
+search.oninput = refreshIndex;
+addEventListener("hashchange", route);
+setTheme(localStorage.getItem("theme"));
+openTab(tabs[0]);
+route();

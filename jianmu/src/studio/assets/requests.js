@@ -1,0 +1,72 @@
+// The cards on which a person answers a run.
+
+/** @import { RunRequest, Subject } from "./api.js" */
+import { act, encode } from "./api.js";
+import { ask, button, html, pretty, report } from "./dom.js";
+
+/** A card takes no press this soon after it has appeared, since that was meant for the one before. */
+const ARMING_MS = 400;
+
+/** @param {RunRequest} request @param {Subject} subject */
+function answers({ id, kind, name, details }, subject) {
+  const shown = performance.now();
+  /** @param {string} action */
+  const send = (action) => (/** @type {string} */ text) => act(subject, { [action]: { request: id, text } });
+  const approve = () => performance.now() - shown > ARMING_MS && report(act(subject, { approve: { request: id } }));
+  const deny = (verb = "Deny") =>
+    button(verb, "danger", () =>
+      ask({ title: `${verb} ${name}`, label: "The reason, which a model may be told", text: "", verb }, send("deny")),
+    );
+  /** @param {string} verb @param {string} kind @param {string} label */
+  const value = (verb, kind, label) =>
+    button(verb, kind, () => ask({ title: name, label, text: "", verb: "Send" }, send("value")));
+  switch (kind) {
+    case "approval":
+      return [
+        button("Approve", "primary", approve),
+        button("Edit", "", () =>
+          ask(
+            {
+              title: `Edit ${name}`,
+              label: "Its arguments, as JSON",
+              text: pretty(details),
+              verb: "Approve with these",
+            },
+            send("edit"),
+          ),
+        ),
+        deny(),
+      ];
+    case "question":
+      return [value("Answer", "primary", 'The answer, as JSON. Text goes in quotes: "yes"'), deny("Decline")];
+    default:
+      return [button("Run it again", "", approve), value("It happened", "", "Its result, as JSON"), deny("Give up")];
+  }
+}
+
+/** @param {RunRequest} request @param {Subject?} subject Without one, it only shows what was asked then. */
+function card(request, subject) {
+  const { kind, name, note, details } = request;
+  const title =
+    kind === "approval" ? `Approve ${name}?` : kind === "question" ? `A question: ${name}` : `Did ${name} happen?`;
+  const buttons = subject && answers(request, subject);
+  // Buttons that are equal are kept from one drawing to the next, so each names what it answers.
+  buttons?.forEach((element) => (element.dataset.answers = encode({ ...subject, request: request.id })));
+  return html(
+    "section",
+    { class: "request", "aria-label": title },
+    html("h2", {}, title),
+    html("code", { class: "dim" }, request.path),
+    note && html("p", {}, note),
+    kind === "unknown_outcome" &&
+      html("p", {}, "It was begun, and its end was never stored. Its key is ", html("code", {}, request.key)),
+    // Never clipped: all that is approved must be seen.
+    details !== null && html("pre", {}, pretty(details)),
+    buttons ? html("div", { class: "buttons" }, ...buttons) : html("p", { class: "dim" }, "It was open at this step."),
+  );
+}
+
+/** @param {RunRequest[]} requests @param {Subject?} subject */
+export function requestCards(requests, subject) {
+  return requests.slice(0, 20).map((request) => card(request, subject));
+}

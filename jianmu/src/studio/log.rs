@@ -1,0 +1,130 @@
+//! The latest events of a runner or a swarm.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::engine::event::{Event, EventKind, Events};
+use crate::engine::lock;
+
+const MAX_ENTRIES: usize = 2000;
+/// Of one field of an event, and of a text that is being written.
+const MAX_CHARS: usize = 4000;
+const MAX_WRITERS: usize = 64;
+
+#[derive(Clone, Serialize)]
+struct Entry {
+    number: u64,
+    time: u64,
+    event: Arc<Value>,
+}
+
+#[derive(Default)]
+struct Entries {
+    latest: VecDeque<Entry>,
+    count: u64,
+    /// What models are writing, by agent and path.
+    writing: BTreeMap<(Option<String>, String), String>,
+    tokens: [u64; 2],
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Log(Arc<Mutex<Entries>>);
+
+/// What a page has not seen.
+#[derive(Default, Serialize)]
+pub(super) struct News {
+    entries: Vec<Entry>,
+    count: u64,
+    writing: Vec<(String, String)>,
+    /// Read and written, unless this is one agent's part of a log.
+    tokens: Option<[u64; 2]>,
+}
+
+impl Log {
+    pub fn of(mut events: Events, runtime: &tokio::runtime::Handle) -> Self {
+        let log = Self::default();
+        let entries = log.0.clone();
+        runtime.spawn(async move {
+            while let Some(event) = events.recv().await {
+                lock(&entries).add(&event);
+                tokio::task::coop::consume_budget().await;
+            }
+        });
+        log
+    }
+
+    /// What has come after the entry `seen`, from one agent or from all.
+    pub fn news(&self, seen: u64, agent: Option<&str>) -> News {
+        let Entries { latest, count, writing, tokens } = &*lock(&self.0);
+        let is_wanted = |by: Option<&str>| agent.is_none() || by == agent;
+        let new =
+            latest.iter().filter(|it| it.number > seen && is_wanted(it.event["agent"].as_str()));
+        let writing = writing.iter().filter(|((by, _), _)| is_wanted(by.as_deref()));
+        News {
+            entries: new.cloned().collect(),
+            count: *count,
+            writing: writing.map(|((_, path), text)| (path.clone(), text.clone())).collect(),
+            tokens: agent.is_none().then_some(*tokens),
+        }
+    }
+}
+
+impl Entries {
+    fn add(&mut self, event: &Event) {
+        let writer = (event.agent().map(String::from), event.path().to_owned());
+        match event.kind() {
+            EventKind::Text { text } | EventKind::Reasoning { text } => {
+                return self.write(writer, text);
+            }
+            EventKind::NodeFinished { .. } => return,
+            EventKind::Discard {} => return drop(self.writing.remove(&writer)),
+            EventKind::ModelStarted { .. } | EventKind::ModelFailed { .. } => {
+                self.writing.remove(&writer);
+            }
+            EventKind::ModelFinished { input_tokens, output_tokens, .. } => {
+                self.writing.remove(&writer);
+                for (sum, tokens) in self.tokens.iter_mut().zip([input_tokens, output_tokens]) {
+                    *sum = sum.saturating_add(tokens.unwrap_or(0));
+                }
+            }
+            EventKind::RunFinished { .. } => {
+                self.writing.retain(|(agent, _), _| *agent != writer.0)
+            }
+            _ => {}
+        }
+        let mut event = serde_json::to_value(event).unwrap_or_default();
+        event.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(clip);
+        self.count += 1;
+        self.latest.drain(..(self.latest.len() + 1).saturating_sub(MAX_ENTRIES));
+        let time = unix_millis(SystemTime::now());
+        self.latest.push_back(Entry { number: self.count, time, event: event.into() });
+    }
+
+    fn write(&mut self, writer: (Option<String>, String), piece: &str) {
+        // A halted call says no more, so its text has to be pushed out.
+        if self.writing.len() >= MAX_WRITERS && !self.writing.contains_key(&writer) {
+            self.writing.pop_first();
+        }
+        let text = self.writing.entry(writer).or_default();
+        text.push_str(piece);
+        if text.len() > 8 * MAX_CHARS {
+            let start = text.char_indices().nth_back(MAX_CHARS).map_or(0, |(start, _)| start);
+            *text = format!("…{}", &text[start..]);
+        }
+    }
+}
+
+fn clip(field: &mut Value) {
+    let text = field.as_str().map_or_else(|| field.to_string(), String::from);
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
+        *field = format!("{}… ({} bytes in all)", &text[..end], text.len()).into();
+    }
+}
+
+pub(super) fn unix_millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}

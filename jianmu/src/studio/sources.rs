@@ -1,0 +1,94 @@
+//! What the host has given Studio to show.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use super::act::Order;
+use super::log::Log;
+use crate::engine::lock;
+use crate::engine::runner::Runner;
+use crate::engine::shared::Shared;
+use crate::engine::state::State;
+use crate::engine::watch::board::{Board, Encode};
+use crate::store::Store;
+
+/// How many runners are still shown after they have been dropped.
+const MAX_DROPPED: usize = 100;
+
+pub(super) type OnFork = Arc<dyn Fn(String) + Send + Sync>;
+
+pub(super) struct WatchedRunner {
+    pub name: String,
+    pub board: Arc<Board>,
+    pub log: Log,
+    pub run: Weak<Shared>,
+    pub order: Box<dyn Fn(Order) + Send + Sync>,
+}
+
+#[cfg(feature = "swarm")]
+#[derive(Clone)]
+pub(super) struct WatchedSwarm {
+    pub name: String,
+    pub swarm: crate::swarm::inspect::WeakSwarm,
+    pub log: Log,
+}
+
+#[derive(Default)]
+pub(super) struct Lists {
+    pub runners: BTreeMap<usize, Arc<WatchedRunner>>,
+    pub stores: Vec<Arc<dyn Store>>,
+    #[cfg(feature = "swarm")]
+    pub swarms: Vec<WatchedSwarm>,
+    pub on_fork: Option<OnFork>,
+}
+
+pub(super) struct Sources {
+    runtime: tokio::runtime::Handle,
+    lists: Mutex<Lists>,
+}
+
+impl Sources {
+    pub fn new(runtime: tokio::runtime::Handle) -> Self {
+        Self { runtime, lists: Mutex::default() }
+    }
+
+    pub fn lists(&self) -> MutexGuard<'_, Lists> {
+        lock(&self.lists)
+    }
+
+    pub fn add_runner<S: State>(&self, name: &str, runner: &mut Runner<S>, encode: Option<Encode>) {
+        let handle = runner.handle();
+        let watched = WatchedRunner {
+            name: name.to_owned(),
+            board: runner.board(encode),
+            log: Log::of(runner.shared().events.subscribe(), &self.runtime),
+            run: Arc::downgrade(runner.shared()),
+            order: Box::new(move |order| match order {
+                Order::Pause => handle.pause(),
+                Order::Resume => handle.resume(),
+                Order::Step => handle.step(),
+                Order::Cancel => handle.cancel(),
+            }),
+        };
+        let runners = &mut self.lists().runners;
+        runners.insert(runners.last_key_value().map_or(0, |(last, _)| last + 1), watched.into());
+        let dropped = runners.iter().rev().filter(|(_, runner)| runner.run.strong_count() == 0);
+        for number in Vec::from_iter(dropped.skip(MAX_DROPPED).map(|(number, _)| *number)) {
+            runners.remove(&number);
+        }
+    }
+
+    pub fn add_store(&self, store: Arc<dyn Store>) {
+        self.lists().stores.push(store);
+    }
+
+    #[cfg(feature = "swarm")]
+    pub fn add_swarm(&self, swarm: &crate::swarm::Swarm) {
+        let (name, log) = (swarm.name().to_owned(), Log::of(swarm.events(), &self.runtime));
+        self.lists().swarms.push(WatchedSwarm { name, swarm: swarm.downgrade(), log });
+    }
+
+    pub fn set_on_fork(&self, forked: OnFork) {
+        self.lists().on_fork = Some(forked);
+    }
+}

@@ -1,0 +1,308 @@
+//! What the page is told. `assets/api.js` has the same shapes.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::{Query, State};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::act::Order;
+use super::log::{News, unix_millis};
+use super::routes::Refusal;
+use super::sources::Sources;
+use super::subject::{Name, Subject};
+use crate::engine::description::nodes::TreeDescription;
+use crate::engine::durable::picture::Picture;
+use crate::engine::failure::Failure;
+use crate::engine::journal::request::Request;
+use crate::engine::watch::board::{Board, Standing};
+use crate::store::{RunStatus, Store};
+
+/// How many runners, runs of a store, or agents of a swarm are listed.
+const MAX_LISTED: usize = 500;
+const MAX_STATE_BYTES: usize = 16 << 20;
+
+#[derive(Deserialize)]
+pub(super) struct Search {
+    #[serde(default)]
+    text: String,
+}
+
+pub(super) async fn index(
+    State(sources): State<Arc<Sources>>,
+    Query(Search { text }): Query<Search>,
+) -> Json<Value> {
+    let text = text.to_lowercase();
+    let matches = |name: &str| name.to_lowercase().contains(&text);
+    let (runners, stores) = {
+        let lists = sources.lists();
+        (lists.runners.clone(), lists.stores.clone())
+    };
+    let runners = runners.iter().rev().filter(|(_, runner)| matches(&runner.name));
+    let runners = Value::from_iter(runners.take(MAX_LISTED).map(|(source, runner)| {
+        let run = runner.board.home().map(|(_, run)| run);
+        json!({ "source": source, "name": runner.name, "standing": runner.board.standing(), "run": run })
+    }));
+    let mut listed = Vec::new();
+    for store in stores {
+        listed.push(match store.runs().await {
+            Ok(mut runs) => {
+                runs.retain(|run| matches(&run.id));
+                runs.sort_by_key(|run| {
+                    (run.status != RunStatus::Suspended, run.status != RunStatus::Running)
+                });
+                let shown = runs
+                    .iter()
+                    .take(MAX_LISTED)
+                    .map(|run| json!({ "id": run.id, "standing": run.status }));
+                json!({ "runs": Value::from_iter(shown), "total": runs.len() })
+            }
+            Err(error) => json!({ "runs": [], "total": 0, "error": error.to_string() }),
+        });
+    }
+    #[cfg(feature = "swarm")]
+    let swarms = Vec::from_iter(sources.lists().swarms.iter().map(|swarm| swarm.name.clone()));
+    #[cfg(not(feature = "swarm"))]
+    let swarms = Vec::<String>::new();
+    Json(json!({ "runners": runners, "stores": listed, "swarms": swarms }))
+}
+
+/// What the page wants, and what it has already.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Wish {
+    /// Without it, the present.
+    step: Option<u64>,
+    node: Option<usize>,
+    shape: String,
+    version: String,
+    seen: u64,
+    #[serde(rename = "as")]
+    format: String,
+}
+
+#[derive(Serialize)]
+pub(super) struct RunView {
+    title: String,
+    orders: &'static [Order],
+    requests: Vec<Request>,
+    news: News,
+    /// The run's id in its store, and its latest step.
+    stored: Option<(String, u64)>,
+    /// Left out if the page has it.
+    moment: Option<Moment>,
+}
+
+/// A run at one time.
+#[derive(Default, Serialize)]
+struct Moment {
+    standing: Standing,
+    /// A digest of the tree, which is left out if the page has it.
+    shape: String,
+    tree: Option<TreeDescription>,
+    /// A letter for each node.
+    statuses: String,
+    /// Names the state, which is left out if the page has it.
+    version: String,
+    state: Option<Box<RawValue>>,
+    /// Why there is no state.
+    lack: Option<String>,
+    failure: Option<Failure>,
+    chosen: Option<Value>,
+    step: Option<StoredStep>,
+}
+
+#[derive(Serialize)]
+struct StoredStep {
+    number: u64,
+    first: u64,
+    time: u64,
+    /// The state after the step before.
+    before: Option<Box<RawValue>>,
+    requests: Vec<Request>,
+}
+
+pub(super) async fn run(
+    State(sources): State<Arc<Sources>>,
+    Query(name): Query<Name>,
+    Query(wish): Query<Wish>,
+) -> Result<Json<RunView>, Refusal> {
+    let subject = Subject::find(&sources, name).await?;
+    let (stored, mut moment) = look(&sources, &subject, &wish).await?;
+    if let Some(moment) = &mut moment {
+        let tree = moment.tree.take().unwrap_or(TreeDescription(Vec::new()));
+        moment.statuses = tree.iter().map(|node| &node.status.word()[..1]).collect();
+        let mut digest = DefaultHasher::new();
+        tree.iter().for_each(|node| (node.path(), node.source.is_some()).hash(&mut digest));
+        moment.shape = format!("{:x}", digest.finish());
+        moment.tree = Some(tree).filter(|_| moment.shape != wish.shape);
+    }
+    let present = subject.board.as_ref().map_or(Standing::Running, |board| board.standing());
+    Ok(Json(RunView {
+        orders: subject.orders(present),
+        requests: subject.requests().await?,
+        news: subject.news(wish.seen),
+        title: subject.title,
+        stored,
+        moment,
+    }))
+}
+
+pub(super) async fn export(
+    State(sources): State<Arc<Sources>>,
+    Query(name): Query<Name>,
+    Query(wish): Query<Wish>,
+) -> Result<String, Refusal> {
+    let (_, moment) = look(&sources, &Subject::find(&sources, name).await?, &wish).await?;
+    let tree = moment.and_then(|moment| moment.tree).ok_or_else(super::subject::gone)?;
+    Ok(match &*wish.format {
+        "mermaid" => tree.to_mermaid(),
+        "dot" => tree.to_dot(),
+        "json" => tree.to_json(),
+        _ => tree.to_string(),
+    })
+}
+
+/// Where the run is stored, and the moment that is wished for, unless the page has it.
+async fn look(
+    sources: &Sources,
+    subject: &Subject,
+    wish: &Wish,
+) -> Result<(Option<(String, u64)>, Option<Moment>), Refusal> {
+    let stored = match &subject.home {
+        Some((store, run)) => store.run(run).await?.map(|run| (run.id, run.step)),
+        None => None,
+    };
+    let mut moment = match (&subject.board, &subject.home, &stored) {
+        (Some(board), ..) if subject.is_live() && wish.step.is_none() => Some(live(board, wish)),
+        (_, Some((store, run)), Some((_, last))) => {
+            let step = wish.step.unwrap_or(*last).min(*last);
+            let is_known = wish.version == step_version(step, subject, wish);
+            if is_known {
+                None
+            } else {
+                Some(past(sources, (&**store, run), step, subject, wish).await?)
+            }
+        }
+        (_, Some((_, run)), None) => return Err(Refusal(format!("there is no run `{run}`"))),
+        _ => return Err(Refusal::because("it has ended, and no store keeps it")),
+    };
+    if let Some(moment) = moment.as_mut().filter(|_| wish.step.is_none()) {
+        moment.standing = subject.standing(moment.standing);
+    }
+    Ok((stored, moment))
+}
+
+fn live(board: &Board, wish: &Wish) -> Moment {
+    let frame = board.frame();
+    let version = format!("live {}", frame.version);
+    let (state, lack) = match frame.state.as_deref() {
+        _ if version == wish.version => (None, None),
+        Some(Ok(bytes)) => state(bytes),
+        Some(Err(why)) => (None, Some(format!("The state cannot be shown: {why}"))),
+        None => (None, Some("This runner is watched without its state.".to_owned())),
+    };
+    let chosen = wish.node.and_then(|node| frame.marks.get(node)).map(|mark| {
+        json!({
+            "node": wish.node,
+            "entries": mark.entries,
+            "running": mark.running,
+            "last": mark.status(),
+            "seconds": mark.time().map(|time| time.as_secs_f64()),
+            "failure": board.failure(mark),
+        })
+    });
+    let root = frame.marks.first().filter(|_| frame.standing == Standing::Failed);
+    Moment {
+        standing: frame.standing,
+        tree: Some(board.describe(&frame)),
+        failure: root.and_then(|root| board.failure(root)),
+        version,
+        state,
+        lack,
+        chosen,
+        ..Moment::default()
+    }
+}
+
+fn step_version(step: u64, subject: &Subject, wish: &Wish) -> String {
+    format!("step {step} {:?}", wish.step.is_none().then(|| subject.standing(Standing::Idle)))
+}
+
+async fn past(
+    sources: &Sources,
+    (store, run): (&dyn Store, &str),
+    step: u64,
+    subject: &Subject,
+    wish: &Wish,
+) -> Result<Moment, Refusal> {
+    let history = store.history(run).await?;
+    let first = history.first().map_or(1, |(first, _)| *first);
+    let number = step.max(first);
+    let time =
+        history.iter().find(|(it, _)| *it == number).map_or(0, |(_, time)| unix_millis(*time));
+    let Picture { tree, state: bytes, standing, failure, requests } =
+        Picture::load(store, run, number).await?;
+    let before = match number > first {
+        true => state(&Picture::load(store, run, number - 1).await?.state).0,
+        false => None,
+    };
+    let (state, lack) = state(&bytes);
+    Ok(Moment {
+        standing,
+        tree: Some(with_docs(tree, subject, sources)),
+        version: step_version(step, subject, wish),
+        step: Some(StoredStep { number, first, time, before, requests }),
+        state,
+        lack,
+        failure,
+        ..Moment::default()
+    })
+}
+
+/// A stored tree with its docs, ports and source, if a runner here has the same one.
+fn with_docs(stored: TreeDescription, subject: &Subject, sources: &Sources) -> TreeDescription {
+    let others = Vec::from_iter(sources.lists().runners.values().map(|it| it.board.clone()));
+    let same = subject.board.iter().chain(&others).find(|board| {
+        board.nodes.iter().map(|node| node.path()).eq(stored.iter().map(|node| node.path()))
+    });
+    let Some(mut tree) = same.map(|board| board.nodes.clone()) else { return stored };
+    tree.0.iter_mut().zip(&stored).for_each(|(node, stored)| node.status = stored.status);
+    tree
+}
+
+/// The state, or why it is not shown.
+fn state(bytes: &[u8]) -> (Option<Box<RawValue>>, Option<String>) {
+    if bytes.len() > MAX_STATE_BYTES {
+        let megabytes = MAX_STATE_BYTES >> 20;
+        return (None, Some(format!("The state is over {megabytes} MiB, and is not shown.")));
+    }
+    serde_json::from_slice(bytes)
+        .map_or_else(|error| (None, Some(error.to_string())), |it| (Some(it), None))
+}
+
+#[cfg(feature = "swarm")]
+#[derive(Deserialize)]
+pub(super) struct SwarmWish {
+    source: usize,
+    #[serde(default)]
+    seen: u64,
+}
+
+#[cfg(feature = "swarm")]
+pub(super) async fn swarm(
+    State(sources): State<Arc<Sources>>,
+    Query(SwarmWish { source, seen }): Query<SwarmWish>,
+) -> Result<Json<Value>, Refusal> {
+    use super::subject::gone;
+    let watched = sources.lists().swarms.get(source).cloned().ok_or_else(gone)?;
+    let (total, agents) = match watched.swarm.upgrade() {
+        Some(swarm) => swarm.overview(MAX_LISTED).await?,
+        None => Default::default(),
+    };
+    let news = watched.log.news(seen, None);
+    Ok(Json(json!({ "title": watched.name, "agents": agents, "total": total, "news": news })))
+}

@@ -1,0 +1,42 @@
+//! A tool call's span, in the names of OpenTelemetry's GenAI conventions.
+
+use tracing::Span;
+use tracing::field::Empty;
+
+use crate::engine::BoxError;
+use crate::engine::ctx::Ctx;
+use crate::engine::failure::error_chain;
+use crate::engine::watch::spans::record_error;
+use crate::model::ToolCall;
+
+/// A value as the model, the hooks and the listeners see it.
+pub type ToText<V> = fn(&V) -> Result<String, BoxError>;
+
+pub(super) fn begin(call: &ToolCall, cx: &Ctx) -> Span {
+    tracing::info_span!(
+        target: "jianmu",
+        "execute_tool",
+        otel.name = format!("execute_tool {}", call.name()),
+        gen_ai.operation.name = "execute_tool",
+        gen_ai.tool.name = call.name(),
+        "gen_ai.tool.type" = "function",
+        gen_ai.tool.call.id = call.id(),
+        gen_ai.tool.call.arguments = cx.shared.traces_content().then(|| call.arguments().to_string()),
+        gen_ai.tool.call.result = Empty,
+        jianmu.node.path = cx.path(),
+        "error.type" = Empty,
+        otel.status_code = Empty,
+        otel.status_description = Empty,
+    )
+}
+
+pub(super) fn end<V>(span: &Span, result: &Result<V, BoxError>, text: ToText<V>, cx: &Ctx) {
+    let has_content = !span.is_disabled() && cx.shared.traces_content();
+    match result {
+        Ok(value) if has_content => _ = span.record("gen_ai.tool.call.result", text(value).ok()),
+        Ok(_) => {}
+        Err(error) => {
+            record_error(span, "tool_error", has_content.then(|| error_chain(&**error)).as_deref());
+        }
+    }
+}
