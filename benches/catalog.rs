@@ -1,5 +1,4 @@
 //! The time to open a catalog, beside that of only reading its files.
-#![allow(missing_docs)]
 
 use std::fs;
 use std::hint::black_box;

@@ -77,7 +77,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let package =
         "[workspace]\n[package]\nname = 'sized'\nedition = '2024'\n[lib]\npath = 'lib.rs'";
     let jianmu =
-        format!("jianmu = {{ path = {:?}, default-features = false }}", root.join("jianmu"));
+        format!("jianmu = {{ path = {:?}, default-features = false }}", root.join("../jianmu"));
     std::fs::write(folder.join("Cargo.toml"), format!("{package}\n[dependencies]\n{jianmu}\n"))?;
 
     let baseline = best_check(&folder, &wide(100))?;

@@ -1,5 +1,4 @@
 //! What Studio costs a tree of 1,000 nodes that ticks at 60 Hz, and how its page keeps up in Chromium.
-#![allow(missing_docs)]
 
 #[allow(dead_code)]
 #[path = "../tests/support/browser.rs"]

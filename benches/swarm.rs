@@ -1,31 +1,20 @@
 //! Mail between two agents, beside bare Tokio channels; and what waiting agents cost.
-#![allow(missing_docs)]
+
+#[path = "compare/rally.rs"]
+mod rally;
 
 use std::time::{Duration, Instant};
 
 use cpu_time::ProcessTime;
 use jianmu::BoxError;
 use jianmu::prelude::*;
-use jianmu::swarm::{Spawn, SwarmError};
+use jianmu::swarm::SwarmError;
+use rally::{bare_rally, player, rally};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 
 const MESSAGES: u64 = 1_000_000;
 const RUNS: usize = 5;
-
-/// Sends each number back, one higher, until it reaches `last`.
-#[role]
-async fn player(last: u64, other: &str, cx: &Ctx) -> Result<u64, BoxError> {
-    loop {
-        let ball: u64 = cx.receive().await?.payload()?;
-        if ball < last {
-            cx.send(other, ball + 1).await?;
-        }
-        if ball + 1 >= last {
-            return Ok(ball);
-        }
-    }
-}
 
 #[role]
 async fn source(count: u64, to: &str, cx: &Ctx) -> Result<(), SwarmError> {
@@ -59,38 +48,10 @@ async fn swarm_with(waiters: usize) -> Result<Swarm, SwarmError> {
     Ok(swarm)
 }
 
-async fn rally(swarm: &Swarm, last: u64) -> Result<(), SwarmError> {
-    let order = |id, other| {
-        Spawn::new("player", serde_json::json!({ "last": last, "other": other })).id(id)
-    };
-    let (a, b) =
-        (swarm.spawn_with(order("a", "b")).await?, swarm.spawn_with(order("b", "a")).await?);
-    swarm.send("a", 1).await?;
-    assert_eq!(a.join::<u64>().await?.max(b.join().await?), last);
-    assert!(swarm.forget("a").await? && swarm.forget("b").await?);
-    Ok(())
-}
-
 async fn stream(swarm: &Swarm) -> Result<(), SwarmError> {
     let sink = swarm.spawn("sink", MESSAGES).await?;
     swarm.spawn("source", serde_json::json!({ "count": MESSAGES, "to": sink.id() })).await?;
     assert_eq!(sink.join::<u64>().await?, (0..MESSAGES).sum::<u64>());
-    Ok(())
-}
-
-async fn bare_rally() -> Result<(), BoxError> {
-    let play = |mut balls: mpsc::Receiver<u64>, other: mpsc::Sender<u64>| async move {
-        while let Some(ball) = balls.recv().await {
-            if ball == MESSAGES || other.send(ball + 1).await.is_err() {
-                return ball;
-            }
-        }
-        0
-    };
-    let ((to_a, at_a), (to_b, at_b)) = (mpsc::channel(1024), mpsc::channel(1024));
-    to_a.send(1).await?;
-    let (a, b) = (tokio::spawn(play(at_a, to_b)), tokio::spawn(play(at_b, to_a)));
-    assert_eq!(a.await?.max(b.await?), MESSAGES);
     Ok(())
 }
 
@@ -128,7 +89,8 @@ fn rate<E: Into<BoxError>>(
 
 fn rates() -> Result<(), BoxError> {
     let runtime = Runtime::new()?;
-    let (bare_rally, bare_stream) = (rate(&runtime, bare_rally)?, rate(&runtime, bare_stream)?);
+    let (bare_rally, bare_stream) =
+        (rate(&runtime, async || bare_rally(MESSAGES).await)?, rate(&runtime, bare_stream)?);
     println!("{:32}{:>18}{:>18}", "million messages a second", "back and forth", "one way");
     println!("{:32}{bare_rally:>10.2}{bare_stream:>18.2}", "Tokio channels");
     for waiters in [0, 10_000, 100_000] {

@@ -1,13 +1,13 @@
 //! Answers a question about the files in a folder.
 //!
-//! Usage: `cargo run --example quickstart -- [FOLDER] [QUESTION]`
+//! Usage: `cargo run --release --features local --example quickstart -- [FOLDER] [QUESTION]`
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use jianmu::model::{Message, Reply, Role, Settings, ToolCall};
+use jianmu::model::{ModelError, Settings, ToolChoice};
 use jianmu::prelude::*;
 use jianmu::{BoxError, EventKind, Events, ProgressView};
 
@@ -24,18 +24,18 @@ fn still_wanted(interrupted: &bool) -> Result<(), &'static str> {
     if *interrupted { Err("interrupted by Ctrl-C") } else { Ok(()) }
 }
 
-/// Lists the names of the files in the folder.
+/// Lists the names of the files. It does not show what is in them.
 #[tool(idempotent)]
-fn list_files(#[bind] folder: &Path) -> io::Result<Vec<String>> {
+fn list_files(#[bind] folder: &Path) -> io::Result<String> {
     let names =
         folder.read_dir()?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
     let mut names = names.collect::<io::Result<Vec<_>>>()?;
     names.retain(|name| !name.starts_with('.'));
     names.sort();
-    Ok(names)
+    Ok(format!("The folder holds {} files: {}.", names.len(), names.join(", ")))
 }
 
-/// Reads the start of a text file.
+/// Reads a file, to answer a question about what is in it.
 #[tool(idempotent)]
 fn read_file(
     /** The file's name. */
@@ -43,10 +43,10 @@ fn read_file(
     #[bind] folder: &Path,
 ) -> Result<String, BoxError> {
     const LIMIT: usize = 4000;
-    let path = folder.join(name).canonicalize()?;
-    if !path.starts_with(folder) || !path.is_file() {
-        return Err("that is not a file in the folder".into());
-    }
+    let path = folder.join(name).canonicalize().ok();
+    let Some(path) = path.filter(|path| path.starts_with(folder) && path.is_file()) else {
+        return Err(format!("that is no file's name. {}", list_files(folder)?).into());
+    };
     let mut start = Vec::new();
     std::fs::File::open(path)?.take(LIMIT as u64).read_to_end(&mut start)?;
     let rest = if start.len() == LIMIT { "\n[the rest is left out]" } else { "" };
@@ -54,10 +54,14 @@ fn read_file(
 }
 
 async fn answer(folder: PathBuf, question: String) -> Result<(), BoxError> {
-    let agent = Agent::new(model()?)
-        .instructions("Answer questions about the files in a folder. Use the tools to look.")
+    let model = model()?;
+    model.prepare().await?;
+    let agent = Agent::new(model)
+        .instructions("Answer questions about the files in a folder.")
+        // A small model would often answer without looking.
+        .tool_choice(ToolChoice::Required)
         .settings(Settings::default().temperature(0.0))
-        .tools(tools![list_files(folder = folder.clone()), read_file(folder = folder)]);
+        .tools(tools![read_file(folder = folder.clone()), list_files(folder = folder)]);
 
     let tree = tree! { <Inquiry>
         reactive_sequence {
@@ -97,19 +101,29 @@ async fn show(mut events: Events, view: ProgressView) {
     }
 }
 
-fn model() -> Result<Model, BoxError> {
-    if std::env::var_os("JIANMU_MODEL").is_some_and(|name| !name.is_empty()) {
-        return Ok(Model::from_env()?);
+fn model() -> Result<Model, ModelError> {
+    match std::env::var_os("JIANMU_MODEL") {
+        Some(name) if !name.is_empty() => Model::from_env(),
+        _ => default_model(),
     }
+}
+
+#[cfg(feature = "local")]
+fn default_model() -> Result<Model, ModelError> {
+    jianmu::model::Local::new("HuggingFaceTB/SmolLM2-1.7B-Instruct").map(Model::new)
+}
+
+#[cfg(not(feature = "local"))]
+fn default_model() -> Result<Model, ModelError> {
+    use jianmu::model::{Message, Reply, Role, ToolCall};
     eprintln!(
-        "JIANMU_MODEL is not set, so a scripted model stands in; for a real one, set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY (or OPENAI_BASE_URL)."
+        "A scripted model stands in. For a real one, add `--release --features local`, or set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY."
     );
     Ok(Model::from_fn(|request| {
         Ok(Reply::new(match request.messages().last() {
-            Some(result) if result.role() == Role::Tool => Message::assistant(format!(
-                "A script cannot answer that, but the folder holds {}.",
-                result.text()
-            )),
+            Some(result) if result.role() == Role::Tool => {
+                Message::assistant(format!("A script cannot answer that. {}", result.text()))
+            }
             _ => Message::assistant("")
                 .with_tool_calls(vec![ToolCall::new("list_files", serde_json::json!({}))]),
         }))

@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 fn cases(folder: &str) -> BTreeSet<String> {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("ui-tests").join(folder);
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
     let files = std::fs::read_dir(folder).unwrap().map(|file| file.unwrap().file_name());
     let names = files.filter_map(|file| Some(file.to_str()?.strip_suffix(".rs")?.to_owned()));
     names.filter(|name| name != "mod").collect()
@@ -21,7 +21,7 @@ fn cases(folder: &str) -> BTreeSet<String> {
 /// With no passing case, trybuild runs `cargo check`, so each of these errors shows in an editor.
 #[test]
 fn mistakes_are_explained() {
-    trybuild::TestCases::new().compile_fail("ui-tests/fail/*.rs");
+    trybuild::TestCases::new().compile_fail("fail/*.rs");
 }
 
 #[test]

@@ -33,6 +33,7 @@
 //! | `agent` | yes | Messages, providers, tools and agents |
 //! | `builtin` | yes | `tool::builtin`: a calculator, file tools and a sandboxed shell |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
+//! | `local` | no | `model::Local`, a model that runs in this process |
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
 //! | `postgres` | no | `store::Postgres`, for runs that several machines share |

@@ -7,3 +7,4 @@ mod ports;
 mod py_trees;
 mod runner;
 mod subtrees;
+mod waking;

@@ -152,6 +152,30 @@ async fn a_live_run_shows_failures_halts_items_and_logs() {
 }
 
 #[tokio::test]
+async fn a_retried_failure_a_panic_and_a_drop_are_shown() {
+    #[node]
+    fn flaky(alarm: &mut bool) -> Result<(), &'static str> {
+        std::mem::replace(alarm, true).then_some(()).ok_or("not yet")
+    }
+    #[node]
+    fn explode() {
+        panic!("a bug");
+    }
+    let tree = tree! { <Yard> sequence { retry(2) { flaky(&mut alarm) }, explode() } };
+    let (studio, mut runner, mut dropped) =
+        (Studio::start().unwrap(), Runner::new(tree, Yard::default()), yard());
+    studio.watch("bomb", &mut runner).watch("yard", &mut dropped);
+    runner.run().await.unwrap_err();
+    dropped.tick();
+    drop(dropped);
+    let moment = get(&studio, &format!("run?{RUNNER}&node=2")).await["moment"].take();
+    assert_eq!((&moment["standing"], &moment["statuses"]), (&json!("failed"), &json!("fssf")));
+    assert_eq!(moment["failure"]["message"], "it panicked: a bug");
+    assert_eq!(moment["chosen"]["failure"]["message"], "not yet");
+    assert_eq!(get(&studio, "run?kind=runner&source=1").await["moment"]["standing"], "stopped");
+}
+
+#[tokio::test]
 async fn a_stored_run_is_drawn_without_its_code() {
     let (studio, store) = (Studio::start().unwrap(), Memory::new());
     let mut runner = yard().attach(store.clone(), "a/b &c").await.unwrap();
@@ -226,8 +250,9 @@ async fn an_agent_is_shown_and_steered_and_its_swarm_is_not_kept_running() {
     assert_eq!(get(&studio, "swarm?source=0").await["agents"][0]["paused"], true);
     act(&studio, subject, json!({ "order": "cancel" })).await.unwrap();
     assert!(matches!(agent.join::<Value>().await, Err(jianmu::swarm::SwarmError::Killed(_))));
+    assert!(get(&studio, &format!("run?{subject}")).await.as_str().unwrap().contains("killed"));
     drop((agent, swarm));
-    assert_eq!(get(&studio, &format!("run?{subject}")).await, "it is no longer here");
+    assert_eq!(get(&studio, &format!("run?{subject}")).await, "it is not here any more");
 }
 
 #[test]

@@ -119,6 +119,7 @@ fn at_debug_every_node_has_a_span_and_a_displaced_one_is_halted() {
         ": halted",
     ];
     assert_eq!(recorder.endings(), expected.map(|rest| format!("{root}{rest}")));
+    assert!(!recorder.fields("check").contains_key("error.type"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,10 +159,13 @@ async fn a_panic_leaves_no_span_entered() {
         panic!("a bug");
     }
     let (recorder, _guard) = Recorder::at(Level::INFO);
-    let mut runner = Runner::new(tree! { <()> sequence { explode() } }, ());
+    let mut runner = Runner::new(tree! { <()> sequence { explode() } }, ()).extension(TraceContent);
     assert!(runner.run().await.is_err());
     assert!(tracing::Span::current().is_none());
-    assert_eq!(recorder.endings().len(), 2);
+    let expected =
+        ["invoke_workflow sequence > explode: failure", "invoke_workflow sequence: failure"];
+    assert_eq!(recorder.endings(), expected);
+    assert_eq!(recorder.fields("sequence")["otel.status_description"], "it panicked: a bug");
 }
 
 #[tokio::test]

@@ -32,6 +32,21 @@ pub struct Chat {
     /// Why a result policy has failed the turn, until the node has reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     stop: Option<String>,
+    #[serde(skip)]
+    pub(super) memo: Memo,
+}
+
+/// What spares a round a walk over the whole history. It says nothing that the messages do not.
+#[derive(Debug, Default)]
+pub(super) struct Memo {
+    /// How many messages the last request that was answered had.
+    pub answered: usize,
+}
+
+impl PartialEq for Memo {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -243,7 +258,9 @@ impl Clone for Chat {
             earlier_tokens,
             cut_short,
             stop,
+            memo,
         } = source;
+        self.memo.answered = memo.answered;
         let shared = self
             .messages
             .iter()

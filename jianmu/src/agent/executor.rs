@@ -55,12 +55,13 @@ impl Leaf for Executor {
         let (Self { gate, ctx, entry, batch }, (chat, (agent, ()))) = (self.get_mut(), sockets);
         let (chat, agent) = (required(chat.get_mut())?, required(agent.get())?);
         let cx = ctx.enter_as(entry.begin(tick), &place.id, tick);
+        let waker = tick.run.waker().clone();
         let may_start = &mut || gate.pass(tick).is_ok();
         let polled = batch.poll(
             chat,
             (agent, cx, Keeper::Chat),
             may_start,
-            &mut Context::from_waker(&cx.shared.waker),
+            &mut Context::from_waker(&waker),
         );
         if std::mem::take(&mut batch.wrote) {
             tick.state_changed();

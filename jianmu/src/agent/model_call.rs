@@ -166,7 +166,9 @@ async fn complete(
         ));
     }
     let Prompt { instructions, messages, tools, settings } = &prompt;
+    let is_whole = std::ptr::eq(&**messages, chat.messages());
     let mut request = ModelRequest::new(messages)
+        .after_answered(if is_whole { chat.memo.answered } else { 0 })
         .instructions(instructions.trim_start())
         .tools(tools)
         .settings(settings);
@@ -183,6 +185,9 @@ async fn complete(
         .traced(request, &mut |delta| cx.emit(|| event(delta)), || cx.shared.traces_content())
         .await;
     let usage = result.as_ref().map_or_else(|error| error.usage(), Reply::usage);
+    if is_whole && result.is_ok() {
+        chat.memo.answered = chat.messages().len();
+    }
     chat.count_round(usage);
     budgets.add_tokens(usage, cx);
     let reply =

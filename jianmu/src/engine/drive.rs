@@ -77,10 +77,10 @@ impl<S: State> Runner<S> {
         let signal = self.tree.run.shared().signal.clone();
         self.attachment.iter_mut().for_each(|attachment| attachment.answers_asked = None);
         let mut sleep = None;
-        let mut ticks = 0;
+        let (mut ticks, mut is_calm) = (0, false);
         loop {
             ticks += 1;
-            let nap = match self.turn(ticks, deadline, &signal)? {
+            let nap = match self.turn(ticks, deadline, &signal, &mut is_calm)? {
                 Turn::Over(outcome) => return Ok(outcome),
                 Turn::Rest(nap) => nap,
             };
@@ -89,22 +89,29 @@ impl<S: State> Runner<S> {
     }
 
     /// One tick, and what follows it. It is apart from `run`, so that a resting run's future is small.
+    ///
+    /// The run `is_calm` if its last tick left it waiting only for wakers and timers.
     fn turn(
         &mut self,
         ticks: u64,
         deadline: Option<Duration>,
         signal: &Signal,
+        is_calm: &mut bool,
     ) -> Result<Turn, RunError> {
         let options = self.options.as_deref().copied().unwrap_or_default();
-        signal.lower();
+        self.tree.run.is_narrow =
+            signal.lower() && *is_calm && self.next_timer() != Some(Duration::ZERO);
         self.tree.run.pending = 0;
         if options.is_hosted {
             self.open_board();
         }
-        let (status, flags) = self.step(None).map_err(|panic| RunError::Panic {
+        let stepped = self.step(None);
+        self.tree.run.is_narrow = false;
+        let (status, flags) = stepped.map_err(|panic| RunError::Panic {
             path: self.last_cause().path().to_owned(),
             message: panic_message(&*panic).to_owned(),
         })?;
+        *is_calm = !(flags.wants_tick() || flags.polling);
         if options.is_hosted {
             self.publish_pending(flags);
         }

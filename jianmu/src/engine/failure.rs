@@ -55,6 +55,10 @@ impl Reason {
         Self::Error(error.into().into())
     }
 
+    pub(crate) fn panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        Self::error(format!("it panicked: {}", super::unwind::panic_message(payload)))
+    }
+
     pub(crate) fn source(&self) -> Option<&SharedError> {
         match self {
             Self::Error(error) | Self::RoundLimit(_, Some(error)) => Some(error),

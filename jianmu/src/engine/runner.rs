@@ -75,6 +75,7 @@ impl<S> Planted<S> {
         if self.is_running() || unwinding {
             self.status = None;
             self.run.items.clear();
+            self.run.item_waker = None;
             let mut tick = Tick::new(&mut self.run, None);
             tick.flags.unwinding = unwinding;
             Pin::new(&mut self.root).halt(&mut tick);

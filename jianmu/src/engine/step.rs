@@ -14,7 +14,7 @@ use super::outline::NodeId;
 use super::runner::Runner;
 use super::state::{Scope, State};
 use super::tick::{Flags, Tick};
-use super::unwind::{is_missing_runtime, panic_message};
+use super::unwind::is_missing_runtime;
 use super::watch::spans::{is_traced, may_trace};
 
 pub(super) type Panic = Box<dyn Any + Send>;
@@ -98,7 +98,10 @@ impl<S: State> Runner<S> {
 
     #[inline(always)]
     fn tick_tree(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
-        self.tree.run.wake_at = None;
+        // The items that are left alone do not ask for their timers again.
+        if !self.tree.run.is_narrow {
+            self.tree.run.wake_at = None;
+        }
         let mut tick =
             Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
         let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
@@ -174,10 +177,9 @@ impl<S: State> Runner<S> {
         if !std::mem::take(&mut self.tree.run.blamed) {
             self.tree.run.cause = Default::default();
         }
+        self.tree.run.cause.reason = Reason::panic(&*panic);
         if self.is_hosted() {
             self.tree.halt(true);
-            self.tree.run.cause.reason =
-                Reason::error(format!("it panicked: {}", panic_message(&*panic)));
             self.settle(Status::Failure);
             // The next step stores it.
             self.tree.run.shared().waker.wake_by_ref();

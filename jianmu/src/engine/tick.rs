@@ -38,11 +38,30 @@ pub(crate) struct RunState {
     pub shared: OnceCell<Arc<Shared>>,
     pub within: Option<Arc<Within>>,
     pub watch: Option<Box<Watch>>,
+    /// The waker of the innermost `for_each` item that is being ticked.
+    pub item_waker: Option<Waker>,
+    /// Whether only such wakers have asked for this tick, so that other items can be left alone.
+    pub is_narrow: bool,
 }
 
 impl RunState {
+    #[inline]
     pub fn shared(&self) -> &Arc<Shared> {
         self.shared.get_or_init(Shared::new)
+    }
+
+    /// What a node's future is polled with.
+    #[inline]
+    pub fn waker(&self) -> &Waker {
+        self.item_waker.as_ref().unwrap_or_else(|| &self.shared().waker)
+    }
+
+    /// What the items of a `for_each` here pass their wakes on to.
+    pub fn narrow_waker(&self) -> Waker {
+        match (&self.item_waker, &self.within) {
+            (None, None) => self.shared().signal.narrow_waker(),
+            _ => self.waker().clone(),
+        }
     }
 
     pub fn path(&self, id: &NodeId) -> String {
@@ -77,6 +96,8 @@ pub(crate) struct Flags {
     pub busy: bool,
     /// A reactive composite is above the node being ticked.
     pub guarded: bool,
+    /// A guard or an abort condition has been asked.
+    pub has_guards: bool,
     /// A parallel branch has written since the guards above were asked.
     pub stale: bool,
     /// An async node put off its start because of `stale`.
@@ -112,7 +133,7 @@ impl<'a> Tick<'a> {
     /// keeps the run from suspending.
     pub fn waker(&mut self) -> &Waker {
         self.note_pending();
-        &self.run.shared().waker
+        self.run.waker()
     }
 
     #[inline]

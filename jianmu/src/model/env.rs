@@ -4,8 +4,8 @@ use super::error::excerpt;
 use super::http::Protocol;
 use super::{Anthropic, Model, ModelError, ModelErrorKind, OpenAi, anthropic, openai};
 
-const ADVICE: &str = "set it to `openai:NAME` or `anthropic:NAME`, such as `openai:gpt-4o-mini`, \
-                      and set OPENAI_BASE_URL or ANTHROPIC_BASE_URL if the server is not the \
+const ADVICE: &str = "set it to `openai:NAME`, `anthropic:NAME` or `local:NAME`, such as \
+                      `openai:gpt-4o-mini`, and set OPENAI_BASE_URL or ANTHROPIC_BASE_URL if the server is not the \
                       maker's own";
 
 impl Model {
@@ -13,7 +13,7 @@ impl Model {
     ///
     /// | Variable | Meaning |
     /// |---|---|
-    /// | `JIANMU_MODEL` | `openai:NAME` or `anthropic:NAME`. The name may hold colons. |
+    /// | `JIANMU_MODEL` | `openai:NAME`, `anthropic:NAME` or, with the feature `local`, `local:NAME`. The name may hold colons. |
     /// | `OPENAI_BASE_URL` | The server, with its `/v1`. OpenAI's own by default. |
     /// | `OPENAI_API_KEY` | The key. Local servers need none. |
     /// | `ANTHROPIC_BASE_URL` | The server, without `/v1`. Anthropic's own by default. |
@@ -23,8 +23,7 @@ impl Model {
     ///
     /// [`Config`](ModelErrorKind::Config), saying what to set. No server is contacted.
     pub fn from_env() -> Result<Self, ModelError> {
-        // Lossy, so that a garbled base URL is an error rather than a fall back to the maker's.
-        Self::from_vars(|name| Some(std::env::var_os(name)?.to_string_lossy().into_owned()))
+        Self::from_vars(variable)
     }
 
     /// As [`from_env`](Self::from_env), with the variables read through `lookup`.
@@ -43,7 +42,7 @@ impl Model {
     ///
     /// As [`from_env`](Self::from_env).
     pub fn from_vars(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
-        let variable = |name| lookup(name).filter(|value| !value.trim().is_empty());
+        let variable = |name: &str| lookup(name).filter(|value| !value.trim().is_empty());
         let Some(choice) = variable("JIANMU_MODEL") else {
             return Err(bad_choice("is not set, or is empty"));
         };
@@ -57,7 +56,7 @@ impl Model {
         };
         let name = name.trim();
         let problem = match protocol.trim().to_ascii_lowercase().as_str() {
-            "openai" | "anthropic" if name.is_empty() => "names no model",
+            "openai" | "anthropic" | "local" if name.is_empty() => "names no model",
             "openai" => {
                 let (url, key) = address(&openai::PROTOCOL);
                 return OpenAi::builder(name).base_url(url).api_key(key).build().map(Self::new);
@@ -66,10 +65,19 @@ impl Model {
                 let (url, key) = address(&anthropic::PROTOCOL);
                 return Anthropic::builder(name).base_url(url).api_key(key).build().map(Self::new);
             }
+            #[cfg(feature = "local")]
+            "local" => return super::Local::with_variables(name, &variable).map(Self::new),
+            #[cfg(not(feature = "local"))]
+            "local" => "needs jianmu's feature `local`: build with `--release --features local`",
             _ => "has an unknown prefix",
         };
         Err(bad_choice(&format!("is `{shown}`, which {problem}")))
     }
+}
+
+/// Lossy, so that a garbled base URL is an error rather than a fall back to the maker's.
+pub(super) fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }
 
 fn bad_choice(problem: &str) -> ModelError {

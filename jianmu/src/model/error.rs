@@ -113,6 +113,13 @@ impl ModelError {
         self
     }
 
+    /// Says which model it is about.
+    #[cfg(feature = "local")]
+    pub(super) fn about(mut self, model: &str) -> Self {
+        self.message.insert_str(0, &format!("{model}: "));
+        self
+    }
+
     /// Adds a remark to the message.
     pub(super) fn noting(mut self, remark: &str) -> Self {
         self.message += &format!(" ({remark})");

@@ -39,6 +39,11 @@ impl Provider for Fallback {
         self.first.protocol()
     }
 
+    async fn prepare(&self) -> Result<(), ModelError> {
+        let first = self.first.prepare().await;
+        first.or(self.second.prepare().await)
+    }
+
     async fn complete(
         &self,
         request: ModelRequest<'_>,

@@ -28,6 +28,8 @@ mod fallback;
 #[cfg(feature = "http")]
 mod http;
 mod image;
+#[cfg(feature = "local")]
+mod local;
 mod message;
 #[cfg(feature = "http")]
 mod openai;
@@ -46,6 +48,8 @@ pub use anthropic::{Anthropic, AnthropicBuilder};
 pub use call::ToolCall;
 pub use error::{ModelError, ModelErrorKind};
 pub use image::Image;
+#[cfg(feature = "local")]
+pub use local::Local;
 pub use message::{Message, Role};
 #[cfg(feature = "http")]
 pub use openai::{OpenAi, OpenAiBuilder};

@@ -46,6 +46,11 @@ pub trait Provider: Send + Sync + 'static {
         "custom"
     }
 
+    /// Does the slow part of a first call, if there is one, such as loading weights.
+    async fn prepare(&self) -> Result<(), ModelError> {
+        Ok(())
+    }
+
     /// Answers `request`, reporting pieces to `deltas` as they arrive.
     ///
     /// Return `Ok` only for a finished reply, since its calls will be run. The future may be
@@ -70,6 +75,15 @@ impl Model {
     /// The model's name.
     pub fn name(&self) -> &str {
         self.0.name()
+    }
+
+    /// Downloads and loads a local model, which its first call would otherwise do. For others it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the model cannot be had, or is not supported.
+    pub async fn prepare(&self) -> Result<(), ModelError> {
+        self.0.prepare().await
     }
 
     /// Checks `request` and has the provider answer it. Dropping the future abandons the call.

@@ -30,6 +30,8 @@ pub struct ModelRequest<'a> {
     tool_choice: &'a ToolChoice,
     settings: &'a Settings,
     output_schema: Option<&'a Value>,
+    /// How many of the messages have passed the check before.
+    checked: usize,
 }
 
 impl<'a> ModelRequest<'a> {
@@ -43,6 +45,7 @@ impl<'a> ModelRequest<'a> {
             tool_choice: &ToolChoice::Auto,
             settings: &NOTHING_SET,
             output_schema: None,
+            checked: 0,
         }
     }
 
@@ -111,18 +114,23 @@ impl<'a> ModelRequest<'a> {
         self.output_schema
     }
 
+    /// Says that a request with only the first `count` messages has been answered.
+    pub(crate) fn after_answered(self, count: usize) -> Self {
+        Self { checked: count, ..self }
+    }
+
     /// Finds what any server would refuse, where the cause can still be named.
     pub(super) fn check(&self) -> Result<(), ModelError> {
-        check_messages(self.messages)?;
+        check_messages(self.messages, self.checked)?;
         check_tools(self.tools, self.tool_choice)?;
         check_settings(self.settings)
     }
 }
 
 /// Each role holds only what it may, and each call has one result, before any other message.
-fn check_messages(messages: &[Message]) -> Result<(), ModelError> {
+fn check_messages(messages: &[Message], from: usize) -> Result<(), ModelError> {
     let mut unanswered: Vec<&ToolCall> = Vec::new();
-    for (index, message) in messages.iter().enumerate() {
+    for (index, message) in messages.iter().enumerate().skip(from) {
         if message.role() != Role::Assistant && !message.tool_calls().is_empty() {
             return invalid(format!(
                 "message {index} has tool calls, but is not an assistant message"

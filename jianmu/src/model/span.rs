@@ -33,6 +33,7 @@ impl CallSpan {
             "gen_ai.output.type" = request.get_output_schema().map(|_| "json"),
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
+            gen_ai.usage.cache_read.input_tokens = Empty,
             gen_ai.system_instructions = Empty,
             gen_ai.input.messages = Empty,
             gen_ai.output.messages = Empty,

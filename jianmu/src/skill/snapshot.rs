@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::definition::name_key;
 use super::{SkillSet, Source};
-use crate::engine::durable::codec::digest;
+use crate::engine::durable::codec::{canonical, digest};
 
 /// What a catalog held, unavailable skills included.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,7 +53,7 @@ impl Snapshot {
             let (path, source) = (skill.location().to_string_lossy(), row.source.to_string());
             // The content too: some edits keep the time, and built-in skills have none.
             let head = json!([row.name, path, source, row.available, age, skill.metadata()]);
-            let pieces = [&head.to_string(), skill.prompt()];
+            let pieces = [&canonical(&head), skill.prompt()];
             digests.extend(digest(pieces.map(str::as_bytes)).to_le_bytes());
             rows.push(row);
         }

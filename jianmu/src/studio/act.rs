@@ -49,7 +49,12 @@ pub(super) async fn act(
             subject.resolve(&request, Answer::Edit(json(&text)?)).await
         }
         Action::Value { request, text } => {
-            subject.resolve(&request, Answer::Value(json(&text)?)).await
+            let is_plain = !text.trim_start().starts_with(['{', '[', '"']);
+            let value = json(&text).or_else(|error| is_plain.then(|| text.into()).ok_or(error))?;
+            subject.resolve(&request, Answer::Value(value)).await
+        }
+        Action::Fork { .. } if subject.is_agent() => {
+            Err(Refusal::because("an agent of a swarm cannot be forked"))
         }
         Action::Fork { step, id } => {
             let (store, run) = subject.home.ok_or_else(|| Refusal::because("it is in no store"))?;

@@ -49,10 +49,12 @@ pub(super) struct Subject {
     /// A log, and the agent whose part of it is meant.
     log: Option<(Log, Option<String>)>,
     owner: Owner,
+    /// How an agent has ended.
+    pub ending: Option<String>,
 }
 
 pub(super) fn gone() -> Refusal {
-    Refusal::because("it is no longer here")
+    Refusal::because("it is not here any more")
 }
 
 impl Subject {
@@ -62,6 +64,7 @@ impl Subject {
                 let runner = sources.lists().runners.get(&source).cloned().ok_or_else(gone)?;
                 Ok(Self {
                     title: runner.name.clone(),
+                    ending: None,
                     home: runner.board.home(),
                     board: Some(runner.board.clone()),
                     log: Some((runner.log.clone(), None)),
@@ -74,19 +77,35 @@ impl Subject {
             Kind::Store => {
                 let store = sources.lists().stores.get(source).cloned().ok_or_else(gone)?;
                 let home = Some((store, id.clone()));
-                Ok(Self { title: id, board: None, home, log: None, owner: Owner::Elsewhere })
+                Ok(Self {
+                    title: id,
+                    board: None,
+                    home,
+                    log: None,
+                    ending: None,
+                    owner: Owner::Elsewhere,
+                })
             }
             #[cfg(feature = "swarm")]
             Kind::Swarm => {
                 let watched = sources.lists().swarms.get(source).cloned().ok_or_else(gone)?;
                 let swarm = watched.swarm.upgrade().ok_or_else(gone)?;
                 let agent = swarm.agent(&id).await?.ok_or_else(gone)?;
+                let is_paused = agent.is_paused().await?;
+                let ending = match is_paused {
+                    Some(_) => None,
+                    None => Some(match agent.join::<serde_json::Value>().await {
+                        Ok(result) => format!("the agent `{id}` has succeeded, with {result}"),
+                        Err(error) => error.to_string(),
+                    }),
+                };
                 Ok(Self {
+                    ending,
                     title: id.clone(),
                     board: agent.board(),
                     home: swarm.home(&agent),
                     log: Some((watched.log, Some(id))),
-                    owner: match agent.is_paused().await? {
+                    owner: match is_paused {
                         Some(is_paused) => Owner::Agent { agent, is_paused },
                         None => Owner::Elsewhere,
                     },
@@ -100,6 +119,10 @@ impl Subject {
         self.board.as_ref().is_some_and(|board| {
             self.home.is_none() || (board.ticks() > 0 && !matches!(self.owner, Owner::Elsewhere))
         })
+    }
+
+    pub fn is_agent(&self) -> bool {
+        matches!(self.log, Some((_, Some(_))))
     }
 
     pub fn news(&self, seen: u64) -> News {
@@ -119,10 +142,10 @@ impl Subject {
     pub fn orders(&self, standing: Standing) -> &'static [Order] {
         use Order::{Cancel, Pause, Resume, Step};
         match (&self.owner, standing) {
-            (Owner::Elsewhere, _) => &[],
+            (Owner::Elsewhere, _) | (Owner::Runner(_), Standing::Cancelled) => &[],
             (Owner::Runner(_), Standing::Paused) => &[Resume, Step, Cancel],
             // A tree with no store may start afresh.
-            (Owner::Runner(_), Standing::Succeeded | Standing::Failed | Standing::Cancelled) => {
+            (Owner::Runner(_), Standing::Succeeded | Standing::Failed) => {
                 if self.home.is_some() {
                     &[]
                 } else {

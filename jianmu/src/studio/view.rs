@@ -44,7 +44,11 @@ pub(super) async fn index(
     let runners = runners.iter().rev().filter(|(_, runner)| matches(&runner.name));
     let runners = Value::from_iter(runners.take(MAX_LISTED).map(|(source, runner)| {
         let run = runner.board.home().map(|(_, run)| run);
-        json!({ "source": source, "name": runner.name, "standing": runner.board.standing(), "run": run })
+        let standing = match runner.board.standing() {
+            Standing::Suspended if runner.open_requests().is_empty() => Standing::Answered,
+            standing => standing,
+        };
+        json!({ "source": source, "name": runner.name, "standing": standing, "run": run })
     }));
     let mut listed = Vec::new();
     for store in stores {
@@ -64,7 +68,13 @@ pub(super) async fn index(
         });
     }
     #[cfg(feature = "swarm")]
-    let swarms = Vec::from_iter(sources.lists().swarms.iter().map(|swarm| swarm.name.clone()));
+    let swarms = Vec::from_iter(
+        sources
+            .lists()
+            .swarms
+            .iter()
+            .map(|swarm| Some(swarm.name.clone()).filter(|name| matches(name))),
+    );
     #[cfg(not(feature = "swarm"))]
     let swarms = Vec::<String>::new();
     Json(json!({ "runners": runners, "stores": listed, "swarms": swarms }))
@@ -88,6 +98,7 @@ pub(super) struct Wish {
 pub(super) struct RunView {
     title: String,
     orders: &'static [Order],
+    can_fork: bool,
     requests: Vec<Request>,
     news: News,
     /// The run's id in its store, and its latest step.
@@ -143,6 +154,7 @@ pub(super) async fn run(
     let present = subject.board.as_ref().map_or(Standing::Running, |board| board.standing());
     Ok(Json(RunView {
         orders: subject.orders(present),
+        can_fork: !subject.is_agent(),
         requests: subject.requests().await?,
         news: subject.news(wish.seen),
         title: subject.title,
@@ -188,7 +200,7 @@ async fn look(
             }
         }
         (_, Some((_, run)), None) => return Err(Refusal(format!("there is no run `{run}`"))),
-        _ => return Err(Refusal::because("it has ended, and no store keeps it")),
+        _ => return Err(Refusal(subject.ending.clone().unwrap_or("it has not started".into()))),
     };
     if let Some(moment) = moment.as_mut().filter(|_| wish.step.is_none()) {
         moment.standing = subject.standing(moment.standing);
@@ -209,6 +221,7 @@ fn live(board: &Board, wish: &Wish) -> Moment {
         json!({
             "node": wish.node,
             "entries": mark.entries,
+            "failures": mark.failures,
             "running": mark.running,
             "last": mark.status(),
             "seconds": mark.time().map(|time| time.as_secs_f64()),

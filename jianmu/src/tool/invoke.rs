@@ -15,7 +15,7 @@ use super::{Tool, function::Traits};
 use crate::budget::Budgets;
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
-use crate::engine::durable::codec::digest;
+use crate::engine::durable::codec::{canonical, digest};
 use crate::engine::event::EventKind;
 use crate::engine::journal::effect::{Effect, Intent, Safety, Start};
 use crate::engine::unwind::panic_message;
@@ -57,7 +57,7 @@ impl Traits {
 
 /// What an approval, and a recorded result, are bound to.
 pub(crate) fn call_digest(call: &ToolCall, cx: &Ctx) -> Option<u64> {
-    cx.run_id().map(|_| digest([call.name().as_bytes(), call.arguments().to_string().as_bytes()]))
+    cx.run_id().map(|_| digest([call.name().as_bytes(), canonical(call.arguments()).as_bytes()]))
 }
 
 pub(crate) fn denied_by_policy(reason: &str) -> String {

@@ -101,6 +101,9 @@ impl Rounds {
 
 /// A loop's abort condition.
 pub trait Abort<S>: Send + 'static {
+    /// Whether there is one.
+    const EXISTS: bool = true;
+
     /// Whether the loop must fail now.
     fn holds(&self, state: &mut S) -> bool;
 }
@@ -110,6 +113,8 @@ pub trait Abort<S>: Send + 'static {
 pub struct NeverAbort;
 
 impl<S> Abort<S> for NeverAbort {
+    const EXISTS: bool = false;
+
     #[inline]
     fn holds(&self, _: &mut S) -> bool {
         false
@@ -192,6 +197,7 @@ impl<A, N> Loop<A, N> {
 impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
     fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut status = self.as_mut().advance(state, tick);
+        tick.flags.has_guards |= A::EXISTS;
         // A result that has been reached stands: work that is done is not thrown away.
         if status == Status::Running && self.abort.holds(state) {
             status = tick.fail_for(&self.id, Reason::Aborted);

@@ -40,7 +40,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
         let mut this = self.project();
         let outer = std::mem::replace(&mut tick.flags.guarded, true);
         let stop = this.children.as_mut().tick_from(this.id, 0, O::GO_ON, state, tick);
-        tick.flags.guarded = outer;
+        (tick.flags.guarded, tick.flags.has_guards) = (outer, true);
 
         let Some((index, status)) = stop else {
             *this.running = Cursor::IDLE;

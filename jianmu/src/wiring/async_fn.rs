@@ -118,7 +118,7 @@ where
             this.future.set(Some((this.start)(held)));
         }
 
-        let mut cx = Context::from_waker(&tick.run.shared().waker);
+        let mut cx = Context::from_waker(tick.run.waker());
         let Some(Poll::Ready((mut held, result))) =
             this.future.as_mut().as_pin_mut().map(|future| future.poll(&mut cx))
         else {

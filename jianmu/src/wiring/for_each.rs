@@ -8,6 +8,7 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use super::bells::Bells;
 use super::leaf::{Leaf, Place, Site};
 use crate::engine::description::Item;
 use crate::engine::durable::codec::Codec;
@@ -57,6 +58,7 @@ pin_project! {
         wiring: Wiring<Count, Work, Store>,
         // Never empty: the first stands for the body in descriptions.
         workers: Vec<Worker<L>>,
+        bells: Bells,
         running: bool,
         started: usize,
         results: Vec<Option<V>>,
@@ -82,6 +84,7 @@ impl<L: Leaf, C, V, Count, Work, Store> ForEach<L, C, V, Count, Work, Store> {
             wiring,
             workers: vec![Worker { leaf: Box::pin(make()), item: None }],
             make: Box::new(make),
+            bells: Bells::default(),
             running: false,
             started: 0,
             results: Vec::new(),
@@ -154,6 +157,7 @@ where
     Store: Fn(&mut S, Vec<V>, &mut Tick<'_>) -> Result<(), Stop> + Send + 'static,
 {
     fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let is_narrow = self.running && tick.run.is_narrow;
         if !self.running {
             match (self.wiring.count)(state) {
                 Ok(count) => self.as_mut().enter(count, 0),
@@ -162,9 +166,9 @@ where
         }
 
         let this = self.as_mut().project();
-        let body = &*this.body;
-        let mut status = Status::Success;
-        'workers: for worker in this.workers.iter_mut() {
+        let (body, workers) = (&*this.body, this.workers.len());
+        let mut advance = |worker: usize, tick: &mut Tick<'_>| {
+            let worker = &mut this.workers[worker];
             while let Some(index) =
                 worker.item.or_else(|| take_next(this.started, this.results.len()))
             {
@@ -189,16 +193,34 @@ where
                 });
                 tick.run.items.pop();
                 if item_status == Status::Running {
-                    status = Status::Running;
-                    break;
+                    return Status::Running;
                 }
                 worker.item = None;
                 worker.leaf.as_mut().leave(tick);
                 if item_status == Status::Failure && !this.plan.skip_failed {
-                    status = Status::Failure;
-                    break 'workers;
+                    return Status::Failure;
                 }
             }
+            Status::Success
+        };
+        // A sync body has no waker.
+        let due = if L::IS_SYNC { workers } else { this.bells.begin(workers, is_narrow, tick) };
+        let mut status = Status::Success;
+        for nth in 0..due {
+            match if L::IS_SYNC {
+                advance(nth, tick)
+            } else {
+                this.bells.tick(nth, tick, &mut advance)
+            } {
+                Status::Success => {}
+                other => status = other,
+            }
+            if status == Status::Failure {
+                break;
+            }
+        }
+        if status != Status::Failure && this.bells.end(tick) {
+            status = Status::Running;
         }
 
         if status == Status::Success {
@@ -220,6 +242,7 @@ where
         }
         (*this.running, *this.started) = (false, 0);
         this.results.clear();
+        this.bells.clear();
         this.entry.end(tick);
     }
 

@@ -5,6 +5,7 @@
 //! closure that, on every tick, lends the state's fields to its ports and stores its result.
 
 pub mod async_fn;
+mod bells;
 pub mod bounds;
 pub mod call;
 pub mod copies;

@@ -41,6 +41,7 @@ macro_rules! constructors {
 
         /// A call in a large tree. A closure's type stays open until its whole function has been
         /// checked, so many of them make `cargo check` quadratic; a pointer's does not.
+        #[cfg(debug_assertions)]
         #[allow(clippy::type_complexity)]
         pub fn call_by_pointer<Le, C>(
             site: &'static Site,
@@ -58,6 +59,21 @@ macro_rules! constructors {
             C,
             for<'v> fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
         > {
+            Call::new(site, leaf, constants, wire)
+        }
+
+        /// A release build takes that time, so that its leaves are inlined.
+        #[cfg(not(debug_assertions))]
+        #[inline]
+        pub fn call_by_pointer<Le, C, F>(
+            site: &'static Site,
+            leaf: Le,
+            constants: C,
+            wire: F,
+        ) -> Call<Le, C, F>
+        where
+            F: for<'v> Fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
+        {
             Call::new(site, leaf, constants, wire)
         }
 

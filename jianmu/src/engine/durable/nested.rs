@@ -23,7 +23,7 @@ use super::progress::{Progress, Saved};
 use super::store::StoreError;
 use crate::engine::ctx::Ctx;
 use crate::engine::drive::Options;
-use crate::engine::failure::Failure;
+use crate::engine::failure::{Failure, Reason};
 use crate::engine::journal::slot::Slot;
 use crate::engine::node::{BoxNode, Node, Status};
 use crate::engine::outline::Outline;
@@ -169,6 +169,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             (Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick), tick.flags)
         }));
         let (status, flags) = ticked.unwrap_or_else(|panic| {
+            self.tree.run.cause.reason = Reason::panic(&*panic);
             self.tree.halt(true);
             resume_unwind(panic)
         });

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::effect::{Intent, Safety, Start};
 use crate::engine::BoxError;
 use crate::engine::ctx::Ctx;
-use crate::engine::durable::codec::digest;
+use crate::engine::durable::codec::{canonical, digest};
 
 use crate::engine::failure::error_chain;
 
@@ -85,7 +85,7 @@ impl Ctx {
     ) -> Result<T, StepError> {
         let unfit = |source| StepError::Value { name: name.to_owned(), source };
         let question = serde_json::to_value(question).map_err(unfit)?;
-        let mut effect = self.effect(name, Some(digest([question.to_string().as_bytes()])));
+        let mut effect = self.effect(name, Some(digest([canonical(&question).as_bytes()])));
         let mut note = String::new();
         loop {
             match outcome(effect.answer(name, &question, &note).await, name) {

@@ -22,6 +22,7 @@ pub(crate) struct Mark {
     /// Above 1 in the body of a `for_each`.
     pub running: u32,
     pub entries: u64,
+    pub failures: u64,
     /// Orders the entries of all nodes.
     serial: u64,
     began: Option<Instant>,
@@ -39,9 +40,9 @@ impl Mark {
     pub(super) fn end(&mut self, status: NodeStatus, took: Duration, cause: &Cause) {
         (self.ended, self.took) = (status, took);
         self.running -= 1;
-        if status != NodeStatus::Halted {
-            self.failure =
-                (status == NodeStatus::Failure).then(|| (cause.node, cause.reason.clone()));
+        if status == NodeStatus::Failure {
+            (self.failures, self.failure) =
+                (self.failures + 1, Some((cause.node, cause.reason.clone())));
         }
     }
 
@@ -64,6 +65,10 @@ pub(crate) enum Standing {
     Running,
     Paused,
     Suspended,
+    /// It has its answers, and waits for a host to run it again.
+    Answered,
+    /// It was halted: dropped, or restarted.
+    Stopped,
     Succeeded,
     Failed,
     Cancelled,
@@ -118,7 +123,7 @@ impl Board {
         lock(&self.frame).home.clone()
     }
 
-    /// Why the node last failed, unless it has succeeded since.
+    /// Why the node last failed.
     pub fn failure(&self, mark: &Mark) -> Option<Failure> {
         let (node, reason) = mark.failure.clone()?;
         Some(Cause { node, reason, ..Cause::default() }.to_failure(&self.tree))

@@ -11,7 +11,7 @@ pub(crate) mod spans;
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use self::board::Mark;
+use self::board::{Mark, Standing};
 use self::publish::Publisher;
 use self::spans::NodeSpan;
 use super::description::status::NodeStatus;
@@ -74,12 +74,13 @@ impl RunState {
     /// Notes that the whole tree has been halted, perhaps in the middle of a tick that panicked.
     pub fn note_halt(&mut self) {
         let Some(mut watch) = self.watch.take() else { return };
+        let standing = if watch.stack.is_empty() { Standing::Stopped } else { Standing::Failed };
         while let Some(visit) = watch.stack.pop() {
             visit.span.exit();
-            watch.end(visit, NodeStatus::Halted, self);
+            watch.end(visit, NodeStatus::Failure, self);
         }
         watch.halt(0, self);
-        watch.publish_halt();
+        watch.publish_halt(standing);
         self.watch = Some(watch);
     }
 }

@@ -26,11 +26,11 @@ impl Watch {
         self.publisher.iter_mut().for_each(|publisher| publisher.is_stale = true);
     }
 
-    pub(super) fn publish_halt(&self) {
+    pub(super) fn publish_halt(&self, standing: Standing) {
         if let Some(publisher) = &self.publisher {
             let mut frame = lock(&publisher.board.frame);
             frame.marks.clone_from(&self.marks);
-            frame.standing = Standing::Idle;
+            frame.standing = standing;
         }
     }
 }

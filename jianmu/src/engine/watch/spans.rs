@@ -5,6 +5,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
 use crate::engine::description::status::NodeStatus;
+use crate::engine::failure::FailureKind;
 use crate::engine::shared::Shared;
 use crate::engine::tick::RunState;
 
@@ -76,13 +77,17 @@ impl NodeSpan {
     }
 
     pub fn end(self, status: NodeStatus, run: &RunState) {
-        for span in self.0.into_iter().rev().filter(|span| !span.is_disabled()) {
+        let spans = self.0.into_iter().zip([true, false]).rev();
+        for (span, is_run) in spans.filter(|(span, _)| !span.is_disabled()) {
             span.record("jianmu.status", status.word());
             if let Some(tree) = run.tree().filter(|_| status == NodeStatus::Failure) {
                 let failure = run.cause.to_failure(tree);
                 span.record("jianmu.failure.path", failure.path());
                 let message = Some(failure.message()).filter(|_| run.shared().traces_content());
-                record_error(&span, failure.kind(), message);
+                // A node that says no is how a tree chooses.
+                if is_run || failure.kind() != FailureKind::Condition {
+                    record_error(&span, failure.kind(), message);
+                }
             }
         }
     }

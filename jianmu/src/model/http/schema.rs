@@ -57,15 +57,24 @@ fn inline(schema: &mut Value, root: &Value, depth: usize, references: &mut usize
 
 /// Requires every property and forbids any other, as strict mode demands.
 pub(in crate::model) fn make_strict(schema: &mut Value) {
-    let Value::Object(keywords) = schema else {
-        return;
-    };
-    if let Some(Value::Object(properties)) = keywords.get("properties") {
-        let names = properties.keys().cloned().collect();
-        keywords.insert("required".to_owned(), names);
-        keywords.insert("additionalProperties".to_owned(), false.into());
+    for_each_schema(schema, &mut |keywords| {
+        if let Some(Value::Object(properties)) = keywords.get("properties") {
+            let names = properties.keys().cloned().collect();
+            keywords.insert("required".to_owned(), names);
+            keywords.insert("additionalProperties".to_owned(), false.into());
+        }
+    });
+}
+
+/// Changes a schema, and then each one inside it.
+pub(in crate::model) fn for_each_schema(
+    schema: &mut Value,
+    change: &mut dyn FnMut(&mut Map<String, Value>),
+) {
+    if let Value::Object(keywords) = schema {
+        change(keywords);
+        subschemas(keywords).for_each(|inner| for_each_schema(inner, change));
     }
-    subschemas(keywords).for_each(make_strict);
 }
 
 /// The schemas directly inside one. Data, such as a `default`, is not among them.

@@ -122,10 +122,7 @@ struct SqliteHold {
 impl Hold for SqliteHold {
     async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
         let (key, holder) = (self.key, self.marker.name().to_owned());
-        self.store
-            .0
-            .ask(&self.run, move |database, run| database.commit(run, key, &holder, &commit))
-            .await
+        self.store.0.commit(queries::Write { run: self.run.clone(), key, holder, commit }).await
     }
 
     async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {

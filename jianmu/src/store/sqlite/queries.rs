@@ -31,6 +31,14 @@ fn step_number(key: i64) -> u64 {
     (key & LAST_STEP).unsigned_abs()
 }
 
+/// A commit, and whose it is.
+pub(super) struct Write {
+    pub run: String,
+    pub key: i64,
+    pub holder: String,
+    pub commit: Commit,
+}
+
 impl Database {
     pub fn open(path: &Path) -> Result<Self, Fault> {
         let connection = schema::open(path)?;
@@ -144,43 +152,42 @@ impl Database {
         })
     }
 
-    pub fn commit(
-        &mut self,
-        run: &str,
-        key: i64,
-        holder: &str,
-        commit: &Commit,
-    ) -> Result<(), Fault> {
-        let Commit { step, status, opened, closed, sync } = commit;
+    /// Stores all, or none.
+    pub fn commit(&mut self, writes: &[Write]) -> Result<(), Fault> {
+        let sync = writes.iter().any(|write| write.commit.sync);
+        self.write(sync, |this| writes.iter().try_for_each(|write| this.add(write)))
+    }
+
+    fn add(&self, Write { run, key, holder, commit }: &Write) -> Result<(), Fault> {
+        let key = *key;
+        let Commit { step, status, opened, closed, .. } = commit;
         let step_key = step_key(key, step.number)
             .ok_or(Fault::Refused("the run has used all its steps; fork it"))?;
         let time = SystemTime::now()
             .duration_since(SystemTime::UNIX_EPOCH)
             .unwrap_or_default()
             .as_millis();
-        self.write(*sync, |this| {
-            this.check_holder(run, key, holder)?;
-            this.execute(
-                "INSERT INTO steps VALUES (?, ?, ?, ?)",
-                params![step_key, time as i64, step.is_snapshot, step.data],
+        self.check_holder(run, key, holder)?;
+        self.execute(
+            "INSERT INTO steps VALUES (?, ?, ?, ?)",
+            params![step_key, time as i64, step.is_snapshot, step.data],
+        )?;
+        self.execute(
+            "UPDATE runs SET status = ?2 WHERE key = ?1 AND status IS NOT ?2",
+            params![key, serde_json::to_value(status)?.as_str()],
+        )?;
+        for request in opened {
+            self.execute(
+                "INSERT INTO requests VALUES (?, ?, ?, NULL, 1)",
+                params![key, request.id(), serde_json::to_string(request)?],
             )?;
-            this.execute(
-                "UPDATE runs SET status = ?2 WHERE key = ?1 AND status IS NOT ?2",
-                params![key, serde_json::to_value(status)?.as_str()],
-            )?;
-            for request in opened {
-                this.execute(
-                    "INSERT INTO requests VALUES (?, ?, ?, NULL, 1)",
-                    params![key, request.id(), serde_json::to_string(request)?],
-                )?;
-            }
-            closed.iter().try_for_each(|id| {
-                this.execute(
-                    "UPDATE requests SET is_open = 0 WHERE run = ? AND id = ?",
-                    params![key, id],
-                )
-                .map(drop)
-            })
+        }
+        closed.iter().try_for_each(|id| {
+            self.execute(
+                "UPDATE requests SET is_open = 0 WHERE run = ? AND id = ?",
+                params![key, id],
+            )
+            .map(drop)
         })
     }
 

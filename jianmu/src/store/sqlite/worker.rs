@@ -7,10 +7,19 @@ use std::thread::JoinHandle;
 use rusqlite::{ErrorCode, ffi};
 use tokio::sync::oneshot;
 
-use super::queries::Database;
+use super::queries::{Database, Write};
 use crate::store::StoreError;
 
-type Job = Box<dyn FnOnce(&mut Database, &Path) + Send>;
+type Query = Box<dyn FnOnce(&mut Database, &Path) + Send>;
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+/// How many commits share a transaction at most.
+const MAX_SHARED: usize = 256;
+
+enum Job {
+    Query(Query),
+    Commit(Write, Reply<()>),
+}
 
 /// Why a query failed, before the file's name is added.
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +87,7 @@ impl Worker {
         let work = move || match Database::open(&path) {
             Ok(mut database) => {
                 let _ = opened.send(Ok(()));
-                queue.into_iter().for_each(|job| job(&mut database, &path));
+                serve(&queue, &mut database, &path);
             }
             Err(fault) => _ = opened.send(Err(fault.in_file(&path))),
         };
@@ -96,12 +105,54 @@ impl Worker {
         T: Send + 'static,
         Q: FnOnce(&mut Database, &str) -> Result<T, Fault> + Send + 'static,
     {
-        let (run, (reply, replied)) = (run.to_owned(), oneshot::channel());
-        let job: Job = Box::new(move |database, path| {
-            _ = reply.send(query(database, &run).map_err(|fault| fault.in_file(path)))
-        });
-        self.thread.as_ref().and_then(|(jobs, _)| jobs.send(job).ok()).ok_or_else(stopped)?;
+        let run = run.to_owned();
+        self.send(|reply| {
+            Job::Query(Box::new(move |database, path| {
+                _ = reply.send(query(database, &run).map_err(|fault| fault.in_file(path)))
+            }))
+        })
+        .await
+    }
+
+    pub async fn commit(&self, write: Write) -> Result<(), StoreError> {
+        self.send(|reply| Job::Commit(write, reply)).await
+    }
+
+    async fn send<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, StoreError> {
+        let (reply, replied) = oneshot::channel();
+        self.thread
+            .as_ref()
+            .and_then(|(jobs, _)| jobs.send(job(reply)).ok())
+            .ok_or_else(stopped)?;
         replied.await.map_err(|_| stopped())?
+    }
+}
+
+/// Does the jobs in order. Commits that wait in a row share a transaction, and so one write to the disk.
+fn serve(queue: &mpsc::Receiver<Job>, database: &mut Database, path: &Path) {
+    let (mut writes, mut replies) = (Vec::new(), Vec::<Reply<()>>::new());
+    loop {
+        let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
+        let query = match job {
+            None if writes.is_empty() => return,
+            None => None,
+            Some(Job::Query(query)) => Some(query),
+            Some(Job::Commit(write, reply)) => {
+                writes.push(write);
+                replies.push(reply);
+                if writes.len() < MAX_SHARED {
+                    continue;
+                }
+                None
+            }
+        };
+        // If they fail together, each is tried alone, so that one run's fault is not another's.
+        let is_done = writes.len() > 1 && database.commit(&writes).is_ok();
+        for (write, reply) in writes.drain(..).zip(replies.drain(..)) {
+            let result = if is_done { Ok(()) } else { database.commit(&[write]) };
+            let _ = reply.send(result.map_err(|fault| fault.in_file(path)));
+        }
+        query.into_iter().for_each(|query| query(database, path));
     }
 }
 

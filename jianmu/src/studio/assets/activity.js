@@ -32,7 +32,7 @@ function summary(event) {
     case "evaluated":
       return [`Scored ${event.score} of 10`, event.reflection];
     case "requested":
-      return [`? Asks about ${hasParts(event.request) ? event.request.name : "a call"}`, null];
+      return [`? ${agent ?? "The run"} asks about ${hasParts(event.request) ? event.request.name : "a call"}`, null];
     case "run_finished":
       return [event.status === "success" ? "✓ The run succeeded" : "✕ The run failed", null];
     case "mail_sent":
@@ -41,6 +41,8 @@ function summary(event) {
       return [`✕ Mail for ${agent} became a dead letter`, event.reason];
     case "agent_spawned":
       return [`${agent} was spawned by ${event.parent ?? "the host"}`, null];
+    case "agent_restarting":
+      return [`${agent} restarts`, event.error];
     case "agent_ended":
       return [`${event.error ? "✕" : "✓"} ${agent} ended`, event.error];
     case "swarm_idle":
@@ -69,13 +71,19 @@ export class Activity {
     this.seen = Math.max(this.seen, news.count);
   }
 
-  panel() {
+  /** @param {(agent: string) => string} [address] Gives the page of an agent. */
+  panel(address) {
     const rows = this.#entries.map(({ time, event }) => {
       const [headline, body] = summary(event);
       return html(
         "div",
         { class: "item", "data-type": event.type, title: event.path },
-        html("div", { class: "row" }, html("span", {}, headline), html("span", { class: "dim end" }, clock(time))),
+        html(
+          "div",
+          { class: "row" },
+          address && event.agent ? html("a", { href: address(event.agent) }, headline) : html("span", {}, headline),
+          html("span", { class: "dim end" }, clock(time)),
+        ),
         body !== null && body !== "" && html("pre", {}, clip(text(body))),
       );
     });

@@ -12,19 +12,19 @@
  * @typedef {{ type: string, path: string, agent?: string, [field: string]: unknown }} RunEvent
  * @typedef {{ number: number, time: number, event: RunEvent }} Entry
  * @typedef {{ entries: Entry[], count: number, writing: [string, string][], tokens: number[]? }} News
- * @typedef {{ node: number, entries: number, running: number, last: string, seconds: number?,
+ * @typedef {{ node: number, entries: number, failures: number, running: number, last: string, seconds: number?,
  *   failure: Failure? }} Chosen
  * @typedef {{ number: number, first: number, time: number, before: unknown, requests: RunRequest[] }} Step
  * @typedef {{ standing: string, shape: string, tree: TreeNode[]?, statuses: string, version: string,
  *   state: unknown, lack: string?, failure: Failure?, chosen: Chosen?, step: Step? }} Moment
- * @typedef {{ title: string, orders: string[], requests: RunRequest[], news: News,
+ * @typedef {{ title: string, orders: string[], can_fork: boolean, requests: RunRequest[], news: News,
  *   stored: [string, number]?, moment: Moment? }} RunView
  * @typedef {{ id: string, role: string, parent: string?, waits: string[], paused: boolean, asks: boolean,
  *   here: boolean }} Agent
  * @typedef {{ title: string, agents: Agent[], total: number, news: News }} SwarmView
  * @typedef {{ runners: { source: number, name: string, standing: string, run: string? }[],
  *   stores: { runs: { id: string, standing: string }[], total: number, error?: string }[],
- *   swarms: string[] }} Index
+ *   swarms: (string | null)[] }} Index
  * @typedef {Record<string, string | number | null>} Query
  */
 
@@ -45,6 +45,9 @@ export function hasParts(value) {
   return typeof value === "object" && value !== null && !json.isRawJSON?.(value);
 }
 
+/** The server is there, and says no. */
+export class Refusal extends Error {}
+
 /** @param {Query} query */
 export function encode(query) {
   const given = Object.entries(query).filter(([, value]) => value !== null);
@@ -57,7 +60,7 @@ export async function call(route, query, options) {
     throw new Error("Studio does not answer. Its program may have ended.");
   });
   const text = await response.text();
-  if (!response.ok) throw new Error(text);
+  if (!response.ok) throw new Refusal(text);
   return JSON.parse(text, /\d{16}/.test(text) ? exact : undefined);
 }
 

@@ -14,6 +14,16 @@ export const SIGNS = {
   cancelled: "■",
   paused: "❚❚",
   suspended: "?",
+  answered: "…",
+  unfinished: "…",
+  stopped: "■",
+};
+
+/** @type {Record<string, string>} */
+const WORDS = {
+  suspended: "needs an answer",
+  answered: "answered; its host must run it again",
+  unfinished: "unfinished, as last stored",
 };
 
 const MAX_SHOWN = 20_000;
@@ -51,7 +61,7 @@ export function button(label, kind, press) {
 }
 
 /** @param {string} status */
-export function pill(status, words = status === "suspended" ? "needs an answer" : status) {
+export function pill(status, words = WORDS[status] ?? status) {
   return html("span", { class: "pill", "data-status": status }, `${SIGNS[status]} ${words}`);
 }
 
@@ -147,7 +157,11 @@ export function ask({ title, label, text, verb }, send) {
   byId("ask-form").onsubmit = (event) => {
     event.preventDefault();
     send(field.value).then(
-      () => dialog.close(),
+      () => {
+        dialog.close();
+        // What opened it may be about to go.
+        byId("tree").focus();
+      },
       (error) => setText(byId("ask-error"), describe(error)),
     );
   };

@@ -53,8 +53,9 @@ export function nodePanel(tree, moment, state, redraw) {
   }
   const [node, status] = [tree.nodes[tree.chosen], tree.status(tree.chosen)];
   const chosen = moment.chosen?.node === tree.chosen ? moment.chosen : null;
+  const failed = `${moment.failure?.path.replace(/\[\d+\]/g, "")}/`;
   const failure =
-    chosen?.failure ?? (status === "failure" && moment.failure?.path.startsWith(node.path) ? moment.failure : null);
+    chosen?.failure ?? (status === "failure" && failed.startsWith(`${node.path}/`) ? moment.failure : null);
   const facts = Object.entries({
     Kind: node.limit ? `${node.kind}(${node.limit})` : node.kind,
     Arm: node.arm,
@@ -62,6 +63,7 @@ export function nodePanel(tree, moment, state, redraw) {
     Source: node.source && `${node.source.file}:${node.source.line}:${node.source.column}`,
     Time: typeof chosen?.seconds === "number" && duration(chosen.seconds) + (chosen.running ? " so far" : ""),
     Entries: chosen && `${chosen.entries.toLocaleString()}${chosen.running > 1 ? `, ${chosen.running} running` : ""}`,
+    Failures: chosen?.failures ? chosen.failures.toLocaleString() : null,
     Earlier: status === "idle" && chosen?.last !== "idle" && chosen?.last,
   });
   const ports = node.ports.map((port) =>

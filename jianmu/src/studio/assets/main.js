@@ -1,8 +1,8 @@
 // The list of runs, the tabs, the theme, and the loop that asks the server.
 
 /** @import { Index, Subject } from "./api.js" */
-import { call, encode } from "./api.js";
-import { SIGNS, byId, describe, empty, html, patch, setText } from "./dom.js";
+import { Refusal, call, encode } from "./api.js";
+import { SIGNS, byId, describe, empty, heading, html, patch, setText } from "./dom.js";
 import { ORDERS, RunPage } from "./run.js";
 import { SwarmPage } from "./swarm.js";
 import { Tree } from "./tree.js";
@@ -46,6 +46,11 @@ const refresh = repeat(async () => {
     if (page === asked) show?.();
   } catch (error) {
     trouble = page === asked ? describe(error) : "";
+    if (trouble && error instanceof Refusal) {
+      // What is on the page is not true any more.
+      for (const id of [...ORDERS, "run"]) byId(id).hidden = true;
+      heading(new URLSearchParams(location.hash.slice(1)).get("id") || "This run", null, null);
+    }
   }
   byId("offline").hidden = !trouble;
   setText(byId("offline"), trouble);
@@ -87,7 +92,9 @@ function drawIndex() {
   const group = (title, rows) => html("div", {}, ...(rows.some(Boolean) ? [html("h3", {}, title), ...rows] : []));
   const stores = index.stores.map(({ runs, total, error }, source) =>
     group(index.stores.length > 1 ? `Store ${source + 1}` : "Stored runs", [
-      ...runs.map((run) => link(address("store", source, run.id), run.id, run.standing)),
+      ...runs.map((run) =>
+        link(address("store", source, run.id), run.id, run.standing === "running" ? "unfinished" : run.standing),
+      ),
       total > runs.length && empty(`${total - runs.length} more; search for them.`),
       error && html("p", { class: "failure" }, error),
     ]),
@@ -99,9 +106,14 @@ function drawIndex() {
     ),
     group(
       "Swarms",
-      index.swarms.map((name, source) => link(address("swarm", source), name, "swarm")),
+      index.swarms.map((name, source) => name !== null && link(address("swarm", source), name, "swarm")),
     ),
     ...stores,
+    search.value &&
+      !index.runners.length &&
+      !index.swarms.some(Boolean) &&
+      !index.stores.some(({ total }) => total) &&
+      empty("Nothing has that name."),
   ]);
 }
 
@@ -122,6 +134,7 @@ async function openFork(run) {
 }
 
 function route() {
+  /** @type {HTMLDialogElement} */ (byId("ask")).close();
   const query = new URLSearchParams(location.hash.slice(1));
   /** @type {Subject} */
   const subject = { kind: query.get("kind") ?? "", source: query.get("source") ?? "0", id: query.get("id") ?? "" };
@@ -165,6 +178,13 @@ tabs.forEach((tab, at) => {
     next?.click();
   };
 });
+byId("skip").onclick = () => {
+  const wanted = document.querySelector("main:not([hidden]) :is(#requests button, #agents a)");
+  (wanted instanceof HTMLElement ? wanted : byId("tree")).focus();
+};
+byId("export").onkeydown = ({ key }) => {
+  if (key === "Escape") byId("export").removeAttribute("open");
+};
 search.oninput = refreshIndex;
 addEventListener("hashchange", route);
 setTheme(localStorage.getItem("theme"));

@@ -38,7 +38,7 @@ function answers({ id, kind, name, details }, subject) {
         deny(),
       ];
     case "question":
-      return [value("Answer", "primary", 'The answer, as JSON. Text goes in quotes: "yes"'), deny("Decline")];
+      return [value("Answer", "primary", `${pretty(details)}\n\nYour answer, as text or as JSON`), deny("Decline")];
     default:
       return [button("Run it again", "", approve), value("It happened", "", "Its result, as JSON"), deny("Give up")];
   }

@@ -39,8 +39,9 @@ export class RunPage {
     const give = (/** @type {string} */ order) => act(subject, { order }).then(refresh);
     for (const order of ORDERS) byId(order).onclick = () => report(give(order));
     byId("cancel").onclick = () =>
-      ask({ title: "Cancel this run?", label: "Its nodes are halted, and it ends.", verb: "Cancel the run" }, () =>
-        give("cancel"),
+      ask(
+        { title: `Cancel ${this.#view?.title}?`, label: "Its nodes are halted, and it ends.", verb: "Cancel the run" },
+        () => give("cancel"),
       );
     scrub.oninput = () => this.#travel(scrub.valueAsNumber);
     byId("back").onclick = () => this.#travel(scrub.valueAsNumber - 1);
@@ -84,6 +85,7 @@ export class RunPage {
   #show(view, step) {
     const moment = view.moment ?? this.#moment;
     if (!moment) return;
+    byId("run").hidden = false;
     if (moment.version !== this.#moment?.version)
       this.#state = { value: moment.state, before: moment.step?.before ?? null, lack: moment.lack };
     [this.#view, this.#moment] = [view, moment];
@@ -92,7 +94,10 @@ export class RunPage {
     this.#showTimeline(view, moment, step);
     if (view.moment?.tree) this.#tree.load(view.moment.tree);
     this.#tree.setStatuses(moment.statuses);
-    heading(view.title, moment.standing, view.news.tokens);
+    const isAnswered = step === null && moment.standing === "suspended" && !view.requests.length;
+    const isUnknown = step === null && moment.standing === "running" && moment.step;
+    heading(view.title, isAnswered ? "answered" : isUnknown ? "unfinished" : moment.standing, view.news.tokens);
+    byId("fork").hidden = !view.can_fork;
     for (const order of ORDERS) byId(order).hidden = !view.orders.includes(order);
     patch(
       byId("requests"),

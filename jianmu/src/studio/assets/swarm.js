@@ -39,11 +39,12 @@ export class SwarmPage {
       total > agents.length ? `The first ${agents.length} of ${total.toLocaleString()} agents` : `Agents (${total})`,
     );
     const cell = (/** @type {import("./dom.js").Child} */ content) => html("td", {}, content);
+    const address = (/** @type {string} */ id) => `#${encode({ ...this.#subject, id })}`;
     const rows = agents.map((agent) =>
       html(
         "tr",
         {},
-        cell(html("a", { href: `#${encode({ ...this.#subject, id: agent.id })}` }, agent.id)),
+        cell(html("a", { href: address(agent.id) }, agent.id)),
         cell(agent.role),
         cell(agent.parent ?? "the host"),
         cell(standing(agent)),
@@ -60,6 +61,6 @@ export class SwarmPage {
         : empty("No agent is alive."),
     ]);
     this.#activity.add(news, ({ type }) => /^(mail|agent|limit|log|custom|missed|requested)/.test(type));
-    follow(byId("mail"), this.#activity.panel());
+    follow(byId("mail"), this.#activity.panel(address));
   }
 }

@@ -44,6 +44,7 @@ export class Tree {
       const { left, top } = this.#canvas.getBoundingClientRect();
       this.#zoom(Math.exp(-event.deltaY / 500), event.clientX - left, event.clientY - top);
     });
+    addEventListener("resize", () => this.#fit(0.6));
     byId("zoom-in").onclick = () => this.#zoom(1.25);
     byId("zoom-out").onclick = () => this.#zoom(0.8);
     byId("fit").onclick = () => this.#fit(0);

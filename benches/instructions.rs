@@ -1,0 +1,65 @@
+//! Counts instructions, which come out the same on a noisy machine, and fails if they pass a limit.
+//!
+//! It needs Valgrind, and `gungraun-runner` of the same version as `gungraun`. A limit is about a quarter above
+//! the count on x86-64.
+
+#[path = "compare/rally.rs"]
+#[allow(dead_code)]
+mod rally;
+#[path = "compare/trees.rs"]
+mod trees;
+
+use std::hint::black_box;
+
+use gungraun::{
+    Callgrind, EventKind, LibraryBenchmarkConfig, library_benchmark, library_benchmark_group, main,
+};
+use jianmu::prelude::*;
+use trees::Board;
+
+const TIMES: usize = 1000;
+
+/// The limit for doing a thing once.
+fn most(instructions: u64) -> LibraryBenchmarkConfig {
+    let mut config = LibraryBenchmarkConfig::default();
+    config.tool(Callgrind::default().hard_limits([(EventKind::Ir, instructions * TIMES as u64)]));
+    config
+}
+
+#[library_benchmark]
+#[bench::hundred_leaves(args = [trees::hundred_leaves()], config = most(999_999))]
+#[bench::thousand_leaves(args = [trees::thousand_leaves()], config = most(999_999))]
+#[bench::hundred_async_leaves(args = [trees::hundred_async_leaves()], config = most(999_999))]
+#[bench::ten_guards(args = [trees::ten_guards()], config = most(999_999))]
+fn tick(mut runner: Runner<Board>) -> Runner<Board> {
+    (0..TIMES).for_each(|_| _ = black_box(&mut runner).tick());
+    runner
+}
+
+#[library_benchmark]
+#[bench::of_a_thousand(args = [trees::ringer(1000)], config = most(999_999))]
+fn wake(mut ring: Box<dyn FnMut()>) {
+    (0..TIMES).for_each(|_| ring());
+    std::mem::forget(ring);
+}
+
+#[library_benchmark(config = most(999_999))]
+fn round() {
+    let runner = trees::react_loop(trees::agent(trees::scripted(TIMES, || {}), "ok"));
+    runtime().block_on(trees::finish(runner, TIMES));
+}
+
+#[library_benchmark(config = most(999_999))]
+fn message() {
+    runtime().block_on(async {
+        let swarm = Swarm::builder().roles(roles![rally::player]).max_hops(u32::MAX);
+        rally::rally(&swarm.start().await.unwrap(), TIMES as u64).await.unwrap();
+    });
+}
+
+fn runtime() -> tokio::runtime::Runtime {
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
+}
+
+library_benchmark_group!(name = all; benchmarks = tick, wake, round, message);
+main!(library_benchmark_groups = all);

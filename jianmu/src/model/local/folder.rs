@@ -1,0 +1,189 @@
+//! A model in Hugging Face's own layout. Its weights are rounded to 8 bits as they are read.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use candle_core::quantized::QTensor;
+use candle_core::{DType, Device, Tensor};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokenizers::Tokenizer;
+
+use super::network::{Network, Shape, check_family, fastest_form};
+use super::source::{Parts, is_plain};
+use super::unfit;
+use crate::engine::BoxError;
+use crate::model::ModelError;
+
+pub(super) const CONFIG: &str = "config.json";
+const TOKENIZER: &str = "tokenizer.json";
+const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+const TEMPLATE: &str = "chat_template.jinja";
+const WEIGHTS: &str = "model.safetensors";
+const INDEX: &str = "model.safetensors.index.json";
+
+/// GGUF's names for the parts of a layer, and Hugging Face's.
+const NAMES: [(&str, &str); 15] = [
+    ("blk.", "model.layers."),
+    ("token_embd.", "model.embed_tokens."),
+    ("output_norm.", "model.norm."),
+    (".attn_output.", ".self_attn.o_proj."),
+    ("output.", "lm_head."),
+    (".attn_norm.", ".input_layernorm."),
+    (".attn_q.", ".self_attn.q_proj."),
+    (".attn_k.", ".self_attn.k_proj."),
+    (".attn_v.", ".self_attn.v_proj."),
+    (".attn_q_norm.", ".self_attn.q_norm."),
+    (".attn_k_norm.", ".self_attn.k_norm."),
+    (".ffn_norm.", ".post_attention_layernorm."),
+    (".ffn_gate.", ".mlp.gate_proj."),
+    (".ffn_up.", ".mlp.up_proj."),
+    (".ffn_down.", ".mlp.down_proj."),
+];
+
+#[derive(Deserialize)]
+struct Config {
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    num_key_value_heads: Option<usize>,
+    max_position_embeddings: usize,
+    rms_norm_eps: f32,
+}
+
+#[derive(Deserialize)]
+struct Index {
+    weight_map: HashMap<String, String>,
+}
+
+pub(super) fn is_needed(name: &str) -> bool {
+    [CONFIG, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, INDEX].contains(&name)
+        || (name.starts_with("model") && name.ends_with(".safetensors"))
+}
+
+pub(super) fn is_whole(folder: &Path) -> bool {
+    [CONFIG, TOKENIZER, TOKENIZER_CONFIG].iter().all(|name| folder.join(name).exists())
+        && shards(folder).is_ok_and(|shards| shards.iter().all(|shard| shard.exists()))
+}
+
+fn unreadable(path: &Path, error: impl std::fmt::Display) -> ModelError {
+    unfit(format!("cannot read `{}`: {error}", path.display()))
+}
+
+fn text(path: &Path) -> Result<String, ModelError> {
+    let text = std::fs::read_to_string(path).map_err(|error| unreadable(path, error))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+fn json<T: DeserializeOwned>(path: &Path) -> Result<T, ModelError> {
+    serde_json::from_str(&text(path)?).map_err(|error| unreadable(path, error))
+}
+
+fn shards(folder: &Path) -> Result<BTreeSet<PathBuf>, ModelError> {
+    if !folder.join(INDEX).exists() {
+        return Ok([folder.join(WEIGHTS)].into());
+    }
+    let Index { weight_map } = json(&folder.join(INDEX))?;
+    Ok(weight_map.values().filter(|name| is_plain(name)).map(|name| folder.join(name)).collect())
+}
+
+pub(super) fn shape(folder: &Path) -> Result<Shape, ModelError> {
+    let path = folder.join(CONFIG);
+    let config: Value = json(&path)?;
+    check_family(config["model_type"].as_str().unwrap_or("unknown"))?;
+    let rope = &config["rope_parameters"];
+    let is_scaled = !config["rope_scaling"].is_null()
+        || rope["rope_type"].as_str().is_some_and(|it| it != "default");
+    let extras = [
+        ("scaled positions", is_scaled),
+        ("a sliding window", config["use_sliding_window"] == true),
+        ("quantized safetensors", !config["quantization_config"].is_null()),
+    ];
+    if let Some((extra, _)) = extras.iter().find(|(_, is_used)| *is_used) {
+        return Err(unfit(format!("it uses {extra}, which is not supported")));
+    }
+    let sizes = Config::deserialize(&config).map_err(|error| unreadable(&path, error))?;
+    Ok(Shape {
+        layers: sizes.num_hidden_layers,
+        heads: sizes.num_attention_heads,
+        key_heads: sizes.num_key_value_heads.unwrap_or(sizes.num_attention_heads),
+        context: sizes.max_position_embeddings,
+        epsilon: sizes.rms_norm_eps,
+        rope_base: config["rope_theta"].as_f64().or(rope["rope_theta"].as_f64()).unwrap_or(1e4),
+        is_interleaved: false,
+    })
+}
+
+pub(super) fn open(folder: &Path) -> Result<Parts, ModelError> {
+    let shape = shape(folder)?;
+    let tokenizer = folder.join(TOKENIZER);
+    let tokenizer =
+        Tokenizer::from_bytes(text(&tokenizer)?).map_err(|error| unreadable(&tokenizer, error))?;
+    let settings: Value = json(&folder.join(TOKENIZER_CONFIG))?;
+    let setting = |name: &str| {
+        settings[name].as_str().or(settings[name]["content"].as_str()).map(String::from)
+    };
+    let template = Some(folder.join(TEMPLATE)).filter(|path| path.exists()).map(|path| text(&path));
+
+    let mut places = HashMap::new();
+    for shard in shards(folder)? {
+        places.extend(list(&shard).map_err(|error| unreadable(&shard, error))?);
+    }
+    let network = Network::load(shape, &|name| {
+        let name = NAMES.iter().fold(name.to_owned(), |name, (gguf, own)| name.replace(gguf, own));
+        let read = |place: &Place| place.read().map_err(|error| unreadable(&place.shard, error));
+        places.get(&name).map(read).transpose()
+    })?;
+    Ok(Parts {
+        network,
+        tokenizer,
+        template: template.transpose()?.or_else(|| setting("chat_template")),
+        start_token: setting("bos_token"),
+        end_token: setting("eos_token"),
+    })
+}
+
+/// Where a tensor is.
+struct Place {
+    shard: PathBuf,
+    start: u64,
+    info: safetensors::tensor::TensorInfo,
+}
+
+/// Reads only the header, since the whole file need not fit in memory.
+fn list(shard: &Path) -> Result<Vec<(String, Place)>, BoxError> {
+    let (mut file, mut length) = (File::open(shard)?, [0; 8]);
+    file.read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    let header: safetensors::tensor::Metadata =
+        serde_json::from_reader(std::io::BufReader::new((&file).take(length)))
+            .map_err(|error| format!("it is no safetensors file: {error}"))?;
+    let start = length.saturating_add(8);
+    if file.metadata()?.len() < start.saturating_add(header.data_len() as u64) {
+        return Err("it is cut short".into());
+    }
+    let place = |info: &safetensors::tensor::TensorInfo| Place {
+        shard: shard.into(),
+        start,
+        info: info.clone(),
+    };
+    Ok(header.tensors().into_iter().map(|(name, info)| (name, place(info))).collect())
+}
+
+impl Place {
+    fn read(&self) -> Result<QTensor, BoxError> {
+        let ((from, to), shape) = (self.info.data_offsets, &self.info.shape);
+        let (mut file, mut bytes) = (File::open(&self.shard)?, vec![0; to - from]);
+        file.seek(SeekFrom::Start(self.start + from as u64))?;
+        file.read_exact(&mut bytes)?;
+        let tensor = Tensor::from_raw_buffer(
+            &bytes,
+            DType::try_from(self.info.dtype)?,
+            shape,
+            &Device::Cpu,
+        )?;
+        Ok(QTensor::quantize(&tensor, fastest_form(shape))?)
+    }
+}

@@ -1,0 +1,173 @@
+//! A model that runs in this process, on the CPU.
+
+mod folder;
+mod gguf;
+mod grammar;
+mod hub;
+mod network;
+mod notices;
+mod prompt;
+mod reader;
+mod sampling;
+mod session;
+mod source;
+#[cfg(test)]
+mod tests;
+mod vocabulary;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+
+use async_trait::async_trait;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+use self::hub::Hub;
+use self::notices::Notices;
+use self::reader::Piece;
+use self::session::{Answer, Question, Session};
+use self::source::Source;
+use super::{Delta, DeltaSink, ModelError, ModelErrorKind, ModelRequest, Provider, Reply};
+use crate::engine::unwind::panic_message;
+
+/// A model of the SmolLM2 or Qwen families that runs in this process. `docs/local.md` is its manual.
+///
+/// It is downloaded and loaded by [`Model::prepare`](super::Model::prepare) or by its first call, on a thread
+/// of its own, and says so on standard error. It answers one call at a time.
+///
+/// ```no_run
+/// use jianmu::model::{Local, Model};
+///
+/// # #[tokio::main] async fn main() -> Result<(), jianmu::model::ModelError> {
+/// let model = Model::new(Local::new("HuggingFaceTB/SmolLM2-1.7B-Instruct")?);
+/// model.prepare().await?;
+/// # Ok(()) }
+/// ```
+pub struct Local {
+    name: String,
+    is_quiet: bool,
+    jobs: mpsc::Sender<Job>,
+}
+
+struct Job {
+    /// Without one, it only loads the model.
+    question: Option<Question>,
+    is_quiet: bool,
+    /// It closes when the caller has gone.
+    news: UnboundedSender<News>,
+}
+
+enum News {
+    Piece(Piece),
+    End(Result<Option<Answer>, ModelError>),
+}
+
+impl Local {
+    /// The model `name`: a folder or a GGUF file, or `OWNER/REPO` or `OWNER/REPO/FILE.gguf` on Hugging Face.
+    ///
+    /// # Errors
+    ///
+    /// [`Config`](ModelErrorKind::Config), if it is none of those. Nothing is read or downloaded yet.
+    pub fn new(name: &str) -> Result<Self, ModelError> {
+        Self::with_variables(name, &super::env::variable)
+    }
+
+    pub(super) fn with_variables(
+        name: &str,
+        variable: &dyn Fn(&str) -> Option<String>,
+    ) -> Result<Self, ModelError> {
+        let (source, hub, (jobs, inbox)) =
+            (Source::named(name)?, Hub::new(variable), mpsc::channel());
+        let title = format!("local:{name}");
+        std::thread::Builder::new()
+            .name("jianmu-local".into())
+            .spawn(move || serve(&title, &source, &hub, inbox))
+            .map_err(|error| fault(format!("cannot start a thread for `local:{name}`: {error}")))?;
+        Ok(Self { name: name.to_owned(), is_quiet: false, jobs })
+    }
+
+    /// Prints nothing while it downloads and loads.
+    #[must_use]
+    pub fn quiet(self) -> Self {
+        Self { is_quiet: true, ..self }
+    }
+
+    async fn ask(
+        &self,
+        question: Option<Question>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Option<Answer>, ModelError> {
+        let (news, mut heard) = unbounded_channel();
+        let _ = self.jobs.send(Job { question, is_quiet: self.is_quiet, news });
+        loop {
+            match heard.recv().await.ok_or_else(|| fault("the local model's thread has ended"))? {
+                News::Piece(Piece::Text(text)) => deltas(Delta::Text(&text)),
+                News::Piece(Piece::Reasoning(text)) => deltas(Delta::Reasoning(&text)),
+                News::End(end) => return end,
+            }
+        }
+    }
+}
+
+/// Works until the provider is dropped. A model that failed to load is tried again by the next job.
+fn serve(title: &str, source: &Source, hub: &Hub, jobs: mpsc::Receiver<Job>) {
+    let mut kept = None;
+    for Job { question, is_quiet, news } in jobs.iter().filter(|job| !job.news.is_closed()) {
+        let work = || {
+            let mut session = match kept.take() {
+                Some(session) => session,
+                None => Session::new(source.open(hub, &Notices::new(title, is_quiet))?)?,
+            };
+            let report = |piece| _ = news.send(News::Piece(piece));
+            let answer = question.map(|it| session.answer(&it, &report, &|| !news.is_closed()));
+            kept = Some(session);
+            answer.transpose()
+        };
+        // The libraries panic on some damaged files.
+        let end = catch_unwind(AssertUnwindSafe(work))
+            .unwrap_or_else(|panic| Err(fault(panic_message(&*panic))));
+        let _ = news.send(News::End(end.map_err(|error| error.about(title))));
+    }
+}
+
+#[async_trait]
+impl Provider for Local {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn protocol(&self) -> &str {
+        "local"
+    }
+
+    async fn prepare(&self) -> Result<(), ModelError> {
+        self.ask(None, &mut |_| {}).await.map(drop)
+    }
+
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        let answer = self.ask(Some(Question::new(&request)?), deltas).await?;
+        let Answer { reply, reused } = answer.ok_or_else(|| fault("it gave no answer"))?;
+        tracing::Span::current().record("gen_ai.usage.cache_read.input_tokens", reused as i64);
+        Ok(reply)
+    }
+}
+
+impl fmt::Debug for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Local").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// The model's files are at fault.
+fn unfit(why: impl fmt::Display) -> ModelError {
+    ModelError::new(ModelErrorKind::Config, why.to_string())
+}
+
+/// Running the model has failed.
+fn fault(why: impl fmt::Display) -> ModelError {
+    ModelError::new(ModelErrorKind::Provider, why.to_string()).with_should_retry(false)
+}

@@ -1,0 +1,128 @@
+//! A waker for each worker of a `for_each`, so that waking one item does not tick the others.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::task::{Wake, Waker};
+
+use crate::engine::lock;
+use crate::engine::node::Status;
+use crate::engine::tick::Tick;
+
+struct Ringer {
+    worker: usize,
+    is_listed: AtomicBool,
+    rung: Arc<Mutex<Vec<usize>>>,
+    outer: Waker,
+}
+
+impl Ringer {
+    fn list(&self) {
+        if !self.is_listed.swap(true, Ordering::AcqRel) {
+            lock(&self.rung).push(self.worker);
+        }
+    }
+}
+
+impl Wake for Ringer {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.list();
+        self.outer.wake_by_ref();
+    }
+}
+
+/// What running items told the runner, which still holds while they are not ticked.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    running: u32,
+    busy: u32,
+    pending: u32,
+}
+
+struct Bell {
+    ringer: Arc<Ringer>,
+    /// The run has it while the worker is ticked.
+    waker: Option<Waker>,
+    load: Load,
+}
+
+#[derive(Default)]
+pub(super) struct Bells {
+    bells: Vec<Bell>,
+    rung: Option<Arc<Mutex<Vec<usize>>>>,
+    /// The workers to tick now, in order.
+    due: Vec<usize>,
+    total: Load,
+}
+
+impl Bells {
+    /// Finds which of `workers` to tick, and gives their number. That is all, unless the tick `is_narrow`.
+    pub fn begin(&mut self, workers: usize, is_narrow: bool, tick: &Tick<'_>) -> usize {
+        let rung = self.rung.get_or_insert_default();
+        for worker in self.bells.len()..workers {
+            let (rung, outer) = (rung.clone(), tick.run.narrow_waker());
+            let ringer = Arc::new(Ringer { worker, is_listed: false.into(), rung, outer });
+            self.bells.push(Bell { ringer, waker: None, load: Load::default() });
+        }
+        self.due.clear();
+        self.due.reserve(workers);
+        std::mem::swap(&mut self.due, &mut lock(rung));
+        for worker in &self.due {
+            self.bells[*worker].ringer.is_listed.swap(false, Ordering::AcqRel);
+        }
+        if is_narrow {
+            self.due.sort_unstable();
+        } else {
+            self.due.clear();
+            self.due.extend(0..workers);
+        }
+        self.due.len()
+    }
+
+    /// Ticks the `nth` worker that is due, by `work`, with its own waker.
+    pub fn tick(
+        &mut self,
+        nth: usize,
+        tick: &mut Tick<'_>,
+        work: impl FnOnce(usize, &mut Tick<'_>) -> Status,
+    ) -> Status {
+        let Bell { ringer, waker, load } = &mut self.bells[self.due[nth]];
+        let own = waker.take().unwrap_or_else(|| ringer.clone().into());
+        let (outer, before, pending) =
+            (tick.run.item_waker.replace(own), tick.flags, tick.run.pending);
+        (tick.flags.busy, tick.flags.has_guards, tick.run.pending) = (false, false, 0);
+        let status = work(ringer.worker, tick);
+        *waker = std::mem::replace(&mut tick.run.item_waker, outer);
+
+        let is_running = status == Status::Running;
+        let now = Load { running: 1, busy: tick.flags.busy.into(), pending: tick.run.pending };
+        let was = std::mem::replace(load, if is_running { now } else { Load::default() });
+        self.total = Load {
+            running: self.total.running - was.running + load.running,
+            busy: self.total.busy - was.busy + load.busy,
+            pending: self.total.pending.wrapping_sub(was.pending).wrapping_add(load.pending),
+        };
+        // A guard is asked on every tick.
+        if is_running && tick.flags.has_guards {
+            ringer.list();
+        }
+        tick.flags.has_guards |= before.has_guards;
+        (tick.flags.busy, tick.run.pending) = (before.busy, pending);
+        status
+    }
+
+    /// Speaks for all the items, ticked or not. Says whether any is running.
+    pub fn end(&self, tick: &mut Tick<'_>) -> bool {
+        tick.flags.busy |= self.total.busy > 0;
+        tick.run.pending = tick.run.pending.wrapping_add(self.total.pending);
+        self.total.running > 0
+    }
+
+    pub fn clear(&mut self) {
+        self.bells.iter_mut().for_each(|bell| bell.load = Load::default());
+        self.total = Load::default();
+    }
+}
