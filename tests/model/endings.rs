@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use jianmu::model::ModelErrorKind::{Empty, Incomplete, Provider, Refused, Truncated};
-use jianmu::model::Usage;
+use jianmu::model::{Model, OpenAi, Usage};
 use serde_json::json;
+use tokio::io::AsyncWriteExt;
 
 use super::{assert_says, content, greet, receive, time_call};
-use crate::support::server::{Response, Server, delta, events, finish, usage};
+use crate::support::server::{Response, Server, delta, events, finish, read_request, usage};
 
 #[tokio::test]
 async fn the_calls_decide_what_happens_next_not_the_finish_reason() {
@@ -31,6 +32,36 @@ async fn one_end_mark_is_enough_whatever_the_socket_does() {
             assert_eq!(greet(client.build().unwrap()).await.unwrap().message().text(), "Hi");
         }
     }
+}
+
+#[tokio::test]
+async fn a_connection_is_used_again_though_its_body_ends_after_the_end_mark() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/v1", listener.local_addr().unwrap());
+    let model = Model::new(OpenAi::builder("mock").base_url(url).max_retries(0).build().unwrap());
+    let (replied, mut replies) = tokio::sync::mpsc::unbounded_channel();
+    let server = async {
+        let (mut socket, _) = listener.accept().await.unwrap();
+        drop(listener);
+        let body = events([content("Hi"), finish("stop")]) + "data: [DONE]\n\n";
+        let head = "HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
+        for _ in 0..2 {
+            read_request(&mut socket).await.unwrap();
+            let response = format!("{head}{:x}\r\n{body}\r\n", body.len());
+            socket.write_all(response.as_bytes()).await.unwrap();
+            replies.recv().await.unwrap();
+            tokio::time::sleep(Duration::from_millis(10)).await;
+            socket.write_all(b"0\r\n\r\n").await.unwrap();
+        }
+    };
+    let client = async {
+        for _ in 0..2 {
+            assert_eq!(greet(model.clone()).await.unwrap().message().text(), "Hi");
+            replied.send(()).unwrap();
+            tokio::time::sleep(Duration::from_millis(300)).await;
+        }
+    };
+    tokio::join!(server, client);
 }
 
 #[tokio::test]

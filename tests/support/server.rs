@@ -126,7 +126,7 @@ async fn serve(mut socket: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     written
 }
 
-async fn read_request(socket: &mut TcpStream) -> io::Result<Request> {
+pub async fn read_request(socket: &mut TcpStream) -> io::Result<Request> {
     let mut lines = BufReader::new(socket).lines();
     let first_line = lines.next_line().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
     let path = first_line.split(' ').nth(1).unwrap_or_default().to_owned();

@@ -1,5 +1,7 @@
 //! A conversation, and the tool calls that are open in it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Message, Role, ToolCall, Usage};
@@ -37,10 +39,28 @@ pub struct Chat {
 }
 
 /// What spares a round a walk over the whole history. It says nothing that the messages do not.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Memo {
     /// How many messages the last request that was answered had.
     pub answered: usize,
+    /// No other chat has it. While a chat keeps it, its messages are only added to.
+    branch: u64,
+    /// The branch that it was copied from, and how many messages that had.
+    fork: Option<(u64, usize)>,
+}
+
+impl Default for Memo {
+    fn default() -> Self {
+        static BRANCHES: AtomicU64 = AtomicU64::new(0);
+        Self { answered: 0, branch: BRANCHES.fetch_add(1, Ordering::Relaxed), fork: None }
+    }
+}
+
+impl Memo {
+    /// How many messages it has from `other`.
+    fn inherited(&self, other: &Self) -> Option<usize> {
+        self.fork.filter(|(branch, _)| *branch == other.branch).map(|(_, count)| count)
+    }
 }
 
 impl PartialEq for Memo {
@@ -260,13 +280,11 @@ impl Clone for Chat {
             stop,
             memo,
         } = source;
-        self.memo.answered = memo.answered;
-        let shared = self
-            .messages
-            .iter()
-            .zip(messages)
-            .take_while(|(ours, theirs)| ours.ptr_eq(theirs))
-            .count();
+        let known = self.memo.inherited(memo).or(memo.inherited(&self.memo)).unwrap_or(0);
+        let rest = self.messages[known..].iter().zip(&messages[known..]);
+        let shared = known + rest.take_while(|(ours, theirs)| ours.ptr_eq(theirs)).count();
+        let fork = Some((memo.branch, messages.len()));
+        self.memo = Memo { answered: memo.answered, fork, ..Memo::default() };
         self.messages.truncate(shared);
         self.messages.extend_from_slice(&messages[shared..]);
         self.open.clone_from(open);

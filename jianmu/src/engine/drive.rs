@@ -105,7 +105,7 @@ impl<S: State> Runner<S> {
         if options.is_hosted {
             self.open_board();
         }
-        let stepped = self.step(None);
+        let stepped = self.step();
         self.tree.run.is_narrow = false;
         let (status, flags) = stepped.map_err(|panic| RunError::Panic {
             path: self.last_cause().path().to_owned(),

@@ -130,18 +130,23 @@ pub struct BoxNode<S> {
     node: Pin<Box<dyn Node<S>>>,
 }
 
+impl<S: 'static> BoxNode<S> {
+    #[inline(always)]
+    pub(super) fn tick_unwatched(&mut self, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let Self { id, node } = self;
+        tick.run.cause.explained = false;
+        let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
+        if status == Status::Failure && !tick.run.cause.explained {
+            tick.fail_for(id, Reason::Status);
+        }
+        status
+    }
+}
+
 impl<S: 'static> Node<S> for BoxNode<S> {
     #[inline]
-    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
-        let Self { id, node } = self.get_mut();
-        tick.node(id, |tick| {
-            tick.run.cause.explained = false;
-            let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
-            if status == Status::Failure && !tick.run.cause.explained {
-                tick.fail_for(id, Reason::Status);
-            }
-            status
-        })
+    fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        tick.node(self.id.index(), |tick| self.tick_unwatched(state, tick))
     }
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {

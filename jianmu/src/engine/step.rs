@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use super::durable::store::StoreError;
 use super::event::EventKind;
 use super::failure::Reason;
-use super::node::{Node, Status};
+use super::node::{BoxNode, Node, Status};
 use super::outcome::Outcome;
 use super::outline::NodeId;
 use super::runner::Runner;
@@ -20,32 +20,34 @@ use super::watch::spans::{is_traced, may_trace};
 pub(super) type Panic = Box<dyn Any + Send>;
 
 impl<S: State> Runner<S> {
+    /// Whether nothing but the tree has a part in a tick.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.attachment.is_none()
+            && self.tree.run.watch.is_none()
+            && !may_trace()
+            && self.mailbox.get().is_none_or(|mailbox| !mailbox.has_mail())
+    }
+
+    /// As `step`, but the flags are never read: a wide read of bytes that have just been written stalls the CPU.
     #[inline]
     pub(super) fn tick_for_host(&mut self, world: Option<&mut dyn Any>) -> Status {
-        match self.step(world) {
-            Ok((status, _)) => status,
-            Err(panic) => resume_unwind(panic),
-        }
+        let advance = || match self.is_plain() {
+            true => {
+                self.reset_keys();
+                self.tick_tree(world, BoxNode::tick_unwatched).0
+            }
+            false => self.advance_with_care(world).0,
+        };
+        catch_unwind(AssertUnwindSafe(advance)).unwrap_or_else(|panic| {
+            self.recover(panic).unwrap_or_else(|panic| resume_unwind(panic)).0
+        })
     }
 
     /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
-    #[inline]
-    pub(super) fn step(&mut self, world: Option<&mut dyn Any>) -> Result<(Status, Flags), Panic> {
-        let is_plain = self.attachment.is_none()
-            && self.tree.run.watch.is_none()
-            && !may_trace()
-            && self.mailbox.get().is_none_or(|mailbox| !mailbox.has_mail());
-        let advance = || match is_plain {
-            true => {
-                self.reset_keys();
-                self.tick_tree(world)
-            }
-            false => self.advance_with_care(world),
-        };
-        match catch_unwind(AssertUnwindSafe(advance)) {
-            Ok(stepped) => Ok(stepped),
-            Err(panic) => self.recover(panic),
-        }
+    pub(super) fn step(&mut self) -> Result<(Status, Flags), Panic> {
+        catch_unwind(AssertUnwindSafe(|| self.advance_with_care(None)))
+            .or_else(|panic| self.recover(panic))
     }
 
     #[inline(never)]
@@ -76,7 +78,8 @@ impl<S: State> Runner<S> {
         if mailbox.is_some() && self.read_mail() {
             return (self.stop(Reason::Cancelled), Flags::default());
         }
-        let (status, mut flags) = self.tick_tree(world);
+        let (status, mut flags) =
+            self.tick_tree(world, |root, state, tick| Pin::new(root).tick(state, tick));
         let has_moved = flags.changed || flags.moved || flags.again || flags.polling;
         if let Some(mailbox) = mailbox.filter(|_| has_moved || status != Status::Running) {
             // A paused run does not suspend.
@@ -97,14 +100,18 @@ impl<S: State> Runner<S> {
     }
 
     #[inline(always)]
-    fn tick_tree(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+    fn tick_tree(
+        &mut self,
+        world: Option<&mut dyn Any>,
+        tick_root: impl FnOnce(&mut BoxNode<S>, &mut S, &mut Tick<'_>) -> Status,
+    ) -> (Status, Flags) {
         // The items that are left alone do not ask for their timers again.
         if !self.tree.run.is_narrow {
             self.tree.run.wake_at = None;
         }
         let mut tick =
             Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
-        let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
+        let status = tick_root(&mut self.tree.root, &mut self.state, &mut tick);
         let flags = tick.flags;
         self.settle(status);
         (status, flags)

@@ -49,15 +49,19 @@ pin_project! {
     }
 }
 
+/// A [`Stop`] in one word, since a large result is slow to hand out of a future. `None` is a halt, which must
+/// not allocate.
+pub type Stopped = Option<Box<Stop>>;
+
 impl<R, F: Future<Output = Result<R, Stop>>> Future for Haltable<F> {
-    type Output = Result<R, Stop>;
+    type Output = Result<R, Stopped>;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if cx.waker().data() == Waker::noop().data() {
-            return Poll::Ready(Err(Stop::Waiting));
+            return Poll::Ready(Err(None));
         }
-        self.project().future.poll(cx)
+        self.project().future.poll(cx).map_err(|stop| Some(Box::new(stop)))
     }
 }
 
@@ -91,7 +95,7 @@ impl<P: Copyable, C, S, F: Fn(Held<P::Copies, C>) -> Fut, Fut> AsyncFn<P, C, S, 
 impl<P: Copyable, C: MaybeCtx, S: 'static, F, Fut, R> Leaf for AsyncFn<P, C, S, F, Fut>
 where
     F: Fn(Held<P::Copies, C>) -> Fut + Send + 'static,
-    Fut: Future<Output = (Held<P::Copies, C>, Result<R, Stop>)> + Send + 'static,
+    Fut: Future<Output = (Held<P::Copies, C>, Result<R, Stopped>)> + Send + 'static,
 {
     type Ports = P;
     type Output = R;
@@ -132,7 +136,7 @@ where
         held.ctx.leave();
         *this.spare = Some(held);
         tick.state_changed();
-        result
+        result.map_err(|stop| stop.map_or(Stop::Waiting, |stop| *stop))
     }
 
     #[inline]

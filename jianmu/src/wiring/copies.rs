@@ -62,7 +62,8 @@ impl<T: Clone + Send + 'static> Copying<T> for Write {
 /// A future holds it, so it has no bounds: rustc cannot prove those there for a `dyn` or a reference.
 pub struct PortCopy<B, T: ?Sized> {
     buffer: Option<B>,
-    present: bool,
+    /// 1 or 0. A `bool` would leave padding, whose odd-sized copies stall the CPU.
+    present: usize,
     port: PhantomData<fn(&T)>,
 }
 
@@ -70,19 +71,19 @@ impl<B: Borrow<T>, T: ?Sized> PortCopy<B, T> {
     /// The argument of a `&T` port.
     #[inline]
     pub fn get(&self) -> Option<&T> {
-        self.buffer.as_ref().filter(|_| self.present).map(Borrow::borrow)
+        self.buffer.as_ref().filter(|_| self.present != 0).map(Borrow::borrow)
     }
 
     /// The argument of a `&mut T` port.
     #[inline]
     pub fn get_mut(&mut self) -> Option<&mut B> {
-        self.buffer.as_mut().filter(|_| self.present)
+        self.buffer.as_mut().filter(|_| self.present != 0)
     }
 
     /// The argument of a `T` port.
     #[inline]
     pub fn own(&mut self) -> Option<B> {
-        self.buffer.take().filter(|_| self.present)
+        self.buffer.take().filter(|_| self.present != 0)
     }
 }
 
@@ -119,13 +120,18 @@ impl<A: Copying<T>, N: Need, F: 'static, T: ?Sized + 'static, Rest: Copyable> Co
     type Copies = (PortCopy<A::Buffer, T>, Rest::Copies);
 
     fn copies() -> Self::Copies {
-        (PortCopy { buffer: None, present: false, port: PhantomData }, Rest::copies())
+        (PortCopy { buffer: None, present: 0, port: PhantomData }, Rest::copies())
     }
 
     #[inline]
     fn copy((socket, rest): &Self::Sockets<'_>, (copy, copies): &mut Self::Copies) {
-        copy.present =
-            socket.lent.share().get().map(|value| A::copy(value, &mut copy.buffer)).is_some();
+        copy.present = socket
+            .lent
+            .share()
+            .get()
+            .map(|value| A::copy(value, &mut copy.buffer))
+            .is_some()
+            .into();
         Rest::copy(rest, copies);
     }
 

@@ -174,7 +174,7 @@ where
             {
                 worker.item = Some(index);
                 tick.run.items.push(Item { body: body.id.index(), index });
-                let item_status = tick.node(&body.id, |tick| {
+                let item_status = tick.node(body.id.index(), |tick| {
                     let result = Blame::on(&body.id, tick, |tick| {
                         (this.wiring.work)(
                             state,

@@ -182,8 +182,8 @@ impl Tick<'_> {
 
     /// Ticks the node `id` by `work`.
     #[inline(always)]
-    pub(crate) fn node(&mut self, id: &NodeId, work: impl FnOnce(&mut Self) -> Status) -> Status {
-        self.visit(|| Place::Node(id.index()), work)
+    pub(crate) fn node(&mut self, id: u32, work: impl FnOnce(&mut Self) -> Status) -> Status {
+        self.visit(|| Place::Node(id), work)
     }
 
     /// Ticks a child of `parent` by `work`.

@@ -159,7 +159,7 @@ impl Decoder for MessageDecoder<'_> {
         add_known(self.usage_before_pause, latest)
     }
 
-    fn resume(&mut self, first: &Value) -> Result<Option<Value>, ModelError> {
+    fn resume(&mut self, first: &str) -> Result<Option<Value>, ModelError> {
         let is_paused = self.response.stop_reason.as_deref() == Some("pause_turn");
         // A call must be answered before the turn can go on.
         if !is_paused || self.blocks.iter().any(|block| block.is("tool_use")) {
@@ -173,7 +173,9 @@ impl Decoder for MessageDecoder<'_> {
         self.usage_before_pause = self.usage();
         self.response = Response { first_block: self.blocks.len(), ..Response::default() };
         let so_far: Vec<Value> = self.blocks.iter().filter_map(Block::to_wire).collect();
-        let mut request = first.clone();
+        let mut request: Value = serde_json::from_str(first).map_err(|error| {
+            ModelError::new(ModelErrorKind::TooLarge, format!("cannot resume the turn: {error}"))
+        })?;
         if let Some(Value::Array(turns)) = request.get_mut("messages")
             && !so_far.is_empty()
         {

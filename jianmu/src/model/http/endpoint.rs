@@ -5,10 +5,9 @@ use std::fmt;
 use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
-use reqwest::header::{HeaderMap, HeaderValue, LOCATION};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, LOCATION};
 use reqwest::{Client, Response, Url, redirect};
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::Value;
 
 use super::failure::read_rejection;
 use super::limits::StallClock;
@@ -101,9 +100,9 @@ impl Endpoint {
         format!("{maker}:{model}@{}:{port}", self.url.host_str().unwrap_or_default())
     }
 
-    pub(super) async fn post(&self, body: &Value) -> Result<Response, ModelError> {
-        let sending = self.client.post(self.url.clone()).json(body).send();
-        sending.await.map_err(|error| {
+    pub(super) async fn post(&self, json: &str) -> Result<Response, ModelError> {
+        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
+        request.body(json.to_owned()).send().await.map_err(|error| {
             let what = if error.is_connect() { "cannot reach" } else { "got no response from" };
             self.transport_failure(ModelErrorKind::Connection, what, error)
         })

@@ -1,5 +1,7 @@
 //! One attempt at a reply, whatever the protocol.
 
+use std::time::Duration;
+
 use reqwest::Response;
 use serde_json::Value;
 
@@ -12,6 +14,9 @@ use crate::model::{DeltaSink, Message, ModelError, ModelErrorKind, Reply, Usage}
 
 /// The data that ends a stream. Gateways append it in any protocol.
 const END_MARK: &str = "[DONE]";
+
+/// How long a body may stay open after its reply is over, before its connection is given up.
+const LINGER: Duration = Duration::from_secs(1);
 
 /// What an event did for the reply.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +45,7 @@ pub(in crate::model) trait Decoder {
     fn usage(&self) -> Option<Usage>;
 
     /// If the server has only paused, the request that goes on from `first`, the original one.
-    fn resume(&mut self, _first: &Value) -> Result<Option<Value>, ModelError> {
+    fn resume(&mut self, _first: &str) -> Result<Option<Value>, ModelError> {
         Ok(None)
     }
 
@@ -63,7 +68,7 @@ impl Endpoint {
     /// Sends `body` and reads the reply. Dropping the future closes the connection.
     pub(super) async fn attempt(
         &self,
-        body: &Value,
+        body: &str,
         mut decoder: impl Decoder,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
@@ -73,10 +78,10 @@ impl Endpoint {
         }
         let mut sequel = None;
         loop {
-            let turn = self.exchange(body, sequel.as_ref(), &mut decoder, deltas).await;
+            let turn = self.exchange(body, sequel.as_deref(), &mut decoder, deltas).await;
             let usage = decoder.usage().into_iter();
             match turn {
-                Ok(Turn::Paused(request)) => sequel = Some(request),
+                Ok(Turn::Paused(request)) => sequel = Some(request.to_string()),
                 Ok(Turn::Over(it)) => return Ok(usage.fold(Reply::new(it), Reply::with_usage)),
                 Err(error) => return Err(usage.fold(error, ModelError::with_usage)),
             }
@@ -86,20 +91,24 @@ impl Endpoint {
     /// One request and its response.
     async fn exchange(
         &self,
-        first: &Value,
-        sequel: Option<&Value>,
+        first: &str,
+        sequel: Option<&str>,
         decoder: &mut impl Decoder,
         deltas: DeltaSink<'_>,
     ) -> Result<Turn, ModelError> {
         let clock = StallClock::start(self.limits);
-        let response = clock.wait(self.post(sequel.unwrap_or(first))).await??;
+        let mut response = clock.wait(self.post(sequel.unwrap_or(first))).await??;
         let (status, advice) = (response.status(), Advice::read(&response));
         let request_id = ["x-request-id", "request-id"]
             .into_iter()
             .find_map(|name| self.header(&response, name));
 
         let turn = if status.is_success() {
-            let read = self.read(response, clock, decoder, deltas).await;
+            let read = self.read(&mut response, clock, decoder, deltas).await;
+            if read.is_ok() {
+                // A connection is used again only if its body was read to the end, which may follow the end mark.
+                tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
+            }
             read.and_then(|()| match decoder.resume(first)? {
                 Some(request) => Ok(Turn::Paused(request)),
                 None => reject_empty(decoder.take_message(deltas)?).map(Turn::Over),
@@ -116,7 +125,7 @@ impl Endpoint {
     /// Feeds `decoder`. `Ok` means that the server marked the reply as over, in one way or another.
     async fn read<D: Decoder>(
         &self,
-        mut response: Response,
+        response: &mut Response,
         mut clock: StallClock,
         decoder: &mut D,
         deltas: DeltaSink<'_>,

@@ -49,6 +49,9 @@ impl Endpoint {
         decoder: impl Fn() -> D,
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
+        // The text is much smaller than the tree, and it is what stays in memory while the server thinks.
+        let text = body.to_string();
+        drop(body);
         let mut attempts = Attempts::new(deltas);
         let mut attempt = 1;
         let mut error = loop {
@@ -57,7 +60,7 @@ impl Endpoint {
                     attempts.report(delta);
                 }
             };
-            let error = match self.attempt(&body, decoder(), &mut report).await {
+            let error = match self.attempt(&text, decoder(), &mut report).await {
                 Ok(reply) => return attempts.conclude(Ok(reply)),
                 Err(error) => error,
             };
