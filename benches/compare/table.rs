@@ -47,7 +47,11 @@ pub fn row(
 ) {
     let other = |(name, value): &(&str, f64)| {
         let ratio = ours / value;
-        format!("{name} {} ({ratio:.*}×)", show(*value), if ratio < 0.1 { 3 } else { 2 })
+        format!(
+            "{name} {} ({ratio:.*}×)",
+            show(*value),
+            2 + [0.1, 0.001].iter().filter(|it| ratio < **it).count()
+        )
     };
     let (goal, met) =
         goal.map_or(("", ""), |(goal, met)| (goal, if met { "yes" } else { "**no**" }));
