@@ -40,7 +40,7 @@ async fn pass(gate: &Arc<Gate>) {
 }
 
 #[subtree]
-fn pass_all(row: &Vec<Arc<Gate>>) {
+fn pass_all(row: &[Arc<Gate>]) {
     tree! { for_each(gate in row, limit = 100) { pass(gate) } }
 }
 
@@ -61,11 +61,11 @@ async fn each_of_a_thousand_items_is_polled_to_start_and_to_end() {
 #[tokio::test(start_paused = true)]
 async fn an_item_that_is_left_alone_keeps_its_timer_and_its_guard() {
     #[subtree]
-    fn guarded(row: &Vec<Arc<Gate>>) {
+    fn guarded(row: &[Arc<Gate>]) {
         tree! { reactive_sequence { check(|s| !s.row[0].is_barred.load(SeqCst)), pass_all(row) } }
     }
     #[subtree]
-    fn timed(row: &Vec<Arc<Gate>>) {
+    fn timed(row: &[Arc<Gate>]) {
         tree! { race { pass_all(row), wait(duration = 10 * SECOND) } }
     }
     let cases = [
@@ -87,7 +87,7 @@ async fn an_item_that_is_left_alone_keeps_its_timer_and_its_guard() {
 #[tokio::test(start_paused = true)]
 async fn a_run_suspends_only_once_the_items_that_are_left_alone_have_ended() {
     #[node]
-    async fn work(row: &Vec<Arc<Gate>>, cx: &Ctx) {
+    async fn work(row: &[Arc<Gate>], cx: &Ctx) {
         sleep(row.len() as u32 * SECOND).await;
         if row.len() == 1 {
             let _ = cx.question::<bool>("go on", "Go on?").await;

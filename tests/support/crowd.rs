@@ -12,7 +12,9 @@ pub struct Crowd {
 pub fn crowd() -> Runner<Crowd> {
     use jianmu::tree::{condition, force_success, leaf, reactive_sequence};
     let guard = |n: usize| {
-        force_success(condition(format!("guard {n}"), move |it: &Crowd| (it.frame + n) % 10 > 0))
+        force_success(condition(format!("guard {n}"), move |it: &Crowd| {
+            !(it.frame + n).is_multiple_of(10)
+        }))
     };
     let work = leaf("work", |crowd: &mut Crowd| {
         crowd.frame += 1;
