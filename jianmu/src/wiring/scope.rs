@@ -22,12 +22,11 @@ pub struct Root<S>(PhantomData<S>);
 /// The body of a subtree with ports `P` and locals `L`.
 pub struct Inside<P, L>(PhantomData<(P, L)>);
 
-/// The same constructors for both, but a view borrows, so its closures must suit every lifetime `'v`.
-macro_rules! constructors {
-    ($state:ty) => {
+macro_rules! call_by_closure {
+    ($name:ident, $state:ty) => {
         /// A call of a node or a subtree.
         #[inline]
-        pub fn call<Le, C, F>(
+        pub fn $name<Le, C, F>(
             site: &'static Site,
             leaf: Le,
             constants: C,
@@ -38,6 +37,13 @@ macro_rules! constructors {
         {
             Call::new(site, leaf, constants, wire)
         }
+    };
+}
+
+/// The same constructors for both, but a view borrows, so its closures must suit every lifetime `'v`.
+macro_rules! constructors {
+    ($state:ty) => {
+        call_by_closure!(call, $state);
 
         /// A call in a large tree. A closure's type stays open until its whole function has been
         /// checked, so many of them make `cargo check` quadratic; a pointer's does not.
@@ -62,20 +68,9 @@ macro_rules! constructors {
             Call::new(site, leaf, constants, wire)
         }
 
-        /// A release build takes that time, so that its leaves are inlined.
+        // A release build takes that time, so that its leaves are inlined.
         #[cfg(not(debug_assertions))]
-        #[inline]
-        pub fn call_by_pointer<Le, C, F>(
-            site: &'static Site,
-            leaf: Le,
-            constants: C,
-            wire: F,
-        ) -> Call<Le, C, F>
-        where
-            F: for<'v> Fn(&mut $state, Pin<&mut Le>, &C, &Place, &mut Tick<'_>) -> Result<(), Stop>,
-        {
-            Call::new(site, leaf, constants, wire)
-        }
+        call_by_closure!(call_by_pointer, $state);
 
         /// `has` or `check`.
         pub fn inline<F>(kind: &'static str, wires: &'static [Wire], work: F) -> Inline<F>
