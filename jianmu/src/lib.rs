@@ -54,6 +54,17 @@
 //!   schema's properties in the order in which it is given them.
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
+// The lower floors know nothing of features, so they hold code that only an upper floor calls.
+#![cfg_attr(
+    not(all(
+        feature = "mcp",
+        feature = "skill",
+        feature = "studio",
+        feature = "swarm",
+        feature = "testing"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 // Lets the macros name this crate the same way inside it as outside.
 extern crate self as jianmu;
@@ -62,7 +73,9 @@ extern crate self as jianmu;
 pub mod agent;
 #[cfg(feature = "agent")]
 mod budget;
-mod engine;
+mod core;
+mod host;
+mod journal;
 #[doc(hidden)]
 pub mod macro_support;
 mod macros;
@@ -77,6 +90,7 @@ pub mod nodes;
 mod progress;
 #[cfg(any(feature = "http", feature = "mcp"))]
 mod redact;
+mod run;
 #[cfg(feature = "skill")]
 pub mod skill;
 pub mod store;
@@ -88,49 +102,51 @@ pub mod swarm;
 pub mod testing;
 #[cfg(any(feature = "agent", feature = "studio", feature = "testing"))]
 mod text;
+mod tick;
 #[cfg(feature = "agent")]
 pub mod tool;
 pub mod tree;
 mod wiring;
-mod worker;
 
-/// For implementing this crate's async traits.
-pub use async_trait::async_trait;
-pub use engine::BoxError;
-pub use engine::clock::{Clock, ManualClock};
-pub use engine::ctx::Ctx;
-pub use engine::description::nodes::{
+pub use crate::core::BoxError;
+pub use crate::core::clock::{Clock, ManualClock};
+pub use crate::core::description::nodes::{
     NodeDescription, PortDescription, SourcePosition, TreeDescription,
 };
-pub use engine::description::status::NodeStatus;
-pub use engine::durable::progress::Progress;
-pub use engine::event::{Event, EventKind, Events};
-pub use engine::failure::{Failure, FailureKind, Fatal, MayHaveActed};
-pub use engine::handle::Handle;
-pub use engine::journal::request::{Answer, AnswerError, Request, RequestKind};
-pub use engine::journal::step::{Step, StepError};
-pub use engine::node::{BoxNode, Node, Status};
-pub use engine::outcome::{Outcome, RunError};
-pub use engine::outline::{NodeId, NodeInfo, Outline};
-pub use engine::runner::Runner;
-pub use engine::state::State;
-pub use engine::tick::Tick;
-pub use engine::watch::spans::TraceContent;
+pub use crate::core::description::status::NodeStatus;
+pub use crate::core::event::{Event, EventKind, Events};
+pub use crate::core::failure::StepError;
+pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
+pub use crate::core::outline::{NodeId, NodeInfo, Outline};
+pub use crate::core::request::{Answer, AnswerError, Request, RequestKind};
+pub use crate::core::state::State;
+pub use crate::core::status::Status;
+/// For implementing this crate's async traits.
+pub use async_trait::async_trait;
+pub use host::worker::Worker;
+pub use journal::ctx::Ctx;
+pub use journal::step::Step;
 pub use macros::*;
 #[cfg(feature = "progress")]
 pub use progress::ProgressView;
+pub use run::handle::Handle;
+pub use run::outcome::{Outcome, RunError};
+pub use run::runner::Runner;
 /// The derive names this crate, so it must be in scope too; the prelude has both.
 #[cfg(feature = "agent")]
 pub use schemars::{self, JsonSchema};
 /// The JSON types in this crate's signatures.
 pub use serde_json;
-pub use worker::Worker;
+pub use tick::Tick;
+pub use tick::node::{BoxNode, Node};
+pub use tick::progress::Progress;
+pub use tick::watch::spans::TraceContent;
 
 /// What most programs need.
 pub mod prelude {
     #[cfg(feature = "agent")]
     pub use crate::agent::{Agent, Chat, ask, react};
-    pub use crate::engine::state::State;
+    pub use crate::core::state::State;
     pub use crate::macros::*;
     #[cfg(feature = "agent")]
     pub use crate::model::Model;

@@ -8,12 +8,11 @@ pub use std::result::Result::{self, Err, Ok};
 
 pub use jianmu_rules as rules;
 
-pub use crate::engine::ctx::CtxSlot;
-pub use crate::engine::durable::codec::{CodecOf, NoCodec};
-pub use crate::engine::failure::Reason;
-pub use crate::engine::journal::record::Safety;
-pub use crate::engine::outline::{Site, Wire, Written};
-pub use crate::engine::state::{HasKey, Scope};
+pub use crate::core::encoding::codec::{CodecOf, NoCodec};
+pub use crate::core::failure::Reason;
+pub use crate::core::outline::{Site, Wire, Written};
+pub use crate::core::safety::Safety;
+pub use crate::core::state::{HasKey, Scope};
 #[cfg(feature = "skill")]
 pub use crate::skill::{
     registry::node_set,
@@ -21,6 +20,7 @@ pub use crate::skill::{
 };
 #[cfg(feature = "swarm")]
 pub use crate::swarm::{Role, function::*};
+pub use crate::tick::ctx_slot::CtxSlot;
 #[cfg(feature = "agent")]
 pub use crate::tool::{
     arguments::Checker,

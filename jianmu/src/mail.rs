@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::engine::clock::from_unix_millis;
-use crate::engine::failure::Failure;
+use crate::core::clock::from_unix_millis;
+use crate::core::failure::Failure;
 
 /// Whom mail is for. Text converts into the id of an agent.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

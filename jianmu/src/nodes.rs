@@ -19,12 +19,12 @@ use std::time::Duration;
 
 use jianmu_macros::{leaf, node};
 
-use crate::engine::ctx::Ctx;
-use crate::engine::durable::progress::Progress;
-use crate::engine::event::EventKind;
-use crate::engine::outline::NodeId;
-use crate::engine::tick::Tick;
-use crate::engine::timer::Timer;
+use crate::core::event::EventKind;
+use crate::core::outline::NodeId;
+use crate::journal::ctx::Ctx;
+use crate::tick::Tick;
+use crate::tick::progress::Progress;
+use crate::tick::timer::Timer;
 use crate::tree::inline::Stop;
 use crate::wiring::leaf::{Leaf, Sockets, require, required};
 use crate::wiring::port::{Own, Port, Required, SameType};

@@ -7,12 +7,12 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::engine::description::export::one_line;
-use crate::engine::description::status::NodeStatus;
-use crate::engine::event::{Event, EventKind, Events};
-use crate::engine::runner::Runner;
-use crate::engine::state::State;
-use crate::engine::watch::board::Board;
+use crate::core::board::Board;
+use crate::core::description::export::one_line;
+use crate::core::description::status::NodeStatus;
+use crate::core::event::{Event, EventKind, Events};
+use crate::core::state::State;
+use crate::run::runner::Runner;
 
 const FRAME: Duration = Duration::from_millis(80);
 const MAX_PATHS: usize = 4;

@@ -52,7 +52,7 @@ yaml=(': ' '\x0a- ' '\x0a  ' '---\x0a' '&a ' '*a' '<<: ' '!!str ' '!!binary ' '?
 case $target in
 checkpoint)
     # The target writes its own seeds, from a real run.
-    words jianmu/src/engine/{durable,journal}
+    words jianmu/src/{core/encoding,journal,run}
     quote null true '[0,1]' '\x00' '\x0anode/' '\x0aeffect/' '\"entries\":[1],' '\"edited\":{},'
     for word in fresh running succeeded failed cancelled idle deferred unrecorded asked begun parked \
         'done' denied approval question unknown_outcome system user assistant tool; do
@@ -93,7 +93,7 @@ tree_yaml)
     seed '(.+)' %s '*/tree.yaml'
     seed '^```yaml\n(.*?)^```' %s docs/skills.md
     seed '"([{\w]+:(?:[^"\\]|\\.)*)"' %s tests/skill/{fuzz,trees}.rs jianmu/src/skill/tree/tests.rs
-    words jianmu/src/skill/tree/parse.rs jianmu-macros/src/rules/outline.rs tests/cases/checks.rs
+    words jianmu/src/skill/tree/parse.rs tests/cases/checks.rs
     quote "${yaml[@]}" '$n' '$list' '$extra' '$a.f' '$$' '{{a}}' 5ms 'fetch: {url: a}' 'ask: {prompt: a}'
     ;;
 esac >"$work/words"

@@ -8,7 +8,7 @@ use super::chat::Chat;
 use super::error::AgentError;
 use super::prompt::{ModelHook, Prompt};
 use crate::budget::Budget;
-use crate::engine::ctx::Ctx;
+use crate::journal::ctx::Ctx;
 use crate::model::{Message, Model, Settings, ToolChoice};
 use crate::tool::{ToolPolicy, ToolSet};
 

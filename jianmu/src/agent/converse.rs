@@ -8,8 +8,8 @@ use super::config::Agent;
 use super::error::AgentError;
 use super::model_call::turn_round;
 use super::nodes::take_parsed;
-use crate::engine::ctx::Ctx;
-use crate::engine::future::yield_once;
+use crate::core::future::yield_once;
+use crate::journal::ctx::Ctx;
 use crate::tool::invoke::Keeper;
 
 /// Carries on the chat's turn until `parse` accepts an answer. After a crash, the journal replays it.

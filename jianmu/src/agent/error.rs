@@ -1,8 +1,8 @@
 //! Why an agent stopped.
 
 use crate::budget::BudgetSpent;
-use crate::engine::BoxError;
-use crate::engine::failure::Fatal;
+use crate::core::BoxError;
+use crate::core::failure::Fatal;
 use crate::model::ModelError;
 
 /// Why an agent's node failed. [`Failure::downcast_ref`](crate::Failure::downcast_ref) finds it, and

@@ -7,12 +7,12 @@ use super::config::{Agent, Config, TURN_BUDGET};
 use super::error::AgentError;
 use super::model_request::{complete, started, stream};
 use crate::budget::{BudgetSpent, Budgets};
-use crate::engine::ctx::Ctx;
-use crate::engine::digest::digest;
-use crate::engine::durable::json::Json;
-use crate::engine::event::EventKind;
-use crate::engine::journal::effect::{Cleared, Found, Intent};
-use crate::engine::journal::record::Safety;
+use crate::core::digest::digest;
+use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
+use crate::core::safety::Safety;
+use crate::journal::ctx::Ctx;
+use crate::journal::effect::{Cleared, Found, Intent};
 use crate::model::{Delta, Message, ToolSpec, Usage};
 
 const LAND: &str = "You cannot use any more tools. From what you have found so far, give your best final answer now, and say what is missing.";

@@ -8,8 +8,8 @@ use super::error::AgentError;
 use super::model_call::{Ask, round, turn_round};
 use super::output::{self, Output};
 use super::tool_choice;
-use crate::engine::ctx::Ctx;
-use crate::engine::failure::Fatal;
+use crate::core::failure::Fatal;
+use crate::journal::ctx::Ctx;
 
 /// Asks the agent's model one question, with no history, tools or skills.
 ///

@@ -8,7 +8,7 @@ use super::{
     last_reply, run_tools, take_answer, transcript,
 };
 use crate::budget::Budgets;
-use crate::engine::ctx::Ctx;
+use crate::journal::ctx::Ctx;
 use crate::model::Message;
 
 const PLANNER: &str = "You plan for an assistant. Read the conversation, and write a short numbered list of the steps that are still needed to answer the user. Do not answer the user yourself.";

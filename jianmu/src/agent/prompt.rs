@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use async_trait::async_trait;
 
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::{Message, ModelError, Role, Settings, ToolSpec, Usage};
 
 /// What one model call will send. Changing it leaves the chat as it is.

@@ -5,8 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Agent, Chat, ask};
-use crate::engine::ctx::Ctx;
-use crate::engine::event::EventKind;
+use crate::core::event::EventKind;
+use crate::journal::ctx::Ctx;
 use crate::model::{Message, Role};
 
 /// A model's opinion of an answer, from [`evaluate`].

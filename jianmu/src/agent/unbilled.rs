@@ -1,7 +1,7 @@
 //! What a model call costs if it is halted, since its server then never says.
 
 use crate::budget::Budgets;
-use crate::engine::ctx::Ctx;
+use crate::journal::ctx::Ctx;
 use crate::model::{Delta, Model, ModelRequest, Usage};
 
 /// About what tokenizers make of English text and of JSON.

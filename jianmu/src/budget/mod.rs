@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use crate::engine::ctx::Ctx;
-use crate::engine::failure::UNMENDABLE;
-use crate::engine::lock;
+use crate::core::failure::UNMENDABLE;
+use crate::core::lock;
+use crate::journal::ctx::Ctx;
 use crate::model::Usage;
 use crate::model::usage::{from_billionths, is_zero, to_billionths};
 use crate::store::StoreError;
@@ -213,7 +213,9 @@ impl Budget {
     /// Takes in what other runs and processes have spent.
     async fn refresh(&self, cx: &Ctx) -> Result<(), StoreError> {
         let journal = &cx.shared.journal;
-        let (Home::Store, Some((store, run))) = (&self.home, journal.home()) else { return Ok(()) };
+        let (Home::Store, Some((store, run))) = (&self.home, cx.shared.home()) else {
+            return Ok(());
+        };
         // Version 1 of the format kept a run's spending in the run.
         let note = self.note_name("");
         if let Some(spent) = journal.note(&note) {
@@ -250,7 +252,7 @@ impl Budget {
         allows(*total)?;
         let Some(cost) = cost else { return Ok(()) };
         *total = total.combine(cost, u64::saturating_add);
-        match (&self.home, journal.home()) {
+        match (&self.home, cx.shared.home()) {
             (Home::Swarm(swarm), _) => {
                 *unstored = unstored.combine(cost, u64::saturating_add);
                 swarm.notify_one();

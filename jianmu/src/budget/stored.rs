@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Budget, Spent};
-use crate::engine::lock;
+use crate::core::lock;
 use crate::store::{Store, StoreError, Swap};
 
 /// The quotes keep one name from being the start of another.

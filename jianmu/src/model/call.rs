@@ -36,7 +36,7 @@ impl ToolCall {
             Value::Null => (no_arguments(), None),
             other => (no_arguments(), Some(not_an_object(&other.to_string()))),
         };
-        Self { id: portable_id(crate::engine::unique()), name: name.into(), arguments, malformed }
+        Self { id: portable_id(crate::core::unique()), name: name.into(), arguments, malformed }
     }
 
     /// Makes a call from argument text as a model wrote it.

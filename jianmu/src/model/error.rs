@@ -4,7 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use super::Usage;
-use crate::engine::failure::{UNMENDABLE, Unmendable};
+use crate::core::failure::{UNMENDABLE, Unmendable};
 
 /// The cause of a [`ModelError`], for code that must act on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::depth::is_too_deep;
 use super::{Document, Image, ToolCall};
-use crate::engine::durable::codec::Encoded;
+use crate::core::encoding::codec::Encoded;
 
 /// The entry of metadata that marks [`Message::advice`].
 const ADVICE: &str = "jianmu.advice";

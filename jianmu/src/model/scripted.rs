@@ -1,6 +1,6 @@
 //! Stand-ins for a model, which need no server and no runtime.
 
-use crate::engine::lock;
+use crate::core::lock;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;

@@ -6,7 +6,7 @@ use tracing::field::Empty;
 
 use super::attempts::usage_of;
 use super::{Message, ModelError, ModelErrorKind, ModelRequest, Provider, Reply, Role};
-use crate::engine::watch::spans::record_error;
+use crate::tick::watch::spans::record_error;
 
 pub(super) struct CallSpan {
     pub span: Span,

@@ -8,14 +8,14 @@ use super::offer::loosest;
 use super::{Orchestration, Skill, SkillOffer, program, values};
 use crate::agent::converse::converse;
 use crate::agent::{Agent, Chat, Output, output};
-use crate::engine::ctx::Ctx;
-use crate::engine::durable::codec::finite_value;
-use crate::engine::durable::json::Json;
-use crate::engine::durable::store::StoreError;
-use crate::engine::failure::{Failure, Fatal};
-use crate::engine::node::Node;
+use crate::core::encoding::codec::finite_value;
+use crate::core::encoding::json::Json;
+use crate::core::failure::{Failure, Fatal};
+use crate::core::store_error::StoreError;
+use crate::journal::ctx::Ctx;
 use crate::model::json_answer::{find_json, unfenced};
 use crate::model::{Message, Role};
+use crate::tick::node::Node;
 use crate::tool::text_of;
 
 /// What [`run_skill`](fn@run_skill) runs, and how it shares the chat.

@@ -14,7 +14,7 @@ use super::tree::leaf::Registered;
 use super::tree::mistake::Mistake;
 use super::tree::{build, calls, parse};
 use super::{Execution, Registry, Skill, discover, load, values};
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 use crate::tool::ToolSet;
 
 /// What a skill has from the registry.

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 use super::{Constraints, JobError, Skill, values};
 use crate::agent::{Agent, Budget, Chat};
 use crate::budget::Budgets;
-use crate::engine::ctx::Ctx;
-use crate::engine::node::BoxNode;
-use crate::engine::state::State;
+use crate::core::state::State;
+use crate::journal::ctx::Ctx;
+use crate::tick::node::BoxNode;
 use crate::tool::arguments::typed::check_kept;
 use crate::tree;
 

@@ -11,8 +11,8 @@ use super::program::Program;
 use super::state_keys::StateKeys;
 use super::tree::given;
 use super::tree::leaf::Registered;
-use crate::engine::node::Node;
-use crate::engine::state::State;
+use crate::core::state::State;
+use crate::tick::node::Node;
 use crate::tool::ToolSet;
 
 /// Nodes, subtrees and tools that take their ports as JSON. [`nodes!`](crate::nodes!) makes one.

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::definition::name_key;
 use super::{SkillSet, Source};
-use crate::engine::digest::{canonical, digest};
+use crate::core::digest::{canonical, digest};
 
 /// What a catalog held, unavailable skills included.
 #[derive(Clone, Debug, PartialEq, Eq)]

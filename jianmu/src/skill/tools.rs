@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::{Skill, SkillOffer, SkillSet, program, values};
 use crate::agent::{Agent, Chat};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::arguments::check_by_schema;
 use crate::tool::builtin::Files;

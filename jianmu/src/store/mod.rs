@@ -43,10 +43,10 @@ pub use self::nats::{Nats, NatsBuilder};
 pub use self::postgres::{Postgres, PostgresBuilder};
 #[cfg(feature = "sqlite")]
 pub use self::sqlite::Sqlite;
-pub use crate::engine::durable::queue::{Claim, Release};
-pub use crate::engine::durable::store::{
-    Commit, Hold, RunInfo, RunStatus, Step, StepInfo, Store, StoreError, Swap,
-};
+pub use crate::core::encoding::document::Step;
+pub use crate::core::store_error::StoreError;
+pub use crate::run::queue::{Claim, Release};
+pub use crate::run::store::{Commit, Hold, RunInfo, RunStatus, StepInfo, Store, Swap};
 
 /// A number as a database holds it.
 #[cfg(any(feature = "nats", feature = "postgres", feature = "sqlite"))]

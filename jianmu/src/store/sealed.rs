@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::StoreError;
-use crate::engine::digest::digest;
-use crate::engine::journal::request::{Answer, Request};
+use crate::core::digest::digest;
+use crate::core::request::{Answer, Request};
 
 const SEAL: &[u8] = br#"{"checksum":"#;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::routes::Refusal;
 use super::sources::Sources;
 use super::subject::{Name, Subject};
-use crate::engine::journal::request::Answer;
+use crate::core::request::Answer;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

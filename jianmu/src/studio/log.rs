@@ -7,9 +7,9 @@ use std::time::SystemTime;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::engine::clock::unix_millis;
-use crate::engine::event::{Event, EventKind, Events};
-use crate::engine::lock;
+use crate::core::clock::unix_millis;
+use crate::core::event::{Event, EventKind, Events};
+use crate::core::lock;
 
 const MAX_ENTRIES: usize = 2000;
 /// Of one field of an event, and of a text that is being written.

@@ -30,10 +30,10 @@ use tokio::sync::Notify;
 
 use self::guard::Guard;
 use self::sources::Sources;
-use crate::engine::future::first;
-use crate::engine::runner::Runner;
-use crate::engine::state::State;
-use crate::engine::watch::board::encode_state;
+use crate::core::board::encode_state;
+use crate::core::future::first;
+use crate::core::state::State;
+use crate::run::runner::Runner;
 use crate::store::Store;
 
 /// Why Studio could not start.

@@ -11,7 +11,7 @@ use axum::{Router, middleware};
 use super::guard::{self, Guard};
 use super::sources::Sources;
 use super::{act, view};
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 
 /// Above the arguments of any call that a person would edit.
 const MAX_BODY: usize = 8 << 20;

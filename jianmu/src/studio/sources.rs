@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::act::Order;
 use super::log::Log;
-use crate::engine::lock;
-use crate::engine::runner::Runner;
-use crate::engine::shared::Shared;
-use crate::engine::state::State;
-use crate::engine::watch::board::{Board, Encode};
+use crate::core::board::{Board, Encode};
+use crate::core::lock;
+use crate::core::state::State;
+use crate::journal::shared::Shared;
+use crate::run::runner::Runner;
 use crate::store::Store;
 
 /// How many runners are still shown after they have been dropped.

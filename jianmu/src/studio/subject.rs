@@ -8,8 +8,8 @@ use super::act::Order;
 use super::log::{Log, News};
 use super::routes::Refusal;
 use super::sources::{Sources, WatchedRunner};
-use crate::engine::journal::request::{Answer, Request};
-use crate::engine::watch::board::{Board, Standing};
+use crate::core::board::{Board, Standing};
+use crate::core::request::{Answer, Request};
 use crate::store::Store;
 
 #[derive(Clone, Copy, Deserialize)]
@@ -202,7 +202,7 @@ impl Subject {
         match (&self.owner, &self.home) {
             (Owner::Runner(runner), _) => {
                 let run = runner.run.upgrade().ok_or_else(gone)?;
-                Ok(run.journal.resolve(request, answer).await?)
+                Ok(run.resolve(request, answer).await?)
             }
             #[cfg(feature = "swarm")]
             (Owner::Agent { agent, .. }, _) => Ok(agent.resolve(request, answer).await?),

@@ -14,12 +14,12 @@ use super::log::News;
 use super::routes::Refusal;
 use super::sources::Sources;
 use super::subject::{Name, Subject};
-use crate::engine::clock::unix_millis;
-use crate::engine::description::nodes::TreeDescription;
-use crate::engine::durable::picture::Picture;
-use crate::engine::failure::Failure;
-use crate::engine::journal::request::Request;
-use crate::engine::watch::board::{Board, Standing};
+use crate::core::board::{Board, Standing};
+use crate::core::clock::unix_millis;
+use crate::core::description::nodes::TreeDescription;
+use crate::core::failure::Failure;
+use crate::core::request::Request;
+use crate::run::picture::Picture;
 use crate::store::{RunStatus, Store};
 
 /// How many runners, runs of a store, or agents of a swarm are listed.

@@ -8,8 +8,8 @@ use super::role::body;
 use super::tools::describe;
 use super::{Role, SwarmError};
 use crate::agent::{Agent, Chat, react};
-use crate::engine::ctx::Ctx;
-use crate::engine::runner::Runner;
+use crate::journal::ctx::Ctx;
+use crate::run::runner::Runner;
 
 #[derive(State, Default, Serialize, Deserialize)]
 struct Duty {

@@ -10,7 +10,7 @@ use super::core::Core;
 use super::providers::Providers;
 use super::{Profile, Restart, Role, RoleSet, Swarm, SwarmError};
 use crate::agent::{Agent, Budget};
-use crate::engine::event::{Events, Hub};
+use crate::core::event::{Events, Hub};
 use crate::store::{MailStore, Memory, Store};
 use crate::tool::ToolProvider;
 

@@ -9,8 +9,8 @@ use super::member::{KILL, Member, PAUSE, WOKEN};
 use super::patience::patiently;
 use super::profile::{Bond, Name};
 use super::roster::quoted;
-use crate::engine::future::first;
-use crate::engine::lock;
+use crate::core::future::first;
+use crate::core::lock;
 use crate::store::{Claim, Hold, Release, StoreError};
 
 /// Few enough that processes which are woken together each get some.

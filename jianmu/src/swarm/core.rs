@@ -15,8 +15,8 @@ use super::monitor::Monitor;
 use super::profile::Name;
 use super::roster::Roster;
 use super::{Limit, SwarmError, ToolOrigin};
-use crate::engine::event::{Event, EventKind};
-use crate::engine::lock;
+use crate::core::event::{Event, EventKind};
+use crate::core::lock;
 use crate::tool::ToolSet;
 
 /// How often what has no way to tell us of a change is looked at.
@@ -74,7 +74,7 @@ impl Core {
 
     /// One that no other process or start has.
     pub fn new_key(&self) -> Arc<str> {
-        format!("{:016x}", crate::engine::unique()).into()
+        format!("{:016x}", crate::core::unique()).into()
     }
 
     pub fn mailbox(&self, key: &str) -> String {

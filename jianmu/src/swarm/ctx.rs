@@ -10,8 +10,8 @@ use super::outbox::Letter;
 use super::patience::until_answered;
 use super::seat::Seat;
 use super::{Address, AgentHandle, Awaited, Mail, MailId, Spawn, Swarm, SwarmError};
-use crate::engine::ctx::Ctx;
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
+use crate::journal::ctx::Ctx;
 
 /// In a stored run, these go through the journal: after a resume, nothing is sent, received or spawned twice.
 impl Ctx {

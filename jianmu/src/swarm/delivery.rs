@@ -8,9 +8,9 @@ use super::core::{Core, POLL};
 use super::desk::{Desk, Posted, mark_name};
 use super::profile::Name;
 use super::{Awaited, SwarmError};
-use crate::engine::event::EventKind;
-use crate::engine::journal::lasting::StoredLasting;
-use crate::engine::lock;
+use crate::core::event::EventKind;
+use crate::core::lock;
+use crate::journal::lasting::StoredLasting;
 use crate::mail::{Address, DeadLetter, Kind, Mail};
 use crate::store::StoreError;
 

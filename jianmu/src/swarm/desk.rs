@@ -10,9 +10,9 @@ use tokio::sync::Notify;
 use super::Awaited;
 use super::core::Core;
 use super::outbox::Outgoing;
-use crate::engine::journal::Journal;
-use crate::engine::lock;
-use crate::engine::shared::Shared;
+use crate::core::lock;
+use crate::journal::Journal;
+use crate::journal::shared::Shared;
 use crate::mail::{Kind, Mail};
 use crate::store::StoreError;
 

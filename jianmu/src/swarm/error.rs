@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::engine::failure::Failure;
+use crate::core::failure::Failure;
 use crate::mail::Address;
 use crate::store::StoreError;
 

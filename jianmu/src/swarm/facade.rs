@@ -15,10 +15,10 @@ use super::seat::Seat;
 use super::{
     Address, AgentHandle, DeadLetter, MailId, Spawn, SwarmBuilder, SwarmError, ToolOrigin,
 };
-use crate::engine::event::{EventKind, Events};
-use crate::engine::future::first;
-use crate::engine::journal::request::Request;
-use crate::engine::lock;
+use crate::core::event::{EventKind, Events};
+use crate::core::future::first;
+use crate::core::lock;
+use crate::core::request::Request;
 use crate::store::Hold;
 
 /// How long `close` waits for each of its last calls to a store that may be away.

@@ -13,8 +13,8 @@ use super::roster::{Ended, Live};
 use super::seat::Seat;
 use super::spawning::check_channel;
 use super::{Address, Awaited, Profile, SwarmError};
-use crate::engine::event::EventKind;
-use crate::engine::journal::request::{Answer, AnswerError, Request};
+use crate::core::event::EventKind;
+use crate::core::request::{Answer, AnswerError, Request};
 use crate::store::StoreError;
 
 /// An agent, which need not be alive any more. Dropping the handle does nothing to it.
@@ -268,7 +268,7 @@ impl AgentHandle {
     /// The same.
     pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), SwarmError> {
         Ok(match (self.local().and_then(|member| member.run()), self.run_id()) {
-            (Some(run), _) => run.journal.resolve(request, answer).await,
+            (Some(run), _) => run.resolve(request, answer).await,
             (None, Some(run)) => self.seat.core.settings.store.resolve(&run, request, answer).await,
             (None, None) => Err(StoreError::from(AnswerError::NotOpen(request.to_owned()))),
         }?)

@@ -16,10 +16,10 @@ use super::profile::Name;
 use super::role::Body;
 use super::roster::{Ended, Live};
 use super::{Profile, Role, SwarmError};
-use crate::engine::future::first;
-use crate::engine::lock;
-use crate::engine::watch::spans::SpawnedIn;
+use crate::core::future::first;
+use crate::core::lock;
 use crate::store::{Hold, StoreError};
+use crate::tick::watch::spans::SpawnedIn;
 use crate::tree::Backoff;
 
 impl Core {

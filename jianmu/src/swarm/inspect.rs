@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::facade::Owner;
 use super::{AgentHandle, Awaited, Swarm, SwarmError};
-use crate::engine::watch::board::Board;
+use crate::core::board::Board;
 use crate::store::Store;
 
 /// A swarm that is not kept running.

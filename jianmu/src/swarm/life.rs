@@ -22,12 +22,12 @@ use super::roster::Ended;
 use super::seat::Seat;
 use super::{Restart, Role, SwarmError};
 use crate::budget::{Budget, Budgets};
-use crate::engine::event::EventKind;
-use crate::engine::failure::Failure;
-use crate::engine::lock;
-use crate::engine::outcome::{Outcome, RunError};
-use crate::engine::shared::Shared;
+use crate::core::event::EventKind;
+use crate::core::failure::Failure;
+use crate::core::lock;
+use crate::journal::shared::Shared;
 use crate::mail::{Ending, Kind, Mail};
+use crate::run::outcome::{Outcome, RunError};
 use crate::store::{Hold, Release, StoreError};
 
 pub(super) struct Life {
@@ -247,7 +247,7 @@ impl Life {
         });
         self.start_afresh(body).await;
         // Even with no back-off, other agents get a turn.
-        crate::engine::future::yield_once().await;
+        crate::core::future::yield_once().await;
         let pause = restart.backoff.after(attempt.into());
         if !pause.is_zero() {
             lock(&self.member.links).is_resting = true;

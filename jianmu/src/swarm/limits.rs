@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::SwarmError;
 use super::core::Core;
-use crate::engine::durable::codec::exact_value;
+use crate::core::encoding::codec::exact_value;
 
 /// Leaves a stored value room for what is wrapped around it.
 const MAX_DEPTH: usize = 64;

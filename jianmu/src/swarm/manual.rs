@@ -8,11 +8,11 @@ use std::task::{Context, Wake, Waker};
 
 use super::core::Core;
 use super::member::{KILL, Member, WOKEN};
-use crate::engine::future::first;
+use crate::core::future::first;
 
 use super::{Ending, Swarm, SwarmError};
-use crate::engine::lock;
-use crate::engine::node::Status;
+use crate::core::lock;
+use crate::core::status::Status;
 
 struct Alarm(Weak<Core>, Weak<Member>);
 

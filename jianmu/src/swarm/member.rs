@@ -11,12 +11,12 @@ use super::core::Core;
 use super::desk::Desk;
 use super::roster::Ended;
 use super::{Profile, Role, SwarmError};
-use crate::engine::future::Boxed;
-use crate::engine::lock;
-use crate::engine::shared::Shared;
-use crate::engine::watch::spans::SpawnedIn;
+use crate::core::future::Boxed;
+use crate::core::lock;
+use crate::journal::shared::Shared;
 use crate::mail::Ending;
 use crate::store::{Hold, StoreError};
+use crate::tick::watch::spans::SpawnedIn;
 
 /// The bits of [`Member::orders`]. A cluster stores them, so their values are part of the format.
 pub(super) const PAUSE: u8 = 1;

@@ -11,10 +11,10 @@ use tokio::sync::Notify;
 use super::core::Core;
 use super::member::{ENDING, Member, PAUSE, STILL};
 use super::patience::patiently;
-use crate::engine::future::first;
+use crate::core::future::first;
 
 use super::{Swarm, SwarmError};
-use crate::engine::event::EventKind;
+use crate::core::event::EventKind;
 
 /// The agents are looked at no more often than this.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -120,7 +120,7 @@ impl Core {
             })?
         };
         // While any is busy, the first look ends early, and nothing is sorted.
-        let members = Vec::from_iter(crate::engine::lock(&self.members).values().cloned());
+        let members = Vec::from_iter(crate::core::lock(&self.members).values().cloned());
         members.iter().try_for_each(|member| is_at_rest(member).map(drop))?;
         let mut waits = Vec::new();
         for member in self.all_members() {

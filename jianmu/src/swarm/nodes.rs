@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::inbox::Want;
 use super::{Address, Awaited, Mail, Spawn, SwarmError};
-use crate::engine::ctx::Ctx;
+use crate::journal::ctx::Ctx;
 
 /// Spawns a detached child, and gives its id.
 ///

@@ -12,9 +12,9 @@ use super::desk::{Desk, Posted};
 use super::patience::patiently;
 use super::seat::Seat;
 use super::{Limit, SwarmError};
-use crate::engine::clock::unix_millis;
-use crate::engine::ctx::Ctx;
-use crate::engine::event::EventKind;
+use crate::core::clock::unix_millis;
+use crate::core::event::EventKind;
+use crate::journal::ctx::Ctx;
 use crate::mail::{Address, Envelope, Kind, Mail, MailId};
 
 #[derive(Clone, Serialize, Deserialize)]

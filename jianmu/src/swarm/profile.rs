@@ -106,7 +106,7 @@ impl Spawn {
     /// An agent of `role`, with an id such as `worker-7`, and detached: it outlives its parent.
     pub fn new(role: impl Into<String>, task: impl Serialize) -> Self {
         let task =
-            crate::engine::durable::codec::exact_value(&task).map_err(|error| error.to_string());
+            crate::core::encoding::codec::exact_value(&task).map_err(|error| error.to_string());
         let (id, budget, metadata, channels) = Default::default();
         Self {
             role: role.into(),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{SwarmError, tools};
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 use crate::tool::{ToolProvider, ToolSet};
 
 /// Where one of a swarm's tools comes from. See [`Swarm::explain_tools`](super::Swarm::explain_tools).

@@ -11,13 +11,13 @@ use serde_json::Value;
 
 use super::Profile;
 use super::core::Core;
-use crate::engine::BoxError;
-use crate::engine::event::Hub;
-use crate::engine::future::Boxed;
-use crate::engine::outcome::{Outcome, RunError};
-use crate::engine::runner::Runner;
-use crate::engine::shared::Shared;
-use crate::engine::state::State;
+use crate::core::BoxError;
+use crate::core::event::Hub;
+use crate::core::future::Boxed;
+use crate::core::state::State;
+use crate::journal::shared::Shared;
+use crate::run::outcome::{Outcome, RunError};
+use crate::run::runner::Runner;
 use crate::store::{Hold, Store, StoreError};
 use crate::tree::Backoff;
 
@@ -118,7 +118,7 @@ impl Role {
         make: impl Fn(&Profile) -> Result<Runner<S>, BoxError> + Send + Sync + 'static,
     ) -> Self {
         Self::new(name, move |profile, _| {
-            Ok(body(make(profile)?, |state| crate::engine::durable::codec::finite_value(state)))
+            Ok(body(make(profile)?, |state| crate::core::encoding::codec::finite_value(state)))
         })
     }
 

@@ -11,7 +11,7 @@ use super::builder::Settings;
 use super::profile::{Identity, Name};
 use super::{Limit, Profile, SwarmError};
 use crate::budget::Budget;
-use crate::engine::lock;
+use crate::core::lock;
 use crate::mail::{Address, Ending};
 use crate::store::{Store, StoreError, Swap};
 

@@ -11,8 +11,8 @@ use super::desk::Desk;
 use super::inbox::Want;
 use super::outbox::Letter;
 use super::{Awaited, Profile, SwarmError};
-use crate::engine::ctx::Ctx;
-use crate::engine::future::first;
+use crate::core::future::first;
+use crate::journal::ctx::Ctx;
 
 use crate::mail::{Kind, Mail};
 

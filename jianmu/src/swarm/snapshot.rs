@@ -10,8 +10,8 @@ use super::limits::check_name;
 use super::profile::Name;
 use super::roster::{BUDGET, ENDED, Ended, FORMAT, quoted};
 use super::{Mail, Swarm, SwarmError};
-use crate::engine::event::EventKind;
-use crate::engine::journal::lasting::StoredLasting;
+use crate::core::event::EventKind;
+use crate::journal::lasting::StoredLasting;
 use crate::store::{StoreError, Swap};
 
 #[derive(Serialize, Deserialize)]

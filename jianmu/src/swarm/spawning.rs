@@ -13,8 +13,8 @@ use super::role::Body;
 use super::roster::Admitted;
 use super::seat::Seat;
 use super::{AgentHandle, Limit, Profile, Role, Spawn, SwarmError};
-use crate::engine::ctx::Ctx;
-use crate::engine::event::EventKind;
+use crate::core::event::EventKind;
+use crate::journal::ctx::Ctx;
 
 use crate::mail::Address;
 

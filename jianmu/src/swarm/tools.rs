@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::inbox::Want;
 use super::{Address, Awaited, Ending, Mail, Spawn, SwarmError};
-use crate::engine::ctx::Ctx;
+use crate::journal::ctx::Ctx;
 use crate::tool::{ToolSet, text_of};
 
 const MAX_LISTED: usize = 100;

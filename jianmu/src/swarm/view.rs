@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::desk::{KEPT, LEDGER, Ledger, mark_name};
 use super::{AgentHandle, Mail, SwarmError};
-use crate::engine::journal::lasting::StoredLasting;
+use crate::journal::lasting::StoredLasting;
 use crate::mail::Kind;
 use crate::store::StoreError;
 

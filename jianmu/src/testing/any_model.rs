@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::choices::{Disturbance, Site};
 use super::sample::samples;
 use super::world::World;
-use crate::engine::simulation;
+use crate::core::simulation;
 use crate::model::{
     Delta, DeltaSink, Message, ModelError, ModelErrorKind, ModelRequest, Provider, Reply, Role,
     ToolCall, ToolChoice,

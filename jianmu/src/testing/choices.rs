@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 
 /// A way in which the outside world can upset a run. [`Explorer::without`](super::Explorer::without)
 /// leaves one out.

@@ -17,8 +17,8 @@ use super::report::{Fault, Violation};
 use super::storage::{RUN, Storage, at_once};
 use super::story::unordered_digest;
 use super::world::{HORIZON, INSTANT, World};
-use crate::engine::drive::{Drive, Turn};
-use crate::engine::future::first;
+use crate::core::future::first;
+use crate::run::drive::{Drive, Turn};
 use crate::store::{RunStatus, Store, StoreError};
 use crate::{Answer, AnswerError, Outcome, Request, RequestKind, RunError, Runner, State};
 

@@ -4,9 +4,9 @@ use serde_json::Value;
 
 use super::order::{Happening, Occurrence};
 use super::report::{Fault, Violation};
-use crate::engine::journal::record::Safety;
-use crate::engine::journal::request::{Answer, Request, RequestKind};
-use crate::engine::simulation::Body;
+use crate::core::request::{Answer, Request, RequestKind};
+use crate::core::safety::Safety;
+use crate::core::simulation::Body;
 
 #[derive(Default)]
 pub(super) struct Ledger {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::engine::lock;
+use crate::core::lock;
 use crate::model::{
     Delta, DeltaSink, Message, Model, ModelError, ModelErrorKind, ModelRequest, Provider, Reply,
     Usage,

@@ -103,7 +103,7 @@ impl Counterexample {
     ///
     /// If there is a run of that id, or the store fails.
     pub async fn write_to(&self, store: &impl Store, id: &str) -> Result<(), StoreError> {
-        crate::engine::durable::attach::check_id(id)?;
+        crate::run::attach::check_id(id)?;
         let hold = store.hold(id).await?;
         if store.run(id).await?.is_some() {
             return Err(StoreError::Exists(id.to_owned()));

@@ -14,7 +14,7 @@ use super::storage::Storage;
 use super::story::Story;
 use super::world::{World, simulated_runtime};
 use crate::State;
-use crate::engine::simulation;
+use crate::core::simulation;
 use crate::store::Commit;
 
 /// One run of a schedule.

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 
 use super::choices::{Disturbance, Site};
 use super::world::World;
-use crate::engine::journal::request::Answer;
-use crate::engine::lock;
+use crate::core::lock;
+use crate::core::request::Answer;
 use crate::store::{Commit, Hold, Memory, Release, Store, StoreError};
 
 /// The id of the run.

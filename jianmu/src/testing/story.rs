@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 use crate::text::shorten;
 
 /// A long story is shown by its first and last lines.

@@ -15,10 +15,10 @@ use super::choices::{Chooser, Disturbance, Random, Site};
 use super::ledger::Ledger;
 use super::report::{Fault, Violation};
 use super::story::Story;
-use crate::engine::failure::Failure;
-use crate::engine::future::{Boxed, yield_once};
-use crate::engine::lock;
-use crate::engine::simulation::{Body, Simulation};
+use crate::core::failure::Failure;
+use crate::core::future::{Boxed, yield_once};
+use crate::core::lock;
+use crate::core::simulation::{Body, Simulation};
 
 /// Whatever has not come by then never will.
 pub(super) const HORIZON: Duration = Duration::from_secs(366 * 24 * 60 * 60);

@@ -9,14 +9,14 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::invoke::{Attempt, Form, Invocation};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::event::EventKind;
-use crate::engine::failure::{Fatal, MayHaveActed, error_chain, stops_retries};
-use crate::engine::journal::effect::Begun;
-use crate::engine::simulation::{self, Body, run_body};
-use crate::engine::timer::{Countdown, Remaining};
-use crate::engine::unwind::panic_message;
+use crate::core::BoxError;
+use crate::core::event::EventKind;
+use crate::core::failure::panic_message;
+use crate::core::failure::{Fatal, MayHaveActed, error_chain, stops_retries};
+use crate::core::simulation::{self, Body, run_body};
+use crate::journal::ctx::Ctx;
+use crate::journal::effect::Begun;
+use crate::tick::timer::{Countdown, Remaining};
 
 /// Why an attempt gave no value.
 pub(super) enum Fault {

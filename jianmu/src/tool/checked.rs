@@ -2,9 +2,9 @@
 
 use super::arguments::Checker;
 use super::rules::Rules;
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::digest::{digest, digest_canonical};
+use crate::core::BoxError;
+use crate::core::digest::{digest, digest_canonical};
+use crate::journal::ctx::Ctx;
 use crate::model::ToolCall;
 
 /// A call with the arguments that will run.

@@ -11,8 +11,8 @@ use super::arguments::typed::{Parameter, check_by_types};
 use super::invoke::Attempt;
 use super::schema::ToolArgument;
 use super::{Tool, ToolOutput, ToolSet};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::wiring::bounds::NodeError;
 

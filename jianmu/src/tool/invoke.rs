@@ -12,13 +12,13 @@ use super::policy::Verdict;
 use super::rules::Rules;
 use super::{Tool, function::Traits, span};
 use crate::budget::Budgets;
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::durable::json::Json;
-use crate::engine::event::EventKind;
-use crate::engine::failure::{Fatal, error_chain, stops_retries};
-use crate::engine::journal::effect::{Begun, Cleared, Effect, Found, Intent};
-use crate::engine::journal::record::Safety;
+use crate::core::BoxError;
+use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
+use crate::core::failure::{Fatal, error_chain, stops_retries};
+use crate::core::safety::Safety;
+use crate::journal::ctx::Ctx;
+use crate::journal::effect::{Begun, Cleared, Effect, Found, Intent};
 use crate::model::ToolCall;
 
 /// What stands for a result if a hook fails, since the hook may have been there to take something out of it.

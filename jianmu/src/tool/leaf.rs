@@ -16,12 +16,12 @@ use super::rules::Rules;
 use super::sorted_sets;
 use super::span::ToText;
 use crate::budget::Budgets;
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::durable::codec::{Codec, CodecOf, finite_value_by};
-use crate::engine::durable::json::Json;
-use crate::engine::failure::{Fatal, error_chain};
-use crate::engine::journal::record::Safety;
+use crate::core::BoxError;
+use crate::core::encoding::codec::{Codec, CodecOf, finite_value_by};
+use crate::core::encoding::json::Json;
+use crate::core::failure::{Fatal, error_chain};
+use crate::core::safety::Safety;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolCall;
 use crate::tree::inline::Stop;
 

@@ -34,8 +34,8 @@ pub use self::policy::{Batching, Guard, Next, ToolHook, ToolPolicy, Verdict};
 pub use self::provider::ToolProvider;
 pub use self::set::ToolSet;
 pub use self::source::ToolSource;
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 
 /// Something that a model can call.
@@ -96,5 +96,5 @@ pub trait Tool: Send + Sync + 'static {
 /// not depend on the order in which a value was built or loaded.
 #[cfg(any(feature = "skill", feature = "swarm"))]
 pub(crate) fn text_of(value: &Value) -> String {
-    value.as_str().map_or_else(|| crate::engine::digest::canonical(value), String::from)
+    value.as_str().map_or_else(|| crate::core::digest::canonical(value), String::from)
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use super::ToolSet;
-use crate::engine::BoxError;
+use crate::core::BoxError;
 
 /// A source of tools that are known only at run time, such as a set of MCP servers.
 #[async_trait]

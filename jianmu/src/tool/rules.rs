@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::invoke::emit_denied;
 use super::policy::{Batching, Next, ToolPolicy, Verdict};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::failure::error_chain;
+use crate::core::BoxError;
+use crate::core::failure::error_chain;
+use crate::journal::ctx::Ctx;
 use crate::model::{Message, ToolCall};
 use crate::tree::Backoff;
 

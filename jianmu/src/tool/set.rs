@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::Tool;
 use super::source::{Changed, ToolSource};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 
 /// Tools by name, in the order in which they were added. [`tools!`](crate::tools) makes one.

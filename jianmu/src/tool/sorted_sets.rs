@@ -5,7 +5,7 @@ use serde::ser::{self, Serialize};
 use serde_json::value::Serializer as ToValue;
 use serde_json::{Error, Value};
 
-use crate::engine::digest::{canonical, is_hash_set};
+use crate::core::digest::{canonical, is_hash_set};
 
 pub(super) fn to_value(value: &(impl Serialize + ?Sized)) -> Result<Value, Error> {
     value.serialize(Sorting)

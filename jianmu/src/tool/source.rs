@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 
 use super::ToolSet;
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 
 /// Says which tools there are at present. [`ToolSet::following`] puts one in a set, and a closure from
 /// `&Ctx` to [`ToolSet`] is one.

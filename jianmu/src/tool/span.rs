@@ -3,11 +3,11 @@
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
-use crate::engine::failure::error_chain;
-use crate::engine::watch::spans::record_error;
+use crate::core::BoxError;
+use crate::core::failure::error_chain;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolCall;
+use crate::tick::watch::spans::record_error;
 
 /// A value as the model, the hooks and the listeners see it.
 pub type ToText<V> = fn(&V) -> Result<String, BoxError>;

@@ -12,10 +12,11 @@ use super::parallel::{Mark, Parallel, Policy};
 use super::reactive::Reactive;
 use super::remap::{ForceFailure, ForceSuccess, Invert, Remap};
 use super::timeout::{Downtime, Timeout};
-use crate::engine::failure::Reason;
-use crate::engine::journal::record::Safety;
-use crate::engine::node::{BoxNode, Node, Status};
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::safety::Safety;
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::{BoxNode, Node};
 
 /// Ticks children in order until one fails, carrying on at the running one.
 pub fn sequence<S: 'static>(children: impl IntoIterator<Item = BoxNode<S>>) -> BoxNode<S> {

@@ -4,10 +4,11 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::durable::progress::Progress;
-use crate::engine::node::{BoxNode, Node, Status};
-use crate::engine::outline::{NodeId, Outline};
-use crate::engine::tick::Tick;
+use crate::core::outline::{NodeId, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::{BoxNode, Node};
+use crate::tick::progress::Progress;
 
 /// An ordered list of nodes. An index must be below `count`.
 pub trait Children<S>: Send + 'static {

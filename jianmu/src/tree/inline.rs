@@ -4,11 +4,12 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::failure::Reason;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline, Wire};
-use crate::engine::tick::Tick;
-use crate::engine::unwind::Blame;
+use crate::core::failure::Reason;
+use crate::core::outline::{NodeId, NodeInfo, Outline, Wire};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::unwind::Blame;
 
 /// Why a leaf has not succeeded.
 #[derive(Debug)]
@@ -24,8 +25,7 @@ pub enum Stop {
 }
 
 impl Stop {
-    #[cfg(feature = "agent")]
-    pub(crate) fn error(error: impl Into<crate::engine::BoxError>) -> Self {
+    pub(crate) fn error(error: impl Into<crate::core::BoxError>) -> Self {
         Self::Failed(Reason::error(error))
     }
 

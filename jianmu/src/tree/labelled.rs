@@ -5,13 +5,13 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::durable::progress::Progress;
-use crate::engine::journal::record::Safety;
-use crate::engine::node::{Node, Status};
-#[cfg(feature = "skill")]
-use crate::engine::outline::Site;
-use crate::engine::outline::{Label, Outline, Written};
-use crate::engine::tick::Tick;
+use crate::core::outline::Site;
+use crate::core::outline::{Label, Outline, Written};
+use crate::core::safety::Safety;
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 
 /// What a node is given before it describes itself.
 pub trait Annotation: Send + 'static {
@@ -25,14 +25,12 @@ impl Annotation for Label {
     }
 }
 
-#[cfg(feature = "skill")]
 impl Annotation for &'static Site {
     fn apply(&self, outline: &mut Outline) {
         outline.site_next(self);
     }
 }
 
-#[cfg(feature = "skill")]
 impl<N> Labelled<&'static Site, N> {
     /// A call, or a `for_each`, that no `tree!` wrote.
     pub(crate) fn calling(site: &'static Site, node: N) -> Self {

@@ -12,13 +12,14 @@ use std::sync::Arc;
 use pin_project_lite::pin_project;
 
 use super::backoff::Backoff;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::journal::work::Frame;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{Limit, NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
-use crate::engine::timer::Timer;
+use crate::core::failure::Reason;
+use crate::core::outline::{Limit, NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::journal::work::Frame;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
+use crate::tick::timer::Timer;
 
 /// How many failed rounds that change nothing follow each other at once, before they are paced.
 const UNPACED_ROUNDS: u64 = 100;

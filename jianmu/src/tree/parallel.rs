@@ -9,11 +9,12 @@ use pin_project_lite::pin_project;
 use serde::{Deserialize, Serialize};
 
 use super::children::Children;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::{Cause, Reason};
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
+use crate::core::failure::{Cause, Reason};
+use crate::core::outline::{NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 
 /// How the children's results decide the composite's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -14,10 +14,11 @@ use pin_project_lite::pin_project;
 
 use super::chain::Order;
 use super::children::{Children, Cursor};
-use crate::engine::durable::progress::Progress;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
+use crate::core::outline::{NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 
 pin_project! {
     /// A `reactive_sequence` or a `reactive_selector`.

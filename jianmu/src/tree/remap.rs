@@ -6,11 +6,12 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::outline::{NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 
 /// Which results are swapped.
 pub trait Mapping: Send + 'static {

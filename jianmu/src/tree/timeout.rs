@@ -9,13 +9,14 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::clock::Time;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{Limit, NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
-use crate::engine::timer::{Countdown, Remaining, Timer};
+use crate::core::clock::Time;
+use crate::core::failure::Reason;
+use crate::core::outline::{Limit, NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
+use crate::tick::timer::{Countdown, Remaining, Timer};
 
 /// Whether the time in which a run cannot act is taken from the limit.
 #[derive(Clone, Copy, Debug)]

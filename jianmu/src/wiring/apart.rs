@@ -6,10 +6,11 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::durable::progress::Progress;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::Outline;
-use crate::engine::tick::Tick;
+use crate::core::outline::Outline;
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 
 pin_project! {
     /// A `tree!` or a `splice`, which was checked apart from what is around it. It is not a node of its own.

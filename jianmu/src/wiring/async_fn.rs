@@ -12,12 +12,12 @@ use pin_project_lite::pin_project;
 use super::copies::{Conflict, Copyable, Meanwhile};
 use super::leaf::{Gate, Leaf, require};
 use super::sync_fn::Memory;
-use crate::engine::ctx::CtxSlot;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::journal::entry::{Entry, Probe};
-use crate::engine::outline::NodeId;
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::outline::NodeId;
+use crate::tick::Tick;
+use crate::tick::ctx_slot::CtxSlot;
+use crate::tick::entry::{Entry, Probe};
+use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 
 /// A [`CtxSlot`] for a node that takes a `&Ctx`, and `()` for one that does not.

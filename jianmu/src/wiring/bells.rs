@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::task::{Wake, Waker};
 
-use crate::engine::lock;
-use crate::engine::node::Status;
-use crate::engine::tick::Tick;
+use crate::core::lock;
+use crate::core::status::Status;
+use crate::tick::Tick;
 
 struct Ringer {
     worker: usize,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::engine::BoxError;
+use crate::core::BoxError;
 
 macro_rules! bound {
     ($(#[$attribute:meta])* $name:ident: $($bounds:tt)+) => {

@@ -6,11 +6,12 @@ use pin_project_lite::pin_project;
 
 use super::leaf::{Leaf, describe};
 use super::overwriting::Identified;
-use crate::engine::durable::progress::Progress;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, Outline};
-use crate::engine::tick::Tick;
-use crate::engine::unwind::Blame;
+use crate::core::outline::{NodeId, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
+use crate::tick::unwind::Blame;
 use crate::tree::inline::Stop;
 
 pin_project! {

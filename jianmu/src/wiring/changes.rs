@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 
 use serde::Serialize;
 
-use crate::engine::digest::{digest_debug, digest_hash, digest_value};
+use crate::core::digest::{digest_debug, digest_hash, digest_value};
 
 /// A value whose copy can take in what was done to the original meanwhile.
 pub trait Merge {
@@ -41,7 +41,7 @@ impl<T: Merge + ?Sized> TypeOf<T> {
     pub const __MERGES: bool = true;
 }
 
-impl<T: crate::engine::state::State> TypeOf<T> {
+impl<T: crate::core::state::State> TypeOf<T> {
     /// Whether it is a state.
     pub const __IS_STATE: bool = true;
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use serde::Serialize;
 
-use crate::engine::digest::{digest_after, digest_debug, digest_hash, digest_value};
+use crate::core::digest::{digest_after, digest_debug, digest_hash, digest_value};
 
 /// A value that may be absent. The inherent method applies if it is `Serialize`, then [`ByHash`]'s, and then
 /// [`NoDigest`]'s.

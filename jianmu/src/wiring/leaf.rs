@@ -4,10 +4,10 @@ use std::pin::Pin;
 
 use super::port::Ports;
 use super::result::Step;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::outline::{NodeId, NodeInfo, Outline};
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::outline::{NodeId, NodeInfo, Outline};
+use crate::tick::Tick;
+use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 
 /// The sockets of the leaf `L`.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::bounds::CopiedItem;
 use super::identity::Identities;
-use crate::engine::durable::codec::{Codec, CodecOf};
-use crate::engine::failure::Reason;
+use crate::core::encoding::codec::{Codec, CodecOf};
+use crate::core::failure::Reason;
 use crate::tree::inline::Stop;
 
 /// What `for_each` can go through.
@@ -161,7 +161,7 @@ impl<I> Snapshot<I> {
     }
 
     /// The copies as JSON, if there are any and their type has serde.
-    pub(super) fn encode(&self) -> Option<crate::engine::durable::json::Json> {
+    pub(super) fn encode(&self) -> Option<crate::core::encoding::json::Json> {
         let (encode, _) = self.traits.codec.functions.filter(|_| !self.copies.is_empty())?;
         encode(&self.copies).ok().map(Into::into)
     }

@@ -6,11 +6,12 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, Outline};
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::outline::{NodeId, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 
 /// The name of the digest in the node's progress. No private key can have it.

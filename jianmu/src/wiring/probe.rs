@@ -39,7 +39,7 @@ impl Resolved for Probe<Found> {}
 
 /// Comes first in a `tree!`, so that a missing derive is the first error.
 #[inline(always)]
-pub fn is_state<S: crate::engine::state::State>() {}
+pub fn is_state<S: crate::core::state::State>() {}
 
 /// The ports `P` of a node, once a constant has found one of them to be bound in the right way. If it has not, this
 /// type is an error, and rustc says no more about the port or its key.

@@ -9,8 +9,8 @@ use jianmu_rules::When;
 
 use super::bounds::NodeError;
 use super::port::{After, First};
-use crate::engine::failure::Reason;
-use crate::engine::node::Status;
+use crate::core::failure::Reason;
+use crate::core::status::Status;
 use crate::tree::inline::Stop;
 
 /// How a result is read: up to `Layers` wrappers come off, and `-> _` is handled by `Unused`.

@@ -10,10 +10,10 @@ use super::list::{ItemTraits, ItemType, Snapshot};
 use super::overwriting::Overwriting;
 use super::port::Ports;
 use super::subtree::View;
-use crate::engine::durable::codec::{Codec, CodecOf};
-use crate::engine::node::{BoxNode, Node};
-use crate::engine::outline::{NodeId, Wire};
-use crate::engine::tick::Tick;
+use crate::core::encoding::codec::{Codec, CodecOf};
+use crate::core::outline::{NodeId, Wire};
+use crate::tick::Tick;
+use crate::tick::node::{BoxNode, Node};
 use crate::tree::inline::{Inline, Stop};
 use crate::tree::switch::Switch;
 

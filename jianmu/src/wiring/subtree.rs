@@ -8,12 +8,13 @@ use super::leaf::{Leaf, require};
 use super::port::Ports;
 use super::result::{NoLayers, Shape};
 use super::sync_fn::Memory;
-use crate::engine::durable::codec::Codec;
-use crate::engine::durable::progress::Progress;
-use crate::engine::failure::Reason;
-use crate::engine::node::{Node, Status};
-use crate::engine::outline::{NodeId, Outline};
-use crate::engine::tick::Tick;
+use crate::core::encoding::codec::Codec;
+use crate::core::failure::Reason;
+use crate::core::outline::{NodeId, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 
 /// The state of a subtree's body.

@@ -8,10 +8,10 @@ use pin_project_lite::pin_project;
 
 use super::leaf::{Leaf, require};
 use super::port::Ports;
-use crate::engine::ctx::CtxSlot;
-use crate::engine::failure::Reason;
-use crate::engine::outline::NodeId;
-use crate::engine::tick::Tick;
+use crate::core::failure::Reason;
+use crate::core::outline::NodeId;
+use crate::tick::Tick;
+use crate::tick::ctx_slot::CtxSlot;
 use crate::tree::inline::Stop;
 
 /// What a leaf keeps while it runs: nested pairs of `#[local]` values and a `Ctx`.

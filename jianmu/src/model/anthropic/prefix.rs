@@ -8,7 +8,7 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 use crate::model::http::items_of;
 
 /// A digest of all that has been put in a request so far.

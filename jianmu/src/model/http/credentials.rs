@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::endpoint::config;
 use super::{Options, Protocol, Secrets};
-use crate::engine::BoxError;
+use crate::core::BoxError;
 use crate::model::{ModelError, ModelErrorKind};
 
 /// Parts of the names of headers whose values an error may show. Any other value may be a key.

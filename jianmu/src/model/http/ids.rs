@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 use crate::model::call::{PORTABLE_ID_LENGTH, portable_id};
 use crate::model::spec::{MAX_NAME_LENGTH, is_name_byte, is_valid_name};
 use crate::model::{Message, ToolCall};

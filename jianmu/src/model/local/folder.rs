@@ -15,7 +15,7 @@ use tokenizers::Tokenizer;
 use super::network::{Network, Shape, check_family, fastest_form};
 use super::source::{Parts, is_plain};
 use super::unfit;
-use crate::engine::BoxError;
+use crate::core::BoxError;
 use crate::model::ModelError;
 
 pub(super) const CONFIG: &str = "config.json";

@@ -17,7 +17,7 @@ use super::folder::{self, CONFIG};
 use super::notices::Notices;
 use super::source::{is_gguf, is_plain};
 use super::unfit;
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 use crate::model::{ModelError, ModelErrorKind};
 
 /// How often in a row a file's download may break without getting further.

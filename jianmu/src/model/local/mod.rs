@@ -28,7 +28,7 @@ use self::reader::Piece;
 use self::session::{Question, Session};
 use self::source::Source;
 use super::{Delta, DeltaSink, ModelError, ModelErrorKind, ModelRequest, Provider, Reply};
-use crate::engine::unwind::panic_message;
+use crate::core::failure::panic_message;
 
 /// A model of the SmolLM2 or Qwen families that runs in this process. `docs/local.md` is its manual.
 ///

@@ -9,7 +9,7 @@ use super::reader::{CALL_END, CALL_START};
 use super::session::Question;
 use super::unfit;
 use super::vocabulary::Vocabulary;
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 use crate::model::error::excerpt;
 use crate::model::http::schema::parameters;
 use crate::model::{Message, ModelError, ModelErrorKind, Role, ToolCall};

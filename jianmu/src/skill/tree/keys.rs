@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ast::Key;
-use crate::engine::state::State;
+use crate::core::state::State;
 
 /// A JSON object. A key that is `null` is absent.
 #[derive(Debug, Default, Serialize, Deserialize)]

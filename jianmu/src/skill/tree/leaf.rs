@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::check::{PortRule, Signature};
 use super::ports::{PortValues, Sources};
-use crate::engine::durable::progress::Progress;
-use crate::engine::outline::Site;
-use crate::engine::outline::{NodeId, Outline};
-use crate::engine::tick::Tick;
+use crate::core::outline::Site;
+use crate::core::outline::{NodeId, Outline};
+use crate::tick::Tick;
+use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 use crate::wiring::leaf::{Leaf, Sockets, required, step};
 use crate::wiring::port::{Port, Ports, Required, SameType, Write};

@@ -7,8 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::engine::failure::Reason;
-use crate::engine::node::Status;
+use crate::core::failure::Reason;
+use crate::core::status::Status;
 use crate::tree::inline::Stop;
 use crate::wiring::leaf::Leaf;
 use crate::wiring::port::{Access, After, First, Lent, Need, Own, Port, Ports, Read, Write};

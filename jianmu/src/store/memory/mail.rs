@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use async_trait::async_trait;
 
 use super::Memory;
-use crate::engine::lock;
+use crate::core::lock;
 use crate::mail::{DeadLetter, Mail, MailId};
 use crate::store::{MailStore, StoreError};
 

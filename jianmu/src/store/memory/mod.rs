@@ -11,8 +11,8 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::{Claim, Commit, Hold, Release, RunInfo, RunStatus, Step, Store, StoreError, Swap};
-use crate::engine::journal::request::{Answer, AnswerError, Request};
-use crate::engine::lock;
+use crate::core::lock;
+use crate::core::request::{Answer, AnswerError, Request};
 use crate::store::StepInfo;
 
 /// A store for tests, which can fail on demand. Clones share its runs.

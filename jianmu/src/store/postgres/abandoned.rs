@@ -1,6 +1,6 @@
 //! Freeing the runs of holds that were dropped, or that never reached their caller.
 
-use crate::engine::lock;
+use crate::core::lock;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;

@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, oneshot};
 
 use super::database::{Database, Values};
 use super::values::column;
-use crate::engine::lock;
+use crate::core::lock;
 
 /// Statements under way at once: one can run while the other waits for the disk.
 const FLIGHTS: usize = 2;

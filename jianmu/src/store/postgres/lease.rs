@@ -13,8 +13,8 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::abandoned::Sweeper;
 use super::database::{Database, Fault};
-use crate::engine::lock;
-use crate::engine::unique;
+use crate::core::lock;
+use crate::core::unique;
 use crate::store::StoreError;
 
 /// A row of `owners`.

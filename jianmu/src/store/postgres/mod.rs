@@ -25,8 +25,8 @@ use self::lease::Lease;
 use self::values::{column, text};
 use super::sealed::RequestRow;
 use super::{Claim, Hold, RunInfo, Step, Store, StoreError, Swap};
-use crate::engine::journal::request::{Answer, AnswerError, Request};
-use crate::engine::unique;
+use crate::core::request::{Answer, AnswerError, Request};
+use crate::core::unique;
 use crate::store::StepInfo;
 use crate::store::at_most;
 

@@ -24,7 +24,7 @@ pub(super) struct Marker {
 impl Holds {
     pub fn open(folder: PathBuf) -> io::Result<Self> {
         fs::create_dir_all(&folder)?;
-        let owner = format!("{:016x}", crate::engine::unique());
+        let owner = format!("{:016x}", crate::core::unique());
         // It takes its name only once it is locked, so that nobody takes it for a dead store's.
         let unnamed = folder.join(format!(".{owner}"));
         let lock = File::create_new(&unnamed)?;

@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use self::holds::Marker;
 use self::worker::Worker;
 use super::{Claim, Commit, Hold, Release, RunInfo, Step, Store, StoreError, Swap};
-use crate::engine::journal::request::{Answer, Request};
+use crate::core::request::{Answer, Request};
 use crate::store::StepInfo;
 
 /// A store in a SQLite file on a local disk, which several processes can open at once.

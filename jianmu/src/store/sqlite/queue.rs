@@ -7,7 +7,7 @@ use rusqlite::params;
 use super::holds::Marker;
 use super::queries::Database;
 use super::worker::Fault;
-use crate::engine::clock::unix_millis;
+use crate::core::clock::unix_millis;
 use crate::store::Release;
 use crate::store::at_most;
 

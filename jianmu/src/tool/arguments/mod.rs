@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use self::conform::{Conversions, conform};
 use super::Tool;
-use crate::engine::BoxError;
-use crate::engine::failure::error_chain;
-use crate::engine::unwind::panic_message;
+use crate::core::BoxError;
+use crate::core::failure::error_chain;
+use crate::core::failure::panic_message;
 use crate::model::ToolCall;
 
 /// What a schema alone has against some arguments. The tool itself might have taken them.

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::conform::{Conversions, conform};
 use super::flaw::{Flaw, FlawKind, Path, Place, Step, verdict};
 use super::probe::{self, Log, Reader, Tamper};
-use crate::engine::BoxError;
+use crate::core::BoxError;
 use crate::tool::function::argument;
 
 /// How many parts of an argument its trials may show its type. Past that, the schema decides.

@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use super::folder::Folder;
 use super::{DEFAULT_MAX_BYTES, SetupError};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::function::argument;
 use crate::tool::schema::Parameters;

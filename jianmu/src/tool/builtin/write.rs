@@ -9,8 +9,8 @@ use cap_std::fs::{File, Metadata, OpenOptions};
 use super::edit::replace_once;
 use super::encoding::{Encoding, MARK_BYTES};
 use super::folder::Folder;
-use crate::engine::digest::digest;
-use crate::engine::{lock, unique};
+use crate::core::digest::digest;
+use crate::core::{lock, unique};
 use crate::text::decode;
 
 const MAX_EDITED_BYTES: u64 = 16 << 20;

@@ -18,9 +18,9 @@ use super::question::{self, Host};
 use super::request::{Event, Fault, Pending};
 use super::session::Session;
 use super::{McpError, McpErrorKind};
-use crate::engine::durable::json::Json;
-use crate::engine::journal::effect::{Found, Intent};
-use crate::engine::journal::record::Safety;
+use crate::core::encoding::json::Json;
+use crate::core::safety::Safety;
+use crate::journal::effect::{Found, Intent};
 
 /// How often a server may ask for more in one call.
 const MAX_ROUNDS: usize = 32;

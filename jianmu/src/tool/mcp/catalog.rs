@@ -11,8 +11,8 @@ use super::connection::Connection;
 use super::remote_tool::RemoteTool;
 use super::server::ToolFilter;
 use super::{McpError, McpErrorKind};
-use crate::engine::ctx::Ctx;
-use crate::engine::{BoxError, lock};
+use crate::core::{BoxError, lock};
+use crate::journal::ctx::Ctx;
 use crate::tool::{Tool, ToolSet, ToolSource};
 
 /// A server that started, and how its tools are offered.

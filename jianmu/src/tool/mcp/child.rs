@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::server::StdioServer;
-use crate::engine::lock;
+use crate::core::lock;
 use crate::tool::process::Group;
 
 /// How long each step of stopping may take.

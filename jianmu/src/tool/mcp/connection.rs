@@ -17,7 +17,7 @@ use super::listing::{List, Listing};
 use super::request::Fault;
 use super::session::Session;
 use super::{McpError, McpErrorKind};
-use crate::engine::lock;
+use crate::core::lock;
 
 /// How often one start or one request may lead to a new OAuth token.
 const MAX_AUTHORIZATIONS: u32 = 2;

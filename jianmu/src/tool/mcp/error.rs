@@ -2,7 +2,7 @@
 
 use std::error::Error;
 
-use crate::engine::failure::MayHaveActed;
+use crate::core::failure::MayHaveActed;
 
 /// The kinds of [`McpError`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -23,7 +23,7 @@ use super::server::{Server, StdioServer};
 use super::session::Session;
 use super::wire::http::HttpClient;
 use super::wire::stdio::StdioTransport;
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 
 /// How long a child process has to answer `server/discover`, before it is taken for an older server.
 const PROBE_PATIENCE: Duration = Duration::from_secs(4);

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::request::{Fault, Pending};
 use super::session::Session;
-use crate::engine::digest::digest;
+use crate::core::digest::digest;
 
 const MAX_PAGES: usize = 1000;
 const MAX_BYTES: usize = 64 << 20;

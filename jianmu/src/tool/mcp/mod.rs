@@ -53,7 +53,7 @@ pub use self::prompts::{PromptArgument, PromptTemplate};
 pub use self::resources::Resource;
 pub use self::server::{HttpServer, StdioServer};
 use super::{ToolProvider, ToolSet};
-use crate::engine::BoxError;
+use crate::core::BoxError;
 
 /// Running servers. Their tools are named `server__tool`, and an agent that has them follows each
 /// server's changes to its list.

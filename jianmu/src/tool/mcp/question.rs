@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::engine::ctx::Ctx;
-use crate::engine::durable::json::Json;
-use crate::engine::journal::effect::{Found, Intent};
-use crate::engine::journal::question::Question;
-use crate::engine::journal::record::Safety;
+use crate::core::encoding::json::Json;
+use crate::core::safety::Safety;
+use crate::journal::ctx::Ctx;
+use crate::journal::effect::{Found, Intent};
+use crate::journal::question::Question;
 use crate::tool::arguments::conform::{Conversions, conform};
 
 /// The run in which a tool is called.

@@ -20,7 +20,7 @@ use super::inbox::{Listener, Question};
 use super::session::Session;
 use super::wire::http::DENIED;
 use super::wire::message::{TOO_LARGE, UNREADABLE};
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 
 /// Why a request has no result.
 #[derive(Debug)]

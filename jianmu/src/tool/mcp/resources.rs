@@ -13,8 +13,8 @@ use super::content::{Content, blocks_in};
 use super::listing::List;
 use super::question::Host;
 use super::{Mcp, McpError};
-use crate::engine::BoxError;
-use crate::engine::ctx::Ctx;
+use crate::core::BoxError;
+use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::{Tool, ToolOutput, ToolSet};
 

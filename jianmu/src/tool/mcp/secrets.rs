@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::Value;
 
 use super::server::Server;
-use crate::engine::lock;
+use crate::core::lock;
 use crate::redact::{DISTINCTIVE_LENGTH, Spellings};
 use crate::text::shorten;
 

@@ -17,7 +17,7 @@ use super::child::{Child, GRACE};
 use super::handshake::{Opening, Running};
 use super::inbox::Inbox;
 use super::request::{Fault, Pending};
-use crate::engine::lock;
+use crate::core::lock;
 
 /// How long a server has for a ping, or to accept a subscription. Then things go on without.
 const SHORT_WAIT: Duration = Duration::from_secs(2);

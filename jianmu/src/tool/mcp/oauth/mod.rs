@@ -20,7 +20,7 @@ pub use self::sign_in::SignIn;
 use self::tokens::Tokens;
 use super::server::Server;
 use super::wire::http::HttpClient;
-use crate::engine::failure::error_chain;
+use crate::core::failure::error_chain;
 
 /// The builder's settings for all servers.
 #[derive(Clone, Debug, Default)]

@@ -10,8 +10,8 @@ use futures_util::future::BoxFuture;
 use reqwest::Url;
 
 use super::loopback::Loopback;
-use crate::engine::BoxError;
-use crate::engine::failure::error_chain;
+use crate::core::BoxError;
+use crate::core::failure::error_chain;
 
 /// How long a person has to sign in.
 const PATIENCE: Duration = Duration::from_secs(5 * 60);

@@ -89,7 +89,7 @@ fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// A reader finds the old contents or the new, never a part.
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension(format!("{:x}", crate::engine::unique()));
+    let draft = path.with_extension(format!("{:x}", crate::core::unique()));
     let mut file = create_private(&draft)?;
     file.write_all(bytes)?;
     file.sync_all()?;

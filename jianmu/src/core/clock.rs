@@ -1,0 +1,106 @@
+//! Where timers get the time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use super::simulation::wall_time;
+
+/// A source of time for `timeout`, `wait` and back-off. See [`Runner::clock`](crate::Runner::clock).
+pub trait Clock: Send + Sync + 'static {
+    /// The time since some fixed moment. It never goes back.
+    fn now(&self) -> Duration;
+
+    /// The time by which a stored run's waits and deadlines go on while nobody runs it.
+    fn wall(&self) -> SystemTime {
+        wall_time()
+    }
+}
+
+/// A clock that the host moves, such as a game's. Clones share one time, which is its wall time too.
+#[derive(Clone, Debug, Default)]
+pub struct ManualClock {
+    nanos: Arc<AtomicU64>,
+}
+
+impl ManualClock {
+    /// A clock that stands at zero.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Moves the time on. It stops at about 584 years.
+    pub fn advance(&self, by: Duration) {
+        let by = u64::try_from(by.as_nanos()).unwrap_or(u64::MAX);
+        let add = |now: u64| Some(now.saturating_add(by));
+        let _ = self.nanos.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+    }
+}
+
+impl Clock for ManualClock {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.nanos.load(Ordering::Relaxed))
+    }
+
+    fn wall(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + self.now()
+    }
+}
+
+/// The clock of one runner.
+#[derive(Clone, Default)]
+pub(crate) enum Time {
+    #[default]
+    Unread,
+    /// Tokio's, which needs no runtime and can be paused in tests.
+    Since(tokio::time::Instant),
+    /// The box makes it one word, which keeps a runner small.
+    Host(Arc<Box<dyn Clock>>),
+}
+
+/// A moment on a runner's clock, which any thread can hold against the present.
+#[derive(Clone)]
+pub(crate) struct Moment(Time, Duration);
+
+impl Moment {
+    pub fn has_passed(&self) -> bool {
+        self.0.clone().now() >= self.1
+    }
+
+    /// Each nested tree has a clock of its own, so this compares the times that are left.
+    pub fn is_before(&self, other: &Self) -> bool {
+        let left = |Self(time, moment): &Self| moment.saturating_sub(time.clone().now());
+        left(self) < left(other)
+    }
+}
+
+impl Time {
+    pub fn moment(&self, time: Duration) -> Moment {
+        Moment(self.clone(), time)
+    }
+
+    pub fn wall(&self) -> SystemTime {
+        if let Self::Host(clock) = self { clock.wall() } else { wall_time() }
+    }
+
+    pub fn now(&mut self) -> Duration {
+        match self {
+            Self::Unread => {
+                *self = Self::Since(tokio::time::Instant::now());
+                Duration::ZERO
+            }
+            Self::Since(origin) => origin.elapsed(),
+            Self::Host(clock) => clock.now(),
+        }
+    }
+}
+
+pub(crate) fn unix_millis(time: SystemTime) -> u64 {
+    let since = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    since.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+pub(crate) fn from_unix_millis(millis: u64) -> SystemTime {
+    let time = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(millis));
+    time.unwrap_or(SystemTime::UNIX_EPOCH)
+}

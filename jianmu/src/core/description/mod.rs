@@ -1,0 +1,253 @@
+//! A tree as plain data, and the paths of its nodes.
+
+pub(crate) mod export;
+pub(crate) mod nodes;
+pub(crate) mod status;
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::ops::Range;
+
+use self::nodes::{NodeDescription, PortDescription, SourcePosition, TreeDescription};
+use self::status::NodeStatus;
+use super::outline::{NodeInfo, Wire};
+use super::safety::Safety;
+
+/// Which item of a `for_each` is being worked on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Item {
+    /// The id of the `for_each`'s body.
+    pub body: u32,
+    pub index: usize,
+}
+
+/// The items that a node is inside, outermost first. It is one word, as most runs have none.
+#[derive(Debug, Default)]
+#[allow(clippy::box_collection)]
+pub(crate) struct Items(Option<Box<Vec<Item>>>);
+
+impl Items {
+    #[inline]
+    pub fn to_mut(&mut self) -> &mut Vec<Item> {
+        self.0.get_or_insert_default()
+    }
+
+    #[inline]
+    pub fn set(&mut self, items: &[Item]) {
+        if !(items.is_empty() && self.is_empty()) {
+            items.clone_into(self.to_mut());
+        }
+    }
+}
+
+impl std::ops::Deref for Items {
+    type Target = [Item];
+
+    #[inline]
+    fn deref(&self) -> &[Item] {
+        self.0.as_deref().map_or(&[], Vec::as_slice)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub info: NodeInfo,
+    pub name: Cow<'static, str>,
+    /// Counts from 1 among the siblings of the same name.
+    pub ordinal: u32,
+    pub parent: Option<u32>,
+    /// The first id after those of the nodes below it.
+    pub end: u32,
+    pub marking: Option<Safety>,
+    pub item: Option<usize>,
+    pub running: bool,
+    pub source: Option<SourcePosition>,
+    /// The pattern of the `match` arm that it is, or empty.
+    pub arm: &'static str,
+}
+
+/// The nodes of a tree, depth first, so that a node's id is its index.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Description {
+    entries: Vec<Entry>,
+    /// The keys of the state that a node writes, and that a later one needs after a wait.
+    pub relied_on: Vec<&'static str>,
+}
+
+impl Description {
+    pub fn push(&mut self, entry: Entry) {
+        self.entries.push(entry);
+    }
+
+    pub fn with_ordinals(mut self) -> Self {
+        let mut seen = HashMap::new();
+        for entry in &mut self.entries {
+            let count = seen.entry((entry.parent, entry.item, entry.name.clone())).or_insert(0);
+            *count += 1;
+            entry.ordinal = *count;
+        }
+        for id in (0..self.entries.len()).rev() {
+            let Entry { parent, end, .. } = self.entries[id];
+            if let Some(parent) = parent.and_then(|parent| self.entries.get_mut(parent as usize)) {
+                parent.end = parent.end.max(end);
+            }
+        }
+        // Every agent of a swarm keeps one.
+        self.entries.shrink_to_fit();
+        self
+    }
+
+    pub fn get(&self, id: u32) -> Option<&Entry> {
+        self.entries.get(id as usize)
+    }
+
+    /// The ids of one child of `parent`, and of all below that.
+    pub fn subtree_of_child(&self, parent: u32, child: usize) -> Option<Range<u32>> {
+        let id =
+            std::iter::successors(Some(parent + 1), |id| Some(self.get(*id)?.end)).nth(child)?;
+        self.get(id).filter(|entry| entry.parent == Some(parent)).map(|entry| id..entry.end)
+    }
+
+    /// Whether the node `id`, or any below it, takes a `Ctx`.
+    pub fn uses_ctx(&self, id: u32) -> bool {
+        let end = self.get(id).map_or(id, |entry| entry.end);
+        (id..end).any(|id| self.get(id).is_some_and(|entry| entry.info.uses_ctx))
+    }
+
+    /// The node `id`, and then those around it.
+    fn lineage(&self, id: u32) -> impl Iterator<Item = &Entry> {
+        std::iter::successors(self.get(id), |entry| self.get(entry.parent?))
+    }
+
+    /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.
+    pub fn marking(&self, id: u32) -> Option<Safety> {
+        self.lineage(id).find_map(|entry| entry.marking)
+    }
+
+    /// Whether a port of the node `id` is given a constant, directly or through the ports of subtrees.
+    pub fn is_constant(&self, id: u32, mut port: &'static str) -> bool {
+        for call in self.lineage(id).filter(|entry| entry.info.is_function) {
+            match call.info.wires.iter().find(|wire| wire.port == port) {
+                Some(wire) if wire.key.is_empty() => return !wire.is_item,
+                Some(wire) => port = wire.key.split('.').next().unwrap_or_default(),
+                None => return false,
+            }
+        }
+        false
+    }
+
+    /// Whether a store holds the key `key` of the node `id`. It holds no constant or item, and none of the `unstored` keys
+    /// of the state.
+    pub fn is_stored(&self, id: u32, key: &'static str, unstored: &[&str]) -> bool {
+        let root_of = |key: &'static str| key.split('.').next().unwrap_or_default();
+        let mut root = root_of(key);
+        for call in self.lineage(id).filter(|entry| entry.info.is_function) {
+            match call.info.wires.iter().find(|wire| wire.port == root) {
+                Some(wire) if wire.key.is_empty() => return false,
+                Some(wire) => root = root_of(wire.key),
+                None => return true,
+            }
+        }
+        !unstored.contains(&root)
+    }
+
+    /// The name of the port at `position` of the node `id`, and that of its key.
+    pub fn port_and_key(&self, id: u32, position: usize) -> (&'static str, &'static str) {
+        let info = self.get(id).map(|entry| &entry.info);
+        let port = info.and_then(|info| info.ports.get(position)).map_or("", |port| port.name);
+        let wire = info.and_then(|info| info.wires.iter().find(|wire| wire.port == port));
+        (port, wire.map_or(port, |wire| wire.key))
+    }
+
+    pub fn infos(&self) -> impl Iterator<Item = (u32, &NodeInfo)> {
+        (0..).zip(self.entries.iter().map(|entry| &entry.info))
+    }
+
+    /// Why a run of this tree cannot be stored, if it cannot.
+    pub fn unsaved(&self, unstored_keys: &[&str]) -> Option<String> {
+        if let Some(key) = self.relied_on.iter().find(|key| unstored_keys.contains(key)) {
+            return Some(format!(
+                "the key `{key}` is written before a wait and needed after it, but serde skips it, so a resume \
+                would lose it; store the key, write it after the wait, or test it there with `has({key})`"
+            ));
+        }
+        let (id, (name, ty)) = self.infos().find_map(|(id, info)| Some((id, info.unsaved?)))?;
+        let path = self.path(id, &[]);
+        Some(format!(
+            "`{name}` of `{path}` cannot be stored: its type `{ty}` is not `Serialize + Deserialize`"
+        ))
+    }
+
+    /// Such as `sequence/for_each/fetch[3]` or `sequence/retry#2/fetch`.
+    pub fn path(&self, id: u32, items: &[Item]) -> String {
+        let mut lineage: Vec<_> =
+            std::iter::successors(Some(id), |&id| self.get(id)?.parent).collect();
+        let mut path = String::new();
+        while let Some((id, entry)) = lineage.pop().and_then(|id| Some((id, self.get(id)?))) {
+            if !path.is_empty() {
+                path.push('/');
+            }
+            path.push_str(&entry.name);
+            if entry.ordinal > 1 {
+                let _ = write!(path, "#{}", entry.ordinal);
+            }
+            let item = items.iter().find(|item| item.body == id).map(|item| item.index);
+            if let Some(index) = item.or(entry.item) {
+                let _ = write!(path, "[{index}]");
+            }
+        }
+        path
+    }
+
+    /// The paths of the running nodes that have no running child.
+    pub fn running_tips(&self) -> Vec<String> {
+        let mut is_tip: Vec<_> = self.entries.iter().map(|entry| entry.running).collect();
+        for parent in
+            self.entries.iter().filter(|entry| entry.running).filter_map(|entry| entry.parent)
+        {
+            is_tip[parent as usize] = false;
+        }
+        (0..).zip(is_tip).filter(|(_, is_tip)| *is_tip).map(|(id, _)| self.path(id, &[])).collect()
+    }
+
+    /// The children of each node.
+    pub fn children(&self) -> Vec<Vec<usize>> {
+        children_of(self.entries.iter().map(|entry| entry.parent.map(|parent| parent as usize)))
+    }
+
+    /// With no status but `Running`.
+    pub fn nodes(&self) -> TreeDescription {
+        let some = |text: &'static str| Some(text).filter(|text| !text.is_empty());
+        let port = |wire: &Wire| PortDescription {
+            name: some(wire.port),
+            key: some(wire.key).map(Cow::Borrowed),
+            state_key: None,
+            writes: wire.writes,
+        };
+        let describe = |(id, entry): (u32, &Entry)| NodeDescription {
+            path: self.path(id, &[]),
+            parent: entry.parent.map(|parent| parent as usize),
+            name: entry.name.clone(),
+            kind: entry.info.kind.into(),
+            is_function: entry.info.is_function,
+            limit: entry.info.limit.map(|limit| limit.to_string()),
+            arm: some(entry.arm),
+            doc: entry.info.doc,
+            ports: entry.info.wires.iter().map(port).collect(),
+            source: entry.source.clone(),
+            status: if entry.running { NodeStatus::Running } else { NodeStatus::Idle },
+        };
+        let mut tree = TreeDescription((0..).zip(&self.entries).map(describe).collect());
+        tree.find_state_keys();
+        tree
+    }
+}
+
+fn children_of(parents: impl ExactSizeIterator<Item = Option<usize>>) -> Vec<Vec<usize>> {
+    let mut children = vec![Vec::new(); parents.len()];
+    parents
+        .enumerate()
+        .for_each(|(id, parent)| parent.into_iter().for_each(|it| children[it].push(id)));
+    children
+}

@@ -1,0 +1,85 @@
+//! Where a node stands, and what one node's standing says of its children's.
+
+use serde::Serialize;
+
+use super::nodes::TreeDescription;
+use crate::core::status::Status;
+
+/// Where a node stands in the present run, or stood at the end of the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum NodeStatus {
+    /// It has not run, or nothing that is kept says how it ended.
+    #[default]
+    Idle,
+    /// Its last tick returned `Running`.
+    Running,
+    /// It has succeeded.
+    Success,
+    /// It has failed.
+    Failure,
+    /// It was stopped while it ran.
+    Halted,
+}
+
+impl NodeStatus {
+    pub(crate) fn word(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Running => "running",
+            Self::Success => "success",
+            Self::Failure => "failure",
+            Self::Halted => "halted",
+        }
+    }
+}
+
+impl From<Status> for NodeStatus {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Running => Self::Running,
+            Status::Success => Self::Success,
+            Status::Failure => Self::Failure,
+        }
+    }
+}
+
+impl TreeDescription {
+    /// Marks the node whose failure ended the run, and those above it.
+    pub(crate) fn fail_at(&mut self, node: usize) {
+        let mut next = Some(node);
+        while let Some(node) = next.and_then(|id| self.0.get_mut(id)) {
+            (node.status, next) = (NodeStatus::Failure, node.parent);
+        }
+    }
+
+    /// Fills in how idle nodes must have ended. A tree keeps only which nodes run, so that a tick is cheap.
+    pub(crate) fn infer_statuses(&mut self) {
+        use NodeStatus::{Failure, Idle, Running, Success};
+        for (id, children) in self.children().into_iter().enumerate() {
+            let node = &self[id];
+            let before_known =
+                children.iter().rposition(|child| self[*child].status != Idle).unwrap_or(0);
+            let (status, count) = match (&*node.kind, node.status) {
+                (_, ended @ (Success | Failure)) if node.is_function => (ended, 1),
+                _ if node.is_function => continue,
+                ("sequence" | "reactive_sequence" | "parallel", Success)
+                | ("retry" | "repeat" | "loop_until_success" | "timeout" | "deadline", Success)
+                | ("parallel", Running)
+                | ("invert", Failure) => (Success, children.len()),
+                ("selector" | "reactive_selector" | "parallel_any", Failure)
+                | ("parallel_any", Running)
+                | ("invert", Success) => (Failure, children.len()),
+                ("sequence" | "reactive_sequence", _) => (Success, before_known),
+                ("selector" | "reactive_selector", _) => (Failure, before_known),
+                _ => continue,
+            };
+            for child in children.into_iter().take(count) {
+                if self[child].status == Idle {
+                    self.0[child].status = status;
+                }
+            }
+        }
+    }
+}

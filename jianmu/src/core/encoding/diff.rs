@@ -1,0 +1,118 @@
+//! A part's new bytes as pieces of its old ones, so that a growing history is stored once.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::codec::Part;
+
+/// A shorter match costs more to describe than to write again.
+const SHORTEST_COPY: usize = 16;
+
+/// One piece of the new bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum Piece {
+    /// This many bytes from the step's own.
+    New(usize),
+    /// From this offset in the old bytes, this many.
+    Old(usize, usize),
+}
+
+impl Part {
+    /// What comes before the first field, and then each field.
+    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
+        let ends = self.fields.iter().copied().chain([self.bytes.len()]);
+        [0].into_iter().chain(self.fields.iter().copied()).zip(ends).map(|(start, end)| start..end)
+    }
+
+    /// A segment's field name, near enough: a wrong match costs only space.
+    fn label(&self, segment: &Range<usize>) -> &[u8] {
+        let bytes = if segment.start == 0 { &[] } else { &self.bytes[segment.clone()] };
+        &bytes[..bytes.windows(2).position(|pair| pair == b"\":").unwrap_or(0)]
+    }
+}
+
+/// The pieces that make `new` from `old`. New bytes are added to `literals`.
+pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece> {
+    let mut earlier = HashMap::<_, VecDeque<_>>::new();
+    old.segments()
+        .for_each(|segment| earlier.entry(old.label(&segment)).or_default().push_back(segment));
+
+    // Each is a range of `new`, and where the same bytes start in `old`.
+    let mut matches: Vec<(Range<usize>, usize)> = Vec::new();
+    let mut add = |range: Range<usize>, from: usize| match matches.last_mut() {
+        Some((last, start)) if last.end == range.start && *start + last.len() == from => {
+            last.end = range.end
+        }
+        _ => matches.push((range, from)),
+    };
+    for segment in new.segments() {
+        let Some(before) = earlier.get_mut(new.label(&segment)).and_then(VecDeque::pop_front)
+        else {
+            continue;
+        };
+        let (was, is) = (&old.bytes[before.clone()], &new.bytes[segment.clone()]);
+        let head = common_prefix(was, is);
+        let tail = was[head..]
+            .iter()
+            .rev()
+            .zip(is[head..].iter().rev())
+            .take_while(|(a, b)| a == b)
+            .count();
+        add(segment.start..segment.start + head, before.start);
+        if tail > 0 {
+            add(segment.end - tail..segment.end, before.end - tail);
+        }
+    }
+
+    let (mut pieces, mut done) = (Vec::new(), 0);
+    let end = (new.bytes.len()..new.bytes.len(), 0);
+    for (range, from) in
+        matches.into_iter().filter(|(range, _)| range.len() >= SHORTEST_COPY).chain([end])
+    {
+        literals.extend_from_slice(&new.bytes[done..range.start]);
+        pieces.extend((done < range.start).then(|| Piece::New(range.start - done)));
+        pieces.extend((!range.is_empty()).then(|| Piece::Old(from, range.len())));
+        done = range.end;
+    }
+    pieces
+}
+
+fn common_prefix(a: &[u8], b: &[u8]) -> usize {
+    const BLOCK: usize = 256;
+    let blocks =
+        a.chunks_exact(BLOCK).zip(b.chunks_exact(BLOCK)).take_while(|(a, b)| a == b).count()
+            * BLOCK;
+    blocks + a[blocks..].iter().zip(&b[blocks..]).take_while(|(a, b)| a == b).count()
+}
+
+/// Turns `bytes` into what `pieces` describe, taking from `literals`. Gives `None` if they do not fit.
+pub(crate) fn apply(bytes: &mut Vec<u8>, pieces: &[Piece], literals: &mut &[u8]) -> Option<()> {
+    let length = |piece: &Piece| if let Piece::Old(_, length) = piece { *length } else { 0 };
+    // `diff` takes no old byte twice. Edits that did could double a part's size each time.
+    pieces.iter().map(length).try_fold(bytes.len(), usize::checked_sub)?;
+    // The longest old piece, which is the history, is moved in place and never copied out.
+    let longest = (0..pieces.len()).max_by_key(|index| length(&pieces[*index]));
+    let (mut head, mut kept, mut tail) = (Vec::new(), None, Vec::new());
+    for (index, piece) in pieces.iter().enumerate() {
+        let piece = match *piece {
+            Piece::New(length) => literals.split_off(..length)?,
+            Piece::Old(from, length) => {
+                let piece = bytes.get(from..from.checked_add(length)?)?;
+                if Some(index) == longest {
+                    kept = Some(from..from + length);
+                    continue;
+                }
+                piece
+            }
+        };
+        if kept.is_some() { &mut tail } else { &mut head }.extend_from_slice(piece);
+    }
+    let kept = kept.unwrap_or_default();
+    bytes.truncate(kept.end);
+    bytes.splice(..kept.start, head);
+    bytes.extend_from_slice(&tail);
+    Some(())
+}

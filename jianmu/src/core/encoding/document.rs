@@ -1,0 +1,177 @@
+//! A run as named parts, and a step as the changes to them. `docs/durability.md` gives the format.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+
+use super::codec::Part;
+use super::diff::{Piece, apply, diff};
+use crate::core::digest::digest;
+use crate::core::store_error::StoreError;
+
+/// The version of the format of steps and of what is in them.
+pub(crate) const FORMAT: u32 = 2;
+
+/// The part that holds the state.
+pub(crate) const STATE: &str = "state";
+
+/// One stored change to a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Step {
+    /// Counts from 1, without gaps.
+    pub number: u64,
+    /// Whether it holds the whole run, and so needs no step before it.
+    pub is_snapshot: bool,
+    /// What it holds.
+    pub data: Vec<u8>,
+}
+
+impl Step {
+    /// A step as a store reads it back.
+    pub fn new(number: u64, is_snapshot: bool, data: Vec<u8>) -> Self {
+        Self { number, is_snapshot, data }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Document {
+    parts: BTreeMap<String, Part>,
+    size: usize,
+}
+
+/// The changes of one step, as they are collected.
+#[derive(Default)]
+pub(crate) struct Changes {
+    /// `None` removes the part.
+    edits: Vec<(String, Option<Vec<Piece>>)>,
+    literals: Vec<u8>,
+}
+
+impl Changes {
+    pub fn is_empty(&self) -> bool {
+        self.edits.is_empty()
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        // Names and numbers cannot fail to encode.
+        let edits = serde_json::to_vec(&self.edits).unwrap_or_default();
+        let head = format!("{FORMAT} {:016x} ", digest([&edits[..], b"\n", &self.literals]));
+        [head.as_bytes(), &edits, b"\n", &self.literals].concat()
+    }
+}
+
+impl Document {
+    pub(crate) fn of(parts: impl Iterator<Item = (String, Part)>) -> Self {
+        Self { parts: parts.collect(), size: 0 }
+    }
+
+    /// Replays steps, of which the first is a snapshot.
+    pub fn replay(run: &str, steps: &[Step]) -> Result<Self, StoreError> {
+        let mut document = Self::default();
+        let first = steps.first().map_or(0, |step| step.number);
+        for (number, step) in (first..=u64::MAX).zip(steps) {
+            let corrupt =
+                |why: &str| StoreError::Corrupt(format!("step {number} of the run `{run}` {why}"));
+            if step.number != number || (number == first && !step.is_snapshot) {
+                return Err(corrupt("is missing, or a step before it is"));
+            }
+            let mut fields = step.data.splitn(3, |byte| *byte == b' ');
+            let mut number =
+                |radix| u64::from_str_radix(str::from_utf8(fields.next()?).ok()?, radix).ok();
+            let (format, checksum, body) =
+                (number(10), number(16), fields.next().unwrap_or_default());
+            match format {
+                Some(found) if found > FORMAT.into() => {
+                    return Err(StoreError::Newer { found, known: FORMAT.into() });
+                }
+                Some(1 | 2) if checksum == Some(digest([body])) => document
+                    .apply(body)
+                    .ok_or_else(|| corrupt("does not fit the steps before it"))?,
+                _ => return Err(corrupt("fails its checksum")),
+            }
+        }
+        document.size = document.parts.values().map(|part| part.bytes.len()).sum();
+        Ok(document)
+    }
+
+    fn apply(&mut self, body: &[u8]) -> Option<()> {
+        let mut halves = body.splitn(2, |byte| *byte == b'\n');
+        let edits: Vec<(String, Option<Vec<Piece>>)> =
+            serde_json::from_slice(halves.next()?).ok()?;
+        let mut literals = halves.next()?;
+        for (name, pieces) in edits {
+            match pieces {
+                Some(pieces) => {
+                    apply(&mut self.parts.entry(name).or_default().bytes, &pieces, &mut literals)?
+                }
+                None => _ = self.parts.remove(&name)?,
+            }
+        }
+        Some(())
+    }
+
+    /// The whole document as one step.
+    pub fn snapshot(&self) -> Vec<u8> {
+        let edits = self
+            .parts
+            .iter()
+            .map(|(name, part)| (name.clone(), Some(vec![Piece::New(part.bytes.len())])));
+        let literals = Vec::from_iter(self.parts.values().map(|part| &part.bytes[..])).concat();
+        Changes { edits: edits.collect(), literals }.into_bytes()
+    }
+
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.parts.get(name).map(|part| &part.bytes[..])
+    }
+
+    pub fn read<T: DeserializeOwned>(&self, name: &str) -> Result<T, StoreError> {
+        let bytes = self
+            .get(name)
+            .ok_or_else(|| StoreError::Corrupt(format!("the run has no part `{name}`")))?;
+        serde_json::from_slice(bytes).map_err(|error| {
+            StoreError::Corrupt(format!("the part `{name}` is unreadable: {error}"))
+        })
+    }
+
+    pub fn names<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a str> {
+        let from = (std::ops::Bound::Included(prefix), std::ops::Bound::Unbounded);
+        self.parts
+            .range::<str, _>(from)
+            .map(|(name, _)| name.as_str())
+            .take_while(move |name| name.starts_with(prefix))
+    }
+
+    /// Sets or removes a part, and notes any change. Gives back the old part, for its buffers.
+    pub(crate) fn set(
+        &mut self,
+        name: &str,
+        part: Option<Part>,
+        changes: &mut Changes,
+    ) -> Option<Part> {
+        let (name, old) = self
+            .parts
+            .remove_entry(name)
+            .map_or_else(|| (name.to_owned(), None), |(name, old)| (name, Some(old)));
+        self.size -= old.as_ref().map_or(0, |old| old.bytes.len());
+        match (&old, &part) {
+            (None, None) => {}
+            (Some(old), Some(new)) if old.bytes == new.bytes => {}
+            (old, Some(new)) => {
+                let pieces =
+                    diff(old.as_ref().unwrap_or(&Part::default()), new, &mut changes.literals);
+                changes.edits.push((name.clone(), Some(pieces)));
+            }
+            (Some(_), None) => changes.edits.push((name.clone(), None)),
+        }
+        if let Some(part) = part {
+            self.size += part.bytes.len();
+            self.parts.insert(name, part);
+        }
+        old
+    }
+}

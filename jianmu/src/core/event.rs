@@ -1,0 +1,413 @@
+//! What a run tells its listeners.
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::broadcast;
+use tokio::sync::broadcast::error::{RecvError, TryRecvError};
+
+use super::request::Request;
+use super::status::Status;
+
+/// How many events a reader may fall behind before it misses some.
+const BACKLOG: usize = 4096;
+
+/// Something that happened in a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    agent: Option<Arc<str>>,
+    path: String,
+    #[serde(flatten)]
+    kind: EventKind,
+}
+
+impl Event {
+    pub(crate) fn new(path: String, kind: EventKind) -> Self {
+        Self { agent: None, path, kind }
+    }
+
+    pub(crate) fn of(self, agent: Option<Arc<str>>) -> Self {
+        Self { agent, ..self }
+    }
+
+    /// In a swarm, the id of the agent that it happened in, or to.
+    pub fn agent(&self) -> Option<&str> {
+        self.agent.as_deref()
+    }
+
+    /// The path of the node that it happened in.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// What happened.
+    pub fn kind(&self) -> &EventKind {
+        &self.kind
+    }
+}
+
+/// What an [`Event`] reports. In JSON, the variant is the field `type`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A model call began.
+    #[non_exhaustive]
+    ModelStarted {
+        /// The model's name.
+        model: String,
+        /// How many messages it was sent.
+        messages: usize,
+        /// How many tools it was offered.
+        tools: usize,
+    },
+    /// What a model is about to be sent. Only a reader that has asked, by [`Events::with_requests`], gets it.
+    #[non_exhaustive]
+    ModelRequest {
+        /// The model's name.
+        model: String,
+        /// The system prompt.
+        instructions: String,
+        /// Each message in its stored form, less its id, its metadata and its provider's data.
+        messages: Vec<Value>,
+    },
+    /// A piece of a model's answer.
+    #[non_exhaustive]
+    Text {
+        /// The piece.
+        text: String,
+    },
+    /// A piece of a model's reasoning.
+    #[non_exhaustive]
+    Reasoning {
+        /// The piece.
+        text: String,
+    },
+    /// The text and reasoning since this node's last `ModelStarted` are void, and it is trying again.
+    #[non_exhaustive]
+    Discard {},
+    /// A model call gave its reply.
+    #[non_exhaustive]
+    ModelFinished {
+        /// The whole answer.
+        text: String,
+        /// How many tool calls it asks for.
+        calls: usize,
+        /// The tokens read, if the server said.
+        input_tokens: Option<u64>,
+        /// The tokens written, if the server said.
+        output_tokens: Option<u64>,
+        /// How many of the tokens read came from the server's cache.
+        cached_tokens: Option<u64>,
+        /// How many of the tokens written were reasoning.
+        reasoning_tokens: Option<u64>,
+        /// What the call cost, if the model has prices.
+        cost: Option<f64>,
+    },
+    /// A model call failed, so its text and reasoning are void.
+    #[non_exhaustive]
+    ModelFailed {
+        /// Why.
+        error: String,
+    },
+    /// A tool call began.
+    #[non_exhaustive]
+    ToolStarted {
+        /// The call's id.
+        call: String,
+        /// The tool's name.
+        tool: String,
+        /// Its arguments.
+        arguments: Value,
+    },
+    /// An attempt at a tool call failed, and another follows after the back-off.
+    #[non_exhaustive]
+    ToolRetrying {
+        /// The call's id.
+        call: String,
+        /// The tool's name.
+        tool: String,
+        /// The number of the attempt that follows: 2 for the first retry.
+        attempt: u32,
+        /// Why the last one failed. It is withheld if the call has hooks, since they may be there to
+        /// take something out of an error, and see only the call's final one.
+        error: Option<String>,
+    },
+    /// A guard or the host denied a tool call, which then finishes with an error.
+    #[non_exhaustive]
+    ToolDenied {
+        /// The call's id.
+        call: String,
+        /// The tool's name.
+        tool: String,
+        /// The reason that was given.
+        reason: String,
+    },
+    /// A tool call ended.
+    #[non_exhaustive]
+    ToolFinished {
+        /// The call's id.
+        call: String,
+        /// The tool's name.
+        tool: String,
+        /// What the model is told.
+        result: String,
+        /// Whether that is an error.
+        is_error: bool,
+    },
+    /// An `evaluate` node has graded an answer.
+    #[non_exhaustive]
+    Evaluated {
+        /// From 0 to 10.
+        score: f64,
+        /// The reviewer's reasons.
+        reflection: String,
+    },
+    /// The run needs an answer from its host. With a store, the request is already in it.
+    #[non_exhaustive]
+    Requested {
+        /// What it asks.
+        request: Request,
+    },
+    /// The run acts on the answer to a request.
+    #[non_exhaustive]
+    Answered {
+        /// The request's id.
+        request: String,
+    },
+    /// A step or a tool did not run, because an earlier attempt had succeeded. Its recorded result is used.
+    #[non_exhaustive]
+    ResultReused {
+        /// The name of the step or the tool.
+        name: String,
+        /// The key that it ran under.
+        idempotency_key: String,
+    },
+    /// A `log` node ran.
+    #[non_exhaustive]
+    Log {
+        /// Its message.
+        message: String,
+    },
+    /// A leaf failed, or an async node, a `for_each` or a subtree finished. A sync node's success is not
+    /// told: guards succeed on every tick.
+    #[non_exhaustive]
+    NodeFinished {
+        /// How.
+        status: Status,
+    },
+    /// The run ended.
+    #[non_exhaustive]
+    RunFinished {
+        /// How.
+        status: Status,
+    },
+    /// An agent was spawned.
+    #[non_exhaustive]
+    AgentSpawned {
+        /// Its role.
+        role: String,
+        /// The agent that spawned it, if one did.
+        parent: Option<String>,
+    },
+    /// An agent was paused.
+    #[non_exhaustive]
+    AgentPaused {},
+    /// An agent was resumed.
+    #[non_exhaustive]
+    AgentResumed {},
+    /// The host woke an agent.
+    #[non_exhaustive]
+    AgentWoken {
+        /// The reason that it gave.
+        reason: String,
+    },
+    /// The host made an agent start afresh.
+    #[non_exhaustive]
+    AgentPreempted {
+        /// The reason that it gave.
+        reason: String,
+    },
+    /// An agent's run ended, and it will start afresh after its back-off.
+    #[non_exhaustive]
+    AgentRestarting {
+        /// The failure, if it failed.
+        error: Option<String>,
+    },
+    /// An agent cannot be stored or loaded. It stays as it was last stored, and does nothing.
+    #[non_exhaustive]
+    AgentStuck {
+        /// Why.
+        error: String,
+    },
+    /// An agent succeeded, or failed and is not restarted.
+    #[non_exhaustive]
+    AgentEnded {
+        /// The failure, if it failed.
+        error: Option<String>,
+    },
+    /// An agent was killed.
+    #[non_exhaustive]
+    AgentKilled {},
+    /// An agent or the host sent mail.
+    #[non_exhaustive]
+    MailSent {
+        /// The mail's id.
+        id: String,
+        /// Its address, such as ``agent `lead` ``.
+        to: String,
+        /// Its payload.
+        payload: Value,
+    },
+    /// Mail for an agent became a dead letter.
+    #[non_exhaustive]
+    MailSetAside {
+        /// The mail's id.
+        id: String,
+        /// Why.
+        reason: String,
+    },
+    /// A send or a spawn was refused by one of the swarm's limits.
+    #[non_exhaustive]
+    LimitReached {
+        /// Its name, such as `max_hops`.
+        limit: String,
+    },
+    /// All agents wait, and nothing is in flight.
+    #[non_exhaustive]
+    SwarmIdle {
+        /// Who waits for whom, a line for each wait.
+        waits: Vec<String>,
+    },
+    /// A snapshot has replaced the swarm's agents and mail.
+    #[non_exhaustive]
+    SwarmRestored {
+        /// Its name.
+        snapshot: String,
+    },
+    /// The host, a node or a tool told the listeners something of its own.
+    #[non_exhaustive]
+    Custom {
+        /// What kind of thing it is.
+        name: String,
+        /// The rest.
+        payload: Value,
+    },
+    /// This reader fell behind.
+    #[non_exhaustive]
+    Missed {
+        /// How many events it will not see.
+        count: u64,
+    },
+}
+
+/// The sending side.
+#[derive(Debug, Default)]
+pub(crate) struct Hub {
+    channel: OnceLock<Channel>,
+    /// An agent's events go to its swarm's hub instead, under its id.
+    outer: OnceLock<(Arc<Hub>, Arc<str>)>,
+}
+
+#[derive(Debug)]
+struct Channel {
+    sender: broadcast::Sender<Event>,
+    /// Each reader that wants models' requests holds a clone.
+    request_interest: Arc<()>,
+}
+
+impl Hub {
+    pub fn subscribe(&self) -> Events {
+        let channel = self.channel.get_or_init(|| Channel {
+            sender: broadcast::Sender::new(BACKLOG),
+            request_interest: Arc::default(),
+        });
+        Events {
+            receiver: channel.sender.subscribe(),
+            offer: Arc::downgrade(&channel.request_interest),
+            request_interest: None,
+        }
+    }
+
+    /// Sends a model's request, which is as long as its chat, only if some reader wants it.
+    pub fn send_request(&self, event: impl FnOnce() -> Event) {
+        let hub = self.outer.get().map_or(self, |(hub, _)| hub);
+        if hub.channel.get().is_some_and(|it| Arc::strong_count(&it.request_interest) > 1) {
+            self.send(event);
+        }
+    }
+
+    pub fn forward(&self, outer: Arc<Self>, agent: Arc<str>) {
+        let _ = self.outer.set((outer, agent));
+    }
+
+    /// The id of the agent whose events these are.
+    pub fn agent(&self) -> Option<&str> {
+        self.outer.get().map(|(_, agent)| &**agent)
+    }
+
+    pub fn send(&self, event: impl FnOnce() -> Event) {
+        let (hub, agent) =
+            self.outer.get().map_or((self, None), |(hub, agent)| (&**hub, Some(agent)));
+        let sender = hub.channel.get().map(|channel| &channel.sender);
+        if let Some(sender) = sender.filter(|sender| sender.receiver_count() > 0) {
+            let event = if agent.is_some() { event().of(agent.cloned()) } else { event() };
+            // The last reader may have left since the check.
+            let _ = sender.send(event);
+        }
+    }
+}
+
+/// A reader of a runner's events, from [`Runner::events`](crate::Runner::events).
+///
+/// The run never waits for it. If it falls more than 4,096 events behind, it gets
+/// [`EventKind::Missed`] in place of the oldest.
+#[derive(Debug)]
+pub struct Events {
+    receiver: broadcast::Receiver<Event>,
+    /// What [`Self::with_requests`] takes up.
+    offer: Weak<()>,
+    request_interest: Option<Arc<()>>,
+}
+
+impl Events {
+    /// Makes this reader also get [`EventKind::ModelRequest`], with all the messages of each model call.
+    #[must_use]
+    pub fn with_requests(self) -> Self {
+        Self { request_interest: self.offer.upgrade(), ..self }
+    }
+
+    /// Waits for the next event. Gives `None` once the runner is dropped and all are read.
+    pub async fn recv(&mut self) -> Option<Event> {
+        loop {
+            match self.receiver.recv().await {
+                Ok(event) if self.wants(&event) => return Some(event),
+                Ok(_) => {}
+                Err(RecvError::Lagged(count)) => return Some(missed(count)),
+                Err(RecvError::Closed) => return None,
+            }
+        }
+    }
+
+    /// The next event, if one has already happened.
+    pub fn try_recv(&mut self) -> Option<Event> {
+        loop {
+            match self.receiver.try_recv() {
+                Ok(event) if self.wants(&event) => return Some(event),
+                Ok(_) => {}
+                Err(TryRecvError::Lagged(count)) => return Some(missed(count)),
+                Err(TryRecvError::Empty | TryRecvError::Closed) => return None,
+            }
+        }
+    }
+
+    fn wants(&self, event: &Event) -> bool {
+        self.request_interest.is_some() || !matches!(event.kind, EventKind::ModelRequest { .. })
+    }
+}
+
+fn missed(count: u64) -> Event {
+    Event::new(String::new(), EventKind::Missed { count })
+}

@@ -1,0 +1,438 @@
+//! Where and why a tree failed.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::BoxError;
+use super::description::{Description, Items};
+
+type SharedError = Arc<dyn Error + Send + Sync>;
+
+/// Why a node failed. Only the variants that hold an error allocate.
+#[derive(Clone, Debug, Default)]
+pub enum Reason {
+    /// It returned `Status::Failure`.
+    #[default]
+    Status,
+    /// It returned `false`.
+    False,
+    /// It returned `None`.
+    NoValue,
+    /// It is `invert` or `force_failure`, and its child succeeded.
+    ChildSucceeded,
+    /// It is a selector with nothing to select.
+    NoChildren,
+    /// The key of the port at this position is absent.
+    AbsentPort(usize),
+    /// It would undo a change to the key of the port at this position, or cannot tell that it would not.
+    #[allow(missing_docs)]
+    Changed { port: usize, is_certain: bool },
+    /// This key is absent.
+    AbsentKey(&'static str),
+    /// It is the body of a `for_each` over this list, which has changed and could not be copied.
+    ListChanged(&'static str),
+    /// It would store its result over this key, which has changed since it read it.
+    Overtaken(&'static str),
+    /// It is a `has` of this key, which is absent.
+    NotSet(&'static str),
+    /// It needs a world of this type.
+    NoWorld(&'static str),
+    /// It returned an error.
+    Error(SharedError),
+    /// Its time ran out.
+    TimedOut(Duration),
+    /// It used all of these rounds; the last one failed with this error, if any.
+    RoundLimit(u64, Option<SharedError>),
+    /// Its abort condition held.
+    Aborted,
+    /// The run used all of these ticks.
+    TickLimit(u64),
+    /// The host cancelled the run.
+    Cancelled,
+    /// It used Tokio outside a runtime.
+    NoRuntime,
+    /// It is a `retry` that failed for this reason, after the step of this name gave a recorded result.
+    AfterReuse(Arc<(Reason, String)>),
+}
+
+impl Reason {
+    pub(crate) fn is_conflict(&self) -> bool {
+        matches!(self, Self::Changed { .. } | Self::ListChanged(_) | Self::Overtaken(_))
+    }
+
+    pub(crate) fn error(error: impl Into<BoxError>) -> Self {
+        Self::Error(error.into().into())
+    }
+
+    pub(crate) fn panic(payload: &(dyn std::any::Any + Send)) -> Self {
+        Self::error(format!("it panicked: {}", panic_message(payload)))
+    }
+
+    pub(crate) fn source(&self) -> Option<&SharedError> {
+        match self {
+            Self::Error(error) | Self::RoundLimit(_, Some(error)) => Some(error),
+            Self::AfterReuse(inner) => inner.0.source(),
+            _ => None,
+        }
+    }
+
+    /// Whether it ends a `loop_until_success`.
+    pub(crate) fn is_fatal(&self) -> bool {
+        self.stops_retries() || self.source().is_some_and(|error| find::<Fatal>(&**error).is_some())
+    }
+
+    pub(crate) fn stops_retries(&self) -> bool {
+        self.source().is_some_and(|error| stops_retries(&**error))
+    }
+}
+
+/// The latest failure of a run, kept in a form that costs no allocation.
+#[derive(Debug, Default)]
+pub(crate) struct Cause {
+    /// False while a node that may not give a reason is being ticked.
+    pub explained: bool,
+    pub node: u32,
+    pub items: Items,
+    pub reason: Reason,
+}
+
+impl Cause {
+    pub fn to_failure(&self, tree: &Description) -> Failure {
+        let (kind, message) = self.explain(&self.reason, tree);
+        let path = tree.path(self.node, &self.items);
+        let (stops_retries, error) = (self.reason.stops_retries(), self.reason.source().cloned());
+        Failure { path, kind, message, stops_retries, error }
+    }
+
+    fn explain(&self, reason: &Reason, tree: &Description) -> (FailureKind, String) {
+        use FailureKind as Kind;
+        match reason {
+            Reason::AfterReuse(inner) => {
+                let ((kind, message), step) = (self.explain(&inner.0, tree), &inner.1);
+                let note = format!(
+                    "`retry` did not run `{step}` again, but used its recorded result; to repeat it, mark it \
+                    `read_only` or `idempotent`, or write `retry(n, afresh)`"
+                );
+                (kind, format!("{message} ({note})"))
+            }
+            Reason::Status => (Kind::Condition, "it returned `Status::Failure`".into()),
+            Reason::False => (Kind::Condition, "its condition is false".into()),
+            Reason::NoValue => (Kind::Condition, "it returned `None`".into()),
+            Reason::ChildSucceeded => (Kind::Condition, "its child succeeded".into()),
+            Reason::NoChildren => (Kind::Condition, "it has no children".into()),
+            Reason::AbsentPort(port) => {
+                let (port, key) = tree.port_and_key(self.node, *port);
+                (Kind::Absent, format!("its port `{port}` reads the key `{key}`, which is absent"))
+            }
+            &Reason::Changed { port, is_certain } => {
+                let key = tree.port_and_key(self.node, port).1;
+                let message = if is_certain {
+                    format!(
+                        "the key `{key}` was changed while the node worked on a copy of it, so the node has \
+                        written nothing; let the node return a value, and have a sync node apply that"
+                    )
+                } else {
+                    format!(
+                        "the host or a `splice` changed the state while the node worked on a copy of `{key}`, so the node \
+                        has written nothing; derive `PartialEq` for that key's type, so that a change to \
+                        another key can be told apart"
+                    )
+                };
+                (Kind::Conflict, message)
+            }
+            Reason::Overtaken(key) => (
+                Kind::Conflict,
+                format!(
+                    "the key `{key}` may have been changed since the node read it, so the node has not stored over it"
+                ),
+            ),
+            Reason::ListChanged(key) => (
+                Kind::Conflict,
+                format!(
+                    "the list `{key}` changed while its items ran; derive `Clone` for the items, so that `for_each` keeps them"
+                ),
+            ),
+            Reason::AbsentKey(key) => (Kind::Absent, format!("the key `{key}` is absent")),
+            Reason::NotSet(key) => (Kind::Condition, format!("`{key}` is not set")),
+            Reason::NoWorld(world) => {
+                (Kind::Absent, format!("it needs a `{world}`; lend one with `Runner::tick_with`"))
+            }
+            Reason::Error(error) => (Kind::Error, error_chain(&**error)),
+            Reason::TimedOut(limit) => (Kind::TimedOut, format!("timed out after {limit:?}")),
+            Reason::RoundLimit(rounds, last) => {
+                let last =
+                    last.as_ref().map(|error| format!("; the last: {}", error_chain(&**error)));
+                (
+                    Kind::RoundLimit,
+                    format!("all {rounds} rounds failed{}", last.unwrap_or_default()),
+                )
+            }
+            Reason::Aborted => (Kind::Aborted, "its abort condition holds".into()),
+            Reason::TickLimit(ticks) => {
+                (Kind::TickLimit, format!("still running after {ticks} ticks"))
+            }
+            Reason::Cancelled => (Kind::Cancelled, "the run was cancelled".into()),
+            Reason::NoRuntime => {
+                (Kind::Error, "it needs a Tokio runtime, and was ticked outside one".into())
+            }
+        }
+    }
+}
+
+/// The sort of a [`Failure`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// A node said no: by `false`, `None` or `Status::Failure`, or through `invert` or
+    /// `force_failure`.
+    Condition,
+    /// A node returned an error.
+    Error,
+    /// A key or a world that a node needs was not there.
+    Absent,
+    /// The host or a `splice` changed a key while a node that would write it, or go through it, was waiting.
+    Conflict,
+    /// A `timeout`, or the runner's own, ran out.
+    TimedOut,
+    /// A `loop_until_success` used all its rounds.
+    RoundLimit,
+    /// A `loop_until_success` met its abort condition.
+    Aborted,
+    /// The run reached [`Runner::max_ticks`](crate::Runner::max_ticks).
+    TickLimit,
+    /// The run was cancelled while the host was calling [`Runner::tick`](crate::Runner::tick).
+    Cancelled,
+}
+
+/// Where and why a tree failed. It prints as the node's path and the whole chain of causes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    path: String,
+    kind: FailureKind,
+    message: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    stops_retries: bool,
+    #[serde(skip)]
+    error: Option<SharedError>,
+}
+
+impl Failure {
+    /// The path of the node that failed, such as `sequence/retry/fetch`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The sort of failure.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// Why the node failed, without its path.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The first error of type `E` in the chain of causes.
+    ///
+    /// A failure that was loaded from a store has its message, and no errors.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        find(&**self.error.as_ref()?)
+    }
+
+    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        self.error.iter().flat_map(|error| causes(&**error))
+    }
+
+    /// Whether its error is [`Fatal`], or is one that no retry can mend.
+    pub fn is_fatal(&self) -> bool {
+        self.stops_retries || self.downcast_ref::<Fatal>().is_some()
+    }
+
+    pub(crate) fn stops_retries(&self) -> bool {
+        self.stops_retries
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` failed: {}", self.path, self.message)
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&**self.error.as_ref()?)
+    }
+}
+
+/// Marks an error as not worth another try. It stops `retry`, `loop_until_success`, a `for_each` that skips or
+/// keeps failures, and a supervisor's restarts. A selector still goes on to its next child.
+///
+/// So do the host's denial, a spent budget and a model's refused key, with no mark.
+///
+/// ```
+/// use jianmu::{BoxError, Fatal, node};
+///
+/// #[node]
+/// fn log_in(password: &str) -> Result<(), BoxError> {
+///     match password {
+///         "" => Err(Fatal::new("no password is set").into()),
+///         "sesame" => Ok(()),
+///         _ => Err("wrong password".into()),
+///     }
+/// }
+/// ```
+#[derive(Debug)]
+pub struct Fatal {
+    error: BoxError,
+    stops_retries: bool,
+}
+
+impl Fatal {
+    /// Wraps `error`, which [`Failure::downcast_ref`] can still reach.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self { error: error.into(), stops_retries: true }
+    }
+
+    /// An error that ends an agent's loop, though a `retry` around that may mend it.
+    pub(crate) fn in_loop(error: impl Into<BoxError>) -> Self {
+        Self { error: error.into(), stops_retries: false }
+    }
+}
+
+impl fmt::Display for Fatal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl Error for Fatal {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.error)
+    }
+}
+
+/// Marks the error of a step or a tool that cannot tell whether it has had its effect, as when a connection
+/// broke after a request was sent. The outcome is put to the host, and a `retry` waits for the answer.
+///
+/// ```
+/// use std::io;
+///
+/// use jianmu::{BoxError, Ctx, MayHaveActed, StepError, node};
+///
+/// # async fn post_payment(_key: &str) -> io::Result<String> { Ok(String::new()) }
+/// #[node]
+/// async fn charge(cx: &Ctx) -> Result<String, StepError> {
+///     cx.step("charge", |key| async move {
+///         post_payment(&key).await.map_err(|error| match error.kind() {
+///             io::ErrorKind::ConnectionRefused => BoxError::from(error),
+///             _ => MayHaveActed::new(error).into(),
+///         })
+///     })
+///     .await
+/// }
+/// ```
+#[derive(Debug)]
+pub struct MayHaveActed(Option<BoxError>);
+
+impl MayHaveActed {
+    /// The mark alone, as the source of another error. It prints as nothing.
+    pub(crate) const MARK: &Self = &Self(None);
+
+    /// Wraps `error`, which [`Failure::downcast_ref`] can still reach.
+    pub fn new(error: impl Into<BoxError>) -> Self {
+        Self(Some(error.into()))
+    }
+
+    pub(crate) fn marks(error: &(dyn Error + 'static)) -> bool {
+        find::<Self>(error).is_some()
+    }
+}
+
+impl fmt::Display for MayHaveActed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.as_ref().map_or(Ok(()), |error| error.fmt(f))
+    }
+}
+
+impl Error for MayHaveActed {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&**self.0.as_ref()?)
+    }
+}
+
+/// In the chain of an error's causes, it says that no retry can mend that error. Messages leave it out.
+#[derive(Debug, thiserror::Error)]
+#[error("a retry cannot mend this")]
+pub(crate) struct Unmendable(#[source] pub Option<BoxError>);
+
+pub(crate) static UNMENDABLE: Unmendable = Unmendable(None);
+
+/// Whether `error` stops `retry`, `skip_failed` and a supervisor's restarts.
+pub(crate) fn stops_retries(error: &(dyn Error + 'static)) -> bool {
+    causes(error).any(|cause| {
+        cause.is::<Unmendable>()
+            || cause.downcast_ref::<Fatal>().is_some_and(|fatal| fatal.stops_retries)
+            || cause.downcast_ref::<Failure>().is_some_and(|failure| failure.stops_retries)
+            || matches!(cause.downcast_ref(), Some(StepError::Denied(_)))
+    })
+}
+
+fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn find<'e, E: Error + 'static>(error: &'e (dyn Error + 'static)) -> Option<&'e E> {
+    causes(error).find_map(<dyn Error>::downcast_ref)
+}
+
+/// An error and its causes on one line, leaving out a cause that its wrapper has already printed.
+pub(crate) fn error_chain(error: &(dyn Error + 'static)) -> String {
+    let mut line = error.to_string();
+    for cause in
+        causes(error).skip(1).filter(|cause| !cause.is::<Unmendable>()).map(ToString::to_string)
+    {
+        if !line.contains(&cause) {
+            line.push_str(": ");
+            line.push_str(&cause);
+        }
+    }
+    line
+}
+
+/// Why a step or a question gave no value.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StepError {
+    /// The step's own code failed. After a resume, only the message is left of the error.
+    #[error("{0}")]
+    Failed(#[source] BoxError),
+    /// The host answered [`Answer::Deny`](crate::Answer::Deny), for this reason. It stops a `retry`.
+    #[error("denied: {0}")]
+    Denied(String),
+    /// A value could not be turned into JSON, or a recorded one does not fit its type.
+    #[error("the value of `{name}` does not fit: {source}")]
+    #[non_exhaustive]
+    Value {
+        /// The step or question.
+        name: String,
+        /// What serde said.
+        source: serde_json::Error,
+    },
+    /// The step of this name came up a second time in its node, with no [`key`](crate::Step::key). It did not run.
+    #[error(
+        "the step `{0}` comes up a second time in its node, and order cannot tell the two apart after a \
+        resume; give each a `.key(…)`, or mark it `.read_only()` or `.idempotent()`"
+    )]
+    NeedsKey(String),
+}
+
+pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {
+    let text = payload.downcast_ref::<&str>().copied();
+    text.or_else(|| payload.downcast_ref::<String>().map(String::as_str)).unwrap_or("(no message)")
+}

@@ -1,0 +1,307 @@
+//! The walk by which a tree describes itself, and its nodes get their ids.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::fmt;
+use std::time::Duration;
+
+use jianmu_rules::{Meta, PortMeta, When};
+
+use super::description::nodes::SourcePosition;
+use super::description::{Description, Entry};
+use super::safety::Safety;
+
+/// A node's place in its tree. A node keeps one, and the runner fills it in.
+#[derive(Debug, Default)]
+pub struct NodeId(Cell<u32>);
+
+impl NodeId {
+    /// An id that is not yet filled in.
+    #[inline]
+    pub const fn new() -> Self {
+        Self(Cell::new(0))
+    }
+
+    /// The node's position in a depth-first walk of the tree.
+    #[inline]
+    pub(crate) fn index(&self) -> u32 {
+        self.0.get()
+    }
+}
+
+/// How one port or result of a node is wired.
+#[derive(Clone, Copy, Debug)]
+pub struct Wire {
+    /// The port's name; empty for a result.
+    pub port: &'static str,
+    /// The key; empty for a constant or an item.
+    pub key: &'static str,
+    /// Whether it is given the item of a `for_each`.
+    pub is_item: bool,
+    /// Whether the node may change the key.
+    pub writes: bool,
+}
+
+/// One call in a tree.
+#[derive(Debug)]
+pub struct Site {
+    /// What is called.
+    pub meta: &'static Meta<'static>,
+    /// What its ports and result are wired to.
+    pub wires: &'static [Wire],
+}
+
+/// Where a node of a `tree!` is written, and where its children are.
+#[derive(Debug)]
+pub struct Written {
+    /// Its line and its column.
+    pub at: (u32, u32),
+    /// The pattern of the `match` arm that it is, or empty.
+    pub arm: &'static str,
+    /// What it calls. That is kept here, so that a leaf holds only its id.
+    pub site: Option<&'static Site>,
+    /// Its children that are written in the same tree.
+    pub children: &'static [Written],
+}
+
+/// A file, and the nodes written in it that the walk has yet to meet under the present parent.
+type Siblings = (&'static str, &'static [Written]);
+
+/// What a decorator has in its parentheses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Limit {
+    Rounds(u64),
+    Time(Duration),
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rounds(rounds) => write!(f, "{rounds}"),
+            Self::Time(time) => write!(f, "{time:?}"),
+        }
+    }
+}
+
+/// What a node says of itself to an [`Outline`].
+#[derive(Clone, Debug)]
+pub struct NodeInfo {
+    pub(crate) kind: &'static str,
+    pub(crate) doc: &'static str,
+    pub(crate) wires: &'static [Wire],
+    pub(crate) ports: &'static [PortMeta<'static>],
+    pub(crate) uses_ctx: bool,
+    /// Whether `kind` is the name of a user's function.
+    pub(crate) is_function: bool,
+    /// Whether it is a function that can wait.
+    pub(crate) can_wait: bool,
+    pub(crate) limit: Option<Limit>,
+    /// The name and type of a value of the node's that cannot be stored.
+    pub(crate) unsaved: Option<(&'static str, &'static str)>,
+}
+
+impl NodeInfo {
+    /// A node of the given kind, such as `"sequence"`, which is also its name unless it is renamed.
+    pub const fn new(kind: &'static str) -> Self {
+        Self {
+            kind,
+            doc: "",
+            wires: &[],
+            ports: &[],
+            uses_ctx: false,
+            is_function: false,
+            can_wait: false,
+            limit: None,
+            unsaved: None,
+        }
+    }
+
+    /// Says what the node is for.
+    #[must_use]
+    pub const fn doc(mut self, doc: &'static str) -> Self {
+        self.doc = doc;
+        self
+    }
+}
+
+/// A name and a doc that replace those of the next node, and a mark for it.
+#[derive(Clone, Debug, Default)]
+pub struct Label {
+    pub(crate) name: Option<Cow<'static, str>>,
+    pub(crate) doc: Option<&'static str>,
+    /// What the tree says of the effects in and below that node.
+    pub(crate) marking: Option<Safety>,
+}
+
+#[derive(Debug)]
+enum Purpose {
+    /// Gives ids, and allocates nothing.
+    Number,
+    Describe(Description),
+    /// Lists running nodes; a `for_each` appears with each of its running items.
+    ListRunning(Description),
+}
+
+/// Collects the nodes of a tree, depth first. See [`Node::describe`](crate::Node::describe).
+#[derive(Debug)]
+pub struct Outline {
+    purpose: Purpose,
+    next: u32,
+    parent: Option<u32>,
+    item: Option<usize>,
+    running: bool,
+    label: Label,
+    uses_ctx: bool,
+    siblings: Siblings,
+    /// The root of a `tree!`, if that is the next node.
+    root: Option<(&'static str, &'static Written)>,
+    /// What the next call is, in a tree that no `tree!` wrote.
+    site: Option<&'static Site>,
+}
+
+impl Outline {
+    fn new(purpose: Purpose, next: u32, running: bool) -> Self {
+        let label = Label::default();
+        Self {
+            purpose,
+            next,
+            parent: None,
+            item: None,
+            running,
+            label,
+            uses_ctx: false,
+            siblings: ("", &[]),
+            root: None,
+            site: None,
+        }
+    }
+
+    /// Numbers the nodes that `walk` visits from `first`, and says whether any uses a `Ctx`.
+    pub(crate) fn number(first: u32, walk: impl FnOnce(&mut Self)) -> bool {
+        let mut outline = Self::new(Purpose::Number, first, false);
+        walk(&mut outline);
+        outline.uses_ctx
+    }
+
+    pub(crate) fn describe(running: bool, walk: impl FnOnce(&mut Self)) -> Description {
+        Self::new(Purpose::Describe(Description::default()), 0, running).collect(walk)
+    }
+
+    pub(crate) fn list_running(walk: impl FnOnce(&mut Self)) -> Description {
+        Self::new(Purpose::ListRunning(Description::default()), 0, true).collect(walk)
+    }
+
+    fn collect(mut self, walk: impl FnOnce(&mut Self)) -> Description {
+        walk(&mut self);
+        match self.purpose {
+            Purpose::Describe(found) | Purpose::ListRunning(found) => found.with_ordinals(),
+            Purpose::Number => Description::default(),
+        }
+    }
+
+    /// Adds a node. `children` describes each of its children, in order.
+    pub fn node(&mut self, info: NodeInfo, id: &NodeId, children: impl FnOnce(&mut Self)) {
+        let outer = self.open(info, id);
+        children(self);
+        (self.parent, self.siblings) = outer;
+    }
+
+    /// Gives the parent and the siblings to go back to.
+    fn open(&mut self, mut info: NodeInfo, id: &NodeId) -> (Option<u32>, Siblings) {
+        self.share_next_id(id);
+        self.uses_ctx |= info.uses_ctx;
+        let (label, item) = (std::mem::take(&mut self.label), self.item.take());
+        let in_parent = self.siblings.1.split_off_first();
+        let written = self.root.take().or(in_parent.map(|written| (self.siblings.0, written)));
+        if let Purpose::Describe(found) | Purpose::ListRunning(found) = &mut self.purpose {
+            info.doc = label.doc.unwrap_or(info.doc);
+            found.push(Entry {
+                name: label.name.unwrap_or(Cow::Borrowed(info.kind)),
+                info,
+                marking: label.marking,
+                end: self.next + 1,
+                ordinal: 1,
+                parent: self.parent,
+                item,
+                running: self.running,
+                source: written.map(|(file, &Written { at: (line, column), .. })| SourcePosition {
+                    file,
+                    line,
+                    column,
+                }),
+                arm: in_parent.map_or("", |written| written.arm),
+            });
+        }
+        self.next += 1;
+        let children = written.map(|(file, written)| (file, written.children)).unwrap_or_default();
+        (self.parent.replace(self.next - 1), std::mem::replace(&mut self.siblings, children))
+    }
+
+    /// Says that the next node is the root of a `tree!` in `file`.
+    pub(crate) fn written_next(&mut self, file: &'static str, root: &'static Written) {
+        self.root = Some((file, root));
+    }
+
+    /// Notes those of `keys` that a tree counts on across a wait.
+    pub(crate) fn rely_on(&mut self, keys: &[(&'static str, bool)]) {
+        if let Purpose::Describe(found) = &mut self.purpose {
+            found
+                .relied_on
+                .extend(keys.iter().filter(|(_, is_relied_on)| *is_relied_on).map(|key| key.0));
+        }
+    }
+
+    /// Says what the next call is.
+    pub(crate) fn site_next(&mut self, site: &'static Site) {
+        self.site = Some(site);
+    }
+
+    /// What the next node says of itself, if it is a call.
+    pub(crate) fn next_call(&mut self) -> NodeInfo {
+        let written = self.root.map(|(_, root)| root).or(self.siblings.1.first());
+        let Some(&Site { meta, wires }) = self.site.take().or_else(|| written?.site) else {
+            return NodeInfo::new("call");
+        };
+        let &Meta { name: kind, doc, ports, uses_ctx, can_wait, .. } = meta;
+        let can_wait = can_wait != When::Never;
+        NodeInfo { doc, wires, ports, uses_ctx, is_function: true, can_wait, ..NodeInfo::new(kind) }
+    }
+
+    /// Describes a child that is not always running when its parent is.
+    pub fn child(&mut self, running: bool, describe: impl FnOnce(&mut Self)) {
+        let outer = self.running;
+        self.running &= running;
+        describe(self);
+        self.running = outer;
+    }
+
+    /// Gives `id` the value that the next node will get.
+    pub(crate) fn share_next_id(&mut self, id: &NodeId) {
+        if matches!(self.purpose, Purpose::Number) {
+            id.0.set(self.next);
+        }
+    }
+
+    /// The outermost label wins.
+    pub(crate) fn label_next(&mut self, label: &Label) {
+        if !matches!(self.purpose, Purpose::Number) {
+            self.label.name = self.label.name.take().or_else(|| label.name.clone());
+            self.label.doc = self.label.doc.or(label.doc);
+            self.label.marking = self.label.marking.or(label.marking);
+        }
+    }
+
+    /// Describes the body of a `for_each` once for each of `copies`, with the item that it works on, if any.
+    pub(crate) fn copies<T>(
+        &mut self,
+        copies: impl Iterator<Item = (T, Option<usize>)>,
+        describe: impl Fn(T, &mut Self),
+    ) {
+        let lists_items = matches!(self.purpose, Purpose::ListRunning(_));
+        let body = (self.siblings, self.site);
+        for (copy, item) in copies.take(if lists_items { usize::MAX } else { 1 }) {
+            ((self.siblings, self.site), self.item) = (body, item.filter(|_| lists_items));
+            self.child(item.is_some(), |outline| describe(copy, outline));
+        }
+    }
+}

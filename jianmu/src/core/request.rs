@@ -1,0 +1,170 @@
+//! What a run asks of its host, and the answers.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::clock::unix_millis;
+use super::simulation::wall_time;
+
+/// What a [`Request`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RequestKind {
+    /// A tool call waits for [`Answer::Approve`], [`Answer::Edit`] or [`Answer::Deny`].
+    Approval,
+    /// [`Ctx::question`](crate::Ctx::question) waits for [`Answer::Value`] or [`Answer::Deny`].
+    Question,
+    /// An effect was begun, and nobody knows whether it happened. [`Answer::Approve`] lets it run again,
+    /// [`Answer::Value`] says that it did happen, with that result, and [`Answer::Deny`] gives it up. The
+    /// request stays open until it is answered, even after the run has ended.
+    UnknownOutcome,
+}
+
+/// Something that a run asks of its host.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub(crate) id: String,
+    pub(crate) kind: RequestKind,
+    pub(crate) path: String,
+    pub(crate) name: String,
+    pub(crate) details: Value,
+    pub(crate) key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub(crate) note: String,
+    /// When a `deadline` around it ends, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deadline: Option<u64>,
+}
+
+impl Request {
+    /// What it is answered by. It is never used again in its run.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> RequestKind {
+        self.kind
+    }
+
+    /// The path of the node that waits.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    /// The name of the tool, the step or the question.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The tool's arguments, or the question. These come from a model, so show them as text.
+    pub fn details(&self) -> &Value {
+        &self.details
+    }
+
+    /// The effect's idempotency key, by which the host can look up whether it happened.
+    pub fn idempotency_key(&self) -> &str {
+        &self.key
+    }
+
+    /// Why it is asked, or what was wrong with the last answer. It may be empty.
+    pub fn note(&self) -> &str {
+        &self.note
+    }
+
+    /// Decides whether `answer` is to be recorded, given any `earlier` one and whether the request is
+    /// still open. The same answer again is harmless, and gives `false`.
+    ///
+    /// # Errors
+    ///
+    /// If it has another answer, has been withdrawn, is past its `deadline`, or does not take this kind.
+    pub fn admit(
+        &self,
+        answer: &Answer,
+        earlier: Option<&Answer>,
+        is_open: bool,
+    ) -> Result<bool, AnswerError> {
+        let is_late = self.deadline.is_some_and(|deadline| unix_millis(wall_time()) >= deadline);
+        self.takes(answer, earlier, is_open && !is_late)
+    }
+
+    /// As `admit`, whatever the time.
+    pub(crate) fn takes(
+        &self,
+        answer: &Answer,
+        earlier: Option<&Answer>,
+        is_open: bool,
+    ) -> Result<bool, AnswerError> {
+        let id = self.id.clone();
+        let takes = match (self.kind, answer) {
+            _ if earlier == Some(answer) => return Ok(false),
+            _ if earlier.is_some() => return Err(AnswerError::AlreadyAnswered(id)),
+            _ if !is_open => return Err(AnswerError::NotOpen(id)),
+            (_, Answer::Deny(_))
+            | (RequestKind::Approval, Answer::Approve | Answer::Edit(Value::Object(_)))
+            | (RequestKind::Question, Answer::Value(_))
+            | (RequestKind::UnknownOutcome, Answer::Approve | Answer::Value(_)) => {
+                return super::encoding::codec::encode(answer).map(|_| true).map_err(|_| {
+                    AnswerError::Unsuitable {
+                        id,
+                        takes: "a value that nests less than 100 levels deep",
+                    }
+                });
+            }
+            (RequestKind::Approval, _) => "`Approve`, `Edit` with an object, or `Deny`",
+            (RequestKind::Question, _) => "`Value` or `Deny`",
+            (RequestKind::UnknownOutcome, _) => "`Approve`, `Value` or `Deny`",
+        };
+        Err(AnswerError::Unsuitable { id, takes })
+    }
+}
+
+impl std::fmt::Display for Request {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { name, details, .. } = self;
+        match self.kind {
+            RequestKind::Approval => write!(f, "approve {name} {details}?"),
+            RequestKind::Question => write!(f, "{name}: {details}"),
+            RequestKind::UnknownOutcome if details.is_null() => write!(f, "did {name} happen?"),
+            RequestKind::UnknownOutcome => write!(f, "did {name} {details} happen?"),
+        }
+    }
+}
+
+/// The host's answer to a [`Request`]. [`RequestKind`] says which suit which.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// Run it.
+    Approve,
+    /// Do not run it. A model is told this reason.
+    Deny(String),
+    /// Run the tool, with these arguments instead. If the tool refuses them, the run asks for the approval
+    /// again, and the new request's [`note`](Request::note) says why.
+    Edit(Value),
+    /// The answer to a question, or the result of an effect that did happen.
+    Value(Value),
+}
+
+/// Why an [`Answer`] was refused. Nothing has changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AnswerError {
+    /// There is no such request, its branch was halted, or its time has run out.
+    #[error("no request `{0}` is open: it has been withdrawn, was answered long ago, or never was")]
+    NotOpen(String),
+    /// It has a different answer.
+    #[error("the request `{0}` already has another answer")]
+    AlreadyAnswered(String),
+    /// It does not take this kind of answer.
+    #[error("the request `{id}` takes {takes}")]
+    #[non_exhaustive]
+    Unsuitable {
+        /// The request's id.
+        id: String,
+        /// What it takes.
+        takes: &'static str,
+    },
+}

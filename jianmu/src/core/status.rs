@@ -1,0 +1,15 @@
+//! The three results of a tick.
+
+use serde::{Deserialize, Serialize};
+
+/// What one tick of a node came to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    /// The node finished, and did its job.
+    Success,
+    /// The node finished, and did not.
+    Failure,
+    /// The node needs another tick.
+    Running,
+}

@@ -1,0 +1,74 @@
+//! The errors of stores.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use super::BoxError;
+use super::request::AnswerError;
+
+/// Why a run could not be stored, loaded or changed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    /// Another owner has the run.
+    #[error("the run `{0}` is held by another owner")]
+    Held(String),
+    /// This owner no longer has the run.
+    #[error("the hold on the run `{0}` has been lost; attach to it again")]
+    Lost(String),
+    /// There is no such run, or no such step of it.
+    #[error("{0}")]
+    NotFound(String),
+    /// A fork's id is taken.
+    #[error("a run `{0}` already exists")]
+    Exists(String),
+    /// The run was stored by another tree.
+    #[error(
+        "the tree has changed since the run was stored, first at `{path}`: {difference}; to start it afresh and keep the state, use `Runner::restart_if_changed`"
+    )]
+    #[non_exhaustive]
+    TreeChanged {
+        /// The first path that differs.
+        path: String,
+        /// How it does.
+        difference: String,
+    },
+    /// A value cannot be stored, or the stored one does not fit its type.
+    #[error("{0}")]
+    Value(String),
+    /// What is stored is damaged.
+    #[error("the store is corrupt: {0}")]
+    Corrupt(String),
+    /// A later release wrote it.
+    #[error(
+        "it was stored in format {found}, and this release reads up to {known}; upgrade jianmu"
+    )]
+    Newer {
+        /// The stored version.
+        found: u64,
+        /// The latest that this release reads.
+        known: u64,
+    },
+    /// An answer was refused.
+    #[error(transparent)]
+    Answer(#[from] AnswerError),
+    /// The database, the disk or the network failed.
+    #[error("the store failed: {0}")]
+    Backend(#[source] Arc<dyn Error + Send + Sync>),
+}
+
+impl StoreError {
+    /// Whether the same may work later, with nothing mended.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Backend(_) | Self::Held(_) | Self::Lost(_))
+    }
+
+    pub(crate) fn unencodable(error: serde_json::Error) -> Self {
+        Self::Value(format!("a value cannot be stored: {error}"))
+    }
+
+    /// A [`StoreError::Backend`].
+    pub fn backend(error: impl Into<BoxError>) -> Self {
+        Self::Backend(error.into().into())
+    }
+}

@@ -1,0 +1,3 @@
+//! Hosting stored runs.
+
+pub(crate) mod worker;

@@ -1,0 +1,271 @@
+//! What is remembered when an attempt ends, and forgotten when its work does.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::record::{Key, Life, Stage};
+use super::table::Table;
+use super::work::{Frame, Region};
+use super::{Journal, LASTING_ENTRY};
+
+/// The start of the name of every part that holds an entry's place.
+pub(super) const PLACE: &str = "place/";
+
+/// An entry that later attempts will get again.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Remembered {
+    /// The rounds and items around its leaf, and then the leaf.
+    place: Arc<[Frame]>,
+    /// The reactive composite that has halted it, until that returns to its branch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    preempted_by: Option<u32>,
+    /// A step of it that gave an earlier attempt's result.
+    #[serde(skip)]
+    reused: Option<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Places {
+    by_entry: BTreeMap<u64, Remembered>,
+    by_place: BTreeMap<Arc<[Frame]>, u64>,
+}
+
+impl Places {
+    pub fn of(&self, entry: u64) -> Option<&Remembered> {
+        self.by_entry.get(&entry)
+    }
+
+    pub fn insert(&mut self, entry: u64, remembered: Remembered) {
+        self.by_place.insert(remembered.place.clone(), entry);
+        self.by_entry.insert(entry, remembered);
+    }
+
+    fn remove(&mut self, entry: u64) -> Option<Remembered> {
+        let remembered = self.by_entry.remove(&entry)?;
+        self.by_place.remove(&remembered.place);
+        Some(remembered)
+    }
+
+    fn entries_in(&self, Region { frames, nodes }: Region<'_>) -> Vec<u64> {
+        if self.by_place.is_empty() {
+            return Vec::new();
+        }
+        let first = [frames, &[Frame(nodes.start, 0)]].concat();
+        let is_inside = |place: &[Frame]| {
+            let below = place.strip_prefix(frames).and_then(<[Frame]>::first);
+            below.is_some_and(|Frame(node, _)| nodes.contains(node))
+        };
+        let from = (std::ops::Bound::Included(&first[..]), std::ops::Bound::Unbounded);
+        let found = self.by_place.range::<[Frame], _>(from);
+        found.take_while(|(place, _)| is_inside(place)).map(|(_, entry)| *entry).collect()
+    }
+
+    pub fn note_reuse(&mut self, entry: u64, name: &str) {
+        if let Some(remembered) = self.by_entry.get_mut(&entry) {
+            remembered.reused = Some(name.to_owned());
+        }
+    }
+}
+
+/// Something that has ended, whose records are still to be dealt with.
+pub(super) enum Ending {
+    /// One attempt, in this entry.
+    Attempt(u64),
+    /// The work of this entry.
+    Work(u64),
+    /// The work of the nested tree of this number.
+    Tree(u64),
+}
+
+impl Table {
+    /// Makes later attempts at `place` get `entry`. A leaf that its tree does not describe has no place.
+    pub fn remember(&mut self, entry: u64, place: &[Frame]) {
+        let Places { by_entry, by_place } = &self.places;
+        if !(place.is_empty() || by_entry.contains_key(&entry) || by_place.contains_key(place)) {
+            let remembered = Remembered { place: place.into(), preempted_by: None, reused: None };
+            self.places.insert(entry, remembered);
+            self.note_place(entry);
+        }
+    }
+
+    fn note_place(&mut self, entry: u64) {
+        if self.is_attached {
+            self.unstored.places.insert(entry);
+        }
+    }
+
+    pub fn finish_endings(&mut self) {
+        while let Some(ending) = self.endings.pop() {
+            match ending {
+                Ending::Attempt(entry) => {
+                    self.expiries.remove(&entry);
+                    self.claims.forget_entry(entry);
+                    if let Some(scope) = self.interrupted_in(entry).map(Key::scope) {
+                        self.end_attempt(entry, &scope);
+                    } else if self.places.of(entry).is_some() {
+                        self.end_attempt(entry, "");
+                    } else {
+                        self.end_work(entry, "");
+                    }
+                }
+                Ending::Work(entry) => {
+                    if self.places.remove(entry).is_some() {
+                        self.note_place(entry);
+                    }
+                    self.end_work(entry, "");
+                }
+                Ending::Tree(number) => {
+                    let region = Region { frames: &[Frame::of_tree(number)], nodes: 0..u32::MAX };
+                    let entries = self.places.entries_in(region);
+                    self.endings.extend(entries.into_iter().map(Ending::Work));
+                }
+            }
+        }
+    }
+
+    /// The records in `scope` that no future works on. Those that were under way have been interrupted.
+    fn idle_records(&mut self, entry: u64, scope: &str) -> Vec<Key> {
+        let mut keys = self.keys_within(entry, scope);
+        keys.retain(|key| !self.claims.is_claimed(key));
+        // Inner ones come first, since an outer one may move and take them along.
+        for key in keys.iter().rev() {
+            self.interrupt(key);
+        }
+        keys
+    }
+
+    /// Keeps, of the records in `scope`, what another attempt needs.
+    pub fn end_attempt(&mut self, entry: u64, scope: &str) {
+        for key in self.idle_records(entry, scope) {
+            let Some(record) = self.records.get(&key) else { continue };
+            let may_last = matches!(record.life, Life::Work | Life::Unstated);
+            if !(record.is_unknown() || (may_last && record.is_decided())) {
+                self.remove(&key);
+            } else if !record.is_earlier {
+                self.edit(&key, |record| record.is_earlier = true);
+            }
+        }
+    }
+
+    /// Removes the records in `scope`, except for unknown outcomes.
+    pub fn end_work(&mut self, entry: u64, scope: &str) {
+        for key in self.idle_records(entry, scope) {
+            if self.unknown.contains(&key) {
+                let seed = self.seed_of(&key);
+                self.edit(&key, |record| {
+                    record.life = Life::Request;
+                    record.seed = Some(seed);
+                });
+            } else {
+                self.remove(&key);
+            }
+        }
+    }
+
+    /// The interrupted call that has `entry` to itself, if one has.
+    fn interrupted_in(&self, entry: u64) -> Option<&Key> {
+        self.interrupted
+            .range(Key { entry, name: String::new() }..)
+            .next()
+            .filter(|key| key.entry == entry)
+    }
+
+    /// Whether a model that makes this interrupted call again, in any later turn, must be told of it.
+    fn outlasts_run(&self, call: &Key) -> bool {
+        self.records.get(call).is_some_and(|record| !matches!(record.stage, Stage::Begun))
+    }
+}
+
+impl Journal {
+    /// The entry that an earlier attempt at `place` had, or else a new one.
+    pub fn entry_at(&self, place: &[Frame]) -> u64 {
+        let table = &mut *self.table();
+        table.places.by_place.get(place).copied().unwrap_or_else(|| table.new_entry())
+    }
+
+    /// Gives `entry` its `place`, if it began in version 1 of the format, which has no places.
+    pub fn place_v1_entry(&self, entry: u64, place: &[Frame]) {
+        let table = &mut *self.table();
+        if table.is_v1_entry(entry) {
+            table.remember(entry, place);
+        }
+    }
+
+    /// Notes that a leaf has ended or been halted.
+    pub fn end_attempt(&self, entry: u64) {
+        self.change(|table| table.endings.push(Ending::Attempt(entry)));
+    }
+
+    /// Notes that the code inside an effect is to run again from its top.
+    pub(super) fn end_attempt_inside(&self, key: &Key) {
+        self.change(|table| table.end_attempt(key.entry, &key.scope()));
+    }
+
+    pub fn end_work(&self, region: Region<'_>) {
+        self.change(|table| {
+            let entries = table.places.entries_in(region);
+            table.endings.extend(entries.into_iter().map(Ending::Work));
+        });
+    }
+
+    /// Forgets a reactive branch that has ended by itself, but not what a guard inside it has halted.
+    pub fn end_branch(&self, region: Region<'_>) {
+        self.change(|table| {
+            let mut entries = table.places.entries_in(region);
+            entries.retain(|entry| {
+                table.places.of(*entry).is_some_and(|it| it.preempted_by.is_none())
+            });
+            table.endings.extend(entries.into_iter().map(Ending::Work));
+        });
+    }
+
+    /// Notes that `composite` has halted this branch, or has returned to it.
+    pub fn set_preempted(&self, branch: Region<'_>, composite: u32, is_preempted: bool) {
+        let table = &mut *self.table();
+        let (old, new) =
+            if is_preempted { (None, Some(composite)) } else { (Some(composite), None) };
+        for entry in table.places.entries_in(branch) {
+            if let Some(remembered) = table.places.by_entry.get_mut(&entry)
+                && remembered.preempted_by == old
+            {
+                remembered.preempted_by = new;
+                table.note_place(entry);
+            }
+        }
+    }
+
+    pub fn reused_in(&self, region: Region<'_>) -> Option<String> {
+        let places = &self.table().places;
+        places.entries_in(region).into_iter().find_map(|entry| places.of(entry)?.reused.clone())
+    }
+
+    /// Ends all work, for a run that has finished or starts afresh.
+    pub fn clear(&self) {
+        {
+            let table = &mut *self.table();
+            if table.records.is_empty() && table.places.by_entry.is_empty() {
+                table.counters.restarts += 1;
+                return;
+            }
+        }
+        self.change(|table| {
+            let with_records = table.records.keys().map(|key| key.entry);
+            let mut entries =
+                Vec::from_iter(with_records.chain(table.places.by_entry.keys().copied()));
+            entries.dedup();
+            entries
+                .retain(|entry| *entry != LASTING_ENTRY && table.interrupted_in(*entry).is_none());
+            table.endings.extend(entries.into_iter().map(Ending::Work));
+            table.finish_endings();
+            let ended = table.interrupted.iter().filter(|call| !table.outlasts_run(call));
+            for call in Vec::from_iter(ended.cloned()) {
+                table.drop_interrupted(&call);
+            }
+            table.finish_endings();
+            table.expiries.clear();
+            table.counters.restarts += 1;
+        });
+    }
+}

@@ -1,0 +1,209 @@
+//! The futures that work on records in this process, and what each of them waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering;
+
+use super::Journal;
+use super::record::Key;
+
+/// What a future is doing about its effect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Activity {
+    /// It waits for its turn, or for the code around it.
+    Idle,
+    /// It waits for another future to be done with the same record.
+    Queued,
+    /// It waits for an approval or an answer.
+    Asking,
+    /// It waits for an unknown outcome to be settled.
+    Settling,
+    /// It is left for the run's next owner.
+    HeldBack,
+    /// It is running, and may be dropped at no cost.
+    Working,
+    /// It is running, and dropping it would waste a model call.
+    Calling,
+    /// It is running, and dropping it would leave its outcome unknown.
+    Acting,
+}
+
+impl Activity {
+    fn is_running(self) -> bool {
+        matches!(self, Self::Working | Self::Calling | Self::Acting)
+    }
+
+    fn waits_for_host(self) -> bool {
+        matches!(self, Self::Queued | Self::Asking | Self::Settling)
+    }
+}
+
+/// The entry of the leaf that a future runs in, and the future's own number.
+pub(crate) type ClaimId = (u64, u64);
+
+#[derive(Debug)]
+pub(super) struct Claim {
+    pub activity: Activity,
+    /// The number of the effect that it runs inside.
+    pub outer: Option<u64>,
+    /// The last flush that it waits for.
+    pub flush: u64,
+    /// The address of the waker that it was last polled with.
+    pub waker: usize,
+    /// For a nested tree, its entries that wait for an approval or an answer.
+    pub asking: Vec<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Claims {
+    claims: BTreeMap<ClaimId, Claim>,
+    /// The records that some future works on.
+    claimed: BTreeSet<Key>,
+    /// The entries that wait for something which the journal does not know of, such as a Tokio timer.
+    with_own_wakers: BTreeSet<u64>,
+    count: u64,
+}
+
+impl Claims {
+    pub fn add(&mut self, entry: u64, outer: Option<u64>) -> ClaimId {
+        self.count += 1;
+        let claim =
+            Claim { activity: Activity::Idle, outer, flush: 0, waker: 0, asking: Vec::new() };
+        self.claims.insert((entry, self.count), claim);
+        (entry, self.count)
+    }
+
+    pub fn edit(&mut self, id: ClaimId, edit: impl FnOnce(&mut Claim)) {
+        if let Some(claim) = self.claims.get_mut(&id) {
+            edit(claim);
+        }
+    }
+
+    pub fn remove(&mut self, id: ClaimId) {
+        self.claims.remove(&id);
+    }
+
+    pub fn is_claimed(&self, key: &Key) -> bool {
+        self.claimed.contains(key)
+    }
+
+    /// Takes the record at `key`, unless another future has it.
+    pub fn take_record(&mut self, key: &Key) -> bool {
+        self.claimed.insert(key.clone())
+    }
+
+    /// Gives the record back. Says whether any future may be waiting for it.
+    pub fn release_record(&mut self, key: &Key) -> bool {
+        self.claimed.remove(key);
+        key.entry == super::RUN_ENTRY
+            || self.of_entry(key.entry).any(|(_, claim)| claim.activity == Activity::Queued)
+    }
+
+    pub fn forget_entry(&mut self, entry: u64) {
+        self.with_own_wakers.remove(&entry);
+    }
+
+    fn of_entry(&self, entry: u64) -> impl Iterator<Item = (u64, &Claim)> {
+        self.claims
+            .range((entry, 0)..=(entry, u64::MAX))
+            .map(|((_, number), claim)| (*number, claim))
+    }
+
+    /// The future `id`, and then those that it runs inside.
+    fn lineage(&self, (entry, number): ClaimId) -> impl Iterator<Item = (u64, &Claim)> {
+        let find = move |number: u64| Some((number, self.claims.get(&(entry, number))?));
+        std::iter::successors(find(number), move |(_, claim)| find(claim.outer?))
+    }
+
+    /// Whether the future `id`, or one that it runs inside, should be allowed to finish before a shutdown.
+    pub fn must_finish(&self, id: ClaimId) -> bool {
+        self.lineage(id).any(|(_, it)| matches!(it.activity, Activity::Calling | Activity::Acting))
+    }
+
+    /// Whether every future that should finish before a shutdown has, or waits for the host.
+    pub fn are_finished(&self) -> bool {
+        let waiting = self.claims.iter().filter(|(_, claim)| claim.activity.waits_for_host());
+        let waiting = waiting.flat_map(|(id, _)| self.lineage(*id).map(|(number, _)| number));
+        let waiting = BTreeSet::from_iter(waiting);
+        self.claims.iter().all(|((_, number), claim)| {
+            !matches!(claim.activity, Activity::Calling | Activity::Acting)
+                || waiting.contains(number)
+        })
+    }
+}
+
+/// What a leaf whose future is pending waits for.
+#[derive(Default)]
+pub(crate) struct Waiting {
+    /// Whether that is the host, and nothing else that the journal knows of.
+    pub is_parked: bool,
+    /// Whether it cannot act, so that the timeouts around it stand still.
+    pub is_held: bool,
+    /// Its entry, or those of a tree inside it, if they wait for an approval or an answer.
+    pub asking: Vec<u64>,
+}
+
+impl Claim {
+    fn is_held(&self, stored: u64) -> bool {
+        self.flush > stored || matches!(self.activity, Activity::Settling | Activity::HeldBack)
+    }
+}
+
+impl Journal {
+    /// `probe` is the address of the waker that the leaf was polled with, and how many clones of it are left.
+    pub fn waiting(&self, entry: u64, probe: Option<(usize, usize)>) -> Waiting {
+        let table = &mut *self.table();
+        table.expiries.remove(&entry);
+        let claims = || table.claims.of_entry(entry);
+        let mut waiting = Waiting::default();
+        let mut own_wakers = 0;
+        for (_, claim) in claims() {
+            waiting.is_held |= claim.is_held(table.flushes.stored);
+            if claim.activity.waits_for_host() {
+                waiting.is_parked = true;
+                own_wakers += usize::from(probe.is_some_and(|(waker, _)| waker == claim.waker));
+            }
+            if claim.activity == Activity::Asking {
+                waiting.asking.push(entry);
+            }
+            waiting.asking.extend(&claim.asking);
+        }
+        if waiting.is_parked {
+            // An effect that runs must itself be waiting for one inside it.
+            let active = claims().filter(|(_, claim)| claim.activity != Activity::Idle);
+            let outer = BTreeSet::from_iter(active.filter_map(|(_, claim)| claim.outer));
+            let mut running = claims().filter(|(_, claim)| claim.activity.is_running());
+            waiting.is_parked = running.all(|(number, _)| outer.contains(&number));
+        }
+        if probe.is_some_and(|(_, clones)| clones > own_wakers) {
+            table.claims.with_own_wakers.insert(entry);
+        } else {
+            table.claims.with_own_wakers.remove(&entry);
+        }
+        waiting
+    }
+
+    /// Whether an effect inside the effect `outer` cannot act.
+    pub(crate) fn is_held_inside(&self, (entry, outer): ClaimId) -> bool {
+        let table = self.table();
+        let mut held =
+            table.claims.of_entry(entry).filter(|(_, it)| it.is_held(table.flushes.stored));
+        held.any(|(number, _)| table.claims.lineage((entry, number)).any(|(it, _)| it == outer))
+    }
+
+    /// Says that the host drops the run from memory while it waits, so that its leaves must be probed.
+    pub fn set_evictable(&self) {
+        self.is_evictable.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        self.is_evictable.load(Ordering::Relaxed)
+    }
+
+    /// Whether dropping the run now would lose something: a leaf's own timer, or an effect's outcome.
+    pub fn needs_memory(&self) -> bool {
+        let table = self.table();
+        let Claims { claims, with_own_wakers, .. } = &table.claims;
+        let is_acting = |claim: &Claim| claim.activity == Activity::Acting;
+        !with_own_wakers.is_empty() || claims.values().any(is_acting)
+    }
+}

@@ -1,0 +1,238 @@
+//! What a node or a tool can learn of the run that it is in.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use super::record::Seed;
+use super::shared::{Inherited, Shared, Within};
+use super::work::Frame;
+use crate::core::description::{Description, Item};
+use crate::core::event::{Event, EventKind};
+use crate::core::lock;
+use crate::core::safety::Safety;
+
+/// A node's or a tool's link to its run. Declare a `&Ctx` parameter to get one.
+pub struct Ctx {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) node: u32,
+    pub(crate) items: Vec<Item>,
+    /// The journal's number for this entry of the node.
+    pub(crate) entry: u64,
+    /// The effects that this code is inside, each followed by `/`.
+    pub(crate) scope: String,
+    /// The names of the agents that this code is inside, each after a `/`.
+    nesting: String,
+    within: Option<Arc<Within>>,
+    pub(crate) inherited: Inherited,
+    /// Where its leaf is, for later attempts to find its entry by. It is empty inside an effect.
+    pub(crate) place: Vec<Frame>,
+    /// A digest of the keys that its node only reads, or of the arguments of the tool that it is inside.
+    pub(crate) inferred_input: u64,
+    /// What the tree says of the node's effects.
+    pub(crate) marking: Option<Safety>,
+    /// When the soonest `deadline` around it ends, in milliseconds since 1970.
+    pub(crate) deadline: Option<u64>,
+    /// The idempotency key of the effect that it is inside, and the number of that effect's claim.
+    pub(crate) seed: Option<Seed>,
+    pub(crate) outer: Option<u64>,
+    /// A digest of the `for_each` items that it is inside.
+    pub(crate) items_identity: Option<u64>,
+    attempt: Mutex<Attempt>,
+}
+
+/// What one run of the code from its top has come to.
+#[derive(Default)]
+struct Attempt {
+    uses: BTreeMap<String, Uses>,
+    /// A digest of the id of the last mail that it received.
+    mail: Option<u64>,
+}
+
+/// How often effects of one name have come up.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Uses {
+    pub count: u32,
+    /// Whether the last one failed, and so was not counted.
+    pub follows_failure: bool,
+}
+
+impl Ctx {
+    /// The inferred input of a node that reads no key.
+    pub(crate) const NO_INPUT: u64 = 0;
+
+    fn new(shared: Arc<Shared>, node: u32, entry: u64) -> Self {
+        Self {
+            shared,
+            node,
+            items: Vec::new(),
+            entry,
+            scope: String::new(),
+            nesting: String::new(),
+            within: None,
+            inherited: Vec::new(),
+            place: Vec::new(),
+            inferred_input: Self::NO_INPUT,
+            marking: None,
+            deadline: None,
+            seed: None,
+            outer: None,
+            items_identity: None,
+            attempt: Mutex::default(),
+        }
+    }
+
+    /// The context of the leaf `node`, of the run's own tree or of one `within` it.
+    pub(crate) fn of_leaf(shared: Arc<Shared>, within: Option<Arc<Within>>, node: u32) -> Self {
+        let inherited = within.iter().flat_map(|within| within.inherited.clone()).collect();
+        let mut cx = Self { within, inherited, ..Self::new(shared, node, 0) };
+        cx.marking = cx.tree().and_then(|tree| tree.marking(node));
+        cx
+    }
+
+    /// Readies it for another run of its leaf's code, from the top.
+    pub(crate) fn begin_attempt(&mut self) {
+        self.attempt = Mutex::default();
+    }
+
+    /// A context that belongs to no run, for calling a node or a tool from a unit test. Its steps
+    /// simply run.
+    pub fn for_test() -> Self {
+        let shared = Shared::new();
+        let entry = shared.journal.new_entry();
+        Self::new(shared, 0, entry)
+    }
+
+    /// The id under which the run is attached to a store, if it is.
+    pub fn run_id(&self) -> Option<&str> {
+        self.shared.journal.run_id()
+    }
+
+    /// The path of this node, such as `sequence/retry/fetch`.
+    pub fn path(&self) -> String {
+        self.shared.path(self.within.as_deref(), self.node, &self.items) + &self.nesting
+    }
+
+    /// The value of type `T` that the host gave to [`Runner::extension`](crate::Runner::extension).
+    pub fn extension<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.shared.extension()
+    }
+
+    /// Tells the run's listeners something of your own, as [`EventKind::Custom`].
+    pub fn announce(&self, name: &str, payload: impl Into<serde_json::Value>) {
+        self.emit(|| EventKind::Custom { name: name.to_owned(), payload: payload.into() });
+    }
+
+    /// The innermost value of type `T` that the code around this has passed down.
+    pub(crate) fn inherited<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.inherited.iter().rfind(|value| value.is::<T>())?.clone().downcast().ok()
+    }
+
+    /// The same place, for a future that must own its context. It counts its effects afresh.
+    pub(crate) fn copy(&self) -> Self {
+        Self { scope: self.scope.clone(), place: self.place.clone(), ..self.copy_outline() }
+    }
+
+    /// A copy with no scope and no place.
+    fn copy_outline(&self) -> Self {
+        Self {
+            shared: self.shared.clone(),
+            items: self.items.clone(),
+            scope: String::new(),
+            nesting: self.nesting.clone(),
+            within: self.within.clone(),
+            inherited: self.inherited.clone(),
+            place: Vec::new(),
+            attempt: Mutex::default(),
+            ..*self
+        }
+    }
+
+    /// The context of the code inside an effect.
+    pub(crate) fn inside(
+        &self,
+        scope: String,
+        seed: Seed,
+        outer: Option<u64>,
+        input: Option<u64>,
+    ) -> Self {
+        let inferred_input = input.unwrap_or(Self::NO_INPUT);
+        Self {
+            scope,
+            seed: Some(seed),
+            outer,
+            inferred_input,
+            marking: None,
+            ..self.copy_outline()
+        }
+    }
+
+    /// Whether this is the context of a leaf that calls the function `name`, and of nothing inside that.
+    pub(crate) fn is_leaf(&self, name: &str) -> bool {
+        self.scope.is_empty()
+            && self
+                .tree()
+                .and_then(|tree| tree.get(self.node))
+                .is_some_and(|node| node.info.kind == name)
+    }
+
+    pub(crate) fn tree(&self) -> Option<&Description> {
+        self.within.as_ref().map(|within| &within.tree).or_else(|| self.shared.tree.get())
+    }
+
+    /// The context of an agent of this name that is called from here.
+    pub(crate) fn nested(&self, name: &str) -> Self {
+        Self { nesting: format!("{}/{name}", self.nesting), ..self.copy() }
+    }
+
+    /// Counts one more effect of this name, from 1.
+    pub(crate) fn count_use(&self, name: &str) -> Uses {
+        let mut attempt = lock(&self.attempt);
+        let uses = attempt.uses.entry(name.to_owned()).or_default();
+        uses.count = uses.count.saturating_add(1);
+        Uses { count: uses.count, follows_failure: std::mem::take(&mut uses.follows_failure) }
+    }
+
+    /// Takes back the last use of this name, which has failed.
+    pub(crate) fn uncount_use(&self, name: &str) {
+        if let Some(uses) = lock(&self.attempt).uses.get_mut(name) {
+            *uses = Uses { count: uses.count.saturating_sub(1), follows_failure: true };
+        }
+    }
+
+    pub(crate) fn mail_in_hand(&self) -> Option<u64> {
+        lock(&self.attempt).mail
+    }
+
+    pub(crate) fn set_mail_in_hand(&self, id: u64) {
+        lock(&self.attempt).mail = Some(id);
+    }
+
+    pub(crate) fn items_identity(&self) -> Option<u64> {
+        self.items_identity
+    }
+
+    pub(crate) fn emit(&self, kind: impl FnOnce() -> EventKind) {
+        self.shared.events.send(|| Event::new(self.path(), kind()));
+    }
+
+    /// Returns once the keys marked `reset = "call"` have been reset, which takes a tick.
+    pub(crate) async fn reset_call_keys(&self) {
+        let nested = self.within.as_ref().and_then(|within| within.call_reset.as_ref());
+        let flags = [self.shared.call_reset.get(), nested];
+        flags
+            .iter()
+            .flatten()
+            .for_each(|due| due.store(true, std::sync::atomic::Ordering::Relaxed));
+        if flags.iter().any(Option::is_some) {
+            crate::core::future::yield_once().await;
+        }
+    }
+}
+
+impl fmt::Debug for Ctx {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ctx").field("path", &self.path()).finish_non_exhaustive()
+    }
+}

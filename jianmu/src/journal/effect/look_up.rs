@@ -1,0 +1,233 @@
+//! Deciding what is to be done about an effect, from what earlier attempts did.
+
+use super::{Cleared, Effect, Intent};
+use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
+use crate::core::request::{Answer, RequestKind};
+use crate::core::safety::Safety;
+use crate::journal::claim::Activity;
+use crate::journal::record::{Life, Stage};
+use crate::journal::table::Table;
+
+const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its node's input has changed since; \
+    give its result to use that, or approve to run it again; to tell its uses apart, give the step a `.key(…)`";
+
+/// What is to be done about an effect.
+pub(crate) enum Found<'a> {
+    Cleared(Cleared<'a>),
+    Succeeded(Recorded<'a>),
+    /// It failed before a resume.
+    Failed {
+        message: String,
+        is_fatal: bool,
+    },
+    /// A limit or a guard kept it from running, before a resume.
+    Refused(String),
+    Denied(String),
+}
+
+/// The result of an earlier attempt, or the one that the host has given.
+pub(crate) struct Recorded<'a> {
+    effect: Effect<'a>,
+    pub result: Json,
+    pub is_from_host: bool,
+}
+
+/// What the record says, once nothing holds the effect up.
+enum Verdict {
+    New,
+    /// An approval is open, and is still needed whatever the policy says now.
+    Asked,
+    /// The host has said to run it again.
+    Allowed,
+    /// It had begun, and may simply run again.
+    Resumed,
+    Succeeded {
+        result: Json,
+        is_from_host: bool,
+    },
+    Failed {
+        message: String,
+        is_fatal: bool,
+    },
+    Refused(String),
+    Denied(String),
+}
+
+impl<'a> Effect<'a> {
+    /// Finds what is known of the effect, and asks the host if need be.
+    pub async fn look_up(mut self, intent: Intent<'_>) -> Found<'a> {
+        let verdict =
+            self.wait(Activity::Idle, |effect, table| effect.verdict(table, intent)).await;
+        match verdict {
+            Verdict::New => match intent.approval {
+                Some(why) => self.get_approval(intent, why).await,
+                None => Found::Cleared(Cleared::new(self, false)),
+            },
+            Verdict::Asked => self.get_approval(intent, "").await,
+            Verdict::Allowed => Found::Cleared(Cleared::new(self, false)),
+            Verdict::Resumed => Found::Cleared(Cleared::new(self, true)),
+            Verdict::Succeeded { result, is_from_host } => {
+                Found::Succeeded(Recorded { effect: self, result, is_from_host })
+            }
+            Verdict::Failed { message, is_fatal } => {
+                self.note_failure();
+                Found::Failed { message, is_fatal }
+            }
+            Verdict::Refused(reason) => Found::Refused(reason),
+            Verdict::Denied(reason) => Found::Denied(reason),
+        }
+    }
+
+    /// The table of `docs/effects.md`. Gives what to wait as, if the effect is held up.
+    fn verdict(&mut self, table: &mut Table, intent: Intent<'_>) -> Result<Verdict, Activity> {
+        self.take_record(table)?;
+        let verdict = self.read_record(table, intent)?;
+        let is_to_run = matches!(verdict, Verdict::New | Verdict::Allowed | Verdict::Resumed);
+        if is_to_run && table.is_held_up(&self.key, self.input) {
+            return Err(Activity::Settling);
+        }
+        let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
+        match verdict {
+            Verdict::New => self.start_afresh(table),
+            Verdict::Allowed if has_other_input => {
+                self.start_afresh(table);
+                table.set_stage(&self.key, Stage::Allowed);
+            }
+            Verdict::Asked if has_other_input => {
+                table.edit(&self.key, |record| record.input = self.input);
+            }
+            _ => {}
+        }
+        if table.records.get(&self.key).is_some_and(|record| record.life == Life::Unstated) {
+            table.edit(&self.key, |record| record.life = self.life);
+        }
+        Ok(verdict)
+    }
+
+    fn read_record(&self, table: &mut Table, intent: Intent<'_>) -> Result<Verdict, Activity> {
+        let Some(record) = table.records.get(&self.key) else { return Ok(Verdict::New) };
+        let is_same_input = record.input == self.input;
+        // What only a resume replays.
+        let is_replay = is_same_input && !record.is_earlier && !self.is_again;
+        let is_kept_for_work = self.life == Life::Work;
+        let doubt = match &record.stage {
+            &Stage::Asked { flush, .. } if record.is_unknown() => {
+                self.wait_for_flush(table, flush);
+                return Err(Activity::Settling);
+            }
+            Stage::Asked { .. } => return Ok(Verdict::Asked),
+            Stage::Allowed => return Ok(Verdict::Allowed),
+            Stage::Begun if intent.safety == Safety::AtMostOnce => String::new(),
+            // A step whose input is only inferred keeps its key across a resume.
+            Stage::Begun | Stage::Parked if is_same_input || intent.details.is_null() => {
+                return Ok(Verdict::Resumed);
+            }
+            Stage::Settled(result) => {
+                return Ok(Verdict::Succeeded { result: result.clone(), is_from_host: true });
+            }
+            Stage::Done(result) if is_replay || (is_kept_for_work && is_same_input) => {
+                return Ok(Verdict::Succeeded { result: result.clone(), is_from_host: false });
+            }
+            Stage::Done(_) if is_kept_for_work => INPUT_HAS_CHANGED.to_owned(),
+            Stage::Unreadable(why) if is_kept_for_work => format!("it has succeeded, but {why}"),
+            Stage::Denied(reason) if is_replay || is_kept_for_work => {
+                return Ok(Verdict::Denied(reason.clone()));
+            }
+            Stage::Failed(message) | Stage::FailedFatally(message) if is_replay => {
+                let is_fatal = matches!(record.stage, Stage::FailedFatally(_));
+                return Ok(Verdict::Failed { message: message.clone(), is_fatal });
+            }
+            Stage::Refused(reason) if is_replay => return Ok(Verdict::Refused(reason.clone())),
+            _ => return Ok(Verdict::New),
+        };
+        self.put_to_host(table, intent, &doubt);
+        self.read_record(table, intent)
+    }
+
+    fn put_to_host(&self, table: &mut Table, intent: Intent<'_>, note: &str) {
+        table.edit(&self.key, |record| {
+            let details = record.edited.as_ref().unwrap_or(intent.details);
+            record.subject = Some(Box::new(self.subject(intent.name, details)));
+            if record.life == Life::Unstated {
+                record.life = self.life;
+            }
+        });
+        table.put_to_host(&self.key, note);
+    }
+
+    /// Asks the host about the effect, whatever its record says.
+    pub async fn doubt(mut self, intent: Intent<'_>, why: &str) -> Found<'a> {
+        self.wait(Activity::Idle, |effect, table| {
+            effect.take_record(table)?;
+            effect.start_afresh(table);
+            effect.put_to_host(table, intent, why);
+            Ok(())
+        })
+        .await;
+        self.look_up(intent).await
+    }
+
+    pub(super) async fn get_approval(mut self, intent: Intent<'_>, why: &str) -> Found<'a> {
+        let subject = self.subject(intent.name, intent.details);
+        let answer = self.ask(RequestKind::Approval, subject, why).await;
+        let (denial, edited) = match answer {
+            Answer::Deny(reason) => (Some(reason), None),
+            Answer::Edit(arguments) => (None, Some(arguments)),
+            _ => (None, None),
+        };
+        self.journal().change(|table| {
+            // The request stays open until the effect begins, so that a resume finds its answer.
+            table.edit(&self.key, |record| record.edited = edited);
+            if let Some(reason) = &denial {
+                table.set_stage(&self.key, Stage::Denied(reason.clone()));
+            }
+        });
+        match denial {
+            Some(reason) => Found::Denied(reason),
+            None => Found::Cleared(Cleared::new(self, false)),
+        }
+    }
+}
+
+impl<'a> Recorded<'a> {
+    /// Whether it is the result of an interrupted call that a model has made again.
+    pub fn is_of_earlier_call(&self) -> bool {
+        self.effect.is_taken_up
+    }
+
+    /// Uses the result, and tells the listeners so.
+    pub fn accept(self, name: &str) {
+        let Self { effect, result, is_from_host } = self;
+        let key = effect.journal().change(|table| {
+            if table.records.get(&effect.key).is_some_and(|record| record.is_earlier) {
+                table.places.note_reuse(effect.key.entry, name);
+            }
+            table.end_work(effect.key.entry, &effect.key.scope());
+            // A call whose result has reached the model is finished, and no later call takes it up.
+            if is_from_host && effect.life == Life::ModelsCall {
+                table.set_stage(&effect.key, Stage::Done(result));
+            }
+            table.seed_of(&effect.key).to_key(table.counters.nonce)
+        });
+        if !is_from_host {
+            effect
+                .cx
+                .emit(|| EventKind::ResultReused { name: name.to_owned(), idempotency_key: key });
+        }
+    }
+
+    /// Asks the host, because the result cannot be used. Failing instead would let a `retry` repeat the effect.
+    pub async fn doubt(self, intent: Intent<'_>, why: &str) -> Found<'a> {
+        let Self { effect, .. } = self;
+        effect.journal().change(|table| effect.put_to_host(table, intent, why));
+        effect.look_up(intent).await
+    }
+
+    /// Drops the record of a harmless effect, so that it runs again.
+    pub fn discard(self) -> Cleared<'a> {
+        let Self { effect, .. } = self;
+        effect.journal().change(|table| effect.start_afresh(table));
+        Cleared::new(effect, false)
+    }
+}

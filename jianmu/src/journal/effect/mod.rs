@@ -1,0 +1,320 @@
+//! One effect's way through the journal. Each stage is a type that consumes the one before:
+//!
+//! ```text
+//! Effect ── look_up ──► Cleared ── begin ──► Begun ── succeed, fail ──► Ended ── stored
+//!    │                                         └─ dropped: its outcome is unknown
+//!    └──► Recorded ── accept, or doubt ──► looked up again
+//! ```
+
+mod look_up;
+mod run;
+
+use serde_json::Value;
+
+pub(crate) use self::look_up::Found;
+pub(crate) use self::run::Begun;
+pub(crate) use self::run::Cleared;
+use super::Journal;
+use super::answers::Asking;
+use super::claim::{Activity, ClaimId};
+use super::ctx::Ctx;
+use super::record::{Key, Life, Record, Seed, Stage, Subject};
+use super::table::Table;
+use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
+use crate::core::request::{Answer, RequestKind};
+use crate::core::safety::Safety;
+
+/// An effect that is about to be run.
+#[derive(Clone, Copy)]
+pub(crate) struct Intent<'a> {
+    pub name: &'a str,
+    /// What the host is shown.
+    pub details: &'a Value,
+    pub safety: Safety,
+    /// If the host must approve first: why.
+    pub approval: Option<&'a str>,
+}
+
+impl<'a> Intent<'a> {
+    /// One with no details, that needs no approval.
+    pub fn plain(name: &'a str, safety: Safety) -> Self {
+        Self { name, details: &Value::Null, safety, approval: None }
+    }
+}
+
+/// How far an effect has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Waiting,
+    /// It may have happened.
+    Begun,
+    Ended,
+}
+
+/// Whose work an effect is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Owner {
+    /// No later attempt looks for it.
+    Nobody,
+    /// Its node's, whose entry later attempts must get again.
+    Node,
+    /// Its own, as a model's call is.
+    Itself,
+}
+
+/// An effect that has been identified. From its look-up until it is dropped, it alone works on its record.
+pub(crate) struct Effect<'a> {
+    cx: &'a Ctx,
+    key: Key,
+    input: Option<u64>,
+    life: Life,
+    owner: Owner,
+    /// Whether it has come up before in this attempt, so that a record of that time is no replay.
+    is_again: bool,
+    /// The name under which its context counts it, if a failure lets it come up again.
+    counted_as: Option<String>,
+    claim: Option<ClaimId>,
+    has_record: bool,
+    /// Whether it has taken up a model's interrupted call.
+    is_taken_up: bool,
+}
+
+impl<'a> Effect<'a> {
+    pub(super) fn new(cx: &'a Ctx, key: Key, input: Option<u64>, life: Life) -> Self {
+        Self {
+            cx,
+            key,
+            input,
+            life,
+            owner: Owner::Nobody,
+            is_again: false,
+            counted_as: None,
+            claim: None,
+            has_record: false,
+            is_taken_up: false,
+        }
+    }
+
+    pub(super) fn remembered(mut self) -> Self {
+        self.owner = Owner::Node;
+        self
+    }
+
+    pub(super) fn into_work_of_its_own(mut self) -> Self {
+        self.owner = Owner::Itself;
+        self
+    }
+
+    pub(super) fn again_if(mut self, is_again: bool) -> Self {
+        self.is_again = is_again;
+        self
+    }
+
+    pub(super) fn counted_as(mut self, name: String) -> Self {
+        self.counted_as = Some(name);
+        self
+    }
+
+    /// Whether the journal has a record of it. Guards have had their say in such a call.
+    pub fn is_known(&self) -> bool {
+        let table = self.journal().table();
+        table.records.get(&self.key).is_some_and(|record| {
+            let has_failed = !(record.is_decided() || record.request().is_some());
+            record.is_stored() && record.input == self.input && !(self.is_again && has_failed)
+        })
+    }
+
+    /// Withdraws the approvals that the same step, with other arguments, asked for before a resume.
+    pub fn withdraw_other_approvals(&self) {
+        self.journal().change(|table| {
+            for key in table.keys_within(self.key.entry, self.key.stem()) {
+                let kind = table.records[&key].request().map(|request| request.kind);
+                if key != self.key && kind == Some(RequestKind::Approval) && !key.name.contains('/')
+                {
+                    table.remove(&key);
+                }
+            }
+        });
+    }
+
+    fn journal(&self) -> &'a Journal {
+        &self.cx.shared.journal
+    }
+
+    /// Waits until `ready` gives a value, and is `then` at once. Until then, `ready` says what it waits as.
+    async fn wait<T>(
+        &mut self,
+        then: Activity,
+        mut ready: impl FnMut(&mut Self, &mut Table) -> Result<T, Activity>,
+    ) -> T {
+        let journal = self.journal();
+        let waiting = journal.until(|table, waker| {
+            let id =
+                *self.claim.get_or_insert_with(|| table.claims.add(self.cx.entry, self.cx.outer));
+            let result = ready(self, table);
+            let activity = result.as_ref().err().copied().unwrap_or(then);
+            let mut was = activity;
+            table.claims.edit(id, |claim| {
+                was = std::mem::replace(&mut claim.activity, activity);
+                claim.waker = waker;
+            });
+            table.must_wake |= was != activity && journal.is_draining();
+            result.ok()
+        });
+        waiting.await
+    }
+
+    /// Takes the record, once no other future works on it.
+    fn take_record(&mut self, table: &mut Table) -> Result<(), Activity> {
+        if self.has_record {
+            return Ok(());
+        }
+        if !table.claims.take_record(&self.key) {
+            let is_unknown = table.unknown.contains(&self.key);
+            return Err(if is_unknown { Activity::Settling } else { Activity::Queued });
+        }
+        self.has_record = true;
+        if self.owner == Owner::Node {
+            table.remember(self.key.entry, &self.cx.place);
+        }
+        if self.life == Life::ModelsCall && !table.records.contains_key(&self.key) {
+            self.is_taken_up = table.take_up_interrupted(&self.key, self.input);
+        }
+        Ok(())
+    }
+
+    fn new_seed(&self, table: &mut Table) -> Seed {
+        if self.owner == Owner::Itself {
+            let entry = table.new_entry();
+            return table.seed_of_entry(entry);
+        }
+        let outer = self.cx.seed.filter(|_| self.key.entry != super::RUN_ENTRY);
+        let seed = match outer {
+            Some(outer) => outer.and(b"/").and(&self.key.name.as_bytes()[self.cx.scope.len()..]),
+            None => table.seed_of_entry(self.key.entry).and(self.key.name.as_bytes()),
+        };
+        match self.input {
+            Some(input) if !table.is_v1_entry(self.key.entry) => seed.and(&input.to_le_bytes()),
+            _ => seed,
+        }
+    }
+
+    /// Replaces the record by that of an effect which has not begun.
+    fn start_afresh(&self, table: &mut Table) {
+        let seed = Some(self.new_seed(table));
+        let record =
+            Record { life: self.life, input: self.input, seed, ..Record::new(Stage::Unrecorded) };
+        table.put(self.key.clone(), record);
+    }
+
+    fn subject(&self, name: &str, details: &Value) -> Subject {
+        Subject { path: self.cx.path(), name: name.to_owned(), details: details.clone() }
+    }
+
+    /// Opens an approval or a question, unless the very same is open, and waits for its answer.
+    async fn ask(&mut self, kind: RequestKind, subject: Subject, note: &str) -> Answer {
+        self.journal().change(|table| {
+            let open = table.records.get(&self.key).and_then(Record::request);
+            let is_open = open.is_some_and(|open| {
+                (open.kind, &open.name, &open.details) == (kind, &subject.name, &subject.details)
+            });
+            if !is_open {
+                table.open_request(
+                    &self.key,
+                    Asking { kind, subject, note, deadline: self.cx.deadline },
+                );
+            }
+        });
+        let (request, answer) = self
+            .wait(Activity::Idle, |effect, table| {
+                match table.records.get(&effect.key).map(|record| &record.stage) {
+                    Some(Stage::Asked { request, answer: Some(answer), .. }) => {
+                        Ok((request.id.clone(), answer.clone()))
+                    }
+                    Some(&Stage::Asked { flush, .. }) => {
+                        effect.wait_for_flush(table, flush);
+                        Err(Activity::Asking)
+                    }
+                    _ => Err(Activity::Asking),
+                }
+            })
+            .await;
+        self.cx.emit(|| EventKind::Answered { request });
+        answer
+    }
+
+    fn wait_for_flush(&self, table: &mut Table, flush: u64) {
+        if let Some(id) = self.claim {
+            table.claims.edit(id, |claim| claim.flush = flush);
+        }
+    }
+
+    /// Waits, as `meanwhile`, until all so far is stored.
+    async fn stored(&mut self, sync: bool, meanwhile: Activity, then: Activity) {
+        let mut flush = None;
+        self.wait(then, |effect, table| {
+            let flush = *flush.get_or_insert_with(|| table.flush(sync));
+            effect.wait_for_flush(table, flush);
+            if table.flushes.stored >= flush { Ok(()) } else { Err(meanwhile) }
+        })
+        .await;
+    }
+
+    /// Lets the same step come up again in this attempt, as another try at it.
+    fn note_failure(&self) {
+        if let Some(name) = &self.counted_as {
+            self.cx.uncount_use(name);
+        }
+    }
+
+    /// The recorded answer to a question, or else the host's. With a `note`, the last answer was unfit.
+    pub(super) async fn answer(
+        &mut self,
+        name: &str,
+        question: &Value,
+        note: &str,
+    ) -> Result<Json, String> {
+        let known = self.wait(Activity::Idle, |effect, table| {
+            effect.take_record(table)?;
+            let record = table.records.get(&effect.key);
+            let record = record.filter(|it| it.input == effect.input && !it.is_earlier);
+            Ok(match record.map(|record| &record.stage) {
+                Some(Stage::Done(answer)) if note.is_empty() => Some(Ok(answer.clone())),
+                Some(Stage::Denied(reason)) => Some(Err(reason.clone())),
+                Some(Stage::Asked { .. }) => None,
+                _ => {
+                    effect.start_afresh(table);
+                    None
+                }
+            })
+        });
+        if let Some(known) = known.await {
+            return known;
+        }
+        let answer = match self.ask(RequestKind::Question, self.subject(name, question), note).await
+        {
+            Answer::Value(answer) => Json::of(&answer).map_err(|error| error.to_string()),
+            Answer::Deny(reason) => Err(reason),
+            _ => Err(String::new()),
+        };
+        let stage = answer.clone().map_or_else(Stage::Denied, Stage::Done);
+        self.journal().change(|table| table.set_stage(&self.key, stage));
+        answer
+    }
+}
+
+impl Drop for Effect<'_> {
+    fn drop(&mut self) {
+        let Some(id) = self.claim else { return };
+        let journal = self.journal();
+        journal.change(|table| {
+            table.claims.remove(id);
+            table.must_wake |= journal.is_draining();
+            if self.has_record {
+                table.must_wake |= table.claims.release_record(&self.key);
+                table.interrupt(&self.key);
+            }
+        });
+    }
+}

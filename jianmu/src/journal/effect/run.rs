@@ -1,0 +1,236 @@
+//! Running an effect that has been cleared: its intent is stored, it acts, and its result is stored.
+
+use super::Found;
+use super::{Effect, Intent};
+use crate::core::encoding::json::Json;
+use crate::core::safety::Safety;
+use crate::core::store_error::StoreError;
+use crate::journal::claim::Activity;
+use crate::journal::ctx::Ctx;
+use crate::journal::record::{Life, Stage};
+use crate::journal::table::Table;
+use serde_json::Value;
+
+/// An effect that may run.
+pub(crate) struct Cleared<'a> {
+    effect: Effect<'a>,
+    is_resumed: bool,
+}
+
+/// An effect that is acting. If it is dropped, and is at most once, its outcome is put to the host.
+pub(crate) struct Begun<'a>(Effect<'a>);
+
+/// An effect whose end is recorded. Nothing may follow it until that is stored.
+#[must_use = "await `stored`, unless the caller's next commit comes before any other effect"]
+pub(crate) struct Ended<'a>(Effect<'a>);
+
+/// Takes back an intent if the effect is halted while that is being stored, since it has not acted.
+struct Unsent<'a, 'e> {
+    effect: &'e mut Effect<'a>,
+    is_withdrawn: bool,
+}
+
+impl Drop for Unsent<'_, '_> {
+    fn drop(&mut self) {
+        if self.is_withdrawn {
+            let Effect { key, .. } = &*self.effect;
+            self.effect.journal().change(|table| table.remove(key));
+        }
+    }
+}
+
+impl Effect<'_> {
+    /// An outcome may have become unknown while this waited for its approval, its turn or the store.
+    fn pass_unknown_outcomes(&mut self, table: &mut Table) -> Result<(), Activity> {
+        if table.is_held_up(&self.key, self.input) { Err(Activity::Settling) } else { Ok(()) }
+    }
+}
+
+impl<'a> Cleared<'a> {
+    pub(super) fn new(effect: Effect<'a>, is_resumed: bool) -> Self {
+        Self { effect, is_resumed }
+    }
+
+    /// Returns once the intent is stored.
+    pub async fn begin(self, intent: Intent<'_>) -> Begun<'a> {
+        let Self { mut effect, is_resumed } = self;
+        let (journal, safety) = (effect.journal(), intent.safety);
+        // From here on, a shutdown waits for it.
+        let recorded = effect.wait(Activity::Calling, |effect, table| {
+            let outer = effect.cx.outer.map(|outer| (effect.cx.entry, outer));
+            if journal.is_draining() && !outer.is_some_and(|it| table.claims.must_finish(it)) {
+                return Err(Activity::HeldBack);
+            }
+            effect.pass_unknown_outcomes(table)?;
+            let stage = if safety == Safety::Harmless { Stage::Unrecorded } else { Stage::Begun };
+            table.set_stage(&effect.key, stage);
+            table.edit(&effect.key, |record| {
+                record.is_earlier = false;
+                record.subject = (safety == Safety::AtMostOnce)
+                    .then(|| Box::new(effect.subject(intent.name, intent.details)));
+            });
+            Ok(())
+        });
+        recorded.await;
+        if safety != Safety::Harmless {
+            let then =
+                if safety == Safety::AtMostOnce { Activity::Acting } else { Activity::Working };
+            let mut unsent = Unsent { effect: &mut effect, is_withdrawn: !is_resumed };
+            if journal.is_attached() {
+                unsent.effect.stored(true, Activity::Calling, Activity::Calling).await;
+            }
+            unsent.effect.wait(then, Effect::pass_unknown_outcomes).await;
+            unsent.is_withdrawn = false;
+        }
+        Begun(effect)
+    }
+}
+
+impl<'a> Cleared<'a> {
+    /// Whether it had begun before.
+    pub fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
+    /// The arguments that the host has put in place of the model's.
+    pub fn edited(&self) -> Option<Value> {
+        self.effect.journal().table().records.get(&self.effect.key)?.edited.clone()
+    }
+
+    /// Keeps the host's edit in the form in which it will run.
+    pub fn accept_edit(&self, arguments: Value) {
+        let Effect { key, .. } = &self.effect;
+        self.effect.journal().table().edit(key, |record| record.edited = Some(arguments));
+    }
+
+    /// Asks for the approval anew, because the host's edit cannot be used.
+    pub async fn refuse_edit(self, intent: Intent<'_>, why: &str) -> Found<'a> {
+        let Self { effect, .. } = self;
+        effect.journal().change(|table| table.set_stage(&effect.key, Stage::Unrecorded));
+        effect.get_approval(intent, why).await
+    }
+
+    /// Records that a limit or a guard keeps it from running.
+    pub fn refuse(self, reason: &str) {
+        let Self { effect, .. } = self;
+        effect
+            .journal()
+            .change(|table| table.set_stage(&effect.key, Stage::Refused(reason.to_owned())));
+    }
+}
+
+impl<'a> Begun<'a> {
+    pub fn idempotency_key(&self) -> String {
+        let table = self.0.journal().table();
+        table.seed_of(&self.0.key).to_key(table.counters.nonce)
+    }
+
+    /// A digest of its name and input.
+    pub fn input(&self) -> Option<u64> {
+        self.0.input
+    }
+
+    /// Records the result. It is encoded only if something could ask for it again.
+    ///
+    /// A result that cannot be stored stops a stored run, with the effect still begun.
+    pub fn succeed(
+        self,
+        name: &str,
+        encode: impl FnOnce() -> serde_json::Result<Json>,
+    ) -> serde_json::Result<Ended<'a>> {
+        let journal = self.0.journal();
+        if !(journal.is_attached() || self.0.life == Life::Work) {
+            return Ok(self.end(Stage::Unrecorded, true));
+        }
+        match encode() {
+            Ok(result) => Ok(self.end(Stage::Done(result), true)),
+            Err(error) if journal.is_attached() => {
+                let why = format!("the result of `{name}` cannot be stored: {error}");
+                journal.refuse(StoreError::Value(why));
+                Err(error)
+            }
+            Err(error) => {
+                Ok(self.succeed_unreadably(format!("its result cannot be kept: {error}")))
+            }
+        }
+    }
+
+    /// Records that it has succeeded, with no result that another attempt could use.
+    pub fn succeed_unreadably(self, why: String) -> Ended<'a> {
+        self.end(Stage::Unreadable(why), true)
+    }
+
+    /// Records a failure. The steps inside it that have succeeded are remembered for its next attempt.
+    pub fn fail(self, message: String, is_fatal: bool) -> Ended<'a> {
+        self.0.note_failure();
+        let stage = match is_fatal {
+            // A step of the whole run that has failed has not had its one time.
+            _ if self.0.key.entry == crate::journal::RUN_ENTRY => Stage::Unrecorded,
+            true => Stage::FailedFatally(message),
+            false => Stage::Failed(message),
+        };
+        let is_own_work = self.0.life == Life::ModelsCall;
+        self.end(stage, is_own_work)
+    }
+
+    /// Notes that it was cut off, and may have had its effect. A resume gives a model's call `message`.
+    pub fn cut_off(self, message: String) -> Ended<'a> {
+        let Self(effect) = self;
+        effect.note_failure();
+        effect.journal().change(|table| {
+            table.interrupt(&effect.key);
+            if effect.life == Life::ModelsCall {
+                effect.start_afresh(table);
+                table.set_stage(&effect.key, Stage::Failed(message));
+            }
+        });
+        Ended(effect)
+    }
+
+    fn end(self, stage: Stage, ends_inner_work: bool) -> Ended<'a> {
+        let Self(effect) = self;
+        let (journal, key) = (effect.journal(), &effect.key);
+        journal.change(|table| {
+            if ends_inner_work {
+                table.end_work(key.entry, &key.scope());
+            } else {
+                table.end_attempt(key.entry, &key.scope());
+            }
+            table.set_stage(key, stage);
+            table.edit(key, |record| record.subject = None);
+        });
+        Ended(effect)
+    }
+}
+
+impl<'a> Begun<'a> {
+    /// A context for the code inside this effect, whose own effects are kept apart.
+    pub fn inside(&self) -> Ctx {
+        let Effect { cx, key, input, claim, .. } = &self.0;
+        let seed = self.0.journal().table().seed_of(key);
+        cx.inside(key.scope(), seed, claim.map(|(_, number)| number), *input)
+    }
+
+    pub fn is_work_of_its_own(&self) -> bool {
+        self.0.owner == super::Owner::Itself
+    }
+
+    /// Readies the records inside it for another try.
+    pub fn try_again(&self) {
+        self.0.journal().end_attempt_inside(&self.0.key);
+    }
+
+    /// Drops the record. The caller keeps the result, in the same tick.
+    pub fn hand_over(self) {
+        drop(self.end(Stage::Unrecorded, true));
+    }
+}
+
+impl Ended<'_> {
+    /// Returns once the end is stored.
+    pub async fn stored(mut self) {
+        if self.0.journal().is_attached() {
+            self.0.stored(false, Activity::Working, Activity::Idle).await;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! How an effect is known again: by its work, its node, its name and its input.
+
+use std::borrow::Cow;
+
+use super::ctx::Ctx;
+use super::effect::Effect;
+use super::record::{Key, Life};
+use crate::core::digest::digest;
+use crate::core::safety::Safety;
+
+/// Keeps a user's name from looking like a scope.
+fn escape(name: &str) -> Cow<'_, str> {
+    if name.bytes().any(|byte| matches!(byte, b'%' | b'/')) {
+        name.replace('%', "%25").replace('/', "%2F").into()
+    } else {
+        name.into()
+    }
+}
+
+/// What a step says of itself.
+pub(super) struct StepName<'a> {
+    pub name: &'a str,
+    /// A digest of its key.
+    pub key: Option<u64>,
+    pub safety: Safety,
+    pub is_once_per_run: bool,
+}
+
+impl Ctx {
+    pub(super) fn key(&self, name: &str, count: u32) -> Key {
+        let count = if count == 1 { Cow::from("1") } else { count.to_string().into() };
+        Key { entry: self.entry, name: [&self.scope, &*escape(name), "#", &count].concat() }
+    }
+
+    fn is_in_v1_entry(&self) -> bool {
+        self.shared.journal.table().is_v1_entry(self.entry)
+    }
+
+    /// The next effect of this name, which only a resume finds again: a question, or a model call.
+    pub(crate) fn effect_of_attempt(&self, name: &str, input: Option<u64>) -> Effect<'_> {
+        Effect::new(self, self.key(name, self.count_use(name).count), input, Life::Attempt)
+    }
+
+    /// A step. Gives `None` if it is at most once, has no key, and has come up before in this entry.
+    pub(super) fn effect_of_step(&self, step: &StepName<'_>) -> Option<Effect<'_>> {
+        let StepName { name, key, safety, is_once_per_run } = *step;
+        if is_once_per_run {
+            return Some(self.effect_of_run(name, key));
+        }
+        let life = if safety == Safety::AtMostOnce { Life::Work } else { Life::Attempt };
+        if self.is_in_v1_entry() {
+            let key = self.key(name, self.count_use(name).count);
+            return Some(Effect::new(self, key, None, life).remembered());
+        }
+        let stated = [key, self.mail_in_hand()];
+        let tags = String::from_iter(stated.iter().flatten().map(|tag| format!("@{tag:016x}")));
+        let input = stated.into_iter().flatten().next().unwrap_or(self.inferred_input);
+        let input = digest([name.as_bytes(), &input.to_le_bytes()]);
+        let tagged = format!("{name}{tags}");
+        let uses = self.count_use(&tagged);
+        let effect = match (key, safety) {
+            (Some(_), _) => {
+                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), life);
+                effect.again_if(uses.count > 1)
+            }
+            (None, Safety::AtMostOnce) if uses.count > 1 => return None,
+            (None, Safety::AtMostOnce) => {
+                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), life);
+                effect.again_if(uses.follows_failure).counted_as(tagged)
+            }
+            (None, _) => Effect::new(self, self.key(&tagged, uses.count), Some(input), life),
+        };
+        Some(effect.remembered())
+    }
+
+    /// The one step of this name, and of this key or item, in the whole run.
+    fn effect_of_run(&self, name: &str, key: Option<u64>) -> Effect<'_> {
+        let plain = Key::of_run(&escape(name));
+        // Version 1 of the format knew such a step by its name alone.
+        let is_v1 =
+            self.shared.journal.table().records.get(&plain).is_some_and(|it| it.input.is_none());
+        let Some(tag) = key.or(self.items_identity()).filter(|_| !is_v1) else {
+            let input = digest([name.as_bytes(), &Self::NO_INPUT.to_le_bytes()]);
+            return Effect::new(self, plain, (!is_v1).then_some(input), Life::Work);
+        };
+        let input = digest([name.as_bytes(), &tag.to_le_bytes()]);
+        let key = Key::of_run(&format!("{}@{tag:016x}", plain.name));
+        Effect::new(self, key, Some(input), Life::Work)
+    }
+
+    /// A tool as a leaf. `input` is a digest of its name and arguments.
+    pub(crate) fn effect_of_tool(&self, name: &str, input: u64, safety: Safety) -> Effect<'_> {
+        let life = if safety == Safety::AtMostOnce { Life::Work } else { Life::Attempt };
+        let tagged =
+            if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{input:016x}") };
+        let uses = self.count_use(&tagged);
+        let effect = Effect::new(self, self.key(&tagged, uses.count), Some(input), life);
+        if self.is_in_v1_entry() {
+            return effect.remembered();
+        }
+        effect.again_if(uses.follows_failure).counted_as(tagged).remembered()
+    }
+
+    /// A model's call of a tool. `name` is its place in the chat.
+    pub(crate) fn effect_of_call(&self, name: &str, input: u64, is_read_only: bool) -> Effect<'_> {
+        let life = if is_read_only { Life::Attempt } else { Life::ModelsCall };
+        Effect::new(self, self.key(name, 1), Some(input), life).into_work_of_its_own()
+    }
+
+    /// What this attempt has recorded of the first effect of this name.
+    pub(crate) fn progress_of(&self, name: &str) -> Option<super::effect::Progress> {
+        use super::effect::Progress;
+        use super::record::Stage;
+        let table = self.shared.journal.table();
+        if table.records.is_empty() {
+            return None;
+        }
+        let record = table.records.get(&self.key(name, 1));
+        Some(
+            match record
+                .filter(|it| !it.is_earlier || it.life == Life::ModelsCall || it.is_unknown())?
+                .stage
+            {
+                Stage::Unrecorded => return None,
+                Stage::Asked { .. } if record?.is_unknown() => Progress::Begun,
+                Stage::Asked { .. } | Stage::Allowed => Progress::Waiting,
+                Stage::Begun | Stage::Parked => Progress::Begun,
+                _ => Progress::Ended,
+            },
+        )
+    }
+
+    /// A key for other systems to tell a repeat by. It is the same in every attempt at this node's work, or
+    /// at this tool call, and differs for all other work. [`step`](Self::step) gives each step its own.
+    pub fn idempotency_key(&self) -> String {
+        let table = &mut *self.shared.journal.table();
+        table.remember(self.entry, &self.place);
+        self.seed.unwrap_or_else(|| table.seed_of_entry(self.entry)).to_key(table.counters.nonce)
+    }
+}

@@ -1,0 +1,194 @@
+//! What the journal knows of one effect.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::RUN_ENTRY;
+use crate::core::digest::{digest, digest_after};
+use crate::core::encoding::json::Json;
+use crate::core::request::{Answer, Request, RequestKind};
+use crate::core::store_error::StoreError;
+
+/// The start of the name of every part that holds a record.
+pub(super) const RECORD: &str = "effect/";
+
+/// Where a record is kept.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key {
+    pub entry: u64,
+    /// Such as `charge#1`, after the names of the effects that it is inside.
+    pub name: String,
+}
+
+impl Key {
+    pub fn of_run(name: &str) -> Self {
+        Self { entry: RUN_ENTRY, name: name.to_owned() }
+    }
+
+    /// What the names of the effects inside this one start with.
+    pub fn scope(&self) -> String {
+        [&self.name, "/"].concat()
+    }
+
+    /// The name, less the digest and the count that tell the uses of one step apart.
+    pub fn stem(&self) -> &str {
+        let own = self.name.rfind('/').map_or(0, |slash| slash + 1);
+        let end = self.name[own..].find(['@', '#']).map_or(self.name.len(), |end| own + end);
+        &self.name[..end]
+    }
+
+    pub fn part_name(&self) -> String {
+        format!("{RECORD}{}/{}", self.entry, self.name)
+    }
+
+    pub fn from_part_name(part: &str) -> Result<Self, StoreError> {
+        let halves = part.strip_prefix(RECORD).and_then(|key| key.split_once('/'));
+        let key = halves.and_then(|(entry, name)| {
+            Some(Self { entry: entry.parse().ok()?, name: name.to_owned() })
+        });
+        key.ok_or_else(|| StoreError::Corrupt(format!("`{part}` is not the name of an effect")))
+    }
+}
+
+/// An idempotency key, less the run's nonce: the count of restarts, an entry, and a digest of names and input.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Seed(u64, u64, u64);
+
+impl Seed {
+    pub(super) fn of_entry(restarts: u64, entry: u64) -> Self {
+        Self(restarts, entry, digest([]))
+    }
+
+    pub(super) fn and(self, bytes: &[u8]) -> Self {
+        Self(self.0, self.1, digest_after(self.2, bytes))
+    }
+
+    /// Short and plain, as HTTP headers and payment APIs want it.
+    pub(super) fn to_key(self, nonce: u64) -> String {
+        let Self(restarts, entry, digest) = self;
+        format!("{nonce:016x}-{restarts}-{entry}-{digest:016x}")
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Stage {
+    /// Under way, and harmless to lose. It is not stored.
+    Unrecorded,
+    /// It waits for the host. The answer is stored apart, so that a fork from here asks afresh.
+    Asked {
+        request: Box<Request>,
+        #[serde(skip)]
+        answer: Option<Answer>,
+        /// The flush that stores the request.
+        #[serde(skip)]
+        flush: u64,
+    },
+    /// Its outcome was unknown, and the host has said to run it again.
+    Allowed,
+    /// It may be happening.
+    Begun,
+    /// It has stopped at a request of its own, and a resume can run it again from its top.
+    Parked,
+    Done(Json),
+    /// Its outcome was unknown, and the host has given this result.
+    Settled(Json),
+    /// It succeeded, and its result could not be kept, for this reason.
+    Unreadable(String),
+    Failed(String),
+    /// It failed with an error that stops a `retry`.
+    FailedFatally(String),
+    /// A limit or a guard kept it from running.
+    Refused(String),
+    Denied(String),
+}
+
+/// How long a record is kept.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Life {
+    /// Version 1 of the format does not say.
+    #[default]
+    Unstated,
+    /// Until its node ends or is halted.
+    Attempt,
+    /// Once it has succeeded or been denied, until its work ends.
+    Work,
+    /// As `Attempt`, but if it is interrupted it waits for a model to make the same call again.
+    ModelsCall,
+    /// Its work has ended, and only its open request keeps it.
+    Request,
+}
+
+/// What the host is shown of an effect whose outcome is unknown.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Subject {
+    pub path: String,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub details: Value,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub stage: Stage,
+    #[serde(default)]
+    pub life: Life,
+    /// A digest of its name and input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<Seed>,
+    /// Present while an at-most-once effect has begun and not ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<Box<Subject>>,
+    /// The arguments that the host put in place of the model's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edited: Option<Value>,
+    /// The entries of the nodes that run inside it, which are halted when it goes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub entries: Vec<u64>,
+    /// The number of a tree that runs inside it, whose work ends when it goes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<u64>,
+    /// Whether an attempt that has ended made it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_earlier: bool,
+}
+
+impl Record {
+    pub fn new(stage: Stage) -> Self {
+        Self {
+            stage,
+            life: Life::Attempt,
+            input: None,
+            seed: None,
+            subject: None,
+            edited: None,
+            entries: Vec::new(),
+            tree: None,
+            is_earlier: false,
+        }
+    }
+
+    pub fn is_stored(&self) -> bool {
+        !matches!(self.stage, Stage::Unrecorded)
+    }
+
+    pub fn request(&self) -> Option<&Request> {
+        match &self.stage {
+            Stage::Asked { request, .. } => Some(request),
+            _ => None,
+        }
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        self.request().is_some_and(|request| request.kind == RequestKind::UnknownOutcome)
+    }
+
+    /// Whether it says that the effect has happened, or has the host's word on it.
+    pub fn is_decided(&self) -> bool {
+        use Stage::{Allowed, Denied, Done, Settled, Unreadable};
+        matches!(self.stage, Done(_) | Settled(_) | Unreadable(_) | Denied(_) | Allowed)
+    }
+}

@@ -1,0 +1,104 @@
+//! What a runner shares with its nodes' futures.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::task::Waker;
+use std::time::Duration;
+
+use super::Journal;
+use crate::core::board::Board;
+use crate::core::description::{Description, Item};
+use crate::core::event::Hub;
+use crate::core::lock;
+use crate::core::wake::WakeFlag;
+
+/// What the code around a node or a tool passes down to it, outermost first.
+pub(crate) type Inherited = Vec<Arc<dyn Any + Send + Sync>>;
+
+/// A tree that runs inside a node or a tool of the run.
+pub(crate) struct Within {
+    /// The path of that node.
+    pub path: String,
+    pub tree: Description,
+    pub inherited: Inherited,
+    /// A digest of the `for_each` items that that node is inside.
+    pub items_identity: Option<u64>,
+    /// As that of `Shared`, for its own state.
+    pub call_reset: Option<AtomicBool>,
+}
+
+/// Made on first need, so that a tree of sync nodes never has one.
+pub(crate) struct Shared {
+    pub signal: Arc<WakeFlag>,
+    pub waker: Waker,
+    /// Set before any node gets a `Ctx`.
+    pub tree: OnceLock<Description>,
+    extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
+    pub events: Arc<Hub>,
+    pub journal: Journal,
+    /// For how long the run has been paused, in all. Its timeouts leave that out.
+    paused_nanos: AtomicU64,
+    /// Present if the state has keys to reset for each model call; true while a reset is due.
+    pub call_reset: OnceLock<AtomicBool>,
+    /// For a swarm: how many nodes wait on a waker; or `u32::MAX`, if the run will go on by itself.
+    pub pending: AtomicU32,
+    /// Set when the tree is halted and that will not be stored, so that a resume finds it running.
+    pub is_abandoned: AtomicBool,
+    /// The keys of the state that serde skips, once the run is attached.
+    pub unstored_keys: OnceLock<&'static [&'static str]>,
+    /// Where the run is stored, once it is. Only the runner's floor knows the type.
+    pub home: OnceLock<Arc<dyn Any + Send + Sync>>,
+    /// Set by the first viewer.
+    pub board: OnceLock<Arc<Board>>,
+}
+
+impl Shared {
+    pub fn new() -> Arc<Self> {
+        let signal = Arc::new(WakeFlag::default());
+        let events = Arc::new(Hub::default());
+        Arc::new(Self {
+            waker: Waker::from(signal.clone()),
+            signal,
+            tree: OnceLock::new(),
+            unstored_keys: OnceLock::new(),
+            extensions: Mutex::default(),
+            journal: Journal::new(events.clone()),
+            events,
+            paused_nanos: 0.into(),
+            call_reset: OnceLock::new(),
+            pending: u32::MAX.into(),
+            is_abandoned: false.into(),
+            home: OnceLock::new(),
+            board: OnceLock::new(),
+        })
+    }
+
+    #[inline]
+    pub fn paused_time(&self) -> Duration {
+        Duration::from_nanos(self.paused_nanos.load(Ordering::Relaxed))
+    }
+
+    pub fn add_paused_time(&self, time: Duration) {
+        let total = self.paused_time().saturating_add(time).as_nanos();
+        self.paused_nanos.store(total.try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
+
+    pub fn extension<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        lock(&self.extensions).iter().find(|value| value.is::<T>())?.clone().downcast().ok()
+    }
+
+    pub fn set_extension(&self, value: Arc<dyn Any + Send + Sync>) {
+        let extensions = &mut *lock(&self.extensions);
+        extensions.retain(|other| (**other).type_id() != (*value).type_id());
+        extensions.reserve_exact(1);
+        extensions.push(value);
+    }
+
+    pub fn path(&self, within: Option<&Within>, node: u32, items: &[Item]) -> String {
+        match within {
+            Some(Within { path, tree, .. }) => format!("{path}/{}", tree.path(node, items)),
+            None => self.tree.get().map(|tree| tree.path(node, items)).unwrap_or_default(),
+        }
+    }
+}

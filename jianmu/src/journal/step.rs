@@ -1,0 +1,177 @@
+//! `Ctx::step`: the journal, for users' own code.
+
+use std::pin::Pin;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::ctx::Ctx;
+use super::effect::{Cleared, Found, Intent};
+use super::identity::StepName;
+use crate::core::BoxError;
+use crate::core::digest::digest_value;
+use crate::core::encoding::json::Json;
+use crate::core::failure::StepError;
+use crate::core::failure::{Fatal, MayHaveActed, error_chain, stops_retries};
+use crate::core::safety::Safety;
+use crate::core::simulation::{self, Body, run_body};
+
+impl Ctx {
+    /// Runs an effect through the journal, so that it happens at most once, whatever is around it.
+    ///
+    /// The intent is stored, then `effect` runs with its idempotency key, then its result is stored. In a later
+    /// attempt at the same work, after a `retry`, a pre-emption or a crash, a step that has succeeded gives its
+    /// recorded result. One that was interrupted is put to the host.
+    ///
+    /// A step that comes up more than once in a node needs a [`key`](Step::key).
+    ///
+    /// ```
+    /// use jianmu::prelude::*;
+    /// # async fn post_payment(_: u32, _: &str) -> std::io::Result<String> { Ok(String::new()) }
+    ///
+    /// #[node]
+    /// async fn charge(cents: u32, cx: &Ctx) -> Result<String, jianmu::StepError> {
+    ///     cx.step("charge", |key| async move { post_payment(cents, &key).await }).await
+    /// }
+    /// ```
+    pub fn step<'a, F, Fut, T, E>(&'a self, name: &str, effect: F) -> Step<'a, F>
+    where
+        F: FnOnce(String) -> Fut,
+        Fut: Future<Output = Result<T, E>>,
+    {
+        let safety = self.marking.unwrap_or(Safety::AtMostOnce);
+        Step { cx: self, name: name.to_owned(), effect, key: None, safety, is_once_per_run: false }
+    }
+}
+
+/// An effect that runs when it is awaited. See [`Ctx::step`].
+#[must_use = "a step does nothing until it is awaited"]
+pub struct Step<'a, F> {
+    cx: &'a Ctx,
+    name: String,
+    effect: F,
+    key: Option<u64>,
+    safety: Safety,
+    is_once_per_run: bool,
+}
+
+impl<F> Step<'_, F> {
+    /// Says what the step acts on, such as an invoice's number. Steps of one name and key are one effect, in
+    /// whatever order they come up, and whatever else the node reads.
+    pub fn key(mut self, key: impl Serialize) -> Self {
+        self.key = Some(digest_value(&key));
+        self
+    }
+
+    /// Says that running it twice under one idempotency key is as good as once. Each attempt then runs it,
+    /// and an interruption needs nobody's attention.
+    pub fn idempotent(mut self) -> Self {
+        self.safety = Safety::Idempotent;
+        self
+    }
+
+    /// Says that it changes nothing, as a status poll does. Each attempt runs it, and no intent is stored.
+    pub fn read_only(mut self) -> Self {
+        self.safety = Safety::Harmless;
+        self
+    }
+
+    /// Makes it succeed at most once in the whole run, for each [`key`](Self::key) or else each item of a
+    /// `for_each`. Any later such step, in any node, gets the same result. One that failed is tried again.
+    pub fn once_per_run(mut self) -> Self {
+        self.is_once_per_run = true;
+        self
+    }
+}
+
+impl<'a, F, Fut, T, E> IntoFuture for Step<'a, F>
+where
+    F: FnOnce(String) -> Fut + Send + 'a,
+    Fut: Future<Output = Result<T, E>> + Send,
+    T: Serialize + DeserializeOwned + Send,
+    E: Into<BoxError>,
+{
+    type Output = Result<T, StepError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { cx, name, effect: work, key, safety, is_once_per_run } = self;
+        let effect = cx.effect_of_step(&StepName { name: &name, key, safety, is_once_per_run });
+        Box::pin(async move {
+            let Some(effect) = effect else { return Err(StepError::NeedsKey(name)) };
+            let intent = Intent::plain(&name, safety);
+            let mut found = effect.look_up(intent).await;
+            loop {
+                found = match found {
+                    Found::Cleared(cleared) => return run(cleared, intent, work, cx).await,
+                    Found::Succeeded(recorded) => {
+                        let why = match recorded.result.decode() {
+                            Ok(value) => {
+                                recorded.accept(&name);
+                                return Ok(value);
+                            }
+                            Err(error) => format!("the result does not fit: {error}"),
+                        };
+                        recorded.doubt(intent, &why).await
+                    }
+                    Found::Failed { message, is_fatal: true } => {
+                        return Err(StepError::Failed(Fatal::new(message).into()));
+                    }
+                    Found::Failed { message, .. } | Found::Refused(message) => {
+                        return Err(StepError::Failed(message.into()));
+                    }
+                    Found::Denied(reason) => return Err(StepError::Denied(reason)),
+                }
+            }
+        })
+    }
+}
+
+async fn run<Fut, T, E>(
+    cleared: Cleared<'_>,
+    intent: Intent<'_>,
+    work: impl FnOnce(String) -> Fut,
+    cx: &Ctx,
+) -> Result<T, StepError>
+where
+    Fut: Future<Output = Result<T, E>>,
+    T: Serialize + DeserializeOwned,
+    E: Into<BoxError>,
+{
+    let Intent { name, safety, .. } = intent;
+    let begun = cleared.begin(intent).await;
+    let key = begun.idempotency_key();
+    let result = match simulation::current() {
+        None => work(key).await.map_err(Into::into),
+        Some(simulation) => {
+            let body = Body {
+                name: name.to_owned(),
+                path: cx.path(),
+                idempotency_key: key.clone(),
+                input: Value::Null,
+                identity: begun.input(),
+                safety,
+                needs_approval: false,
+            };
+            let work = async move { work(key).await.map_err(Into::into) };
+            let encode = |value: &T| serde_json::to_value(value).unwrap_or_default();
+            Box::pin(run_body(simulation, body, work, encode)).await
+        }
+    };
+    let ended = match &result {
+        Ok(value) => begun
+            .succeed(name, || Json::readable(value))
+            .map_err(|source| StepError::Value { name: name.to_owned(), source })?,
+        Err(error) if MayHaveActed::marks(&**error) => begun.cut_off(error_chain(&**error)),
+        Err(error) => begun.fail(error_chain(&**error), stops_retries(&**error)),
+    };
+    ended.stored().await;
+    result.map_err(StepError::Failed)
+}
+
+impl<F> std::fmt::Debug for Step<'_, F> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Step").field("name", &self.name).finish_non_exhaustive()
+    }
+}

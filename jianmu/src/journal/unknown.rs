@@ -1,0 +1,115 @@
+//! Effects that were interrupted: putting them to the host, and what they hold up meanwhile.
+
+use serde_json::Value;
+
+use super::answers::Asking;
+use super::attempts::Ending;
+use super::record::{Key, Life, Stage, Subject};
+use super::table::Table;
+use crate::core::encoding::json::Json;
+use crate::core::request::{Answer, RequestKind};
+
+/// The name of a model's interrupted call, in the entry that it is moved to.
+pub(super) const INTERRUPTED: &str = "interrupted";
+
+/// How many of a model's interrupted calls are kept, beside those whose requests are open.
+const MAX_INTERRUPTED: usize = 64;
+
+impl Table {
+    /// Opens a request for the outcome of the effect at `key`.
+    pub fn put_to_host(&mut self, key: &Key, note: &str) {
+        let stored = self.records.get_mut(key).and_then(|record| record.subject.take());
+        // Version 1 of the format keeps no more of a begun effect than its key.
+        let subject = stored.map_or_else(
+            || Subject { path: String::new(), name: key.stem().to_owned(), details: Value::Null },
+            |subject| *subject,
+        );
+        let kind = RequestKind::UnknownOutcome;
+        self.open_request(key, Asking { kind, subject, note, deadline: None });
+    }
+
+    /// Deals with the record at `key`, which nothing in this attempt will work on any more.
+    pub fn interrupt(&mut self, key: &Key) {
+        let Some(record) = self.records.get(key) else { return };
+        let is_models_call = record.life == Life::ModelsCall && key.name != INTERRUPTED;
+        match record.stage {
+            Stage::Begun | Stage::Parked if record.subject.is_some() => self.put_to_host(key, ""),
+            Stage::Begun if record.life == Life::Unstated => self.put_to_host(key, ""),
+            Stage::Begun | Stage::Parked | Stage::Settled(_) => {}
+            Stage::Asked { .. } if record.is_unknown() => {}
+            // Nobody waits for the approval or the answer any more.
+            Stage::Asked { .. } | Stage::Unrecorded => return self.remove(key),
+            _ => return,
+        }
+        if is_models_call {
+            self.set_aside(key);
+        }
+    }
+
+    /// Keeps a model's interrupted call, until a model makes it again.
+    fn set_aside(&mut self, key: &Key) {
+        let aside = Key { entry: self.new_entry(), name: INTERRUPTED.to_owned() };
+        self.rename(key, &aside);
+        self.endings.push(Ending::Attempt(aside.entry));
+        self.interrupted.insert(aside);
+        let settled = Vec::from_iter(self.interrupted.difference(&self.unknown).cloned());
+        for oldest in &settled[..settled.len().saturating_sub(MAX_INTERRUPTED)] {
+            self.drop_interrupted(oldest);
+        }
+    }
+
+    pub fn drop_interrupted(&mut self, key: &Key) {
+        self.interrupted.remove(key);
+        self.endings.push(Ending::Work(key.entry));
+    }
+
+    /// Makes the call at `key` another attempt at an interrupted call with this input, if there is one.
+    pub fn take_up_interrupted(&mut self, key: &Key, input: Option<u64>) -> bool {
+        let is_same = |aside: &&Key| self.records.get(*aside).is_some_and(|it| it.input == input);
+        let Some(aside) = self.interrupted.iter().find(is_same).cloned() else { return false };
+        self.interrupted.remove(&aside);
+        self.rename(&aside, key);
+        true
+    }
+
+    /// Acts on the host's answer about the unknown outcome at `key`.
+    pub fn settle(&mut self, key: &Key, answer: Answer) {
+        let has_work = self.records.get(key).is_some_and(|record| record.life != Life::Request);
+        let stage = match answer {
+            Answer::Value(result) => match Json::of(&result) {
+                Ok(result) => Stage::Settled(result),
+                Err(error) => Stage::Unreadable(error.to_string()),
+            },
+            Answer::Deny(reason) => Stage::Denied(reason),
+            _ => Stage::Allowed,
+        };
+        // A call that did not happen leaves nothing for a model's next one to take up.
+        if matches!(stage, Stage::Allowed) && self.interrupted.contains(key) {
+            self.drop_interrupted(key);
+        }
+        self.set_stage(key, stage);
+        self.edit(key, |record| record.is_earlier = false);
+        if !has_work {
+            self.remove(key);
+        }
+    }
+
+    /// Whether an unknown outcome holds up the effect at `key`, which has this name and input. That is one
+    /// with the same name and input anywhere, or one of an earlier attempt at the same step.
+    pub fn is_held_up(&self, key: &Key, input: Option<u64>) -> bool {
+        if self.unknown.is_empty() {
+            return false;
+        }
+        let stem = Key { entry: key.entry, name: key.stem().to_owned() };
+        let near = self.unknown.range(&stem..);
+        let mut near =
+            near.take_while(|it| it.entry == key.entry && it.name.starts_with(&stem.name));
+        let is_same_step = |other: &Key| {
+            other.entry != super::RUN_ENTRY
+                && other.stem() == stem.name
+                && self.records[other].is_earlier
+        };
+        input.is_some_and(|input| self.unknown_inputs.contains_key(&input))
+            || near.any(is_same_step)
+    }
+}

@@ -1,0 +1,23 @@
+//! Where in a tree a piece of work is.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+/// A node, and which of its rounds or items is meant.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Frame(pub u32, pub u64);
+
+impl Frame {
+    /// The first frame of all that runs in the nested tree of this number.
+    pub fn of_tree(number: u64) -> Self {
+        Self(u32::MAX, number)
+    }
+}
+
+/// The nodes with these ids, in the work that `frames` name.
+#[derive(Clone)]
+pub(crate) struct Region<'a> {
+    pub frames: &'a [Frame],
+    pub nodes: Range<u32>,
+}

@@ -1,0 +1,88 @@
+//! Reading, forking and pruning stored runs, the same way on every store.
+
+use serde_json::Value;
+
+use super::attach::check_id;
+use super::header::{Header, RUN};
+use super::store::{Commit, Store};
+use crate::core::encoding::codec::encode;
+use crate::core::encoding::document::Step;
+use crate::core::encoding::document::{Changes, Document, STATE};
+use crate::core::store_error::StoreError;
+use crate::journal::lasting::StoredLasting;
+use crate::journal::{Counters, Journal};
+
+pub(super) async fn document(
+    store: &(impl Store + ?Sized),
+    run: &str,
+    step: Option<u64>,
+) -> Result<Document, StoreError> {
+    match (store.load(run, step).await?, step) {
+        (steps, None) if steps.is_empty() => {
+            Err(StoreError::NotFound(format!("there is no run `{run}`")))
+        }
+        (steps, Some(step)) if steps.is_empty() => {
+            Err(StoreError::NotFound(format!("there is no step {step} of a run `{run}`")))
+        }
+        (steps, _) => Document::replay(run, &steps),
+    }
+}
+
+pub(super) async fn state_at(
+    store: &(impl Store + ?Sized),
+    run: &str,
+    step: Option<u64>,
+) -> Result<Value, StoreError> {
+    document(store, run, step).await?.read(STATE)
+}
+
+pub(super) async fn prune(
+    store: &(impl Store + ?Sized),
+    run: &str,
+    step: u64,
+) -> Result<(), StoreError> {
+    let snapshot = document(store, run, Some(step)).await?.snapshot();
+    store.compact(run, Step::new(step, true, snapshot)).await
+}
+
+pub(super) async fn fork(
+    store: &(impl Store + ?Sized),
+    run: &str,
+    step: u64,
+    new_run: &str,
+) -> Result<(), StoreError> {
+    check_id(new_run)?;
+    let mut document = document(store, run, Some(step)).await?;
+    let hold = match store.hold(new_run).await {
+        Err(StoreError::Held(run)) => Err(StoreError::Exists(run)),
+        other => other,
+    }?;
+    if !store.load(new_run, None).await?.is_empty() {
+        return Err(StoreError::Exists(new_run.to_owned()));
+    }
+    // Its effects are its own, so its idempotency keys must differ.
+    let mut header: Header = document.read(RUN)?;
+    header.counters.nonce = Counters::default().nonce;
+    document.set(
+        RUN,
+        Some(encode(&header).map_err(StoreError::unencodable)?),
+        &mut Changes::default(),
+    );
+
+    let opened = Journal::stored_requests(&document)?;
+    let status = header.phase.status(!opened.is_empty());
+    hold.commit(Commit {
+        step: Step::new(1, true, document.snapshot()),
+        status,
+        opened,
+        closed: Vec::new(),
+        sync: true,
+    })
+    .await
+}
+
+impl StoredLasting {
+    pub async fn load(store: &dyn Store, run: &str) -> Result<Self, StoreError> {
+        Document::replay(run, &store.load(run, None).await?).map(Self::new)
+    }
+}

@@ -1,0 +1,238 @@
+//! A tree that runs inside a node or a tool, and is known only then.
+//!
+//! It shares its run's journal, so its effects and requests are the run's own. Its state and progress
+//! are one record there, written in the tick that changes them, and so committed with them.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::time::Sleep;
+
+use super::drive::Options;
+use super::header::Fingerprint;
+use crate::core::encoding::document::Document;
+use crate::core::encoding::json::Json;
+use crate::core::failure::{Failure, Reason};
+use crate::core::outline::Outline;
+use crate::core::state::{Scope, State};
+use crate::core::status::Status;
+use crate::core::store_error::StoreError;
+use crate::journal::ctx::Ctx;
+use crate::journal::shared::Within;
+use crate::journal::slot::{InnerTree, Slot};
+use crate::journal::work::Frame;
+use crate::tick::node::{BoxNode, Node};
+use crate::tick::progress::{Progress, Saved};
+use crate::tick::root::RootTree;
+use crate::tick::watch::spans::is_traced;
+use crate::tick::work::Work;
+use crate::tick::{Flags, RunState, Tick};
+
+type Ending = Result<(), Failure>;
+
+#[derive(Serialize, Deserialize)]
+struct Stored<F> {
+    tree: F,
+    wiring: u64,
+    end: Option<Ending>,
+    progress: BTreeMap<String, Json>,
+    state: Json,
+}
+
+struct Nested<'a, S: 'static> {
+    tree: RootTree<S>,
+    state: S,
+    within: Arc<Within>,
+    slot: Slot<'a>,
+    in_journal: InnerTree<'a>,
+    fingerprint: Fingerprint,
+    wiring: u64,
+    /// The progress as last stored, less what changes as time passes.
+    saved: Option<Vec<(String, Vec<u8>)>>,
+    sleep: Option<Pin<Box<Sleep>>>,
+}
+
+impl Ctx {
+    /// Runs `root` to its end, and gives its state. After a resume it carries on where it was, unless it
+    /// has changed: `wiring` is a digest of what its nodes' descriptions leave out.
+    pub(crate) async fn run_tree<S: State + Serialize + DeserializeOwned>(
+        &self,
+        root: BoxNode<S>,
+        state: S,
+        wiring: u64,
+    ) -> Result<S, Failure> {
+        let mut nested = Nested::new(self, root, state, wiring);
+        let ending = match nested.resume() {
+            Ok(Some(ending)) => ending,
+            Ok(None) => poll_fn(|task| nested.poll(task)).await,
+            Err(error) => {
+                nested.slot.refuse(error);
+                std::future::pending().await
+            }
+        };
+        ending.map(|()| nested.state)
+    }
+}
+
+impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
+    fn new(cx: &'a Ctx, root: BoxNode<S>, state: S, wiring: u64) -> Self {
+        Outline::number(0, |outline| root.describe(outline));
+        let tree = Outline::describe(false, |outline| root.describe(outline));
+        let fingerprint = Fingerprint::of(&tree);
+        let call_reset = S::__HAS_CALL_KEYS.then(Default::default);
+        let within = Arc::new(Within {
+            path: cx.path(),
+            tree,
+            inherited: cx.inherited.clone(),
+            items_identity: cx.items_identity(),
+            call_reset,
+        });
+        let slot = cx.slot("tree");
+        let in_journal = InnerTree::new(&slot, cx);
+        let frames = vec![Frame::of_tree(in_journal.number)];
+        // The time limits around the leaf that it runs in are around its own leaves too.
+        let work = Work { frames, time_limits: 1, asking: Vec::new(), deadline: cx.deadline };
+        let mut run = RunState {
+            work: Some(Box::new(work)),
+            has_listeners: true.into(),
+            shared: cx.shared.clone().into(),
+            within: Some(within.clone()),
+            ..RunState::default()
+        };
+        if is_traced() {
+            run.watch();
+        }
+        let tree = RootTree { root, run };
+        Self {
+            tree,
+            state,
+            within,
+            slot,
+            in_journal,
+            fingerprint,
+            wiring,
+            saved: None,
+            sleep: None,
+        }
+    }
+
+    /// Takes up what is stored. Says how the tree ended, if it has.
+    fn resume(&mut self) -> Result<Option<Ending>, StoreError> {
+        let path = &self.within.path;
+        let refuse = |why: String| StoreError::Value(format!("the tree in `{path}` {why}"));
+        if let Some(lack) = self.within.tree.unsaved(&[]).filter(|_| self.slot.is_stored()) {
+            return Err(refuse(format!("cannot be stored: {lack}")));
+        }
+        let Some(stored) = self.slot.read() else {
+            self.state.__reset(Scope::Run);
+            return Ok(None);
+        };
+        let unreadable = |error| refuse(format!("cannot be restored: {error}"));
+        let stored: Stored<Fingerprint> =
+            serde_json::from_str(stored.text()).map_err(unreadable)?;
+        let change = match stored.tree.first_difference(&self.fingerprint) {
+            Some((path, how)) => Some(format!("first at `{path}`: {how}")),
+            None => (stored.wiring != self.wiring).then(|| "in the keys that it uses".to_owned()),
+        };
+        if let Some(change) = change {
+            return Err(refuse(format!(
+                "has changed since the run was stored, {change}; put the old one back, or call `Runner::restart`"
+            )));
+        }
+        let mut state: S = stored.state.decode().map_err(unreadable)?;
+        state.__swap_unstored(&mut self.state);
+        self.state = state;
+        if stored.end.is_none() {
+            let part =
+                |(name, json): (String, Json)| (name, json.text().as_bytes().to_vec().into());
+            let RootTree { root, run } = &mut self.tree;
+            run.status = Some(Status::Running);
+            let parts = Document::of(stored.progress.into_iter().map(part));
+            Progress::restore(&parts, run, |progress| Pin::new(root).persist(progress))?;
+        }
+        Ok(stored.end)
+    }
+
+    fn poll(&mut self, task: &mut Context<'_>) -> Poll<Ending> {
+        let (status, flags) = self.tick();
+        let ending = match status {
+            Status::Running => None,
+            Status::Success => Some(Ok(())),
+            Status::Failure => Some(Err(self.tree.run.cause.to_failure(&self.within.tree))),
+        };
+        if let Err(error) = self.save(flags, &ending) {
+            self.slot.refuse(error);
+        }
+        if let Some(ending) = ending {
+            return Poll::Ready(ending);
+        }
+        let asking = self.tree.run.work.as_mut().map(|work| std::mem::take(&mut work.asking));
+        self.in_journal.set_waiting(flags.is_idle(), flags.is_held, asking.unwrap_or_default());
+        let timer = self.tree.run.wake_at.map(|due| due.saturating_sub(self.tree.run.time.now()));
+        let nap = timer.into_iter().chain(flags.polling.then(|| Options::default().frame)).min();
+        if flags.wants_tick() || nap.is_some_and(|nap| self.has_slept(nap, task)) {
+            task.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn has_slept(&mut self, nap: Duration, task: &mut Context<'_>) -> bool {
+        self.sleep.insert(Box::pin(tokio::time::sleep(nap))).as_mut().poll(task).is_ready()
+    }
+
+    fn tick(&mut self) -> (Status, Flags) {
+        self.state.__reset(Scope::Step);
+        if self.within.call_reset.as_ref().is_some_and(|due| due.swap(false, Ordering::Relaxed)) {
+            self.state.__reset(Scope::Call);
+        }
+        self.tree.run.wake_at = None;
+        let ticked = catch_unwind(AssertUnwindSafe(|| {
+            let mut tick = Tick::new(&mut self.tree.run, None);
+            let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
+            tick.count_writes();
+            (status, tick.flags)
+        }));
+        let (status, flags) = ticked.unwrap_or_else(|panic| {
+            self.tree.run.cause.reason = Reason::panic(&*panic);
+            self.tree.halt(true);
+            resume_unwind(panic)
+        });
+        self.tree.run.status = Some(status);
+        (status, flags)
+    }
+
+    fn save(&mut self, flags: Flags, end: &Option<Ending>) -> Result<(), StoreError> {
+        if !self.slot.is_stored() {
+            return Ok(());
+        }
+        let RootTree { root, run } = &mut self.tree;
+        let Saved { parts, ticking, entries } = match end {
+            None => Progress::save(run, |progress| Pin::new(root).persist(progress))?,
+            Some(_) => Saved::default(),
+        };
+        let steady = parts.iter().filter(|(name, _)| !ticking.contains(name));
+        let steady = Some(steady.map(|(name, part)| (name.clone(), part.bytes.clone())).collect());
+        if !flags.changed && end.is_none() && steady == self.saved {
+            return Ok(());
+        }
+        self.saved = steady;
+        let progress = parts.into_iter().map(|(name, part)| (name, part.into())).collect();
+        let stored = Json::readable(&self.state).and_then(|state| {
+            let tree = &self.fingerprint;
+            Json::of(&Stored { tree, wiring: self.wiring, end: end.clone(), progress, state })
+        });
+        let path = &self.within.path;
+        let refuse =
+            |error| StoreError::Value(format!("the tree in `{path}` cannot be stored: {error}"));
+        self.slot.write(stored.map_err(refuse)?, entries);
+        Ok(())
+    }
+}

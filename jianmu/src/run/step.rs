@@ -1,0 +1,273 @@
+//! One tick of a runner: resets, mail, the tree, and then the store.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::pin::Pin;
+use std::sync::atomic::Ordering;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::outcome::Outcome;
+use super::runner::Runner;
+use crate::core::event::EventKind;
+use crate::core::failure::Reason;
+use crate::core::outline::NodeId;
+use crate::core::state::{Scope, State};
+use crate::core::status::Status;
+use crate::core::store_error::StoreError;
+use crate::journal::shared::Shared;
+use crate::tick::node::{BoxNode, Node};
+use crate::tick::unwind::is_missing_runtime;
+use crate::tick::watch::spans::{is_traced, may_trace};
+use crate::tick::{Flags, Tick};
+
+pub(super) type Panic = Box<dyn Any + Send>;
+
+impl<S: State> Runner<S> {
+    /// Whether nothing but the tree has a part in a tick.
+    #[inline(always)]
+    fn is_plain(&self) -> bool {
+        self.attachment.is_none()
+            && self.tree.run.watch.is_none()
+            && !may_trace()
+            && self.mailbox.get().is_none_or(|mailbox| !mailbox.has_mail())
+    }
+
+    /// As `step`, but the flags are never read: a wide read of bytes that have just been written stalls the CPU.
+    #[inline]
+    pub(super) fn tick_for_host(&mut self, world: Option<&mut dyn Any>) -> Status {
+        let advance = || match self.is_plain() {
+            true => {
+                self.reset_keys();
+                self.tick_tree(world, BoxNode::tick_unwatched).0
+            }
+            false => self.advance_with_care(world).0,
+        };
+        catch_unwind(AssertUnwindSafe(advance)).unwrap_or_else(|panic| {
+            self.recover(panic).unwrap_or_else(|panic| resume_unwind(panic)).0
+        })
+    }
+
+    /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
+    pub(super) fn step(&mut self) -> Result<(Status, Flags), Panic> {
+        catch_unwind(AssertUnwindSafe(|| self.advance_with_care(None)))
+            .or_else(|panic| self.recover(panic))
+    }
+
+    #[inline(never)]
+    fn advance_with_care(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        if self.tree.run.watch.is_none() && is_traced() {
+            self.description();
+            self.tree.run.watch();
+        }
+        let is_fresh = !self.tree.is_running();
+        let (status, flags) = match self.attachment {
+            None => self.advance(world),
+            Some(_) => self.advance_attached(world),
+        };
+        if self.tree.run.watch.is_some() {
+            self.publish(flags, is_fresh);
+        }
+        (status, flags)
+    }
+
+    /// A tick, unless a handle has paused or cancelled the run.
+    fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        let mailbox = self.mailbox.get().filter(|mailbox| mailbox.has_mail()).cloned();
+        if let Some(mailbox) = &mailbox {
+            let is_paused = mailbox.is_paused();
+            mailbox.count_pause(is_paused, || self.tree.run.time.now());
+            if is_paused {
+                return (Status::Running, self.stand_still());
+            }
+            if matches!(self.tree.run.status, Some(Status::Success | Status::Failure)) {
+                mailbox.drop_cancel();
+            }
+        }
+        self.reset_keys();
+        if mailbox.is_some() && self.read_mail() {
+            return (self.stop(Reason::Cancelled), Flags::default());
+        }
+        let (status, mut flags) =
+            self.tick_tree(world, |root, state, tick| Pin::new(root).tick(state, tick));
+        let has_moved = flags.changed || flags.moved || flags.again || flags.polling;
+        if let Some(mailbox) = mailbox.filter(|_| has_moved || status != Status::Running) {
+            // A paused run does not suspend.
+            if mailbox.end_step() {
+                flags.busy = true;
+                mailbox.count_pause(true, || self.tree.run.time.now());
+            }
+        }
+        (status, flags)
+    }
+
+    /// In place of a tick, waits for a wake-up.
+    fn stand_still(&mut self) -> Flags {
+        self.tree.run.wake_at = None;
+        Flags { busy: true, ..Flags::default() }
+    }
+
+    /// A tick of a stored run, once no time limit can withdraw a request that the store has an answer to.
+    fn advance_after_last_look(&mut self, world: Option<&mut dyn Any>, shared: &Shared) -> Flags {
+        let is_needed =
+            self.next_timer() == Some(Duration::ZERO) && shared.journal.has_expired_requests();
+        let Some(attachment) = &mut self.attachment else { return Flags::default() };
+        let Poll::Ready(has_found_answer) = attachment.last_look(is_needed, shared) else {
+            return self.stand_still();
+        };
+        let run = &mut self.tree.run;
+        if let Some(last_tick) = attachment.last_tick.filter(|_| has_found_answer) {
+            // The run could not act on the answer, so its timeouts do not count that time.
+            shared.add_paused_time(run.time.now().saturating_sub(last_tick));
+        }
+        // A tick that passes over items relies on the timers of the last one, which `stand_still` drops.
+        run.is_narrow &= run.wake_at.is_some() || !shared.journal.has_open_requests();
+        let flags = self.advance(world).1;
+        if let Some(attachment) = &mut self.attachment {
+            attachment.last_tick =
+                shared.journal.has_open_requests().then(|| self.tree.run.time.now());
+        }
+        flags
+    }
+
+    #[inline]
+    fn reset_keys(&mut self) {
+        if !self.tree.is_running() {
+            self.state.__reset(Scope::Run);
+        }
+        self.state.__reset(Scope::Step);
+        if S::__HAS_CALL_KEYS && self.take_call_reset() {
+            self.state.__reset(Scope::Call);
+        }
+    }
+
+    #[inline(always)]
+    fn tick_tree(
+        &mut self,
+        world: Option<&mut dyn Any>,
+        tick_root: impl FnOnce(&mut BoxNode<S>, &mut S, &mut Tick<'_>) -> Status,
+    ) -> (Status, Flags) {
+        // The items that are left alone do not ask for their timers again.
+        if !self.tree.run.is_narrow {
+            self.tree.run.wake_at = None;
+        }
+        let mut tick =
+            Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
+        let status = tick_root(&mut self.tree.root, &mut self.state, &mut tick);
+        tick.count_writes();
+        let flags = tick.flags;
+        self.settle(status);
+        (status, flags)
+    }
+
+    /// A run is `Running` until its end is stored, and is not ticked again after that.
+    fn advance_attached(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+        let shared = self.tree.run.shared().clone();
+        let can_tick = self.attachment.as_mut().is_some_and(|attachment| {
+            attachment.receive(&shared);
+            attachment.error().is_none() && !attachment.has_finished()
+        });
+        let flags = if can_tick {
+            self.advance_after_last_look(world, &shared)
+        } else {
+            self.read_mail();
+            Flags::default()
+        };
+        let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
+        attachment.send(&self.state, &mut self.tree, flags);
+        let status = match (attachment.error().cloned(), attachment.outcome()) {
+            (Some(error), _) => {
+                self.tree.abandon();
+                self.stop(Reason::error(error))
+            }
+            (None, Some(Outcome::Succeeded)) if attachment.is_settled() => Status::Success,
+            (None, Some(_)) if attachment.is_settled() => Status::Failure,
+            _ => Status::Running,
+        };
+        (status, flags)
+    }
+
+    #[inline]
+    fn settle(&mut self, status: Status) {
+        self.tree.run.status = Some(status);
+        if status != Status::Running && self.tree.run.shared.get().is_some() {
+            self.finish(status);
+        }
+    }
+
+    fn finish(&mut self, status: Status) {
+        self.tree.run.shared().journal.clear();
+        self.tree.run.emit(&NodeId::new(), || EventKind::RunFinished { status });
+        let outcome = self.attachment.is_some().then(|| self.outcome(status));
+        self.attachment
+            .iter_mut()
+            .zip(outcome)
+            .for_each(|(attachment, outcome)| attachment.finish(outcome));
+    }
+
+    /// How a tree that has just come to `status` ended.
+    pub(super) fn outcome(&self, status: Status) -> Outcome {
+        match (status, &self.tree.run.cause.reason) {
+            (Status::Success, _) => Outcome::Succeeded,
+            (_, Reason::Cancelled) => Outcome::Cancelled,
+            _ => Outcome::Failed(self.last_cause()),
+        }
+    }
+
+    /// Halts the tree, and fails the run at its root.
+    pub(super) fn stop(&mut self, reason: Reason) -> Status {
+        self.tree.halt(false);
+        let status = Tick::new(&mut self.tree.run, None).fail_for(&NodeId::new(), reason);
+        self.settle(status);
+        status
+    }
+
+    #[cold]
+    fn recover(&mut self, panic: Panic) -> Result<(Status, Flags), Panic> {
+        if !std::mem::take(&mut self.tree.run.blamed) {
+            self.tree.run.cause = Default::default();
+        }
+        self.tree.run.cause.reason = Reason::panic(&*panic);
+        if self.is_hosted() {
+            self.tree.halt(true);
+            self.settle(Status::Failure);
+            // The next step stores it.
+            self.tree.run.shared().waker.wake_by_ref();
+            let status = if self.attachment.is_some() { Status::Running } else { Status::Failure };
+            return Ok((status, Flags::default()));
+        }
+        // Storing the halted tree would make a resume start from the top, and repeat its effects.
+        self.tree.abandon();
+        let run = self.tree.run.shared().journal.run_id().unwrap_or_default().to_owned();
+        self.attachment
+            .iter_mut()
+            .for_each(|attachment| attachment.abandon(StoreError::Lost(run.clone())));
+        self.tree.halt(true);
+        if !is_missing_runtime(&*panic) {
+            self.tree.run.shared().journal.clear();
+            return Err(panic);
+        }
+        self.tree.run.cause.reason = Reason::NoRuntime;
+        self.settle(Status::Failure);
+        Ok((Status::Failure, Flags::default()))
+    }
+
+    fn take_call_reset(&self) -> bool {
+        self.tree
+            .run
+            .shared()
+            .call_reset
+            .get()
+            .is_some_and(|due| due.swap(false, Ordering::Relaxed))
+    }
+
+    /// Applies the handles' updates, and says whether one cancelled the run.
+    #[cold]
+    pub(super) fn read_mail(&mut self) -> bool {
+        let mail = self.mailbox.get().map(|mailbox| mailbox.take()).unwrap_or_default();
+        for update in mail.updates {
+            update(self.state_mut());
+        }
+        mail.cancel
+    }
+}

@@ -1,0 +1,75 @@
+//! Giving a leaf its [`Ctx`].
+
+use super::Tick;
+use super::entry::Entry;
+use crate::core::digest::digest_after;
+use crate::core::outline::NodeId;
+use crate::journal::ctx::Ctx;
+use crate::journal::work::Frame;
+
+/// Where a leaf keeps its [`Ctx`] between entries, so that only the first one allocates.
+#[derive(Debug, Default)]
+pub struct CtxSlot {
+    ctx: Option<Ctx>,
+    entered: bool,
+}
+
+impl CtxSlot {
+    /// The context of the leaf's present entry.
+    pub fn enter(&mut self, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
+        self.enter_with(None, id, tick)
+    }
+
+    /// The same, for a leaf that can have effects. It begins the journal's `entry`.
+    pub(crate) fn enter_as(&mut self, entry: &mut Entry, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
+        self.enter_with(Some(entry), id, tick)
+    }
+
+    fn enter_with(&mut self, entry: Option<&mut Entry>, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
+        let run = &*tick.run;
+        let of_leaf = || Ctx::of_leaf(run.shared().clone(), run.within.clone(), id.index());
+        let ctx = self.ctx.get_or_insert_with(of_leaf);
+        if std::mem::replace(&mut self.entered, true) {
+            return ctx;
+        }
+        run.items.clone_into(&mut ctx.items);
+        ctx.begin_attempt();
+        if let Some(entry) = entry {
+            run.find_place(id, &mut ctx.place);
+            ctx.entry = entry.begin(&ctx.place, tick);
+            ctx.inferred_input = Ctx::NO_INPUT;
+            ctx.deadline = run.work.as_ref().and_then(|work| work.deadline);
+            let is_item = |Frame(node, _): &&Frame| run.items.iter().any(|item| item.body == *node);
+            let outer = run.within.as_ref().and_then(|within| within.items_identity);
+            ctx.items_identity = ctx
+                .place
+                .split_last()
+                .into_iter()
+                .flat_map(|(_, frames)| frames)
+                .filter(is_item)
+                .fold(outer, |outer, Frame(_, item)| {
+                    Some(digest_after(outer.unwrap_or_default(), &item.to_le_bytes()))
+                });
+        }
+        ctx
+    }
+
+    /// Adds the port `name`, which the node only reads, to its inferred input, unless it is given a constant.
+    pub fn infer_input(&mut self, name: &'static str, digest: impl FnOnce() -> Option<u64>) {
+        if let Some(ctx) = &mut self.ctx
+            && !ctx.tree().is_some_and(|tree| tree.is_constant(ctx.node, name))
+            && let Some(digest) = digest()
+        {
+            ctx.inferred_input = digest_after(ctx.inferred_input, &digest.to_le_bytes());
+        }
+    }
+
+    /// The context, if the leaf has been entered.
+    pub fn get(&self) -> Option<&Ctx> {
+        self.ctx.as_ref()
+    }
+
+    pub(crate) fn leave(&mut self) {
+        self.entered = false;
+    }
+}

@@ -1,0 +1,121 @@
+//! One entry of a leaf, as the journal counts them.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+
+use super::progress::Progress;
+use super::{RunState, Tick};
+use crate::core::outline::NodeId;
+use crate::journal::work::Frame;
+
+/// The number that a running node's records are kept under. Another attempt at the same work gets it again.
+#[derive(Debug, Default)]
+pub struct Entry(Option<NonZeroU64>);
+
+impl Entry {
+    pub fn get(&self) -> Option<u64> {
+        self.0.map(NonZeroU64::get)
+    }
+
+    /// Begins an attempt at `place`, unless one is under way. With an empty place, each entry is new work.
+    pub(crate) fn begin(&mut self, place: &[Frame], tick: &Tick<'_>) -> u64 {
+        self.0 = self.0.or_else(|| NonZeroU64::new(tick.run.shared().journal.entry_at(place)));
+        self.get().unwrap_or_default()
+    }
+
+    /// Ends the attempt, and withdraws its approvals and questions.
+    #[inline]
+    pub fn end(&mut self, tick: &Tick<'_>) {
+        if let Some(entry) = self.0.take() {
+            tick.run.shared().journal.end_attempt(entry.get());
+        }
+    }
+
+    /// Notes that the node's future, which was polled with `probe` if there is one, is pending.
+    #[inline]
+    pub(crate) fn wait(&self, probe: Option<Probe>, tick: &mut Tick<'_>) {
+        match self.get() {
+            Some(entry) => wait(entry, probe, tick),
+            None => tick.note_pending(),
+        }
+    }
+
+    pub fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
+        if self.0.is_some() || progress.is_restoring() {
+            progress.field(id, "entry", &mut self.0);
+            progress.note_entry(self.get());
+        }
+    }
+
+    /// As `persist`, for a leaf. Version 1 of the format has no places, so one is made for it here, in case it
+    /// is halted before it runs. An item's identity is not known yet, so a leaf inside one must do without.
+    pub fn persist_leaf(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
+        self.persist(id, progress);
+        if let Some(entry) = self.get().filter(|_| progress.is_restoring())
+            && progress.run.items.is_empty()
+        {
+            let mut place = Vec::new();
+            progress.run.find_place(id, &mut place);
+            progress.run.shared().journal.place_v1_entry(entry, &place);
+        }
+    }
+}
+
+fn wait(entry: u64, probe: Option<Probe>, tick: &mut Tick<'_>) {
+    let waiting = tick.run.shared().journal.waiting(entry, probe.map(Probe::finish));
+    tick.flags.is_held |= waiting.is_held;
+    if !waiting.is_parked {
+        tick.note_pending();
+    }
+    if let Some(work) = tick.run.work.as_mut().filter(|work| work.time_limits > 0) {
+        work.asking.extend(waiting.asking);
+    }
+}
+
+impl RunState {
+    /// Sets `place` to that of the leaf `id`. It is empty below a hand-written node that does not describe
+    /// its children, since those all have the root's id.
+    pub(crate) fn find_place(&self, id: &NodeId, place: &mut Vec<Frame>) {
+        place.clear();
+        let is_described = self.tree().and_then(|tree| tree.get(id.index()));
+        if let Some(work) =
+            self.work.as_ref().filter(|_| is_described.is_some_and(|it| it.info.uses_ctx))
+        {
+            place.extend(&work.frames);
+            place.push(Frame(id.index(), 0));
+        }
+    }
+}
+
+/// A waker for one poll of a leaf. Whatever the leaf waits for keeps a clone, so counting them shows whether
+/// it waits for anything but the journal, such as a timer of its own.
+pub(crate) struct Probe {
+    pub waker: Waker,
+    forward: Arc<Forward>,
+}
+
+struct Forward(Waker);
+
+impl Wake for Forward {
+    fn wake(self: Arc<Self>) {
+        self.0.wake_by_ref();
+    }
+}
+
+impl Probe {
+    /// One for a leaf of a run that may be dropped from memory while it waits.
+    pub fn new(run: &RunState) -> Option<Self> {
+        run.shared().journal.is_evictable().then(|| {
+            let forward = Arc::new(Forward(run.waker().clone()));
+            Self { waker: forward.clone().into(), forward }
+        })
+    }
+
+    /// The waker's address, and how many clones of it are left.
+    fn finish(self) -> (usize, usize) {
+        let address = self.waker.data().addr();
+        drop(self.waker);
+        (address, Arc::strong_count(&self.forward) - 1)
+    }
+}

@@ -1,0 +1,125 @@
+//! Which piece of work the node that is being ticked belongs to, and how composites end one.
+
+use super::{RunState, Tick};
+use crate::core::outline::NodeId;
+use crate::core::status::Status;
+use crate::journal::work::{Frame, Region};
+
+/// What the nodes around the present one tell it. Only a tree that can have effects has one.
+#[derive(Debug, Default)]
+pub(crate) struct Work {
+    /// The rounds of a `repeat` and the items of a `for_each` that it is inside, outermost first.
+    pub frames: Vec<Frame>,
+    /// How many time limits it is inside.
+    pub time_limits: u32,
+    /// The entries inside those that wait for an approval or an answer.
+    pub asking: Vec<u64>,
+    /// When the soonest `deadline` around it ends, in milliseconds since 1970.
+    pub deadline: Option<u64>,
+}
+
+impl Work {
+    #[inline(never)]
+    fn push(&mut self, frame: Frame) {
+        self.frames.push(frame);
+    }
+
+    /// Leaves all rounds, items and limits, which a panic may have left it inside.
+    pub fn reset(&mut self) {
+        self.frames.clear();
+        self.asking.clear();
+        self.time_limits = 0;
+        self.deadline = None;
+    }
+}
+
+impl RunState {
+    /// Goes inside a round or an item, until `leave_frame`.
+    #[inline]
+    pub fn enter_frame(&mut self, frame: Frame) {
+        if let Some(work) = &mut self.work {
+            work.push(frame);
+        }
+    }
+
+    #[inline]
+    pub fn leave_frame(&mut self) {
+        if let Some(work) = &mut self.work {
+            work.frames.pop();
+        }
+    }
+}
+
+impl Tick<'_> {
+    /// Says that the node `id` has finished one round of its children, so that the next round is new work.
+    ///
+    /// A hand-written loop calls this. Otherwise the next entry of a child is another attempt at the same
+    /// work, in which a step that has succeeded is not run again. `id` must be the one that the node gives to
+    /// [`Outline::node`](crate::Outline::node).
+    #[inline]
+    pub fn end_round(&mut self, id: &NodeId) {
+        if self.run.work.is_some() {
+            self.forget_below(id);
+        }
+    }
+
+    #[inline(never)]
+    fn forget_below(&self, id: &NodeId) {
+        if let Some(region) = self.region_below(id) {
+            self.run.shared().journal.end_work(region);
+        }
+    }
+
+    /// The name of a step below `id` that gave the result of an earlier attempt, if any did.
+    pub(crate) fn reused_below(&self, id: &NodeId) -> Option<String> {
+        self.run.shared.get()?.journal.reused_in(self.region_below(id)?)
+    }
+
+    /// Says that the reactive composite `id`, whose running child was `before`, has stopped at the child `now`,
+    /// which came to `status`. Call it when the running child changes, after halting one that is displaced.
+    ///
+    /// A displaced child makes another attempt at the same work when it is entered again. A child that has
+    /// ended by itself starts new work.
+    #[inline]
+    pub fn change_branch(
+        &mut self,
+        id: &NodeId,
+        before: Option<usize>,
+        now: usize,
+        status: Status,
+    ) {
+        if let Some(displaced) = before.filter(|before| *before > now) {
+            self.halted_child(id, displaced);
+        }
+        if self.run.work.is_some() {
+            self.note_branch(id, before, now, status);
+        }
+    }
+
+    #[inline(never)]
+    fn note_branch(&self, id: &NodeId, before: Option<usize>, now: usize, status: Status) {
+        let journal = &self.run.shared().journal;
+        if let Some((before, branch)) =
+            before.and_then(|it| Some((it, self.region_of_child(id, it)?)))
+        {
+            if before > now {
+                journal.set_preempted(branch, id.index(), true);
+            } else if status == Status::Running {
+                journal.end_branch(branch);
+            }
+        }
+        if let Some(branch) = self.region_of_child(id, now).filter(|_| status == Status::Running) {
+            journal.set_preempted(branch, id.index(), false);
+        }
+    }
+
+    fn region_below(&self, id: &NodeId) -> Option<Region<'_>> {
+        let frames = &self.run.work.as_ref()?.frames;
+        Some(Region { frames, nodes: id.index() + 1..self.run.tree()?.get(id.index())?.end })
+    }
+
+    fn region_of_child(&self, id: &NodeId, child: usize) -> Option<Region<'_>> {
+        let frames = &self.run.work.as_ref()?.frames;
+        Some(Region { frames, nodes: self.run.tree()?.subtree_of_child(id.index(), child)? })
+    }
+}
