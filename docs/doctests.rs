@@ -69,3 +69,7 @@ struct FromLangGraph;
 #[cfg(doctest)]
 #[doc = include_str!("testing.md")]
 struct Testing;
+
+#[cfg(doctest)]
+#[doc = include_str!("signals.md")]
+struct Signals;

@@ -23,6 +23,10 @@ fn main() {
         "has_nats",
         variable("JIANMU_NATS_SERVER").is_some() || programs::nats_server().is_some(),
     );
+    program(
+        "has_pgbouncer",
+        variable("JIANMU_PGBOUNCER").is_some() || programs::pgbouncer().is_some(),
+    );
     program("has_openssl", has("openssl"));
     program("has_browser", has("chromedriver"));
     program("has_dot", has("dot"));

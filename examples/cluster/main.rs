@@ -1,4 +1,5 @@
-//! One swarm in several processes, on PostgreSQL and NATS. `run.sh` starts it all, and kills workers.
+//! One swarm in several processes, on PostgreSQL, with its mail there or on NATS. `run.sh` starts it all, and
+//! kills workers.
 //!
 //! Senders number their messages, and clerks write each into a plain file, which would show a repeat.
 //! `cluster work FOLDER` hosts agents. `cluster watch FOLDER` hosts none, and waits for the end.
@@ -49,13 +50,11 @@ async fn record(mail: &Mail, file: &Path, cx: &Ctx) -> Result<(), BoxError> {
 
 async fn join(swarm: SwarmBuilder) -> Result<Swarm, BoxError> {
     let store = Postgres::connect(&env::var("DATABASE_URL")?).await?;
-    let envelopes = Nats::connect(&env::var("NATS_URL")?).await?;
-    Ok(swarm
-        .attach_apart(store, envelopes, "post")
-        .clustered()
-        .mailbox_capacity(64)
-        .start()
-        .await?)
+    let swarm = match env::var("NATS_URL") {
+        Ok(url) => swarm.attach_apart(store, Nats::connect(&url).await?, "post"),
+        Err(_) => swarm.attach(store, "post"),
+    };
+    Ok(swarm.clustered().mailbox_capacity(64).start().await?)
 }
 
 async fn work(folder: PathBuf) -> Result<(), BoxError> {

@@ -1,12 +1,19 @@
 #!/usr/bin/env bash
-# Starts PostgreSQL, NATS and three workers on loopback, kills workers while 10,000 messages pass, and counts
-# what was handled. It needs Debian's `postgresql` and `nats-server`, or their programs on the PATH.
+# Starts PostgreSQL and three workers on loopback, kills workers while 10,000 messages pass, and counts what was
+# handled. With the argument `nats`, the mail goes through NATS. With `pgbouncer`, the workers reach PostgreSQL through
+# that, in transaction mode. It needs Debian's packages of those servers, or their programs on the PATH.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export LC_ALL=C
 PATH=$PATH:/usr/sbin:$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -1)
-nats=${JIANMU_NATS_SERVER:-nats-server}
-for program in initdb pg_ctl "$nats"; do
+way=${1:-postgres}
+case $way in
+    postgres) other=initdb ;;
+    nats) other=${JIANMU_NATS_SERVER:-nats-server} ;;
+    pgbouncer) other=${JIANMU_PGBOUNCER:-pgbouncer} ;;
+    *) echo "usage: run.sh [nats|pgbouncer]" >&2 && exit 2 ;;
+esac
+for program in initdb pg_ctl "$other"; do
     command -v "$program" >/dev/null || { echo "$program is not installed" >&2; exit 1; }
 done
 cluster=${JIANMU_CLUSTER_PROGRAM:-}
@@ -39,13 +46,25 @@ for port in $(shuf -i 20000-30000 -n 5); do
 done
 export DATABASE_URL=postgres://postgres@127.0.0.1:$port/postgres
 
-"$nats" -js -sd "$folder/nats" -a 127.0.0.1 -p -1 2>"$folder/nats.log" &
-until grep -qs "Server is ready" "$folder/nats.log"; do
-    kill -0 $! || { cat "$folder/nats.log" >&2; exit 1; }
-    sleep 0.1
-done
-NATS_URL=nats://$(sed -n 's/.*client connections on //p' "$folder/nats.log")
-export NATS_URL
+wait_for_log() {
+    until grep -qs "$1" "$folder/other.log"; do
+        kill -0 $! || { cat "$folder/other.log" >&2; exit 1; }
+        sleep 0.1
+    done
+}
+unset NATS_URL
+if [[ $way == nats ]]; then
+    "$other" -js -sd "$folder/nats" -a 127.0.0.1 -p -1 2>"$folder/other.log" &
+    wait_for_log "Server is ready"
+    NATS_URL=nats://$(sed -n 's/.*client connections on //p' "$folder/other.log")
+    export NATS_URL
+elif [[ $way == pgbouncer ]]; then
+    printf '%s\n' "[databases]" "* = host=127.0.0.1 port=$port user=postgres" "[pgbouncer]" "listen_addr = 127.0.0.1" \
+        "listen_port = $((port + 1))" "unix_socket_dir =" "auth_type = any" "pool_mode = transaction" >"$folder/pooler.ini"
+    "$other" ${as_postgres:+-u postgres} "$folder/pooler.ini" 2>"$folder/other.log" &
+    wait_for_log "process up"
+    DATABASE_URL=postgres://postgres@127.0.0.1:$((port + 1))/postgres
+fi
 
 touch "$folder/handled"
 workers=()

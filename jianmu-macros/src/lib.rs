@@ -9,6 +9,8 @@ mod function;
 mod lists;
 mod node;
 mod nodes;
+mod role;
+mod signal;
 mod state;
 mod subtree;
 mod tokens;
@@ -22,6 +24,12 @@ use proc_macro::TokenStream;
 #[proc_macro_derive(State, attributes(state))]
 pub fn derive_state(item: TokenStream) -> TokenStream {
     state::expand(item.into()).into()
+}
+
+#[allow(missing_docs)]
+#[proc_macro_derive(Signal, attributes(signal))]
+pub fn derive_signal(item: TokenStream) -> TokenStream {
+    signal::expand(item.into()).into()
 }
 
 #[allow(missing_docs)]

@@ -18,7 +18,7 @@ pub fn expand(item: TokenStream) -> TokenStream {
     };
     let errors = Errors::default();
     let keys = keys(&input, &errors);
-    let scopes: Vec<_> = keys.iter().map(|key| scope(key, &errors)).collect();
+    let (scopes, signals): (Vec<_>, Vec<_>) = keys.iter().map(|key| options(key, &errors)).unzip();
 
     let mut bounds: Vec<syn::WherePredicate> =
         vec![parse_quote!(Self: ::core::marker::Send + 'static)];
@@ -57,12 +57,30 @@ pub fn expand(item: TokenStream) -> TokenStream {
     let (ident, jianmu, imports, errors) =
         (&input.ident, jianmu(), imports(), errors.into_tokens());
     let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
-    let key_impls = keys.iter().zip(&scopes).map(|(key, scope)| {
+    let set_by_signals =
+        keys.iter().zip(&signals).filter_map(|(key, signal)| Some((key, signal.as_ref()?)));
+    let (signal_names, setters): (Vec<_>, Vec<_>) = set_by_signals
+        .map(|(Field { ident, ty, .. }, signal)| {
+            let name = quote_spanned!(at(signal.span())=> <#signal as #jianmu::Signal>::NAME);
+            (name, quote_spanned!(at(ty.span())=> __j::set_key::<#signal>(&mut self.#ident, __name, __json)?;))
+        })
+        .unzip();
+    let signal_items = (!setters.is_empty()).then(|| {
+        quote! {
+            const __SIGNALS: &'static [&'static ::core::primitive::str] = &[#(#signal_names),*];
+
+            fn __set_by_signal(&mut self, __name: &::core::primitive::str, __json: &::core::primitive::str) -> #jianmu::serde_json::Result<()> {
+                #(#setters)*
+                __j::Ok(())
+            }
+        }
+    });
+    let key_impls = keys.iter().zip(scopes.iter().zip(&signals)).map(|(key, (scope, signal))| {
         let digest = key_digest(&key.ident.as_ref().map(name).unwrap_or_default());
         let when = match *scope {
             Some("step") => Some(quote!(EachStep)),
             Some("call") => Some(quote!(EachCall)),
-            _ => None,
+            _ => signal.as_ref().map(|_| quote!(BySignal)),
         };
         let resets = when.map(|when| {
             quote!(impl #impl_generics __j::Resets<#digest> for #ident #type_generics #where_clause { type When = __j::#when; })
@@ -88,6 +106,8 @@ pub fn expand(item: TokenStream) -> TokenStream {
             impl #impl_generics #jianmu::State for #ident #type_generics #where_clause {
                 const __HAS_CALL_KEYS: ::core::primitive::bool = #has_call_keys;
                 const __UNSTORED: &'static [&'static ::core::primitive::str] = &[#(#skipped),*];
+
+                #signal_items
 
                 #[inline]
                 fn __reset(&mut self, scope: __j::Scope) {
@@ -141,15 +161,23 @@ fn keys(input: &DeriveInput, errors: &Errors) -> Vec<Field> {
     }
 }
 
-/// The scope in which `key` is reset, if it is.
-fn scope(key: &Field, errors: &Errors) -> Option<&'static str> {
+/// The scope in which `key` is reset, and the signal that sets it.
+fn options(key: &Field, errors: &Errors) -> (Option<&'static str>, Option<syn::Type>) {
     let key_name = key.ident.as_ref().map(name).unwrap_or_default();
-    let mut found = None;
+    let (mut found, mut signal) = (None, None::<syn::Type>);
     for attribute in key.attrs.iter().filter(|attribute| attribute.path().is_ident("state")) {
         errors.keep(attribute.parse_nested_meta(|meta| {
+            if meta.path.is_ident("signal") {
+                let ty: syn::Type = meta.value()?.parse()?;
+                if signal.is_some() {
+                    return Err(syn::Error::new_spanned(ty, format!("`{key_name}` is already set by a signal; keep one")));
+                }
+                signal = Some(ty);
+                return Ok(());
+            }
             if !meta.path.is_ident("reset") {
                 return Err(meta.error(
-                    "expected `reset = \"run\"`, `reset = \"step\"` or `reset = \"call\"`",
+                    "expected `reset = \"run\"`, `reset = \"step\"`, `reset = \"call\"` or `signal = Type`",
                 ));
             }
             let value: LitStr = meta.value()?.parse()?;
@@ -172,5 +200,10 @@ fn scope(key: &Field, errors: &Errors) -> Option<&'static str> {
             Err(syn::Error::new(value.span(), message))
         }));
     }
-    found
+    let is_skipped = has_serde_option(key, &["skip", "skip_serializing", "skip_deserializing"]);
+    if let Some(ty) = signal.take_if(|_| found.is_some() || is_skipped) {
+        let loss = if is_skipped { "serde skips it, so a resume" } else { "it is reset, and that" };
+        errors.add(ty.span(), format!("a signal sets `{key_name}`, but {loss} would lose a signal that has been taken; remove one of the two"));
+    }
+    (found, signal)
 }

@@ -56,7 +56,12 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
         }
     };
     let behaviour = Behaviour::waiting(false);
-    function.marker(&behaviour, &TokenStream::new(), &methods)
+    let mut items = TokenStream::new();
+    if function.marking == Marking::Role && errors.count() == 0 {
+        let task_types = function.ports().filter(|port| !port.bound).map(|port| parsed(&port.ty));
+        items = crate::role::typed(function, &Vec::from_iter(task_types));
+    }
+    function.marker(&behaviour, &items, &methods)
 }
 
 fn check(function: &Function, errors: &Errors) {
@@ -122,7 +127,8 @@ fn attempt(
     let (mut lets, mut arguments, mut names) = (TokenStream::new(), Vec::new(), Vec::new());
     for param in &function.params {
         let Param::Port(port) = param else {
-            arguments.push(quote!(__cx));
+            let is_inbox = matches!(param, Param::Inbox(_));
+            arguments.push(if is_inbox { quote!(&__j::inbox_of(__cx)) } else { quote!(__cx) });
             continue;
         };
         let (ty, value) = (&port.ty, &port.ty.value);
@@ -198,8 +204,9 @@ fn role(function: &Function, binds: &TokenStream) -> TokenStream {
         &quote_spanned!(at(function.output.span())=> __j::role_result(&__value)),
     );
     let (name, description) = (function.display_name(), function.description());
+    let is_finite = crate::role::is_finite(&function.item.block);
     quote_spanned! {at(function.ident().span())=>
-        __j::function_role::<#binds>(#name, #description, |__arguments| { #(let _ = #reads;)* __j::Ok(()) }, __binds, #attempt)
+        __j::function_role::<#binds>(#name, #description, #is_finite, |__arguments| { #(let _ = #reads;)* __j::Ok(()) }, __binds, #attempt)
     }
 }
 

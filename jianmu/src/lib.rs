@@ -114,15 +114,19 @@ pub use crate::core::description::nodes::{
     NodeDescription, PortDescription, SourcePosition, TreeDescription,
 };
 pub use crate::core::description::status::NodeStatus;
-pub use crate::core::event::{Event, EventKind, Events};
+pub use crate::core::event::{Event, EventKind};
 pub use crate::core::failure::StepError;
 pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
+pub use crate::core::hub::Events;
 pub use crate::core::outline::{NodeId, NodeInfo, Outline};
 pub use crate::core::request::{Answer, AnswerError, Request, RequestKind};
+pub use crate::core::signal::{Signal, SignalError};
 pub use crate::core::state::State;
 pub use crate::core::status::Status;
 /// For implementing this crate's async traits.
 pub use async_trait::async_trait;
+pub use host::follow::StoredEvents;
+pub use host::handle::RunHandle;
 pub use host::worker::Worker;
 pub use journal::ctx::Ctx;
 pub use journal::step::Step;
@@ -146,6 +150,7 @@ pub use tick::watch::spans::TraceContent;
 pub mod prelude {
     #[cfg(feature = "agent")]
     pub use crate::agent::{Agent, Chat, ask, react};
+    pub use crate::core::signal::Signal;
     pub use crate::core::state::State;
     pub use crate::macros::*;
     #[cfg(feature = "agent")]

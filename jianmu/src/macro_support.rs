@@ -12,6 +12,7 @@ pub use crate::core::encoding::codec::{CodecOf, NoCodec};
 pub use crate::core::failure::Reason;
 pub use crate::core::outline::{Site, Wire, Written};
 pub use crate::core::safety::Safety;
+pub use crate::core::signal::set_key;
 pub use crate::core::state::{HasKey, Scope};
 #[cfg(feature = "skill")]
 pub use crate::skill::{
@@ -19,7 +20,12 @@ pub use crate::skill::{
     tree::{leaf::register, ports::*},
 };
 #[cfg(feature = "swarm")]
-pub use crate::swarm::{Role, function::*};
+pub use crate::swarm::{
+    NoInbox, Role, TypedRole,
+    roles::function::*,
+    roles::rounds::*,
+    roles::typed::{Unwrapped, inbox_of},
+};
 pub use crate::tick::ctx_slot::CtxSlot;
 #[cfg(feature = "agent")]
 pub use crate::tool::{

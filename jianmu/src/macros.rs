@@ -1,5 +1,17 @@
 //! The macros, with their documentation, which needs this crate to compile.
 
+/// Makes a type a [`Signal`](trait@crate::Signal), which can be sent to a run from outside. It must be `Serialize` and
+/// `Deserialize` too.
+///
+/// `#[signal(reply = Type)]` names the type of the tree's [`reply`](fn@crate::nodes::reply) to it. A signal is stored
+/// under its type's name; `#[signal(name = "…")]` keeps the old name of a type that has been renamed.
+///
+/// ```
+/// #[derive(jianmu::Signal, serde::Serialize, serde::Deserialize)]
+/// #[signal(reply = u32)]
+/// struct AddItem { name: String }
+/// ```
+pub use jianmu_macros::Signal;
 /// Makes a struct the state of a tree. Its fields are the tree's keys.
 ///
 /// A plain key always has a value. An `Option` key is absent until something writes it, and `tree!`
@@ -15,6 +27,10 @@
 ///
 /// Updates from a [`Handle`](crate::Handle) are applied after the reset. An `Option` key can only use
 /// `"run"`.
+///
+/// `#[state(signal = Type)]` lets a [`Signal`](trait@crate::Signal) set the key before any tick, so that a guard can
+/// be tripped from outside. A `bool` becomes true, a `Vec` gets the signal at its end, and a key of the signal's own
+/// type, or an `Option` of it, holds the latest one.
 ///
 /// A key marked `#[serde(skip)]` is left out of a store, and keeps the value that the runner was made
 /// with. A stored run cannot count on such a key's last write after a wait.
@@ -71,6 +87,12 @@ pub use jianmu_macros::nodes;
 /// With one parameter, that is the agent's task; with several, the task is an object of them. They must be
 /// `Deserialize`. A `#[bind]` parameter comes from the host, in [`roles!`](macro@roles), and a `&Ctx` is
 /// supplied. It returns any `Serialize` value, or a `Result` of one, and has then finished.
+///
+/// With a parameter `inbox: &Inbox<Message, Reply>`, its mail has types too. See
+/// [`Swarm::spawn_role`](crate::swarm::Swarm::spawn_role).
+///
+/// Each round of the `loop` or `while` in which it receives mail is forgotten when the next begins, unless the loop
+/// may change a variable. Mark such variables `#[carry] let mut …`, and they are stored with each round.
 ///
 /// A role is also a leaf of [`tree!`](macro@tree), with all its parameters as ports. In a swarm, the leaf
 /// spawns it as an attached child and awaits it; elsewhere it runs in the leaf.

@@ -124,6 +124,9 @@ pub(crate) struct Envelope {
     pub to: Address,
     pub kind: Kind,
     pub hops: u32,
+    /// Whether its sender is a child of its recipient.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_to_parent: bool,
     /// Whether a resume may send it again, so that its recipient must drop a second copy.
     pub may_repeat: bool,
     /// In milliseconds since 1970.
@@ -144,6 +147,7 @@ impl Mail {
             to: Address::Host,
             kind: Kind::Plain,
             hops: 1,
+            is_to_parent: false,
             may_repeat: false,
             time: 0,
             payload: payload.into(),
@@ -197,7 +201,8 @@ impl Mail {
         (self.0.kind == Kind::Notice).then(|| self.payload().ok())?
     }
 
-    /// How many messages led to it, each sent after the one before was received, itself included.
+    /// The length of the chain of messages that led to it, itself included. Each was sent in answer to the one
+    /// before. An agent that hands out jobs starts a new chain with each.
     pub fn hops(&self) -> u32 {
         self.0.hops
     }

@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::core::board::Board;
 use crate::core::description::export::one_line;
 use crate::core::description::status::NodeStatus;
-use crate::core::event::{Event, EventKind, Events};
+use crate::core::event::{Event, EventKind};
+use crate::core::hub::Events;
 use crate::core::state::State;
 use crate::run::runner::Runner;
 

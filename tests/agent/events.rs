@@ -46,10 +46,8 @@ async fn a_turn_is_told_in_order_with_paths_and_usage() {
         (&json!("5"), &json!("reactive_sequence/react/sequence/rounds/sequence/run_tools"))
     );
     assert_eq!(
-        nodes.last(),
-        Some(
-            &json!({ "type": "node_finished", "path": "reactive_sequence/react", "status": "success" })
-        )
+        nodes.last().map(|last| json!([last["type"], last["path"], last["status"]])),
+        Some(json!(["node_finished", "reactive_sequence/react", "success"]))
     );
 }
 

@@ -7,7 +7,7 @@ mod worker;
 use std::time::Duration;
 
 /// Waits until `check` holds. The limit is only there to end a test that has failed.
-async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
+pub async fn until(what: &str, mut check: impl AsyncFnMut() -> bool) {
     let looks = async {
         while !check().await {
             tokio::time::sleep(Duration::from_millis(10)).await;

@@ -169,7 +169,7 @@ async fn poison_workers(site: Site) {
     })
     .await;
     let reason = site.client.join("poison").await.unwrap().set_aside.unwrap();
-    assert_eq!((&*reason, deaths), ("it crashed 3 times in a row; its worker died", 3));
+    assert_eq!((&*reason, deaths), ("it crashed 3 times in a row; its process died", 3));
     site.assert_finished(deaths).await;
 }
 

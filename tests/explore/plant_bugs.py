@@ -26,7 +26,7 @@ class Bug(NamedTuple):
 
 
 LOOK_UP, RUN = "journal/effect/look_up.rs", "journal/effect/run.rs"
-COMMIT, ATTACHMENT = "journal/commit.rs", "durable/attachment.rs"
+COMMIT, CAPTURE = "journal/commit.rs", "run/capture.rs"
 BUGS = [
     Bug("an intent is not synced", RUN, "effect.stored(«true», ", "false"),
     Bug(
@@ -75,11 +75,11 @@ BUGS = [
         "a key changes on a resume",
         RUN,
         ".to_key(«table.counters.nonce»)",
-        "crate::engine::unique()",
+        "crate::core::unique()",
     ),
     Bug(
         "the rounds of a repeat are one piece of work",
-        "journal/work.rs",
+        "tick/work.rs",
         "self.frames.push(«frame»)",
         "Frame(frame.0, 0)",
     ),
@@ -104,37 +104,37 @@ BUGS = [
     ),
     Bug(
         "stored answers are not loaded",
-        "durable/attach.rs",
+        "run/lookout.rs",
         "«hold.answers().await?»",
         "Vec::new()",
     ),
     Bug(
         "a run's end is not synced",
-        ATTACHMENT,
+        CAPTURE,
         "journal.sync || «status != RunStatus::Running»",
         "false",
     ),
     Bug(
         "a changed state is not stored",
-        ATTACHMENT,
+        CAPTURE,
         "«document.set(STATE, Some(encoded), changes)»",
         "Some(encoded).filter(|_| self.step == 0).and_then(|it| document.set(STATE, Some(it), changes))",
     ),
     Bug(
         "an ended node's progress is kept",
-        ATTACHMENT,
+        CAPTURE,
         "«!parts.contains_key(*name)»",
         "false",
     ),
     Bug(
         "a closed request stays open in the store",
-        ATTACHMENT,
+        CAPTURE,
         "closed: «journal.closed»",
         "Vec::new()",
     ),
     Bug(
         "a failed commit counts as stored",
-        ATTACHMENT,
+        CAPTURE,
         "Err(error) => «self.abandon(error)»,",
         "shared.journal.stored(u64::MAX, &shared.waker)",
     ),
@@ -162,7 +162,7 @@ path = "explore/mod.rs"
 
 
 def plant(number: int, bug: Bug) -> None:
-    path = COPY / "jianmu/src/engine" / bug.file
+    path = COPY / "jianmu/src" / bug.file
     before, right, after = re.split("[«»]", bug.place)
     text = path.read_text()
     if text.count(before + right + after) != 1:

@@ -9,6 +9,8 @@ use serde_json::json;
 
 use super::conformance::SqliteFile;
 use crate::support::nats::Server;
+#[cfg(target_os = "linux")]
+use crate::support::postgres::Schema;
 
 const ANY: usize = usize::MAX;
 
@@ -75,16 +77,29 @@ impl Site for Server {
     }
 }
 
+#[cfg(target_os = "linux")]
+impl Site for Schema {
+    async fn create() -> Self {
+        Self::fresh()
+    }
+
+    async fn open(&self) -> Arc<dyn MailStore> {
+        Arc::new(self.connect().await)
+    }
+}
+
 macro_rules! suite {
     ($($test:ident),* $(,)?) => {
         suite!(memory: Memory, all() => $($test)*);
         suite!(sqlite: SqliteFile, all() => $($test)*);
+        #[cfg(target_os = "linux")]
+        suite!(postgres: Schema, has_postgres => $($test)*);
         suite!(nats: Server, has_nats => $($test)*);
     };
     ($module:ident: $site:ident, $can_run:meta => $($test:ident)*) => {
         mod $module {
             $(#[tokio::test(flavor = "multi_thread")]
-            #[cfg_attr(not($can_run), ignore = "needs nats-server")]
+            #[cfg_attr(not($can_run), ignore = "needs its server")]
             async fn $test() {
                 super::$test(<super::$site as super::Site>::create().await).await;
             })*

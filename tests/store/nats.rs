@@ -258,3 +258,36 @@ async fn a_stream_in_format_1_is_still_read() {
         [DeadLetter::new("a", mail(9), "why")]
     );
 }
+
+/// A mock takes the stream's place for mail, and answers as a replicated stream does from NATS 2.11.
+#[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(has_nats), ignore = "needs nats-server")]
+async fn a_write_that_races_another_or_its_own_copy_is_tried_again() {
+    use futures_util::StreamExt;
+    let server = Server::start();
+    let mock = async_nats::connect(server.url()).await.unwrap();
+    let config = json!({ "name": "jianmu", "description": "jianmu mail, format 1", "subjects": ["jianmu.end"] });
+    mock.request("$JS.API.STREAM.CREATE.jianmu", config.to_string().into()).await.unwrap();
+    let mut writes = mock.subscribe("jianmu.mail.*").await.unwrap();
+    mock.flush().await.unwrap();
+    let refusal = |code, err_code| json!({ "error": { "code": code, "err_code": err_code, "description": "no" } });
+    let answers = [
+        refusal(400, 10164),
+        refusal(409, 10158),
+        refusal(400, 10071),
+        json!({ "stream": "jianmu", "seq": 7 }),
+    ];
+    let answer_all = async {
+        let mut ids = Vec::new();
+        for answer in answers {
+            let write = writes.next().await.unwrap();
+            ids.push(write.headers.unwrap().get("Nats-Msg-Id").unwrap().to_string());
+            mock.publish(write.reply.unwrap(), answer.to_string().into()).await.unwrap();
+        }
+        ids.dedup();
+        assert_eq!(ids.len(), 1);
+    };
+    let (store, mail) = (Nats::connect(&server.url()).await.unwrap(), mail(1));
+    let both = async { tokio::join!(store.append("a", &mail, 9), answer_all) };
+    assert_eq!(timeout(Duration::from_secs(30), both).await.unwrap().0.unwrap(), Some(7));
+}

@@ -53,7 +53,7 @@ async fn first_connects_may_come_at_once() {
     let schema = Schema::fresh();
     let connects = tokio::task::JoinSet::from_iter((0..6).map(|_| schema.builder().connect()));
     let stores = Vec::from_iter(connects.join_all().await.into_iter().map(Result::unwrap));
-    assert_eq!(schema.sql("SELECT count(*), (TABLE jianmu_version) FROM owners"), "6|1");
+    assert_eq!(schema.sql("SELECT count(*), (TABLE jianmu_version) FROM owners"), "6|2");
     drop(stores);
     until("the owners to leave", || schema.sql("SELECT count(*) FROM owners") == "0").await;
 }
@@ -65,7 +65,7 @@ async fn a_later_schema_and_bad_settings_are_refused() {
     schema.connect().await;
     schema.sql("UPDATE jianmu_version SET version = 9");
     let refusal = schema.builder().connect().await;
-    assert!(matches!(refusal, Err(StoreError::Newer { found: 9, known: 1 })), "{refusal:?}");
+    assert!(matches!(refusal, Err(StoreError::Newer { found: 9, known: 2 })), "{refusal:?}");
     for builder in [schema.builder().schema("it's"), schema.builder().root_certificate_pem("none")]
     {
         assert!(matches!(builder.connect().await, Err(StoreError::Value(_))));
@@ -205,7 +205,7 @@ async fn a_claim_that_is_dropped_half_way_is_no_crash_and_leaks_nothing() {
 
 #[tokio::test]
 #[cfg_attr(not(all(has_postgres, has_openssl)), ignore = "needs PostgreSQL and openssl")]
-async fn tls_is_verified() {
+async fn tls_is_verified_when_psql_would_verify_it() {
     let server = Server::start();
     let url = |mode| server.url().replace("disable", mode);
     let refusal = Postgres::connect(url("require")).await.unwrap_err().to_string();
@@ -214,10 +214,36 @@ async fn tls_is_verified() {
     let certificate =
         server.shell("chmod 600 server.key; echo 'ssl = on' >> postgresql.conf; cat server.crt");
     server.restart();
-    for mode in ["prefer", "require", "verify-full"] {
-        let refusal = Postgres::connect(url(mode)).await.unwrap_err().to_string();
-        assert!(refusal.contains("certificate"), "{refusal}");
-        let builder = Postgres::builder(url(mode)).root_certificate_pem(certificate.clone());
+    let folder = tempfile::tempdir().unwrap();
+    let [own, other] = ["own.crt", "other.crt"].map(|name| folder.path().join(name));
+    std::fs::write(&own, &certificate).unwrap();
+    let another = format!("mkdir other; cd other; {MAKE_CERTIFICATE}");
+    server.shell(&another);
+    std::fs::write(&other, server.shell("cat other/server.crt")).unwrap();
+    let with_root =
+        |mode, root: &std::path::Path| format!("{}&sslrootcert={}", url(mode), root.display());
+    let stranger = url("require").replace("postgres@", "nobody@");
+    for url in
+        [url("verify-full"), with_root("require", &other), with_root("verify-ca", &other), stranger]
+    {
+        let refusal = Postgres::connect(&url).await.unwrap_err();
+        assert!(
+            matches!(refusal, StoreError::Refused(_)) && !refusal.is_transient(),
+            "{url}: {refusal}"
+        );
+    }
+    Postgres::connect(url("allow")).await.unwrap().flush().await;
+    until("it has left", || {
+        server.sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'jianmu'") == "0"
+    })
+    .await;
+    let builders = [
+        Postgres::builder(url("prefer")),
+        Postgres::builder(url("require")),
+        Postgres::builder(with_root("verify-ca", &own)),
+        Postgres::builder(url("verify-full")).root_certificate_pem(certificate),
+    ];
+    for builder in builders {
         let _store = builder.connect().await.unwrap();
         let sql = "SELECT bool_and(ssl) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
             WHERE application_name = 'jianmu'";

@@ -40,3 +40,10 @@ pub fn only(test: &str) -> [&str; 4] {
 pub fn real_agent() -> Agent {
     Agent::new(Model::from_env().unwrap()).settings(Settings::new().temperature(0.0))
 }
+
+/// An event as JSON, without its number and its time.
+pub fn untimed(event: &jianmu::Event) -> String {
+    let mut json = serde_json::to_value(event).unwrap();
+    json.as_object_mut().unwrap().retain(|name, _| name != "number" && name != "time");
+    json.to_string()
+}

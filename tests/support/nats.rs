@@ -16,6 +16,18 @@ pub struct Server {
     child: Option<Child>,
 }
 
+fn copy_folder(from: &TempDir, to: &TempDir) {
+    assert!(
+        Command::new("cp")
+            .arg("-a")
+            .arg(from.path().join("."))
+            .arg(to.path())
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
 impl Server {
     /// One with JetStream.
     pub fn start() -> Self {
@@ -39,6 +51,22 @@ impl Server {
     /// Kills it without warning, and starts it on the same port and data.
     pub fn restart(&mut self) {
         self.stop();
+        self.start_again();
+    }
+
+    /// Stops it, and gives a copy of its data: what a disk might hold after a later power cut.
+    pub fn copy_data(&mut self) -> TempDir {
+        self.stop();
+        let copy = tempfile::tempdir().unwrap();
+        copy_folder(&self.folder, &copy);
+        self.start_again();
+        copy
+    }
+
+    /// Kills it, and starts it on `data`.
+    pub fn restart_with(&mut self, data: TempDir) {
+        self.stop();
+        self.folder = data;
         self.start_again();
     }
 

@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use jianmu::store::{Postgres, PostgresBuilder};
 
+fn is_root() -> bool {
+    fs::metadata("/proc/self").unwrap().uid() == 0
+}
+
 /// PostgreSQL refuses to run as root.
 fn as_owner(program: impl AsRef<Path>) -> Command {
-    let is_root = fs::metadata("/proc/self").unwrap().uid() == 0;
+    let is_root = is_root();
     let mut command = Command::new(if is_root { "runuser" } else { "env" });
     command.args(if is_root { &["-u", "postgres", "--"][..] } else { &[] });
     command.arg(program.as_ref()).current_dir("/");
@@ -133,5 +137,45 @@ impl Schema {
 
     pub fn sql(&self, sql: &str) -> String {
         self.server.sql(&format!("SET search_path = {}; {sql}", self.name))
+    }
+}
+
+/// PgBouncer in front of a server, with the settings that it comes with.
+pub struct Pooler {
+    process: Child,
+    port: u16,
+}
+
+impl Pooler {
+    pub fn start(server: &Server, mode: &str) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let settings = format!(
+            "[databases]\n* = host=127.0.0.1 port={} user=postgres\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+             listen_port = {port}\nunix_socket_dir =\nauth_type = any\npool_mode = {mode}\n",
+            server.port
+        );
+        let path = server.folder.join(format!("{mode}.ini"));
+        fs::write(&path, settings).unwrap();
+        let mut command = Command::new(super::programs::pgbouncer().expect("PgBouncer is missing"));
+        if is_root() {
+            command.args(["-u", "postgres"]);
+        }
+        let mut pooler = Self { process: command.arg("-q").arg(path).spawn().unwrap(), port };
+        while TcpStream::connect(("127.0.0.1", port)).is_err() {
+            assert!(pooler.process.try_wait().unwrap().is_none(), "PgBouncer did not start");
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        pooler
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://postgres@127.0.0.1:{}/postgres", self.port)
+    }
+}
+
+impl Drop for Pooler {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
     }
 }

@@ -21,3 +21,7 @@ pub fn nats_server() -> Option<PathBuf> {
         None => find("nats-server"),
     }
 }
+
+pub fn pgbouncer() -> Option<PathBuf> {
+    env::var_os("JIANMU_PGBOUNCER").map(PathBuf::from).or_else(|| find("pgbouncer"))
+}

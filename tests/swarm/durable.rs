@@ -173,7 +173,7 @@ async fn pauses_groups_and_failure_counts_outlast_the_process() {
     waits(&swarm).await;
     assert_eq!(
         (ledger.lines().join(", "), dead_letters(&swarm).await.len()),
-        ("b: boom, b: boom, b: boom, p: news".into(), 1)
+        ("b: boom, p: news".into(), 1)
     );
 }
 
@@ -312,10 +312,10 @@ async fn a_snapshot_brings_back_agents_positions_groups_and_mail() {
 #[tokio::test]
 async fn a_swarm_of_a_later_release_is_refused() {
     let store = Memory::new();
-    let head = br#"{"format":2,"alive":0,"spawned":0}"#.to_vec();
+    let head = br#"{"format":3,"alive":0,"spawned":0}"#.to_vec();
     store.swap_records(vec![Swap::new(r#"swarm/"s"/head/"""#, None, Some(head))]).await.unwrap();
     assert!(matches!(
         stored(&Ledger::default(), &store).start().await,
-        Err(SwarmError::Store(StoreError::Newer { found: 2, .. }))
+        Err(SwarmError::Store(StoreError::Newer { found: 3, .. }))
     ));
 }

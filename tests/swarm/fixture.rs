@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use jianmu::BoxError;
 use jianmu::prelude::*;
-use jianmu::store::Sqlite;
-use jianmu::swarm::{Address, AgentHandle, Restart, Spawn};
+use jianmu::store::{MailStore, Nats, Sqlite};
+use jianmu::swarm::{Address, AgentHandle, Mail, Restart, Spawn, SwarmBuilder};
 
 use super::{dead_letters, ids, named, waits};
 
@@ -43,10 +43,13 @@ async fn parent(cx: &Ctx) -> Result<String, BoxError> {
     Ok(cx.request("child", "ask").await?)
 }
 
-async fn start(path: &Path) -> Swarm {
+fn builder() -> SwarmBuilder {
     let swarm = Swarm::builder().roles(roles![keeper, parent]).max_deliveries(1);
-    let swarm = swarm.restart(Restart::on_failure().backoff(Duration::ZERO));
-    swarm.attach(Sqlite::open(path).await.unwrap(), "kept").start().await.unwrap()
+    swarm.restart(Restart::on_failure().backoff(Duration::ZERO))
+}
+
+async fn start(path: &Path) -> Swarm {
+    builder().attach(Sqlite::open(path).await.unwrap(), "kept").start().await.unwrap()
 }
 
 async fn write(path: &Path) {
@@ -116,6 +119,31 @@ async fn format_1_still_carries_on() {
     let path = folder.path().join("swarm.db");
     std::fs::write(&path, std::fs::read(FIXTURE).unwrap()).unwrap();
     assert_carries_on(&path).await;
+}
+
+/// Release 0.1.0 wrote the same JSON to NATS as to SQLite, so the fixture's mail is moved there, position by position.
+#[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(has_nats), ignore = "needs nats-server")]
+async fn format_1_carries_on_with_its_unread_mail_in_nats() {
+    let (folder, server) = (tempfile::tempdir().unwrap(), crate::support::nats::Server::start());
+    let path = folder.path().join("swarm.db");
+    std::fs::write(&path, std::fs::read(FIXTURE).unwrap()).unwrap();
+    let (store, nats) =
+        (Sqlite::open(&path).await.unwrap(), Nats::connect(&server.url()).await.unwrap());
+    let mut pieces = std::collections::BTreeMap::new();
+    for run in store.runs().await.unwrap() {
+        let mailbox = format!("kept/{}", run.id.rsplit('/').next().unwrap());
+        for (position, mail) in store.read(&mailbox, 0, usize::MAX).await.unwrap() {
+            pieces.insert(position, (mailbox.clone(), mail));
+        }
+    }
+    let filler = ("filler".to_owned(), Mail::for_test("filler", 1, ()));
+    for position in 1..=*pieces.keys().last().unwrap() {
+        let (mailbox, mail) = pieces.get(&position).unwrap_or(&filler);
+        assert_eq!(nats.append(mailbox, mail, usize::MAX).await.unwrap(), Some(position));
+    }
+    let swarm = builder().attach_apart(store, nats, "kept").start().await.unwrap();
+    assert_finishes(&swarm, &["before", "after"]).await;
 }
 
 #[tokio::test]

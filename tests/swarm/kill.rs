@@ -170,6 +170,7 @@ async fn start(store: impl Store, envelopes: impl MailStore, folder: &Path) -> S
         .roles(clerk(ledger))
         // A restart would hide a failure.
         .restart(Restart::never())
+        .max_crashes(u32::MAX)
         .mailbox_capacity(2);
     swarm.attach_apart(store, envelopes, "killed").start().await.unwrap()
 }

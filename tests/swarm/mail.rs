@@ -165,7 +165,7 @@ async fn mail_that_keeps_failing_is_set_aside_and_blocks_no_other() {
         "the agent `a` did not reply: it failed 3 times on this mail: cannot read it"
     );
     assert_eq!(swarm.request::<String>("a", "fine").await.unwrap(), "fine");
-    assert_eq!(ledger.lines().join(" ").replace("a: ", ""), "boom boom boom bad bad bad fine");
+    assert_eq!(ledger.lines().join(" ").replace("a: ", ""), "boom bad fine");
     assert_eq!(
         dead_letters(&swarm).await,
         [

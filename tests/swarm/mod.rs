@@ -1,6 +1,7 @@
 //! Swarms. Unless a test names a server, its model is a script.
 
 mod agents;
+mod attempts;
 mod durable;
 mod example;
 mod fixture;
@@ -8,8 +9,12 @@ mod kill;
 mod limits;
 mod mail;
 mod manual;
+mod parking;
 mod roles;
+mod rounds;
+mod seeds;
 mod supervision;
+mod typed;
 mod view;
 
 use jianmu::prelude::*;

@@ -135,7 +135,14 @@ async fn a_paused_agent_takes_no_work_and_a_pre_empted_one_gets_its_mail_again()
     settle().await;
     assert!(agent.preempt("stuck").await.unwrap());
     settle().await;
-    assert_eq!(ledger.lines(), ["a: done", "a: stall", "a: stall"]);
+    assert_eq!(
+        (ledger.lines(), agent.inbox().await.unwrap()),
+        (vec!["a: done".into(), "a: stall".into()], vec![])
+    );
+    assert!(
+        tokio::time::timeout(Duration::from_secs(1), swarm.idle()).await.is_err(),
+        "it stalls again"
+    );
     agent.pause().await.unwrap();
     agent.kill().await.unwrap();
     assert!(!agent.preempt("gone").await.unwrap());
@@ -183,8 +190,7 @@ async fn one_stream_has_the_swarms_events_and_its_runners() {
     named(&swarm, "herald", "h").await.join::<()>().await.unwrap();
     swarm.announce("own", "x");
     let told = Vec::from_iter(
-        std::iter::from_fn(|| events.try_recv())
-            .map(|event| serde_json::to_string(&event).unwrap()),
+        std::iter::from_fn(|| events.try_recv()).map(|event| crate::support::untimed(&event)),
     );
     assert_eq!(
         told,

@@ -94,8 +94,12 @@ async fn the_state_is_read_while_it_waits_is_paused_or_has_ended() {
     assert!(message(counter.state::<u32>().await).contains("the state of `c` does not fit"));
 
     let unstored = roles().start().await.unwrap();
-    let refusal = message(named(&unstored, "counter", "c").await.state::<Tally>().await);
-    assert!(refusal.contains("needs a swarm that is attached to a store"), "{refusal}");
+    let counter = named(&unstored, "counter", "c").await;
+    unstored.send("c", ()).await.unwrap();
+    waits(&unstored).await;
+    assert_eq!(seen(&counter).await, Some(1));
+    counter.kill().await.unwrap();
+    assert_eq!(seen(&counter).await, None);
 }
 
 #[tokio::test]

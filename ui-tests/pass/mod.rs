@@ -110,10 +110,12 @@ twins! {
     result_unused
     result_wrong_type
     retry_not_a_count
+    role_carry
     role_leaf_unknown_key
     role_leaf_unwritten_key
     role_parameter_not_deserialize
     role_result_not_serialize
+    role_types
     roles_given_a_node
     roles_given_a_tool
     roles_missing_bind
@@ -121,6 +123,7 @@ twins! {
     shared_lost_write
     shared_on_sequence
     shared_unknown_key
+    signal_key
     splice_not_a_node
     splice_other_state
     stale_optional_port

@@ -55,6 +55,8 @@ pub struct KeyFinding {
     pub is_read_late: bool,
     /// Whether a node can set it, or a part of it.
     pub is_set_by_tree: bool,
+    /// Whether a node takes a copy of it, or of a part of it, waits, and writes that back.
+    pub is_held: bool,
 }
 
 impl KeyFinding {
@@ -64,6 +66,7 @@ impl KeyFinding {
         part_outlives_a_wait: false,
         is_read_late: false,
         is_set_by_tree: false,
+        is_held: false,
     };
 
     /// Whether a run would go wrong after a resume, unless the key is stored.

@@ -9,6 +9,7 @@ use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{FnArg, Generics, ItemFn, Type};
 
+pub use self::parse::is_inbox;
 use self::types::PortType;
 use crate::errors::Errors;
 
@@ -62,6 +63,8 @@ pub struct Port {
 pub enum Param {
     Port(Box<Port>),
     Ctx,
+    /// A role's `&Inbox<M, R>`.
+    Inbox(Box<Type>),
     Local(Box<Type>),
     World(Box<Type>),
 }
@@ -123,9 +126,15 @@ pub fn expand(
         Ok(item) => {
             // Nothing can be declared beside a method.
             let is_method = matches!(item.sig.inputs.first(), Some(FnArg::Receiver(_)));
-            let mut output =
-                if marking.keeps_function() { plain(item.clone()) } else { TokenStream::new() };
             let function = parse::function(options, item, marking, &errors);
+            let mut output = TokenStream::new();
+            if marking.keeps_function() {
+                let mut item = function.item.clone();
+                if marking == Marking::Role {
+                    crate::role::rounds::mark(&mut item, &function.display_name(), &errors);
+                }
+                output = plain(item);
+            }
             if !is_method {
                 output.extend(body(&function, &errors));
             }

@@ -76,6 +76,13 @@ pub fn function(options: TokenStream, item: ItemFn, marking: Marking, errors: &E
     Function { item, marking, options, params, generics, output, owns_output }
 }
 
+/// Whether a role's parameter is its inbox. A user's own type of that name has no type arguments, or is `#[bind]`.
+pub fn is_inbox(input: &PatType) -> bool {
+    let is_bound = input.attrs.iter().any(|attribute| attribute.path().is_ident("bind"));
+    let ty = PortType::new(&input.ty).value;
+    !is_bound && last_segment(&ty).is_some_and(|it| it.ident == "Inbox" && !it.arguments.is_empty())
+}
+
 fn param(
     input: &PatType,
     item: &ItemFn,
@@ -98,6 +105,15 @@ fn param(
             ),
             (_, Access::Read, Need::Required) => Ok(Param::Ctx),
             _ => refuse(&input.ty, "the context is lent to read: write `&Ctx`".into()),
+        };
+    }
+    if marking == Marking::Role && is_inbox(input) {
+        return match (ty.access, ty.need) {
+            (Access::Read, Need::Required) => Ok(Param::Inbox(Box::new(ty.value))),
+            _ => refuse(
+                &input.ty,
+                "the inbox is lent to read: write `&Inbox<Message, Reply>`".into(),
+            ),
         };
     }
     for (word, make) in [("local", Param::Local as fn(Box<Type>) -> Param), ("world", Param::World)]

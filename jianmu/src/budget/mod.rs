@@ -298,6 +298,11 @@ impl Budget {
         }
     }
 
+    /// The same limits, as an ordinary budget.
+    pub(crate) fn apart_from_run(self) -> Self {
+        Self { home: Home::Store, ..self }
+    }
+
     pub(crate) fn of_swarm(self, charged: Arc<Notify>) -> Self {
         Self { home: Home::Swarm(charged), ..self }
     }

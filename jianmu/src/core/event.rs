@@ -1,21 +1,25 @@
 //! What a run tells its listeners.
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::sync::broadcast;
-use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
+use super::clock::from_unix_millis;
 use super::request::Request;
 use super::status::Status;
-
-/// How many events a reader may fall behind before it misses some.
-const BACKLOG: usize = 4096;
 
 /// Something that happened in a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
+    #[serde(default)]
+    pub(super) number: u64,
+    /// In milliseconds since 1970.
+    #[serde(default)]
+    pub(super) time: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) run: Option<Arc<str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     agent: Option<Arc<str>>,
     path: String,
@@ -24,12 +28,35 @@ pub struct Event {
 }
 
 impl Event {
+    /// An event that gets its number, its time and its run when it is sent.
     pub(crate) fn new(path: String, kind: EventKind) -> Self {
-        Self { agent: None, path, kind }
+        Self { number: 0, time: 0, run: None, agent: None, path, kind }
+    }
+
+    pub(crate) fn missed(count: u64) -> Self {
+        Self::new(String::new(), EventKind::Missed { count })
     }
 
     pub(crate) fn of(self, agent: Option<Arc<str>>) -> Self {
         Self { agent, ..self }
+    }
+
+    /// Its place among its run's events, from 1. Give the last number that you have seen to
+    /// [`RunHandle::events`](crate::RunHandle::events), to read on from there.
+    ///
+    /// A `Missed` event has the number 0, and a `ModelRequest` has that of the event before it.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// When it happened, to the millisecond.
+    pub fn time(&self) -> SystemTime {
+        from_unix_millis(self.time)
+    }
+
+    /// The id of the run, if that is attached to a store.
+    pub fn run_id(&self) -> Option<&str> {
+        self.run.as_deref()
     }
 
     /// In a swarm, the id of the agent that it happened in, or to.
@@ -63,7 +90,7 @@ pub enum EventKind {
         /// How many tools it was offered.
         tools: usize,
     },
-    /// What a model is about to be sent. Only a reader that has asked, by [`Events::with_requests`], gets it.
+    /// What a model is about to be sent. Only a reader that has asked, by [`Events::with_requests`](crate::Events::with_requests), gets it.
     #[non_exhaustive]
     ModelRequest {
         /// The model's name.
@@ -185,6 +212,28 @@ pub enum EventKind {
         /// The key that it ran under.
         idempotency_key: String,
     },
+    /// The run has taken a signal: a `receive` has given it, or it has set a key.
+    #[non_exhaustive]
+    SignalTaken {
+        /// The signal's name.
+        signal: String,
+    },
+    /// A signal does not fit the type that the tree has for it. The run passes it over, and it stays in the inbox.
+    #[non_exhaustive]
+    SignalUnreadable {
+        /// The signal's name.
+        signal: String,
+        /// What serde said.
+        error: String,
+    },
+    /// The tree has replied to a signal whose sender waits for that.
+    #[non_exhaustive]
+    Replied {
+        /// The number by which the sender knows its reply.
+        request: u64,
+        /// The reply, as JSON text.
+        reply: String,
+    },
     /// A `log` node ran.
     #[non_exhaustive]
     Log {
@@ -301,113 +350,4 @@ pub enum EventKind {
         /// How many events it will not see.
         count: u64,
     },
-}
-
-/// The sending side.
-#[derive(Debug, Default)]
-pub(crate) struct Hub {
-    channel: OnceLock<Channel>,
-    /// An agent's events go to its swarm's hub instead, under its id.
-    outer: OnceLock<(Arc<Hub>, Arc<str>)>,
-}
-
-#[derive(Debug)]
-struct Channel {
-    sender: broadcast::Sender<Event>,
-    /// Each reader that wants models' requests holds a clone.
-    request_interest: Arc<()>,
-}
-
-impl Hub {
-    pub fn subscribe(&self) -> Events {
-        let channel = self.channel.get_or_init(|| Channel {
-            sender: broadcast::Sender::new(BACKLOG),
-            request_interest: Arc::default(),
-        });
-        Events {
-            receiver: channel.sender.subscribe(),
-            offer: Arc::downgrade(&channel.request_interest),
-            request_interest: None,
-        }
-    }
-
-    /// Sends a model's request, which is as long as its chat, only if some reader wants it.
-    pub fn send_request(&self, event: impl FnOnce() -> Event) {
-        let hub = self.outer.get().map_or(self, |(hub, _)| hub);
-        if hub.channel.get().is_some_and(|it| Arc::strong_count(&it.request_interest) > 1) {
-            self.send(event);
-        }
-    }
-
-    pub fn forward(&self, outer: Arc<Self>, agent: Arc<str>) {
-        let _ = self.outer.set((outer, agent));
-    }
-
-    /// The id of the agent whose events these are.
-    pub fn agent(&self) -> Option<&str> {
-        self.outer.get().map(|(_, agent)| &**agent)
-    }
-
-    pub fn send(&self, event: impl FnOnce() -> Event) {
-        let (hub, agent) =
-            self.outer.get().map_or((self, None), |(hub, agent)| (&**hub, Some(agent)));
-        let sender = hub.channel.get().map(|channel| &channel.sender);
-        if let Some(sender) = sender.filter(|sender| sender.receiver_count() > 0) {
-            let event = if agent.is_some() { event().of(agent.cloned()) } else { event() };
-            // The last reader may have left since the check.
-            let _ = sender.send(event);
-        }
-    }
-}
-
-/// A reader of a runner's events, from [`Runner::events`](crate::Runner::events).
-///
-/// The run never waits for it. If it falls more than 4,096 events behind, it gets
-/// [`EventKind::Missed`] in place of the oldest.
-#[derive(Debug)]
-pub struct Events {
-    receiver: broadcast::Receiver<Event>,
-    /// What [`Self::with_requests`] takes up.
-    offer: Weak<()>,
-    request_interest: Option<Arc<()>>,
-}
-
-impl Events {
-    /// Makes this reader also get [`EventKind::ModelRequest`], with all the messages of each model call.
-    #[must_use]
-    pub fn with_requests(self) -> Self {
-        Self { request_interest: self.offer.upgrade(), ..self }
-    }
-
-    /// Waits for the next event. Gives `None` once the runner is dropped and all are read.
-    pub async fn recv(&mut self) -> Option<Event> {
-        loop {
-            match self.receiver.recv().await {
-                Ok(event) if self.wants(&event) => return Some(event),
-                Ok(_) => {}
-                Err(RecvError::Lagged(count)) => return Some(missed(count)),
-                Err(RecvError::Closed) => return None,
-            }
-        }
-    }
-
-    /// The next event, if one has already happened.
-    pub fn try_recv(&mut self) -> Option<Event> {
-        loop {
-            match self.receiver.try_recv() {
-                Ok(event) if self.wants(&event) => return Some(event),
-                Ok(_) => {}
-                Err(TryRecvError::Lagged(count)) => return Some(missed(count)),
-                Err(TryRecvError::Empty | TryRecvError::Closed) => return None,
-            }
-        }
-    }
-
-    fn wants(&self, event: &Event) -> bool {
-        self.request_interest.is_some() || !matches!(event.kind, EventKind::ModelRequest { .. })
-    }
-}
-
-fn missed(count: u64) -> Event {
-    Event::new(String::new(), EventKind::Missed { count })
 }

@@ -251,6 +251,13 @@ impl Outline {
         }
     }
 
+    /// Notes that a node takes the signal `name`.
+    pub(crate) fn receives(&mut self, name: &'static str) {
+        if let Purpose::Describe(found) = &mut self.purpose {
+            found.signals.push(name);
+        }
+    }
+
     /// Says what the next call is.
     pub(crate) fn site_next(&mut self, site: &'static Site) {
         self.site = Some(site);

@@ -82,7 +82,15 @@ pub(crate) fn unique() -> u64 {
 }
 
 pub(crate) fn wall_time() -> SystemTime {
-    current().map_or_else(SystemTime::now, |simulation| simulation.wall_time())
+    current().map_or_else(tokio_wall_time, |simulation| simulation.wall_time())
+}
+
+/// The system's time, moved by as much as a test has moved Tokio's clock. A run that waits in its store then
+/// follows that clock, as one in memory does.
+fn tokio_wall_time() -> SystemTime {
+    let (tokios, real) = (tokio::time::Instant::now().into_std(), std::time::Instant::now());
+    let now = SystemTime::now();
+    now.checked_add(tokios.saturating_duration_since(real)).unwrap_or(now)
 }
 
 /// Runs an effect's `work` so that a crash or a halt comes before all of it or after all of it.

@@ -16,6 +16,17 @@ pub trait State: Send + 'static {
     #[doc(hidden)]
     const __UNSTORED: &'static [&'static str] = &[];
 
+    /// The names of the signals that set its keys.
+    #[doc(hidden)]
+    const __SIGNALS: &'static [&'static str] = &[];
+
+    /// Sets the keys of the signal `name`.
+    #[doc(hidden)]
+    fn __set_by_signal(&mut self, name: &str, json: &str) -> serde_json::Result<()> {
+        let _ = (name, json);
+        Ok(())
+    }
+
     /// Gives the keys of `scope` their default values.
     #[doc(hidden)]
     #[inline]

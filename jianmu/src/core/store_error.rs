@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::BoxError;
 use super::request::AnswerError;
+use super::signal::SignalError;
 
 /// Why a run could not be stored, loaded or changed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -52,6 +53,21 @@ pub enum StoreError {
     /// An answer was refused.
     #[error(transparent)]
     Answer(#[from] AnswerError),
+    /// A signal was refused.
+    #[error(transparent)]
+    Signal(#[from] SignalError),
+    /// The run does not go on until someone retries it.
+    #[error("the run `{run}` has been set aside: {reason}")]
+    #[non_exhaustive]
+    SetAside {
+        /// The run's id.
+        run: String,
+        /// Why.
+        reason: String,
+    },
+    /// The server refuses the login, or cannot be trusted. A setting must change.
+    #[error("the store cannot be used: {0}")]
+    Refused(String),
     /// The database, the disk or the network failed.
     #[error("the store failed: {0}")]
     Backend(#[source] Arc<dyn Error + Send + Sync>),
@@ -61,6 +77,15 @@ impl StoreError {
     /// Whether the same may work later, with nothing mended.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Backend(_) | Self::Held(_) | Self::Lost(_))
+    }
+
+    /// Whether a host should wait, and not blame the run. A login that is refused is refused for every run.
+    pub(crate) fn may_pass(&self) -> bool {
+        self.is_transient() || matches!(self, Self::Refused(_))
+    }
+
+    pub(crate) fn no_such_run(run: &str) -> Self {
+        Self::NotFound(format!("there is no run `{run}`"))
     }
 
     pub(crate) fn unencodable(error: serde_json::Error) -> Self {

@@ -3,37 +3,46 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, watch};
-use tokio::task::JoinSet;
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::claims::{Host, HostLimits};
+use super::follow::ProgressWatch;
+use super::handle::RunHandle;
+use super::held::{HeldRun, Stop};
+use super::hosted::HostedRun;
+use super::retention::{Retention, age};
+use crate::core::clock::{Clock, Time};
 use crate::core::encoding::codec::{decode, encode};
-use crate::core::future::{Boxed, first};
+use crate::core::future::first;
+use crate::core::signal::{SentSignal, Signal, SignalError};
 use crate::core::state::State;
-use crate::run::outcome::{Outcome, RunError};
+use crate::run::archive::stored_end;
+use crate::run::attach::check_id;
+use crate::run::outcome::RunError;
 use crate::run::runner::Runner;
-use crate::store::{Claim, Hold, Release, RunInfo, RunStatus, Store, StoreError};
-use crate::tree::Backoff;
+use crate::store::{Hold, Release, RunInfo, Store, StoreError};
 
-/// A run whose claims have ended in more crashes in a row than this is a suspect. Suspects are started one
-/// at a time, so that one which kills its process does not take the others' last chances with it.
-const INNOCENT: u32 = 1;
-/// How long a suspect has to itself, and how often one is looked for.
-const PROBATION: Duration = Duration::from_secs(5);
-const SUSPECT_INTERVAL: Duration = Duration::from_millis(250);
-/// The pause after the store has failed.
-const PAUSE: Duration = Duration::from_millis(500);
+/// How long a change to a run waits for another process that has it for a moment. It outlasts a dead one's lease.
+const HOLD_PATIENCE: Duration = Duration::from_secs(10);
+const HOLD_INTERVAL: Duration = Duration::from_millis(10);
+
+const DUE_NOW: Release = Release::Wait(Some(Duration::ZERO));
+
+/// A worker's trees, by the names of their queues.
+pub(super) type Trees = Arc<BTreeMap<String, Arc<dyn Tree>>>;
 
 /// Takes runs from a store and runs them, beside any other workers that have the same trees.
 ///
-/// It claims runs that are new, answered, due on a timer, or left by a dead owner. A run that waits for an
-/// answer, or for a timer more than a minute away, is given back to the store and takes no memory. It stays in
-/// memory if it would lose something: a Tokio timer of its own, or its place in a tool that asks a question.
+/// It claims runs that are new, have been sent to or answered, are due on a timer, or were left by a dead owner.
+/// A run that waits for a signal, an answer, or a timer more than a minute away, is given back to the store and
+/// takes no memory. It stays in memory if it would lose something: a Tokio timer of its own, or its place in a
+/// tool that asks a question.
 ///
 /// ```
 /// use jianmu::prelude::*;
@@ -60,11 +69,10 @@ const PAUSE: Duration = Duration::from_millis(500);
 #[must_use]
 pub struct Worker {
     store: Arc<dyn Store>,
-    /// By the names of their queues.
-    trees: BTreeMap<String, Arc<dyn Tree>>,
-    concurrency: usize,
-    max_crashes: u32,
-    grace: Duration,
+    trees: Trees,
+    limits: HostLimits,
+    retention: Retention,
+    clock: Time,
 }
 
 fn queue_of(tree: &str) -> String {
@@ -74,13 +82,8 @@ fn queue_of(tree: &str) -> String {
 impl Worker {
     /// A worker with no trees yet.
     pub fn new(store: impl Store) -> Self {
-        Self {
-            store: Arc::new(store),
-            trees: BTreeMap::new(),
-            concurrency: 256,
-            max_crashes: 5,
-            grace: Duration::from_secs(30),
-        }
+        let (trees, limits, retention, clock) = Default::default();
+        Self { store: Arc::new(store), trees, limits, retention, clock }
     }
 
     /// Registers a tree. `make` gives its runner, not attached, each time a run is submitted or claimed.
@@ -92,24 +95,56 @@ impl Worker {
     where
         S: State + Serialize + DeserializeOwned,
     {
-        self.trees.insert(queue_of(name), Arc::new(Box::new(make) as Make<S>));
+        let tree = TypedTree { make: Box::new(make), signals: OnceLock::new() };
+        Arc::make_mut(&mut self.trees).insert(queue_of(name), Arc::new(tree));
         self
     }
 
     /// Sets how many runs it runs at once, not counting those that only wait in memory. The default is 256; 0 means 1.
-    pub fn concurrency(self, runs: usize) -> Self {
-        Self { concurrency: runs.max(1), ..self }
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.limits.concurrency = runs.max(1);
+        self
     }
 
     /// Sets how often in a row a run may panic or lose its worker, with no step in between, before it is set
     /// aside. The default is 5; 0 means 1.
-    pub fn max_crashes(self, crashes: u32) -> Self {
-        Self { max_crashes: crashes.max(1), ..self }
+    pub fn max_crashes(mut self, crashes: u32) -> Self {
+        self.limits.max_crashes = crashes.max(1);
+        self
     }
 
     /// Sets how long a shutdown waits for effects that are under way. The default is 30 seconds.
-    pub fn grace(self, grace: Duration) -> Self {
-        Self { grace, ..self }
+    pub fn grace(mut self, grace: Duration) -> Self {
+        self.limits.grace = grace;
+        self
+    }
+
+    /// Makes the timers of its runs follow `clock`, unless their runners have clocks of their own. A run that has
+    /// been given back to the store goes on when the clock passes its timer.
+    pub fn clock(mut self, clock: impl Clock) -> Self {
+        self.clock = Time::Host(Arc::new(Box::new(clock)));
+        self
+    }
+
+    /// Deletes each run that it finishes, with its steps and events, once this much time has passed. A run whose
+    /// unknown outcome is still open is kept. By default no run is deleted.
+    ///
+    /// A deleted run's id is free again: to submit it starts a new run.
+    pub fn keep_finished(mut self, time: Duration) -> Self {
+        self.retention.finished = Some(time);
+        self
+    }
+
+    /// Prunes the history of its runs, and the events in it, but keeps at least the last `steps` steps of each. By
+    /// default all are kept; 0 means 1.
+    pub fn keep_steps(mut self, steps: u64) -> Self {
+        self.retention.steps = Some(steps.max(1));
+        self
+    }
+
+    /// The run `id`, to send to, steer, read or wait for. This worker need not be running, nor have the run's tree.
+    pub fn handle(&self, id: impl Into<String>) -> RunHandle {
+        RunHandle::with_trees(self.store.clone(), id.into(), self.trees.clone())
     }
 
     fn find(&self, tree: &str) -> Result<(&String, &Arc<dyn Tree>), StoreError> {
@@ -130,25 +165,105 @@ impl Worker {
         state: impl Serialize,
     ) -> Result<bool, StoreError> {
         let (queue, tree) = self.find(tree)?;
-        crate::run::attach::check_id(id)?;
-        let (hold, existing) = match self.store.run(id).await? {
-            Some(run) => (None, Some(run)),
-            // Another process may have submitted it in between.
-            None => {
-                (Some(Arc::<dyn Hold>::from(self.store.hold(id).await?)), self.store.run(id).await?)
-            }
-        };
+        check_id(id)?;
+        let state = encode(&state).map(|state| state.bytes);
+        let is_there = || async { Ok(self.store.run(id).await?.is_some()) };
+        let hold = self.hold_unless(id, is_there).await?;
+        // Another process may have submitted it just before.
+        let existing = self.store.run(id).await?;
         if let (Some(hold), None) = (&hold, &existing) {
-            let state = encode(&state).map_err(unfit)?.bytes;
-            tree.create(self.store.clone(), id, hold.clone(), state).await?;
+            let run = tree.runner(Some(&state.map_err(unfit)?), &self.clock)?;
+            run.attach(self.store.clone(), id.to_owned(), hold.clone()).await?;
         }
-        if existing.as_ref().is_none_or(|run| !is_over(run)) {
+        if existing.as_ref().is_none_or(|run| !run.is_over() && run.queue.is_none()) {
             self.store.enqueue(id, queue).await?;
         }
         if let Some(hold) = hold {
-            hold.release(Release::Wait(Some(Duration::ZERO))).await?;
+            hold.release(DUE_NOW).await?;
         }
         Ok(existing.is_none())
+    }
+
+    /// Sends `signal` to the run `id`, which it first [submits](Self::submit) if there is none. Gives whether it
+    /// has submitted the run. Any number of processes may call it at once.
+    ///
+    /// # Errors
+    ///
+    /// As `submit` and [`RunHandle::send`]. No run is made for a signal that is refused.
+    pub async fn start_or_send(
+        &self,
+        tree: &str,
+        id: &str,
+        state: impl Serialize,
+        signal: impl Signal,
+    ) -> Result<bool, StoreError> {
+        let signal = SentSignal::of(&signal)?;
+        SignalError::check_received(id, &signal.name, self.find(tree)?.1.signals())?;
+        let (is_new, run) = (self.submit(tree, id, state).await?, self.handle(id));
+        run.check_received(&signal).await?;
+        run.deliver(signal, None).await.map(|_| is_new)
+    }
+
+    /// Starts a finished run of `tree` afresh, with its state kept and passed through `change`. Gives `false`, and
+    /// changes nothing, if the run has not finished.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tree or run, `S` is not the tree's state, or the store fails.
+    pub async fn restart<S: State>(
+        &self,
+        tree: &str,
+        id: &str,
+        change: impl FnOnce(&mut S),
+    ) -> Result<bool, StoreError> {
+        let (queue, registered) = self.find(tree)?;
+        let is_running =
+            || async { Ok::<_, StoreError>(!self.handle(id).info().await?.status.has_finished()) };
+        let Some(hold) = self.hold_unless(id, is_running).await? else { return Ok(false) };
+        let run = registered.runner(None, &self.clock)?;
+        let restarted = async {
+            if is_running().await? {
+                return Ok(false);
+            }
+            run.attach(self.store.clone(), id.to_owned(), hold.clone()).await?;
+            let is_changed = run.with(|runner| {
+                runner.restart();
+                runner
+                    .as_any()
+                    .downcast_mut::<Runner<S>>()
+                    .map(|it| change(it.state_mut()))
+                    .is_some()
+            });
+            if !is_changed {
+                let name = std::any::type_name::<S>();
+                return Err(StoreError::Value(format!(
+                    "`{name}` is not the state of the tree `{tree}`"
+                )));
+            }
+            // It is due before it is running, so that no crash leaves it running and never claimed.
+            self.store.enqueue(id, queue).await?;
+            self.store.wake(id, false).await?;
+            run.commit().await.map(|()| true)
+        };
+        let restarted = restarted.await;
+        hold.release(DUE_NOW).await?;
+        restarted
+    }
+
+    /// Takes the hold on a run, unless `is_needless` says so before that is free.
+    async fn hold_unless<F: Future<Output = Result<bool, StoreError>>>(
+        &self,
+        id: &str,
+        is_needless: impl Fn() -> F,
+    ) -> Result<Option<Arc<dyn Hold>>, StoreError> {
+        let deadline = Instant::now() + HOLD_PATIENCE;
+        while !is_needless().await? {
+            match self.store.hold(id).await {
+                Err(StoreError::Held(_)) if Instant::now() < deadline => sleep(HOLD_INTERVAL).await,
+                other => return other.map(|hold| Some(hold.into())),
+            }
+        }
+        Ok(None)
     }
 
     /// Lets a run of `tree` that was set aside be claimed again.
@@ -157,164 +272,92 @@ impl Worker {
     ///
     /// If there is no such tree or run, or the store fails.
     pub async fn retry(&self, tree: &str, id: &str) -> Result<(), StoreError> {
-        self.info(id).await?;
+        self.handle(id).info().await?;
         self.store.enqueue(id, self.find(tree)?.0).await
     }
 
-    async fn info(&self, id: &str) -> Result<RunInfo, StoreError> {
-        self.store
-            .run(id)
-            .await?
-            .ok_or_else(|| StoreError::NotFound(format!("there is no run `{id}`")))
-    }
-
-    /// Waits until a run has finished or been set aside, whoever runs it.
+    /// Waits until a run has finished or been set aside, whoever runs it. [`RunHandle::join`] also says why a run
+    /// has failed.
     ///
     /// # Errors
     ///
     /// If there is no such run, or the store fails.
     pub async fn join(&self, id: &str) -> Result<RunInfo, StoreError> {
-        let mut looks = 0;
-        loop {
-            match self.info(id).await? {
-                run if is_over(&run) => return Ok(run),
-                _ => looks += 1,
-            }
-            sleep(Backoff::doubling(Duration::from_millis(10)).up_to(PAUSE).after(looks)).await;
-        }
+        ProgressWatch::new(self.store.clone(), id.to_owned()).until_over().await
     }
 
     /// Claims and runs runs until `shutdown` is ready, and gives what that gives. It then lets their effects
     /// under way finish, begins no more, and hands the runs back. While the store is away, it waits.
     pub async fn run<T>(&self, shutdown: impl Future<Output = T>) -> T {
-        let (stop, stopping) = watch::channel(false);
-        let (mut work, mut shutdown) = (pin!(self.work(stopping)), pin!(shutdown));
-        let early = first(async { Some(shutdown.as_mut().await) }, async {
-            work.as_mut().await;
-            None
+        let host = Host::new(self.store.clone(), self.limits);
+        let queues = Vec::from_iter(self.trees.keys().cloned());
+        let mut serving = pin!(host.serve(&queues, |held| self.clone().attend(held)));
+        let result = first(shutdown, async {
+            serving.as_mut().await;
+            std::future::pending().await
         });
-        let Some(result) = early.await else { return shutdown.await };
-        stop.send_replace(true);
-        work.await;
+        let result = result.await;
+        host.stop();
+        serving.await;
+        host.all_released().await;
         result
     }
 
-    async fn work(&self, mut stopping: watch::Receiver<bool>) {
-        let (mut tasks, for_runs) = (JoinSet::new(), stopping.clone());
-        // A claim may be waiting for a store that is away.
-        let stop = async { drop(stopping.wait_for(|is_stopping| *is_stopping).await) };
-        first(stop, self.keep_claiming(&mut tasks, for_runs)).await;
-        while tasks.join_next().await.is_some() {}
-    }
-
-    async fn keep_claiming(&self, tasks: &mut JoinSet<()>, stopping: watch::Receiver<bool>) {
-        let (queues, probation) =
-            (Vec::from_iter(self.trees.keys().cloned()), Arc::new(Semaphore::new(1)));
-        let (mut seen, mut next_suspect) = (0, Instant::now());
-        let (waiting, mut waiting_count) = watch::channel(0);
-        let attend = |claim| self.attend(claim, stopping.clone(), waiting.clone());
-        let room = |tasks: &JoinSet<()>| {
-            self.concurrency.saturating_add(*waiting.borrow()).saturating_sub(tasks.len())
-        };
-        loop {
-            while tasks.try_join_next().is_some() {}
-            if room(tasks) > 0
-                && Instant::now() >= next_suspect
-                && let Ok(turn) = probation.clone().try_acquire_owned()
-            {
-                next_suspect = Instant::now() + SUSPECT_INTERVAL;
-                if let Some(claim) = self.claim(&queues, 1, u32::MAX).await.pop() {
-                    let (turn, run) = ((claim.crashes > INNOCENT).then_some(turn), attend(claim));
-                    let expires = async move {
-                        sleep(PROBATION).await;
-                        drop(turn);
-                        std::future::pending().await
-                    };
-                    tasks.spawn(first(run, expires));
-                }
-            }
-            for claim in self.claim(&queues, room(tasks), INNOCENT).await {
-                tasks.spawn(attend(claim));
-            }
-            if room(tasks) > 0 {
-                seen = self.store.wait_for_work(seen).await;
-            } else {
-                first(async { drop(tasks.join_next().await) }, async {
-                    drop(waiting_count.changed().await)
-                })
-                .await;
-            }
-        }
-    }
-
-    async fn claim(&self, queues: &[String], limit: usize, max_crashes: u32) -> Vec<Claim> {
-        if limit == 0 {
-            return Vec::new();
-        }
-        match self.store.claim(queues, limit, max_crashes).await {
-            Ok(claims) => claims,
-            Err(error) => {
-                tracing::warn!(%error, "a worker waits for its store");
-                sleep(PAUSE).await;
-                Vec::new()
-            }
-        }
-    }
-
     /// Runs one claim, and gives it back.
-    fn attend(
-        &self,
-        claim: Claim,
-        mut stopping: watch::Receiver<bool>,
-        waiting: watch::Sender<usize>,
-    ) -> impl Future<Output = ()> + use<> {
-        let Claim { run, queue, crashes, reason, hold } = claim;
-        let (store, tree, hold) =
-            (self.store.clone(), self.trees.get(&queue).cloned(), Arc::<dyn Hold>::from(hold));
-        let (max_crashes, grace) = (self.max_crashes, self.grace);
-        async move {
-            let stop =
-                Box::pin(async move { drop(stopping.wait_for(|is_stopping| *is_stopping).await) });
-            let release = match tree.filter(|_| crashes < max_crashes) {
-                Some(tree) => tree
-                    .run(store, &run, hold.clone(), stop, grace, waiting)
-                    .await
-                    .unwrap_or_else(|error| after_error(error, crashes)),
-                None => {
-                    let last = reason.map_or_else(
-                        || "its worker died".to_owned(),
-                        |reason| format!("the last panic: {reason}"),
-                    );
-                    Release::SetAside(format!("it crashed {crashes} times in a row; {last}"))
+    async fn attend(self, mut held: HeldRun) {
+        match self.drive(&mut held).await {
+            Ok(Some(release)) => held.release(release).await,
+            Ok(None) => {
+                if let Err(error) = held.hold.delete().await {
+                    tracing::warn!(run = held.id, %error, "a finished run is kept for now");
                 }
-            };
-            if let Release::SetAside(reason) = &release {
-                tracing::error!(run, reason, "a run is set aside");
             }
-            if let Err(error) = hold.release(release).await {
-                tracing::warn!(run, %error, "a run is left to its next owner");
+            Err(error) => {
+                let release = held.release_after(error);
+                held.release(release).await;
             }
         }
     }
-}
 
-fn is_over(run: &RunInfo) -> bool {
-    run.set_aside.is_some() || !matches!(run.status, RunStatus::Running | RunStatus::Suspended)
+    /// Says how to release the run, or gives `None` if it is to be deleted.
+    async fn drive(&self, held: &mut HeldRun) -> Result<Option<Release>, RunError> {
+        let (store, id, retention) = (&*self.store, &held.id.clone(), self.retention);
+        let Some(tree) = self.trees.get(&held.queue) else { return Ok(Some(DUE_NOW)) };
+        if let Some(reason) = held.too_many_crashes() {
+            return Ok(Some(Release::SetAside(reason)));
+        }
+        let run = tree.runner(None, &self.clock)?;
+        if let Err(error) = held.attach(&run).await {
+            // A finished run needs no tree that fits it.
+            let Ok((Some(_), finished_at)) = stored_end(store, id).await else {
+                return Err(error.into());
+            };
+            return Ok(retention
+                .after_finish(store, id, age(finished_at, self.clock.wall()))
+                .await?);
+        }
+        let mut drive = run.begin_drive()?;
+        let mut pruned_at = run.with(|runner| runner.step());
+        let pruning = retention.keep_pruning(store, id, &run, &mut pruned_at);
+        let stop = first(held.drive(&run, &mut drive, true), pruning).await?;
+        retention.prune(store, id, &run, &mut pruned_at).await;
+        Ok(match stop {
+            Stop::HandedOver => Some(DUE_NOW),
+            Stop::Idle => Some(held.parking(&run)),
+            Stop::Ended(_) => {
+                let age = run.with(|runner| runner.finished_for()).unwrap_or_default();
+                let release = retention.after_finish(store, id, age).await?;
+                if let Some(Release::Wait(Some(time))) = release {
+                    held.wake_after(&run, time);
+                }
+                release
+            }
+        })
+    }
 }
 
 fn unfit(error: serde_json::Error) -> StoreError {
     StoreError::Value(format!("the state does not fit the tree: {error}"))
-}
-
-fn after_error(error: RunError, crashes: u32) -> Release {
-    match error {
-        RunError::Store(error) if error.is_transient() => Release::Wait(Some(PAUSE)),
-        RunError::Store(error) => Release::SetAside(error.to_string()),
-        panic => Release::Crashed {
-            reason: panic.to_string(),
-            after: Backoff::doubling(Duration::from_millis(100)).after(u64::from(crashes) + 1),
-        },
-    }
 }
 
 impl fmt::Debug for Worker {
@@ -323,93 +366,32 @@ impl fmt::Debug for Worker {
     }
 }
 
-/// Counts a run among those that only wait in memory, until it is dropped.
-struct Waiting<'a>(&'a watch::Sender<usize>);
-
-impl<'a> Waiting<'a> {
-    fn new(count: &'a watch::Sender<usize>) -> Self {
-        count.send_modify(|count| *count += 1);
-        Self(count)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
-    }
-}
-
-type Make<S> = Box<dyn Fn() -> Runner<S> + Send + Sync>;
-
 /// A registered tree, with the type of its state erased.
-trait Tree: Send + Sync {
-    fn create<'a>(
-        &'a self,
-        store: Arc<dyn Store>,
-        id: &'a str,
-        hold: Arc<dyn Hold>,
-        state: Vec<u8>,
-    ) -> Boxed<'a, Result<(), StoreError>>;
+pub(super) trait Tree: Send + Sync {
+    /// A runner that is not attached, with this state if one is given.
+    fn runner(&self, state: Option<&[u8]>, clock: &Time) -> Result<HostedRun, StoreError>;
 
-    fn run<'a>(
-        &'a self,
-        store: Arc<dyn Store>,
-        id: &'a str,
-        hold: Arc<dyn Hold>,
-        stop: Boxed<'a, ()>,
-        grace: Duration,
-        waiting: watch::Sender<usize>,
-    ) -> Boxed<'a, Result<Release, RunError>>;
+    /// The names of the signals that it takes.
+    fn signals(&self) -> &[&'static str];
 }
 
-impl<S: State + Serialize + DeserializeOwned> Tree for Make<S> {
-    fn create<'a>(
-        &'a self,
-        store: Arc<dyn Store>,
-        id: &'a str,
-        hold: Arc<dyn Hold>,
-        state: Vec<u8>,
-    ) -> Boxed<'a, Result<(), StoreError>> {
-        Box::pin(async move {
-            let mut runner = self();
-            *runner.state_mut() = decode(&state).map_err(unfit)?;
-            runner.attach_held(store, id.to_owned(), hold).await.map(drop)
-        })
+struct TypedTree<S: 'static> {
+    make: Box<dyn Fn() -> Runner<S> + Send + Sync>,
+    signals: OnceLock<Vec<&'static str>>,
+}
+
+impl<S: State + Serialize + DeserializeOwned> Tree for TypedTree<S> {
+    fn runner(&self, state: Option<&[u8]>, clock: &Time) -> Result<HostedRun, StoreError> {
+        let mut runner = (self.make)();
+        runner.store_events_by_default();
+        runner.follow_by_default(clock);
+        if let Some(state) = state {
+            *runner.state_mut() = decode(state).map_err(unfit)?;
+        }
+        Ok(HostedRun::new(runner, |_| Ok(Value::Null)))
     }
 
-    fn run<'a>(
-        &'a self,
-        store: Arc<dyn Store>,
-        id: &'a str,
-        hold: Arc<dyn Hold>,
-        stop: Boxed<'a, ()>,
-        grace: Duration,
-        waiting: watch::Sender<usize>,
-    ) -> Boxed<'a, Result<Release, RunError>> {
-        Box::pin(async move {
-            let mut runner = self().attach_held(store, id.to_owned(), hold).await?;
-            let shared = runner.parking();
-            let handed_over = async {
-                stop.await;
-                first(shared.journal.drain(&shared.waker), sleep(grace)).await;
-                None
-            };
-            let running = async {
-                loop {
-                    match runner.run().await {
-                        Ok(Outcome::Suspended(_)) if shared.journal.needs_memory() => {
-                            let _waiting = Waiting::new(&waiting);
-                            runner.rest_while_suspended().await;
-                        }
-                        ended => return Some(ended),
-                    }
-                }
-            };
-            Ok(match first(running, handed_over).await.transpose()? {
-                None => Release::Wait(Some(Duration::ZERO)),
-                Some(Outcome::Suspended(_)) => Release::Wait(runner.next_timer()),
-                Some(_) => Release::Done,
-            })
-        })
+    fn signals(&self) -> &[&'static str] {
+        self.signals.get_or_init(|| (self.make)().signals())
     }
 }

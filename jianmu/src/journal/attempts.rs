@@ -26,6 +26,12 @@ pub(super) struct Remembered {
     reused: Option<String>,
 }
 
+impl Remembered {
+    pub fn place(&self) -> &[Frame] {
+        &self.place
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Places {
     by_entry: BTreeMap<u64, Remembered>,
@@ -37,18 +43,26 @@ impl Places {
         self.by_entry.get(&entry)
     }
 
+    pub fn entry_at(&self, place: &[Frame]) -> Option<u64> {
+        self.by_place.get(place).copied()
+    }
+
     pub fn insert(&mut self, entry: u64, remembered: Remembered) {
         self.by_place.insert(remembered.place.clone(), entry);
         self.by_entry.insert(entry, remembered);
     }
 
-    fn remove(&mut self, entry: u64) -> Option<Remembered> {
+    pub fn remove(&mut self, entry: u64) -> Option<Remembered> {
         let remembered = self.by_entry.remove(&entry)?;
         self.by_place.remove(&remembered.place);
         Some(remembered)
     }
 
-    fn entries_in(&self, Region { frames, nodes }: Region<'_>) -> Vec<u64> {
+    pub fn entries_after(&self, entry: u64) -> Vec<u64> {
+        self.by_entry.range(entry.saturating_add(1)..).map(|(entry, _)| *entry).collect()
+    }
+
+    pub fn entries_in(&self, Region { frames, nodes }: Region<'_>) -> Vec<u64> {
         if self.by_place.is_empty() {
             return Vec::new();
         }
@@ -182,7 +196,7 @@ impl Journal {
     /// The entry that an earlier attempt at `place` had, or else a new one.
     pub fn entry_at(&self, place: &[Frame]) -> u64 {
         let table = &mut *self.table();
-        table.places.by_place.get(place).copied().unwrap_or_else(|| table.new_entry())
+        table.places.entry_at(place).unwrap_or_else(|| table.new_entry())
     }
 
     /// Gives `entry` its `place`, if it began in version 1 of the format, which has no places.

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::Journal;
 use super::record::Key;
@@ -15,6 +16,8 @@ pub(super) enum Activity {
     Queued,
     /// It waits for an approval or an answer.
     Asking,
+    /// It waits for something for which the store will wake the run, such as mail.
+    Listening,
     /// It waits for an unknown outcome to be settled.
     Settling,
     /// It is left for the run's next owner.
@@ -33,7 +36,7 @@ impl Activity {
     }
 
     fn waits_for_host(self) -> bool {
-        matches!(self, Self::Queued | Self::Asking | Self::Settling)
+        matches!(self, Self::Queued | Self::Asking | Self::Listening | Self::Settling)
     }
 }
 
@@ -51,6 +54,8 @@ pub(super) struct Claim {
     pub waker: usize,
     /// For a nested tree, its entries that wait for an approval or an answer.
     pub asking: Vec<u64>,
+    /// For a nested tree, when its next timer is due.
+    pub alarm: Option<Duration>,
 }
 
 #[derive(Default)]
@@ -66,8 +71,14 @@ pub(super) struct Claims {
 impl Claims {
     pub fn add(&mut self, entry: u64, outer: Option<u64>) -> ClaimId {
         self.count += 1;
-        let claim =
-            Claim { activity: Activity::Idle, outer, flush: 0, waker: 0, asking: Vec::new() };
+        let claim = Claim {
+            activity: Activity::Idle,
+            outer,
+            flush: 0,
+            waker: 0,
+            asking: Vec::new(),
+            alarm: None,
+        };
         self.claims.insert((entry, self.count), claim);
         (entry, self.count)
     }
@@ -100,6 +111,10 @@ impl Claims {
 
     pub fn forget_entry(&mut self, entry: u64) {
         self.with_own_wakers.remove(&entry);
+    }
+
+    pub fn has_any(&self, entry: u64) -> bool {
+        self.of_entry(entry).next().is_some()
     }
 
     fn of_entry(&self, entry: u64) -> impl Iterator<Item = (u64, &Claim)> {
@@ -140,6 +155,10 @@ pub(crate) struct Waiting {
     pub is_held: bool,
     /// Its entry, or those of a tree inside it, if they wait for an approval or an answer.
     pub asking: Vec<u64>,
+    /// Whether it waits for something for which the store will wake the run.
+    pub is_listening: bool,
+    /// When the next timer of a tree inside it is due.
+    pub alarm: Option<Duration>,
 }
 
 impl Claim {
@@ -166,6 +185,8 @@ impl Journal {
                 waiting.asking.push(entry);
             }
             waiting.asking.extend(&claim.asking);
+            waiting.is_listening |= claim.activity == Activity::Listening;
+            waiting.alarm = waiting.alarm.into_iter().chain(claim.alarm).min();
         }
         if waiting.is_parked {
             // An effect that runs must itself be waiting for one inside it.
@@ -197,6 +218,16 @@ impl Journal {
 
     pub fn is_evictable(&self) -> bool {
         self.is_evictable.load(Ordering::Relaxed)
+    }
+
+    /// Keeps the run in memory until the leaf of `entry` is polled again.
+    pub fn keep_in_memory(&self, entry: u64) {
+        self.table().claims.with_own_wakers.insert(entry);
+    }
+
+    /// Whether any effect has begun and not ended.
+    pub fn has_running_effects(&self) -> bool {
+        self.table().claims.claims.values().any(|claim| claim.activity.is_running())
     }
 
     /// Whether dropping the run now would lose something: a leaf's own timer, or an effect's outcome.

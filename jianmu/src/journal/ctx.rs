@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use super::record::Seed;
+use super::recorder::Recorder;
 use super::shared::{Inherited, Shared, Within};
 use super::work::Frame;
 use crate::core::description::{Description, Item};
@@ -46,8 +47,8 @@ pub struct Ctx {
 #[derive(Default)]
 struct Attempt {
     uses: BTreeMap<String, Uses>,
-    /// A digest of the id of the last mail that it received.
-    mail: Option<u64>,
+    /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
+    recorder: Option<Arc<Recorder>>,
 }
 
 /// How often effects of one name have come up.
@@ -131,7 +132,22 @@ impl Ctx {
 
     /// The same place, for a future that must own its context. It counts its effects afresh.
     pub(crate) fn copy(&self) -> Self {
-        Self { scope: self.scope.clone(), place: self.place.clone(), ..self.copy_outline() }
+        Self {
+            scope: self.scope.clone() + &self.prefix(),
+            place: self.place.clone(),
+            ..self.copy_outline()
+        }
+    }
+
+    /// The same place, for a value that must own its context. Both count their effects together.
+    pub(crate) fn alias(&self) -> Self {
+        let attempt = Attempt { uses: BTreeMap::new(), recorder: Some(self.recorder()) };
+        Self {
+            scope: self.scope.clone(),
+            place: self.place.clone(),
+            attempt: attempt.into(),
+            ..self.copy_outline()
+        }
     }
 
     /// A copy with no scope and no place.
@@ -186,27 +202,51 @@ impl Ctx {
         Self { nesting: format!("{}/{name}", self.nesting), ..self.copy() }
     }
 
+    fn with_uses<T>(&self, name: &str, change: impl FnOnce(&mut Uses) -> T) -> T {
+        let attempt = &mut *lock(&self.attempt);
+        match &attempt.recorder {
+            Some(recorder) => recorder.with_uses(name, change),
+            None => change(attempt.uses.entry(name.to_owned()).or_default()),
+        }
+    }
+
     /// Counts one more effect of this name, from 1.
     pub(crate) fn count_use(&self, name: &str) -> Uses {
-        let mut attempt = lock(&self.attempt);
-        let uses = attempt.uses.entry(name.to_owned()).or_default();
-        uses.count = uses.count.saturating_add(1);
-        Uses { count: uses.count, follows_failure: std::mem::take(&mut uses.follows_failure) }
+        self.with_uses(name, |uses| {
+            uses.count = uses.count.saturating_add(1);
+            Uses { count: uses.count, follows_failure: std::mem::take(&mut uses.follows_failure) }
+        })
     }
 
     /// Takes back the last use of this name, which has failed.
     pub(crate) fn uncount_use(&self, name: &str) {
-        if let Some(uses) = lock(&self.attempt).uses.get_mut(name) {
+        self.with_uses(name, |uses| {
             *uses = Uses { count: uses.count.saturating_sub(1), follows_failure: true };
-        }
+        });
     }
 
-    pub(crate) fn mail_in_hand(&self) -> Option<u64> {
-        lock(&self.attempt).mail
+    /// The recorder of this attempt's operations.
+    pub(crate) fn recorder(&self) -> Arc<Recorder> {
+        let Attempt { uses, recorder } = &mut *lock(&self.attempt);
+        recorder.get_or_insert_with(|| Recorder::new(self, std::mem::take(uses), false)).clone()
     }
 
-    pub(crate) fn set_mail_in_hand(&self, id: u64) {
-        lock(&self.attempt).mail = Some(id);
+    /// The recorder, if the code has made an operation.
+    pub(crate) fn recorder_in_use(&self) -> Option<Arc<Recorder>> {
+        lock(&self.attempt).recorder.clone()
+    }
+
+    /// Makes this the context of a function that is the whole of its run. `earlier` is the recorder of the last
+    /// attempt, which is kept if that attempt was at the same work.
+    pub(crate) fn record_whole_run(&self, earlier: Option<Arc<Recorder>>) -> Arc<Recorder> {
+        let recorder = earlier.filter(|earlier| earlier.entry == self.entry);
+        let recorder = recorder.unwrap_or_else(|| Recorder::new(self, BTreeMap::new(), true));
+        lock(&self.attempt).recorder.insert(recorder).clone()
+    }
+
+    /// What sets the effects of the present mail, or of the present round, apart from the others.
+    pub(super) fn prefix(&self) -> String {
+        lock(&self.attempt).recorder.as_ref().map(|it| it.prefix()).unwrap_or_default()
     }
 
     pub(crate) fn items_identity(&self) -> Option<u64> {

@@ -29,11 +29,15 @@ pub(super) struct StepName<'a> {
 impl Ctx {
     pub(super) fn key(&self, name: &str, count: u32) -> Key {
         let count = if count == 1 { Cow::from("1") } else { count.to_string().into() };
-        Key { entry: self.entry, name: [&self.scope, &*escape(name), "#", &count].concat() }
+        Key {
+            entry: self.entry,
+            name: [&self.scope, &self.prefix(), &*escape(name), "#", &count].concat(),
+        }
     }
 
     fn is_in_v1_entry(&self) -> bool {
-        self.shared.journal.table().is_v1_entry(self.entry)
+        let is_v1 = self.shared.journal.table().is_v1_entry(self.entry);
+        is_v1 && self.prefix().is_empty()
     }
 
     /// The next effect of this name, which only a resume finds again: a question, or a model call.
@@ -52,11 +56,12 @@ impl Ctx {
             let key = self.key(name, self.count_use(name).count);
             return Some(Effect::new(self, key, None, life).remembered());
         }
-        let stated = [key, self.mail_in_hand()];
-        let tags = String::from_iter(stated.iter().flatten().map(|tag| format!("@{tag:016x}")));
-        let input = stated.into_iter().flatten().next().unwrap_or(self.inferred_input);
+        // The mail in hand counts as a key.
+        let mail =
+            Some(self.prefix()).filter(|it| !it.is_empty()).map(|it| digest([it.as_bytes()]));
+        let input = key.or(mail).unwrap_or(self.inferred_input);
         let input = digest([name.as_bytes(), &input.to_le_bytes()]);
-        let tagged = format!("{name}{tags}");
+        let tagged = key.map_or_else(|| name.to_owned(), |key| format!("{name}@{key:016x}"));
         let uses = self.count_use(&tagged);
         let effect = match (key, safety) {
             (Some(_), _) => {
@@ -111,11 +116,12 @@ impl Ctx {
     pub(crate) fn progress_of(&self, name: &str) -> Option<super::effect::Progress> {
         use super::effect::Progress;
         use super::record::Stage;
-        let table = self.shared.journal.table();
-        if table.records.is_empty() {
+        if self.shared.journal.table().records.is_empty() {
             return None;
         }
-        let record = table.records.get(&self.key(name, 1));
+        let key = self.key(name, 1);
+        let table = self.shared.journal.table();
+        let record = table.records.get(&key);
         Some(
             match record
                 .filter(|it| !it.is_earlier || it.life == Life::ModelsCall || it.is_unknown())?
@@ -133,8 +139,10 @@ impl Ctx {
     /// A key for other systems to tell a repeat by. It is the same in every attempt at this node's work, or
     /// at this tool call, and differs for all other work. [`step`](Self::step) gives each step its own.
     pub fn idempotency_key(&self) -> String {
+        let prefix = self.prefix();
         let table = &mut *self.shared.journal.table();
         table.remember(self.entry, &self.place);
-        self.seed.unwrap_or_else(|| table.seed_of_entry(self.entry)).to_key(table.counters.nonce)
+        let seed = self.seed.unwrap_or_else(|| table.seed_of_entry(self.entry));
+        seed.and(prefix.as_bytes()).to_key(table.counters.nonce)
     }
 }

@@ -12,9 +12,12 @@ pub(crate) mod ctx;
 mod drain;
 pub(crate) mod effect;
 mod identity;
+pub(crate) mod inbox;
 pub(crate) mod lasting;
 pub(crate) mod question;
 pub(crate) mod record;
+pub(crate) mod recorder;
+pub(crate) mod restart;
 pub(crate) mod shared;
 pub(crate) mod slot;
 pub(crate) mod step;
@@ -36,7 +39,7 @@ use self::record::{Key, Record, Stage};
 pub(crate) use self::table::Counters;
 use self::table::Table;
 use crate::core::encoding::json::Json;
-use crate::core::event::Hub;
+use crate::core::hub::Hub;
 use crate::core::store_error::StoreError;
 use crate::core::{lock, simulation};
 
@@ -56,6 +59,8 @@ pub(crate) struct Journal {
     is_draining: AtomicBool,
     /// Whether the host drops the run from memory while it waits.
     is_evictable: AtomicBool,
+    /// Whether a run with no store keeps the results that only a replay asks for.
+    is_replayed: AtomicBool,
     changed: Notify,
 }
 
@@ -68,6 +73,7 @@ impl Journal {
             has_asked: false.into(),
             is_draining: false.into(),
             is_evictable: false.into(),
+            is_replayed: false.into(),
             changed: Notify::new(),
         }
     }
@@ -125,6 +131,11 @@ impl Journal {
 
     pub fn is_attached(&self) -> bool {
         self.run_id.get().is_some()
+    }
+
+    /// Whether the run's code can be run again from its top, and expect every result that it had.
+    pub fn is_replayed(&self) -> bool {
+        self.is_attached() || self.is_replayed.load(Ordering::Relaxed)
     }
 
     pub fn attach(&self, run: String) {

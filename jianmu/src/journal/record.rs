@@ -93,6 +93,8 @@ pub(super) enum Stage {
     Done(Json),
     /// Its outcome was unknown, and the host has given this result.
     Settled(Json),
+    /// It is an operation that the code gave up, after this many milliseconds.
+    GivenUp(u64),
     /// It succeeded, and its result could not be kept, for this reason.
     Unreadable(String),
     Failed(String),

@@ -1,15 +1,17 @@
 //! What a runner shares with its nodes' futures.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
 use super::Journal;
+use super::inbox::Inbox;
 use crate::core::board::Board;
+use crate::core::clock::Time;
 use crate::core::description::{Description, Item};
-use crate::core::event::Hub;
+use crate::core::hub::Hub;
 use crate::core::lock;
 use crate::core::wake::WakeFlag;
 
@@ -30,7 +32,7 @@ pub(crate) struct Within {
 
 /// Made on first need, so that a tree of sync nodes never has one.
 pub(crate) struct Shared {
-    pub signal: Arc<WakeFlag>,
+    pub wake_flag: Arc<WakeFlag>,
     pub waker: Waker,
     /// Set before any node gets a `Ctx`.
     pub tree: OnceLock<Description>,
@@ -41,10 +43,19 @@ pub(crate) struct Shared {
     paused_nanos: AtomicU64,
     /// Present if the state has keys to reset for each model call; true while a reset is due.
     pub call_reset: OnceLock<AtomicBool>,
-    /// For a swarm: how many nodes wait on a waker; or `u32::MAX`, if the run will go on by itself.
-    pub pending: AtomicU32,
+    inbox: Mutex<Option<Box<Inbox>>>,
+    /// Whether the inbox has entries that the runner has not looked at. It spares a tick the lock.
+    pub has_arrivals: AtomicBool,
+    /// The runner's clock, for the trees that run inside its leaves. Set before any node gets a `Ctx`.
+    pub time: OnceLock<Time>,
+    /// How long the run had waited in its store when it was attached.
+    pub parked_for: OnceLock<Duration>,
+    /// Set from the restart of a stored run until its next end.
+    pub is_restarted: AtomicBool,
     /// Set when the tree is halted and that will not be stored, so that a resume finds it running.
     pub is_abandoned: AtomicBool,
+    /// Set while a branch is ticked that has lost its race.
+    pub is_beaten: AtomicBool,
     /// The keys of the state that serde skips, once the run is attached.
     pub unstored_keys: OnceLock<&'static [&'static str]>,
     /// Where the run is stored, once it is. Only the runner's floor knows the type.
@@ -55,11 +66,11 @@ pub(crate) struct Shared {
 
 impl Shared {
     pub fn new() -> Arc<Self> {
-        let signal = Arc::new(WakeFlag::default());
+        let wake_flag = Arc::new(WakeFlag::default());
         let events = Arc::new(Hub::default());
         Arc::new(Self {
-            waker: Waker::from(signal.clone()),
-            signal,
+            waker: Waker::from(wake_flag.clone()),
+            wake_flag,
             tree: OnceLock::new(),
             unstored_keys: OnceLock::new(),
             extensions: Mutex::default(),
@@ -67,8 +78,13 @@ impl Shared {
             events,
             paused_nanos: 0.into(),
             call_reset: OnceLock::new(),
-            pending: u32::MAX.into(),
+            inbox: Mutex::default(),
+            has_arrivals: false.into(),
+            time: OnceLock::new(),
+            parked_for: OnceLock::new(),
+            is_restarted: false.into(),
             is_abandoned: false.into(),
+            is_beaten: false.into(),
             home: OnceLock::new(),
             board: OnceLock::new(),
         })
@@ -82,6 +98,17 @@ impl Shared {
     pub fn add_paused_time(&self, time: Duration) {
         let total = self.paused_time().saturating_add(time).as_nanos();
         self.paused_nanos.store(total.try_into().unwrap_or(u64::MAX), Ordering::Relaxed);
+    }
+
+    /// Reads or changes the inbox, which is made on first need.
+    pub fn with_inbox<T>(&self, work: impl FnOnce(&mut Inbox) -> T) -> T {
+        work(lock(&self.inbox).get_or_insert_default())
+    }
+
+    /// Whether entries have come to the inbox since this was last asked.
+    #[inline]
+    pub fn take_has_arrivals(&self) -> bool {
+        self.has_arrivals.load(Ordering::Relaxed) && self.has_arrivals.swap(false, Ordering::AcqRel)
     }
 
     pub fn extension<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {

@@ -1,6 +1,6 @@
 //! A record that its owner rewrites as it goes.
 
-use serde::{Serialize, de::DeserializeOwned};
+use std::time::Duration;
 
 use super::Journal;
 use super::ctx::Ctx;
@@ -24,7 +24,7 @@ impl Ctx {
 
 impl Slot<'_> {
     pub fn is_stored(&self) -> bool {
-        self.journal.is_attached()
+        self.journal.is_replayed()
     }
 
     pub fn read(&self) -> Option<Json> {
@@ -38,23 +38,6 @@ impl Slot<'_> {
     pub fn write(&self, value: Json, entries: Vec<u64>) {
         let record = Record { entries, ..Record::new(Stage::Done(value)) };
         self.journal.change(|table| table.put(self.key.clone(), record));
-    }
-
-    /// One that is unreadable stops the run.
-    pub async fn get<T: DeserializeOwned>(&self) -> Option<T> {
-        match self.read()?.decode() {
-            Ok(value) => return Some(value),
-            Err(error) => self.refuse(StoreError::Value(format!(
-                "`{}` cannot be restored: {error}",
-                self.key.name
-            ))),
-        }
-        std::future::pending().await
-    }
-
-    pub fn put(&self, value: &impl Serialize) {
-        let value = Json::of(value).map_err(StoreError::unencodable);
-        self.journal.keep(self.key.entry, self.key.name.clone(), value);
     }
 
     /// Stops the run, and leaves it as it was last stored.
@@ -89,14 +72,28 @@ impl<'a> InnerTree<'a> {
         })
     }
 
-    /// Says what its leaves wait for. `asking` are their entries that wait for an approval or an answer.
-    pub fn set_waiting(&self, is_idle: bool, is_held: bool, asking: Vec<u64>) {
+    /// Says what its leaves wait for.
+    pub fn set_waiting(&self, waits: TreeWaits) {
         self.journal.table().claims.edit(self.claim, |claim| {
-            claim.activity = if is_idle { Activity::Queued } else { Activity::Working };
-            claim.flush = if is_held { u64::MAX } else { 0 };
-            claim.asking = asking;
+            claim.activity = if waits.is_idle { Activity::Queued } else { Activity::Working };
+            claim.flush = if waits.is_held { u64::MAX } else { 0 };
+            claim.asking = waits.asking;
+            claim.alarm = waits.alarm;
+            claim.waker = waits.timer_waker;
         });
     }
+}
+
+/// What the leaves of an [`InnerTree`] wait for.
+pub(crate) struct TreeWaits {
+    pub is_idle: bool,
+    pub is_held: bool,
+    /// Their entries that wait for an approval or an answer.
+    pub asking: Vec<u64>,
+    /// When the next timer is due.
+    pub alarm: Option<Duration>,
+    /// The address of the waker that this timer holds, or 0. The run needs no memory for that waker's sake.
+    pub timer_waker: usize,
 }
 
 impl Drop for InnerTree<'_> {

@@ -1,6 +1,7 @@
 //! `Ctx::step`: the journal, for users' own code.
 
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,8 +10,9 @@ use serde_json::Value;
 use super::ctx::Ctx;
 use super::effect::{Cleared, Found, Intent};
 use super::identity::StepName;
+use super::recorder::{differs, inside_step};
 use crate::core::BoxError;
-use crate::core::digest::digest_value;
+use crate::core::digest::{digest, digest_value};
 use crate::core::encoding::json::Json;
 use crate::core::failure::StepError;
 use crate::core::failure::{Fatal, MayHaveActed, error_chain, stops_retries};
@@ -100,6 +102,14 @@ where
         let effect = cx.effect_of_step(&StepName { name: &name, key, safety, is_once_per_run });
         Box::pin(async move {
             let Some(effect) = effect else { return Err(StepError::NeedsKey(name)) };
+            if let Some(recorder) = cx.recorder_in_use()
+                && safety == Safety::AtMostOnce
+                && recorder.is_in_history()
+                && !effect.is_recorded()
+            {
+                let how = format!("it comes to the step `{name}`, which it did not run then");
+                return Box::pin(recorder.stop(differs(&how))).await;
+            }
             let intent = Intent::plain(&name, safety);
             let mut found = effect.look_up(intent).await;
             loop {
@@ -142,6 +152,11 @@ where
     let Intent { name, safety, .. } = intent;
     let begun = cleared.begin(intent).await;
     let key = begun.idempotency_key();
+    let step = digest([key.as_bytes()]);
+    let work = |key| async move {
+        let mut body = pin!(work(key));
+        poll_fn(|task| inside_step(step, || body.as_mut().poll(task))).await
+    };
     let result = match simulation::current() {
         None => work(key).await.map_err(Into::into),
         Some(simulation) => {

@@ -56,6 +56,8 @@ pub(super) struct Table {
     /// The ends of entries that are still to be carried out. Stored records could nest deeper than the stack
     /// allows, so these are queued.
     pub endings: Vec<Ending>,
+    /// In a supervised run, the entries of the rounds that have failed in this tick.
+    pub failed_rounds: Option<Vec<u64>>,
     /// Events for the listeners, each with the flush that must be stored first.
     pub events: Vec<(u64, Event)>,
     /// Whether a waiting future may now be able to go on.

@@ -1,11 +1,13 @@
 //! Reading, forking and pruning stored runs, the same way on every store.
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::attach::check_id;
-use super::header::{Header, RUN};
+use super::header::{Header, InboxProgress, RUN};
+use super::outcome::Outcome;
 use super::store::{Commit, Store};
-use crate::core::encoding::codec::encode;
+use crate::core::encoding::codec::{decode, encode};
 use crate::core::encoding::document::Step;
 use crate::core::encoding::document::{Changes, Document, STATE};
 use crate::core::store_error::StoreError;
@@ -18,9 +20,7 @@ pub(super) async fn document(
     step: Option<u64>,
 ) -> Result<Document, StoreError> {
     match (store.load(run, step).await?, step) {
-        (steps, None) if steps.is_empty() => {
-            Err(StoreError::NotFound(format!("there is no run `{run}`")))
-        }
+        (steps, None) if steps.is_empty() => Err(StoreError::no_such_run(run)),
         (steps, Some(step)) if steps.is_empty() => {
             Err(StoreError::NotFound(format!("there is no step {step} of a run `{run}`")))
         }
@@ -34,6 +34,27 @@ pub(super) async fn state_at(
     step: Option<u64>,
 ) -> Result<Value, StoreError> {
     document(store, run, step).await?.read(STATE)
+}
+
+/// The state of `run` as it was last stored, with each `Some(null)` in its place.
+pub(crate) async fn stored_state<S: DeserializeOwned>(
+    store: &dyn Store,
+    run: &str,
+) -> Result<S, StoreError> {
+    let document = document(store, run, None).await?;
+    decode(document.get(STATE).unwrap_or_default()).map_err(|error| {
+        let name = std::any::type_name::<S>();
+        StoreError::Value(format!("the state of the run `{run}` does not fit `{name}`: {error}"))
+    })
+}
+
+/// How `run` has ended, if it has; and when, in milliseconds since 1970.
+pub(crate) async fn stored_end(
+    store: &dyn Store,
+    run: &str,
+) -> Result<(Option<Outcome>, Option<u64>), StoreError> {
+    let header = document(store, run, None).await?.read::<Header>(RUN)?;
+    Ok((header.phase.outcome(), header.finished_at))
 }
 
 pub(super) async fn prune(
@@ -63,6 +84,8 @@ pub(super) async fn fork(
     // Its effects are its own, so its idempotency keys must differ.
     let mut header: Header = document.read(RUN)?;
     header.counters.nonce = Counters::default().nonce;
+    // Its inbox is its own too, and starts empty.
+    header.inbox = InboxProgress::default();
     document.set(
         RUN,
         Some(encode(&header).map_err(StoreError::unencodable)?),
@@ -70,12 +93,15 @@ pub(super) async fn fork(
     );
 
     let opened = Journal::stored_requests(&document)?;
-    let status = header.phase.status(!opened.is_empty());
+    let status = header.phase.status(!opened.is_empty(), header.inbox);
     hold.commit(Commit {
         step: Step::new(1, true, document.snapshot()),
         status,
         opened,
         closed: Vec::new(),
+        taken: Vec::new(),
+        signals: store.run(run).await?.map(|run| run.signals),
+        events: None,
         sync: true,
     })
     .await

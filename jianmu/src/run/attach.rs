@@ -6,11 +6,12 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::attachment::{Attachment, Capture, PARKED};
+use super::attachment::{Attachment, PARKED};
 use super::header::{Fingerprint, Header, Phase, RUN, TREE};
+use super::lookout::Lookout;
 use super::runner::Runner;
 use super::state::{self, Loaded};
-use super::store::{Hold, Store};
+use super::store::{Hold, RunStatus, Store};
 use crate::core::encoding::codec::{encode, encode_readable};
 use crate::core::encoding::document::{Document, STATE};
 use crate::core::state::State;
@@ -57,43 +58,83 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         hold: Arc<dyn Hold>,
     ) -> Result<Self, StoreError> {
         self.check_attachable(&id)?;
-        let steps = store.load(&id, None).await?;
-        let answers = hold.answers().await?;
-
-        let mut attachment =
-            Attachment::new(hold, Document::replay(&id, &steps)?, encode_readable::<S>);
-        attachment.step = steps.last().map_or(0, |step| step.number);
-        attachment.bytes_since_snapshot = steps.iter().skip(1).map(|step| step.data.len()).sum();
         let shared = self.tree.run.shared().clone();
+        let fingerprint = Fingerprint::of(self.description());
+        let signals = Vec::from_iter(self.signals().into_iter().map(String::from));
+        let stores_events = self.options.as_ref().is_some_and(|it| it.stores_events == Some(true));
+
+        let lookout = Lookout::new(&*store, &id, shared.waker.clone());
+        let steps = store.load(&id, None).await?;
+        let is_new = steps.is_empty();
+        let info = if is_new { None } else { store.run(&id).await? };
+        let document = Document::replay(&id, &steps)?;
+        let mut attachment = Attachment::new(hold.clone(), document, lookout, encode_readable::<S>);
+        attachment.step = steps.last().map_or(0, |step| step.number);
+        attachment.loaded_step = attachment.step;
+        attachment.bytes_since_snapshot = steps.iter().skip(1).map(|step| step.data.len()).sum();
+        let known_signals = info.as_ref().map_or(&[][..], |info| &info.signals);
+        attachment.unstored_signals = (known_signals != signals).then_some(signals);
+
+        shared.events.attach(&id, info.map_or(0, |info| info.last_event), stores_events);
+        if stores_events {
+            self.tree.run.has_listeners.set(true);
+        }
         shared.journal.attach(id.clone());
         shared.home.get_or_init(|| Arc::new((store, id)));
         shared.unstored_keys.get_or_init(|| S::__UNSTORED);
-        let fingerprint = Fingerprint::of(self.description());
+        let news = attachment.lookout.look(hold.clone(), &shared, true).await?;
         let must_write =
-            steps.is_empty() || self.resume(&mut attachment, &fingerprint, !answers.is_empty())?;
-        shared.journal.take_answers(answers);
+            is_new || self.resume(&mut attachment, &fingerprint, !news.answers.is_empty())?;
+        news.hand_over(&shared);
 
         if must_write {
-            attachment.document.set(
-                TREE,
-                Some(encode(&fingerprint).map_err(StoreError::unencodable)?),
-                &mut attachment.changes,
-            );
-            if let Capture { commit: Some(commit), flush, .. } =
-                attachment.capture(&self.state, &mut self.tree, false)?
-            {
-                attachment.hold.clone()?.commit(commit).await?;
-                shared.journal.stored(flush, &shared.waker);
-            }
+            let fingerprint = encode(&fingerprint).map_err(StoreError::unencodable)?;
+            attachment.document.set(TREE, Some(fingerprint), &mut attachment.changes);
         }
+        // From now on, the store takes the signals of this tree.
+        if must_write || attachment.unstored_signals.is_some() {
+            let is_suspended = attachment.status == Some(RunStatus::Suspended);
+            let capture =
+                attachment.capture(&self.state, &mut self.tree, is_suspended && !must_write)?;
+            shared.journal.stored(capture.store(hold).await?, &shared.waker);
+        }
+        let is_paused = attachment.inbox.is_paused;
         self.attachment = Some(Box::new(attachment));
+        if is_paused {
+            self.set_stored_pause(true);
+        }
         Ok(self)
+    }
+
+    /// Commits what has changed, with no tick. No other commit may be under way.
+    pub(crate) fn commit_now(&mut self) -> impl Future<Output = Result<(), StoreError>> + use<S> {
+        let captured = self.attachment.as_mut().map(|attachment| {
+            Ok::<_, StoreError>((
+                attachment.hold.clone()?,
+                attachment.capture(&self.state, &mut self.tree, false)?,
+            ))
+        });
+        async move {
+            if let Some((hold, mut capture)) = captured.transpose()? {
+                if let Some(commit) = &mut capture.commit {
+                    commit.sync = true;
+                }
+                capture.store(hold).await?;
+            }
+            Ok(())
+        }
     }
 
     fn check_attachable(&self, id: &str) -> Result<(), StoreError> {
         check_id(id)?;
         if self.attachment.is_some() || self.tree.is_running() {
             let why = "this runner is already attached, or in the middle of a run";
+            return Err(StoreError::Value(why.into()));
+        }
+        let shared = self.tree.run.shared.get();
+        if shared.is_some_and(|shared| shared.with_inbox(|inbox| inbox.has_unstored())) {
+            let why =
+                "this runner has signals that no store holds; attach it before you send to it";
             return Err(StoreError::Value(why.into()));
         }
         self.description()
@@ -116,7 +157,9 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         {
             return Err(StoreError::TreeChanged { path, difference });
         }
-        let Header { phase, counters } = document.read(RUN)?;
+        let Header { phase, counters, inbox, finished_at } = document.read(RUN)?;
+        attachment.inbox = inbox;
+        attachment.finished_at = finished_at;
         let forgotten = self.options.as_ref().map(|it| it.forgotten_fields).unwrap_or_default();
         let Loaded { mut state, encoded, other_keys } =
             state::load(document.get(STATE).unwrap_or_default(), &self.state, forgotten)?;
@@ -126,7 +169,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
 
         let shared = self.tree.run.shared().clone();
         shared.journal.restore(document, counters)?;
-        attachment.status = Some(phase.status(shared.journal.has_open_requests()));
+        attachment.status = Some(phase.status(shared.journal.has_open_requests(), inbox));
         attachment.phase = match phase {
             Phase::Running if change.is_some() => {
                 shared.journal.clear();
@@ -138,8 +181,9 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
                 let parked =
                     shared.journal.note(PARKED).and_then(|since| wall.duration_since(since).ok());
                 shared.journal.remove_note(PARKED);
+                let parked = *shared.parked_for.get_or_init(|| parked.unwrap_or_default());
                 Progress::restore(document, &mut self.tree.run, |progress| {
-                    progress.parked = parked.unwrap_or_default();
+                    progress.parked = parked;
                     progress.has_answers = has_answers;
                     Pin::new(&mut self.tree.root).persist(progress)
                 })?;

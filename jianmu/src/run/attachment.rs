@@ -1,4 +1,4 @@
-//! A runner's link to its store: deciding when to commit, and what.
+//! A runner's link to its store: deciding when to commit, and when to look for news.
 //!
 //! At most one exchange with the store is in flight, and the tree goes on ticking meanwhile. Whatever
 //! changes in that time goes into the next commit.
@@ -6,29 +6,26 @@
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
-use super::header::{Header, Phase, RUN};
+use super::capture::Capture;
+use super::header::{InboxProgress, Phase};
+use super::lookout::{Lookout, News};
 use super::outcome::Outcome;
-use super::state::add_members;
-use super::store::{Commit, Hold, RunStatus};
-use crate::core::encoding::codec::{Part, encode};
-use crate::core::encoding::document::Step;
-use crate::core::encoding::document::{Changes, Document, STATE};
-use crate::core::request::Answer;
+use super::store::{Hold, RunStatus};
+use crate::core::clock::unix_millis;
+use crate::core::encoding::codec::Part;
+use crate::core::encoding::document::{Changes, Document};
 use crate::core::store_error::StoreError;
-use crate::journal::Chore;
 use crate::journal::shared::Shared;
 use crate::tick::Flags;
-use crate::tick::node::Node;
-use crate::tick::progress::{NODE, Progress, Saved};
 use crate::tick::root::RootTree;
 
-/// How often the store is asked for answers while a request is open.
-pub(crate) const ANSWER_INTERVAL: Duration = Duration::from_millis(250);
+/// Events that come with no commit wait this long for others, such as the next pieces of a model's text.
+pub(super) const EVENT_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The note of when a worker gave the run back to wait. That time counts against a `timeout`.
 pub(crate) const PARKED: &str = "/parked";
@@ -36,24 +33,11 @@ pub(crate) const PARKED: &str = "/parked";
 /// A tree that never rests is still committed after this many ticks.
 const MAX_UNSAVED_TICKS: u32 = 64;
 
-/// A snapshot is taken once the steps since the last are this many times its size, and not tiny. So
-/// snapshots take a bounded share of the space, and loading a bounded multiple of the least time.
-const SNAPSHOT_RATIO: usize = 4;
-const SNAPSHOT_FLOOR: usize = 64 * 1024;
-
 enum Landed {
     /// The commit that covers this flush of the journal.
     Committed(u64),
-    Answers(Vec<(String, Answer)>),
-}
-
-/// What brings the store up to now.
-pub(super) struct Capture {
-    /// `None` if the run itself is up to date.
-    pub commit: Option<Commit>,
-    chores: Vec<Chore>,
-    /// The flush of the journal that it covers.
-    pub flush: u64,
+    News(News),
+    Events,
 }
 
 /// The look for answers that comes before a time limit withdraws a request. The store may have accepted one.
@@ -71,12 +55,12 @@ pub(crate) struct Attachment<S> {
     /// An error here is final: what is in memory is then ahead of what is stored.
     pub(super) hold: Result<Arc<dyn Hold>, StoreError>,
     flight: Option<Flight>,
-    /// Whether the flight only looks for answers.
-    is_asking: bool,
+    /// Whether the flight is a commit.
+    is_committing: bool,
     pub(super) document: Document,
     pub(super) phase: Phase,
-    encode_state: fn(&S, Part) -> serde_json::Result<Part>,
-    spare: Part,
+    pub(super) encode_state: fn(&S, Part) -> serde_json::Result<Part>,
+    pub(super) spare: Part,
     /// The stored keys that the state's type lacks, which are written back with it.
     pub(super) other_keys: Vec<u8>,
     last_look: LastLook,
@@ -84,27 +68,37 @@ pub(crate) struct Attachment<S> {
     pub last_tick: Option<Duration>,
     /// Edits that wait for the next commit.
     pub(super) changes: Changes,
-    pub(super) step: u64,
+    pub step: u64,
+    /// The number of the step that the run was loaded at.
+    pub loaded_step: u64,
     pub(super) bytes_since_snapshot: usize,
     pub(super) status: Option<RunStatus>,
     pub state_changed: bool,
     /// Whether it has written [`PARKED`].
     pub is_parked: bool,
     unsaved_ticks: u32,
-    /// `None` makes the store be asked for answers at the first chance.
-    pub answers_asked: Option<Instant>,
+    /// Whether the last commit went before a look that was due.
+    has_put_off_look: bool,
+    pub(super) lookout: Lookout,
+    pub(super) inbox: InboxProgress,
+    /// When the run finished, in milliseconds since 1970.
+    pub finished_at: Option<u64>,
+    /// The signals that the run receives, until the store knows them.
+    pub(super) unstored_signals: Option<Vec<String>>,
+    pub(super) last_events: Option<Instant>,
 }
 
 impl<S: 'static> Attachment<S> {
     pub(super) fn new(
         hold: Arc<dyn Hold>,
         document: Document,
+        lookout: Lookout,
         encode_state: fn(&S, Part) -> serde_json::Result<Part>,
     ) -> Self {
         Self {
             hold: Ok(hold),
             flight: None,
-            is_asking: false,
+            is_committing: false,
             document,
             phase: Phase::Fresh,
             encode_state,
@@ -114,12 +108,18 @@ impl<S: 'static> Attachment<S> {
             last_tick: None,
             changes: Changes::default(),
             step: 0,
+            loaded_step: 0,
             bytes_since_snapshot: 0,
             status: None,
             state_changed: false,
             is_parked: false,
             unsaved_ticks: 0,
-            answers_asked: None,
+            has_put_off_look: false,
+            lookout,
+            inbox: InboxProgress::default(),
+            finished_at: None,
+            unstored_signals: None,
+            last_events: None,
         }
     }
 
@@ -141,7 +141,7 @@ impl<S: 'static> Attachment<S> {
     }
 
     pub fn is_committing(&self) -> bool {
-        self.flight.is_some() && !self.is_asking
+        self.flight.is_some() && self.is_committing
     }
 
     /// How the run ended, if it has.
@@ -153,7 +153,9 @@ impl<S: 'static> Attachment<S> {
         !matches!(self.phase, Phase::Fresh | Phase::Running)
     }
 
-    pub fn finish(&mut self, outcome: Outcome) {
+    pub fn finish(&mut self, outcome: Outcome, now: SystemTime) {
+        self.finished_at = Some(unix_millis(now));
+        self.inbox.is_paused = false;
         self.phase = match outcome {
             Outcome::Succeeded => Phase::Succeeded,
             Outcome::Failed(failure) => Phase::Failed(failure),
@@ -162,7 +164,7 @@ impl<S: 'static> Attachment<S> {
     }
 
     pub fn restart(&mut self) {
-        (self.phase, self.status) = (Phase::Fresh, None);
+        (self.phase, self.status, self.finished_at) = (Phase::Fresh, None, None);
     }
 
     /// Takes in the store's reply, if it has come. Tokio's budget for a task must not hold that back from a
@@ -173,11 +175,12 @@ impl<S: 'static> Attachment<S> {
         }) else {
             return;
         };
-        (self.flight, self.is_asking) = (None, false);
+        (self.flight, self.is_committing) = (None, false);
         match landed {
             Ok(Landed::Committed(flush)) => shared.journal.stored(flush, &shared.waker),
-            Ok(Landed::Answers(answers)) => {
-                let has_found_answer = shared.journal.take_answers(answers);
+            Ok(Landed::Events) => {}
+            Ok(Landed::News(news)) => {
+                let has_found_answer = news.hand_over(shared);
                 if has_found_answer || self.last_look == LastLook::UnderWay {
                     self.last_look = LastLook::Done { has_found_answer };
                 }
@@ -194,7 +197,7 @@ impl<S: 'static> Attachment<S> {
         }
         if let (LastLook::Due, Ok(hold), None) = (self.last_look, self.hold.clone(), &self.flight) {
             self.last_look = LastLook::UnderWay;
-            self.look_for_answers(hold, shared);
+            self.look(hold, shared);
         }
         match self.last_look {
             LastLook::Due | LastLook::UnderWay => Poll::Pending,
@@ -205,13 +208,13 @@ impl<S: 'static> Attachment<S> {
         }
     }
 
-    fn look_for_answers(&mut self, hold: Arc<dyn Hold>, shared: &Shared) {
-        (self.answers_asked, self.is_asking) = (Some(Instant::now()), true);
-        self.flight = Some(Box::pin(async move { hold.answers().await.map(Landed::Answers) }));
+    fn look(&mut self, hold: Arc<dyn Hold>, shared: &Shared) {
+        let look = self.lookout.look(hold, shared, shared.journal.has_open_requests());
+        self.flight = Some(Box::pin(async move { look.await.map(Landed::News) }));
         self.receive(shared);
     }
 
-    /// After a tick: starts a commit if one is due, or else a look for answers.
+    /// After a tick: starts a commit if one is due, or else a look for news, or else stores events.
     pub fn send(&mut self, state: &S, tree: &mut RootTree<S>, flags: Flags) {
         self.state_changed |= flags.changed;
         self.unsaved_ticks = self.unsaved_ticks.saturating_add(1);
@@ -219,106 +222,51 @@ impl<S: 'static> Attachment<S> {
         let (Ok(hold), None) = (self.hold.clone(), &self.flight) else { return };
         let journal = &shared.journal;
 
-        if journal.is_awaited()
+        let is_commit_due = journal.is_awaited()
             || !flags.wants_tick()
             || !tree.is_running()
-            || self.unsaved_ticks >= MAX_UNSAVED_TICKS
-        {
+            || self.unsaved_ticks >= MAX_UNSAVED_TICKS;
+        // A run that commits at every tick must still hear of a cancel.
+        let is_look_due = self.lookout.is_due() && !self.has_finished();
+        if is_look_due && std::mem::take(&mut self.has_put_off_look) {
+            self.look(hold.clone(), &shared);
+        }
+        if is_commit_due && self.is_free() {
+            self.unsaved_ticks = 0;
             match self.capture(state, tree, flags.is_idle() && journal.has_open_requests()) {
                 Ok(Capture { commit: None, chores, flush }) if chores.is_empty() => {
                     journal.stored(flush, &shared.waker);
                 }
-                Ok(capture) => self.flight = Some(Box::pin(capture.store(hold.clone()))),
+                Ok(capture) => {
+                    let store = capture.store(hold.clone());
+                    self.flight = Some(Box::pin(async { store.await.map(Landed::Committed) }));
+                    self.is_committing = true;
+                    self.has_put_off_look = is_look_due;
+                }
                 Err(error) => return self.abandon(error),
             }
             self.receive(&shared);
         }
-        let due = self.answers_asked.is_none_or(|asked| asked.elapsed() >= ANSWER_INTERVAL);
-        if self.flight.is_none() && self.hold.is_ok() && due && journal.has_open_requests() {
-            self.look_for_answers(hold, &shared);
+        if self.is_free() && self.lookout.is_due() && !self.has_finished() {
+            self.look(hold.clone(), &shared);
+        }
+        let is_resting = flags.is_idle() || !tree.is_running();
+        let has_waited = || self.last_events.is_none_or(|it| it.elapsed() >= EVENT_INTERVAL);
+        if self.is_free() && shared.events.has_unstored() && (is_resting || has_waited()) {
+            match self.take_events(&shared) {
+                Ok(Some(events)) => {
+                    let add = async move { hold.add_events(events).await.map(|()| Landed::Events) };
+                    self.flight = Some(Box::pin(add));
+                    self.receive(&shared);
+                }
+                Ok(None) => {}
+                Err(error) => self.abandon(error),
+            }
         }
     }
 
-    pub(super) fn capture(
-        &mut self,
-        state: &S,
-        tree: &mut RootTree<S>,
-        suspended: bool,
-    ) -> Result<Capture, StoreError> {
-        self.unsaved_ticks = 0;
-        if tree.is_running() {
-            self.phase = Phase::Running;
-        }
-        let journal = tree.run.shared().journal.take_changes()?;
-        let Saved { mut parts, ticking, .. } = match tree.is_running() {
-            true => Progress::save(&mut tree.run, |progress| {
-                Pin::new(&mut tree.root).persist(progress)
-            })?,
-            false => Saved::default(),
-        };
-        let Self { document, changes, .. } = self;
-        let gone: Vec<_> = document
-            .names(NODE)
-            .filter(|name| !parts.contains_key(*name))
-            .map(String::from)
-            .collect();
-        let ticking: Vec<_> = ticking
-            .iter()
-            .filter(|name| document.get(name).is_some())
-            .filter_map(|name| parts.remove_entry(name))
-            .collect();
-        let edits = gone
-            .into_iter()
-            .map(|name| (name, None))
-            .chain(parts.into_iter().map(|(name, part)| (name, Some(part))));
-        for (name, part) in edits.chain(journal.parts) {
-            document.set(&name, part, changes);
-        }
-
-        let status = self.phase.status(suspended);
-        if std::mem::take(&mut self.state_changed)
-            || !changes.is_empty()
-            || self.status != Some(status)
-        {
-            let encoded = (self.encode_state)(state, std::mem::take(&mut self.spare));
-            let mut encoded = encoded.map_err(|error| {
-                StoreError::Value(format!("the state cannot be stored: {error}"))
-            })?;
-            add_members(&mut encoded.bytes, &self.other_keys);
-            self.spare = document.set(STATE, Some(encoded), changes).unwrap_or_default();
-        }
-        if changes.is_empty() && self.status == Some(status) {
-            return Ok(Capture { commit: None, chores: journal.chores, flush: journal.flush });
-        }
-        let header = encode(&Header { phase: self.phase.clone(), counters: journal.counters })
-            .map_err(StoreError::unencodable)?;
-        for (name, part) in ticking.into_iter().chain([(RUN.to_owned(), header)]) {
-            document.set(&name, Some(part), changes);
-        }
-
-        self.step += 1;
-        let changes = std::mem::take(changes);
-        let is_snapshot = self.step == 1
-            || self.bytes_since_snapshot > SNAPSHOT_FLOOR.max(SNAPSHOT_RATIO * document.size());
-        let data = if is_snapshot { document.snapshot() } else { changes.into_bytes() };
-        self.bytes_since_snapshot =
-            if is_snapshot { 0 } else { self.bytes_since_snapshot + data.len() };
-        self.status = Some(status);
-        let (step, sync) =
-            (Step::new(self.step, is_snapshot, data), journal.sync || status != RunStatus::Running);
-        let commit = Commit { step, status, opened: journal.opened, closed: journal.closed, sync };
-        Ok(Capture { commit: Some(commit), chores: journal.chores, flush: journal.flush })
-    }
-}
-
-impl Capture {
-    async fn store(self, hold: Arc<dyn Hold>) -> Result<Landed, StoreError> {
-        for chore in self.chores {
-            chore.await?;
-        }
-        if let Some(commit) = self.commit {
-            hold.commit(commit).await?;
-        }
-        Ok(Landed::Committed(self.flush))
+    /// Whether an exchange with the store can begin.
+    fn is_free(&self) -> bool {
+        self.flight.is_none() && self.hold.is_ok()
     }
 }

@@ -3,17 +3,16 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, Sleep};
 
-use super::attachment::{ANSWER_INTERVAL, PARKED};
+use super::attachment::{EVENT_INTERVAL, PARKED};
+use super::lookout::POLL_INTERVAL;
 use super::outcome::{Outcome, RunError};
 use super::runner::Runner;
 use crate::core::board::Encode;
-use crate::core::clock::Time;
 use crate::core::failure::Reason;
 use crate::core::failure::panic_message;
 use crate::core::state::State;
@@ -33,10 +32,8 @@ pub(super) struct Options {
     pub restart_if_changed: bool,
     pub forgotten_fields: &'static [&'static str],
     pub waits_for_answers: bool,
-    /// Whether a swarm runs it as an agent.
-    pub is_hosted: bool,
-    /// Whether a worker runs it.
-    pub parks: bool,
+    /// `None` leaves it to whoever runs it.
+    pub stores_events: Option<bool>,
     /// How its state is shown to a viewer.
     pub encode: Option<Encode>,
 }
@@ -50,8 +47,7 @@ impl Default for Options {
             restart_if_changed: false,
             forgotten_fields: &[],
             waits_for_answers: false,
-            is_hosted: false,
-            parks: false,
+            stores_events: None,
             encode: None,
         }
     }
@@ -59,25 +55,40 @@ impl Default for Options {
 
 /// What one call of `run` keeps from tick to tick.
 pub(crate) struct Drive {
-    signal: Arc<WakeFlag>,
+    wake_flag: Arc<WakeFlag>,
     deadline: Option<Duration>,
     ticks: u64,
     /// Those of the last tick, if there has been one.
     pub flags: Option<Flags>,
-    /// Whether answers may come through the store alone, so that it must be asked for them.
-    pub polls_for_answers: bool,
+    /// Whether the drive ends when only an answer can move the run on.
+    pub suspends: bool,
     sleep: Option<Pin<Box<Sleep>>>,
 }
 
 impl Drive {
     /// Waits until the run is woken, or the nap is over.
     pub fn rest(&mut self, nap: Option<Duration>) -> impl Future<Output = ()> {
-        rest(nap, &self.signal, &mut self.sleep)
+        rest(nap, &self.wake_flag, &mut self.sleep)
+    }
+
+    /// Whether the runner's own `timeout` is running.
+    pub fn has_time_limit(&self) -> bool {
+        self.deadline.is_some()
     }
 
     pub fn is_woken(&self) -> bool {
-        self.signal.is_raised()
+        self.wake_flag.is_raised()
     }
+}
+
+/// What a run that has not ended is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Activity {
+    Busy,
+    /// It only waits, but dropping it would lose something, such as a Tokio timer of its own.
+    WaitsInMemory,
+    /// It only waits, and all of it is stored.
+    Waits,
 }
 
 pub(crate) enum Turn {
@@ -92,7 +103,7 @@ struct PauseOnDrop<'a, S: State>(Option<&'a mut Runner<S>>);
 impl<S: State> Drop for PauseOnDrop<'_, S> {
     fn drop(&mut self) {
         if let Some(runner) = self.0.take() {
-            runner.mailbox().clone().count_pause(true, || runner.tree.run.time.now());
+            runner.controls().clone().count_pause(true, || runner.tree.run.time.now());
         }
     }
 }
@@ -125,38 +136,35 @@ impl<S: State> Runner<S> {
         }
     }
 
-    /// Waits until a suspended run may have something to do.
-    pub(crate) async fn rest_while_suspended(&mut self) {
-        let nap = self.next_timer().map_or(ANSWER_INTERVAL, |timer| timer.min(ANSWER_INTERVAL));
-        self.begin_drive().rest(Some(nap)).await;
-    }
-
     pub(crate) fn begin_drive(&mut self) -> Drive {
         let time = self.options.as_ref().and_then(|options| options.time);
         let deadline = time.map(|limit| self.tree.run.time.now().saturating_add(limit));
-        let signal = self.tree.run.shared().signal.clone();
-        self.attachment.iter_mut().for_each(|attachment| attachment.answers_asked = None);
+        let wake_flag = self.tree.run.shared().wake_flag.clone();
+        let suspends = self.options.as_ref().is_none_or(|options| !options.waits_for_answers);
+        // A store tells of another process's answer a moment late, and the caller may have just given one.
+        if let Some(attachment) = &mut self.attachment
+            && self.tree.run.shared().journal.has_open_requests()
+        {
+            attachment.lookout.look_soon();
+        }
         if self.attachment.as_ref().is_some_and(|it| it.has_finished() && it.state_changed) {
             tracing::warn!(
                 "this stored run has finished, and ignores its new state until `restart` is called"
             );
         }
-        Drive { signal, deadline, ticks: 0, flags: None, polls_for_answers: true, sleep: None }
+        Drive { wake_flag, deadline, ticks: 0, flags: None, suspends, sleep: None }
     }
 
     /// One tick, and what follows it. It is apart from `run`, so that a resting run's future is small.
     pub(crate) fn turn(&mut self, drive: &mut Drive) -> Result<Turn, RunError> {
         drive.ticks += 1;
-        let Drive { ticks, deadline, ref signal, polls_for_answers, .. } = *drive;
+        let Drive { ticks, deadline, ref wake_flag, suspends, .. } = *drive;
         // Whether the last tick left the run waiting only for wakers and timers.
         let is_calm = drive.flags.is_some_and(|flags| !(flags.wants_tick() || flags.polling));
         let options = self.options.as_deref().copied().unwrap_or_default();
         self.tree.run.is_narrow =
-            signal.lower() && is_calm && self.next_timer() != Some(Duration::ZERO);
+            wake_flag.lower() && is_calm && self.next_timer() != Some(Duration::ZERO);
         self.tree.run.pending = 0;
-        if options.is_hosted {
-            self.open_board();
-        }
         let stepped = self.step();
         self.tree.run.is_narrow = false;
         let (status, flags) = stepped.map_err(|panic| RunError::Panic {
@@ -164,13 +172,7 @@ impl<S: State> Runner<S> {
             message: panic_message(&*panic).to_owned(),
         })?;
         drive.flags = Some(flags);
-        if options.is_hosted {
-            self.publish_pending(flags);
-        }
-        if options.parks && self.note_parking(flags) {
-            return Ok(Turn::Rest(Some(Duration::ZERO)));
-        }
-        if let Some(outcome) = self.conclusion(status, flags, signal)? {
+        if let Some(outcome) = self.conclusion(status, flags, suspends, wake_flag)? {
             return Ok(Turn::Over(outcome));
         }
         let time_left = deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
@@ -185,38 +187,67 @@ impl<S: State> Runner<S> {
             }
             // The next tick stores it.
             Some(_) => Turn::Rest(Some(Duration::ZERO)),
-            None => Turn::Rest(self.nap(flags, options.frame, time_left, polls_for_answers)),
+            None => Turn::Rest(self.nap(flags, options.frame, time_left)),
         })
     }
 
-    pub(super) fn is_hosted(&self) -> bool {
-        self.options.as_ref().is_some_and(|options| options.is_hosted)
+    /// Whether nothing but its store or a distant timer can move the run on, and all of it is stored.
+    fn is_at_rest(&self, flags: Flags, wake_flag: &WakeFlag) -> bool {
+        flags.is_idle() && self.is_settled(wake_flag)
     }
 
-    /// Keeps the note in step with whether the run is about to be parked. Says whether it has just made it.
-    fn note_parking(&mut self, flags: Flags) -> bool {
-        let is_parked =
-            flags.is_idle() && self.tree.is_running() && self.tree.run.wake_at.is_some();
-        let Some(attachment) =
-            self.attachment.as_mut().filter(|attachment| attachment.is_parked != is_parked)
+    fn is_settled(&self, wake_flag: &WakeFlag) -> bool {
+        !wake_flag.is_raised() && self.attachment.as_ref().is_none_or(|it| it.is_settled())
+    }
+
+    /// What the run waits for after the last turn of `drive`.
+    pub(crate) fn activity(&self, drive: &Drive) -> Activity {
+        let (Some(flags), journal) = (drive.flags, &self.tree.run.shared().journal) else {
+            return Activity::Busy;
+        };
+        let is_paused = self.is_paused();
+        let is_waiting = if is_paused {
+            self.is_settled(&drive.wake_flag)
+        } else {
+            self.tree.is_running() && self.is_at_rest(flags, &drive.wake_flag)
+        };
+        if !is_waiting {
+            Activity::Busy
+        } else if journal.needs_memory() || (is_paused && journal.has_running_effects()) {
+            Activity::WaitsInMemory
+        } else {
+            Activity::Waits
+        }
+    }
+
+    /// How many of its leaves wait on a waker, unless the run will go on by itself.
+    pub(crate) fn waiting_leaves(&self, drive: &Drive) -> Option<u32> {
+        let (flags, run) = (drive.flags?, &self.tree.run);
+        let is_paused = self.is_paused();
+        let rests = (self.tree.is_running() || is_paused)
+            && !(flags.wants_tick() || flags.polling || run.wake_at.is_some())
+            && self.attachment.as_ref().is_none_or(|attachment| !attachment.is_committing());
+        rests.then_some(run.pending)
+    }
+
+    /// Stores since when the run has only waited, if it has a timer, so that its timeouts count the time for which
+    /// it is parked. Says whether that needs a turn.
+    pub(crate) fn note_waiting(&mut self, drive: &Drive) -> bool {
+        let is_waiting = drive.flags.is_some_and(Flags::is_idle)
+            && self.tree.is_running()
+            && self.tree.run.wake_at.is_some();
+        let Some(attachment) = self.attachment.as_mut().filter(|it| it.is_parked != is_waiting)
         else {
             return false;
         };
-        attachment.is_parked = is_parked;
+        attachment.is_parked = is_waiting;
         let journal = &self.tree.run.shared().journal;
-        match is_parked {
-            true => journal.set_note(PARKED.to_owned(), &self.tree.run.time.wall()),
-            false => journal.remove_note(PARKED),
+        if is_waiting {
+            journal.set_note(PARKED.to_owned(), &self.tree.run.time.wall());
+        } else {
+            journal.remove_note(PARKED);
         }
-        is_parked
-    }
-
-    fn publish_pending(&self, flags: Flags) {
-        let run = &self.tree.run;
-        let rests = self.tree.is_running()
-            && !(flags.wants_tick() || flags.polling || run.wake_at.is_some())
-            && self.attachment.as_ref().is_none_or(|attachment| !attachment.is_committing());
-        run.shared().pending.store(if rests { run.pending } else { u32::MAX }, Ordering::Relaxed);
+        is_waiting || self.is_paused()
     }
 
     /// What `run` returns after a tick that came to `status`, if it returns now.
@@ -224,7 +255,8 @@ impl<S: State> Runner<S> {
         &self,
         status: Status,
         flags: Flags,
-        signal: &WakeFlag,
+        suspends: bool,
+        wake_flag: &WakeFlag,
     ) -> Result<Option<Outcome>, RunError> {
         let attachment = self.attachment.as_deref();
         if let Some(error) = attachment.and_then(|attachment| attachment.error()) {
@@ -235,48 +267,33 @@ impl<S: State> Runner<S> {
                 .map_or_else(|| Some(self.outcome(status)), |attachment| attachment.outcome()));
         }
         let journal = &self.tree.run.shared().journal;
-        let parks = self.options.as_ref().is_some_and(|options| options.parks);
-        let is_stuck = flags.is_idle()
-            && !self.is_hosted()
-            && (parks || self.options.as_ref().is_none_or(|options| !options.waits_for_answers))
-            && (journal.has_open_requests() || (parks && self.tree.is_running()))
-            && !signal.is_raised()
-            && attachment.is_none_or(|attachment| attachment.is_settled());
-        Ok(is_stuck
-            .then(|| journal.open_requests())
-            .filter(|requests| parks || !requests.is_empty())
-            .map(Outcome::Suspended))
+        if !(suspends && journal.has_open_requests() && self.is_at_rest(flags, wake_flag)) {
+            return Ok(None);
+        }
+        Ok(Some(journal.open_requests()).filter(|it| !it.is_empty()).map(Outcome::Suspended))
     }
 
-    /// How long the tree can be left alone, if nothing wakes it sooner.
+    /// How long the run can be left alone, if nothing wakes it sooner.
     fn nap(
         &mut self,
         flags: Flags,
         frame: Duration,
         time_left: Option<Duration>,
-        polls_for_answers: bool,
     ) -> Option<Duration> {
-        if !self.tree.is_running() || flags.wants_tick() {
-            return self.tree.is_running().then_some(Duration::ZERO);
-        }
-        let timer = self.next_timer().into_iter().chain(time_left).min();
-        // The host's clock may jump at any moment, so its timers are polled.
-        let polls =
-            flags.polling || (timer.is_some() && matches!(self.tree.run.time, Time::Host(_)));
-        let listens = polls_for_answers
-            && self.attachment.is_some()
-            && self.tree.run.shared().journal.has_open_requests();
-        [timer, polls.then_some(frame), listens.then_some(ANSWER_INTERVAL)]
-            .into_iter()
-            .flatten()
-            .min()
+        let nap = self.tree.nap(flags, frame, time_left);
+        let Some(attachment) = self.attachment.as_ref().filter(|it| it.is_settled()) else {
+            return nap;
+        };
+        let look = attachment.lookout.must_poll().then_some(POLL_INTERVAL);
+        let events = self.tree.run.shared().events.has_unstored().then_some(EVENT_INTERVAL);
+        [nap, look, events].into_iter().flatten().min()
     }
 }
 
-/// Waits for the signal or the end of the nap. It always yields, so that no tree starves its thread.
+/// Waits for a wake-up or the end of the nap. It always yields, so that no tree starves its thread.
 fn rest(
     nap: Option<Duration>,
-    signal: &WakeFlag,
+    wake_flag: &WakeFlag,
     sleep: &mut Option<Pin<Box<Sleep>>>,
 ) -> impl Future<Output = ()> {
     let at_once = nap == Some(Duration::ZERO);
@@ -284,7 +301,7 @@ fn rest(
     let mut yielded = false;
     poll_fn(move |cx| {
         let ready = at_once
-            || signal.poll(cx.waker())
+            || wake_flag.poll(cx.waker())
             || alarm.is_some_and(|alarm| {
                 let sleep = sleep.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(alarm)));
                 if sleep.deadline() != alarm {

@@ -29,6 +29,26 @@ pub(super) enum Phase {
 pub(super) struct Header {
     pub phase: Phase,
     pub counters: Counters,
+    #[serde(default, skip_serializing_if = "InboxProgress::is_default")]
+    pub inbox: InboxProgress,
+    /// When the run finished, in milliseconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_at: Option<u64>,
+}
+
+/// What a run has made of its inbox, beside the entries that it has removed from there.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct InboxProgress {
+    pub is_paused: bool,
+    /// The position of the last signal that has set a key, and was left for a `receive` too.
+    pub last_applied: u64,
+}
+
+impl InboxProgress {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// The part [`TREE`]: each node's path and signature, depth first.
@@ -80,8 +100,9 @@ impl Fingerprint {
 }
 
 impl Phase {
-    pub fn status(&self, suspended: bool) -> RunStatus {
+    pub fn status(&self, suspended: bool, inbox: InboxProgress) -> RunStatus {
         match self {
+            Self::Fresh | Self::Running if inbox.is_paused => RunStatus::Paused,
             Self::Fresh | Self::Running if suspended => RunStatus::Suspended,
             Self::Fresh | Self::Running => RunStatus::Running,
             Self::Succeeded => RunStatus::Succeeded,

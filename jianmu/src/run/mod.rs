@@ -1,18 +1,25 @@
 //! The [`Runner`](runner::Runner): it drives one tree, and commits it to a store.
 
 pub(crate) mod archive;
+mod arrivals;
 pub(crate) mod attach;
 pub(crate) mod attachment;
+mod capture;
+pub(crate) mod delivery;
 pub(crate) mod drive;
 pub(crate) mod handle;
-pub(crate) mod header;
+mod header;
 pub(crate) mod home;
-pub(crate) mod nested;
+mod lookout;
+mod nested;
 pub(crate) mod outcome;
 pub(crate) mod picture;
-pub(crate) mod publish;
+mod publish;
 pub(crate) mod queue;
 pub(crate) mod runner;
-pub(crate) mod state;
-pub(crate) mod step;
+pub(crate) mod sending;
+mod shared_store;
+mod state;
+mod step;
 pub(crate) mod store;
+pub(crate) mod supervised;

@@ -27,14 +27,14 @@ use crate::core::status::Status;
 use crate::core::store_error::StoreError;
 use crate::journal::ctx::Ctx;
 use crate::journal::shared::Within;
-use crate::journal::slot::{InnerTree, Slot};
+use crate::journal::slot::{InnerTree, Slot, TreeWaits};
 use crate::journal::work::Frame;
 use crate::tick::node::{BoxNode, Node};
 use crate::tick::progress::{Progress, Saved};
 use crate::tick::root::RootTree;
 use crate::tick::watch::spans::is_traced;
 use crate::tick::work::Work;
-use crate::tick::{Flags, RunState, Tick};
+use crate::tick::{Flags, RunState};
 
 type Ending = Result<(), Failure>;
 
@@ -58,6 +58,7 @@ struct Nested<'a, S: 'static> {
     /// The progress as last stored, less what changes as time passes.
     saved: Option<Vec<(String, Vec<u8>)>>,
     sleep: Option<Pin<Box<Sleep>>>,
+    was_idle: bool,
 }
 
 impl Ctx {
@@ -105,6 +106,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             has_listeners: true.into(),
             shared: cx.shared.clone().into(),
             within: Some(within.clone()),
+            time: cx.shared.time.get().cloned().unwrap_or_default(),
             ..RunState::default()
         };
         if is_traced() {
@@ -121,6 +123,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             wiring,
             saved: None,
             sleep: None,
+            was_idle: false,
         }
     }
 
@@ -156,7 +159,11 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             let RootTree { root, run } = &mut self.tree;
             run.status = Some(Status::Running);
             let parts = Document::of(stored.progress.into_iter().map(part));
-            Progress::restore(&parts, run, |progress| Pin::new(root).persist(progress))?;
+            let parked = run.shared().parked_for.get().copied().unwrap_or_default();
+            Progress::restore(&parts, run, |progress| {
+                progress.parked = parked;
+                Pin::new(root).persist(progress);
+            })?;
         }
         Ok(stored.end)
     }
@@ -175,12 +182,18 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             return Poll::Ready(ending);
         }
         let asking = self.tree.run.work.as_mut().map(|work| std::mem::take(&mut work.asking));
-        self.in_journal.set_waiting(flags.is_idle(), flags.is_held, asking.unwrap_or_default());
-        let timer = self.tree.run.wake_at.map(|due| due.saturating_sub(self.tree.run.time.now()));
-        let nap = timer.into_iter().chain(flags.polling.then(|| Options::default().frame)).min();
-        if flags.wants_tick() || nap.is_some_and(|nap| self.has_slept(nap, task)) {
+        let nap = self.tree.nap(flags, Options::default().frame, None);
+        self.sleep = None;
+        if nap.is_some_and(|nap| nap.is_zero() || self.has_slept(nap, task)) {
             task.waker().wake_by_ref();
         }
+        self.in_journal.set_waiting(TreeWaits {
+            is_idle: flags.is_idle(),
+            is_held: flags.is_held,
+            asking: asking.unwrap_or_default(),
+            alarm: self.tree.run.wake_at,
+            timer_waker: self.sleep.as_ref().map_or(0, |_| task.waker().data().addr()),
+        });
         Poll::Pending
     }
 
@@ -193,12 +206,9 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         if self.within.call_reset.as_ref().is_some_and(|due| due.swap(false, Ordering::Relaxed)) {
             self.state.__reset(Scope::Call);
         }
-        self.tree.run.wake_at = None;
         let ticked = catch_unwind(AssertUnwindSafe(|| {
-            let mut tick = Tick::new(&mut self.tree.run, None);
-            let status = Pin::new(&mut self.tree.root).tick(&mut self.state, &mut tick);
-            tick.count_writes();
-            (status, tick.flags)
+            self.tree
+                .tick(&mut self.state, None, |root, state, tick| Pin::new(root).tick(state, tick))
         }));
         let (status, flags) = ticked.unwrap_or_else(|panic| {
             self.tree.run.cause.reason = Reason::panic(&*panic);
@@ -220,7 +230,10 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         };
         let steady = parts.iter().filter(|(name, _)| !ticking.contains(name));
         let steady = Some(steady.map(|(name, part)| (name.clone(), part.bytes.clone())).collect());
-        if !flags.changed && end.is_none() && steady == self.saved {
+        // The run may be parked next, so the time that is left of its timeouts must be fresh then.
+        let was_idle = std::mem::replace(&mut self.was_idle, flags.is_idle());
+        let comes_to_rest = flags.is_idle() && !was_idle;
+        if !flags.changed && end.is_none() && steady == self.saved && !comes_to_rest {
             return Ok(());
         }
         self.saved = steady;

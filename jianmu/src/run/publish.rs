@@ -28,6 +28,11 @@ impl<S: State> Runner<S> {
         board
     }
 
+    /// Lets a viewer that asks for a board later see the state on it.
+    pub(crate) fn show_state(&mut self, encode: Encode) {
+        self.options.get_or_insert_default().encode = Some(encode);
+    }
+
     /// Takes up a board that a viewer has asked for.
     pub(crate) fn open_board(&mut self) {
         if let Some(board) = self.tree.run.shared().board.get().cloned() {
@@ -79,7 +84,7 @@ impl<S: State> Runner<S> {
             (_, Some(Outcome::Succeeded)) => Standing::Succeeded,
             (_, Some(Outcome::Failed(_))) => Standing::Failed,
             (_, Some(_)) => Standing::Cancelled,
-            _ if self.mailbox.get().is_some_and(|mailbox| mailbox.is_paused()) => Standing::Paused,
+            _ if self.is_paused() => Standing::Paused,
             (None, _) => Standing::Idle,
             (Some(Status::Success), _) => Standing::Succeeded,
             (Some(Status::Failure), _) if matches!(run.cause.reason, Reason::Cancelled) => {

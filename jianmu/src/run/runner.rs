@@ -4,22 +4,24 @@ use std::any::Any;
 use std::cell::OnceCell;
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::attachment::Attachment;
 use super::drive::Options;
-use super::handle::{Handle, Mailbox};
+use super::handle::{Controls, Handle};
 use crate::core::clock::{Clock, Time};
 use crate::core::description::Description;
 use crate::core::description::nodes::TreeDescription;
 use crate::core::description::status::NodeStatus;
-use crate::core::event::Events;
 use crate::core::failure::Failure;
+use crate::core::hub::{Events, Hub};
 use crate::core::request::{Answer, Request};
 use crate::core::store_error::StoreError;
 
 use super::outcome::Outcome;
 use crate::core::outline::Outline;
+use crate::core::signal::Signal;
 use crate::core::state::State;
 use crate::core::status::Status;
 use crate::tick::RunState;
@@ -47,7 +49,7 @@ use crate::tick::root::RootTree;
 pub struct Runner<S: 'static> {
     pub(super) state: S,
     pub(super) tree: RootTree<S>,
-    pub(super) mailbox: OnceCell<Arc<Mailbox<S>>>,
+    pub(super) controls: OnceCell<Arc<Controls<S>>>,
     pub(super) options: Option<Box<Options>>,
     pub(super) attachment: Option<Box<Attachment<S>>>,
 }
@@ -59,7 +61,7 @@ impl<S: State> Runner<S> {
         let uses_ctx = Outline::number(0, |outline| root.describe(outline));
         let tree = RootTree { root, run: RunState::default() };
         let mut runner =
-            Self { state, tree, mailbox: OnceCell::new(), options: None, attachment: None };
+            Self { state, tree, controls: OnceCell::new(), options: None, attachment: None };
         if uses_ctx {
             runner.description();
             runner.tree.run.work = Some(Box::default());
@@ -70,7 +72,7 @@ impl<S: State> Runner<S> {
         runner
     }
 
-    /// Makes timers follow `clock` instead of Tokio's time, bar those inside a tree skill.
+    /// Makes timers follow `clock` instead of Tokio's time.
     #[must_use]
     pub fn clock(mut self, clock: impl Clock) -> Self {
         self.tree.run.time = Time::Host(Arc::new(Box::new(clock)));
@@ -135,6 +137,45 @@ impl<S: State> Runner<S> {
         self
     }
 
+    /// Sets whether an attached run stores its events, for [`RunHandle::events`](crate::RunHandle::events). By
+    /// default, only the runs of a [`Worker`](crate::Worker) do.
+    #[must_use]
+    pub fn store_events(mut self, stores: bool) -> Self {
+        self.options.get_or_insert_default().stores_events = Some(stores);
+        self
+    }
+
+    /// Stores its events, unless its maker has said not to.
+    pub(crate) fn store_events_by_default(&mut self) {
+        self.options.get_or_insert_default().stores_events.get_or_insert(true);
+    }
+
+    /// Follows `clock`, unless its maker has given it one.
+    pub(crate) fn follow_by_default(&mut self, clock: &Time) {
+        if !matches!(self.tree.run.time, Time::Host(_)) {
+            self.tree.run.time = clock.clone();
+        }
+    }
+
+    /// Sends its events to `hub`, as those of `agent`.
+    pub(crate) fn forward_events(&mut self, hub: Arc<Hub>, agent: Arc<str>) {
+        self.description();
+        self.tree.run.has_listeners.set(true);
+        self.tree.run.shared().events.forward(hub, agent);
+    }
+
+    pub(crate) fn time(&self) -> &Time {
+        &self.tree.run.time
+    }
+
+    pub(crate) fn attachment(&self) -> Option<&Attachment<S>> {
+        self.attachment.as_deref()
+    }
+
+    pub(crate) fn is_paused(&self) -> bool {
+        self.controls.get().is_some_and(|controls| controls.is_paused())
+    }
+
     /// The state.
     pub fn state(&self) -> &S {
         &self.state
@@ -152,17 +193,17 @@ impl<S: State> Runner<S> {
 
     /// Halts the tree and gives up the state, with any updates that handles have sent.
     pub fn into_state(mut self) -> S {
-        self.read_mail();
+        self.apply_orders();
         self.state
     }
 
-    /// A handle that updates the state or cancels the run from elsewhere.
+    /// A handle that sends signals, updates the state or cancels the run from elsewhere.
     pub fn handle(&self) -> Handle<S> {
-        self.mailbox().handle()
+        self.controls().handle()
     }
 
-    pub(super) fn mailbox(&self) -> &Arc<Mailbox<S>> {
-        self.mailbox.get_or_init(|| Mailbox::new(self.tree.run.shared().clone()))
+    pub(super) fn controls(&self) -> &Arc<Controls<S>> {
+        self.controls.get_or_init(|| Controls::new(self.tree.run.shared().clone(), self.signals()))
     }
 
     /// A reader of all that happens from now on.
@@ -202,13 +243,39 @@ impl<S: State> Runner<S> {
     /// begin the next turn of a stored run, first [`run`](Self::run) the last one to its end. Requests about
     /// unknown outcomes stay open. A cancel that has not been acted on is dropped.
     pub fn restart(&mut self) {
+        self.begin_attempt();
+        if let Some(controls) = self.controls.get() {
+            controls.drop_cancel();
+        }
+        if let Some(shared) = self.tree.run.shared.get() {
+            shared.journal.clear();
+        }
+    }
+
+    /// Halts the tree if it is running. The next tick starts another attempt at the same work.
+    pub(crate) fn begin_attempt(&mut self) {
         self.tree.halt(false);
         self.tree.run.status = None;
-        if let Some(mailbox) = self.mailbox.get() {
-            mailbox.drop_cancel();
+        if let Some(attachment) = &mut self.attachment {
+            if attachment.has_finished() {
+                self.tree.run.shared().with_inbox(|inbox| inbox.drop_orders());
+            }
+            attachment.restart();
+            self.tree.run.shared().is_restarted.store(true, Ordering::Release);
         }
-        self.tree.run.shared.get().into_iter().for_each(|shared| shared.journal.clear());
-        self.attachment.iter_mut().for_each(|attachment| attachment.restart());
+    }
+
+    /// As [`Handle::send`].
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub fn send<T: Signal>(
+        &self,
+        signal: T,
+    ) -> impl Future<Output = Result<(), StoreError>> + Send + use<S, T> {
+        let handle = self.handle();
+        async move { handle.send(signal).await }
     }
 
     /// The requests that wait for an answer, oldest first.
@@ -233,8 +300,7 @@ impl<S: State> Runner<S> {
 
     /// How long until the tree's next timer is due. A suspended run should be run again by then.
     pub fn next_timer(&mut self) -> Option<Duration> {
-        let due = self.tree.run.wake_at.filter(|_| self.tree.is_running())?;
-        Some(due.saturating_sub(self.tree.run.time.now()))
+        self.tree.next_timer()
     }
 
     /// Where and why the tree failed, if its last tick came to `Failure`.
@@ -267,31 +333,6 @@ impl<S: State> Runner<S> {
         }
         tree.infer_statuses();
         tree
-    }
-
-    /// Makes `run` suspend whenever only an answer or a far timer can move the run on.
-    pub(crate) fn parking(&mut self) -> Arc<crate::journal::shared::Shared> {
-        self.options.get_or_insert_default().parks = true;
-        self.tree.run.shared().journal.set_evictable();
-        self.tree.run.shared().clone()
-    }
-
-    /// Makes it an agent's: `run` waits out requests, a panic is a failure, and events go to `hub`.
-    pub(crate) fn host(
-        &mut self,
-        hub: Arc<crate::core::event::Hub>,
-        agent: Arc<str>,
-    ) -> Arc<crate::journal::shared::Shared>
-    where
-        S: serde::Serialize,
-    {
-        let options = self.options.get_or_insert_default();
-        options.is_hosted = true;
-        options.encode = Some(crate::core::board::encode_state::<S>);
-        self.description();
-        self.tree.run.has_listeners.set(true);
-        self.tree.run.shared().events.forward(hub, agent);
-        self.tree.run.shared().clone()
     }
 
     /// Puts it on Tokio's clock, which a simulation moves, and follows its nodes. Says whether its host

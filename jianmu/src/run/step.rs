@@ -1,4 +1,4 @@
-//! One tick of a runner: resets, mail, the tree, and then the store.
+//! One tick of a runner: resets, orders, the tree, and then the store.
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -30,7 +30,7 @@ impl<S: State> Runner<S> {
         self.attachment.is_none()
             && self.tree.run.watch.is_none()
             && !may_trace()
-            && self.mailbox.get().is_none_or(|mailbox| !mailbox.has_mail())
+            && self.controls.get().is_none_or(|controls| !controls.has_orders())
     }
 
     /// As `step`, but the flags are never read: a wide read of bytes that have just been written stalls the CPU.
@@ -73,29 +73,36 @@ impl<S: State> Runner<S> {
 
     /// A tick, unless a handle has paused or cancelled the run.
     fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
-        let mailbox = self.mailbox.get().filter(|mailbox| mailbox.has_mail()).cloned();
-        if let Some(mailbox) = &mailbox {
-            let is_paused = mailbox.is_paused();
-            mailbox.count_pause(is_paused, || self.tree.run.time.now());
+        if self.tree.run.shared.get().is_some_and(|it| it.take_has_arrivals()) {
+            self.sort_arrivals();
+        }
+        let controls = self.controls.get().filter(|controls| controls.has_orders()).cloned();
+        if let Some(controls) = &controls {
+            let is_paused = controls.is_paused();
+            controls.count_pause(is_paused, || self.tree.run.time.now());
+            if let Some(attachment) = &mut self.attachment {
+                // A handle in this process ends a stored pause too.
+                attachment.inbox.is_paused &= is_paused;
+            }
             if is_paused {
                 return (Status::Running, self.stand_still());
             }
             if matches!(self.tree.run.status, Some(Status::Success | Status::Failure)) {
-                mailbox.drop_cancel();
+                controls.drop_cancel();
             }
         }
         self.reset_keys();
-        if mailbox.is_some() && self.read_mail() {
+        if controls.is_some() && self.apply_orders() {
             return (self.stop(Reason::Cancelled), Flags::default());
         }
         let (status, mut flags) =
             self.tick_tree(world, |root, state, tick| Pin::new(root).tick(state, tick));
         let has_moved = flags.changed || flags.moved || flags.again || flags.polling;
-        if let Some(mailbox) = mailbox.filter(|_| has_moved || status != Status::Running) {
+        if let Some(controls) = controls.filter(|_| has_moved || status != Status::Running) {
             // A paused run does not suspend.
-            if mailbox.end_step() {
+            if controls.end_step() {
                 flags.busy = true;
-                mailbox.count_pause(true, || self.tree.run.time.now());
+                controls.count_pause(true, || self.tree.run.time.now());
             }
         }
         (status, flags)
@@ -147,15 +154,7 @@ impl<S: State> Runner<S> {
         world: Option<&mut dyn Any>,
         tick_root: impl FnOnce(&mut BoxNode<S>, &mut S, &mut Tick<'_>) -> Status,
     ) -> (Status, Flags) {
-        // The items that are left alone do not ask for their timers again.
-        if !self.tree.run.is_narrow {
-            self.tree.run.wake_at = None;
-        }
-        let mut tick =
-            Tick::new(&mut self.tree.run, world.map(|world| &mut *world as &mut dyn Any));
-        let status = tick_root(&mut self.tree.root, &mut self.state, &mut tick);
-        tick.count_writes();
-        let flags = tick.flags;
+        let (status, flags) = self.tree.tick(&mut self.state, world, tick_root);
         self.settle(status);
         (status, flags)
     }
@@ -170,7 +169,7 @@ impl<S: State> Runner<S> {
         let flags = if can_tick {
             self.advance_after_last_look(world, &shared)
         } else {
-            self.read_mail();
+            self.apply_orders();
             Flags::default()
         };
         let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
@@ -196,13 +195,19 @@ impl<S: State> Runner<S> {
     }
 
     fn finish(&mut self, status: Status) {
-        self.tree.run.shared().journal.clear();
+        let journal = &self.tree.run.shared().journal;
+        let has_failed =
+            status == Status::Failure && !matches!(self.tree.run.cause.reason, Reason::Cancelled);
+        // A supervisor may give the same work another attempt.
+        if !(has_failed && journal.is_supervised()) {
+            journal.clear();
+        }
         self.tree.run.emit(&NodeId::new(), || EventKind::RunFinished { status });
         let outcome = self.attachment.is_some().then(|| self.outcome(status));
-        self.attachment
-            .iter_mut()
-            .zip(outcome)
-            .for_each(|(attachment, outcome)| attachment.finish(outcome));
+        if let Some((attachment, outcome)) = self.attachment.as_mut().zip(outcome) {
+            attachment.finish(outcome, self.tree.run.time.wall());
+            self.tree.run.shared().is_restarted.store(false, Ordering::Release);
+        }
     }
 
     /// How a tree that has just come to `status` ended.
@@ -228,14 +233,6 @@ impl<S: State> Runner<S> {
             self.tree.run.cause = Default::default();
         }
         self.tree.run.cause.reason = Reason::panic(&*panic);
-        if self.is_hosted() {
-            self.tree.halt(true);
-            self.settle(Status::Failure);
-            // The next step stores it.
-            self.tree.run.shared().waker.wake_by_ref();
-            let status = if self.attachment.is_some() { Status::Running } else { Status::Failure };
-            return Ok((status, Flags::default()));
-        }
         // Storing the halted tree would make a resume start from the top, and repeat its effects.
         self.tree.abandon();
         let run = self.tree.run.shared().journal.run_id().unwrap_or_default().to_owned();
@@ -263,11 +260,11 @@ impl<S: State> Runner<S> {
 
     /// Applies the handles' updates, and says whether one cancelled the run.
     #[cold]
-    pub(super) fn read_mail(&mut self) -> bool {
-        let mail = self.mailbox.get().map(|mailbox| mailbox.take()).unwrap_or_default();
-        for update in mail.updates {
+    pub(super) fn apply_orders(&mut self) -> bool {
+        let orders = self.controls.get().map(|controls| controls.take()).unwrap_or_default();
+        for update in orders.updates {
             update(self.state_mut());
         }
-        mail.cancel
+        orders.cancel
     }
 }

@@ -1,6 +1,6 @@
 //! What the engine asks of a store.
 
-use std::sync::Arc;
+use std::task::Waker;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::archive;
+use super::delivery::{Delivered, Delivery, EventBatch, Subscription, Topic};
 use super::queue::{Claim, Release};
 use crate::core::encoding::document::Step;
 use crate::core::request::{Answer, Request};
@@ -15,8 +16,8 @@ use crate::core::store_error::StoreError;
 
 /// Where runs are kept. See [`Runner::attach`](crate::Runner::attach).
 ///
-/// To a store, a run is a numbered list of steps, whose bytes it need not understand, and a list of
-/// requests. Every method may be called at any time, by any process, whoever holds the run.
+/// To a store, a run is a numbered list of steps, whose bytes it need not understand, a list of requests, an
+/// inbox, and batches of events. Every method may be called at any time, by any process, whoever holds the run.
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
     /// Takes the only hold on a run, which need not exist yet. Dropping the hold frees the run.
@@ -39,7 +40,8 @@ pub trait Store: Send + Sync + 'static {
     /// such run or step.
     async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError>;
 
-    /// Replaces a step by a snapshot of the same number, and removes all before it, at once.
+    /// Replaces a step by a snapshot of the same number, and removes all before it, at once. The batches of
+    /// events from before that step go too, except for the latest.
     async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError>;
 
     /// The requests of a run that wait for an answer, oldest first.
@@ -51,6 +53,50 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// [`StoreError::Answer`], as [`Request::admit`] decides.
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError>;
+
+    /// Adds an entry to a run's inbox, makes the run due and tells its owner, all at once. It stores nothing
+    /// unless it gives [`Delivered::Added`].
+    async fn deliver(&self, run: &str, delivery: Delivery) -> Result<Delivered, StoreError> {
+        let _ = (run, delivery);
+        Err(StoreError::Value("this store has no inboxes".into()))
+    }
+
+    /// The entries of a run's inbox past the position `after`, in order, each with its position.
+    async fn inbox(&self, run: &str, after: u64) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
+        let _ = (run, after);
+        Ok(Vec::new())
+    }
+
+    /// The first `limit` batches of a run's events that end past the event `after`.
+    async fn events(
+        &self,
+        run: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<EventBatch>, StoreError> {
+        let _ = (run, after, limit);
+        Ok(Vec::new())
+    }
+
+    /// Makes a queued run due, for something that has happened outside its inbox. If it is held, it is due once
+    /// it is released; with `tells_owner`, its owner also hears of it now.
+    async fn wake(&self, run: &str, tells_owner: bool) -> Result<(), StoreError> {
+        let _ = (run, tells_owner);
+        Ok(())
+    }
+
+    /// Wakes `waker` whenever `topic` may have news about `run`, until the guard is dropped. A store that cannot
+    /// tell gives `None`, and is polled.
+    fn subscribe(&self, run: &str, topic: Topic, waker: Waker) -> Option<Subscription> {
+        let _ = (run, topic, waker);
+        None
+    }
+
+    /// How many runs of these queues are held, due, or waiting for a timer. It stops counting at `limit`.
+    async fn count_active(&self, queues: &[String], limit: u64) -> Result<u64, StoreError> {
+        let _ = (queues, limit);
+        Ok(0)
+    }
 
     /// The records whose keys start with `prefix`, by key. Records are small values that belong to no run,
     /// such as a swarm's list of agents.
@@ -116,6 +162,12 @@ pub trait Hold: Send + Sync + 'static {
     /// The answers to requests that no commit has closed yet.
     async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError>;
 
+    /// Stores events that come with no step.
+    async fn add_events(&self, events: EventBatch) -> Result<(), StoreError> {
+        let _ = events;
+        Ok(())
+    }
+
     /// Removes the run.
     async fn delete(&self) -> Result<(), StoreError>;
 
@@ -145,7 +197,7 @@ impl StepInfo {
     }
 }
 
-/// A step, and what changes with it. A field that is added later will be safe for a store to ignore.
+/// A step, and what changes with it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Commit {
@@ -157,6 +209,12 @@ pub struct Commit {
     pub opened: Vec<Request>,
     /// The ids of requests that have been acted on or withdrawn.
     pub closed: Vec<String>,
+    /// The positions of the entries to remove from the run's inbox. If the run has finished, its orders go too.
+    pub taken: Vec<u64>,
+    /// The names of the signals that the run receives, if they may have changed.
+    pub signals: Option<Vec<String>>,
+    /// The events to add.
+    pub events: Option<EventBatch>,
     /// Whether it must outlast a power cut, as an effect's intent must. Others need only outlast
     /// the process.
     pub sync: bool,
@@ -190,12 +248,21 @@ pub enum RunStatus {
     Running,
     /// It could not go on without an answer.
     Suspended,
+    /// It has been paused through its [`RunHandle`](crate::RunHandle).
+    Paused,
     /// It has finished.
     Succeeded,
     /// It has finished.
     Failed,
     /// It has finished.
     Cancelled,
+}
+
+impl RunStatus {
+    /// Whether the run has succeeded, failed or been cancelled.
+    pub fn has_finished(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
 }
 
 /// One run in a store.
@@ -210,92 +277,33 @@ pub struct RunInfo {
     pub step: u64,
     /// Why it has been set aside, if it has.
     pub set_aside: Option<String>,
+    /// The queue that it is in, if it is in one.
+    pub queue: Option<String>,
+    /// The names of the signals that it received when it last ran.
+    pub signals: Vec<String>,
+    /// How many entries wait in its inbox.
+    pub unread: u64,
+    /// The number of its latest stored event, or 0.
+    pub last_event: u64,
 }
 
 impl RunInfo {
-    /// A run as a store lists it.
+    /// Whether no worker will run it as it stands.
+    pub(crate) fn is_over(&self) -> bool {
+        self.set_aside.is_some() || self.status.has_finished()
+    }
+
+    /// A run as a store lists it, with no queue, signals or events.
     pub fn new(id: String, status: RunStatus, step: u64, set_aside: Option<String>) -> Self {
-        Self { id, status, step, set_aside }
-    }
-}
-
-#[warn(clippy::missing_trait_methods)]
-#[async_trait]
-impl<T: Store + ?Sized> Store for Arc<T> {
-    async fn hold(&self, run: &str) -> Result<Box<dyn Hold>, StoreError> {
-        T::hold(self, run).await
-    }
-
-    async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
-        T::runs(self).await
-    }
-
-    async fn history(&self, run: &str) -> Result<Vec<StepInfo>, StoreError> {
-        T::history(self, run).await
-    }
-
-    async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError> {
-        T::load(self, run, step).await
-    }
-
-    async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError> {
-        T::compact(self, run, snapshot).await
-    }
-
-    async fn requests(&self, run: &str) -> Result<Vec<Request>, StoreError> {
-        T::requests(self, run).await
-    }
-
-    async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
-        T::resolve(self, run, request, answer).await
-    }
-
-    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        T::records(self, prefix).await
-    }
-
-    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
-        T::swap_records(self, swaps).await
-    }
-
-    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError> {
-        T::run(self, run).await
-    }
-
-    async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError> {
-        T::enqueue(self, run, queue).await
-    }
-
-    async fn claim(
-        &self,
-        queues: &[String],
-        limit: usize,
-        max_crashes: u32,
-    ) -> Result<Vec<Claim>, StoreError> {
-        T::claim(self, queues, limit, max_crashes).await
-    }
-
-    async fn wait_for_work(&self, seen: u64) -> u64 {
-        T::wait_for_work(self, seen).await
-    }
-
-    async fn flush(&self) {
-        T::flush(self).await;
-    }
-
-    async fn state_at(&self, run: &str, step: Option<u64>) -> Result<Value, StoreError> {
-        T::state_at(self, run, step).await
-    }
-
-    async fn fork(&self, run: &str, step: u64, new_run: &str) -> Result<(), StoreError> {
-        T::fork(self, run, step, new_run).await
-    }
-
-    async fn prune(&self, run: &str, step: u64) -> Result<(), StoreError> {
-        T::prune(self, run, step).await
-    }
-
-    async fn delete(&self, run: &str) -> Result<(), StoreError> {
-        T::delete(self, run).await
+        Self {
+            id,
+            status,
+            step,
+            set_aside,
+            queue: None,
+            signals: Vec::new(),
+            unread: 0,
+            last_event: 0,
+        }
     }
 }

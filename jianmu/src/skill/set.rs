@@ -87,6 +87,11 @@ impl SkillSet {
         self.only(|skill| skill.execution() == Execution::Tree)
     }
 
+    /// The skills whose `role` is this one, and those that name no role.
+    pub fn for_role(&self, role: &str) -> Self {
+        self.only(|skill| skill.role().is_none_or(|own| own == role))
+    }
+
     /// The available skills that belong in every conversation.
     pub fn always(&self) -> Self {
         self.only(|skill| skill.is_always() && skill.is_available() && !skill.is_manual_only())

@@ -5,6 +5,27 @@ use async_trait::async_trait;
 use super::StoreError;
 use crate::mail::{DeadLetter, Mail};
 
+/// What has become of mail for a run. A store must be able to give every variant, so none will be added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Appended {
+    /// The mailbox has no room for it.
+    Full,
+    /// It is stored, and its reader's run must still be woken.
+    Stored,
+    /// It is stored, and its reader's run is due.
+    StoredAndWoken,
+}
+
+impl Appended {
+    pub(super) fn of(position: Option<u64>, has_woken: bool) -> Self {
+        match position {
+            None => Self::Full,
+            Some(_) if has_woken => Self::StoredAndWoken,
+            Some(_) => Self::Stored,
+        }
+    }
+}
+
 /// Where a swarm's mail waits. A mailbox is named by any text, and exists once it has mail.
 ///
 /// Each piece gets a position, which is above every one that its mailbox has ever given, and which a
@@ -19,6 +40,25 @@ pub trait MailStore: Send + Sync + 'static {
         mail: &Mail,
         capacity: usize,
     ) -> Result<Option<u64>, StoreError>;
+
+    /// As [`append`](Self::append). If this store also keeps `run`, the mailbox's reader, it makes that run due in
+    /// the same transaction. By default it only appends.
+    async fn append_for(
+        &self,
+        run: &str,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Appended, StoreError> {
+        let _ = run;
+        Ok(Appended::of(self.append(mailbox, mail, capacity).await?, false))
+    }
+
+    /// For a store that a power cut can make give a position twice: a number that changes whenever one may have
+    /// happened. Recipients then look behind their cursors for new mail.
+    fn restarts(&self) -> Option<u64> {
+        None
+    }
 
     /// The first `limit` pieces past the position `after`, with their positions. It does not wait.
     async fn read(
@@ -62,6 +102,20 @@ impl<T: MailStore + ?Sized> MailStore for std::sync::Arc<T> {
         capacity: usize,
     ) -> Result<Option<u64>, StoreError> {
         T::append(self, mailbox, mail, capacity).await
+    }
+
+    async fn append_for(
+        &self,
+        run: &str,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Appended, StoreError> {
+        T::append_for(self, run, mailbox, mail, capacity).await
+    }
+
+    fn restarts(&self) -> Option<u64> {
+        T::restarts(self)
     }
 
     async fn read(

@@ -33,9 +33,10 @@ mod postgres;
 mod sealed;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod subscribers;
 
 #[cfg(feature = "swarm")]
-pub use self::mail::MailStore;
+pub use self::mail::{Appended, MailStore};
 pub use self::memory::Memory;
 #[cfg(feature = "nats")]
 pub use self::nats::{Nats, NatsBuilder};
@@ -45,8 +46,12 @@ pub use self::postgres::{Postgres, PostgresBuilder};
 pub use self::sqlite::Sqlite;
 pub use crate::core::encoding::document::Step;
 pub use crate::core::store_error::StoreError;
+pub use crate::run::delivery::{Delivered, Delivery, EventBatch, Subscription, Topic};
 pub use crate::run::queue::{Claim, Release};
 pub use crate::run::store::{Commit, Hold, RunInfo, RunStatus, StepInfo, Store, Swap};
+
+/// How often a store on this machine is asked whether a timer is due.
+const LOCAL_WORK_INTERVAL: std::time::Duration = std::time::Duration::from_millis(100);
 
 /// A number as a database holds it.
 #[cfg(any(feature = "nats", feature = "postgres", feature = "sqlite"))]

@@ -8,7 +8,8 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::core::clock::unix_millis;
-use crate::core::event::{Event, EventKind, Events};
+use crate::core::event::{Event, EventKind};
+use crate::core::hub::Events;
 use crate::core::lock;
 
 const MAX_ENTRIES: usize = 2000;

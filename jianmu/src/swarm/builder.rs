@@ -10,27 +10,35 @@ use super::core::Core;
 use super::providers::Providers;
 use super::{Profile, Restart, Role, RoleSet, Swarm, SwarmError};
 use crate::agent::{Agent, Budget};
-use crate::core::event::{Events, Hub};
+use crate::core::hub::{Events, Hub};
+use crate::host::HostLimits;
 use crate::store::{MailStore, Memory, Store};
 use crate::tool::ToolProvider;
 
+/// How many agents a process loads from the store at once. Few enough that processes which are woken together each
+/// get some.
+const LOADING: usize = 16;
+
 type ChangeAgent = dyn Fn(Agent, &Profile) -> Agent + Send + Sync;
 
+#[derive(Clone)]
 pub(super) struct Settings {
     pub name: String,
-    pub roles: BTreeMap<String, Role>,
+    pub roles: BTreeMap<String, Arc<Role>>,
+    /// The names of the skills that name each role.
+    pub skills_by_role: BTreeMap<String, Vec<String>>,
     /// Holds the list of agents, and if the swarm is durable, their runs.
     pub store: Arc<dyn Store>,
-    pub mailboxes: Arc<dyn MailStore>,
+    pub mail_store: Arc<dyn MailStore>,
     pub is_durable: bool,
     pub is_manual: bool,
     pub is_clustered: bool,
-    pub grace: Duration,
+    pub host_limits: HostLimits,
     pub events: Arc<Hub>,
     pub restart: Restart,
     pub budget: Option<Budget>,
     pub extensions: Vec<Arc<dyn Any + Send + Sync>>,
-    pub agent_defaults: Vec<Box<ChangeAgent>>,
+    pub agent_defaults: Vec<Arc<ChangeAgent>>,
     pub providers: Providers,
     pub max_agents: u64,
     pub max_spawns: u64,
@@ -41,7 +49,7 @@ pub(super) struct Settings {
     pub mailbox_capacity: usize,
 }
 
-/// Sets up a [`Swarm`].
+/// Sets up a [`Swarm`]. To start the swarm again after it has been closed, keep a clone.
 #[must_use]
 pub struct SwarmBuilder(Settings);
 
@@ -50,12 +58,13 @@ impl SwarmBuilder {
         Self(Settings {
             name: "swarm".into(),
             roles: BTreeMap::new(),
+            skills_by_role: BTreeMap::new(),
             store: Arc::new(Memory::new()),
-            mailboxes: Arc::new(Memory::new()),
+            mail_store: Arc::new(Memory::new()),
             is_durable: false,
             is_manual: false,
             is_clustered: false,
-            grace: Duration::from_secs(30),
+            host_limits: HostLimits { concurrency: LOADING, ..HostLimits::default() },
             events: Arc::default(),
             restart: Restart::default(),
             budget: None,
@@ -80,7 +89,9 @@ impl SwarmBuilder {
     /// Adds roles, or one [`Role`]. A name that is added again replaces the earlier one.
     pub fn roles(self, roles: impl Into<RoleSet>) -> Self {
         self.with(|swarm| {
-            swarm.roles.extend(roles.into().0.into_iter().map(|role| (role.name.clone(), role)))
+            swarm
+                .roles
+                .extend(roles.into().0.into_iter().map(|role| (role.name.clone(), Arc::new(role))))
         })
     }
 
@@ -97,20 +108,26 @@ impl SwarmBuilder {
         name: impl Into<String>,
     ) -> Self {
         self.with(|swarm| {
-            (swarm.store, swarm.mailboxes) = (Arc::new(store), Arc::new(mailboxes));
+            (swarm.store, swarm.mail_store) = (Arc::new(store), Arc::new(mailboxes));
             (swarm.name, swarm.is_durable) = (name.into(), true);
         })
     }
 
-    /// Lets any number of processes start this attached swarm at once. Each hosts some of the agents, and
-    /// takes over those of one that dies.
+    /// Lets any number of processes start this attached swarm at once. Each claims the agents that have
+    /// something to do, and takes over those of a process that dies.
     pub fn clustered(self) -> Self {
         self.with(|swarm| swarm.is_clustered = true)
     }
 
     /// Sets how long [`Swarm::close`] waits for effects that are under way. The default is 30 seconds.
     pub fn grace(self, grace: Duration) -> Self {
-        self.with(|swarm| swarm.grace = grace)
+        self.with(|swarm| swarm.host_limits.grace = grace)
+    }
+
+    /// Sets how often in a row an agent may lose its process, with no step in between. Its mail in hand then becomes
+    /// a dead letter; with none, the agent is stuck. The default is 5; 0 means 1.
+    pub fn max_crashes(self, crashes: u32) -> Self {
+        self.with(|swarm| swarm.host_limits.max_crashes = crashes.max(1))
     }
 
     /// Makes agents advance only when the host steps them, in the order of their spawning. It is for tests.
@@ -141,13 +158,31 @@ impl SwarmBuilder {
         self,
         change: impl Fn(Agent, &Profile) -> Agent + Send + Sync + 'static,
     ) -> Self {
-        self.with(|swarm| swarm.agent_defaults.push(Box::new(change)))
+        self.with(|swarm| swarm.agent_defaults.push(Arc::new(change)))
+    }
+
+    /// Gives the agent of every [`Role::agent`] and [`Role::responder`] those of `skills` that are
+    /// [for its role](crate::skill::SkillSet::for_role), in place of any of its own. The tool `list_agents` shows which
+    /// skills name each role, so that a model can choose whom to spawn.
+    #[cfg(feature = "skill")]
+    pub fn skills(mut self, skills: impl Into<crate::skill::SkillSet>) -> Self {
+        let skills = skills.into();
+        for skill in skills.iter().filter(|skill| !skill.is_manual_only()) {
+            if let Some(role) = skill.role() {
+                self.0
+                    .skills_by_role
+                    .entry(role.to_owned())
+                    .or_default()
+                    .push(skill.name().to_owned());
+            }
+        }
+        self.agent_defaults(move |agent, profile| agent.skills(skills.for_role(profile.role())))
     }
 
     /// Adds tools for those roles. Providers are asked once, in order, at the start, and closed in reverse.
     /// Of two tools with one name, the later stands.
     pub fn tool_provider(self, name: impl Into<String>, provider: impl ToolProvider) -> Self {
-        self.with(|swarm| swarm.providers.list.push((name.into(), Box::new(provider))))
+        self.with(|swarm| swarm.providers.list.push((name.into(), Arc::new(provider))))
     }
 
     /// Gives those roles only these of the [swarm tools](fn@super::tools). By default they get all.
@@ -218,6 +253,18 @@ impl SwarmBuilder {
         }
         super::limits::check_name("a swarm's name", name)?;
         Swarm::open(Core::new(self.0).await?).await
+    }
+}
+
+/// A clone has the same roles, settings and store, but events of its own.
+impl Clone for SwarmBuilder {
+    fn clone(&self) -> Self {
+        let mut settings = Settings { events: Arc::default(), ..self.0.clone() };
+        if !settings.is_durable {
+            settings.store = Arc::new(Memory::new());
+            settings.mail_store = Arc::new(Memory::new());
+        }
+        Self(settings)
     }
 }
 

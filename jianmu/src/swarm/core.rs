@@ -2,21 +2,25 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
+use tokio::task::JoinHandle;
 
 use super::builder::Settings;
-use super::desk::Desk;
-use super::member::Member;
 use super::monitor::Monitor;
 use super::profile::Name;
-use super::roster::Roster;
-use super::{Limit, SwarmError, ToolOrigin};
+use super::roster::{Roster, quoted};
+use super::routing::mailbox::Mailbox;
+use super::supervision::local::LocalAgent;
+use super::supervision::news::AgentNews;
+use super::weak_map::WeakMap;
+use super::{Limit, Role, SwarmError, ToolOrigin};
 use crate::core::event::{Event, EventKind};
 use crate::core::lock;
+use crate::host::{Host, RunLink};
 use crate::tool::ToolSet;
 
 /// How often what has no way to tell us of a change is looked at.
@@ -27,19 +31,23 @@ pub(super) struct Core {
     pub tools: ToolSet,
     pub tool_origins: Vec<ToolOrigin>,
     pub roster: Roster,
-
     pub monitor: Monitor,
     pub runtime: Handle,
-    /// The agents that run in this process.
-    pub members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
-    /// The host's desk, and those of runs that are no agents, by key. In a cluster, the agents' too.
-    pub guests: Mutex<HashMap<Arc<str>, Weak<Desk>>>,
+    pub host: Arc<Host>,
+    /// The task that claims the agents that are due.
+    pub claiming: Mutex<Option<JoinHandle<()>>>,
+    /// The agents that are in this process's memory, by id.
+    pub local_agents: Mutex<HashMap<Arc<str>, Arc<LocalAgent>>>,
+    /// The host's mailbox, and those of runs that are no agents, by key. In a cluster, the local agents' too.
+    pub mailboxes: WeakMap<Mailbox>,
+    /// In a durable swarm, by the agents' keys.
+    pub news: WeakMap<AgentNews>,
+    /// In a swarm with no store, the runs of ended agents whose unknown outcomes are open, by key.
+    pub unsettled: Mutex<HashMap<Arc<str>, RunLink>>,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
     pub is_closed: AtomicBool,
-    /// Set while it closes, when it claims no more agents.
-    pub is_draining: AtomicBool,
     /// Told when an agent is woken in manual mode.
     pub stepper: Notify,
     /// The number in the last id that was made up.
@@ -55,29 +63,31 @@ impl Core {
         settings.budget = settings.budget.map(|budget| budget.of_swarm(monitor.charged.clone()));
         Ok(Arc::new(Self {
             roster: Roster::new(&settings),
+            host: Host::new(settings.store.clone(), settings.host_limits),
             is_manual: settings.is_manual.into(),
             settings,
             tools,
             tool_origins,
-
             monitor,
             runtime,
-            members: Mutex::default(),
-            guests: Mutex::default(),
+            claiming: Mutex::default(),
+            local_agents: Mutex::default(),
+            mailboxes: WeakMap::default(),
+            news: WeakMap::default(),
+            unsettled: Mutex::default(),
             is_frozen: false.into(),
             is_closed: false.into(),
-            is_draining: false.into(),
             stepper: Notify::new(),
             last_number: 0.into(),
         }))
     }
 
-    /// One that no other process or start has.
+    /// A key that no other process or start has.
     pub fn new_key(&self) -> Arc<str> {
         format!("{:016x}", crate::core::unique()).into()
     }
 
-    pub fn mailbox(&self, key: &str) -> String {
+    pub fn mailbox_name(&self, key: &str) -> String {
         format!("{}/{key}", self.settings.name)
     }
 
@@ -85,27 +95,45 @@ impl Core {
         format!("{}/{}/{}", self.settings.name, agent.id, agent.key)
     }
 
-    pub fn member(&self, agent: &Name) -> Option<Arc<Member>> {
-        lock(&self.members)
+    /// The opposite of [`run_id`](Self::run_id).
+    pub fn agent_of_run(&self, run: &str) -> Option<Name> {
+        let (id, key) = run.get(self.settings.name.len() + 1..)?.rsplit_once('/')?;
+        Some(Name { id: id.into(), key: key.into() })
+    }
+
+    pub fn queue(&self, role: &str) -> String {
+        format!("swarm/{}/{role}", quoted(&self.settings.name))
+    }
+
+    /// The queues of the roles that this process has.
+    pub fn queues(&self) -> Vec<String> {
+        self.settings.roles.keys().map(|role| self.queue(role)).collect()
+    }
+
+    pub fn role(&self, name: &str) -> Result<&Arc<Role>, SwarmError> {
+        let roles = &self.settings.roles;
+        roles.get(name).ok_or_else(|| SwarmError::UnknownRole {
+            role: name.to_owned(),
+            known: roles.keys().cloned().collect(),
+        })
+    }
+
+    pub fn local(&self, agent: &Name) -> Option<Arc<LocalAgent>> {
+        lock(&self.local_agents)
             .get(&agent.id)
-            .filter(|member| member.profile.name().key == agent.key)
+            .filter(|local| local.profile.name().key == agent.key)
             .cloned()
     }
 
-    pub fn list_desk(&self, desk: &Arc<Desk>) {
-        let guests = &mut *lock(&self.guests);
-        // The map is swept when it would otherwise grow.
-        if guests.len() == guests.capacity() {
-            guests.retain(|_, desk| desk.strong_count() > 0);
-        }
-        guests.insert(desk.key.clone(), Arc::downgrade(desk));
+    /// In the order of their spawning.
+    pub fn all_local(&self) -> Vec<Arc<LocalAgent>> {
+        let mut agents = Vec::from_iter(lock(&self.local_agents).values().cloned());
+        agents.sort_by_key(|agent| agent.profile.0.serial);
+        agents
     }
 
-    /// In the order of their spawning.
-    pub fn all_members(&self) -> Vec<Arc<Member>> {
-        let mut members = Vec::from_iter(lock(&self.members).values().cloned());
-        members.sort_by_key(|member| member.profile.0.serial);
-        members
+    pub fn is_manual(&self) -> bool {
+        self.is_manual.load(Ordering::Acquire)
     }
 
     pub fn check_open(&self) -> Result<(), SwarmError> {
@@ -117,14 +145,6 @@ impl Core {
             Err(SwarmError::Invalid(format!("one process of a cluster cannot {what}")))
         } else {
             Ok(())
-        }
-    }
-
-    pub fn check_attached(&self, what: &str) -> Result<(), SwarmError> {
-        if self.settings.is_durable {
-            Ok(())
-        } else {
-            Err(SwarmError::Invalid(format!("{what} needs a swarm that is attached to a store")))
         }
     }
 

@@ -1,53 +1,58 @@
 //! What a role, a node or a tool can do in a swarm.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::inbox::Want;
-use super::outbox::Letter;
 use super::patience::until_answered;
-use super::seat::Seat;
-use super::{Address, AgentHandle, Awaited, Mail, MailId, Spawn, Swarm, SwarmError};
+use super::routing::ledger::Habit;
+use super::routing::participant::Participant;
+use super::routing::sending::Letter;
+use super::{Address, AgentHandle, Mail, MailId, Profile, Spawn, Swarm, SwarmError};
+use crate::Ctx;
 use crate::core::digest::digest;
-use crate::journal::ctx::Ctx;
+use crate::host::Action;
 
-/// In a stored run, these go through the journal: after a resume, nothing is sent, received or spawned twice.
+/// These go through the journal: after a resume, nothing is sent, received or spawned twice. A `retry` or a
+/// restart does not repeat a send or a detached spawn either.
 impl Ctx {
-    pub(super) fn seat(&self) -> Result<Arc<Seat>, SwarmError> {
-        if let Some(seat) = self.extension() {
-            return Ok(seat);
+    pub(super) fn participant(&self) -> Result<Arc<Participant>, SwarmError> {
+        if let Some(participant) = self.extension() {
+            return Ok(participant);
         }
         let core = self.extension::<Swarm>().ok_or(SwarmError::NoSwarm)?.core().clone();
+        let (run, is_stored) = (self.link(), self.run_id().is_some());
         // A stored run has the same key after a resume.
-        let key = self.run_id().map_or_else(
-            || core.new_key(),
-            |_| format!("{:016x}", self.shared.journal.identity().0).into(),
-        );
-        let seat = Arc::new(Seat::guest(&core, key));
-        if self.run_id().is_some() {
-            seat.desk.load(&self.shared)?;
+        let key =
+            if is_stored { format!("{:016x}", run.identity()).into() } else { core.new_key() };
+        let guest = Arc::new(Participant::guest(&core, key, is_stored));
+        if is_stored {
+            guest.mailbox.load(&run)?;
         }
-        self.shared.set_extension(seat.clone());
-        Ok(seat)
+        run.set_extension(guest.clone());
+        Ok(guest)
     }
 
-    /// What `work` gave before a resume, or else what it gives now.
-    pub(super) async fn journaled<T: Serialize + DeserializeOwned>(
-        &self,
-        name: &str,
-        work: impl Future<Output = T>,
-    ) -> T {
-        let Some(slot) = self.run_id().map(|_| self.slot(name)) else {
-            return work.await;
-        };
-        if let Some(known) = slot.get().await {
-            return known;
-        }
-        let value = work.await;
-        slot.put(&value);
-        value
+    pub(super) fn agent_participant(&self) -> Result<Arc<Participant>, SwarmError> {
+        Some(self.participant()?).filter(|it| it.profile.is_some()).ok_or(SwarmError::NoSwarm)
+    }
+
+    fn handle_of(&self, holder: &Participant, agent: Profile) -> AgentHandle {
+        AgentHandle::new(holder.clone(), agent).recorded_by(&self.recorder())
+    }
+
+    /// The request in hand, unless it has had its reply.
+    pub(super) async fn unanswered_request(&self) -> Result<Option<Mail>, SwarmError> {
+        let participant = self.participant()?;
+        let look = async { participant.mailbox.unanswered_request() };
+        Ok(self.recorder().record(Action::Read("request", 0), look).await)
+    }
+
+    /// The habit of a node that takes one piece of mail.
+    pub(super) fn habit_of_tree(&self) -> Habit {
+        if self.is_in_endless_loop() { Habit::Loops } else { Habit::Finite }
     }
 
     /// The agent that this code runs in, as a handle: for its profile, or to subscribe.
@@ -56,8 +61,8 @@ impl Ctx {
     ///
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub fn me(&self) -> Result<AgentHandle, SwarmError> {
-        let seat = self.seat()?;
-        Ok(AgentHandle::new(Seat::clone(&seat), seat.profile.clone().ok_or(SwarmError::NoSwarm)?))
+        let own = self.participant()?;
+        Ok(self.handle_of(&own, own.profile.clone().ok_or(SwarmError::NoSwarm)?))
     }
 
     /// Sends `payload` to an agent, a group or a topic, and waits while a mailbox is full. If this is halted
@@ -71,8 +76,11 @@ impl Ctx {
         to: impl Into<Address>,
         payload: impl Serialize,
     ) -> Result<MailId, SwarmError> {
-        let seat = self.seat()?;
-        seat.post(Letter::To(to.into()), seat.core.payload(payload), Some(self)).await
+        let own = self.participant()?;
+        Ok(own
+            .send(Letter::To(to.into()), own.core.payload(payload), Some(&self.recorder()))
+            .await?
+            .0)
     }
 
     /// Sends `payload` to the sender of `mail`, naming that. The host gets only replies to its requests.
@@ -81,8 +89,11 @@ impl Ctx {
     ///
     /// As [`send`](Self::send).
     pub async fn reply(&self, mail: &Mail, payload: impl Serialize) -> Result<MailId, SwarmError> {
-        let seat = self.seat()?;
-        seat.post(Letter::Reply(mail), seat.core.payload(payload), Some(self)).await
+        let own = self.participant()?;
+        Ok(own
+            .send(Letter::Reply(mail), own.core.payload(payload), Some(&self.recorder()))
+            .await?
+            .0)
     }
 
     /// Sends `payload` to one agent, and waits for its reply. Other mail waits meanwhile.
@@ -96,31 +107,29 @@ impl Ctx {
         agent: &str,
         payload: impl Serialize,
     ) -> Result<T, SwarmError> {
-        let seat = self.seat()?;
-        Box::pin(seat.request(agent, seat.core.payload(payload), Some(self))).await
+        let own = self.participant()?;
+        Box::pin(own.request(agent, own.core.payload(payload), Some(&self.recorder()))).await
     }
 
     /// Waits for the agent's next mail. That is in hand until the agent waits for more, or succeeds: if it
-    /// fails or is pre-empted before, it receives the same mail again. The mail in hand counts as a
-    /// [`key`](crate::Step::key) of the steps that follow.
+    /// fails or is pre-empted before, it receives the same mail again, and makes another attempt at
+    /// the same work.
     ///
     /// # Errors
     ///
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub async fn receive(&self) -> Result<Mail, SwarmError> {
-        let seat = self.agent_seat()?;
-        let take = || seat.desk.take(&seat.core, Want::Next, Awaited::Mail);
-        let mail = match self.run_id() {
-            Some(_) => Box::pin(self.journaled("receive", take())).await,
-            None => take().await,
-        };
-        let MailId { origin, number } = mail.id();
-        self.set_mail_in_hand(digest([origin.as_bytes(), &number.to_le_bytes()]));
-        Ok(mail)
+        self.agent_participant()?.receive(self, Habit::Loops, None).await.ok_or(SwarmError::Closed)
     }
 
-    pub(super) fn agent_seat(&self) -> Result<Arc<Seat>, SwarmError> {
-        Some(self.seat()?).filter(|seat| seat.profile.is_some()).ok_or(SwarmError::NoSwarm)
+    /// As [`receive`](Self::receive), but gives `None` once `limit` has passed. A replay then gives `None` at once,
+    /// whereas it must sit out a `tokio::time::timeout` again.
+    ///
+    /// # Errors
+    ///
+    /// The same.
+    pub async fn receive_within(&self, limit: Duration) -> Result<Option<Mail>, SwarmError> {
+        Ok(self.agent_participant()?.receive(self, Habit::Loops, Some(limit)).await)
     }
 
     /// Spawns a detached child, which outlives this agent. When it ends, this agent gets a notice as mail.
@@ -138,7 +147,9 @@ impl Ctx {
     ///
     /// The same, or if the id is taken.
     pub async fn spawn_with(&self, order: Spawn) -> Result<AgentHandle, SwarmError> {
-        Box::pin(self.seat()?.spawn(order, None, Some(self))).await
+        let own = self.participant()?;
+        let child = Box::pin(own.spawn(&order, Some(&self.recorder()))).await?;
+        Ok(self.handle_of(&own, child))
     }
 
     /// The agent of this id, alive or ended.
@@ -147,10 +158,11 @@ impl Ctx {
     ///
     /// [`SwarmError::NoSwarm`], outside one.
     pub async fn agent(&self, id: &str) -> Result<Option<AgentHandle>, SwarmError> {
-        let seat = self.seat()?;
+        let (own, action) = (self.participant()?, Action::Read("agent", digest([id.as_bytes()])));
         let found =
-            Box::pin(self.journaled("agent", until_answered(|| seat.core.profile_of(id)))).await?;
-        Ok(found.map(|profile| AgentHandle::new(Seat::clone(&seat), profile)))
+            Box::pin(self.recorder().record(action, until_answered(|| own.core.profile_of(id))))
+                .await?;
+        Ok(found.map(|profile| self.handle_of(&own, profile)))
     }
 
     pub(super) async fn join<T: DeserializeOwned>(&self, id: &str) -> Result<T, SwarmError> {
@@ -163,9 +175,9 @@ impl Ctx {
     ///
     /// [`SwarmError::NoSwarm`], outside one.
     pub async fn agents(&self) -> Result<Vec<AgentHandle>, SwarmError> {
-        let seat = self.seat()?;
-        let all =
-            Box::pin(self.journaled("agents", until_answered(|| seat.core.profiles()))).await?;
-        Ok(all.into_iter().map(|profile| AgentHandle::new(Seat::clone(&seat), profile)).collect())
+        let (own, action) = (self.participant()?, Action::Read("agents", 0));
+        let all = Box::pin(self.recorder().record(action, until_answered(|| own.core.profiles())))
+            .await?;
+        Ok(all.into_iter().map(|profile| self.handle_of(&own, profile)).collect())
     }
 }

@@ -116,8 +116,23 @@ pub enum SwarmError {
     Closed,
     /// The store failed.
     #[error(transparent)]
-    #[serde(skip)]
+    #[serde(with = "as_text")]
     Store(#[from] StoreError),
+}
+
+/// A journal keeps only the message of a store's error.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::StoreError;
+
+    pub fn serialize<S: Serializer>(error: &StoreError, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(error)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<StoreError, D::Error> {
+        String::deserialize(deserializer).map(StoreError::Value)
+    }
 }
 
 /// An agent of that id may have been there, and ended.

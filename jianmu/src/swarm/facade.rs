@@ -6,17 +6,23 @@ use std::sync::{Arc, Mutex};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::task::AbortHandle;
 
 use super::core::Core;
-use super::outbox::Letter;
-use super::seat::Seat;
+use super::limits::{check_channel, check_name};
+use super::roster::records::Kill;
+use super::roster::{GROUP, UNSETTLED};
+use super::routing::participant::Participant;
+use super::routing::sending::Letter;
+use super::supervision::local::LocalAgent;
 use super::{
-    Address, AgentHandle, DeadLetter, MailId, Spawn, SwarmBuilder, SwarmError, ToolOrigin,
+    Address, AgentHandle, DeadLetter, GroupProfile, MailId, Profile, Spawn, SwarmBuilder,
+    SwarmError, ToolOrigin,
 };
-use crate::core::event::{EventKind, Events};
+use crate::core::event::EventKind;
 use crate::core::future::first;
+use crate::core::hub::Events;
 use crate::core::lock;
 use crate::core::request::Request;
 use crate::store::Hold;
@@ -32,19 +38,26 @@ const FAREWELL: std::time::Duration = std::time::Duration::from_secs(5);
 pub struct Swarm(pub(super) Arc<Owner>);
 
 pub(super) struct Owner {
-    pub seat: Seat,
-    /// Keeps other processes from starting the same swarm.
+    host: Participant,
+    /// Shows other processes that this one runs the swarm.
     hold: Mutex<Option<Box<dyn Hold>>>,
     monitor: AbortHandle,
 }
 
 impl Owner {
     /// Gives the agents whose runners are not dropped yet.
-    fn stop(&self) -> Vec<Arc<super::member::Member>> {
-        let core = &self.seat.core;
+    fn stop(&self) -> Vec<Arc<LocalAgent>> {
+        let core = &self.host.core;
         core.is_closed.store(true, Ordering::Release);
         self.monitor.abort();
+        core.stop_claiming();
         let polled = core.release_all();
+        for news in core.news.values() {
+            news.tell_all();
+        }
+        // Their runs refer to the swarm.
+        let unsettled = std::mem::take(&mut *lock(&core.unsettled));
+        drop(unsettled);
         core.monitor.idle.notify_waiters();
         core.stepper.notify_waiters();
         polled
@@ -64,26 +77,27 @@ impl Swarm {
     }
 
     pub(super) async fn open(core: Arc<Core>) -> Result<Self, SwarmError> {
+        let key = core.new_key();
         let opened = async {
-            let hold = match core.settings.is_clustered {
-                true => None,
-                false => Some(core.settings.store.hold(&core.settings.name).await?),
-            };
+            core.roster.head().await?;
+            let hold = core.enter(&key).await?;
             if let Some(budget) = &core.settings.budget {
                 core.roster.share_spending(budget).await?;
             }
-            core.load().await.map(|()| hold)
+            let _turn = core.roster.writing.lock().await;
+            core.load().await.map(|()| Some(hold))
         };
         match opened.await {
             Ok(hold) => {
                 let monitor = core.runtime.spawn(core.clone().watch()).abort_handle();
                 Ok(Self(Arc::new(Owner {
-                    seat: Seat::guest(&core, core.new_key()),
+                    host: Participant::guest(&core, key, false),
                     hold: hold.into(),
                     monitor,
                 })))
             }
             Err(error) => {
+                core.release_all();
                 core.settings.providers.close().await;
                 Err(error)
             }
@@ -91,10 +105,11 @@ impl Swarm {
     }
 
     pub(super) fn core(&self) -> &Arc<Core> {
-        &self.0.seat.core
+        &self.0.host.core
     }
 
-    fn owned(&self, mut agent: AgentHandle) -> AgentHandle {
+    fn handle_of(&self, profile: Profile) -> AgentHandle {
+        let mut agent = AgentHandle::new(self.0.host.clone(), profile);
         agent.owner = Some(self.0.clone());
         agent
     }
@@ -114,7 +129,7 @@ impl Swarm {
     ///
     /// The same, or if the id is taken.
     pub async fn spawn_with(&self, order: Spawn) -> Result<AgentHandle, SwarmError> {
-        Ok(self.owned(self.0.seat.spawn(order, None, None).await?))
+        Ok(self.handle_of(self.0.host.spawn(&order, None).await?))
     }
 
     /// The agent of this id, alive or ended. A swarm with no store remembers the last 10,000 that ended.
@@ -123,11 +138,7 @@ impl Swarm {
     ///
     /// If the store fails.
     pub async fn agent(&self, id: &str) -> Result<Option<AgentHandle>, SwarmError> {
-        Ok(self
-            .core()
-            .profile_of(id)
-            .await?
-            .map(|profile| self.owned(AgentHandle::new(self.0.seat.clone(), profile))))
+        Ok(self.core().profile_of(id).await?.map(|profile| self.handle_of(profile)))
     }
 
     /// The agents that are alive, in the order of their spawning.
@@ -137,9 +148,7 @@ impl Swarm {
     /// If the store fails.
     pub async fn agents(&self) -> Result<Vec<AgentHandle>, SwarmError> {
         let profiles = self.core().profiles().await?.into_iter();
-        Ok(profiles
-            .map(|profile| self.owned(AgentHandle::new(self.0.seat.clone(), profile)))
-            .collect())
+        Ok(profiles.map(|profile| self.handle_of(profile)).collect())
     }
 
     /// The ids of a group's members, or of a topic's subscribers.
@@ -148,9 +157,37 @@ impl Swarm {
     ///
     /// If `channel` is neither, or the store fails.
     pub async fn members(&self, channel: &Address) -> Result<Vec<String>, SwarmError> {
-        super::spawning::check_channel(channel)?;
+        check_channel(channel)?;
         let members = self.core().roster.subscribers(channel).await?;
         Ok(members.iter().map(|agent| agent.id.to_string()).collect())
+    }
+
+    /// The group of this name. Gives `None` if it has neither members nor metadata.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn group(&self, name: &str) -> Result<Option<GroupProfile>, SwarmError> {
+        let (roster, members) = (&self.core().roster, self.members(&Address::group(name)).await?);
+        let metadata: Map<_, _> =
+            roster.read(roster.key(GROUP, name)).await?.value.unwrap_or_default();
+        let exists = !(members.is_empty() && metadata.is_empty());
+        Ok(exists.then(|| GroupProfile { id: name.to_owned(), members, metadata }))
+    }
+
+    /// Keeps values of the host's with a group, in place of any earlier ones. They outlast its members.
+    ///
+    /// # Errors
+    ///
+    /// If the name or the values are past the limits of a message, or the store fails.
+    pub async fn set_group_metadata(
+        &self,
+        name: &str,
+        metadata: Map<String, Value>,
+    ) -> Result<(), SwarmError> {
+        check_name("the name of a group", name)?;
+        self.core().payload(&metadata)?;
+        Ok(self.core().roster.put(GROUP, name, Some(&metadata).filter(|it| !it.is_empty())).await?)
     }
 
     /// The swarm tools and those of its providers, for a role that makes an [`Agent`](crate::agent::Agent) itself.
@@ -168,7 +205,7 @@ impl Swarm {
         to: impl Into<Address>,
         payload: impl Serialize,
     ) -> Result<MailId, SwarmError> {
-        self.0.seat.post(Letter::To(to.into()), self.core().payload(payload), None).await
+        Ok(self.0.host.send(Letter::To(to.into()), self.core().payload(payload), None).await?.0)
     }
 
     /// Sends `payload` to one agent, and waits for its reply.
@@ -181,10 +218,11 @@ impl Swarm {
         agent: &str,
         payload: impl Serialize,
     ) -> Result<T, SwarmError> {
-        self.0.seat.request(agent, self.core().payload(payload), None).await
+        self.0.host.request(agent, self.core().payload(payload), None).await
     }
 
-    /// Every approval and question that waits for an answer, with the agent to resolve it by.
+    /// Every request that waits for an answer, with the agent to resolve it by. The unknown outcomes of agents that
+    /// have ended are among them.
     ///
     /// # Errors
     ///
@@ -193,6 +231,12 @@ impl Swarm {
         let mut all = Vec::new();
         for agent in self.agents().await? {
             all.extend(agent.requests().await?.into_iter().map(|request| (agent.clone(), request)));
+        }
+        for profile in self.core().roster.all::<Profile>(UNSETTLED).await? {
+            let agent = self.handle_of(profile);
+            all.extend(
+                agent.unknown_outcomes().await?.into_iter().map(|request| (agent.clone(), request)),
+            );
         }
         Ok(all)
     }
@@ -208,7 +252,7 @@ impl Swarm {
         limit: usize,
     ) -> Result<Vec<DeadLetter>, SwarmError> {
         let settings = &self.core().settings;
-        Ok(settings.mailboxes.dead_letters(&settings.name, agent, limit).await?)
+        Ok(settings.mail_store.dead_letters(&settings.name, agent, limit).await?)
     }
 
     /// A reader of all that happens from now on: to the agents, and inside them.
@@ -232,10 +276,17 @@ impl Swarm {
     ///
     /// # Errors
     ///
-    /// If the store fails.
+    /// If the agent has an unknown outcome that is still open, or the store fails.
     pub async fn forget(&self, id: &str) -> Result<bool, SwarmError> {
         let core = self.core();
         let Some(ended) = core.roster.ended(id).await? else { return Ok(false) };
+        if let Some(request) =
+            self.handle_of(ended.profile.clone()).unknown_outcomes().await?.first()
+        {
+            return Err(SwarmError::Invalid(format!(
+                "the agent `{id}` still asks \"{request}\"; resolve that first"
+            )));
+        }
         core.settings.store.delete(&core.run_id(ended.profile.name())).await?;
         core.roster.forget(ended.profile.name()).await?;
         Ok(true)
@@ -252,7 +303,9 @@ impl Swarm {
             if agents.is_empty() {
                 return Ok(());
             }
-            agents.iter().for_each(AgentHandle::kill_soon);
+            for agent in &agents {
+                self.core().kill(agent.profile().name(), Kill::ByHandle).await?;
+            }
             for agent in agents {
                 agent.kill().await?;
             }
@@ -268,12 +321,12 @@ impl Swarm {
         }
         if !core.settings.is_durable {
             let _ = self.kill_all().await;
-        } else if !core.is_manual.load(Ordering::Acquire) {
-            core.is_draining.store(true, Ordering::Release);
-            first(core.drain(), tokio::time::sleep(core.settings.grace)).await;
+        } else if !core.is_manual() {
+            let limit = core.settings.host_limits.grace.saturating_add(FAREWELL);
+            first(core.drain(), tokio::time::sleep(limit)).await;
         }
-        for member in self.0.stop() {
-            while !member.release() {
+        for agent in self.0.stop() {
+            while !agent.release() {
                 tokio::task::yield_now().await;
             }
         }
@@ -281,8 +334,8 @@ impl Swarm {
             if let Some(budget) = &core.settings.budget {
                 let _ = core.roster.share_spending(budget).await;
             }
-            let _ =
-                core.settings.mailboxes.remove_through(&self.0.seat.desk.mailbox, u64::MAX).await;
+            let mailbox = core.mailbox_name(&self.0.host.mailbox.key);
+            let _ = core.settings.mail_store.remove_through(&mailbox, u64::MAX).await;
         };
         first(tidy, tokio::time::sleep(FAREWELL)).await;
         lock(&self.0.hold).take();

@@ -1,41 +1,89 @@
 //! One agent, as others hold it.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
+use super::core::Core;
 use super::facade::Owner;
-use super::inbox::Want;
-use super::member::{KILL, Member, PAUSE, PREEMPT, WOKEN};
-use super::patience::{patiently, until_answered};
-use super::roster::{Ended, Live};
-use super::seat::Seat;
-use super::spawning::check_channel;
-use super::{Address, Awaited, Profile, SwarmError};
+use super::limits::check_channel;
+use super::patience::patiently;
+use super::roster::UNSETTLED;
+use super::roster::records::{Ended, Kill, Live};
+use super::routing::participant::Participant;
+use super::routing::receiving::Want;
+use super::routing::sending::Letter;
+use super::supervision::local::LocalAgent;
+use super::supervision::news::AgentNews;
+use super::{Address, Awaited, MailId, Profile, SwarmError};
+use crate::core::digest::digest;
 use crate::core::event::EventKind;
-use crate::core::request::{Answer, AnswerError, Request};
+use crate::core::lock;
+use crate::core::request::{Answer, AnswerError, Request, RequestKind};
+use crate::host::{Action, Recorder, RunLink};
 use crate::store::StoreError;
 
 /// An agent, which need not be alive any more. Dropping the handle does nothing to it.
 ///
-/// An order to an agent that has ended does nothing. What a handle reads, such as [`is_alive`](Self::is_alive)
-/// or [`inbox`](Self::inbox), is not journaled: a stored function that branches on it must read it in an
-/// idempotent [step](crate::Ctx::step), or it may take another way after a resume.
+/// An order to an agent that has ended does nothing. What a role or a node does with a handle from its
+/// [`Ctx`](crate::Ctx) is journaled: a replay gets the same answers, and gives no order twice.
 #[derive(Clone)]
 pub struct AgentHandle {
-    /// The holder's.
-    pub(super) seat: Seat,
+    holder: Participant,
     profile: Profile,
     /// Keeps the result, whatever the swarm forgets.
-    member: Option<Arc<Member>>,
+    news: Arc<AgentNews>,
+    /// The recorder of the code that got the handle, and the task which that code runs in.
+    recorder: (Weak<Recorder>, Option<tokio::task::Id>),
     /// The host's handles keep the swarm running.
     pub(super) owner: Option<Arc<Owner>>,
 }
 
 impl AgentHandle {
-    pub(super) fn new(seat: Seat, profile: Profile) -> Self {
-        Self { member: seat.core.member(profile.name()), seat, profile, owner: None }
+    pub(super) fn new(holder: Participant, profile: Profile) -> Self {
+        let news = holder.core.news_of(profile.name());
+        Self { holder, profile, news, recorder: Default::default(), owner: None }
+    }
+
+    pub(super) fn recorded_by(self, recorder: &Arc<Recorder>) -> Self {
+        Self { recorder: (Arc::downgrade(recorder), tokio::task::try_id()), ..self }
+    }
+
+    /// `None` in a task that the code has spawned, which a replay cannot follow.
+    fn recorder(&self) -> Option<Arc<Recorder>> {
+        let (recorder, task) = &self.recorder;
+        recorder.upgrade().filter(|_| task.is_none() || *task == tokio::task::try_id())
+    }
+
+    /// What `work` gave before a resume, or else what it gives now. `action` is [`Action::Read`] or
+    /// [`Action::Write`].
+    pub(super) async fn recorded<T: Clone + Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        action: fn(&'static str, u64) -> Action,
+        name: &'static str,
+        work: impl Future<Output = Result<T, SwarmError>>,
+    ) -> Result<T, SwarmError> {
+        let work = Box::pin(work);
+        match self.recorder() {
+            Some(recorder) => {
+                recorder
+                    .record(action(name, digest([self.profile.name().key.as_bytes()])), work)
+                    .await
+            }
+            None => work.await,
+        }
+    }
+
+    /// Whether the agent itself holds it.
+    pub(super) fn is_own(&self) -> bool {
+        self.holder.mailbox.key == self.profile.name().key
+    }
+
+    pub(super) fn core(&self) -> &Arc<Core> {
+        &self.holder.core
     }
 
     /// Its id, which is its address.
@@ -48,33 +96,48 @@ impl AgentHandle {
         &self.profile
     }
 
-    /// In a durable swarm, the id of its run: for the store's `requests`, `resolve` and `state_at`.
+    /// In a durable swarm, the id of its run: for a [`RunHandle`](crate::RunHandle), and for the store's methods.
     pub fn run_id(&self) -> Option<String> {
-        self.seat.core.settings.is_durable.then(|| self.seat.core.run_id(self.profile.name()))
+        self.core().settings.is_durable.then(|| self.core().run_id(self.profile.name()))
     }
 
-    pub(super) fn local(&self) -> Option<Arc<Member>> {
-        self.seat.core.member(self.profile.name())
+    pub(super) fn local(&self) -> Option<Arc<LocalAgent>> {
+        self.core().local(self.profile.name())
     }
 
     fn emit(&self, kind: EventKind) {
-        self.seat.core.emit(Some(&self.profile.name().id), || kind);
+        self.core().emit(Some(&self.profile.name().id), || kind);
     }
 
-    pub(super) async fn ended(&self) -> Result<Arc<Ended>, SwarmError> {
-        let (Seat { core, desk, profile }, name) = (&self.seat, self.profile.name());
-        let waiting = desk.waiting(Awaited::End(name.id.clone()));
-        let known = match &self.member {
-            Some(member) => member.ending().await?,
-            None => None,
+    /// The host is told of a store that fails. An agent waits for the store, unless the fault will not pass.
+    pub(super) async fn in_store<T, F: Future<Output = Result<T, StoreError>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T, StoreError> {
+        let settled = || async {
+            match attempt().await {
+                Err(error) if self.owner.is_none() && error.may_pass() => Err(error),
+                result => Ok(result),
+            }
         };
-        let ended = match known {
-            Some(ended) => ended,
-            None => core.ending_of(name).await?,
-        };
-        drop(waiting);
-        if profile.as_ref().is_some_and(|own| Some(own.name()) == self.profile.0.parent.as_ref()) {
-            desk.try_take(core, Want::Notice(&name.key)).await;
+        patiently(settled).await
+    }
+
+    async fn ended(&self) -> Result<Arc<Ended>, SwarmError> {
+        let (holder, name) = (&self.holder, self.profile.name());
+        // A leaf's child can run only beside its leaf, which must therefore stay in memory.
+        let recorder = self.recorder().filter(|_| self.profile.is_queued());
+        let awaited = Some(Awaited::End(name.id.clone()));
+        let ended = holder.ending_of(name, &self.news, awaited, recorder.as_deref()).await?;
+        if holder
+            .profile
+            .as_ref()
+            .is_some_and(|own| Some(own.name()) == self.profile.0.parent.as_ref())
+        {
+            if holder.core.settings.is_clustered {
+                holder.mailbox.ring();
+            }
+            holder.mailbox.try_take(&holder.core, Want::Notice(&name.key)).await;
         }
         Ok(ended)
     }
@@ -89,15 +152,40 @@ impl AgentHandle {
     ) -> impl Future<Output = Result<T, SwarmError>> + Send + use<T> {
         let this = self.clone();
         async move {
-            let ended = this.ended().await?;
-            T::deserialize(ended.result()?).map_err(|error| {
+            let result = async { this.ended().await?.result().cloned() };
+            let result: Value = this.recorded(Action::Read, "join", result).await?;
+            T::deserialize(result).map_err(|error| {
                 SwarmError::Invalid(format!("the result of `{}` does not fit: {error}", this.id()))
             })
         }
     }
 
+    pub(super) async fn send_mail(&self, payload: impl Serialize) -> Result<MailId, SwarmError> {
+        let letter = Letter::To(self.id().into());
+        Ok(self
+            .holder
+            .send(letter, self.core().payload(payload), self.recorder().as_deref())
+            .await?
+            .0)
+    }
+
+    pub(super) async fn request_reply<T: DeserializeOwned>(
+        &self,
+        payload: impl Serialize,
+    ) -> Result<T, SwarmError> {
+        Box::pin(self.holder.request(
+            self.id(),
+            self.core().payload(payload),
+            self.recorder().as_deref(),
+        ))
+        .await
+    }
+
+    /// Kills it if it is in this process's memory, and does not wait for that.
     pub(super) fn kill_soon(&self) {
-        self.local().inspect(|member| member.order(KILL));
+        if let Some(local) = self.local() {
+            local.kill(Kill::ByHandle);
+        }
     }
 
     /// Halts it and its attached descendants, and waits until they have ended.
@@ -106,49 +194,43 @@ impl AgentHandle {
     ///
     /// If the swarm is closed first.
     pub async fn kill(&self) -> Result<(), SwarmError> {
-        self.order(KILL).await?;
-        let ended = self.ended();
-        let ended = if self.owner.is_some() {
-            self.seat.core.driving_kills(ended).await
-        } else {
-            ended.await
-        };
-        ended.map(drop).or_else(|error| {
-            if matches!(error, SwarmError::UnknownRecipient(_)) { Ok(()) } else { Err(error) }
-        })
-    }
-
-    /// The host is told of a store that fails, and an agent waits for it.
-    async fn order(&self, orders: u8) -> Result<(), SwarmError> {
-        let attempt = || async { Ok(self.seat.core.order(self.profile.name(), orders).await?) };
-        if self.owner.is_some() { attempt().await } else { until_answered(attempt).await }
-    }
-
-    /// As for an order, but a fault that will not pass may be this agent's, and so is told to any holder.
-    pub(super) async fn read<T, F: Future<Output = Result<T, StoreError>>>(
-        &self,
-        attempt: impl Fn() -> F,
-    ) -> Result<T, StoreError> {
-        let settled = || async {
-            match attempt().await {
-                Err(error) if self.owner.is_none() && error.is_transient() => Err(error),
-                result => Ok(result),
+        let kill = async {
+            self.in_store(|| self.core().kill(self.profile.name(), Kill::ByHandle)).await?;
+            let ended = if self.owner.is_some() {
+                self.core().driving_kills(self.ended()).await
+            } else {
+                self.ended().await
+            };
+            match ended {
+                Ok(_) | Err(SwarmError::UnknownRecipient(_)) => Ok(()),
+                Err(error) => Err(error),
             }
         };
-        patiently(settled).await
+        self.recorded(Action::Write, "kill", kill).await
+    }
+
+    async fn order(&self, change: impl Fn(&mut Live) + Sync) -> Result<Option<Live>, SwarmError> {
+        self.core().check_open()?;
+        Ok(self.in_store(|| self.core().order(self.profile.name(), &change)).await?)
     }
 
     pub(super) async fn live(&self) -> Result<Option<Live>, SwarmError> {
-        self.seat.core.check_open()?;
-        let live = self.read(|| self.seat.core.roster.live(self.id())).await?;
-        Ok(live.filter(|live| live.profile.name() == self.profile.name()))
+        self.core().check_open()?;
+        Ok(self.in_store(|| self.core().roster.live_as(self.profile.name())).await?)
     }
 
-    async fn change(&self, change: impl Fn(&mut Live) + Sync) -> Result<bool, SwarmError> {
-        let core = &self.seat.core;
-        core.check_open()?;
-        let attempt = || async { Ok(core.roster.change(self.profile.name(), &change).await?) };
-        if self.owner.is_some() { attempt().await } else { until_answered(attempt).await }
+    async fn change_channels(
+        &self,
+        name: &'static str,
+        change: impl Fn(&mut Vec<Address>) + Sync,
+    ) -> Result<(), SwarmError> {
+        let change = |live: &mut Live| change(&mut live.channels);
+        let work = async {
+            self.core().check_open()?;
+            self.in_store(|| self.core().roster.change(self.profile.name(), &change)).await?;
+            Ok(())
+        };
+        self.recorded(Action::Write, name, work).await
     }
 
     /// Whether it has not ended.
@@ -157,7 +239,7 @@ impl AgentHandle {
     ///
     /// If the swarm is closed, or the store fails.
     pub async fn is_alive(&self) -> Result<bool, SwarmError> {
-        Ok(self.live().await?.is_some())
+        self.recorded(Action::Read, "is_alive", async { Ok(self.live().await?.is_some()) }).await
     }
 
     /// Whether it is alive and paused.
@@ -166,34 +248,44 @@ impl AgentHandle {
     ///
     /// If the swarm is closed, or the store fails.
     pub async fn is_paused(&self) -> Result<bool, SwarmError> {
-        Ok(self.live().await?.is_some_and(|live| live.paused))
+        let look = async { Ok(self.live().await?.is_some_and(|live| live.orders.paused)) };
+        self.recorded(Action::Read, "is_paused", look).await
     }
 
-    /// Stops it where it is, between two ticks. Its mail waits, and its timers run on.
+    /// Stops it where it is, between two ticks. Its mail waits. A `timeout` stands still, and other timers run on.
     ///
     /// # Errors
     ///
     /// If the store fails.
     pub async fn pause(&self) -> Result<(), SwarmError> {
-        if self.change(|agent| agent.paused = true).await? {
-            self.order(PAUSE).await?;
-            self.emit(EventKind::AgentPaused {});
-        }
-        Ok(())
+        let pause = async {
+            if self.order(|live| live.orders.paused = true).await?.is_some() {
+                self.emit(EventKind::AgentPaused {});
+            }
+            Ok(())
+        };
+        self.recorded(Action::Write, "pause", pause).await
     }
 
-    /// Lets a paused agent carry on.
+    /// Lets a paused agent carry on, and tries a stuck one again.
     ///
     /// # Errors
     ///
     /// If the store fails.
     pub async fn resume(&self) -> Result<(), SwarmError> {
-        if self.change(|agent| agent.paused = false).await? {
+        let resume = async {
+            let Some(before) = self.live().await? else { return Ok(()) };
             self.emit(EventKind::AgentResumed {});
-            self.local().inspect(|member| _ = member.clear(PAUSE));
-            self.order(WOKEN).await?;
-        }
-        Ok(())
+            if before.stuck.is_some() && before.profile.is_queued() {
+                self.in_store(|| self.core().revive(&before)).await?;
+            }
+            let order = |live: &mut Live| {
+                live.orders.paused = false;
+                live.stuck = live.stuck.take().filter(|_| before.stuck.is_none());
+            };
+            self.order(order).await.map(drop)
+        };
+        self.recorded(Action::Write, "resume", resume).await
     }
 
     /// Makes its tree tick, so that its guards look again at the world outside.
@@ -202,25 +294,31 @@ impl AgentHandle {
     ///
     /// If the swarm is closed, or the store fails.
     pub async fn wake(&self, reason: &str) -> Result<(), SwarmError> {
-        if self.live().await?.is_some() {
-            self.emit(EventKind::AgentWoken { reason: reason.to_owned() });
-            self.order(WOKEN).await?;
-        }
-        Ok(())
+        let wake = async {
+            if self.live().await?.is_some() {
+                self.emit(EventKind::AgentWoken { reason: reason.to_owned() });
+                self.in_store(|| self.core().wake(self.profile.name())).await?;
+            }
+            Ok(())
+        };
+        self.recorded(Action::Write, "wake", wake).await
     }
 
-    /// Halts its tree and starts that afresh, with its state kept. It receives the mail that it has in hand
-    /// again. Gives `false`, and does nothing, if it is paused or has ended.
+    /// Halts its tree, which then makes another attempt at the same work, with its state kept. It receives the mail
+    /// that it has in hand again. Gives `false`, and does nothing, if it is paused or has ended.
     ///
     /// # Errors
     ///
     /// If the swarm is closed, or the store fails.
     pub async fn preempt(&self, reason: &str) -> Result<bool, SwarmError> {
-        if self.live().await?.is_none_or(|live| live.paused) {
-            return Ok(false);
-        }
-        self.emit(EventKind::AgentPreempted { reason: reason.to_owned() });
-        self.order(PREEMPT).await.map(|()| true)
+        let preempt = async {
+            if self.live().await?.is_none_or(|live| live.orders.paused) {
+                return Ok(false);
+            }
+            self.emit(EventKind::AgentPreempted { reason: reason.to_owned() });
+            Ok(self.order(|live| live.orders.preemptions += 1).await?.is_some())
+        };
+        self.recorded(Action::Write, "preempt", preempt).await
     }
 
     /// Makes it a member of a group, or a subscriber of a topic. It gets only what is sent from now on.
@@ -230,10 +328,10 @@ impl AgentHandle {
     /// If `channel` is neither, or the store fails.
     pub async fn subscribe(&self, channel: Address) -> Result<(), SwarmError> {
         check_channel(&channel)?;
-        let join = |agent: &mut Live| {
-            agent.channels.extend((!agent.channels.contains(&channel)).then(|| channel.clone()))
+        let join = |channels: &mut Vec<Address>| {
+            channels.extend((!channels.contains(&channel)).then(|| channel.clone()))
         };
-        self.change(join).await.map(drop)
+        self.change_channels("subscribe", join).await
     }
 
     /// Undoes [`subscribe`](Self::subscribe).
@@ -242,23 +340,42 @@ impl AgentHandle {
     ///
     /// If the store fails.
     pub async fn unsubscribe(&self, channel: Address) -> Result<(), SwarmError> {
-        self.change(|agent| agent.channels.retain(|other| *other != channel)).await.map(drop)
+        self.change_channels("unsubscribe", |channels| channels.retain(|other| *other != channel))
+            .await
     }
 
-    /// Its approvals and questions that wait for an answer.
+    /// In a swarm with no store, the run that has its requests.
+    fn unstored_run(&self) -> Option<RunLink> {
+        let unsettled = || lock(&self.core().unsettled).get(&self.profile.name().key).cloned();
+        self.local().and_then(|local| local.link()).or_else(unsettled)
+    }
+
+    /// Its requests that wait for an answer. Those about unknown outcomes stay open after it has ended.
     ///
     /// # Errors
     ///
     /// If the store fails.
     pub async fn requests(&self) -> Result<Vec<Request>, SwarmError> {
-        Ok(match self.run_id() {
-            Some(run) => self.read(|| self.seat.core.settings.store.requests(&run)).await?,
-            None => self
-                .local()
-                .and_then(|member| member.run())
-                .map(|run| run.journal.open_requests())
-                .unwrap_or_default(),
-        })
+        let look = async {
+            Ok(match self.run_id() {
+                Some(run) => self.in_store(|| self.core().settings.store.requests(&run)).await?,
+                None => self.unstored_run().map(|run| run.requests()).unwrap_or_default(),
+            })
+        };
+        self.recorded(Action::Read, "requests", look).await
+    }
+
+    /// The open unknown outcomes of an agent that has ended. Once it has none, the swarm stops looking for them.
+    pub(super) async fn unknown_outcomes(&self) -> Result<Vec<Request>, SwarmError> {
+        let (core, key) = (self.core(), &self.profile.name().key);
+        let mut requests = self.requests().await?;
+        requests.retain(|request| request.kind() == RequestKind::UnknownOutcome);
+        if requests.is_empty() {
+            let settled = lock(&core.unsettled).remove(key);
+            drop(settled);
+            core.roster.put::<Profile>(UNSETTLED, key, None).await?;
+        }
+        Ok(requests)
     }
 
     /// Answers one of them, as [`Runner::resolve`](crate::Runner::resolve) does.
@@ -267,11 +384,17 @@ impl AgentHandle {
     ///
     /// The same.
     pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), SwarmError> {
-        Ok(match (self.local().and_then(|member| member.run()), self.run_id()) {
-            (Some(run), _) => run.resolve(request, answer).await,
-            (None, Some(run)) => self.seat.core.settings.store.resolve(&run, request, answer).await,
-            (None, None) => Err(StoreError::from(AnswerError::NotOpen(request.to_owned()))),
-        }?)
+        let resolve = async {
+            let resolved = match (self.unstored_run(), self.run_id()) {
+                (Some(run), id) if run.run_id() == id.as_deref() => {
+                    run.resolve(request, answer).await
+                }
+                (_, Some(id)) => self.core().settings.store.resolve(&id, request, answer).await,
+                (_, None) => Err(AnswerError::NotOpen(request.to_owned()).into()),
+            };
+            Ok(resolved?)
+        };
+        self.recorded(Action::Write, "resolve", resolve).await
     }
 }
 

@@ -47,17 +47,25 @@ impl Swarm {
     ) -> Result<(usize, Vec<AgentRow>), SwarmError> {
         let all = self.core().roster.all_live().await?;
         let rows = all.iter().take(limit).map(|agent| {
-            let member = self.core().member(agent.profile.name());
-            let waits = member.as_ref().and_then(|member| member.awaited()).unwrap_or_default();
-            let run = member.as_ref().and_then(|member| member.run());
+            let local = self.core().local(agent.profile.name());
+            let is_clustered = self.core().settings.is_clustered;
+            let waits = match &local {
+                Some(local) => local.awaited().unwrap_or_default(),
+                None if is_clustered => Vec::new(),
+                None => agent.awaited(),
+            };
+            let run = local.as_ref().and_then(|local| local.link());
             AgentRow {
                 id: agent.profile.id().to_owned(),
                 role: agent.profile.role().to_owned(),
                 parent: agent.profile.parent().map(String::from),
                 waits: waits.iter().map(Awaited::to_string).collect(),
-                paused: agent.paused,
-                asks: run.is_some_and(|run| run.journal.has_open_requests()),
-                here: member.is_some(),
+                paused: agent.orders.paused,
+                asks: run.map_or_else(
+                    || waits.contains(&Awaited::Answer),
+                    |run| run.has_open_requests(),
+                ),
+                here: local.is_some() || !is_clustered,
             }
         });
         Ok((all.len(), rows.collect()))
@@ -72,12 +80,6 @@ impl Swarm {
 impl AgentHandle {
     /// The board that it shows itself on from its next tick, if it runs in this process.
     pub(crate) fn board(&self) -> Option<Arc<Board>> {
-        let run = self.local()?.run()?;
-        let (tree, is_new) = (run.tree.get()?, run.board.get().is_none());
-        let board = run.board.get_or_init(|| Board::new(tree)).clone();
-        if is_new {
-            run.waker.wake_by_ref();
-        }
-        Some(board)
+        self.local()?.link()?.board()
     }
 }

@@ -3,8 +3,8 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::SwarmError;
 use super::core::Core;
+use super::{Address, SwarmError};
 use crate::core::encoding::codec::exact_value;
 
 /// Leaves a stored value room for what is wrapped around it.
@@ -50,5 +50,14 @@ pub(super) fn check_name(what: &str, name: &str) -> Result<(), SwarmError> {
         length => Err(SwarmError::Invalid(format!(
             "{what} has 1 to {MAX_NAME_BYTES} bytes, and this has {length}"
         ))),
+    }
+}
+
+pub(super) fn check_channel(channel: &Address) -> Result<(), SwarmError> {
+    match channel {
+        Address::Group(name) | Address::Topic(name) => {
+            check_name("the name of a group or a topic", name)
+        }
+        other => Err(SwarmError::Invalid(format!("{other} is not a group or a topic"))),
     }
 }

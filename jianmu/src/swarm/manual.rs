@@ -7,44 +7,59 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Wake, Waker};
 
 use super::core::Core;
-use super::member::{KILL, Member, WOKEN};
-use crate::core::future::first;
-
+use super::supervision::local::LocalAgent;
 use super::{Ending, Swarm, SwarmError};
+use crate::core::future::first;
 use crate::core::lock;
+use crate::core::state::State;
 use crate::core::status::Status;
 
-struct Alarm(Weak<Core>, Weak<Member>);
+struct Alarm(Weak<Core>, Weak<LocalAgent>);
 
 impl Wake for Alarm {
     fn wake(self: Arc<Self>) {
-        if let Some((core, member)) = self.0.upgrade().zip(self.1.upgrade()) {
-            member.mark(WOKEN);
+        if let Some((core, agent)) = self.0.upgrade().zip(self.1.upgrade()) {
+            agent.is_woken.store(true, Ordering::Release);
             core.stepper.notify_one();
         }
     }
 }
 
+impl LocalAgent {
+    fn is_woken(&self) -> bool {
+        self.is_woken.load(Ordering::Acquire)
+    }
+}
+
 impl Core {
-    fn step(self: &Arc<Self>, member: &Arc<Member>) -> Status {
-        let waker = Waker::from(Arc::new(Alarm(Arc::downgrade(self), Arc::downgrade(member))));
-        member.listen(&waker);
-        member.clear(WOKEN);
-        let _ = member.poll(self, &mut Context::from_waker(&waker));
-        member.ended.get().map_or(Status::Running, |ended| match ended.ending {
+    fn step(self: &Arc<Self>, agent: &Arc<LocalAgent>) -> Status {
+        let waker = Waker::from(Arc::new(Alarm(Arc::downgrade(self), Arc::downgrade(agent))));
+        agent.listen(&waker);
+        agent.is_woken.store(false, Ordering::Release);
+        let _ = agent.poll(self, &mut Context::from_waker(&waker));
+        agent.mailbox.news.ended().map_or(Status::Running, |ended| match ended.ending {
             Ending::Succeeded => Status::Success,
             _ => Status::Failure,
         })
     }
 
+    fn to_step(&self, id: &str) -> Result<Arc<LocalAgent>, SwarmError> {
+        lock(&self.local_agents)
+            .get(id)
+            .cloned()
+            .ok_or_else(|| SwarmError::UnknownRecipient(id.into()))
+    }
+
     /// Awaits `ended`. In manual mode, the agents that are being killed are stepped meanwhile.
     pub async fn driving_kills<T>(self: &Arc<Self>, ended: impl Future<Output = T>) -> T {
         let drive = async {
-            while self.is_manual.load(Ordering::Acquire) {
-                for member in
-                    self.all_members().iter().filter(|member| member.has(KILL) && member.has(WOKEN))
+            while self.is_manual() {
+                for agent in self
+                    .all_local()
+                    .iter()
+                    .filter(|agent| agent.orders().killed.is_some() && agent.is_woken())
                 {
-                    self.step(member);
+                    self.step(agent);
                 }
                 self.stepper.notified().await;
             }
@@ -59,13 +74,12 @@ impl Swarm {
     fn manual(&self) -> Result<&Arc<Core>, SwarmError> {
         let core = self.core();
         core.check_open()?;
-        match core.is_manual.load(Ordering::Acquire) {
-            true => Ok(core),
-            false => Err(SwarmError::Invalid(
-                "the agents run in the background; to step them, build the swarm with `manual()`"
-                    .into(),
-            )),
+        if !core.is_manual() {
+            let why =
+                "the agents run in the background; to step them, build the swarm with `manual()`";
+            return Err(SwarmError::Invalid(why.into()));
         }
+        Ok(core)
     }
 
     /// Ticks one agent once, unless it is paused. It is `Running` until it has ended.
@@ -75,12 +89,29 @@ impl Swarm {
     /// If no such agent is alive.
     pub fn step_agent(&self, id: &str) -> Result<Status, SwarmError> {
         let core = self.manual()?;
-        let member = lock(&core.members)
-            .get(id)
-            .cloned()
-            .ok_or_else(|| SwarmError::UnknownRecipient(id.into()))?;
-        member.wake();
-        Ok(core.step(&member))
+        let agent = core.to_step(id)?;
+        agent.wake();
+        Ok(core.step(&agent))
+    }
+
+    /// As [`step_agent`](Self::step_agent), but first passes the agent's state through `change`, such as to give it
+    /// an observation. Read what the step has done with [`AgentHandle::state`](super::AgentHandle::state).
+    ///
+    /// # Errors
+    ///
+    /// If no such agent is alive, or its state is no `S`. The agent is then not stepped.
+    pub fn step_agent_with<S: State>(
+        &self,
+        id: &str,
+        change: impl FnOnce(&mut S) + Send + 'static,
+    ) -> Result<Status, SwarmError> {
+        if !self.manual()?.to_step(id)?.run().is_some_and(|run| run.update(change)) {
+            let state = std::any::type_name::<S>();
+            return Err(SwarmError::Invalid(format!(
+                "the state of `{id}` is no `{state}`, or is still being loaded"
+            )));
+        }
+        self.step_agent(id)
     }
 
     /// Ticks every agent once, in the order of their spawning.
@@ -90,11 +121,11 @@ impl Swarm {
     /// If the swarm is closed.
     pub fn step_all(&self) -> Result<BTreeMap<String, Status>, SwarmError> {
         let core = self.manual()?;
-        let step = |member: Arc<Member>| {
-            member.wake();
-            (member.profile.id().to_owned(), core.step(&member))
+        let step = |agent: Arc<LocalAgent>| {
+            agent.wake();
+            (agent.profile.id().to_owned(), core.step(&agent))
         };
-        Ok(core.all_members().into_iter().map(step).collect())
+        Ok(core.all_local().into_iter().map(step).collect())
     }
 
     /// Steps the agents that have something to do, round after round, until all wait or `max_rounds` have
@@ -110,14 +141,14 @@ impl Swarm {
         let (mut statuses, mut rounds) = (BTreeMap::new(), 0);
         while rounds < max_rounds {
             let core = self.manual()?;
-            let (woken, members) = (pin!(core.stepper.notified()), core.all_members());
-            if members.iter().any(|member| member.has(WOKEN)) {
-                for member in members.iter().filter(|member| member.has(WOKEN)) {
-                    statuses.insert(member.profile.id().to_owned(), core.step(member));
+            let (woken, agents) = (pin!(core.stepper.notified()), core.all_local());
+            if agents.iter().any(|agent| agent.is_woken()) {
+                for agent in agents.iter().filter(|agent| agent.is_woken()) {
+                    statuses.insert(agent.profile.id().to_owned(), core.step(agent));
                 }
                 rounds += 1;
                 tokio::task::yield_now().await;
-            } else if members.iter().all(|member| member.awaited().is_some()) {
+            } else if agents.iter().all(|agent| agent.awaited().is_some()) {
                 break;
             } else {
                 woken.await;
@@ -134,10 +165,11 @@ impl Swarm {
     pub fn start_all(&self) -> Result<(), SwarmError> {
         let core = self.manual()?;
         core.is_manual.store(false, Ordering::Release);
-        for member in core.all_members() {
-            member.wake();
-            core.launch(member);
+        for agent in core.all_local() {
+            agent.look_at_orders();
+            core.launch(agent);
         }
+        core.start_claiming();
         Ok(())
     }
 }

@@ -28,38 +28,29 @@
 //! # Ok(()) }
 //! ```
 
-mod agent_role;
 mod builder;
-mod cluster;
 mod core;
 mod ctx;
-mod delivery;
-mod desk;
 mod error;
 mod facade;
-pub(crate) mod function;
 mod handle;
-mod hosting;
-mod inbox;
 #[cfg(feature = "studio")]
 pub(crate) mod inspect;
-mod life;
 mod limits;
 mod manual;
-mod member;
 mod monitor;
 mod nodes;
-mod outbox;
 mod patience;
 mod profile;
 mod providers;
-mod role;
+pub(crate) mod roles;
 mod roster;
-mod seat;
+mod routing;
 mod snapshot;
-mod spawning;
+mod supervision;
 mod tools;
 mod view;
+mod weak_map;
 
 pub use self::builder::SwarmBuilder;
 pub use self::error::{Limit, SwarmError};
@@ -70,8 +61,10 @@ pub use self::nodes::{
     join_agent, receive_mail, reply_to, request_reply, send_mail, spawn_agent, spawn_with,
     wait_for_mail,
 };
-pub use self::profile::{Profile, Spawn};
+pub use self::profile::{GroupProfile, Profile, Spawn};
 pub use self::providers::ToolOrigin;
-pub use self::role::{Restart, Role, RoleSet};
+pub use self::roles::restart::Restart;
+pub use self::roles::typed::{Inbox, NoInbox, Received, RoleHandle, TypedRole};
+pub use self::roles::{Role, RoleSet};
 pub use self::tools::tools;
 pub use crate::mail::{Address, DeadLetter, Ending, Mail, MailId};

@@ -1,28 +1,33 @@
 //! Noticing that all agents wait, and storing what they spend. It sleeps while nothing happens.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::core::Core;
-use super::member::{ENDING, Member, PAUSE, STILL};
 use super::patience::patiently;
-use crate::core::future::first;
-
+use super::supervision::local::{LocalAgent, Phase};
 use super::{Swarm, SwarmError};
 use crate::core::event::EventKind;
+use crate::core::future::first;
+use crate::core::lock;
+use crate::host::HostedRun;
+use crate::store::StoreError;
 
 /// The agents are looked at no more often than this.
 const INTERVAL: Duration = Duration::from_millis(50);
-/// How many waits an event lists.
+/// How many waits an event lists. Of a larger swarm, it lists only the agents that are in memory.
 const MAX_LISTED: usize = 1000;
 
 /// What an agent waits for. An `Arc<str>` is another agent's id.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Awaited {
     /// Mail from anyone.
@@ -37,7 +42,7 @@ pub enum Awaited {
     Answer,
     /// To be resumed.
     Resume,
-    /// Nothing in the swarm: it runs `wait_forever`, or is stuck.
+    /// Nothing in the swarm: it runs `wait_forever`, waits for a signal, or is stuck.
     Nothing,
 }
 
@@ -91,52 +96,92 @@ impl Monitor {
     }
 }
 
-impl Member {
+impl LocalAgent {
+    /// What the swarm knows that its `run` waits for.
+    pub fn waits(&self, run: &HostedRun) -> Vec<Awaited> {
+        let mut waits = self.mailbox.state().waits.clone();
+        waits.extend(run.link().has_open_requests().then_some(Awaited::Answer));
+        if waits.is_empty() { vec![Awaited::Nothing] } else { waits }
+    }
+
     /// What it waits for, if it cannot go on by itself.
     pub fn awaited(&self) -> Option<Vec<Awaited>> {
-        if self.has(STILL) {
-            return Some(vec![if self.has(PAUSE) { Awaited::Resume } else { Awaited::Nothing }]);
+        let is_running =
+            self.status().phase == Phase::Running && !self.has_new_orders.load(Ordering::Acquire);
+        let run = self.run().filter(|_| is_running)?;
+        let waiting_leaves = run.waiting_leaves()? as usize;
+        if self.orders().paused {
+            return Some(vec![Awaited::Resume]);
         }
-        let run = self.run().filter(|run| !run.signal.is_raised() && !self.has(ENDING))?;
-        let mut waits =
-            Some(self.desk.papers()).filter(|papers| papers.timed_waits == 0)?.waits.clone();
-        if waits.len() < run.pending.load(Ordering::Relaxed) as usize {
-            return None;
-        }
-        waits.extend(run.journal.has_open_requests().then_some(Awaited::Answer));
-        Some(if waits.is_empty() { vec![Awaited::Nothing] } else { waits })
+        let is_explained = {
+            let state = self.mailbox.state();
+            state.timed_waits == 0 && state.waits.len() >= waiting_leaves
+        };
+        is_explained.then(|| self.waits(&run))
     }
 }
 
+fn waits_of(agent: &str, waits: Vec<Awaited>) -> impl Iterator<Item = Wait> {
+    waits.into_iter().map(move |awaited| Wait { agent: agent.to_owned(), awaited })
+}
+
 impl Core {
-    /// Every agent's waits, if all wait. One that is polled meanwhile may have woken one that was looked at.
-    fn waits(&self) -> Option<Vec<Wait>> {
-        self.monitor.is_stirred.store(false, Ordering::Release);
-        let is_at_rest = |member: &Arc<Member>| {
-            let looked = member.unless_polled(|_| member.awaited());
-            looked.or_else(|| {
+    /// The waits of the agents in memory, in the order of their spawning, if all of those wait.
+    fn local_waits(&self) -> Option<Vec<(Arc<LocalAgent>, Vec<Awaited>)>> {
+        let awaited = |agent: &LocalAgent| {
+            agent.unless_polled(|_| agent.awaited()).or_else(|| {
                 self.monitor.stir();
                 None
             })?
         };
         // While any is busy, the first look ends early, and nothing is sorted.
-        let members = Vec::from_iter(crate::core::lock(&self.members).values().cloned());
-        members.iter().try_for_each(|member| is_at_rest(member).map(drop))?;
-        let mut waits = Vec::new();
-        for member in self.all_members() {
-            waits.extend(
-                is_at_rest(&member)?
-                    .into_iter()
-                    .map(|awaited| Wait { agent: member.profile.id().to_owned(), awaited }),
-            );
+        let agents = Vec::from_iter(lock(&self.local_agents).values().cloned());
+        agents.iter().try_for_each(|agent| awaited(agent).map(drop))?;
+        self.all_local()
+            .into_iter()
+            .map(|agent| awaited(&agent).map(|waits| (agent, waits)))
+            .collect()
+    }
+
+    /// Every agent's waits, if all wait. Those that are only in the store are listed if the swarm has no more than
+    /// `limit` agents.
+    async fn waits(&self, limit: u64) -> Result<Option<Vec<Wait>>, StoreError> {
+        self.monitor.is_stirred.store(false, Ordering::Release);
+        let Some(local) = self.local_waits() else { return Ok(None) };
+        let mut stored = None;
+        if self.settings.is_durable {
+            let held = local.iter().filter(|(agent, _)| agent.profile.is_queued()).count() as u64;
+            if self.settings.store.count_active(&self.queues(), held + 1).await? > held {
+                return Ok(None);
+            }
+            if self.roster.head().await?.alive <= limit {
+                stored = Some(self.roster.all_live().await?);
+            }
         }
-        (!self.monitor.is_stirred.load(Ordering::Acquire)).then_some(waits)
+        let mut waits = Vec::new();
+        if let Some(stored) = stored {
+            let mut local = HashMap::<_, _>::from_iter(
+                local.into_iter().map(|(agent, waits)| (agent.mailbox.key.clone(), waits)),
+            );
+            for live in &stored {
+                let awaited =
+                    local.remove(&live.profile.name().key).unwrap_or_else(|| live.awaited());
+                waits.extend(waits_of(live.profile.id(), awaited));
+            }
+        } else {
+            for (agent, awaited) in local {
+                waits.extend(waits_of(agent.profile.id(), awaited));
+            }
+        }
+        // An agent that has been polled meanwhile may have woken one that was looked at.
+        Ok((!self.monitor.is_stirred.load(Ordering::Acquire)).then_some(waits))
     }
 
     pub async fn watch(self: Arc<Self>) {
-        match self.settings.is_clustered {
-            true => first(self.clone().take_part(), self.watch_budget()).await,
-            false => first(self.watch_agents(), self.watch_budget()).await,
+        if self.settings.is_clustered {
+            first(self.follow_cluster(), self.watch_budget()).await;
+        } else {
+            first(self.watch_agents(), self.watch_budget()).await;
         }
     }
 
@@ -145,7 +190,7 @@ impl Core {
         loop {
             self.monitor.stirred.notified().await;
             tokio::time::sleep(INTERVAL).await;
-            let Some(waits) = self.waits() else {
+            let Some(waits) = patiently(|| self.waits(MAX_LISTED as u64)).await else {
                 reported.clear();
                 continue;
             };
@@ -197,7 +242,7 @@ impl Swarm {
             core.check_open()?;
             core.monitor.stir();
             idle.await;
-            let waits = core.waits();
+            let waits = patiently(|| core.waits(u64::MAX)).await;
             if let Some(waits) = waits.filter(|_| core.check_open().is_ok()) {
                 return Ok(waits);
             }

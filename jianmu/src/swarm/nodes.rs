@@ -5,9 +5,9 @@ use jianmu_macros::node;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::inbox::Want;
+use super::routing::receiving::Want;
 use super::{Address, Awaited, Mail, Spawn, SwarmError};
-use crate::journal::ctx::Ctx;
+use crate::Ctx;
 
 /// Spawns a detached child, and gives its id.
 ///
@@ -92,7 +92,7 @@ pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
 /// As [`Ctx::receive`].
 #[node]
 pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
-    cx.receive().await
+    cx.agent_participant()?.receive(cx, cx.habit_of_tree(), None).await.ok_or(SwarmError::Closed)
 }
 
 /// Runs until the agent has mail, and leaves that to be received.
@@ -102,7 +102,7 @@ pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
 /// As [`Ctx::receive`].
 #[node]
 pub async fn wait_for_mail(cx: &Ctx) -> Result<(), SwarmError> {
-    let seat = cx.agent_seat()?;
-    seat.desk.take(&seat.core, Want::Look, Awaited::Mail).await;
+    let agent = cx.agent_participant()?;
+    agent.mailbox.take(&agent.core, Want::Look, Awaited::Mail, Some(&cx.recorder())).await;
     Ok(())
 }

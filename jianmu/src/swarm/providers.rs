@@ -1,6 +1,7 @@
 //! The tools that a swarm gives its agents, and where each comes from.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{SwarmError, tools};
 use crate::core::failure::error_chain;
@@ -18,9 +19,9 @@ pub struct ToolOrigin {
     pub replaces: Vec<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Providers {
-    pub list: Vec<(String, Box<dyn ToolProvider>)>,
+    pub list: Vec<(String, Arc<dyn ToolProvider>)>,
     pub swarm_tools: Option<Vec<String>>,
 }
 

@@ -4,15 +4,20 @@ use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use super::core::Core;
-use super::desk::{LEDGER, Ledger};
+use super::core::{Core, POLL};
 use super::limits::check_name;
 use super::profile::Name;
-use super::roster::{BUDGET, ENDED, Ended, FORMAT, quoted};
+use super::roster::records::{Ended, FORMAT, Live};
+use super::roster::{BUDGET, ENDED, LIVE, PROCESS, decode, quoted};
+use super::routing::ledger::{LEDGER, Ledger, highest_name};
 use super::{Mail, Swarm, SwarmError};
 use crate::core::event::EventKind;
-use crate::journal::lasting::StoredLasting;
+use crate::core::lock;
+use crate::host::StoredLasting;
 use crate::store::{StoreError, Swap};
+
+/// How often a run is asked for whose last holder is just being dropped.
+const TRIES: u32 = 100;
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
@@ -50,8 +55,8 @@ impl Core {
     async fn freeze(&self) -> Frozen<'_> {
         let frozen = Frozen(self);
         self.is_frozen.store(true, Ordering::Release);
-        for member in self.all_members() {
-            while member.unless_polled(|_| ()).is_none() {
+        for agent in self.all_local() {
+            while agent.unless_polled(|_| ()).is_none() {
                 tokio::task::yield_now().await;
             }
         }
@@ -61,7 +66,9 @@ impl Core {
     /// What has been spent stays spent, so that is left out.
     async fn restorable_records(&self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let mut records = self.settings.store.records(&self.roster.prefix).await?;
-        records.retain(|(key, _)| *key != self.roster.key(BUDGET, ""));
+        let processes = format!("{}{PROCESS}/", self.roster.prefix);
+        records
+            .retain(|(key, _)| *key != self.roster.key(BUDGET, "") && !key.starts_with(&processes));
         Ok(records)
     }
 
@@ -75,18 +82,17 @@ impl Core {
     async fn save_agent(&self, name: Name) -> Result<Saved, StoreError> {
         let copy = format!("snapshot/{}/{}", self.settings.name, self.new_key());
         let run = self.copy_run(&self.run_id(&name), &copy).await?.then_some(copy);
-        let ledger = match &run {
-            Some(run) => {
-                StoredLasting::load(&*self.settings.store, run).await?.get::<Ledger>(LEDGER)?
-            }
-            None => None,
-        };
-        let mail = self
-            .settings
-            .mailboxes
-            .read(&self.mailbox(&name.key), ledger.unwrap_or_default().cursor, usize::MAX)
-            .await?;
-        Ok(Saved { name, run, mail: mail.into_iter().map(|(_, mail)| mail).collect() })
+        let stored =
+            StoredLasting::load(&*self.settings.store, run.as_ref().unwrap_or(&self.run_id(&name)))
+                .await?;
+        let (ledger, store) =
+            (stored.get::<Ledger>(LEDGER)?.unwrap_or_default(), &self.settings.mail_store);
+        let mut pieces = store.read(&self.mailbox_name(&name.key), 0, usize::MAX).await?;
+        pieces.retain(|(position, mail)| {
+            let highest = || stored.get(&highest_name(&mail.id().origin)).ok()?;
+            !ledger.has_passed(*position, mail, store.restarts().is_some(), highest)
+        });
+        Ok(Saved { name, run, mail: pieces.into_iter().map(|(_, mail)| mail).collect() })
     }
 
     /// Its mail gets new positions, which lie past its cursor as the old ones did.
@@ -96,14 +102,25 @@ impl Core {
             self.copy_run(run, &self.run_id(name)).await?;
         }
         for mail in mail {
-            self.settings.mailboxes.append(&self.mailbox(&name.key), mail, usize::MAX).await?;
+            self.settings
+                .mail_store
+                .append(&self.mailbox_name(&name.key), mail, usize::MAX)
+                .await?;
         }
         Ok(())
     }
 
     async fn erase(&self, agent: &Name) -> Result<(), StoreError> {
-        self.settings.store.delete(&self.run_id(agent)).await?;
-        self.settings.mailboxes.remove_through(&self.mailbox(&agent.key), u64::MAX).await
+        for tries_left in (0..TRIES).rev() {
+            match self.settings.store.delete(&self.run_id(agent)).await {
+                Err(StoreError::Held(_)) if tries_left > 0 => tokio::time::sleep(POLL).await,
+                other => {
+                    other?;
+                    break;
+                }
+            }
+        }
+        self.settings.mail_store.remove_through(&self.mailbox_name(&agent.key), u64::MAX).await
     }
 }
 
@@ -118,7 +135,11 @@ impl Swarm {
     pub async fn save_snapshot(&self, name: &str) -> Result<(), SwarmError> {
         let (core, store) = (self.core(), &self.core().settings.store);
         let key = core.snapshot_key(name)?;
-        core.check_attached("a snapshot")?;
+        if !core.settings.is_durable {
+            return Err(SwarmError::Invalid(
+                "a snapshot needs a swarm that is attached to a store".into(),
+            ));
+        }
         let _turn = core.roster.writing.lock().await;
         let frozen = core.freeze().await;
         let text =
@@ -165,8 +186,11 @@ impl Swarm {
         if snapshot.format > FORMAT {
             return Err(StoreError::Newer { found: snapshot.format, known: FORMAT }.into());
         }
-        for member in core.release_all() {
-            while !member.release() {
+        if let Some(claiming) = core.stop_claiming() {
+            let _ = claiming.await;
+        }
+        for agent in core.release_all() {
+            while !agent.release() {
                 tokio::task::yield_now().await;
             }
         }
@@ -185,6 +209,10 @@ impl Swarm {
         for agent in &snapshot.agents {
             core.restore_agent(agent).await?;
         }
+        let live_prefix = format!("{}{LIVE}/", core.roster.prefix);
+        for (key, bytes) in kept.iter().filter(|(key, _)| key.starts_with(&live_prefix)) {
+            core.enqueue(&decode::<Live>(key, bytes)?.profile).await?;
+        }
         let mut swaps = std::collections::BTreeMap::from_iter(
             kept.into_iter().map(|(key, new)| (key.clone(), Swap::new(key, None, Some(new)))),
         );
@@ -193,6 +221,10 @@ impl Swarm {
                 Some(old);
         }
         core.settings.store.swap_records(swaps.into_values().collect()).await?;
+        for news in core.news.values() {
+            *lock(&news.ended) = None;
+            news.tell_all();
+        }
         core.emit(None, || EventKind::SwarmRestored { snapshot: name.to_owned() });
         core.load().await.map(|()| true)
     }

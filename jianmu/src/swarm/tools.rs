@@ -5,9 +5,8 @@ use std::time::Duration;
 use jianmu_macros::{tool, tools};
 use serde_json::{Value, json};
 
-use super::inbox::Want;
-use super::{Address, Awaited, Ending, Mail, Spawn, SwarmError};
-use crate::journal::ctx::Ctx;
+use super::{Address, Ending, Mail, Spawn, SwarmError};
+use crate::Ctx;
 use crate::tool::{ToolSet, text_of};
 
 const MAX_LISTED: usize = 100;
@@ -45,7 +44,9 @@ async fn spawn_agent(
 ) -> Result<String, SwarmError> {
     // A role whose task is not text gets it as the JSON that the model wrote.
     let task = serde_json::from_str(task).map_or_else(|_| task.into(), Value::Object);
-    Ok(cx.spawn_with(Spawn::new(role, task).attached()).await?.id().to_owned())
+    let order = Spawn::new(role, task);
+    let order = if cx.agent_participant().is_ok() { order.attached() } else { order };
+    Ok(cx.spawn_with(order).await?.id().to_owned())
 }
 
 /// Sends a message to another agent.
@@ -57,8 +58,7 @@ async fn send_message(
     message: &str,
     cx: &Ctx,
 ) -> Result<&'static str, SwarmError> {
-    let (seat, to) = (cx.seat()?, to.trim());
-    let request = cx.journaled("request", async { seat.desk.unanswered_request() }).await;
+    let (request, to) = (cx.unanswered_request().await?, to.trim());
     let address = match (to.split_once(':'), request.filter(|request| request.from() == Some(to))) {
         (_, Some(request)) => return cx.reply(&request, message).await.map(|_| "Sent."),
         (Some(("group", name)), _) => Address::group(name),
@@ -71,16 +71,17 @@ async fn send_message(
 /// Lists the agents that are alive, and the roles that can be spawned.
 #[tool(read_only)]
 async fn list_agents(cx: &Ctx) -> Result<Value, SwarmError> {
-    let seat = cx.seat()?;
-    let all = super::patience::until_answered(|| seat.core.profiles()).await?;
+    let core = cx.participant()?.core.clone();
+    let all = super::patience::until_answered(|| core.profiles()).await?;
     let agents =
         all.iter().take(MAX_LISTED).map(|agent| json!({ "id": agent.id(), "role": agent.role() }));
-    let roles = seat
-        .core
-        .settings
-        .roles
-        .values()
-        .map(|role| json!({ "role": role.name, "description": role.description }));
+    let roles = core.settings.roles.values().map(|role| {
+        let mut listed = json!({ "role": role.name, "description": role.description });
+        if let Some(skills) = core.settings.skills_by_role.get(&role.name) {
+            listed["skills"] = skills.as_slice().into();
+        }
+        listed
+    });
     Ok(
         json!({ "agents": Vec::from_iter(agents), "count": all.len(), "roles": Vec::from_iter(roles) }),
     )
@@ -93,18 +94,8 @@ async fn wait_for_message(
     seconds: Option<u32>,
     cx: &Ctx,
 ) -> Result<String, SwarmError> {
-    let seat = cx.agent_seat()?;
-    let next = async {
-        let next = seat.desk.take(&seat.core, Want::Next, Awaited::Mail);
-        match seconds {
-            Some(seconds) => {
-                let _timed = seat.desk.timed();
-                tokio::time::timeout(Duration::from_secs(seconds.into()), next).await.ok()
-            }
-            None => Some(next.await),
-        }
-    };
-    match cx.journaled("receive", next).await {
+    let limit = seconds.map(|seconds| Duration::from_secs(seconds.into()));
+    match cx.agent_participant()?.receive(cx, cx.habit_of_tree(), limit).await {
         Some(mail) => describe(&mail, cx).await,
         None => Ok("No message has come.".into()),
     }

@@ -4,15 +4,17 @@ use std::collections::HashSet;
 
 use serde::de::DeserializeOwned;
 
-use super::desk::{KEPT, LEDGER, Ledger, mark_name};
+use super::routing::ledger::{KEPT, LEDGER, Ledger, highest_name};
 use super::{AgentHandle, Mail, SwarmError};
-use crate::journal::lasting::StoredLasting;
+use crate::core::encoding::json::Json;
+use crate::host::{Action, StoredLasting, stored_state};
 use crate::mail::Kind;
 use crate::store::StoreError;
 
 impl AgentHandle {
     /// Its state as it was last stored, whether it works, is paused, has ended or runs in another process.
-    /// Gives `None` before its first step, and once it is [forgotten](super::Swarm::forget).
+    /// Gives `None` before its first step, and once it is [forgotten](super::Swarm::forget). In a swarm with no
+    /// store, it is the state between two ticks, and `None` once the agent has ended.
     ///
     /// A function's variables are no state. The [`Chat`](crate::agent::Chat) of a
     /// [`Role::agent`](super::Role::agent) or [`responder`](super::Role::responder) is a field of it:
@@ -29,18 +31,36 @@ impl AgentHandle {
     ///
     /// # Errors
     ///
-    /// If the swarm is not [attached](super::SwarmBuilder::attach), for which `store::Memory` will do; if the
-    /// store fails; or if the state is no `S`.
+    /// If the store fails, or the state is no `S`. With no store, an agent cannot read its own state this way.
     pub async fn state<S: DeserializeOwned>(&self) -> Result<Option<S>, SwarmError> {
-        let core = &self.seat.core;
-        core.check_attached("reading an agent's state")?;
-        let run = core.run_id(self.profile().name());
-        match self.read(|| core.settings.store.state_at(&run, None)).await {
-            Ok(state) => S::deserialize(state).map(Some).map_err(|error| {
-                SwarmError::Invalid(format!("the state of `{}` does not fit: {error}", self.id()))
-            }),
-            Err(StoreError::NotFound(_)) => Ok(None),
-            Err(error) => Err(error.into()),
+        let Some(state) = self.recorded(Action::Read, "state", self.state_json()).await? else {
+            return Ok(None);
+        };
+        state.decode().map(Some).map_err(|error| {
+            SwarmError::Invalid(format!("the state of `{}` does not fit: {error}", self.id()))
+        })
+    }
+
+    async fn state_json(&self) -> Result<Option<Json>, SwarmError> {
+        if let Some(run) = self.run_id() {
+            return match self.in_store(|| stored_state(&*self.core().settings.store, &run)).await {
+                Err(StoreError::NotFound(_)) => Ok(None),
+                state => Ok(Some(state?)),
+            };
+        }
+        let unreadable = |why: &dyn std::fmt::Display| {
+            SwarmError::Invalid(format!("the state of `{}` cannot be read: {why}", self.id()))
+        };
+        if self.is_own() {
+            return Err(unreadable(&"it is the agent that asks"));
+        }
+        loop {
+            match self.local().and_then(|local| local.run()).map(|run| run.try_state()) {
+                None => return Ok(None),
+                Some(Some(state)) => return state.map(Some).map_err(|error| unreadable(&error)),
+                Some(None) => {}
+            }
+            tokio::task::yield_now().await;
         }
     }
 
@@ -51,50 +71,62 @@ impl AgentHandle {
     ///
     /// If the swarm is closed, or the store fails.
     pub async fn inbox(&self) -> Result<Vec<Mail>, SwarmError> {
-        if !self.is_alive().await? {
-            return Ok(Vec::new());
-        }
-        if self.seat.core.settings.is_durable {
-            return Ok(self.read(|| self.stored_inbox()).await?);
-        }
-        Ok(self.local().map_or_else(Vec::new, |member| {
-            let papers = member.desk.papers();
-            unread(&papers.ledger, papers.kept.iter().chain(&papers.ahead))
-        }))
+        let look = async {
+            if self.live().await?.is_none() {
+                return Ok(Vec::new());
+            }
+            if self.core().settings.is_durable {
+                return Ok(self.in_store(|| self.stored_inbox()).await?);
+            }
+            Ok(self.local().map_or_else(Vec::new, |local| {
+                let state = local.mailbox.state();
+                unread(&state.ledger, state.kept.iter().chain(&state.ahead))
+            }))
+        };
+        self.recorded(Action::Read, "inbox", look).await
     }
 
     async fn stored_inbox(&self) -> Result<Vec<Mail>, StoreError> {
-        let (core, name) = (&self.seat.core, self.profile().name());
+        let (core, name) = (self.core(), self.profile().name());
         // Before the ledger, since the agent may meanwhile keep a piece and remove it from here.
-        let mailbox = core.settings.mailboxes.read(&core.mailbox(&name.key), 0, usize::MAX).await?;
+        let pieces =
+            core.settings.mail_store.read(&core.mailbox_name(&name.key), 0, usize::MAX).await?;
+        let gives_positions_again = core.settings.mail_store.restarts().is_some();
         // What it has stored may be a commit behind.
-        if let Some(member) = self.local()
-            && let papers = member.desk.papers()
-            && papers.is_stored()
+        if let Some(local) = self.local()
+            && let state = local.mailbox.state()
+            && state.is_stored()
         {
-            let ahead = past_cursor(&papers.ledger, mailbox, |mail| papers.mark(mail));
-            return Ok(unread(&papers.ledger, papers.kept.iter().chain(&ahead)));
+            let ahead = past_cursor(&state.ledger, pieces, gives_positions_again, |mail| {
+                state.highest(mail)
+            });
+            return Ok(unread(&state.ledger, state.kept.iter().chain(&ahead)));
         }
         let stored = StoredLasting::load(&*core.settings.store, &core.run_id(name)).await?;
         let (ledger, kept) = (stored.get(LEDGER)?.unwrap_or_default(), stored.all(KEPT)?);
-        let mark = |mail: &Mail| stored.get(&mark_name(&mail.id().origin)).ok()?;
-        Ok(unread(&ledger, kept.iter().chain(&past_cursor(&ledger, mailbox, mark))))
+        let highest = |mail: &Mail| stored.get(&highest_name(&mail.id().origin)).ok()?;
+        Ok(unread(
+            &ledger,
+            kept.iter().chain(&past_cursor(&ledger, pieces, gives_positions_again, highest)),
+        ))
     }
 }
 
 /// Leaves out second copies too, which a sender that has resumed may have sent.
 fn past_cursor(
     ledger: &Ledger,
-    mut mailbox: Vec<(u64, Mail)>,
-    mark: impl Fn(&Mail) -> Option<u64>,
+    mut pieces: Vec<(u64, Mail)>,
+    gives_positions_again: bool,
+    highest: impl Fn(&Mail) -> Option<u64>,
 ) -> Vec<(u64, Mail)> {
     let mut seen = HashSet::new();
     let mut is_first =
-        |mail: &Mail| Some(mail.id().number) > mark(mail) && seen.insert(mail.id().clone());
-    mailbox.retain(|(position, mail)| {
-        *position > ledger.cursor && (!mail.0.may_repeat || is_first(mail))
+        |mail: &Mail| Some(mail.id().number) > highest(mail) && seen.insert(mail.id().clone());
+    pieces.retain(|(position, mail)| {
+        !ledger.has_passed(*position, mail, gives_positions_again, || highest(mail))
+            && (!mail.0.may_repeat || is_first(mail))
     });
-    mailbox
+    pieces
 }
 
 fn unread<'a>(ledger: &'a Ledger, pieces: impl Iterator<Item = &'a (u64, Mail)>) -> Vec<Mail> {

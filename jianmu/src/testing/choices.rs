@@ -25,10 +25,14 @@ pub enum Disturbance {
     Pause,
     /// The host cancels the run.
     Cancel,
-    /// One of the test's [`may`](super::Explorer::may) changes is made.
+    /// One of the test's [`may`](super::Explorer::may) changes is made, or one of its signals sent.
     Change,
     /// The stand-in model fails or stalls.
     ModelFailure,
+    /// One of several processes stands still until it has lost its runs, and then goes on.
+    Freeze,
+    /// The store of several processes is away for two seconds. The write that it goes at may have been stored.
+    Outage,
 }
 
 /// A kind of place at which there is a choice. Each has a letter in a token.

@@ -8,16 +8,28 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::choices::Disturbance;
+use super::one_run::OneRun;
 use super::order::{Happening, Rule};
 use super::report::{Counterexample, Report};
-use super::search::Search;
-use crate::{Outcome, Runner, State};
+use super::search::{Bounds, Search};
+use super::storage::at_once;
+use crate::store::StoreError;
+use crate::{Handle, Outcome, Runner, Signal, State};
 
 type Named<T> = Vec<(String, T)>;
 type MakeRunner<'a, W, S> = Box<dyn Fn(&W) -> Runner<S> + 'a>;
-type Change<S> = Arc<dyn Fn(&mut S) + Send + Sync>;
 type Invariant<'a, W, S> = Box<dyn Fn(&W, &S) -> bool + 'a>;
 type FinalProperty<'a, W, S> = Box<dyn Fn(&W, &S, &Outcome) -> bool + 'a>;
+
+type SendSignal<S> = Box<dyn Fn(Handle<S>) -> Result<(), StoreError>>;
+
+/// Something that the host may do to the run.
+pub(super) enum Change<S> {
+    /// A crash can lose it.
+    Update(Arc<dyn Fn(&mut S) + Send + Sync>),
+    /// It is stored at once.
+    Signal(SendSignal<S>),
+}
 
 /// Starts a search of the ways in which a run can go.
 ///
@@ -36,13 +48,9 @@ where
         invariants: Vec::new(),
         final_properties: Vec::new(),
         rules: Vec::new(),
-        left_out: Vec::new(),
-        max_disturbances: 2,
-        max_schedules: 50_000,
-        random_schedules: 200,
+        bounds: Bounds::default(),
         max_ticks: 1000,
         is_endless: false,
-        seed: 0,
     }
 }
 
@@ -55,19 +63,23 @@ pub struct Explorer<'a, W, S: 'static> {
     pub(super) invariants: Named<Invariant<'a, W, S>>,
     pub(super) final_properties: Named<FinalProperty<'a, W, S>>,
     pub(super) rules: Vec<Rule>,
-    pub(super) left_out: Vec<Disturbance>,
-    pub(super) max_disturbances: usize,
-    pub(super) max_schedules: usize,
-    pub(super) random_schedules: usize,
+    bounds: Bounds,
     pub(super) max_ticks: u64,
     pub(super) is_endless: bool,
-    pub(super) seed: u64,
 }
 
 impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S> {
     /// Says that the host may make this change to the state, at any tick, at most once.
     pub fn may(mut self, name: &str, change: impl Fn(&mut S) + Send + Sync + 'static) -> Self {
-        self.changes.push((name.to_owned(), Arc::new(change)));
+        self.changes.push((name.to_owned(), Change::Update(Arc::new(change))));
+        self
+    }
+
+    /// Says that this signal may be sent to the run, at any tick, at most once. It is sent in any case to a run that
+    /// waits for nothing else.
+    pub fn may_send(mut self, name: &str, signal: impl Signal + Clone) -> Self {
+        let send = move |run: Handle<S>| at_once(run.send(signal.clone()));
+        self.changes.push((name.to_owned(), Change::Signal(Box::new(send))));
         self
     }
 
@@ -112,25 +124,25 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
 
     /// Leaves one sort of disturbance out. The report says so.
     pub fn without(mut self, disturbance: Disturbance) -> Self {
-        self.left_out.push(disturbance);
+        self.bounds.left_out.push(disturbance);
         self
     }
 
     /// Tries every schedule with up to this many disturbances. Default: 2.
     pub fn max_disturbances(mut self, count: usize) -> Self {
-        self.max_disturbances = count;
+        self.bounds.max_disturbances = count;
         self
     }
 
     /// Stops trying every schedule after this many. Default: 50,000.
     pub fn max_schedules(mut self, count: usize) -> Self {
-        self.max_schedules = count.max(1);
+        self.bounds.max_schedules = count.max(1);
         self
     }
 
     /// Then tries this many random schedules, which have more disturbances. Default: 200.
     pub fn random_schedules(mut self, count: usize) -> Self {
-        self.random_schedules = count;
+        self.bounds.random_schedules = count;
         self
     }
 
@@ -149,7 +161,7 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
 
     /// Sets the seed of the run's ids, and of the random schedules. Default: 0.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.seed = seed;
+        self.bounds.seed = seed;
         self
     }
 
@@ -159,7 +171,7 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     ///
     /// The first schedule that breaks a rule, shrunk.
     pub fn run(self) -> Result<Report, Counterexample> {
-        Search::new(&self).explore()
+        Search::new(&mut OneRun::new(&self), &self.bounds).explore()
     }
 
     /// Runs the one schedule that a [`Counterexample::token`] names.
@@ -168,14 +180,14 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     ///
     /// If the schedule breaks a rule, or the token does not fit this tree and these settings.
     pub fn replay(self, token: &str) -> Result<Report, Counterexample> {
-        Search::new(&self).replay(token)
+        Search::new(&mut OneRun::new(&self), &self.bounds).replay(token)
     }
 }
 
 impl<W, S> fmt::Debug for Explorer<'_, W, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Explorer")
-            .field("max_disturbances", &self.max_disturbances)
+            .field("max_disturbances", &self.bounds.max_disturbances)
             .finish_non_exhaustive()
     }
 }

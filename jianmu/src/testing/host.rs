@@ -12,15 +12,18 @@ use tokio::runtime::Runtime;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::choices::{Disturbance, Site};
-use super::explorer::Explorer;
+use super::explorer::{Change, Explorer};
 use super::report::{Fault, Violation};
+use super::search::Ending;
 use super::storage::{RUN, Storage, at_once};
 use super::story::unordered_digest;
 use super::world::{HORIZON, INSTANT, World};
 use crate::core::future::first;
 use crate::run::drive::{Drive, Turn};
 use crate::store::{RunStatus, Store, StoreError};
-use crate::{Answer, AnswerError, Outcome, Request, RequestKind, RunError, Runner, State};
+use crate::{
+    Answer, AnswerError, Outcome, Request, RequestKind, RunError, Runner, SignalError, State,
+};
 
 const CANCEL: usize = 1;
 const PAUSE: usize = 2;
@@ -39,14 +42,6 @@ impl From<Violation> for Stop {
     fn from(violation: Violation) -> Self {
         Self::Violated(violation)
     }
-}
-
-/// How a schedule that broke no rule ended.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    Finished,
-    /// The run was still going, and the test has said that it may.
-    CutOff,
 }
 
 pub(super) struct Host<'a, 'e, W, S: 'static> {
@@ -154,12 +149,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
     }
 
     fn drive(&mut self, runner: &mut Runner<S>, answers_at_once: bool) -> Result<Ending, Stop> {
-        let begin_drive = |runner: &mut Runner<S>| {
-            let mut drive = runner.begin_drive();
-            drive.polls_for_answers = false;
-            drive
-        };
-        let mut drive = begin_drive(runner);
+        let mut drive = runner.begin_drive();
         self.check(runner)?;
         self.disturb(runner, true, answers_at_once)?;
         loop {
@@ -173,7 +163,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
                 Err(RunError::Store(error)) => return Err(self.after_store_error(error)),
                 Err(panic) => return Err(Fault::Panic.because(panic.to_string()).into()),
                 Ok(Turn::Over(Outcome::Suspended(_))) => {
-                    drive = begin_drive(runner);
+                    drive = runner.begin_drive();
                     self.disturb(runner, has_moved, true)?;
                     if !drive.is_woken() && self.answer_requests(runner)? {
                         Some(Duration::ZERO)
@@ -197,7 +187,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
                     &format!("is still going after {} ticks, the limit of `max_ticks`", self.ticks),
                 )?);
             }
-            if !self.rest(runner, &mut drive, nap) && !self.make_a_last_change(runner) {
+            if !self.rest(runner, &mut drive, nap) && !self.make_a_last_change(runner)? {
                 return Ok(self.without_end(runner, "waits for something that cannot come")?);
             }
         }
@@ -270,25 +260,46 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
                 self.answer_requests(runner)?;
             }
             option if option >= FIRST_CHANGE => {
-                self.make_change(runner, option - FIRST_CHANGE, "* ")
+                self.make_change(runner, option - FIRST_CHANGE, "* ")?;
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn make_change(&mut self, runner: &Runner<S>, index: usize, mark: &str) {
+    fn make_change(
+        &mut self,
+        runner: &Runner<S>,
+        index: usize,
+        mark: &str,
+    ) -> Result<(), Violation> {
         let (name, change) = &self.explorer.changes[index];
         self.world.tell(|| format!("{mark}{name}"));
-        self.made_changes[index] = Some(self.world.record().commits);
-        let change = change.clone();
-        runner.handle().update(move |state| change(state));
+        match change {
+            Change::Update(update) => {
+                self.made_changes[index] = Some(self.world.record().commits);
+                let update = update.clone();
+                runner.handle().update(move |state| update(state));
+                Ok(())
+            }
+            Change::Signal(send) => {
+                // A write that is synced takes the earlier ones to the disk with it.
+                self.storage.sync().map_err(store_fault)?;
+                self.made_changes[index] = Some(0);
+                match send(runner.handle()) {
+                    Ok(()) | Err(StoreError::Signal(SignalError::Ended(_))) => Ok(()),
+                    Err(error) => Err(Fault::Setup.because(error.to_string())),
+                }
+            }
+        }
     }
 
     /// A run that waits for nothing else may be waiting for one of the test's changes.
-    fn make_a_last_change(&mut self, runner: &Runner<S>) -> bool {
-        let unmade = self.made_changes.iter().position(Option::is_none);
-        unmade.map(|index| self.make_change(runner, index, "at long last, ")).is_some()
+    fn make_a_last_change(&mut self, runner: &Runner<S>) -> Result<bool, Violation> {
+        let Some(index) = self.made_changes.iter().position(Option::is_none) else {
+            return Ok(false);
+        };
+        self.make_change(runner, index, "at long last, ").map(|()| true)
     }
 
     /// Answers the open requests, but those that are to wait. Says whether it answered any.

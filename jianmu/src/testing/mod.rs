@@ -35,7 +35,9 @@ mod choices;
 mod explorer;
 mod host;
 mod ledger;
+mod one_run;
 mod order;
+mod processes;
 #[cfg(feature = "agent")]
 mod recording;
 mod report;
@@ -51,6 +53,7 @@ pub use any_model::AnyModel;
 pub use choices::Disturbance;
 pub use explorer::{Explorer, explore};
 pub use order::Happening;
+pub use processes::{ProcessExplorer, SimulatedStore, explore_processes};
 #[cfg(feature = "agent")]
 pub use recording::Recording;
 pub use report::{Counterexample, Fault, Report};

@@ -2,20 +2,59 @@
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
 
-use super::choices::{Branch, Choice, Chooser, Plan, Random, Token};
-use super::explorer::Explorer;
-use super::host::{Ending, Host};
+use super::choices::{Branch, Choice, Chooser, Disturbance, Plan, Random, Token};
 use super::report::{Counterexample, Coverage, Fault, Report, Violation};
-use super::storage::Storage;
 use super::story::Story;
 use super::world::{World, simulated_runtime};
-use crate::State;
 use crate::core::simulation;
 use crate::store::Commit;
+
+/// How far a search goes.
+#[derive(Clone, Debug)]
+pub(super) struct Bounds {
+    pub left_out: Vec<Disturbance>,
+    pub max_disturbances: usize,
+    pub max_schedules: usize,
+    pub random_schedules: usize,
+    pub seed: u64,
+}
+
+impl Default for Bounds {
+    fn default() -> Self {
+        Self {
+            left_out: Vec::new(),
+            max_disturbances: 2,
+            max_schedules: 50_000,
+            random_schedules: 200,
+            seed: 0,
+        }
+    }
+}
+
+/// How a schedule that broke no rule ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ending {
+    Finished,
+    /// The run was still going, and the test has said that it may.
+    CutOff,
+}
+
+/// What is explored: one run, or several processes.
+pub(super) trait Subject {
+    /// Runs one schedule. Also gives the commits of its run, if its story is told.
+    fn run(
+        &mut self,
+        runtime: &Runtime,
+        world: &Arc<World>,
+    ) -> (Result<Ending, Violation>, Vec<Commit>);
+
+    /// Adds what no schedule has reached.
+    fn add_gaps(&self, _: &mut Report) {}
+}
 
 /// One run of a schedule.
 struct Trial {
@@ -37,43 +76,32 @@ impl Trial {
 /// A schedule that waits to be tried: another's choices, and one more.
 type Waiting = (Rc<[Choice]>, Option<Branch>);
 
-pub(super) struct Search<'a, 'e, W, S: 'static> {
-    explorer: &'a Explorer<'e, W, S>,
+pub(super) struct Search<'a> {
+    subject: &'a mut dyn Subject,
+    bounds: &'a Bounds,
     seed: u64,
     schedules: usize,
     cut_off: usize,
-    /// For each node, whether any schedule has ticked it.
-    reached: Vec<bool>,
-    /// For each rule of order, whether what it is about has ever happened.
-    exercised: Vec<bool>,
 }
 
-impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Search<'a, 'e, W, S> {
-    pub fn new(explorer: &'a Explorer<'e, W, S>) -> Self {
-        let exercised = vec![false; explorer.rules.len()];
-        Self {
-            explorer,
-            seed: explorer.seed,
-            schedules: 0,
-            cut_off: 0,
-            reached: Vec::new(),
-            exercised,
-        }
+impl<'a> Search<'a> {
+    pub fn new(subject: &'a mut dyn Subject, bounds: &'a Bounds) -> Self {
+        Self { subject, bounds, seed: bounds.seed, schedules: 0, cut_off: 0 }
     }
 
     pub fn explore(mut self) -> Result<Report, Counterexample> {
         let sites = self.show(Vec::new())?.sites;
         let coverage = self.try_every_schedule()?;
         let mut seeds = Random(self.seed);
-        for _ in 0..self.explorer.random_schedules {
+        for _ in 0..self.bounds.random_schedules {
             // On average, two disturbances more than every schedule has been tried with.
-            let one_in = (sites / (self.explorer.max_disturbances.saturating_add(2))).max(4);
+            let one_in = (sites / (self.bounds.max_disturbances.saturating_add(2))).max(4);
             self.try_one(Plan {
                 random: Some((Random(seeds.next()), one_in)),
                 ..self.plan(Vec::new())
             })?;
         }
-        Ok(self.report(coverage, self.explorer.random_schedules))
+        Ok(self.report(coverage, self.bounds.random_schedules))
     }
 
     pub fn replay(mut self, token: &str) -> Result<Report, Counterexample> {
@@ -96,7 +124,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Search<'a, 'e,
 
     /// Tries the schedules with no disturbance, then those with one, and so on, within the budget.
     fn try_every_schedule(&mut self) -> Result<Coverage, Counterexample> {
-        let Explorer { max_disturbances, max_schedules, .. } = *self.explorer;
+        let Bounds { max_disturbances, max_schedules, .. } = *self.bounds;
         let mut level = VecDeque::<Waiting>::from([(Rc::from([]), None)]);
         for disturbances in 0..=max_disturbances {
             let mut next_level = VecDeque::new();
@@ -213,30 +241,24 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Search<'a, 'e,
             self.refusal(format!("the explorer cannot start: {error}"))
         };
         let runtime = simulated_runtime().map_err(|error| cannot_start(&error))?;
-        let chooser = Chooser::new(plan, &self.explorer.left_out);
+        let chooser = Chooser::new(plan, &self.bounds.left_out);
         let world = World::new(&runtime, chooser, self.seed, tells_story)
             .map_err(|error| cannot_start(&error))?;
-        let storage = Storage::new(world.clone()).map_err(|error| cannot_start(&error))?;
-        let result = {
+        let (result, commits) = {
             let _in_simulation = simulation::enter(world.clone());
             let _in_runtime = runtime.enter();
-            Host::new(self.explorer, &runtime, &world, &storage, &mut self.reached).run()
+            self.subject.run(&runtime, &world)
         };
         // Tasks that the run spawned may hold the world, whose own runtime must not be dropped inside this one.
         drop(runtime);
-        let result =
-            storage.sync().map_err(|error| Fault::Store.because(error.to_string())).and(result);
         let record = &mut *world.record();
-        for (rule, is_exercised) in self.explorer.rules.iter().zip(&mut self.exercised) {
-            *is_exercised |= record.ledger.history.iter().any(|it| it.what == *rule.subject());
-        }
         Ok(Trial {
             result,
             taken: std::mem::take(&mut record.chooser.taken),
             branches: std::mem::take(&mut record.chooser.branches),
             sites: record.chooser.sites(),
             story: record.story.take().unwrap_or_default(),
-            commits: storage.take_log(),
+            commits,
         })
     }
 
@@ -265,29 +287,17 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Search<'a, 'e,
     }
 
     fn report(&self, coverage: Coverage, random_schedules: usize) -> Report {
-        let paths = {
-            // Making a runner may need a runtime, as it may in a schedule.
-            let runtime = simulated_runtime();
-            let _in_runtime = runtime.as_ref().map(|runtime| runtime.enter());
-            let runner = (self.explorer.make_runner)(&W::default());
-            let tree = runner.description();
-            Vec::from_iter(tree.infos().map(|(id, _)| tree.path(id, &[])))
-        };
-        let unreached =
-            paths.into_iter().zip(&self.reached).filter(|(_, is_reached)| !**is_reached);
-        let rules = self.explorer.rules.iter().zip(&self.exercised);
-        Report {
+        let mut report = Report {
             coverage,
             schedules: self.schedules,
             random_schedules,
             cut_off: self.cut_off,
-            left_out: self.explorer.left_out.clone(),
-            unreached: unreached.map(|(path, _)| path).collect(),
-            idle_rules: rules
-                .filter(|(_, is_exercised)| !**is_exercised)
-                .map(|(it, _)| it.to_string())
-                .collect(),
-        }
+            left_out: self.bounds.left_out.clone(),
+            unreached: Vec::new(),
+            idle_rules: Vec::new(),
+        };
+        self.subject.add_gaps(&mut report);
+        report
     }
 }
 

@@ -10,7 +10,7 @@ use super::choices::{Disturbance, Site};
 use super::world::World;
 use crate::core::lock;
 use crate::core::request::Answer;
-use crate::store::{Commit, Hold, Memory, Release, Store, StoreError};
+use crate::store::{Commit, EventBatch, Hold, Memory, Release, Store, StoreError};
 
 /// The id of the run.
 pub(super) const RUN: &str = "explored";
@@ -127,6 +127,10 @@ impl Hold for Storage {
 
     async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {
         self.hold.answers().await
+    }
+
+    async fn add_events(&self, events: EventBatch) -> Result<(), StoreError> {
+        self.hold.add_events(events).await
     }
 
     async fn delete(&self) -> Result<(), StoreError> {

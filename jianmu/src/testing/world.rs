@@ -56,6 +56,8 @@ pub(super) struct Record {
     pub violation: Option<Violation>,
     /// Whether the process has been killed. Until the next one starts, nothing more happens.
     pub is_killed: bool,
+    /// Whether several processes are explored, and not one run. Only their writes to the store are disturbed.
+    pub has_processes: bool,
     /// How many commits the run has begun.
     pub commits: u64,
     /// When the run's next timer is due, as of its last tick.
@@ -84,6 +86,7 @@ impl World {
             happenings: 0,
             violation: None,
             is_killed: false,
+            has_processes: false,
             commits: 0,
             next_timer: None,
         };
@@ -157,9 +160,8 @@ impl World {
         // If the result comes at once, a crash before the next commit is the same.
         let crash = (!took.is_zero()).then_some((CRASH, Some(Disturbance::Crash)));
         let mut halt = HaltNotice { world: self, number, name: Some(&name) };
-        match self
-            .choose(Site::Result, crash.into_iter().chain([(LATE, Some(Disturbance::LateResult))]))
-        {
+        let late = (!self.record().has_processes).then_some((LATE, Some(Disturbance::LateResult)));
+        match self.choose(Site::Result, crash.into_iter().chain(late)) {
             CRASH => {
                 self.kill(|| {
                     format!("* the process is killed before it has the result of `{name}`")

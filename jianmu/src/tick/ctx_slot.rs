@@ -26,6 +26,11 @@ impl CtxSlot {
     }
 
     fn enter_with(&mut self, entry: Option<&mut Entry>, id: &NodeId, tick: &mut Tick<'_>) -> &Ctx {
+        if self.ctx.is_none() && tick.run.shared().time.get().is_none() {
+            // Reading the clock starts it, so that its copies agree.
+            tick.now();
+            let _ = tick.run.shared().time.set(tick.run.time.clone());
+        }
         let run = &*tick.run;
         let of_leaf = || Ctx::of_leaf(run.shared().clone(), run.within.clone(), id.index());
         let ctx = self.ctx.get_or_insert_with(of_leaf);

@@ -32,6 +32,11 @@ impl Entry {
         }
     }
 
+    /// Leaves the attempt with its records as they are, for a node that tidies them itself.
+    pub(crate) fn leave(&mut self) {
+        self.0 = None;
+    }
+
     /// Notes that the node's future, which was polled with `probe` if there is one, is pending.
     #[inline]
     pub(crate) fn wait(&self, probe: Option<Probe>, tick: &mut Tick<'_>) {
@@ -67,6 +72,11 @@ fn wait(entry: u64, probe: Option<Probe>, tick: &mut Tick<'_>) {
     tick.flags.is_held |= waiting.is_held;
     if !waiting.is_parked {
         tick.note_pending();
+    } else if waiting.is_listening {
+        tick.run.pending = tick.run.pending.wrapping_add(1);
+    }
+    if let Some(alarm) = waiting.alarm {
+        tick.set_alarm(alarm);
     }
     if let Some(work) = tick.run.work.as_mut().filter(|work| work.time_limits > 0) {
         work.asking.extend(waiting.asking);

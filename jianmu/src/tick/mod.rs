@@ -82,8 +82,20 @@ impl RunState {
     /// What the items of a `for_each` here pass their wakes on to.
     pub fn narrow_waker(&self) -> Waker {
         match (&self.item_waker, &self.within) {
-            (None, None) => self.shared().signal.narrow_waker(),
+            (None, None) => self.shared().wake_flag.narrow_waker(),
             _ => self.waker().clone(),
+        }
+    }
+
+    /// Leaves all items, rounds and time limits, which a panic may have left it inside.
+    pub fn return_to_root(&mut self) {
+        self.items.set(&[]);
+        self.item_waker = None;
+        if let Some(shared) = self.shared.get().filter(|_| self.within.is_none()) {
+            shared.is_beaten.store(false, std::sync::atomic::Ordering::Relaxed);
+        }
+        if let Some(work) = self.work.as_mut().filter(|_| self.within.is_none()) {
+            work.reset();
         }
     }
 
@@ -136,6 +148,8 @@ pub(crate) struct Flags {
     pub is_overtaken: bool,
     /// A node has been halted, perhaps after it had said that it is `busy`.
     pub has_halted: bool,
+    /// A round has failed, and so ended its loop.
+    pub has_failed_round: bool,
 }
 
 impl Flags {
@@ -187,6 +201,13 @@ impl<'a> Tick<'a> {
 
     pub(crate) fn set_alarm(&mut self, time: Duration) {
         self.run.wake_at = Some(self.run.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    pub(crate) fn set_beaten(&mut self, is_beaten: bool) {
+        self.flags.is_beaten = is_beaten;
+        if let Some(shared) = self.run.shared.get() {
+            shared.is_beaten.store(is_beaten, std::sync::atomic::Ordering::Relaxed);
+        }
     }
 
     /// Asks for another tick at the runner's frame rate.

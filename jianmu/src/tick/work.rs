@@ -63,6 +63,15 @@ impl Tick<'_> {
         }
     }
 
+    /// As [`end_round`](Self::end_round), for a round whose failure ends its loop.
+    #[inline(never)]
+    pub(crate) fn end_failed_round(&mut self, id: &NodeId) {
+        if let Some(region) = self.region_below(id) {
+            self.run.shared().journal.end_failed_round(region);
+            self.flags.has_failed_round = true;
+        }
+    }
+
     #[inline(never)]
     fn forget_below(&self, id: &NodeId) {
         if let Some(region) = self.region_below(id) {

@@ -132,14 +132,18 @@ where
                 Status::Running if tick.flags.deferred && tick.flags.guarded => Mark::Deferred,
                 Status::Running => Mark::Running,
             };
-            tick.flags.is_beaten |= this.policy.is_won_by(status);
+            if this.policy.is_won_by(status) {
+                tick.set_beaten(true);
+            }
             deferred |= *mark == Mark::Deferred;
             if status == Status::Failure && !std::mem::replace(&mut failed, true) {
                 std::mem::swap(this.cause, &mut tick.run.cause);
             }
         }
         (tick.flags.stale, tick.flags.deferred) = (stale, deferred);
-        tick.flags.is_beaten = is_beaten;
+        if tick.flags.is_beaten != is_beaten {
+            tick.set_beaten(is_beaten);
+        }
         if failed {
             std::mem::swap(this.cause, &mut tick.run.cause);
         }

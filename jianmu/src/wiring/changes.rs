@@ -51,12 +51,18 @@ impl<T> TypeOf<Option<T>> {
     pub const __IS_OPTION: bool = true;
 }
 
+impl<T, E> TypeOf<Result<T, E>> {
+    /// Whether it is a `Result`, under whatever alias.
+    pub const __IS_RESULT: bool = true;
+}
+
 /// The fallbacks of the constants of [`TypeOf`].
 #[allow(missing_docs)]
 pub trait AnyType {
     const __MERGES: bool = false;
     const __IS_STATE: bool = false;
     const __IS_OPTION: bool = false;
+    const __IS_RESULT: bool = false;
 }
 
 impl<T: ?Sized> AnyType for TypeOf<T> {}

@@ -1,4 +1,4 @@
-//! Telling, by type, whether a key of a state is reset in the middle of a run.
+//! Telling, by type, whether a key of a state is reset or set by a signal in the middle of a run.
 
 use std::marker::PhantomData;
 
@@ -11,11 +11,13 @@ markers! {
     EachStep,
     /// The key is reset before each model call.
     EachCall,
+    /// A signal can set the key before any tick.
+    BySignal,
 }
 
 /// A state that resets the key whose name has this digest.
 pub trait Resets<const NAME: u64> {
-    /// [`EachStep`] or [`EachCall`].
+    /// [`EachStep`], [`EachCall`] or [`BySignal`].
     type When;
 }
 
@@ -48,3 +50,22 @@ pub trait Suits<const IN_TIME: bool, const NO_PART_WAITS: bool> {}
 impl<const IN_TIME: bool, const NO_PART_WAITS: bool> Suits<IN_TIME, NO_PART_WAITS> for Lasting {}
 impl<const IN_TIME: bool> Suits<IN_TIME, true> for EachCall {}
 impl Suits<true, true> for EachStep {}
+impl<const IN_TIME: bool, const NO_PART_WAITS: bool> Suits<IN_TIME, NO_PART_WAITS> for BySignal {}
+
+/// A key that suits a tree as far as signals go. `NO_COPY` says that no node writes it back after a wait, and
+/// `NO_PART_WAITS` that the tree counts on no part of it across a wait.
+pub trait SuitsSignals<const NO_COPY: bool, const NO_PART_WAITS: bool> {}
+
+impl<const NO_COPY: bool, const NO_PART_WAITS: bool> SuitsSignals<NO_COPY, NO_PART_WAITS>
+    for Lasting
+{
+}
+impl<const NO_COPY: bool, const NO_PART_WAITS: bool> SuitsSignals<NO_COPY, NO_PART_WAITS>
+    for EachStep
+{
+}
+impl<const NO_COPY: bool, const NO_PART_WAITS: bool> SuitsSignals<NO_COPY, NO_PART_WAITS>
+    for EachCall
+{
+}
+impl SuitsSignals<true, true> for BySignal {}

@@ -78,8 +78,10 @@ impl Bounds {
         })
     }
 
-    /// `Trait::<IN_TIME, NO_PART_WAITS>::check(when)`, for a key that may be reset.
-    pub fn suits(&mut self, claim: &str, span: Span, wording: Wording) -> Ident {
+    /// `Trait::<FIRST, SECOND>::check(when)`, for a key that may be reset or set by a signal. `rule` is
+    /// the trait that decides.
+    pub fn suits(&mut self, rule: &str, claim: &str, span: Span, wording: Wording) -> Ident {
+        let rule = Ident::new(rule, at(span));
         self.named(claim, span, wording, |name| {
             quote_spanned! {at(span)=>
                 trait #name<const __FIRST: ::core::primitive::bool, const __SECOND: ::core::primitive::bool> {
@@ -87,7 +89,7 @@ impl Bounds {
                     fn check(_: __j::PhantomData<Self>) {}
                 }
                 #[diagnostic::do_not_recommend]
-                impl<W: __j::Suits<__FIRST, __SECOND>, const __FIRST: ::core::primitive::bool, const __SECOND: ::core::primitive::bool> #name<__FIRST, __SECOND> for W {}
+                impl<W: __j::#rule<__FIRST, __SECOND>, const __FIRST: ::core::primitive::bool, const __SECOND: ::core::primitive::bool> #name<__FIRST, __SECOND> for W {}
             }
         })
     }

@@ -139,7 +139,7 @@ impl Expander<'_> {
         checks.collect()
     }
 
-    /// Refuses a key that is reset while the tree still counts on it.
+    /// Refuses a key that is reset, or set by a signal, while the tree still counts on it.
     pub(super) fn check_resets(&mut self) -> TokenStream {
         let Scope::Root(state) = self.scope else { return TokenStream::new() };
         let checks = self.findings.roots.iter().map(|root| {
@@ -151,8 +151,17 @@ impl Expander<'_> {
                     "below a guard, an async node starts a tick after the node before it; write `{key}` in a guard, so that every tick renews it, or give it `reset = \"run\"`"
                 ),
             };
-            let (bound, digest) = (self.bounds.suits(&format!("{key} lasts until it is read"), span, wording), key_digest(&key));
+            let (bound, digest) = (self.bounds.suits("Suits", &format!("{key} lasts until it is read"), span, wording), key_digest(&key));
+            let wording = Wording {
+                message: format!("a signal can set `{key}` before any tick, and a node counts on it staying as it is across a wait"),
+                label: "the signal's value would be overwritten, or a part of the key would vanish".into(),
+                note: format!("move what is in `{key}` to another key with a sync node, and let the nodes that wait use that key"),
+            };
+            let steady = self.bounds.suits("SuitsSignals", &format!("{key} is not set meanwhile"), span, wording);
             quote_spanned! {at(span)=>
+                <_ as #steady<{ !#finding.is_held }, { !#finding.part_outlives_a_wait }>>::check(
+                    __j::ResetOf::<#state, #digest>(__j::PhantomData).__when(),
+                );
                 <_ as #bound<{ !#finding.is_read_late }, { !#finding.part_outlives_a_wait }>>::check(
                     __j::ResetOf::<#state, #digest>(__j::PhantomData).__when(),
                 );

@@ -14,6 +14,8 @@ use self::status::NodeStatus;
 use super::outline::{NodeInfo, Wire};
 use super::safety::Safety;
 
+const ENDLESS_LOOP: &str = "repeat_forever";
+
 /// Which item of a `for_each` is being worked on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Item {
@@ -73,6 +75,8 @@ pub(crate) struct Description {
     entries: Vec<Entry>,
     /// The keys of the state that a node writes, and that a later one needs after a wait.
     pub relied_on: Vec<&'static str>,
+    /// The names of the signals that its nodes take.
+    pub signals: Vec<&'static str>,
 }
 
 impl Description {
@@ -118,6 +122,13 @@ impl Description {
     /// The node `id`, and then those around it.
     fn lineage(&self, id: u32) -> impl Iterator<Item = &Entry> {
         std::iter::successors(self.get(id), |entry| self.get(entry.parent?))
+    }
+
+    /// The nearest `repeat_forever` around the node `id`.
+    pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
+        let is_loop = |entry: &Entry| !entry.info.is_function && entry.info.kind == ENDLESS_LOOP;
+        (0..id)
+            .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
     }
 
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.

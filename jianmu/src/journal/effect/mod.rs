@@ -116,6 +116,10 @@ impl<'a> Effect<'a> {
         self
     }
 
+    pub(super) fn is_recorded(&self) -> bool {
+        self.journal().table().records.contains_key(&self.key)
+    }
+
     /// Whether the journal has a record of it. Guards have had their say in such a call.
     pub fn is_known(&self) -> bool {
         let table = self.journal().table();

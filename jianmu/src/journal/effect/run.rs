@@ -139,7 +139,7 @@ impl<'a> Begun<'a> {
         encode: impl FnOnce() -> serde_json::Result<Json>,
     ) -> serde_json::Result<Ended<'a>> {
         let journal = self.0.journal();
-        if !(journal.is_attached() || self.0.life == Life::Work) {
+        if !(journal.is_replayed() || self.0.life == Life::Work) {
             return Ok(self.end(Stage::Unrecorded, true));
         }
         match encode() {

@@ -34,7 +34,7 @@ impl Options {
 
     pub fn set_key_source<F>(&mut self, fetch: impl Fn() -> F + Send + Sync + 'static)
     where
-        F: Future<Output = Result<String, crate::BoxError>> + Send + 'static,
+        F: Future<Output = Result<String, crate::core::BoxError>> + Send + 'static,
     {
         self.key = Some(Key::Fetched(std::sync::Arc::new(move || Box::pin(fetch()))));
     }
@@ -55,7 +55,7 @@ macro_rules! option_methods {
         /// a 401, the request is made once more.
         pub fn api_key_from<F>(mut self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
         where
-            F: Future<Output = Result<String, $crate::BoxError>> + Send + 'static,
+            F: Future<Output = Result<String, $crate::core::BoxError>> + Send + 'static,
         {
             self.options.set_key_source(fetch);
             self

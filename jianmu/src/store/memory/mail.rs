@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Memory;
 use crate::core::lock;
 use crate::mail::{DeadLetter, Mail, MailId};
-use crate::store::{MailStore, StoreError};
+use crate::store::{Appended, MailStore, StoreError};
 
 /// Older ones are forgotten, so that a swarm that runs for ever stays the same size.
 const MAX_DEAD_LETTERS: usize = 10_000;
@@ -18,6 +18,20 @@ pub(super) struct Mailboxes {
     position: u64,
     dead: VecDeque<(String, DeadLetter)>,
     dead_keys: HashSet<(String, String, MailId)>,
+}
+
+impl Mailboxes {
+    fn append(&mut self, mailbox: &str, mail: &Mail, capacity: usize) -> Option<u64> {
+        let pieces = match self.boxes.get_mut(mailbox) {
+            Some(pieces) => pieces,
+            None => self.boxes.entry(mailbox.to_owned()).or_default(),
+        };
+        (pieces.len() < capacity).then(|| {
+            self.position += 1;
+            pieces.push_back((self.position, mail.clone()));
+            self.position
+        })
+    }
 }
 
 fn key(swarm: &str, letter: &DeadLetter) -> (String, String, MailId) {
@@ -32,16 +46,22 @@ impl MailStore for Memory {
         mail: &Mail,
         capacity: usize,
     ) -> Result<Option<u64>, StoreError> {
-        let Mailboxes { boxes, position, .. } = &mut lock(&self.0).mail;
-        let pieces = match boxes.get_mut(mailbox) {
-            Some(pieces) => pieces,
-            None => boxes.entry(mailbox.to_owned()).or_default(),
-        };
-        Ok((pieces.len() < capacity).then(|| {
-            *position += 1;
-            pieces.push_back((*position, mail.clone()));
-            *position
-        }))
+        Ok(lock(&self.0).mail.append(mailbox, mail, capacity))
+    }
+
+    async fn append_for(
+        &self,
+        run: &str,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Appended, StoreError> {
+        let contents = &mut *lock(&self.0);
+        let position = contents.mail.append(mailbox, mail, capacity);
+        if position.is_some() {
+            contents.wake(run, false);
+        }
+        Ok(Appended::of(position, contents.queues.get(run).is_some()))
     }
 
     async fn read(

@@ -1,19 +1,26 @@
 //! A store in this process's memory.
 
+mod hold;
+mod inbox;
 #[cfg(feature = "swarm")]
 mod mail;
 mod queue;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
+use std::task::Waker;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Claim, Commit, Hold, Release, RunInfo, RunStatus, Step, Store, StoreError, Swap};
+use self::hold::MemoryHold;
+use super::subscribers::Subscribers;
+use super::{
+    Claim, Delivered, Delivery, EventBatch, Hold, LOCAL_WORK_INTERVAL, RunInfo, RunStatus, Step,
+    StepInfo, Store, StoreError, Subscription, Swap, Topic,
+};
 use crate::core::lock;
 use crate::core::request::{Answer, AnswerError, Request};
-use crate::store::StepInfo;
 
 /// A store for tests, which can fail on demand. Clones share its runs.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +31,8 @@ struct Contents {
     runs: BTreeMap<String, Run>,
     holders: HashMap<String, u64>,
     records: BTreeMap<String, Vec<u8>>,
-    queued: BTreeMap<String, queue::Queued>,
+    queues: queue::Queues,
+    subscribers: Subscribers,
     #[cfg(feature = "swarm")]
     mail: mail::Mailboxes,
     holds_given: u64,
@@ -38,6 +46,10 @@ struct Run {
     status: RunStatus,
     steps: Vec<(Step, SystemTime)>,
     requests: Vec<Asked>,
+    inbox: inbox::Inbox,
+    signals: Vec<String>,
+    /// Each batch, after the number of the step that it was stored with or after.
+    events: Vec<(u64, EventBatch)>,
 }
 
 #[derive(Debug)]
@@ -47,17 +59,23 @@ struct Asked {
     is_open: bool,
 }
 
+impl Run {
+    fn last_step(&self) -> u64 {
+        self.steps.last().map_or(0, |(step, _)| step.number)
+    }
+}
+
 impl Contents {
     fn info(&self, id: &str) -> Option<RunInfo> {
-        let (run, aside) =
-            (self.runs.get(id)?, self.queued.get(id).filter(|queued| queued.is_aside));
-        let step = run.steps.last().map_or(0, |(step, _)| step.number);
-        Some(RunInfo::new(
-            id.to_owned(),
-            run.status,
-            step,
-            aside.and_then(|queued| queued.reason.clone()),
-        ))
+        let (run, queued) = (self.runs.get(id)?, self.queues.get(id));
+        let set_aside = queued.filter(|queued| queued.is_aside).and_then(|it| it.reason.clone());
+        Some(RunInfo {
+            queue: queued.map(|queued| queued.queue.clone()),
+            signals: run.signals.clone(),
+            unread: run.inbox.len(),
+            last_event: run.events.last().map_or(0, |(_, events)| events.last),
+            ..RunInfo::new(id.to_owned(), run.status, run.last_step(), set_aside)
+        })
     }
 }
 
@@ -126,10 +144,9 @@ impl Store for Memory {
     }
 
     async fn enqueue(&self, run: &str, queue: &str) -> Result<(), StoreError> {
-        let queued = &mut lock(&self.0).queued;
-        if queued.get(run).is_none_or(|queued| queued.is_aside) {
-            queued.insert(run.to_owned(), queue::Queued::new(queue));
-        }
+        let contents = &mut *lock(&self.0);
+        contents.queues.enqueue(run, queue);
+        contents.subscribers.announce_work();
         Ok(())
     }
 
@@ -172,6 +189,8 @@ impl Store for Memory {
             if let Some(index) =
                 run.steps.iter().position(|(step, _)| step.number == snapshot.number)
             {
+                let older = run.events.partition_point(|(step, _)| *step < snapshot.number);
+                run.events.drain(..older.min(run.events.len().saturating_sub(1)));
                 run.steps[index].0 = snapshot;
                 run.steps.drain(..index);
             }
@@ -194,9 +213,53 @@ impl Store for Memory {
         let asked = asked.ok_or_else(|| AnswerError::NotOpen(request.to_owned()))?;
         if asked.request.admit(&answer, asked.answer.as_ref(), asked.is_open)? {
             asked.answer = Some(answer);
-            contents.queued.get_mut(run).into_iter().for_each(queue::Queued::wake);
+            contents.wake(run, true);
         }
         Ok(())
+    }
+
+    async fn deliver(&self, run: &str, delivery: Delivery) -> Result<Delivered, StoreError> {
+        let contents = &mut *lock(&self.0);
+        let Some(found) = contents.runs.get_mut(run) else { return Ok(Delivered::NoSuchRun) };
+        let delivered = found.inbox.deliver(delivery, found.status);
+        if delivered == Delivered::Added {
+            contents.wake(run, true);
+        }
+        Ok(delivered)
+    }
+
+    async fn inbox(&self, run: &str, after: u64) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
+        self.with_run(run, |run| run.inbox.read(after))
+    }
+
+    async fn events(
+        &self,
+        run: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<EventBatch>, StoreError> {
+        self.with_run(run, |run| {
+            let first = run.events.partition_point(|(_, events)| events.last <= after);
+            run.events[first..].iter().take(limit).map(|(_, events)| events.clone()).collect()
+        })
+    }
+
+    async fn wake(&self, run: &str, tells_owner: bool) -> Result<(), StoreError> {
+        lock(&self.0).wake(run, tells_owner);
+        Ok(())
+    }
+
+    fn subscribe(&self, run: &str, topic: Topic, waker: Waker) -> Option<Subscription> {
+        Some(lock(&self.0).subscribers.subscribe(run, topic, waker))
+    }
+
+    async fn count_active(&self, queues: &[String], limit: u64) -> Result<u64, StoreError> {
+        Ok(lock(&self.0).queues.count_active(queues, limit.try_into().unwrap_or(usize::MAX)))
+    }
+
+    async fn wait_for_work(&self, seen: u64) -> u64 {
+        let subscribers = lock(&self.0).subscribers.clone();
+        subscribers.wait_for_work(seen, LOCAL_WORK_INTERVAL).await
     }
 
     async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
@@ -218,96 +281,5 @@ impl Store for Memory {
             };
         }
         Ok(true)
-    }
-}
-
-struct MemoryHold {
-    store: Memory,
-    run: String,
-    number: u64,
-}
-
-impl MemoryHold {
-    fn check(&self, contents: &Contents) -> Result<(), StoreError> {
-        if contents.holders.get(&self.run) == Some(&self.number) {
-            Ok(())
-        } else {
-            Err(StoreError::Lost(self.run.clone()))
-        }
-    }
-}
-
-#[async_trait]
-impl Hold for MemoryHold {
-    async fn commit(
-        &self,
-        Commit { step, status, opened, closed, .. }: Commit,
-    ) -> Result<(), StoreError> {
-        let contents = &mut *lock(&self.store.0);
-        self.check(contents)?;
-        contents.commits += 1;
-        let failing = contents.failing.filter(|(number, _)| *number == contents.commits);
-        if failing.is_none_or(|(_, is_stored)| is_stored) {
-            let run = contents.runs.entry(self.run.clone()).or_insert_with(|| Run {
-                status,
-                steps: Vec::new(),
-                requests: Vec::new(),
-            });
-            run.status = status;
-            run.steps.push((step, SystemTime::now()));
-            run.requests.extend(opened.into_iter().map(|request| Asked {
-                request,
-                answer: None,
-                is_open: true,
-            }));
-            for id in closed {
-                run.requests
-                    .iter_mut()
-                    .rev()
-                    .find(|asked| asked.request.id() == id)
-                    .into_iter()
-                    .for_each(|asked| asked.is_open = false);
-            }
-        }
-        failing.map_or(Ok(()), |(number, _)| {
-            Err(StoreError::backend(format!("commit {number} was told to fail")))
-        })
-    }
-
-    async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {
-        self.store.with_run(&self.run, |run| {
-            let open = run.requests.iter().filter(|asked| asked.is_open);
-            open.filter_map(|asked| Some((asked.request.id().to_owned(), asked.answer.clone()?)))
-                .collect()
-        })
-    }
-
-    async fn delete(&self) -> Result<(), StoreError> {
-        let contents = &mut *lock(&self.store.0);
-        self.check(contents)?;
-        contents.queued.remove(&self.run);
-        contents.runs.remove(&self.run);
-        Ok(())
-    }
-
-    async fn release(&self, how: Release) -> Result<(), StoreError> {
-        let contents = &mut *lock(&self.store.0);
-        self.check(contents)?;
-        contents.holders.remove(&self.run);
-        contents.release(&self.run, how);
-        Ok(())
-    }
-
-    fn stands(&self) -> bool {
-        self.check(&lock(&self.store.0)).is_ok()
-    }
-}
-
-impl Drop for MemoryHold {
-    fn drop(&mut self) {
-        let contents = &mut *lock(&self.store.0);
-        if self.check(contents).is_ok() {
-            contents.holders.remove(&self.run);
-        }
     }
 }

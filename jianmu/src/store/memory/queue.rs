@@ -1,46 +1,112 @@
 //! Queues of runs in this process's memory.
 
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::Contents;
-use crate::store::Release;
+use crate::store::{Release, Topic};
+
+#[derive(Debug, Default)]
+pub(super) struct Queues {
+    by_run: HashMap<String, Queued>,
+    by_due: BTreeSet<(Instant, String)>,
+}
 
 #[derive(Debug)]
 pub(super) struct Queued {
     pub queue: String,
-    pub due: Option<Instant>,
+    due: Option<Instant>,
     /// The run's step when it was claimed, until a clean release.
     claimed_at: Option<u64>,
     crashes: u32,
     pub reason: Option<String>,
     pub is_aside: bool,
-    /// Whether a request has been answered since it was claimed.
-    is_answered: bool,
+    /// Whether the run has had news since it was claimed.
+    has_news: bool,
 }
 
 impl Queued {
-    pub fn new(queue: &str) -> Self {
+    fn new(queue: String, due: Option<Instant>) -> Self {
         Self {
-            queue: queue.to_owned(),
-            due: Some(Instant::now()),
+            queue,
+            due,
             claimed_at: None,
             crashes: 0,
             reason: None,
             is_aside: false,
-            is_answered: false,
-        }
-    }
-
-    pub fn wake(&mut self) {
-        if !self.is_aside {
-            (self.due, self.is_answered) = (Some(Instant::now()), true);
+            has_news: false,
         }
     }
 }
 
+impl Queues {
+    pub fn get(&self, run: &str) -> Option<&Queued> {
+        self.by_run.get(run)
+    }
+
+    pub fn remove(&mut self, run: &str) -> Option<Queued> {
+        let (run, queued) = self.by_run.remove_entry(run)?;
+        if let Some(due) = queued.due {
+            self.by_due.remove(&(due, run));
+        }
+        Some(queued)
+    }
+
+    fn insert(&mut self, run: &str, queued: Queued) {
+        self.by_due.extend(queued.due.map(|due| (due, run.to_owned())));
+        self.by_run.insert(run.to_owned(), queued);
+    }
+
+    pub fn enqueue(&mut self, run: &str, queue: &str) {
+        let kept = self.remove(run).filter(|queued| !queued.is_aside);
+        self.insert(
+            run,
+            kept.unwrap_or_else(|| Queued::new(queue.to_owned(), Some(Instant::now()))),
+        );
+    }
+
+    pub fn count_active(&self, queues: &[String], limit: usize) -> u64 {
+        let active = self.by_due.iter().filter(|(_, run)| queues.contains(&self.by_run[run].queue));
+        active.take(limit).count() as u64
+    }
+
+    pub fn release(&mut self, run: &str, how: Release) {
+        let Some(mut queued) = self.remove(run) else { return };
+        let after = |pause: Duration| Instant::now().checked_add(pause);
+        match how {
+            Release::Wait(_) | Release::Crashed { .. } if queued.is_aside => {}
+            Release::Wait(_) if queued.has_news => {
+                queued = Queued::new(queued.queue, after(Duration::ZERO))
+            }
+            Release::Wait(pause) => queued = Queued::new(queued.queue, pause.and_then(after)),
+            Release::Crashed { reason, after: pause } => {
+                queued = Queued { due: after(pause), reason: Some(reason), ..queued };
+            }
+            Release::SetAside(reason) => {
+                queued = Queued { due: None, reason: Some(reason), is_aside: true, ..queued };
+            }
+            Release::Done => return,
+        }
+        self.insert(run, queued);
+    }
+}
+
 impl Contents {
+    pub(super) fn wake(&mut self, run: &str, tells_owner: bool) {
+        if self.queues.get(run).is_some_and(|queued| !queued.is_aside)
+            && let Some(queued) = self.queues.remove(run)
+        {
+            self.queues.insert(run, Queued { due: Some(Instant::now()), has_news: true, ..queued });
+        }
+        if !self.holders.contains_key(run) {
+            self.subscribers.announce_work();
+        } else if tells_owner {
+            self.subscribers.notify(run, Topic::Inbox);
+        }
+    }
+
     /// Marks runs as claimed, and gives each with its queue, crashes and reason.
     pub(super) fn claim(
         &mut self,
@@ -48,48 +114,20 @@ impl Contents {
         limit: usize,
         max_crashes: u32,
     ) -> Vec<(String, String, u32, Option<String>)> {
-        let now = Instant::now();
-        let is_free = |(run, queued): &(&String, &mut Queued)| {
-            queued.due.is_some_and(|due| due <= now)
-                && queues.contains(&queued.queue)
-                && !self.holders.contains_key(*run)
-        };
-        let mut due = Vec::from_iter(self.queued.iter_mut().filter(is_free));
-        due.sort_by_key(|(_, queued)| queued.due);
-        let claims = due.into_iter().filter_map(|(run, queued)| {
-            let step = self
-                .runs
-                .get(run)
-                .and_then(|run| run.steps.last())
-                .map_or(0, |(step, _)| step.number);
+        let (now, Queues { by_run, by_due }) = (Instant::now(), &mut self.queues);
+        let due = by_due.iter().take_while(|(due, _)| *due <= now).map(|(_, run)| run);
+        let claims = due.filter(|run| !self.holders.contains_key(*run)).filter_map(|run| {
+            let queued = by_run.get_mut(run).filter(|queued| queues.contains(&queued.queue))?;
+            let step = self.runs.get(run).map_or(0, |run| run.last_step());
             let crashes =
                 queued.claimed_at.map_or(0, |at| if step > at { 1 } else { queued.crashes + 1 });
             (crashes <= max_crashes).then(|| {
-                (queued.claimed_at, queued.crashes, queued.is_answered) =
-                    (Some(step), crashes, false);
+                queued.claimed_at = Some(step);
+                queued.crashes = crashes;
+                queued.has_news = false;
                 (run.clone(), queued.queue.clone(), crashes, queued.reason.clone())
             })
         });
         claims.take(limit).collect()
-    }
-
-    pub(super) fn release(&mut self, run: &str, how: Release) {
-        let Some(queued) = self.queued.get_mut(run) else { return };
-        let after = |pause: Duration| Instant::now().checked_add(pause);
-        match how {
-            Release::Wait(_) | Release::Crashed { .. } if queued.is_aside => {}
-            Release::Wait(pause) => {
-                let due =
-                    if queued.is_answered { Some(Instant::now()) } else { pause.and_then(after) };
-                *queued = Queued { due, ..Queued::new(&queued.queue) };
-            }
-            Release::Crashed { reason, after: pause } => {
-                (queued.due, queued.reason) = (after(pause), Some(reason))
-            }
-            Release::SetAside(reason) => {
-                (queued.due, queued.reason, queued.is_aside) = (None, Some(reason), true)
-            }
-            Release::Done => _ = self.queued.remove(run),
-        }
     }
 }

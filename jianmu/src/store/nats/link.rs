@@ -1,12 +1,13 @@
 //! One connection, and requests to JetStream that outlast a short absence of the server.
 
+use std::error::Error;
 use std::fmt::Display;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, ConnectOptions, Event, HeaderMap, Request, RequestErrorKind};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use async_nats::jetstream::{self, ErrorCode};
+use async_nats::{Client, ConnectOptions, Event};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -17,22 +18,36 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// How long one try waits for its answer.
 const ANSWER: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
-/// The codes for a server or a stream with no room, which waiting does not mend.
-const FULL: [u32; 2] = [10023, 10077];
 
-/// JetStream's answer when it will not do what was asked.
-#[derive(Deserialize)]
-pub(super) struct Refusal {
-    code: u16,
-    #[serde(default)]
-    pub err_code: u32,
-    #[serde(default)]
-    pub description: String,
+/// A server or a stream has no room, which waiting does not mend.
+const FULL: [ErrorCode; 2] = [ErrorCode::INSUFFICIENT_RESOURCES, ErrorCode::STREAM_STORE_FAILED];
+/// A replicated stream is still storing another write to the subject, or one with the same id. The answer to the next
+/// try says which write has won.
+const IN_FLIGHT: [ErrorCode; 2] =
+    [ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT, ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT];
+
+/// Why one try has given no result.
+pub(super) enum Fault {
+    /// JetStream will not do what was asked.
+    Refused(jetstream::Error),
+    /// There is no answer yet.
+    Unanswered(String),
+    /// No later try would mend it.
+    Final(StoreError),
 }
 
-#[derive(Deserialize)]
-struct Verdict {
-    error: Option<Refusal>,
+impl Fault {
+    /// An error of the client's. A refusal may be among its sources.
+    pub fn of(error: impl Error + 'static) -> Self {
+        let mut causes =
+            std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+        match causes.find_map(|cause| cause.downcast_ref::<jetstream::Error>()) {
+            Some(refusal) => Self::Refused(refusal.clone()),
+            None => Self::Unanswered(format!(
+                "{error}; JetStream is not enabled (`nats-server -js`), or has lost the stream"
+            )),
+        }
+    }
 }
 
 pub(super) struct Link {
@@ -67,32 +82,30 @@ impl Link {
         Err(StoreError::backend(format!("cannot connect to NATS at {server}: {why}")))
     }
 
-    /// Sends a request until it is answered, so it must be one that is safe to repeat.
-    pub async fn ask<T: DeserializeOwned>(
+    /// How often it has connected. The server may have restarted whenever this changes.
+    pub fn connections(&self) -> u64 {
+        self.client.statistics().connects.load(Ordering::Acquire)
+    }
+
+    /// Makes a request until it is answered, so that must be safe to repeat. The inner error is JetStream's refusal.
+    pub async fn ask<T, F: Future<Output = Result<T, Fault>>>(
         &self,
-        subject: &str,
-        headers: Option<HeaderMap>,
-        body: Vec<u8>,
-    ) -> Result<Result<T, Refusal>, StoreError> {
-        let mut request = Request::new().payload(body.into());
-        request.headers = headers;
+        request: impl Fn() -> F,
+    ) -> Result<Result<T, jetstream::Error>, StoreError> {
         let deadline = Instant::now() + PATIENCE;
         loop {
-            let why = match self.try_once(subject, &request).await? {
-                Ok(answer) => {
-                    let unreadable = |error| self.failure(format!("unreadable answer: {error}"));
-                    match serde_json::from_slice::<Verdict>(&answer).map_err(unreadable)?.error {
-                        None => return serde_json::from_slice(&answer).map(Ok).map_err(unreadable),
-                        // JetStream is starting, or electing a leader.
-                        Some(refusal)
-                            if refusal.code == 503 && !FULL.contains(&refusal.err_code) =>
-                        {
-                            refusal.description
-                        }
-                        Some(refusal) => return Ok(Err(refusal)),
+            let why = match self.try_once(&request).await {
+                Ok(answer) => return Ok(Ok(answer)),
+                Err(Fault::Final(error)) => return Err(error),
+                Err(Fault::Unanswered(why)) => why,
+                Err(Fault::Refused(refusal)) => {
+                    // 503 says that JetStream is starting, or electing a leader.
+                    let is_away = refusal.code() == 503 && !FULL.contains(&refusal.error_code());
+                    if !is_away && !IN_FLIGHT.contains(&refusal.error_code()) {
+                        return Ok(Err(refusal));
                     }
+                    refusal.to_string()
                 }
-                Err(why) => why.into(),
             };
             if Instant::now() >= deadline {
                 return Err(self.failure(why));
@@ -101,32 +114,20 @@ impl Link {
         }
     }
 
-    /// The answer, or why there is none yet. The outer error is one that no later try would mend.
-    async fn try_once(
+    async fn try_once<T, F: Future<Output = Result<T, Fault>>>(
         &self,
-        subject: &str,
-        request: &Request,
-    ) -> Result<Result<Vec<u8>, &'static str>, StoreError> {
+        request: impl Fn() -> F,
+    ) -> Result<T, Fault> {
         // The client would queue the request, and send it long after its caller had given up.
         if self.client.connection_state() != State::Connected {
-            return Ok(Err("the connection is down, and is being made again"));
+            return Err(Fault::Unanswered(
+                "the connection is down, and is being made again".into(),
+            ));
         }
-        let mut copy = Request::new();
-        (copy.payload, copy.headers) = (request.payload.clone(), request.headers.clone());
-        match timeout(ANSWER, self.client.send_request(subject.to_owned(), copy)).await {
-            Ok(Ok(answer)) => Ok(Ok(answer.payload.into())),
-            Ok(Err(error)) if error.kind() == RequestErrorKind::MaxPayloadExceeded => {
-                Err(StoreError::Value(format!(
-                    "mail of {} bytes and its headers exceed the NATS server's `max_payload` of {}",
-                    request.payload.as_ref().map_or(0, |payload| payload.len()),
-                    self.client.max_payload()
-                )))
-            }
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => {
-                Ok(Err("JetStream is not enabled (`nats-server -js`), or has lost the stream"))
-            }
-            _ => Ok(Err("the server does not answer, or does not permit the request")),
-        }
+        let silence = |_| {
+            Fault::Unanswered("the server does not answer, or does not permit the request".into())
+        };
+        timeout(ANSWER, request()).await.map_err(silence)?
     }
 
     pub fn failure(&self, why: impl Display) -> StoreError {

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::link::PATIENCE;
+use super::stream::decode;
 use super::{Nats, subjects};
 use crate::mail::{DeadLetter, Mail};
 use crate::store::{MailStore, StoreError};
@@ -74,6 +75,10 @@ impl MailStore for Nats {
         Ok(position)
     }
 
+    fn restarts(&self) -> Option<u64> {
+        Some(self.0.link.connections())
+    }
+
     async fn read(
         &self,
         mailbox: &str,
@@ -84,8 +89,8 @@ impl MailStore for Nats {
         while pieces.len() < limit
             && let Some(stored) = self.0.next(&subject, after).await?
         {
-            after = stored.seq;
-            pieces.push((after, stored.decode()?));
+            after = stored.sequence;
+            pieces.push((after, decode(&stored)?));
         }
         Ok(pieces)
     }
@@ -111,13 +116,13 @@ impl MailStore for Nats {
         // A stream can only be searched forwards.
         let (mut latest, mut after) = (VecDeque::new(), 0);
         while let Some(stored) = self.0.next(&filter, after).await? {
-            after = stored.seq;
+            after = stored.sequence;
             latest.push_back(stored);
             if latest.len() > limit {
                 latest.pop_front();
             }
         }
-        latest.iter().map(|stored| stored.decode()).collect()
+        latest.iter().map(decode).collect()
     }
 
     async fn watch(&self, ring: &(dyn for<'a> Fn(Option<&'a str>) + Send + Sync)) {

@@ -1,21 +1,20 @@
 //! The few calls of JetStream's API that mail needs, on one stream.
-//!
-//! They are plain requests, so that all go through `Link`'s one rule for waiting and trying again.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use async_nats::{HeaderMap, header};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::{Value, json};
+use async_nats::jetstream::context::{CreateStreamErrorKind, GetStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::message::{PublishMessage, StreamMessage};
+use async_nats::jetstream::stream::{
+    Config, DiscardPolicy, PurgeErrorKind, RawMessageError, RawMessageErrorKind,
+};
+use async_nats::jetstream::{self, ErrorCode};
+use futures_util::TryStreamExt;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::link::{Link, Refusal};
+use super::link::{Fault, Link};
 use super::subjects;
 use crate::store::StoreError;
 
@@ -23,55 +22,16 @@ const FORMAT: u64 = 1;
 /// The stream's description, before the format. Servers before 2.10 have no other place for it.
 const MARK: &str = "jianmu mail, format ";
 
-const NO_MESSAGE: u32 = 10037;
-const NO_STREAM: u32 = 10059;
-const WRONG_LAST_SEQUENCE: u32 = 10071;
-
-#[derive(Deserialize)]
-struct Info {
-    config: Config,
-    state: State,
-}
-
-#[derive(Deserialize)]
-struct Config {
-    #[serde(default)]
-    description: String,
-}
-
-#[derive(Deserialize)]
-struct State {
-    subjects: Option<HashMap<String, usize>>,
-}
-
-#[derive(Deserialize)]
-struct Acknowledgement {
-    seq: u64,
-}
-
-#[derive(Deserialize)]
-struct Found {
-    message: Stored,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Stored {
-    pub seq: u64,
-    #[serde(default)]
-    data: String,
-}
-
-impl Stored {
-    pub fn decode<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
-        let corrupt = |why| StoreError::Corrupt(format!("NATS message {}: {why}", self.seq));
-        let json = STANDARD.decode(&self.data).map_err(|error| corrupt(error.to_string()))?;
-        serde_json::from_slice(&json).map_err(|error| corrupt(error.to_string()))
-    }
+pub(super) fn decode<T: DeserializeOwned>(message: &StreamMessage) -> Result<T, StoreError> {
+    serde_json::from_slice(&message.payload)
+        .map_err(|error| StoreError::Corrupt(format!("NATS message {}: {error}", message.sequence)))
 }
 
 pub(super) struct Stream {
     pub link: Link,
     pub name: String,
+    context: jetstream::Context,
+    stream: jetstream::stream::Stream<()>,
     /// The stream is known to have reached this sequence.
     reached: AtomicU64,
     turns: [Mutex<()>; 64],
@@ -85,21 +45,31 @@ impl Stream {
         replicas: usize,
         duplicate_window: Duration,
     ) -> Result<Self, StoreError> {
-        let config = json!({
-            "name": name,
-            "description": format!("{MARK}{FORMAT}"),
-            "subjects": subjects::stored(&name),
-            "storage": "file",
-            "retention": "limits",
+        let config = Config {
+            name: name.clone(),
+            description: Some(format!("{MARK}{FORMAT}")),
+            subjects: subjects::stored(&name).into(),
             // At a limit that an operator sets, refuse new mail and keep the old.
-            "discard": "new",
-            "allow_rollup_hdrs": true,
-            "num_replicas": replicas,
-            "duplicate_window": crate::store::at_most(duplicate_window.as_nanos()),
-        });
+            discard: DiscardPolicy::New,
+            allow_rollup: true,
+            num_replicas: replicas,
+            duplicate_window: duplicate_window.min(Duration::from_nanos(i64::MAX.unsigned_abs())),
+            ..Config::default()
+        };
+        let context = jetstream::new(link.client.clone());
+        let stream =
+            context.get_stream_no_info(&name).await.map_err(|error| link.failure(error))?;
         let turns = std::array::from_fn(|_| Mutex::new(()));
-        let this = Self { link, name, reached: 0.into(), turns, hasher: RandomState::new() };
-        let description = this.find_or_create(config).await?.config.description;
+        let this = Self {
+            link,
+            name,
+            context,
+            stream,
+            reached: 0.into(),
+            turns,
+            hasher: RandomState::new(),
+        };
+        let description = this.find_or_create(&config).await?.unwrap_or_default();
         match description.strip_prefix(MARK).and_then(|format| format.parse().ok()) {
             Some(FORMAT) => Ok(this),
             Some(found) if found > FORMAT => Err(StoreError::Newer { found, known: FORMAT }),
@@ -110,16 +80,29 @@ impl Stream {
         }
     }
 
-    async fn find_or_create(&self, config: Value) -> Result<Info, StoreError> {
-        match self.call("INFO", json!({})).await? {
-            Err(refusal) if refusal.err_code == NO_STREAM => {}
-            answer => return self.granted(answer),
-        }
-        match self.call("CREATE", config).await? {
-            Ok(info) => Ok(info),
-            // Another process may have come first, with other settings.
-            Err(refusal) => self.granted(self.call("INFO", json!({})).await?.or(Err(refusal))),
-        }
+    /// Gives the stream's description.
+    async fn find_or_create(&self, config: &Config) -> Result<Option<String>, StoreError> {
+        let find = || async {
+            self.context.get_stream(&self.name).await.map_err(|error| match error.kind() {
+                GetStreamErrorKind::JetStream(refusal) => Fault::Refused(refusal),
+                _ => Fault::of(error),
+            })
+        };
+        let create = || async {
+            self.context.create_stream(config.clone()).await.map_err(|error| match error.kind() {
+                CreateStreamErrorKind::JetStream(refusal) => Fault::Refused(refusal),
+                _ => Fault::of(error),
+            })
+        };
+        let stream = match self.unless(ErrorCode::STREAM_NOT_FOUND, self.link.ask(find).await?)? {
+            Some(stream) => stream,
+            None => match self.link.ask(create).await? {
+                Ok(stream) => stream,
+                // Another process may have come first, with other settings.
+                Err(refusal) => self.granted(self.link.ask(find).await?.or(Err(refusal)))?,
+            },
+        };
+        Ok(stream.cached_info().config.description.clone())
     }
 
     /// Stores a message and gives its sequence; or `None`, if the subject's last one is not `last`,
@@ -131,34 +114,64 @@ impl Stream {
         last: Option<u64>,
         body: Vec<u8>,
     ) -> Result<Option<u64>, StoreError> {
-        let mut headers = HeaderMap::new();
+        let size = body.len();
+        let mut message = PublishMessage::build().payload(body.into());
         if let Some(id) = id {
-            headers.insert(header::NATS_MESSAGE_ID, id);
+            message = message.message_id(id);
         }
         if let Some(last) = last {
-            headers.insert(header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, last.to_string());
+            message = message.expected_last_subject_sequence(last);
         }
-        let answer = self.link.ask(subject, Some(headers), body).await?;
-        Ok(self.unless(WRONG_LAST_SEQUENCE, answer)?.map(|Acknowledgement { seq }| self.note(seq)))
+        let answer = self.link.ask(|| self.publish_once(subject, message.clone(), size)).await?;
+        self.unless(ErrorCode::STREAM_WRONG_LAST_SEQUENCE, answer)
+    }
+
+    async fn publish_once(
+        &self,
+        subject: &str,
+        message: PublishMessage,
+        size: usize,
+    ) -> Result<u64, Fault> {
+        let published =
+            async { self.context.send_publish(subject.to_owned(), message).await?.await };
+        match published.await {
+            Ok(acknowledgement) => Ok(self.note(acknowledgement.sequence)),
+            Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
+                Err(Fault::Final(StoreError::Value(format!(
+                    "mail of {size} bytes and its headers exceed the NATS server's `max_payload` of {}",
+                    self.link.client.max_payload()
+                ))))
+            }
+            Err(error) => Err(Fault::of(error)),
+        }
     }
 
     /// The first message past `after` whose subject matches `filter`.
-    pub async fn next(&self, filter: &str, after: u64) -> Result<Option<Stored>, StoreError> {
-        let Some(seq) = after.checked_add(1) else { return Ok(None) };
-        self.get(json!({ "seq": seq, "next_by_subj": filter })).await
+    pub async fn next(
+        &self,
+        filter: &str,
+        after: u64,
+    ) -> Result<Option<StreamMessage>, StoreError> {
+        let Some(sequence) = after.checked_add(1) else { return Ok(None) };
+        self.get(|| self.stream.get_first_raw_message_by_subject(filter, sequence)).await
     }
 
     /// The sequence of the subject's last message, or 0.
     pub async fn last(&self, subject: &str) -> Result<u64, StoreError> {
-        Ok(self.get(json!({ "last_by_subj": subject })).await?.map_or(0, |stored| stored.seq))
+        let last = self.get(|| self.stream.get_last_raw_message_by_subject(subject)).await?;
+        Ok(last.map_or(0, |message| message.sequence))
     }
 
     pub async fn count(&self, subject: &str) -> Result<usize, StoreError> {
-        let answer = self.call::<Info>("INFO", json!({ "subjects_filter": subject })).await?;
-        Ok(self.granted(answer)?.state.subjects.unwrap_or_default().into_values().sum())
+        let count = || async {
+            let mut counts = self.stream.info_with_subjects(subject).await.map_err(Fault::of)?;
+            Ok(counts.try_next().await.map_err(Fault::of)?.map_or(0, |(_, count)| count))
+        };
+        self.granted(self.link.ask(count).await?)
     }
 
     pub async fn purge(&self, subject: &str, mut through: u64) -> Result<(), StoreError> {
+        let connections = self.link.connections();
         // A purge that reaches past the stream's end would take later mail if it were repeated.
         if through > self.reached.load(Ordering::Relaxed) {
             through = through.min(self.last(subject).await?);
@@ -170,8 +183,18 @@ impl Stream {
         if through >= self.reached.load(Ordering::Relaxed) {
             self.mark_end().await?;
         }
-        let request = json!({ "filter": subject, "seq": through.saturating_add(1) });
-        self.granted(self.call::<IgnoredAny>("PURGE", request).await?).map(drop)
+        let purge = || async {
+            // After a power cut, new mail may have these positions.
+            if self.link.connections() != connections {
+                return Err(Fault::Final(self.link.failure("the connection broke during a purge")));
+            }
+            let purge = self.stream.purge().filter(subject).sequence(through.saturating_add(1));
+            purge.await.map_err(|error| match error.kind() {
+                PurgeErrorKind::JetStream(refusal) => Fault::Refused(refusal),
+                _ => Fault::of(error),
+            })
+        };
+        self.granted(self.link.ask(purge).await?).map(drop)
     }
 
     /// Lets this process's conditional writers of a subject take turns, where all but one would lose a race.
@@ -182,48 +205,48 @@ impl Stream {
     /// Puts a marker at the stream's end, in place of the one before. A 2.9 server that is killed
     /// after its last message was purged forgets that sequence, and gives it again.
     async fn mark_end(&self) -> Result<(), StoreError> {
-        let mut headers = HeaderMap::new();
-        headers.insert("Nats-Rollup", "sub");
-        let answer = self.link.ask(&subjects::end(&self.name), Some(headers), Vec::new()).await?;
+        let (subject, marker) =
+            (subjects::end(&self.name), PublishMessage::build().header("Nats-Rollup", "sub"));
         // A full stream refuses the marker, and only the purge can make room.
-        if let Ok(Acknowledgement { seq }) = answer {
-            self.note(seq);
-        }
-        Ok(())
+        self.link.ask(|| self.publish_once(&subject, marker.clone(), 0)).await.map(drop)
     }
 
-    fn note(&self, seq: u64) -> u64 {
-        self.reached.fetch_max(seq, Ordering::Relaxed);
-        seq
+    fn note(&self, sequence: u64) -> u64 {
+        self.reached.fetch_max(sequence, Ordering::Relaxed);
+        sequence
     }
 
-    /// Not a direct get, which a replica that lags may answer.
-    async fn get(&self, request: Value) -> Result<Option<Stored>, StoreError> {
-        let found = self.unless(NO_MESSAGE, self.call("MSG.GET", request).await?)?;
-        Ok(found.map(|Found { message }| {
-            self.note(message.seq);
-            message
-        }))
-    }
-
-    async fn call<T: DeserializeOwned>(
+    /// `request` is no direct get, which a replica that lags may answer.
+    async fn get<F: Future<Output = Result<StreamMessage, RawMessageError>>>(
         &self,
-        verb: &str,
-        request: Value,
-    ) -> Result<Result<T, Refusal>, StoreError> {
-        let subject = format!("$JS.API.STREAM.{verb}.{}", self.name);
-        self.link.ask(&subject, None, request.to_string().into()).await
+        request: impl Fn() -> F,
+    ) -> Result<Option<StreamMessage>, StoreError> {
+        let get = || async {
+            let error = match request().await {
+                Ok(message) => return Ok(Some(message)),
+                Err(error) => error,
+            };
+            match error.kind() {
+                RawMessageErrorKind::NoMessageFound => Ok(None),
+                RawMessageErrorKind::JetStream(refusal) => Err(Fault::Refused(refusal)),
+                _ => Err(Fault::of(error)),
+            }
+        };
+        let found = self.granted(self.link.ask(get).await?)?;
+        Ok(found.inspect(|message| _ = self.note(message.sequence)))
     }
 
-    fn granted<T>(&self, answer: Result<T, Refusal>) -> Result<T, StoreError> {
-        answer.map_err(|refusal| {
-            self.link.failure(format!("stream `{}`: {}", self.name, refusal.description))
-        })
+    fn granted<T>(&self, answer: Result<T, jetstream::Error>) -> Result<T, StoreError> {
+        answer.map_err(|refusal| self.link.failure(format!("stream `{}`: {refusal}", self.name)))
     }
 
-    fn unless<T>(&self, code: u32, answer: Result<T, Refusal>) -> Result<Option<T>, StoreError> {
+    fn unless<T>(
+        &self,
+        code: ErrorCode,
+        answer: Result<T, jetstream::Error>,
+    ) -> Result<Option<T>, StoreError> {
         match answer {
-            Err(refusal) if refusal.err_code == code => Ok(None),
+            Err(refusal) if refusal.error_code() == code => Ok(None),
             answer => self.granted(answer).map(Some),
         }
     }

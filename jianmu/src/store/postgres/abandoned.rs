@@ -68,7 +68,7 @@ impl Sweeper {
         tokio::spawn(async move {
             let _left = sweep(&database, receiver).await;
             // If this fails, the lease runs out.
-            let leave = "WITH gone AS (DELETE FROM owners WHERE id = $1) SELECT announce()";
+            let leave = "WITH gone AS (DELETE FROM @owners WHERE id = $1) SELECT @announce()";
             let owner = owner();
             let _ = database.attempt(leave, &[&owner]).await;
         });
@@ -104,7 +104,9 @@ async fn sweep(
             let runs =
                 Vec::from_iter(tickets().map(|ticket| ticket.run.as_deref().map(str::as_bytes)));
             let start = Instant::now();
-            match database.attempt("SELECT free_runs($1, $2, $3)", &[&owners, &tokens, &runs]).await
+            match database
+                .attempt("SELECT @free_runs($1, $2, $3)", &[&owners, &tokens, &runs])
+                .await
             {
                 Ok(_) => pending.retain(|abandoned| abandoned.until > start),
                 Err(_) => sleep(Duration::from_millis(100)).await,

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Semaphore, oneshot};
 
-use super::database::{Database, Values};
-use super::values::column;
+use super::database::Database;
+use super::values::{Values, column};
 use crate::core::lock;
 
 /// Statements under way at once: one can run while the other waits for the disk.
@@ -14,7 +14,7 @@ const MAX_STEPS: usize = 256;
 /// A larger step gains nothing, and would hold the others up.
 const MAX_STEP_BYTES: usize = 64 * 1024;
 
-/// The arguments of `commit_step`, bar the requests.
+/// The arguments of `commit_step`, bar the signals and the requests.
 #[derive(Clone)]
 pub(super) struct Entry {
     pub run: i64,
@@ -23,6 +23,10 @@ pub(super) struct Entry {
     pub is_snapshot: bool,
     pub data: Vec<u8>,
     pub status: String,
+    /// The positions to remove from the inbox, as an array in text.
+    pub taken: String,
+    pub last_event: i64,
+    pub events: Option<Vec<u8>>,
 }
 
 pub(super) struct Batches {
@@ -38,7 +42,7 @@ impl Batches {
 
     /// Tries once. If it gives `false`, the step is to be sent by itself, which is harmless and tells why.
     pub async fn commit(self: &Arc<Self>, entry: &Entry) -> bool {
-        if entry.data.len() > MAX_STEP_BYTES {
+        if entry.data.len() + entry.events.as_ref().map_or(0, Vec::len) > MAX_STEP_BYTES {
             return false;
         }
         let (stored, is_stored) = oneshot::channel();
@@ -57,16 +61,17 @@ impl Batches {
         if entries.is_empty() {
             return;
         }
-        let sql = "SELECT commit_step(run, token, number, is_snapshot, data, status, '{}', '{}', '{}')
-            FROM unnest($1::bigint[], $2::bigint[], $3::bigint[], $4::boolean[], $5::bytea[], $6::text[])
-            WITH ORDINALITY AS step (run, token, number, is_snapshot, data, status, place) ORDER BY place";
+        let sql = "SELECT * FROM @commit_steps($1, $2, $3, $4, $5, $6, $7, $8, $9)";
         let values: Values<'_> = &[
             &Vec::from_iter(entries.iter().map(|entry| entry.run)),
             &Vec::from_iter(entries.iter().map(|entry| entry.token)),
             &Vec::from_iter(entries.iter().map(|entry| entry.number)),
             &Vec::from_iter(entries.iter().map(|entry| entry.is_snapshot)),
-            &Vec::from_iter(entries.iter().map(|entry| &entry.data)),
-            &Vec::from_iter(entries.iter().map(|entry| &entry.status)),
+            &Vec::from_iter(entries.iter().map(|entry| &entry.data[..])),
+            &Vec::from_iter(entries.iter().map(|entry| &*entry.status)),
+            &Vec::from_iter(entries.iter().map(|entry| &*entry.taken)),
+            &Vec::from_iter(entries.iter().map(|entry| entry.last_event)),
+            &Vec::from_iter(entries.iter().map(|entry| entry.events.as_deref())),
         ];
         let rows = self.database.attempt(sql, values).await.unwrap_or_default();
         for (row, caller) in rows.iter().zip(callers) {

@@ -10,7 +10,8 @@ use tokio_postgres::config::Host;
 
 use super::database::Database;
 use super::lease::Heart;
-use super::{Postgres, schema, tls};
+use super::tls::Tls;
+use super::{Postgres, schema, url};
 use crate::store::StoreError;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -64,7 +65,7 @@ impl PostgresBuilder {
         self
     }
 
-    /// Trusts the certificates in this PEM text, beside the system's.
+    /// Trusts the certificates in this PEM text, beside the system's, and makes TLS verify the server and its name.
     pub fn root_certificate_pem(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.roots.push(pem.into());
         self
@@ -78,12 +79,20 @@ impl PostgresBuilder {
     /// release wrote the schema.
     pub async fn connect(self) -> Result<Postgres, StoreError> {
         schema::check_name(&self.schema)?;
-        let config = self.config()?;
-        let tls = tls::connector(config.get_ssl_mode(), &self.roots).await?;
+        let (config, tls) = url::parse(&self.url)?;
+        let tls = Tls { root_pems: self.roots.clone(), ..tls };
+        let tls = tokio::task::spawn_blocking(|| tls.connector())
+            .await
+            .map_err(StoreError::backend)??;
         let pool = Pool::builder(Manager::new(config.clone(), tls.clone()));
         let pool = pool.max_size(self.pool_size).build().map_err(StoreError::backend)?;
         let server = self.server(&config);
-        let database = Arc::new(Database { pool, patience: self.patience, server });
+        let database = Arc::new(Database {
+            pool,
+            schema: self.schema.clone(),
+            patience: self.patience,
+            server,
+        });
         schema::migrate(&database, &self.schema).await?;
         let heart = Heart { config, tls, schema: self.schema, lease: self.lease };
         let lease = Arc::new(heart.start(database.clone()).await?);
@@ -102,33 +111,6 @@ impl PostgresBuilder {
             [Host::Unix(folder)] => format!("`{}`, port {port}", folder.display()),
             hosts => format!("{} hosts", hosts.len()),
         }
-    }
-
-    fn config(&self) -> Result<Config, StoreError> {
-        // The driver knows neither mode, and here `require` verifies as much as they do.
-        let modes = ["sslmode=verify-full", "sslmode=verify-ca"];
-        let url =
-            modes.iter().fold(self.url.clone(), |url, mode| url.replace(mode, "sslmode=require"));
-        // The parser's own message can quote a piece of the password.
-        let mut config: Config = url.parse().map_err(|_| {
-            StoreError::Value(
-                "the PostgreSQL URL is malformed or has an unknown option; it should look like \
-                 `postgres://user:password@host:5432/database?sslmode=require`"
-                    .into(),
-            )
-        })?;
-        // The functions need each statement to see the latest commits. A plan is cached, so one that was
-        // made while a table was small must not scan it.
-        let options = format!(
-            r#"{} -c search_path="{}" -c default_transaction_isolation=read\ committed -c enable_seqscan=off -c jit=off"#,
-            config.get_options().unwrap_or_default(),
-            self.schema,
-        );
-        config.options(options);
-        if config.get_application_name().is_none() {
-            config.application_name("jianmu");
-        }
-        Ok(config)
     }
 }
 

@@ -6,25 +6,32 @@ use std::time::Duration;
 use deadpool_postgres::{Object, Pool, PoolError};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
-use super::values::column;
+use super::values::{Values, column, query};
 use crate::store::StoreError;
 use crate::tree::Backoff;
-
-pub(super) type Values<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 /// Why an attempt failed. It quotes neither the URL nor any stored value.
 #[derive(Debug, thiserror::Error)]
 #[error("PostgreSQL: {message}")]
 pub(super) struct Fault {
     message: String,
-    may_pass: bool,
+    kind: FaultKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum FaultKind {
+    /// It is tried again at once.
+    Passing,
+    /// It may be gone later, as a full disk may.
+    Lasting,
+    /// The login, the database or the certificate is wrong.
+    Refusal,
 }
 
 impl Fault {
     pub fn passing(message: impl Into<String>) -> Self {
-        Self { message: message.into(), may_pass: true }
+        Self { message: message.into(), kind: FaultKind::Passing }
     }
 
     pub async fn within<T>(
@@ -40,24 +47,52 @@ impl From<tokio_postgres::Error> for Fault {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(refusal) = error.as_db_error() else {
             let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
-            return Self::passing(format!("{error}{cause}"));
+            let kind =
+                if is_misconfigured(&error) { FaultKind::Refusal } else { FaultKind::Passing };
+            return Self { message: format!("{error}{cause}"), kind };
         };
         // The connection, a deadlock, a shutdown, too many clients, a standby that is not yet promoted,
         // and an owner that has been reaped and is about to be replaced.
         let passing = ["08", "40", "57", "53300", "25006", "23503"];
-        let may_pass = passing.iter().any(|code| refusal.code().code().starts_with(code));
-        Self { message: refusal.message().to_owned(), may_pass }
+        // A login, a database, and a privilege.
+        let refusals = ["28", "3D", "42501"];
+        let is_among =
+            |codes: &[&str]| codes.iter().any(|it| refusal.code().code().starts_with(it));
+        let kind = if is_among(&passing) {
+            FaultKind::Passing
+        } else if is_among(&refusals) {
+            FaultKind::Refusal
+        } else {
+            FaultKind::Lasting
+        };
+        Self { message: refusal.message().to_owned(), kind }
+    }
+}
+
+/// Whether the driver has failed for a certificate or a setting, and not for the network.
+fn is_misconfigured(error: &tokio_postgres::Error) -> bool {
+    let io_error = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    match io_error {
+        Some(io_error) => io_error.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
+        // The driver's errors have no kinds to match on.
+        None => ["error performing TLS", "invalid configuration", "authentication error"]
+            .iter()
+            .any(|start| error.to_string().starts_with(start)),
     }
 }
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        Self::backend(fault)
+        match fault.kind {
+            FaultKind::Refusal => Self::Refused(fault.to_string()),
+            FaultKind::Passing | FaultKind::Lasting => Self::backend(fault),
+        }
     }
 }
 
 pub(super) struct Database {
     pub pool: Pool,
+    pub schema: String,
     pub patience: Duration,
     /// What a failure to connect calls the server.
     pub server: String,
@@ -97,7 +132,7 @@ impl Database {
         let mut in_use = InUse(None);
         let rows = Fault::within(self.attempt_time(), async {
             let client = in_use.0.insert(self.client().await?);
-            Ok(client.query(&client.prepare_cached(sql).await?, values).await?)
+            Ok(query(client, &self.schema, sql, values).await?)
         });
         let rows = rows.await?;
         drop(in_use.0.take());
@@ -113,7 +148,9 @@ impl Database {
         let (start, mut failures) = (Instant::now(), 0);
         loop {
             match attempt().await {
-                Err(fault) if fault.may_pass && start.elapsed() < self.patience => {
+                Err(fault)
+                    if fault.kind == FaultKind::Passing && start.elapsed() < self.patience =>
+                {
                     tracing::debug!(%fault, "trying again");
                     failures += 1;
                     sleep(backoff.after(failures)).await;

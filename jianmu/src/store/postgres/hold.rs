@@ -10,14 +10,13 @@ use tokio_postgres::Row;
 use super::Postgres;
 use super::abandoned::{self, Ticket};
 use super::batch::Entry;
-use super::database::Values;
 use super::lease::Owner;
-use super::values::{column, text};
+use super::values::{Values, column, text};
 use crate::core::request::Answer;
 use crate::core::unique;
 use crate::store::at_most;
 use crate::store::sealed::{RequestRow, seal_request};
-use crate::store::{Claim, Commit, Hold, Release, StoreError};
+use crate::store::{Claim, Commit, EventBatch, Hold, Release, StoreError, Topic};
 
 /// About 3,000 years, in seconds. Much more would overflow a timestamp.
 const LONGEST_PAUSE: f64 = 1e11;
@@ -66,7 +65,7 @@ impl Drop for Attempt<'_> {
 }
 
 pub(super) async fn hold(store: &Postgres, run: &str) -> Result<Box<dyn Hold>, StoreError> {
-    let sql = "INSERT INTO runs (id, owner, token) VALUES ($1, $2, $3)
+    let sql = "INSERT INTO @runs (id, owner, token) VALUES ($1, $2, $3)
         ON CONFLICT (sha256(id)) DO UPDATE SET owner = $2, token = $3
         WHERE runs.owner IS NULL OR runs.token = ANY ($4) RETURNING key";
     let taken = store.database.retry(|| async {
@@ -87,7 +86,7 @@ pub(super) async fn claim(
     limit: usize,
     max_crashes: u32,
 ) -> Result<Vec<Claim>, StoreError> {
-    let sql = "SELECT key, id, queue, crashes, reason FROM claim_runs($1, $2, $3, $4, $5)";
+    let sql = "SELECT key, id, queue, crashes, reason FROM @claim_runs($1, $2, $3, $4, $5)";
     let queues = Vec::from_iter(queues.iter().map(String::as_bytes));
     let (limit, max_crashes) = (at_most(limit), i64::from(max_crashes));
     let taken = store.database.retry(|| async {
@@ -117,10 +116,15 @@ impl PostgresHold {
     /// Calls a function that checks the token.
     async fn change(&self, sql: &str, values: Values<'_>) -> Result<(), StoreError> {
         if self.stands() && self.store.database.change(sql, values).await? {
+            self.tell_of_progress();
             Ok(())
         } else {
             Err(StoreError::Lost(self.run.clone()))
         }
+    }
+
+    fn tell_of_progress(&self) {
+        self.store.lease.listeners().runs.notify(&self.run, Topic::Progress);
     }
 
     async fn end(&self, sql: &str, values: Values<'_>) -> Result<(), StoreError> {
@@ -132,7 +136,7 @@ impl PostgresHold {
 impl Hold for PostgresHold {
     async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
         // Every commit is synced: this process outlives a crash of the server, and would build on a lost step.
-        let Commit { step, status, opened, closed, sync: _ } = commit;
+        let Commit { step, status, opened, closed, taken, signals, events, sync: _ } = commit;
         let status = serde_json::to_value(status).map_err(StoreError::backend)?;
         let entry = Entry {
             run: self.key,
@@ -141,12 +145,18 @@ impl Hold for PostgresHold {
             is_snapshot: step.is_snapshot,
             data: step.data,
             status: status.as_str().unwrap_or_default().to_owned(),
+            taken: format!("{{{}}}", Vec::from_iter(taken.iter().map(u64::to_string)).join(",")),
+            last_event: events.as_ref().map_or(0, |events| at_most(events.last)),
+            events: events.map(|events| events.data),
         };
+        let signals = signals.map(|signals| serde_json::Value::from(signals).to_string());
         if self.stands()
             && opened.is_empty()
             && closed.is_empty()
+            && signals.is_none()
             && self.store.batches.commit(&entry).await
         {
+            self.tell_of_progress();
             return Ok(());
         }
         let ids = Vec::from_iter(opened.iter().map(|request| request.id().as_bytes()));
@@ -162,15 +172,23 @@ impl Hold for PostgresHold {
             &entry.is_snapshot,
             &entry.data,
             &entry.status,
+            &entry.taken,
+            &entry.last_event,
+            &entry.events,
+            &signals,
             &ids,
             &requests,
             &closed,
         ];
-        self.change("SELECT commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9)", values).await
+        self.change(
+            "SELECT @commit_step($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)",
+            values,
+        )
+        .await
     }
 
     async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {
-        let sql = "SELECT id, request, answer FROM requests WHERE run = $1 AND is_open AND answer IS NOT NULL ORDER BY position";
+        let sql = "SELECT id, request, answer FROM @requests WHERE run = $1 AND is_open AND answer IS NOT NULL ORDER BY position";
         let rows = self.store.database.rows(sql, &[&self.key]).await?;
         let read = |row| {
             let id = text(column(row, 0)?)?;
@@ -181,10 +199,15 @@ impl Hold for PostgresHold {
         rows.iter().map(read).collect()
     }
 
+    async fn add_events(&self, events: EventBatch) -> Result<(), StoreError> {
+        let values: Values<'_> = &[&self.key, &self.token, &at_most(events.last), &events.data];
+        self.change("SELECT @add_events($1, $2, $3, $4)", values).await
+    }
+
     async fn delete(&self) -> Result<(), StoreError> {
         let keep = self.store.database.memory().as_secs_f64();
         self.end(
-            "SELECT delete_run($1, $2, $3, $4)",
+            "SELECT @delete_run($1, $2, $3, $4)",
             &[&self.key, &self.token, &unique().cast_signed(), &keep],
         )
         .await
@@ -200,7 +223,7 @@ impl Hold for PostgresHold {
             Release::Done => ("done", None, None),
         };
         let pause = pause.map(|pause| pause.as_secs_f64().min(LONGEST_PAUSE));
-        let sql = "SELECT release_run($1, $2, $3, $4, $5)";
+        let sql = "SELECT @release_run($1, $2, $3, $4, $5)";
         self.end(sql, &[&self.key, &self.token, &how, &pause, &reason]).await
     }
 

@@ -5,14 +5,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
-use tokio_postgres::{AsyncMessage, Client, Config, Statement};
+use tokio::time::sleep;
+use tokio_postgres::{AsyncMessage, Client, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::abandoned::Sweeper;
 use super::database::{Database, Fault};
+use super::listeners::Listeners;
+use super::values::query;
 use crate::core::lock;
 use crate::core::unique;
 use crate::store::StoreError;
@@ -35,17 +36,12 @@ impl Owner {
 
 struct Shared {
     owner: Mutex<Arc<Owner>>,
-    /// Counts the signs of work.
-    work: watch::Sender<u64>,
+    listeners: Listeners,
 }
 
 impl Shared {
     fn owner(&self) -> Arc<Owner> {
         lock(&self.owner).clone()
-    }
-
-    fn announce(&self) {
-        self.work.send_modify(|count| *count += 1);
     }
 }
 
@@ -62,7 +58,7 @@ impl Drop for Task {
 pub(super) struct Lease {
     shared: Arc<Shared>,
     pub sweeper: Sweeper,
-    _beats: Task,
+    _tasks: [Task; 2],
 }
 
 impl Lease {
@@ -70,11 +66,8 @@ impl Lease {
         self.shared.owner()
     }
 
-    pub async fn wait_for_work(&self, seen: u64) -> u64 {
-        let mut work = self.shared.work.subscribe();
-        // Nothing announces that a timer is due.
-        let _ = timeout(Duration::from_millis(500), work.wait_for(|count| *count != seen)).await;
-        *work.borrow()
+    pub fn listeners(&self) -> &Listeners {
+        &self.shared.listeners
     }
 }
 
@@ -87,20 +80,22 @@ pub(super) struct Heart {
 
 struct Line {
     client: Client,
-    beat: Statement,
     _listener: Task,
 }
 
 impl Heart {
     pub async fn start(self, database: Arc<Database>) -> Result<Lease, StoreError> {
         let shared =
-            Arc::new(Shared { owner: Mutex::new(Owner::new()), work: watch::Sender::new(0) });
+            Arc::new(Shared { owner: Mutex::new(Owner::new()), listeners: Listeners::new() });
         let line = Fault::within(database.attempt_time(), self.dial(&shared)).await?;
         Fault::within(database.attempt_time(), self.beat(&line, &shared.owner(), true)).await?;
-        let last_owner = shared.clone();
-        let sweeper = Sweeper::start(database, move || last_owner.owner().id);
+        let present = shared.clone();
+        let owner = move || present.owner().id;
+        let polls =
+            Task(tokio::spawn(shared.listeners.clone().poll(database.clone(), owner.clone())));
+        let sweeper = Sweeper::start(database, owner);
         let beats = Task(tokio::spawn(self.keep_beating(shared.clone(), line)));
-        Ok(Lease { shared, sweeper, _beats: beats })
+        Ok(Lease { shared, sweeper, _tasks: [beats, polls] })
     }
 
     async fn dial(&self, shared: &Arc<Shared>) -> Result<Line, Fault> {
@@ -108,19 +103,20 @@ impl Heart {
         let heard = shared.clone();
         let listener = Task(tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if matches!(message, AsyncMessage::Notification(_)) {
-                    heard.announce();
+                if let AsyncMessage::Notification(notification) = message {
+                    heard.listeners.hear(notification.payload());
                 }
             }
         }));
         client.batch_execute(&format!(r#"LISTEN "{}""#, self.schema)).await?;
-        let beat = client.prepare("SELECT beat($1, $2, $3)").await?;
-        Ok(Line { client, beat, _listener: listener })
+        Ok(Line { client, _listener: listener })
     }
 
     async fn beat(&self, line: &Line, owner: &Owner, is_new: bool) -> Result<bool, Fault> {
         let lease = self.lease.as_secs_f64();
-        Ok(line.client.query_one(&line.beat, &[&owner.id, &lease, &is_new]).await?.try_get(0)?)
+        let sql = "SELECT @beat($1, $2, $3)";
+        let rows = query(&line.client, &self.schema, sql, &[&owner.id, &lease, &is_new]).await?;
+        Ok(rows.first().map_or(Ok(false), |row| row.try_get(0))?)
     }
 
     async fn renew(&self, line: &Line, shared: &Shared) -> Result<(), Fault> {
@@ -148,7 +144,7 @@ impl Heart {
                     }
                 };
                 // Notifications were missed meanwhile.
-                shared.announce();
+                shared.listeners.runs.announce_work();
             }
         }
     }

@@ -2,37 +2,156 @@
 
 use std::sync::Arc;
 
-use rustls::pki_types::CertificateDer;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
-use tokio_postgres::config::SslMode;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::store::StoreError;
 
-/// Trusts the system's roots, and those in `pems`.
-pub(super) async fn connector(
-    mode: SslMode,
-    pems: &[Vec<u8>],
-) -> Result<MakeRustlsConnect, StoreError> {
-    let mut roots = RootCertStore::empty();
-    for pem in pems {
-        let certificates = CertificateDer::pem_slice_iter(pem).map_while(Result::ok);
-        if !matches!(roots.add_parsable_certificates(certificates), (1.., 0)) {
-            return Err(StoreError::Value("a root certificate is not a certificate in PEM".into()));
+/// How much of the server's certificate is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verify {
+    /// Its issuer, if a root certificate is given; otherwise nothing.
+    IfRootIsGiven,
+    Issuer,
+    IssuerAndName,
+}
+
+pub(super) struct Tls {
+    pub is_used: bool,
+    pub verify: Verify,
+    /// A file of the only roots to trust.
+    pub root_file: Option<String>,
+    /// Roots to trust, beside the system's or the file's.
+    pub root_pems: Vec<Vec<u8>>,
+    /// The files of the client's certificate and key.
+    pub client_files: Option<(String, String)>,
+}
+
+fn read(setting: &str, path: &str) -> Result<Vec<u8>, StoreError> {
+    std::fs::read(path).map_err(|error| {
+        StoreError::Value(format!("the file `{path}` of `{setting}` cannot be read: {error}"))
+    })
+}
+
+fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, StoreError> {
+    let found = Vec::from_iter(CertificateDer::pem_slice_iter(pem).map_while(Result::ok));
+    if found.is_empty() {
+        return Err(StoreError::Value("a certificate is not a certificate in PEM".into()));
+    }
+    Ok(found)
+}
+
+impl Tls {
+    /// It reads files, and so blocks.
+    pub fn connector(self) -> Result<MakeRustlsConnect, StoreError> {
+        let root_file = self.root_file.as_deref().filter(|_| self.is_used);
+        let mut given = Vec::new();
+        for pem in root_file
+            .map(|path| read("sslrootcert", path))
+            .transpose()?
+            .iter()
+            .chain(&self.root_pems)
+        {
+            given.extend(certificates(pem)?);
         }
+        // A root that the program gives holds the server to its name too.
+        let verify = if self.root_pems.is_empty() { self.verify } else { Verify::IssuerAndName };
+        let checks_issuer = verify != Verify::IfRootIsGiven || !given.is_empty();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(given.iter().cloned());
+        if self.is_used && checks_issuer && root_file.is_none() {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        // Named, because a host that also builds `ring` has no default provider.
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let verifier = Verifier {
+            roots: checks_issuer.then_some(roots),
+            given,
+            checks_name: verify == Verify::IssuerAndName,
+            algorithms: provider.signature_verification_algorithms,
+        };
+        let builder = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(StoreError::backend)?
+            .dangerous()
+            .with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match self.client_files.filter(|_| self.is_used) {
+            None => builder.with_no_client_auth(),
+            Some((chain, key)) => {
+                let unfit = || StoreError::Value("`sslkey` is not the PEM key of `sslcert`".into());
+                let key =
+                    PrivateKeyDer::from_pem_slice(&read("sslkey", &key)?).map_err(|_| unfit())?;
+                let chain = certificates(&read("sslcert", &chain)?)?;
+                builder.with_client_auth_cert(chain, key).map_err(|_| unfit())?
+            }
+        };
+        config.alpn_protocols = vec![b"postgresql".to_vec()];
+        Ok(MakeRustlsConnect::new(config))
     }
-    if mode != SslMode::Disable {
-        let system = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs);
-        roots.add_parsable_certificates(system.await.map_err(StoreError::backend)?.certs);
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// `None` accepts any issuer.
+    roots: Option<RootCertStore>,
+    /// The certificates that the user has named.
+    given: Vec<CertificateDer<'static>>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        // A self-made certificate often calls itself an authority, which no chain may end in.
+        if !self.given.iter().any(|given| given == certificate) {
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        if self.checks_name {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
     }
-    // Named, because a host that also builds `ring` has no default provider.
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let mut config = ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(StoreError::backend)?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    config.alpn_protocols = vec![b"postgresql".to_vec()];
-    Ok(MakeRustlsConnect::new(config))
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
 }

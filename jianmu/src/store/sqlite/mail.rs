@@ -4,9 +4,21 @@ use async_trait::async_trait;
 use rusqlite::params;
 
 use super::Sqlite;
+use super::queries::Database;
+use super::worker::Fault;
 use crate::mail::{DeadLetter, Mail};
 use crate::store::at_most;
-use crate::store::{MailStore, StoreError};
+use crate::store::{Appended, MailStore, StoreError};
+
+impl Database {
+    /// Inside a transaction.
+    fn append(&self, mailbox: &str, mail: &Mail, capacity: usize) -> Result<Option<u64>, Fault> {
+        let sql = "INSERT INTO mail (mailbox, mail) SELECT ?1, ?2
+            WHERE ?3 = 0x7fffffffffffffff OR (SELECT count(*) FROM mail WHERE mailbox = ?1) < ?3 RETURNING position";
+        let values = params![mailbox, serde_json::to_string(mail)?, at_most(capacity)];
+        Ok(self.rows(sql, values, |row| Ok(row.get::<_, i64>(0)?))?.pop().map(i64::unsigned_abs))
+    }
+}
 
 #[async_trait]
 impl MailStore for Sqlite {
@@ -16,14 +28,28 @@ impl MailStore for Sqlite {
         mail: &Mail,
         capacity: usize,
     ) -> Result<Option<u64>, StoreError> {
-        let mail = serde_json::to_string(mail).map_err(StoreError::backend)?;
-        let sql = "INSERT INTO mail (mailbox, mail) SELECT ?1, ?2
-            WHERE ?3 = 0x7fffffffffffffff OR (SELECT count(*) FROM mail WHERE mailbox = ?1) < ?3 RETURNING position";
+        let mail = mail.clone();
         let append = self.0.ask(mailbox, move |database, mailbox| {
-            let values = params![mailbox, mail, at_most(capacity)];
-            database.write(true, |this| this.rows(sql, values, |row| Ok(row.get::<_, i64>(0)?)))
+            database.write(true, |this| this.append(mailbox, &mail, capacity))
         });
-        Ok(append.await?.pop().map(i64::unsigned_abs))
+        append.await
+    }
+
+    async fn append_for(
+        &self,
+        run: &str,
+        mailbox: &str,
+        mail: &Mail,
+        capacity: usize,
+    ) -> Result<Appended, StoreError> {
+        let (mailbox, mail) = (mailbox.to_owned(), mail.clone());
+        let append = self.0.ask(run, move |database, run| {
+            database.write(true, |this| {
+                let position = this.append(&mailbox, &mail, capacity)?;
+                Ok(Appended::of(position, position.is_some() && this.wake(run, false)?))
+            })
+        });
+        append.await
     }
 
     async fn read(

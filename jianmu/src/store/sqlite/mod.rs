@@ -1,6 +1,7 @@
 //! A store in a SQLite file.
 
 mod holds;
+mod inbox;
 #[cfg(feature = "swarm")]
 mod mail;
 mod queries;
@@ -10,12 +11,17 @@ mod worker;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::task::Waker;
 
 use async_trait::async_trait;
 
 use self::holds::Marker;
 use self::worker::Worker;
-use super::{Claim, Commit, Hold, Release, RunInfo, Step, Store, StoreError, Swap};
+use super::subscribers::Subscribers;
+use super::{
+    Claim, Commit, Delivered, Delivery, EventBatch, Hold, LOCAL_WORK_INTERVAL, Release, RunInfo,
+    Step, Store, StoreError, Subscription, Swap, Topic,
+};
 use crate::core::request::{Answer, Request};
 use crate::store::StepInfo;
 
@@ -24,7 +30,7 @@ use crate::store::StepInfo;
 /// Its queries run on a thread of its own, and clones share that. Beside `runs.db` it keeps the
 /// folder `runs.db-holds`, by which a run is free as soon as its owner is dropped or killed.
 #[derive(Clone)]
-pub struct Sqlite(Arc<Worker>);
+pub struct Sqlite(Arc<Worker>, Subscribers);
 
 impl Sqlite {
     /// Opens the file, or makes it so that only its owner can read it.
@@ -34,7 +40,9 @@ impl Sqlite {
     /// If the file is not a jianmu store, is corrupt or read-only, or was written by a later release.
     /// It is then left as it is.
     pub async fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
-        Worker::start(path.as_ref().to_owned()).await.map(|worker| Self(Arc::new(worker)))
+        let subscribers = Subscribers::default();
+        let worker = Worker::start(path.as_ref().to_owned(), subscribers.clone()).await?;
+        Ok(Self(Arc::new(worker), subscribers))
     }
 
     /// Writes a whole copy of the store to a new file, while it is in use. A plain copy of the file would lack
@@ -113,6 +121,43 @@ impl Store for Sqlite {
         self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await
     }
 
+    async fn deliver(&self, run: &str, delivery: Delivery) -> Result<Delivered, StoreError> {
+        self.0.ask(run, move |database, run| database.deliver(run, &delivery)).await
+    }
+
+    async fn inbox(&self, run: &str, after: u64) -> Result<Vec<(u64, Vec<u8>)>, StoreError> {
+        self.0.ask(run, move |database, run| database.inbox(run, after)).await
+    }
+
+    async fn events(
+        &self,
+        run: &str,
+        after: u64,
+        limit: usize,
+    ) -> Result<Vec<EventBatch>, StoreError> {
+        self.0.ask(run, move |database, run| database.events(run, after, limit)).await
+    }
+
+    async fn wake(&self, run: &str, tells_owner: bool) -> Result<(), StoreError> {
+        let wake = self
+            .0
+            .ask(run, move |database, run| database.write(true, |it| it.wake(run, tells_owner)));
+        wake.await.map(drop)
+    }
+
+    fn subscribe(&self, run: &str, topic: Topic, waker: Waker) -> Option<Subscription> {
+        Some(self.1.subscribe(run, topic, waker))
+    }
+
+    async fn count_active(&self, queues: &[String], limit: u64) -> Result<u64, StoreError> {
+        let queues = queues.to_vec();
+        self.0.ask("", move |database, _| database.count_active(&queues, limit)).await
+    }
+
+    async fn wait_for_work(&self, seen: u64) -> u64 {
+        self.1.wait_for_work(seen, LOCAL_WORK_INTERVAL).await
+    }
+
     async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.0.ask(prefix, |database, prefix| database.records(prefix)).await
     }
@@ -139,6 +184,18 @@ impl Hold for SqliteHold {
     async fn answers(&self) -> Result<Vec<(String, Answer)>, StoreError> {
         let key = self.key;
         self.store.0.ask(&self.run, move |database, _| database.answers(key)).await
+    }
+
+    async fn add_events(&self, events: EventBatch) -> Result<(), StoreError> {
+        let (key, holder) = (self.key, self.marker.name().to_owned());
+        let add = self.store.0.ask(&self.run, move |database, run| {
+            database.write(false, |this| {
+                this.check_holder(run, key, &holder)?;
+                this.subscribers.notify(run, Topic::Progress);
+                this.add_events(key, &events)
+            })
+        });
+        add.await
     }
 
     async fn delete(&self) -> Result<(), StoreError> {

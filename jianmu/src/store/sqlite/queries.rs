@@ -2,11 +2,12 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::holds::{Holds, Marker};
+use super::inbox::NewsCursor;
 use super::schema;
 use super::worker::Fault;
 use crate::core::clock::{from_unix_millis, unix_millis};
@@ -14,7 +15,8 @@ use crate::core::request::{Answer, AnswerError, Request};
 use crate::store::StepInfo;
 use crate::store::at_most;
 use crate::store::sealed::{RequestRow, seal_request};
-use crate::store::{Commit, RunInfo, Step, StoreError, Swap};
+use crate::store::subscribers::Subscribers;
+use crate::store::{Commit, RunInfo, RunStatus, Step, StoreError, Swap, Topic};
 
 /// The last step that a run can have, and the mask of the number in a step's key.
 const LAST_STEP: i64 = u32::MAX as i64;
@@ -25,6 +27,9 @@ pub(super) struct Database {
     /// The holds that were seen to stand, and since when.
     pub trusted: (Instant, HashSet<String>),
     is_syncing: Option<bool>,
+    pub subscribers: Subscribers,
+    /// `None` while this process owns no run.
+    pub news: Option<NewsCursor>,
 }
 
 fn step_key(run: i64, number: u64) -> Option<i64> {
@@ -33,6 +38,10 @@ fn step_key(run: i64, number: u64) -> Option<i64> {
 
 fn step_number(key: i64) -> u64 {
     (key & LAST_STEP).unsigned_abs()
+}
+
+pub(super) fn parse_status(text: String) -> Result<RunStatus, Fault> {
+    Ok(serde_json::from_value(text.into())?)
 }
 
 /// A commit, and whose it is.
@@ -44,13 +53,15 @@ pub(super) struct Write {
 }
 
 impl Database {
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path, subscribers: Subscribers) -> Result<Self, Fault> {
         let connection = schema::open(path)?;
         Ok(Self {
             connection,
             holds: Holds::open(schema::holds_folder(path)?)?,
             trusted: (Instant::now(), HashSet::new()),
             is_syncing: None,
+            subscribers,
+            news: None,
         })
     }
 
@@ -172,7 +183,7 @@ impl Database {
 
     fn add(&self, Write { run, key, holder, commit }: &Write) -> Result<(), Fault> {
         let key = *key;
-        let Commit { step, status, opened, closed, .. } = commit;
+        let Commit { step, status, opened, closed, taken, signals, events, .. } = commit;
         let step_key = step_key(key, step.number)
             .ok_or(Fault::Refused("the run has used all its steps; fork it"))?;
         let time = at_most(unix_millis(SystemTime::now()));
@@ -185,6 +196,15 @@ impl Database {
             "UPDATE runs SET status = ?2 WHERE key = ?1 AND status IS NOT ?2",
             params![key, serde_json::to_value(status)?.as_str()],
         )?;
+        self.take_entries(key, taken, status.has_finished())?;
+        if let Some(signals) = signals {
+            let sql = "UPDATE runs SET signals = ? WHERE key = ?";
+            self.execute(sql, params![serde_json::to_string(signals)?, key])?;
+        }
+        if let Some(events) = events {
+            self.add_events(key, events)?;
+        }
+        self.subscribers.notify(run, Topic::Progress);
         for request in opened {
             self.execute(
                 "INSERT INTO requests VALUES (?, ?, ?, NULL, 1)",
@@ -207,8 +227,9 @@ impl Database {
                 "DELETE FROM steps WHERE key BETWEEN ?1 AND ?1 + ?2",
                 [key << 32, LAST_STEP],
             )?;
-            this.execute("DELETE FROM requests WHERE run = ?", [key])?;
-            this.execute("DELETE FROM queue WHERE run = ?", [key])?;
+            for table in ["requests", "queue", "inbox", "signal_keys", "events"] {
+                this.execute(&format!("DELETE FROM {table} WHERE run = ?"), [key])?;
+            }
             this.execute("DELETE FROM runs WHERE key = ?", [key]).map(drop)
         })
     }
@@ -219,11 +240,18 @@ impl Database {
         let aside = "SELECT reason FROM queue WHERE run = runs.key AND is_aside";
         let which = if id.is_some() { "id = ?2" } else { "?2 IS NULL" };
         let sql = format!(
-            "SELECT id, status, ({last_step}), ({aside}) FROM runs WHERE status IS NOT NULL AND {which} ORDER BY id"
+            "SELECT id, status, ({last_step}), ({aside}), (SELECT queue FROM queue WHERE run = runs.key), signals, unread,
+                (SELECT coalesce(max(last), 0) FROM events WHERE run = runs.key) FROM runs WHERE status IS NOT NULL AND {which} ORDER BY id"
         );
         self.rows(&sql, params![LAST_STEP, id], |row| {
-            let status = serde_json::from_value(row.get::<_, String>(1)?.into())?;
-            Ok(RunInfo::new(row.get(0)?, status, step_number(row.get(2)?), row.get(3)?))
+            let (status, signals) = (parse_status(row.get(1)?)?, row.get::<_, Option<String>>(5)?);
+            Ok(RunInfo {
+                queue: row.get(4)?,
+                signals: serde_json::from_str(signals.as_deref().unwrap_or("[]"))?,
+                unread: row.get::<_, i64>(6)?.unsigned_abs(),
+                last_event: row.get::<_, i64>(7)?.unsigned_abs(),
+                ..RunInfo::new(row.get(0)?, status, step_number(row.get(2)?), row.get(3)?)
+            })
         })
     }
 
@@ -267,6 +295,10 @@ impl Database {
                     "DELETE FROM steps WHERE key >= ? AND key < ?",
                     params![key << 32, step],
                 )?;
+                this.execute(
+                    "DELETE FROM events WHERE run = ?1 AND step < ?2 AND last < (SELECT max(last) FROM events WHERE run = ?1)",
+                    [key, at_most(snapshot.number)],
+                )?;
             }
             Ok(())
         })
@@ -308,9 +340,7 @@ impl Database {
                     "UPDATE requests SET answer = ?3 WHERE run = ?1 AND id = ?2",
                     params![key, id, row.write_answer(answer)?],
                 )?;
-                let wake =
-                    "UPDATE queue SET due = ?, is_answered = 1 WHERE run = ? AND NOT is_aside";
-                this.execute(wake, [super::queue::after(Duration::ZERO), key])?;
+                this.wake(run, true)?;
             }
             Ok(())
         })

@@ -8,15 +8,16 @@ use super::holds::Marker;
 use super::queries::Database;
 use super::worker::Fault;
 use crate::core::clock::unix_millis;
-use crate::store::Release;
 use crate::store::at_most;
+use crate::store::{Release, Topic};
 
 /// A hold that was seen to stand is not looked at again for this long.
 const TRUST: Duration = Duration::from_secs(1);
 
 const CRASHES: &str =
     "CASE WHEN claimed_at IS NULL THEN 0 WHEN step > claimed_at THEN 1 ELSE crashes + 1 END";
-const STEP: &str = "coalesce((SELECT max(steps.key) & 0xffffffff FROM steps WHERE steps.key BETWEEN run << 32 AND run << 32 | 0xffffffff), 0)";
+/// The number of the latest step of the row's `run`.
+pub(super) const STEP_OF_RUN: &str = "coalesce((SELECT max(steps.key) & 0xffffffff FROM steps WHERE steps.key BETWEEN run << 32 AND run << 32 | 0xffffffff), 0)";
 
 pub(super) struct Claimed {
     pub key: i64,
@@ -36,8 +37,17 @@ impl Database {
             this.execute("INSERT OR IGNORE INTO runs (id, holder) VALUES (?, '')", [run])?;
             this.execute("DELETE FROM queue WHERE run = ? AND is_aside", [this.key(run)?])?;
             let sql = "INSERT OR IGNORE INTO queue (run, queue, due) VALUES (?, ?, ?)";
+            this.subscribers.announce_work();
             this.execute(sql, params![this.key(run)?, queue, after(Duration::ZERO)]).map(drop)
         })
+    }
+
+    pub fn count_active(&self, queues: &[String], limit: u64) -> Result<u64, Fault> {
+        let sql = "SELECT count(*) FROM (
+            SELECT 1 FROM queue WHERE due IS NOT NULL AND queue IN (SELECT value FROM json_each(?)) LIMIT ?)";
+        let values = params![serde_json::to_string(queues)?, at_most(limit)];
+        let count = self.rows(sql, values, |row| Ok(row.get::<_, i64>(0)?))?.pop();
+        Ok(count.unwrap_or_default().unsigned_abs())
     }
 
     /// The due runs that nobody holds.
@@ -48,7 +58,7 @@ impl Database {
         max_crashes: u32,
     ) -> Result<Vec<Claimed>, Fault> {
         let sql = format!(
-            "SELECT run, id, queue, {CRASHES} AS count, reason, holder FROM (SELECT *, {STEP} AS step FROM queue JOIN runs ON runs.key = run
+            "SELECT run, id, queue, {CRASHES} AS count, reason, holder FROM (SELECT *, {STEP_OF_RUN} AS step FROM queue JOIN runs ON runs.key = run
                 WHERE queue IN (SELECT value FROM json_each(?)) AND due <= ? ORDER BY due) WHERE count <= ?"
         );
         if self.trusted.0.elapsed() > TRUST {
@@ -92,7 +102,7 @@ impl Database {
             free.map(|claimed| {
                 let marker = this.holds.mark()?;
                 this.execute("UPDATE runs SET holder = ? WHERE key = ?", params![marker.name(), claimed.key])?;
-                let sql = format!("UPDATE queue SET is_answered = 0, crashes = ?, claimed_at = {STEP} WHERE run = ?");
+                let sql = format!("UPDATE queue SET is_answered = 0, crashes = ?, claimed_at = {STEP_OF_RUN} WHERE run = ?");
                 this.execute(&sql, params![claimed.crashes, claimed.key]).map(|_| (claimed, marker))
             })
             .collect()
@@ -109,6 +119,8 @@ impl Database {
         self.write(false, |this| {
             this.check_holder(run, key, holder)?;
             this.execute("UPDATE runs SET holder = '' WHERE key = ?", [key])?;
+            this.subscribers.announce_work();
+            this.subscribers.notify(run, Topic::Progress);
             match how {
                 Release::Wait(pause) => this.execute(
                     "UPDATE queue SET due = iif(is_answered, due, ?), is_answered = 0, claimed_at = NULL, crashes = 0, reason = NULL WHERE run = ? AND NOT is_aside",

@@ -12,13 +12,16 @@ use crate::store::StoreError;
 
 /// "jnmu"
 const APPLICATION_ID: i64 = 0x6a6e_6d75;
-const VERSION: i64 = 1;
 
 /// How long a write waits for another process's.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// Each takes the file from the version before.
+const MIGRATIONS: [&str; 2] = [VERSION_1, VERSION_2];
+const VERSION: usize = MIGRATIONS.len();
+
 /// A step's `key` is its run's key times 2³², plus its number. So a commit touches one b-tree.
-const TABLES: &str = "
+const VERSION_1: &str = "
     CREATE TABLE runs (key INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, status TEXT, holder TEXT NOT NULL) STRICT;
     CREATE TABLE steps (key INTEGER PRIMARY KEY, time INTEGER NOT NULL, is_snapshot INTEGER NOT NULL, data BLOB NOT NULL) STRICT;
     CREATE TABLE requests (run INTEGER NOT NULL, id TEXT NOT NULL, request TEXT NOT NULL, answer TEXT, is_open INTEGER NOT NULL, UNIQUE (run, id)) STRICT;
@@ -29,6 +32,18 @@ const TABLES: &str = "
     CREATE TABLE mail (position INTEGER PRIMARY KEY AUTOINCREMENT, mailbox TEXT NOT NULL, mail TEXT NOT NULL) STRICT;
     CREATE INDEX mail_by_mailbox ON mail (mailbox);
     CREATE TABLE dead_letters (swarm TEXT NOT NULL, agent TEXT NOT NULL, id TEXT NOT NULL, letter TEXT NOT NULL, UNIQUE (swarm, agent, id)) STRICT;
+";
+
+/// `news` lists the latest runs whose owners must be told of something, for other processes to read.
+const VERSION_2: &str = "
+    ALTER TABLE runs ADD COLUMN signals TEXT;
+    ALTER TABLE runs ADD COLUMN delivered INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN unread INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN unread_bytes INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE inbox (run INTEGER NOT NULL, position INTEGER NOT NULL, is_order INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (run, position)) STRICT;
+    CREATE TABLE signal_keys (run INTEGER NOT NULL, key TEXT NOT NULL, PRIMARY KEY (run, key)) STRICT, WITHOUT ROWID;
+    CREATE TABLE events (run INTEGER NOT NULL, last INTEGER NOT NULL, step INTEGER NOT NULL, data BLOB NOT NULL, UNIQUE (run, last)) STRICT;
+    CREATE TABLE news (position INTEGER PRIMARY KEY, run TEXT NOT NULL) STRICT;
 ";
 
 pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
@@ -59,8 +74,8 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
     if connection.is_readonly(MAIN_DB)? || path.metadata()?.permissions().readonly() {
         return Err(Fault::Refused("the database is read-only"));
     }
-    let is_new = is_new(&connection)?;
-    if is_new {
+    let found = version(&connection)?;
+    if found == 0 {
         // The folder is made first, so an empty database in WAL mode that has none was not made here.
         let mode: String = connection.pragma_query_value(None, "journal_mode", |row| row.get(0))?;
         if mode == "wal" && !holds_folder(&path)?.exists() {
@@ -73,12 +88,13 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
     // On macOS, a plain sync leaves the data in the disk's cache. Other systems ignore these.
     connection.execute_batch("PRAGMA fullfsync = ON; PRAGMA checkpoint_fullfsync = ON")?;
     use_wal(&connection)?;
-    if is_new {
+    if found < VERSION {
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        // Another process may have made the tables meanwhile.
-        if self::is_new(&transaction)? {
-            transaction.execute_batch(&format!("{TABLES} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"))?;
-        }
+        // Another process may have migrated it meanwhile.
+        let steps = MIGRATIONS[version(&transaction)?..].concat();
+        transaction.execute_batch(&format!(
+            "{steps} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION};"
+        ))?;
         transaction.commit()?;
     }
     Ok(connection)
@@ -100,15 +116,15 @@ pub(super) fn holds_folder(path: &Path) -> io::Result<PathBuf> {
     Ok(folder.into())
 }
 
-/// Whether the database is empty. One that is neither empty nor ours is refused.
-fn is_new(connection: &Connection) -> Result<bool, Fault> {
+/// The version of the database, or 0 if it is empty. One that is neither empty nor ours is refused.
+fn version(connection: &Connection) -> Result<usize, Fault> {
     let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version";
     match connection.query_row(query, [], |row| <(i64, i64, i64)>::try_from(row))? {
-        (0, 0, 0) => Ok(true),
-        (APPLICATION_ID, VERSION, _) => Ok(false),
-        (APPLICATION_ID, found, _) if found > VERSION => {
-            Err(StoreError::Newer { found: found.unsigned_abs(), known: VERSION.unsigned_abs() }
-                .into())
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID, found @ 1.., _) => {
+            let known = usize::try_from(found).ok().filter(|found| *found <= VERSION);
+            Ok(known
+                .ok_or(StoreError::Newer { found: found.unsigned_abs(), known: VERSION as u64 })?)
         }
         _ => Err(Fault::Refused(
             "the database belongs to another program; give jianmu a file of its own",

@@ -7,8 +7,10 @@ use std::thread::JoinHandle;
 use rusqlite::{ErrorCode, ffi};
 use tokio::sync::oneshot;
 
+use super::inbox::NEWS_INTERVAL;
 use super::queries::{Database, Write};
 use crate::store::StoreError;
+use crate::store::subscribers::Subscribers;
 
 type Query = Box<dyn FnOnce(&mut Database, &Path) + Send>;
 type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
@@ -82,9 +84,9 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub async fn start(path: PathBuf) -> Result<Self, StoreError> {
+    pub async fn start(path: PathBuf, subscribers: Subscribers) -> Result<Self, StoreError> {
         let ((jobs, queue), (opened, is_open)) = (mpsc::channel::<Job>(), oneshot::channel());
-        let work = move || match Database::open(&path) {
+        let work = move || match Database::open(&path, subscribers) {
             Ok(mut database) => {
                 let _ = opened.send(Ok(()));
                 serve(&queue, &mut database, &path);
@@ -132,7 +134,7 @@ impl Worker {
 fn serve(queue: &mpsc::Receiver<Job>, database: &mut Database, path: &Path) {
     let (mut writes, mut replies) = (Vec::new(), Vec::<Reply<()>>::new());
     loop {
-        let job = if writes.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
+        let job = if writes.is_empty() { next_job(queue, database) } else { queue.try_recv().ok() };
         let query = match job {
             None if writes.is_empty() => return,
             None => None,
@@ -152,7 +154,28 @@ fn serve(queue: &mpsc::Receiver<Job>, database: &mut Database, path: &Path) {
             let result = if is_done { Ok(()) } else { database.commit(&[write]) };
             let _ = reply.send(result.map_err(|fault| fault.in_file(path)));
         }
-        query.into_iter().for_each(|query| query(database, path));
+        // A query may be an owner's first look at its inbox.
+        read_news(database);
+        if let Some(query) = query {
+            query(database, path);
+        }
+    }
+}
+
+/// Waits for a job, and meanwhile looks for other processes' news. Gives `None` once the store is dropped.
+fn next_job(queue: &mpsc::Receiver<Job>, database: &mut Database) -> Option<Job> {
+    while database.subscribers.has_owners() {
+        match queue.recv_timeout(NEWS_INTERVAL) {
+            Err(mpsc::RecvTimeoutError::Timeout) => read_news(database),
+            job => return job.ok(),
+        }
+    }
+    queue.recv().ok()
+}
+
+fn read_news(database: &mut Database) {
+    if let Err(fault) = database.read_news() {
+        tracing::debug!(%fault, "the news of other processes could not be read");
     }
 }
 

@@ -1,0 +1,224 @@
+//! What the outside can send to a run.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::clock::unix_millis;
+use super::digest::digest;
+use super::encoding::codec::decode;
+use super::encoding::json::Json;
+use super::simulation::wall_time;
+use super::store_error::StoreError;
+
+/// The most bytes of JSON in one signal.
+pub(crate) const MAX_SIGNAL_BYTES: usize = 1 << 20;
+/// The most signals that wait for one run.
+pub(crate) const MAX_WAITING: u64 = 100_000;
+/// The most bytes of them.
+pub(crate) const MAX_WAITING_BYTES: u64 = 64 << 20;
+/// The most bytes in the key of `send_once`.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// A value that can be sent to a run from outside.
+///
+/// Derive it: see [`Signal`](derive@crate::Signal).
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a signal",
+    label = "a run receives only signals",
+    note = "put `#[derive(Signal, Serialize, Deserialize)]` on a type of your own"
+)]
+pub trait Signal: Serialize + DeserializeOwned + Send + 'static {
+    /// The name under which it is stored.
+    const NAME: &'static str;
+
+    /// What the tree's [`reply`](fn@crate::nodes::reply) to it holds.
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+}
+
+/// A key that the signal `S` can set.
+#[diagnostic::on_unimplemented(
+    message = "the signal `{S}` cannot set a key of type `{Self}`",
+    label = "expected `bool`, `{S}`, `Option<{S}>` or `Vec<{S}>`",
+    note = "a `bool` becomes true, a `Vec` gets the signal at its end, and the others hold the latest signal"
+)]
+pub trait SetBy<S> {
+    /// Takes the signal in.
+    fn set_by(&mut self, signal: S);
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for bool {
+    fn set_by(&mut self, _: S) {
+        *self = true;
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for S {
+    fn set_by(&mut self, signal: S) {
+        *self = signal;
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for Option<S> {
+    fn set_by(&mut self, signal: S) {
+        *self = Some(signal);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for Vec<S> {
+    fn set_by(&mut self, signal: S) {
+        self.push(signal);
+    }
+}
+
+/// Sets `key`, if the signal called `name` is an `S`.
+pub fn set_key<S: Signal>(
+    key: &mut impl SetBy<S>,
+    name: &str,
+    json: &str,
+) -> serde_json::Result<()> {
+    if name == S::NAME {
+        key.set_by(decode(json.as_bytes())?);
+    }
+    Ok(())
+}
+
+/// Why a signal was refused, or got no reply. A refused signal is not stored. A run with no store has an empty id.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SignalError {
+    /// The run's tree has no `receive` of this signal, and its state has no key that the signal sets.
+    #[error(
+        "{} never receives the signal `{signal}`; it receives {}",
+        the_run(run),
+        if received.is_empty() { "no signals".to_owned() } else { format!("`{}`", received.join("`, `")) }
+    )]
+    #[non_exhaustive]
+    NotReceived {
+        /// The run's id.
+        run: String,
+        /// The signal's name.
+        signal: String,
+        /// The names of the signals that the run does receive.
+        received: Vec<String>,
+    },
+    /// No run has this id.
+    #[error("there is no run `{0}`")]
+    NoSuchRun(String),
+    /// The run of this id has ended.
+    #[error("{} has ended", the_run(.0))]
+    Ended(String),
+    /// The signal is too large.
+    #[error("the signal `{signal}` is too large: it has {bytes} bytes, and the limit is {limit}")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The signal's name.
+        signal: String,
+        /// Its size as JSON.
+        bytes: usize,
+        /// The limit.
+        limit: usize,
+    },
+    /// Too many signals wait for the run of this id. Send again once it has taken some.
+    #[error(
+        "the inbox of {} is full: the limits are {MAX_WAITING} signals and {MAX_WAITING_BYTES} bytes",
+        the_run(.0)
+    )]
+    InboxFull(String),
+    /// The run of this id got the signal, and ended with no reply to it.
+    #[error("{} has ended with no reply", the_run(.0))]
+    NoReply(String),
+}
+
+fn the_run(id: &str) -> String {
+    if id.is_empty() { "the run".to_owned() } else { format!("the run `{id}`") }
+}
+
+impl SignalError {
+    /// Refuses `signal` unless it is among those `received`.
+    pub(crate) fn check_received(
+        run: &str,
+        signal: &str,
+        received: &[impl AsRef<str>],
+    ) -> Result<(), Self> {
+        if received.iter().any(|name| name.as_ref() == signal) {
+            return Ok(());
+        }
+        let received = received.iter().map(|name| name.as_ref().to_owned()).collect();
+        Err(Self::NotReceived { run: run.to_owned(), signal: signal.to_owned(), received })
+    }
+}
+
+/// Refuses a key of `send_once` that is empty or too long.
+pub(crate) fn check_key(key: &str) -> Result<(), StoreError> {
+    match key.len() {
+        1..=MAX_KEY_BYTES => Ok(()),
+        length => Err(StoreError::Value(format!(
+            "a signal's key has 1 to {MAX_KEY_BYTES} bytes, and this has {length}"
+        ))),
+    }
+}
+
+/// A signal on its way to a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SentSignal {
+    pub name: String,
+    /// In milliseconds since 1970.
+    pub time: u64,
+    /// The number that its reply must name, if its sender waits for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<u64>,
+    pub value: Json,
+}
+
+impl SentSignal {
+    /// Refuses a signal that is too large, or that could not be read back.
+    pub fn of<T: Signal>(signal: &T) -> Result<Self, StoreError> {
+        let value = Json::readable(signal).map_err(|error| {
+            StoreError::Value(format!("the signal `{}` cannot be stored: {error}", T::NAME))
+        })?;
+        let (name, bytes) = (T::NAME.to_owned(), value.text().len());
+        if bytes > MAX_SIGNAL_BYTES {
+            return Err(
+                SignalError::TooLarge { signal: name, bytes, limit: MAX_SIGNAL_BYTES }.into()
+            );
+        }
+        Ok(Self { name, time: unix_millis(wall_time()), request: None, value })
+    }
+}
+
+/// One entry of a run's inbox. All but a signal are orders.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum InboxEntry {
+    Signal(SentSignal),
+    Cancel,
+    Pause,
+    Resume,
+}
+
+impl InboxEntry {
+    pub fn is_order(&self) -> bool {
+        !matches!(self, Self::Signal(_))
+    }
+
+    /// Its checksum, a space, and its JSON.
+    pub fn to_bytes(&self) -> Result<Vec<u8>, StoreError> {
+        let json = serde_json::to_vec(self).map_err(StoreError::unencodable)?;
+        Ok([format!("{:016x} ", digest([&json[..]])).into_bytes(), json].concat())
+    }
+
+    pub fn from_bytes(run: &str, position: u64, bytes: &[u8]) -> Result<Self, StoreError> {
+        let corrupt = |why: String| {
+            StoreError::Corrupt(format!("entry {position} in the inbox of the run `{run}` {why}"))
+        };
+        let (checksum, json) = bytes.split_at_checked(17).unwrap_or_default();
+        if checksum != format!("{:016x} ", digest([json])).as_bytes() {
+            return Err(corrupt("fails its checksum".to_owned()));
+        }
+        serde_json::from_slice(json).map_err(|error| corrupt(format!("is unreadable: {error}")))
+    }
+}

@@ -1,0 +1,134 @@
+//! A run that is one async function. It has no state to resume from, so it is replayed.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+
+use jianmu_macros::State;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::hosted::HostedRun;
+use crate::core::BoxError;
+use crate::core::failure::Fatal;
+use crate::core::future::Boxed;
+use crate::core::outline::{NodeId, NodeInfo, Outline};
+use crate::core::status::Status;
+use crate::journal::ctx::Ctx;
+use crate::journal::recorder::Recorder;
+use crate::run::runner::Runner;
+use crate::tick::Tick;
+use crate::tick::ctx_slot::CtxSlot;
+use crate::tick::entry::{Entry, Probe};
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
+
+type Call = Boxed<'static, Result<Value, BoxError>>;
+
+/// The supervised run of the function `name`. `start` is called for each attempt.
+pub(crate) fn function_runner(
+    name: &'static str,
+    start: impl Fn(Box<Ctx>) -> Call + Send + Unpin + 'static,
+) -> HostedRun {
+    let function = Function {
+        id: NodeId::new(),
+        name,
+        start,
+        entry: Entry::default(),
+        recorder: None,
+        call: None,
+    };
+    HostedRun::supervised(Runner::new(function, Returned::default()), |state| {
+        Ok(state.result.clone())
+    })
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Returned {
+    result: Value,
+}
+
+/// The whole tree of such a run. There can be very many, so it is kept small.
+struct Function<F> {
+    id: NodeId,
+    name: &'static str,
+    start: F,
+    entry: Entry,
+    /// It outlasts a failed attempt, for the next one to replay.
+    recorder: Option<Arc<Recorder>>,
+    call: Option<Call>,
+}
+
+impl<F: Fn(Box<Ctx>) -> Call> Function<F> {
+    fn poll(&mut self, tick: &mut Tick<'_>) -> Poll<Result<Value, BoxError>> {
+        let call = self.call.get_or_insert_with(|| {
+            let cx = CtxSlot::default().enter_as(&mut self.entry, &self.id, tick).copy();
+            self.recorder = Some(cx.record_whole_run(self.recorder.take()));
+            (self.start)(cx.into())
+        });
+        let Some(recorder) = &self.recorder else { return Poll::Pending };
+        if let Some(fault) = recorder.take_fault() {
+            return Poll::Ready(Err(Fatal::new(fault).into()));
+        }
+        let probe = Probe::new(tick.run);
+        let waker = probe.as_ref().map_or_else(|| tick.run.waker(), |probe| &probe.waker);
+        let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(waker)) else {
+            let is_probed = probe.is_some();
+            self.entry.wait(probe, tick);
+            if is_probed && recorder.note_wait() {
+                tick.run.shared().journal.keep_in_memory(recorder.entry);
+            }
+            return Poll::Pending;
+        };
+        if result.is_ok() && !recorder.admit_end() {
+            // The recorder has stopped the run.
+            *call = Box::pin(std::future::pending());
+            return Poll::Pending;
+        }
+        Poll::Ready(result)
+    }
+}
+
+impl<F: Fn(Box<Ctx>) -> Call + Send + Unpin + 'static> Node<Returned> for Function<F> {
+    fn tick(self: Pin<&mut Self>, state: &mut Returned, tick: &mut Tick<'_>) -> Status {
+        let this = self.get_mut();
+        let Poll::Ready(result) = this.poll(tick) else { return Status::Running };
+        tick.state_changed();
+        match result {
+            Ok(value) => {
+                state.result = value;
+                this.call = None;
+                this.recorder = None;
+                this.entry.end(tick);
+                Status::Success
+            }
+            Err(error) => {
+                Pin::new(&mut *this).halt(tick);
+                tick.fail(&this.id, error)
+            }
+        }
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.get_mut();
+        // A function that has been loaded and not polled yet has made no attempt here.
+        let (Some(call), Some(recorder)) = (this.call.take(), &this.recorder) else { return };
+        recorder.begin_ending();
+        drop(call);
+        if !tick.run.shared().is_abandoned.load(Ordering::Acquire) {
+            recorder.end_attempt();
+        }
+        this.entry.leave();
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        let info = NodeInfo { uses_ctx: true, is_function: true, ..NodeInfo::new(self.name) };
+        outline.node(info, &self.id, |_| {});
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.get_mut();
+        this.entry.persist_leaf(&this.id, progress);
+    }
+}

@@ -1,0 +1,157 @@
+//! The signals that have come for a run, and that it has not taken yet.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::Journal;
+use super::record::{Key, Life, Record, Stage};
+use super::work::Frame;
+use crate::core::encoding::json::Json;
+use crate::core::signal::{InboxEntry, MAX_WAITING, MAX_WAITING_BYTES, SentSignal};
+
+/// How many keys of `send_once` a run with no store remembers.
+const REMEMBERED_KEYS: usize = 100_000;
+
+/// The name of the record of a signal that a `receive` has taken.
+const RECEIVED: &str = "receive#1";
+
+#[derive(Default)]
+pub(crate) struct Inbox {
+    /// The position of the last entry that has come.
+    pub last_position: u64,
+    /// The entries that the runner has not looked at.
+    pub arrived: VecDeque<(u64, InboxEntry)>,
+    /// The signals that wait for a `receive`, by name.
+    waiting: BTreeMap<String, VecDeque<(u64, SentSignal)>>,
+    /// The positions of the entries that the next commit removes from the store.
+    taken: Vec<u64>,
+    /// What a store would keep, for a run that has none.
+    unstored: Option<Box<Unstored>>,
+}
+
+#[derive(Default)]
+struct Unstored {
+    /// The size of each signal that has not been taken, by its position.
+    sizes: BTreeMap<u64, u64>,
+    bytes: u64,
+    keys: BTreeSet<String>,
+    keys_by_age: VecDeque<String>,
+}
+
+/// What became of a signal for a run with no store.
+pub(crate) enum Added {
+    New,
+    Duplicate,
+    Full,
+}
+
+impl Inbox {
+    /// Adds a signal for a run with no store, within the limits that a store has.
+    pub fn add(&mut self, signal: SentSignal, key: Option<&str>) -> Added {
+        let unstored = self.unstored.get_or_insert_default();
+        let size = signal.value.text().len() as u64;
+        if key.is_some_and(|key| unstored.keys.contains(key)) {
+            return Added::Duplicate;
+        }
+        if unstored.sizes.len() as u64 >= MAX_WAITING || unstored.bytes + size > MAX_WAITING_BYTES {
+            return Added::Full;
+        }
+        if let Some(key) = key {
+            unstored.keys.insert(key.to_owned());
+            unstored.keys_by_age.push_back(key.to_owned());
+        }
+        if unstored.keys.len() > REMEMBERED_KEYS
+            && let Some(oldest) = unstored.keys_by_age.pop_front()
+        {
+            unstored.keys.remove(&oldest);
+        }
+        self.last_position += 1;
+        unstored.sizes.insert(self.last_position, size);
+        unstored.bytes += size;
+        self.arrived.push_back((self.last_position, InboxEntry::Signal(signal)));
+        Added::New
+    }
+
+    /// Keeps a signal until a `receive` takes it.
+    pub fn keep(&mut self, position: u64, signal: SentSignal) {
+        self.waiting.entry(signal.name.clone()).or_default().push_back((position, signal));
+    }
+
+    /// The oldest signal of this name, unless that was sent at `deadline` or later. Call
+    /// [`mark_taken`](Self::mark_taken) next, or a stored run finds the signal again after a resume.
+    pub fn pop(&mut self, name: &str, deadline: Option<u64>) -> Option<(u64, SentSignal)> {
+        let signals = self.waiting.get_mut(name)?;
+        let (_, oldest) = signals.front()?;
+        if deadline.is_some_and(|deadline| oldest.time >= deadline) {
+            return None;
+        }
+        signals.pop_front()
+    }
+
+    pub fn mark_taken(&mut self, position: u64) {
+        match &mut self.unstored {
+            Some(unstored) => unstored.bytes -= unstored.sizes.remove(&position).unwrap_or(0),
+            None => self.taken.push(position),
+        }
+    }
+
+    /// The positions of the entries that have been taken since the last commit.
+    pub fn take_taken(&mut self) -> Vec<u64> {
+        std::mem::take(&mut self.taken)
+    }
+
+    /// Whether a signal has ever been added with no store.
+    pub fn has_unstored(&self) -> bool {
+        self.unstored.is_some()
+    }
+
+    /// Drops the orders that came too late for a run that has ended. Its store has dropped them too.
+    pub fn drop_orders(&mut self) {
+        self.arrived.retain(|(_, entry)| !entry.is_order());
+    }
+}
+
+/// What the names start with of the notes of the senders that wait for a reply to this signal.
+fn reply_prefix(name: &str, digest: u64) -> String {
+    format!("/reply/{digest:016x}/{name}/")
+}
+
+impl Journal {
+    /// The signal that an earlier attempt of the leaf at `place` has taken.
+    pub fn received(&self, place: &[Frame]) -> Option<Json> {
+        let table = &mut *self.table();
+        let entry = table.places.entry_at(place)?;
+        let Stage::Done(signal) = &table.records.get(&Key { entry, name: RECEIVED.into() })?.stage
+        else {
+            return None;
+        };
+        let signal = signal.clone();
+        table.places.note_reuse(entry, "receive");
+        Some(signal)
+    }
+
+    /// Keeps a signal for later attempts of the leaf at `place`.
+    pub fn keep_received(&self, place: &[Frame], signal: Json) {
+        if place.is_empty() {
+            return;
+        }
+        let entry = self.entry_at(place);
+        self.change(|table| {
+            table.remember(entry, place);
+            let record = Record { life: Life::Work, ..Record::new(Stage::Done(signal)) };
+            table.put(Key { entry, name: RECEIVED.into() }, record);
+        });
+    }
+
+    /// Notes that the sender of the signal at `position`, whose value has this `digest`, waits for a reply.
+    pub fn owe_reply(&self, name: &str, digest: u64, position: u64, request: u64) {
+        self.set_note(format!("{}{position:020}", reply_prefix(name, digest)), &request);
+    }
+
+    /// The number of the latest such request that has had no reply. It now counts as answered.
+    pub fn take_owed_reply(&self, name: &str, digest: u64) -> Option<u64> {
+        let note = self.table().keys_within(super::RUN_ENTRY, &reply_prefix(name, digest)).pop()?;
+        let request = self.note(&note.name);
+        self.remove_note(&note.name);
+        request
+    }
+}

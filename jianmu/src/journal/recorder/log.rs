@@ -1,0 +1,308 @@
+//! Where a recorder keeps its records: in the journal, or for speed in a plain list.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::fmt::Write;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Recorder, Scope};
+use crate::core::encoding::json::Json;
+use crate::core::store_error::StoreError;
+use crate::journal::record::{Key, Life, Record, Stage};
+
+/// How many operations a function with no store can replay.
+pub(super) const MAX_IN_MEMORY: usize = 10_000;
+
+/// What an operation's name starts with. No effect's name does.
+const MARK: &str = "%%";
+
+/// The name of a wait for mail.
+pub(super) const RECEIVE: &str = "receive";
+
+/// The result of an operation.
+pub(crate) trait Value: Serialize + DeserializeOwned + Clone + Send + 'static {}
+
+impl<T: Serialize + DeserializeOwned + Clone + Send + 'static> Value for T {}
+
+/// What an operation is known by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Address {
+    pub scope: Scope,
+    /// A digest of the step whose body it is in.
+    pub step: Option<u64>,
+    pub name: &'static str,
+    /// A number that is part of its name.
+    pub subject: Option<u64>,
+    pub count: u32,
+}
+
+impl Address {
+    /// Its name, as an effect's would be given.
+    pub fn plain_name(&self) -> String {
+        self.subject.map_or_else(|| self.name.to_owned(), |it| format!("{} {it}", self.name))
+    }
+
+    fn key(&self, recorder: &Recorder) -> Key {
+        let mut name = recorder.base.clone() + &self.scope.prefix();
+        if !(recorder.is_v1 && self.scope == Scope::default()) {
+            if let Some(step) = self.step {
+                let _ = write!(name, "step@{step:016x}#1/");
+            }
+            name += MARK;
+        }
+        let _ = write!(name, "{}#{}", self.plain_name(), self.count);
+        Key { entry: recorder.entry, name }
+    }
+}
+
+/// How often each operation has come up. Most scopes have only a few.
+#[derive(Default)]
+pub(super) struct Counts {
+    first: Vec<Address>,
+    others: Option<Box<MoreCounts>>,
+}
+
+type MoreCounts = HashMap<Address, u32>;
+
+impl Counts {
+    const FEW: usize = 8;
+
+    /// Counts one more of `address`, whose own `count` is 0.
+    pub fn count(&mut self, address: Address) -> u32 {
+        let count = match self.first.iter().position(|it| Address { count: 0, ..*it } == address) {
+            Some(index) => &mut self.first[index].count,
+            None if self.first.len() < Self::FEW => {
+                self.first.reserve_exact(1);
+                self.first.push(Address { count: 1, ..address });
+                return 1;
+            }
+            None => self.others.get_or_insert_default().entry(address).or_default(),
+        };
+        *count += 1;
+        *count
+    }
+
+    pub fn clear(&mut self) {
+        self.first.clear();
+        self.others = None;
+    }
+}
+
+/// What is known of one operation.
+#[derive(Clone)]
+pub(super) struct Noted<T> {
+    /// A digest of what it was given. Version 1 of the format has none.
+    pub input: Option<u64>,
+    /// Whether later attempts at the same work may use it.
+    pub lasts: bool,
+    /// Whether an attempt that has ended made it.
+    pub is_earlier: bool,
+    /// Its result; or how long it had waited when the code gave it up.
+    pub result: Result<T, Duration>,
+}
+
+impl<T> Noted<T> {
+    fn with<U>(&self, result: Result<U, Duration>) -> Noted<U> {
+        Noted { input: self.input, lasts: self.lasts, is_earlier: self.is_earlier, result }
+    }
+}
+
+pub(super) enum Log {
+    Journal,
+    Memory(MemoryLog),
+    /// It has outgrown its limit, and holds nothing.
+    Dropped,
+}
+
+#[derive(Default)]
+pub(super) struct MemoryLog {
+    /// What this attempt has done or replayed.
+    present: Vec<(Address, Noted<Box<dyn Any + Send>>)>,
+    /// What earlier attempts have done, and this one has not come to.
+    earlier: Option<Box<Earlier>>,
+}
+
+type Earlier = HashMap<Address, Noted<Box<dyn Any + Send>>>;
+
+impl Log {
+    pub fn is_incomplete(&self) -> bool {
+        matches!(self, Self::Dropped)
+    }
+
+    /// Whether [`read`](Self::read) could find anything.
+    pub fn may_have_records(&self) -> bool {
+        match self {
+            Self::Journal => true,
+            Self::Memory(log) => log.earlier.is_some(),
+            Self::Dropped => false,
+        }
+    }
+
+    pub fn read<T: Value>(
+        &self,
+        recorder: &Recorder,
+        address: &Address,
+    ) -> Result<Option<Noted<T>>, String> {
+        let unfit = |why: String| format!("the record of `{}` does not fit: {why}", address.name);
+        match self {
+            Self::Dropped => Ok(None),
+            Self::Memory(log) => {
+                let Some(noted) = log.earlier.as_ref().and_then(|it| it.get(address)) else {
+                    return Ok(None);
+                };
+                let result = match &noted.result {
+                    Ok(value) => Ok(value
+                        .downcast_ref()
+                        .cloned()
+                        .ok_or_else(|| unfit("its type has changed".into()))?),
+                    Err(waited) => Err(*waited),
+                };
+                Ok(Some(noted.with(result)))
+            }
+            Self::Journal => {
+                let table = recorder.shared.journal.table();
+                let Some(record) = table.records.get(&address.key(recorder)) else {
+                    return Ok(None);
+                };
+                let result = match &record.stage {
+                    Stage::Done(json) => Ok(json.decode().map_err(|it| unfit(it.to_string()))?),
+                    Stage::GivenUp(millis) => Err(Duration::from_millis(*millis)),
+                    _ => return Ok(None),
+                };
+                let Record { input, life, is_earlier, .. } = *record;
+                Ok(Some(Noted { input, lasts: life == Life::Work, is_earlier, result }))
+            }
+        }
+    }
+
+    /// Whether the journal has a later record of the same operation. Version 1 of the format left only such a
+    /// gap where a wait was given up.
+    pub fn has_later(&self, recorder: &Recorder, address: &Address) -> bool {
+        let prefix = format!("{}{}#", recorder.base, address.plain_name());
+        let table = recorder.shared.journal.table();
+        let mut counts =
+            table.within(recorder.entry, &prefix).map(|(key, _)| &key.name[prefix.len()..]);
+        counts.any(|count| count.parse::<u32>().is_ok_and(|count| count > address.count))
+    }
+
+    pub fn write<T: Value>(&mut self, recorder: &Recorder, address: Address, noted: Noted<&T>) {
+        let journal = &recorder.shared.journal;
+        match self {
+            Self::Dropped => {}
+            Self::Memory(log) if log.present.len() >= MAX_IN_MEMORY => {
+                *self = Self::Dropped;
+                journal.is_replayed.store(false, Ordering::Relaxed);
+            }
+            Self::Memory(log) => {
+                let boxed =
+                    noted.result.map(|value| Box::new(value.clone()) as Box<dyn Any + Send>);
+                log.present.push((address, noted.with(boxed)));
+            }
+            // Nothing but a later attempt could ask for it.
+            Self::Journal if !(noted.lasts || journal.is_replayed()) => {}
+            Self::Journal => {
+                let stage = match noted.result.map(Json::of) {
+                    Ok(Ok(json)) => Stage::Done(json),
+                    Ok(Err(error)) => return journal.refuse(StoreError::unencodable(error)),
+                    Err(waited) => {
+                        Stage::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX))
+                    }
+                };
+                let life = if noted.lasts { Life::Work } else { Life::Attempt };
+                let record = Record { life, input: noted.input, ..Record::new(stage) };
+                journal.change(|table| {
+                    if noted.lasts {
+                        table.remember(recorder.entry, &recorder.place);
+                    }
+                    table.put(address.key(recorder), record);
+                });
+            }
+        }
+    }
+
+    /// Makes an earlier attempt's record part of this attempt.
+    pub fn take_up(&mut self, recorder: &Recorder, address: &Address) {
+        if let Self::Journal = self {
+            let table = &mut *recorder.shared.journal.table();
+            table.edit(&address.key(recorder), |record| record.is_earlier = false);
+            table.places.note_reuse(recorder.entry, address.name);
+        } else if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self
+            && let Some(noted) = earlier.get_mut(address)
+        {
+            noted.is_earlier = false;
+        }
+    }
+
+    pub fn remove(&mut self, recorder: &Recorder, address: &Address) {
+        match self {
+            Self::Dropped => {}
+            Self::Memory(log) => {
+                log.present.retain(|(other, _)| other != address);
+                if let Some(earlier) = &mut log.earlier {
+                    earlier.remove(address);
+                }
+            }
+            Self::Journal => {
+                recorder.shared.journal.change(|table| table.remove(&address.key(recorder)));
+            }
+        }
+    }
+
+    /// Forgets the earlier attempts' operations in `scope`. The journal forgets its own with the scope's effects.
+    pub fn forget(&mut self, scope: Scope) {
+        if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self {
+            earlier.retain(|address, _| address.scope != scope);
+        }
+    }
+
+    /// Forgets the operations of the present round. The journal forgets its own with the round's effects.
+    pub fn end_round(&mut self) {
+        let Self::Memory(log) = self else { return };
+        let before_rounds = log.present.partition_point(|(it, _)| it.scope.round.is_none());
+        log.present.truncate(before_rounds);
+        if let Some(earlier) = &mut log.earlier {
+            earlier.retain(|address, _| address.scope.round.is_none());
+            log.earlier.take_if(|earlier| earlier.is_empty());
+        }
+    }
+
+    /// Readies the list for a replay, in which the scope `retried` and those inside it get another attempt.
+    pub fn end_attempt(&mut self, retried: Option<Scope>) {
+        let Self::Memory(log) = self else { return };
+        let earlier = log.earlier.get_or_insert_default();
+        earlier.extend(log.present.drain(..));
+        let Some(prefix) = retried.map(Scope::prefix) else { return };
+        earlier.retain(|address, noted| {
+            noted.is_earlier |= address.scope.prefix().starts_with(&prefix);
+            !noted.is_earlier || noted.lasts
+        });
+    }
+
+    /// How many operations a replay must come to, and how many of those are waits for mail.
+    pub fn count_history(&self, recorder: &Recorder) -> (u32, u32) {
+        let count = |(all, waits): (u32, u32), is_wait: bool| (all + 1, waits + u32::from(is_wait));
+        match self {
+            Self::Dropped => (0, 0),
+            Self::Memory(log) => {
+                let all = log.earlier.iter().flat_map(|earlier| earlier.iter());
+                let history =
+                    all.filter(|(address, noted)| address.step.is_none() && !noted.is_earlier);
+                history.map(|(address, _)| address.name == RECEIVE).fold((0, 0), count)
+            }
+            Self::Journal => {
+                let table = recorder.shared.journal.table();
+                let all =
+                    table.within(recorder.entry, &recorder.base).filter(|(_, it)| !it.is_earlier);
+                let own =
+                    all.filter_map(|(key, _)| key.name[recorder.base.len()..].split_once(MARK));
+                // What lies inside an effect or a step has a `#` in its scope.
+                let history = own.filter(|(scope, _)| !scope.contains('#'));
+                history.map(|(_, name)| name.starts_with(RECEIVE)).fold((0, 0), count)
+            }
+        }
+    }
+}

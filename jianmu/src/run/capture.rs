@@ -1,0 +1,147 @@
+//! Working out a commit: what has changed in a run since its last one.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::attachment::Attachment;
+use super::delivery::EventBatch;
+use super::header::{Header, Phase, RUN};
+use super::state::add_members;
+use super::store::{Commit, Hold, RunStatus};
+use crate::core::encoding::codec::encode;
+use crate::core::encoding::document::{STATE, Step};
+use crate::core::store_error::StoreError;
+use crate::journal::Chore;
+use crate::journal::shared::Shared;
+use crate::tick::node::Node;
+use crate::tick::progress::{NODE, Progress, Saved};
+use crate::tick::root::RootTree;
+
+/// A snapshot is taken once the steps since the last are this many times its size, and not tiny. So
+/// snapshots take a bounded share of the space, and loading a bounded multiple of the least time.
+const SNAPSHOT_RATIO: usize = 4;
+const SNAPSHOT_FLOOR: usize = 64 * 1024;
+
+/// What brings the store up to now.
+pub(super) struct Capture {
+    /// `None` if the run itself is up to date.
+    pub commit: Option<Commit>,
+    pub chores: Vec<Chore>,
+    /// The flush of the journal that it covers.
+    pub flush: u64,
+}
+
+impl<S: 'static> Attachment<S> {
+    pub(super) fn take_events(
+        &mut self,
+        shared: &Shared,
+    ) -> Result<Option<EventBatch>, StoreError> {
+        let events = EventBatch::of(&shared.events.take_unstored())?;
+        if events.is_some() {
+            self.last_events = Some(Instant::now());
+        }
+        Ok(events)
+    }
+
+    pub(super) fn capture(
+        &mut self,
+        state: &S,
+        tree: &mut RootTree<S>,
+        suspended: bool,
+    ) -> Result<Capture, StoreError> {
+        if tree.is_running() {
+            self.phase = Phase::Running;
+        }
+        let journal = tree.run.shared().journal.take_changes()?;
+        let Saved { mut parts, ticking, .. } = match tree.is_running() {
+            true => Progress::save(&mut tree.run, |progress| {
+                Pin::new(&mut tree.root).persist(progress)
+            })?,
+            false => Saved::default(),
+        };
+        let Self { document, changes, .. } = self;
+        let gone: Vec<_> = document
+            .names(NODE)
+            .filter(|name| !parts.contains_key(*name))
+            .map(String::from)
+            .collect();
+        let ticking: Vec<_> = ticking
+            .iter()
+            .filter(|name| document.get(name).is_some())
+            .filter_map(|name| parts.remove_entry(name))
+            .collect();
+        let edits = gone
+            .into_iter()
+            .map(|name| (name, None))
+            .chain(parts.into_iter().map(|(name, part)| (name, Some(part))));
+        for (name, part) in edits.chain(journal.parts) {
+            document.set(&name, part, changes);
+        }
+
+        let shared = tree.run.shared();
+        let taken = shared.with_inbox(|inbox| inbox.take_taken());
+        let status = self.phase.status(suspended, self.inbox);
+        if std::mem::take(&mut self.state_changed)
+            || !changes.is_empty()
+            || self.status != Some(status)
+        {
+            let encoded = (self.encode_state)(state, std::mem::take(&mut self.spare));
+            let mut encoded = encoded.map_err(|error| {
+                StoreError::Value(format!("the state cannot be stored: {error}"))
+            })?;
+            add_members(&mut encoded.bytes, &self.other_keys);
+            self.spare = document.set(STATE, Some(encoded), changes).unwrap_or_default();
+        }
+        let has_news = !taken.is_empty() || self.unstored_signals.is_some();
+        if changes.is_empty() && self.status == Some(status) && !has_news {
+            return Ok(Capture { commit: None, chores: journal.chores, flush: journal.flush });
+        }
+        let header = encode(&Header {
+            phase: self.phase.clone(),
+            counters: journal.counters,
+            inbox: self.inbox,
+            finished_at: self.finished_at,
+        })
+        .map_err(StoreError::unencodable)?;
+        for (name, part) in ticking.into_iter().chain([(RUN.to_owned(), header)]) {
+            document.set(&name, Some(part), changes);
+        }
+
+        self.step += 1;
+        let changes = std::mem::take(changes);
+        let is_snapshot = self.step == 1
+            || self.bytes_since_snapshot > SNAPSHOT_FLOOR.max(SNAPSHOT_RATIO * document.size());
+        let data = if is_snapshot { document.snapshot() } else { changes.into_bytes() };
+        self.bytes_since_snapshot =
+            if is_snapshot { 0 } else { self.bytes_since_snapshot + data.len() };
+        self.status = Some(status);
+        let (step, sync) =
+            (Step::new(self.step, is_snapshot, data), journal.sync || status != RunStatus::Running);
+        let commit = Commit {
+            step,
+            status,
+            opened: journal.opened,
+            closed: journal.closed,
+            taken,
+            signals: self.unstored_signals.take(),
+            events: self.take_events(shared)?,
+            sync,
+        };
+        Ok(Capture { commit: Some(commit), chores: journal.chores, flush: journal.flush })
+    }
+}
+
+impl Capture {
+    /// Gives the flush of the journal that is then stored.
+    pub async fn store(self, hold: Arc<dyn Hold>) -> Result<u64, StoreError> {
+        for chore in self.chores {
+            chore.await?;
+        }
+        if let Some(commit) = self.commit {
+            hold.commit(commit).await?;
+        }
+        Ok(self.flush)
+    }
+}

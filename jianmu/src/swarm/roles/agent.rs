@@ -1,0 +1,110 @@
+//! Roles whose agents are a model with tools.
+
+use jianmu_macros::{State, node, tree};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Role;
+use crate::agent::{Agent, Chat, react};
+use crate::host::HostedRun;
+use crate::swarm::SwarmError;
+use crate::swarm::routing::ledger::Habit;
+use crate::swarm::tools::describe;
+use crate::{Ctx, Runner};
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Turns {
+    /// Until it has been answered.
+    task: Option<String>,
+    prompt: Option<String>,
+    answer: Option<String>,
+    chat: Chat,
+}
+
+impl Role {
+    /// A role whose agents give their task to `agent`, and end with its answer. One with no task takes its
+    /// first mail instead.
+    ///
+    /// The model gets the [swarm tools](fn@crate::swarm::tools) and those of the swarm's providers, before its own.
+    /// Where two have one name, the later stands.
+    pub fn agent(name: &str, agent: Agent) -> Self {
+        Self::of_agent(name, agent, false)
+    }
+
+    /// As [`agent`](Self::agent), but its agents never end: after the task, each piece of mail begins a
+    /// turn. A request gets the turn's answer as its reply. Nothing else is sent unless the model sends it.
+    pub fn responder(name: &str, agent: Agent) -> Self {
+        Self::of_agent(name, agent, true)
+    }
+
+    /// Gives this role's model only these of [`Swarm::tools`](crate::swarm::Swarm::tools), beside its own. A name that
+    /// is not among them makes a spawn fail.
+    pub fn given_tools(self, names: &[&str]) -> Self {
+        Self { given_tools: Some(names.iter().map(|name| (*name).to_owned()).collect()), ..self }
+    }
+
+    fn of_agent(name: &str, agent: Agent, goes_on: bool) -> Self {
+        let role = Self::new(name, move |role, profile, core| {
+            let given = match &role.given_tools {
+                Some(names) => core.tools.only(names)?,
+                None => core.tools.clone(),
+            };
+            let changes = core.settings.agent_defaults.iter();
+            let agent =
+                changes.fold(agent.clone(), |agent, change| change(agent, profile)).with(|agent| {
+                    let own = agent.tools.clone();
+                    let given = given
+                        .changed(move |given| given.filter(|tool| own.get(tool.name()).is_none()));
+                    agent.tools = given.and(agent.tools.clone());
+                    agent.flaw = agent.tools.flaw();
+                    let parent = profile
+                        .parent()
+                        .map(|parent| format!(", spawned by `{parent}`"))
+                        .unwrap_or_default();
+                    agent.instructions +=
+                        &format!("\n\nYou are the agent `{}`{parent}.", profile.id());
+                });
+            let task = match profile.task() {
+                Value::Null => None,
+                Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
+                other => Some(crate::tool::text_of(other)),
+            };
+            let turn = tree! { <Turns>
+                sequence {
+                    next_prompt(task) -> prompt,
+                    react(&mut chat, prompt, agent = agent) -> answer,
+                    end_turn(&mut task, answer),
+                }
+            };
+            let turns = Turns { task, ..Turns::default() };
+            let runner = if goes_on {
+                Runner::new(crate::tree::repeat_forever(turn), turns)
+            } else {
+                Runner::new(turn, turns)
+            };
+            Ok(HostedRun::supervised(runner, |turns| Ok(turns.answer.clone().into())))
+        });
+        Self { habit: Some(if goes_on { Habit::Serves } else { Habit::Finite }), ..role }
+    }
+}
+
+#[node]
+async fn next_prompt(task: Option<&str>, cx: &Ctx) -> Result<String, SwarmError> {
+    match task {
+        Some(task) => Ok(task.to_owned()),
+        None => describe(&cx.receive().await?, cx).await,
+    }
+}
+
+#[node]
+async fn end_turn(task: &mut Option<String>, answer: &str, cx: &Ctx) -> Result<(), SwarmError> {
+    *task = None;
+    let Some(request) = cx.unanswered_request().await? else {
+        return Ok(());
+    };
+    match cx.reply(&request, answer).await {
+        // Whoever asked has gone.
+        Ok(_) | Err(SwarmError::UnknownRecipient(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,124 @@
+//! Roles: what agents are made from.
+
+mod agent;
+pub(crate) mod function;
+pub(super) mod restart;
+pub(crate) mod rounds;
+pub(crate) mod typed;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::core::Core;
+use super::routing::ledger::Habit;
+use super::{Profile, Restart, SwarmError};
+use crate::Runner;
+use crate::core::BoxError;
+use crate::core::encoding::codec::finite_value;
+use crate::core::state::State;
+use crate::host::HostedRun;
+
+type Make = dyn Fn(&Role, &Profile, &Core) -> Result<HostedRun, BoxError> + Send + Sync;
+
+/// What agents are made from: a [`#[role]`](macro@crate::role) function, a tree, or an
+/// [`Agent`](crate::agent::Agent).
+#[derive(Clone)]
+#[must_use]
+pub struct Role {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) restart: Option<Restart>,
+    pub(super) given_tools: Option<Vec<String>>,
+    /// `None` leaves it to each node that receives.
+    pub(super) habit: Option<Habit>,
+    pub(super) is_function: bool,
+    make: Arc<Make>,
+}
+
+impl Role {
+    fn new(
+        name: &str,
+        make: impl Fn(&Role, &Profile, &Core) -> Result<HostedRun, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self {
+            name: name.to_owned(),
+            description: String::new(),
+            restart: None,
+            given_tools: None,
+            habit: None,
+            is_function: false,
+            make: Arc::new(make),
+        }
+    }
+
+    pub(super) fn make_run(&self, profile: &Profile, core: &Core) -> Result<HostedRun, SwarmError> {
+        (self.make)(self, profile, core).map_err(|error| {
+            SwarmError::Invalid(format!("the role `{}` cannot make this agent: {error}", self.name))
+        })
+    }
+
+    /// A role whose agents are the runners that `make` gives for their tasks. An agent's result is its
+    /// last state. The swarm attaches the runner, so `make` must not.
+    pub fn tree<T, S>(name: &str, make: impl Fn(T) -> Runner<S> + Send + Sync + 'static) -> Self
+    where
+        T: DeserializeOwned,
+        S: State + Serialize + DeserializeOwned,
+    {
+        Self::from_profile(name, move |profile| {
+            T::deserialize(profile.task()).map(&make).map_err(unfit_task)
+        })
+    }
+
+    /// As [`tree`](Self::tree), but `make` sees the agent's id, parent and metadata too, and can refuse the
+    /// spawn. It is called again when a stored agent is resumed: if it then fails, or gives another tree, the
+    /// agent is stuck.
+    pub fn from_profile<S: State + Serialize + DeserializeOwned>(
+        name: &str,
+        make: impl Fn(&Profile) -> Result<Runner<S>, BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(name, move |_, profile, _| {
+            Ok(HostedRun::supervised(make(profile)?, |state| finite_value(state)))
+        })
+    }
+
+    /// Says what it is for, to the models that spawn agents.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// Sets when its agents are restarted, in place of the swarm's rule.
+    pub fn restart(self, restart: Restart) -> Self {
+        Self { restart: Some(restart), ..self }
+    }
+}
+
+pub(super) fn unfit_task(error: impl fmt::Display) -> BoxError {
+    format!("the task does not fit: {error}").into()
+}
+
+impl fmt::Debug for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Role").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Roles, for [`SwarmBuilder::roles`](super::SwarmBuilder::roles). [`roles!`](crate::roles) makes one.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RoleSet(pub(super) Vec<Role>);
+
+impl RoleSet {
+    /// Sets when the agents of all these are restarted.
+    pub fn restart(self, restart: Restart) -> Self {
+        Self(self.0.into_iter().map(|role| role.restart(restart)).collect())
+    }
+}
+
+impl From<Role> for RoleSet {
+    fn from(role: Role) -> Self {
+        Self(vec![role])
+    }
+}

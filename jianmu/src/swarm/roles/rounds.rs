@@ -1,0 +1,190 @@
+//! What `#[role]` puts around a function's main loop, so that the rounds that are over can be forgotten.
+
+use std::marker::PhantomData;
+use std::panic::RefUnwindSafe;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::typed::{RoleHandle, TypedRole};
+use crate::Ctx;
+use crate::agent::Agent;
+use crate::core::encoding::json::Json;
+use crate::host::{Recorder, Variables};
+use crate::model::Model;
+use crate::swarm::routing::ledger::Habit;
+use crate::swarm::routing::mailbox::Mailbox;
+use crate::swarm::{AgentHandle, Profile};
+
+/// The type of a `#[carry]` variable.
+#[diagnostic::on_unimplemented(
+    message = "a `#[carry]` variable is stored after each round, and `{Self}` cannot be",
+    label = "must be `Serialize + Deserialize`",
+    note = "derive both for it; or remove every `#[carry]`, and the role is replayed from its first mail"
+)]
+pub trait Carried: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Carried for T {}
+
+/// The rounds of one loop. It does nothing unless the function is the whole of its agent.
+pub struct MailRounds {
+    active: Option<(Arc<Recorder>, Arc<Mailbox>)>,
+    /// Whether a replay from the present round gives every variable its value.
+    may_forget: bool,
+    has_begun: bool,
+    /// Until the first round, those that are stored; afterwards, those of the round that is ending.
+    variables: Variables,
+    fault: Option<String>,
+}
+
+impl MailRounds {
+    /// Enters the loop of the role `name`. It `is_stateless` if it carries no variables.
+    pub fn enter(cx: &Ctx, name: &str, may_forget: bool, is_stateless: bool) -> Self {
+        let mut rounds = Self {
+            active: None,
+            may_forget,
+            has_begun: false,
+            variables: Variables::new(),
+            fault: None,
+        };
+        let recorder = cx.recorder_in_use().filter(|_| cx.is_leaf(name));
+        let Some((recorder, agent)) = recorder.zip(cx.agent_participant().ok()) else {
+            return rounds;
+        };
+        match recorder.enter_rounds() {
+            Ok(None) => return rounds,
+            Ok(Some(variables)) => rounds.variables = variables,
+            Err(why) => rounds.fault = Some(why),
+        }
+        if may_forget && is_stateless {
+            agent.mailbox.state().habit = Some(Habit::Serves);
+        }
+        Self { active: Some((recorder, agent.mailbox.clone())), ..rounds }
+    }
+
+    /// Gives a variable the value that it had when the present round began.
+    pub fn restore<T: Carried>(&mut self, name: &str, variable: &mut T) {
+        match self.variables.remove(name).map(|stored| stored.decode()) {
+            Some(Ok(value)) => *variable = value,
+            Some(Err(error)) => {
+                self.fault = Some(format!("its stored variable `{name}` does not fit: {error}"))
+            }
+            None => {}
+        }
+    }
+
+    /// Notes a variable's value at the end of a round.
+    pub fn carry<T: Carried>(&mut self, name: &str, variable: &T) {
+        if self.active.is_some() && self.has_begun {
+            match Json::readable(variable) {
+                Ok(value) => drop(self.variables.insert(name.to_owned(), value)),
+                Err(error) => {
+                    self.fault = Some(format!("its variable `{name}` cannot be stored: {error}"))
+                }
+            }
+        }
+    }
+
+    /// Begins a round. If a variable would be lost, it stops the agent instead, and never returns.
+    pub async fn begin(&mut self) {
+        let Some((recorder, mailbox)) = &self.active else { return };
+        if !std::mem::replace(&mut self.has_begun, true) {
+            if let Some(name) = self.variables.keys().next() {
+                self.fault = Some(format!(
+                    "it has stored the variable `{name}`, which is no longer marked `#[carry]`"
+                ));
+            }
+        } else if self.may_forget && self.fault.is_none() {
+            match recorder.end_round(std::mem::take(&mut self.variables)) {
+                Ok(true) => mailbox.settle(),
+                Ok(false) => {}
+                Err(why) => self.fault = Some(why),
+            }
+        }
+        if let Some(why) = self.fault.take() {
+            Box::pin(recorder.stop::<()>(why)).await;
+        }
+    }
+}
+
+/// Whether a variable that is not `mut` always keeps its value.
+pub trait Constancy {
+    /// The answer.
+    const IS_CONSTANT: bool;
+}
+
+/// The variable cannot change.
+pub enum StaysSame {}
+
+/// The variable may be a cell, a lock or a channel.
+pub enum MayChange {}
+
+impl Constancy for StaysSame {
+    const IS_CONSTANT: bool = true;
+}
+
+impl Constancy for MayChange {
+    const IS_CONSTANT: bool = false;
+}
+
+/// The verdict `C`. Code after the call may be what settles its type.
+pub fn is_constant<C: Constancy>(_: PhantomData<C>) -> bool {
+    C::IS_CONSTANT
+}
+
+/// Makes two verdicts one.
+pub fn same_verdict<C>(_: PhantomData<C>, _: PhantomData<C>) {}
+
+/// A variable of type `T`. Call `__constancy` on `&&&VariableOf<T>`.
+pub struct VariableOf<T: ?Sized>(PhantomData<fn(&T)>);
+
+/// The type of `variable`. It borrows nothing.
+pub fn variable_of<T: ?Sized>(_variable: &T) -> VariableOf<T> {
+    VariableOf(PhantomData)
+}
+
+/// A type of ours that holds nothing which a loop could change.
+pub trait Fixed {}
+
+impl Fixed for AgentHandle {}
+impl Fixed for Agent {}
+impl Fixed for Ctx {}
+impl Fixed for Model {}
+impl Fixed for Profile {}
+impl<R: TypedRole> Fixed for RoleHandle<R> {}
+impl<T: Fixed + ?Sized> Fixed for &T {}
+impl<T: Fixed> Fixed for Option<T> {}
+impl<T: Fixed> Fixed for Vec<T> {}
+impl<T: Fixed, const N: usize> Fixed for [T; N] {}
+
+/// The first choice.
+#[allow(missing_docs)]
+pub trait IsFixed {
+    fn __constancy(&self) -> PhantomData<StaysSame> {
+        PhantomData
+    }
+}
+
+impl<T: Fixed + ?Sized> IsFixed for &&VariableOf<T> {}
+
+/// Plain data. No lock or atomic is `PartialEq`, no cell is `RefUnwindSafe`, and no `&mut` is `Clone`.
+#[allow(missing_docs)]
+pub trait IsPlainData {
+    fn __constancy(&self) -> PhantomData<StaysSame> {
+        PhantomData
+    }
+}
+
+impl<T: Clone + PartialEq + RefUnwindSafe> IsPlainData for &VariableOf<T> {}
+
+/// Anything else.
+#[allow(missing_docs)]
+pub trait IsOpaque {
+    fn __constancy(&self) -> PhantomData<MayChange> {
+        PhantomData
+    }
+}
+
+impl<T: ?Sized> IsOpaque for VariableOf<T> {}

@@ -1,0 +1,130 @@
+//! How far an agent has come with its mail. In a stored run, this commits with the state.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::sending::Outgoing;
+use crate::host::WorkMark;
+use crate::mail::{Mail, MailId};
+
+/// The names under which a run keeps its ledger, and the mail that it has passed over.
+pub(in crate::swarm) const LEDGER: &str = "ledger";
+pub(in crate::swarm) const KEPT: &str = "kept/";
+
+/// The name under which a run keeps the highest number that has come from the sender `origin`.
+pub(in crate::swarm) fn highest_name(origin: &str) -> String {
+    format!("from/{origin}")
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(in crate::swarm) struct Ledger {
+    /// The position of the last mail that has been taken, kept or dropped.
+    pub cursor: u64,
+    /// When the latest such mail was sent, in milliseconds since 1970. It is 0 if that is not known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub latest_time: u64,
+    /// The length of the chain that the agent's own mail continues.
+    pub hops: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub opening: Opening,
+    pub sent: u64,
+    pub spawned: u64,
+    pub restarts: u32,
+    /// How many pre-emptions it has acted on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preemptions: u64,
+    /// The numbers of the requests whose replies are waited for.
+    pub awaited: Vec<u64>,
+    pub in_hand: Option<InHand>,
+    /// The last mail in hand that became a dead letter. A replay passes over it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dropped: Option<MailId>,
+    pub outbox: VecDeque<Outgoing>,
+}
+
+/// The mail that was received last. Waiting for the next settles it.
+#[derive(Serialize, Deserialize)]
+pub(in crate::swarm) struct InHand {
+    pub mail: Mail,
+    pub failures: u32,
+    /// Whether the agent is to receive it again.
+    pub is_returned: bool,
+    pub is_answered: bool,
+    /// Where a tree's work on it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work: Option<Box<WorkMark>>,
+}
+
+/// What an agent did first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::swarm) enum Opening {
+    #[default]
+    Nothing,
+    Sent,
+    Received,
+}
+
+/// How code goes through its mail. It decides whether what the code sends next continues a chain of hops, which
+/// is capped so that agents cannot answer each other for ever.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::swarm) enum Habit {
+    /// It answers whatever comes, and nothing but its mail can end that.
+    Serves,
+    /// It loops, and may be handing out jobs: that is taken to be so if it spoke first, or hears from its child.
+    Loops,
+    /// It takes a bounded amount of mail, so it cannot keep an exchange going.
+    Finite,
+}
+
+impl Ledger {
+    /// Puts new mail in hand.
+    pub fn take_in_hand(&mut self, mail: &Mail, habit: Habit, work: Option<Box<WorkMark>>) {
+        let is_first = self.opening == Opening::Nothing;
+        if is_first {
+            self.opening = Opening::Received;
+        }
+        let is_leading = match habit {
+            Habit::Serves => false,
+            Habit::Loops => self.opening == Opening::Sent || mail.0.is_to_parent,
+            Habit::Finite => !is_first,
+        };
+        if !is_leading {
+            self.hops = mail.hops();
+        }
+        self.in_hand = Some(InHand {
+            mail: mail.clone(),
+            failures: 0,
+            is_returned: false,
+            is_answered: false,
+            work,
+        });
+    }
+
+    /// Ends the work on the mail in hand. Says whether there was any.
+    pub fn settle(&mut self) -> bool {
+        self.in_hand.take_if(|held| !held.is_returned).is_some()
+    }
+
+    /// Whether the mail at `position` lies behind the cursor. After a power cut, a store that `gives_positions_again`
+    /// can have new mail there. `highest` is the highest number that has come from the mail's sender.
+    pub fn has_passed(
+        &self,
+        position: u64,
+        mail: &Mail,
+        gives_positions_again: bool,
+        highest: impl FnOnce() -> Option<u64>,
+    ) -> bool {
+        let is_new = || {
+            (self.latest_time > 0 && mail.0.time > self.latest_time)
+                || (mail.0.may_repeat && Some(mail.id().number) > highest())
+        };
+        position <= self.cursor && !(gives_positions_again && is_new())
+    }
+}

@@ -1,0 +1,264 @@
+//! Taking mail: in order, or the one piece that is waited for.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use super::ledger::Habit;
+use super::mailbox::{Mailbox, MailboxState};
+use super::participant::Participant;
+use crate::Ctx;
+use crate::core::digest::digest;
+use crate::host::{Action, Recorder, WorkMark};
+use crate::mail::{Kind, Mail};
+use crate::swarm::Awaited;
+use crate::swarm::core::Core;
+
+#[derive(Clone, Copy)]
+pub(in crate::swarm) enum Want<'a> {
+    /// The next that is not an awaited reply. It is in hand afterwards.
+    Next(Habit, Option<&'a WorkMark>),
+    /// The same, and it stays the next.
+    Look,
+    /// The reply to the request of this number.
+    Reply(u64),
+    /// The notice that the child with this key has ended.
+    Notice(&'a str),
+}
+
+impl Want<'_> {
+    fn is_next(self) -> bool {
+        matches!(self, Self::Next(..) | Self::Look)
+    }
+}
+
+enum Picked {
+    Mail(Mail),
+    /// It is in hand, and is to be stored so before it is handed over.
+    Staged,
+    Nothing,
+}
+
+impl MailboxState {
+    /// The number of the request that `mail` answers, if that is still waited for.
+    fn answers(&self, mail: &Mail, own_key: &str) -> Option<u64> {
+        let request = mail.reply_to().filter(|request| *request.origin == *own_key)?;
+        self.ledger.awaited.contains(&request.number).then_some(request.number)
+    }
+
+    fn fits(&self, mail: &Mail, want: Want<'_>, own_key: &str) -> bool {
+        match want {
+            Want::Next(..) | Want::Look => self.answers(mail, own_key).is_none(),
+            Want::Reply(number) => self.answers(mail, own_key) == Some(number),
+            Want::Notice(key) => mail.0.kind == Kind::Notice && *mail.id().origin == *key,
+        }
+    }
+}
+
+impl Mailbox {
+    /// The wanted mail, from what has been read.
+    fn pick(&self, state: &mut MailboxState, want: Want<'_>, core: &Core) -> Picked {
+        if let Some(held) =
+            state.ledger.in_hand.as_mut().filter(|held| want.is_next() && held.is_returned)
+        {
+            held.is_returned = matches!(want, Want::Look);
+            let mail = held.mail.clone();
+            state.save();
+            return Picked::Mail(mail);
+        }
+        let unread = state.ahead.len();
+        let mut picked = self.search(state, want).map_or(Picked::Nothing, Picked::Mail);
+        if let (Picked::Mail(mail), Want::Next(habit, work)) = (&picked, want) {
+            state.ledger.take_in_hand(
+                mail,
+                state.habit.unwrap_or(habit),
+                work.cloned().map(Box::new),
+            );
+            if let Some(held) = state.ledger.in_hand.as_mut().filter(|_| state.careful_receives > 0)
+            {
+                state.careful_receives -= 1;
+                held.is_returned = true;
+                picked = Picked::Staged;
+            }
+        }
+        if !matches!(picked, Picked::Nothing) || state.ahead.len() != unread {
+            state.save();
+        }
+        // Senders are let go when there is room for more than one piece each.
+        if state.is_full && state.ahead.len() <= core.settings.mailbox_capacity / 2 {
+            state.is_full = false;
+            self.news.room.notify_waiters();
+        }
+        picked
+    }
+
+    fn search(&self, state: &mut MailboxState, want: Want<'_>) -> Option<Mail> {
+        let only_looks = matches!(want, Want::Look);
+        if let Some(index) =
+            state.kept.iter().position(|(_, mail)| state.fits(mail, want, &self.key))
+        {
+            return if only_looks {
+                Some(state.kept[index].1.clone())
+            } else {
+                state.take_kept(index)
+            };
+        }
+        while let Some((position, mail)) = state.ahead.pop_front() {
+            state.ledger.cursor = position;
+            state.ledger.latest_time = state.ledger.latest_time.max(mail.0.time);
+            state.reading.unpruned = state.reading.unpruned.saturating_add(1);
+            // Only an agent reads mail that it does not wait for.
+            let is_unread = (self.id.is_none() || matches!(mail.0.kind, Kind::Refusal(_)))
+                && state.answers(&mail, &self.key).is_none();
+            if is_unread || !state.is_first_copy(&mail) {
+                continue;
+            }
+            let fits = state.fits(&mail, want, &self.key);
+            if only_looks || !fits {
+                state.keep(position, mail.clone());
+            }
+            if fits {
+                return Some(mail);
+            }
+        }
+        None
+    }
+
+    /// The wanted mail, if it has come. Nothing is awaited after it is taken, so the caller can record it in
+    /// the same commit as the cursor.
+    pub async fn try_take(&self, core: &Core, want: Want<'_>) -> Option<Mail> {
+        loop {
+            if core.settings.is_durable {
+                self.prune(core, false).await;
+            }
+            let picked = self.pick(&mut self.state(), want, core);
+            match picked {
+                Picked::Mail(mail) => return Some(mail),
+                Picked::Staged => self.stored().await,
+                Picked::Nothing if !core.settings.is_durable => return None,
+                Picked::Nothing if self.fetch(core).await || self.prune(core, true).await => {}
+                Picked::Nothing => return None,
+            }
+        }
+    }
+
+    /// The next piece that is left for an agent that has ended. Nothing is pruned, or waits for a commit.
+    pub async fn sweep(&self, core: &Core) -> Option<Mail> {
+        loop {
+            let mail = self.search(&mut self.state(), Want::Next(Habit::Serves, None));
+            if mail.is_some() || !self.fetch(core).await {
+                return mail;
+            }
+        }
+    }
+
+    /// Waits for the wanted mail. Waiting for the next settles the mail in hand.
+    pub async fn take(
+        &self,
+        core: &Core,
+        want: Want<'_>,
+        awaited: Awaited,
+        recorder: Option<&Recorder>,
+    ) -> Mail {
+        if core.settings.is_durable {
+            return Box::pin(self.take_stored(core, want, awaited, recorder)).await;
+        }
+        let mut settles = want.is_next();
+        loop {
+            let (rung, _waiting) = {
+                let state = &mut *self.state();
+                if std::mem::take(&mut settles) {
+                    state.ledger.settle();
+                }
+                if let Picked::Mail(mail) = self.pick(state, want, core) {
+                    return mail;
+                }
+                (self.bell.notified(), self.waiting_in(state, awaited.clone()))
+            };
+            rung.await;
+        }
+    }
+
+    async fn take_stored(
+        &self,
+        core: &Core,
+        want: Want<'_>,
+        awaited: Awaited,
+        recorder: Option<&Recorder>,
+    ) -> Mail {
+        // Before anything is awaited, so that a pre-emption does not bring back what is done.
+        if want.is_next() {
+            self.settle();
+        }
+        loop {
+            let rung = self.bell.notified();
+            if let Some(mail) = self.try_take(core, want).await {
+                return mail;
+            }
+            let _waiting = self.waiting(awaited.clone());
+            self.parkable(recorder, rung).await;
+        }
+    }
+
+    /// Says whether `mail`, which a replay has given, is still to be worked on.
+    fn take_again(&self, mail: &Mail) -> bool {
+        let state = &mut *self.state();
+        if let Some(held) = state
+            .ledger
+            .in_hand
+            .as_mut()
+            .filter(|held| held.is_returned && held.mail.id() == mail.id())
+        {
+            held.is_returned = false;
+            state.save();
+        }
+        state.ledger.dropped.as_ref() != Some(mail.id())
+    }
+}
+
+fn digest_of(mail: &Mail) -> u64 {
+    digest([mail.id().origin.as_bytes(), &mail.id().number.to_le_bytes()])
+}
+
+impl Participant {
+    /// The agent's next mail, or what this wait gave before. Gives `None` once `limit` has passed. `habit` counts
+    /// unless the agent's role has one.
+    pub async fn receive(&self, cx: &Ctx, habit: Habit, limit: Option<Duration>) -> Option<Mail> {
+        let recorder = cx.recorder();
+        let mut operation = recorder.begin(Action::Receive);
+        match operation.replay::<Option<Mail>>(|_| false).await {
+            Some(Some(mail)) if !self.mailbox.take_again(&mail) => {
+                operation.forget_mail(digest_of(&mail))
+            }
+            Some(mail) => {
+                operation.finish_receiving::<()>(mail.as_ref().map(digest_of), None);
+                return mail;
+            }
+            None => {}
+        }
+        let mail = {
+            let work = (!recorder.is_whole_run()).then(|| Box::new(cx.mark_work()));
+            let want = Want::Next(habit, work.as_deref());
+            let mut next =
+                pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(&recorder)));
+            let next = poll_fn(|task| {
+                // A branch that has lost its race stores no result, so it must leave the mail for another.
+                let polled = if cx.is_beaten() { Poll::Pending } else { next.as_mut().poll(task) };
+                if polled.is_pending() {
+                    operation.begin_waiting();
+                }
+                polled
+            });
+            match limit {
+                None => Some(next.await),
+                Some(limit) => {
+                    let _timed = self.mailbox.timed();
+                    Box::pin(tokio::time::timeout(limit, next)).await.ok()
+                }
+            }
+        };
+        operation.finish_receiving(mail.as_ref().map(digest_of), Some(&mail));
+        mail
+    }
+}

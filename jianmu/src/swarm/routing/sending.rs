@@ -1,0 +1,287 @@
+//! Sending. A stored run commits its mail before that leaves, and after a resume sends it again, in order.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::delivery::Recipient;
+use super::ledger::Opening;
+use super::mailbox::{Mailbox, Posted};
+use super::participant::Participant;
+use crate::core::clock::unix_millis;
+use crate::core::digest::{digest_after, digest_value};
+use crate::core::event::EventKind;
+use crate::host::{Action, Recorder};
+use crate::mail::{Address, Envelope, Kind, Mail, MailId};
+use crate::swarm::core::Core;
+use crate::swarm::patience::{patiently, until_answered};
+use crate::swarm::{Limit, SwarmError};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::swarm) struct Outgoing {
+    mail: Mail,
+    recipients: Vec<Recipient>,
+    is_awaited: bool,
+}
+
+/// The id of mail that has been sent, and who was asked if it is a request.
+pub(in crate::swarm) type Sent = Result<(MailId, Option<Recipient>), SwarmError>;
+
+/// What is to be sent.
+pub(in crate::swarm) enum Letter<'a> {
+    To(Address),
+    Request(&'a str),
+    Reply(&'a Mail),
+}
+
+impl Letter<'_> {
+    fn is_awaited(&self) -> bool {
+        matches!(self, Self::Reply(mail) if mail.is_request())
+    }
+
+    fn digest(&self, payload: Option<&Value>) -> u64 {
+        let (tag, name, number) = match self {
+            Self::To(Address::Agent(id)) => (0, &**id, None),
+            Self::To(Address::Group(name)) => (1, &**name, None),
+            Self::To(Address::Topic(name)) => (2, &**name, None),
+            Self::To(Address::Host) => (3, "", None),
+            Self::Request(id) => (4, *id, None),
+            Self::Reply(mail) => (5, &*mail.id().origin, Some(mail.id().number)),
+        };
+        let digest =
+            digest_after(digest_after(payload.map_or(0, digest_value), &[tag]), name.as_bytes());
+        number.map_or(digest, |number| digest_after(digest, &number.to_le_bytes()))
+    }
+}
+
+/// Takes mail back whose sender has been halted. It may have been delivered all the same.
+struct Pending<'a>(&'a Mailbox, u64);
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.0.state();
+        if let Some(index) =
+            state.ledger.outbox.iter().position(|other| other.mail.id().number == self.1)
+        {
+            state.ledger.outbox.remove(index);
+            state.save();
+        }
+    }
+}
+
+impl Mailbox {
+    /// Gives mail the next number. It is in answer to mail that has made `after_hops`, if that is given. The
+    /// caller saves the ledger.
+    pub fn stamp(&self, to: Address, kind: Kind, payload: Value, after_hops: Option<u32>) -> Mail {
+        let state = &mut *self.state();
+        state.ledger.sent += 1;
+        if state.ledger.opening == Opening::Nothing {
+            state.ledger.opening = Opening::Sent;
+        }
+        Mail(Arc::new(Envelope {
+            id: MailId { origin: self.key.clone(), number: state.ledger.sent },
+            from: self.id.clone(),
+            is_to_parent: matches!(&to, Address::Agent(id) if Some(id) == self.parent.as_ref()),
+            to,
+            hops: after_hops.unwrap_or(state.ledger.hops).saturating_add(1),
+            // A refusal is sent outside the outbox, and a second one does no harm.
+            may_repeat: state.is_stored() && !matches!(kind, Kind::Refusal(_)),
+            kind,
+            time: unix_millis(SystemTime::now()),
+            payload,
+        }))
+    }
+
+    /// Delivers the outbox, up to the mail of this number.
+    async fn deliver_through(&self, core: &Core, number: u64) {
+        let _pending = Pending(self, number);
+        let _turn = self.sending.lock().await;
+        loop {
+            let first = self
+                .state()
+                .ledger
+                .outbox
+                .front()
+                .filter(|first| first.mail.id().number <= number)
+                .cloned();
+            let Some(Outgoing { mail, recipients, is_awaited }) = first else { return };
+            self.stored().await;
+            for recipient in &recipients {
+                patiently(|| core.deliver(&mail, recipient, self, is_awaited)).await;
+            }
+            drop(Pending(self, mail.id().number));
+        }
+    }
+
+    pub fn stop_awaiting(&self, number: u64) {
+        self.write(|ledger| ledger.awaited.retain(|other| *other != number));
+    }
+}
+
+impl Participant {
+    /// Sends mail, unless the `recorder` says that it has been sent.
+    pub async fn send(
+        &self,
+        letter: Letter<'_>,
+        payload: Result<Value, SwarmError>,
+        recorder: Option<&Recorder>,
+    ) -> Sent {
+        // An agent that only sends would otherwise keep its thread, and could not be stopped.
+        tokio::task::coop::consume_budget().await;
+        let Some(recorder) = recorder else { return self.send_now(&letter, payload?, || {}).await };
+        let mut operation =
+            recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
+        // A later attempt asks again, unless the earlier one has had its reply.
+        let may_reuse = |sent: &Sent| match (sent, &letter) {
+            (Ok((id, _)), Letter::Request(_)) => {
+                recorder.has_reply(id.number, Result::<Mail, SwarmError>::is_ok)
+            }
+            (sent, _) => sent.is_ok(),
+        };
+        let replayed = operation.replay(may_reuse).await;
+        if !self.is_stored {
+            if let Some(sent) = replayed {
+                operation.finish();
+                return sent;
+            }
+            let sent = match payload {
+                Ok(payload) => self.send_now(&letter, payload, || operation.begin_waiting()).await,
+                Err(error) => Err(error),
+            };
+            operation.finish_with(&sent);
+            return sent;
+        }
+        Box::pin(async {
+            operation.begin_waiting();
+            let sent = match replayed {
+                Some(sent) => sent,
+                None => {
+                    let sent = self.put_in_outbox(&letter, payload).await;
+                    operation.record(&sent);
+                    sent
+                }
+            };
+            if let Ok((id, _)) = &sent {
+                self.mailbox.deliver_through(&self.core, id.number).await;
+            }
+            operation.finish();
+            sent
+        })
+        .await
+    }
+
+    async fn put_in_outbox(&self, letter: &Letter<'_>, payload: Result<Value, SwarmError>) -> Sent {
+        let payload = payload?;
+        let outgoing = until_answered(|| self.address(letter, payload.clone())).await?;
+        let sent = outgoing.sent();
+        self.mailbox.write(|ledger| ledger.outbox.push_back(outgoing));
+        sent
+    }
+
+    /// For a sender that is not stored. `may_wait` is called unless the mail is delivered at once.
+    async fn send_now(&self, letter: &Letter<'_>, payload: Value, may_wait: impl FnOnce()) -> Sent {
+        let core = &*self.core;
+        let recipient = match letter {
+            _ if core.settings.is_durable => None,
+            Letter::To(Address::Agent(id)) => core.open_mailbox(id),
+            Letter::Reply(mail) => mail
+                .from()
+                .and_then(|id| core.open_mailbox(id))
+                .filter(|mailbox| mailbox.key == mail.id().origin),
+            _ => None,
+        };
+        let Some(recipient) = recipient else {
+            may_wait();
+            return Box::pin(self.deliver_to_all(letter, payload)).await;
+        };
+        let mail = self.write(letter, payload)?;
+        let capacity = core.capacity(letter.is_awaited());
+        if !matches!(recipient.post(&mail, capacity), Posted::Done) {
+            may_wait();
+            Box::pin(core.post_patiently(&mail, &recipient, &self.mailbox, capacity)).await?;
+        }
+        Ok((mail.id().clone(), None))
+    }
+
+    async fn deliver_to_all(&self, letter: &Letter<'_>, payload: Value) -> Sent {
+        let outgoing = self.address(letter, payload).await?;
+        let Outgoing { mail, recipients, is_awaited } = &outgoing;
+        for recipient in recipients {
+            let delivered = self.core.deliver(mail, recipient, &self.mailbox, *is_awaited).await;
+            delivered.inspect_err(|_| self.mailbox.stop_awaiting(mail.id().number))?;
+        }
+        outgoing.sent()
+    }
+
+    /// Finds the recipients, and then numbers the mail with nothing more awaited.
+    async fn address(&self, letter: &Letter<'_>, payload: Value) -> Result<Outgoing, SwarmError> {
+        let recipients = match letter {
+            Letter::To(to) => self.core.recipients(to, &self.mailbox.key).await?,
+            Letter::Request(agent) => {
+                self.core.recipients(&(*agent).into(), &self.mailbox.key).await?
+            }
+            Letter::Reply(mail) => self.asker(mail).await?,
+        };
+        Ok(Outgoing {
+            mail: self.write(letter, payload)?,
+            recipients,
+            is_awaited: letter.is_awaited(),
+        })
+    }
+
+    fn write(&self, letter: &Letter<'_>, payload: Value) -> Result<Mail, SwarmError> {
+        let (core, mailbox) = (&*self.core, &*self.mailbox);
+        core.check_open()?;
+        let mail = match letter {
+            Letter::To(to) => mailbox.stamp(to.clone(), Kind::Plain, payload, None),
+            Letter::Request(agent) => mailbox.stamp((*agent).into(), Kind::Request, payload, None),
+            Letter::Reply(mail) => {
+                let to = Recipient::sender_of(mail).address();
+                mailbox.stamp(to, Kind::Reply(mail.id().clone()), payload, Some(mail.hops()))
+            }
+        };
+        if mail.hops() > core.settings.max_hops {
+            return Err(core.reached(
+                mailbox.id.as_ref(),
+                Limit::Hops,
+                core.settings.max_hops.into(),
+            ));
+        }
+        if !matches!(letter, Letter::To(_)) {
+            let ledger = &mut mailbox.state().ledger;
+            ledger.awaited.extend(mail.is_request().then_some(mail.id().number));
+            if let Some(held) =
+                ledger.in_hand.as_mut().filter(|held| Some(held.mail.id()) == mail.reply_to())
+            {
+                held.is_answered = true;
+            }
+        }
+        core.emit(mailbox.id.as_ref(), || EventKind::MailSent {
+            id: mail.id().to_string(),
+            to: mail.to().to_string(),
+            payload: mail.json().clone(),
+        });
+        Ok(mail)
+    }
+
+    /// Who gets the reply to `mail`. The host reads only what it has asked for.
+    async fn asker(&self, mail: &Mail) -> Result<Vec<Recipient>, SwarmError> {
+        match Recipient::sender_of(mail) {
+            Recipient::Agent(agent)
+                if self.core.alive(&agent.id).await?.as_ref() != Some(&agent) =>
+            {
+                Err(SwarmError::UnknownRecipient(Address::Agent(agent.id)))
+            }
+            Recipient::Guest(_) if !mail.is_request() => Ok(Vec::new()),
+            asker => Ok(vec![asker]),
+        }
+    }
+}
+
+impl Outgoing {
+    fn sent(&self) -> Sent {
+        Ok((self.mail.id().clone(), self.recipients.first().cloned()))
+    }
+}

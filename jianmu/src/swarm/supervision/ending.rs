@@ -1,0 +1,147 @@
+//! Winding an agent up: its children, its mail, its parent's notice, and its record.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use serde_json::Value;
+
+use super::supervisor::Supervisor;
+use crate::core::event::EventKind;
+use crate::core::lock;
+use crate::core::request::RequestKind;
+use crate::host::HostedRun;
+use crate::mail::{Ending, Kind};
+use crate::store::{Release, StoreError};
+use crate::swarm::Awaited;
+use crate::swarm::core::Core;
+use crate::swarm::patience::patiently;
+use crate::swarm::profile::{Name, ParentLink};
+use crate::swarm::roster::records::{Ended, Kill};
+use crate::swarm::routing::delivery::Recipient;
+use crate::swarm::routing::participant::Participant;
+
+/// How an agent has ended, and its result.
+pub(super) type End = (Ending, Value);
+
+pub(super) const KILLED: End = (Ending::Killed, Value::Null);
+
+impl Supervisor {
+    /// `run` is `None` if it could not be loaded.
+    pub async fn wind_up(&mut self, run: Option<&HostedRun>, (ending, result): End) {
+        let (core, agent) = (self.core.clone(), self.agent.clone());
+        let (name, mailbox) = (agent.profile.name(), &agent.mailbox);
+        // In a store, mail can come until the roster says that it has ended.
+        if !core.settings.is_durable {
+            mailbox.shut();
+        }
+        core.kill_children(name, "").await;
+        if run.is_some() {
+            self.set_rest_aside(&ending).await;
+        }
+        self.tell_parent(&ending).await;
+        if let Some(budget) = &core.settings.budget {
+            patiently(|| core.roster.share_spending(budget)).await;
+        }
+        let is_unsettled = self.keep_unknown_outcomes(run).await;
+        let cursor = mailbox.remove_handled(&core).await;
+        let ended = Arc::new(Ended { profile: agent.profile.clone(), ending, result, cursor });
+        {
+            let _turn = core.roster.writing.lock().await;
+            patiently(|| core.roster.end(&ended, is_unsettled)).await;
+            self.emit(|| match &ended.ending {
+                Ending::Succeeded => EventKind::AgentEnded { error: None },
+                Ending::Failed(failure) => {
+                    EventKind::AgentEnded { error: Some(failure.to_string()) }
+                }
+                Ending::Killed => EventKind::AgentKilled {},
+            });
+            mailbox.shut();
+        }
+        if core.settings.is_durable {
+            core.tidy_after(name).await;
+        }
+        // If this fails, the next to claim it finds that it has ended.
+        self.release(Release::Done).await;
+        *lock(&mailbox.news.ended) = Some(ended);
+        self.depart(true);
+    }
+
+    /// Makes dead letters of the mail that is left.
+    async fn set_rest_aside(&self, ending: &Ending) {
+        let (core, mailbox, reason) =
+            (&self.core, &self.agent.mailbox, format!("its recipient {ending}"));
+        let mut in_hand = mailbox.write(|ledger| {
+            ledger.awaited.clear();
+            ledger.in_hand.take().map(|held| held.mail)
+        });
+        mailbox.has_news.store(core.settings.is_durable, Ordering::Release);
+        while let Some(mail) = match in_hand.take() {
+            None => mailbox.sweep(core).await,
+            held => held,
+        } {
+            patiently(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
+        }
+    }
+
+    async fn tell_parent(&self, ending: &Ending) {
+        let (identity, mailbox) = (&self.agent.profile.0, &self.agent.mailbox);
+        let is_wanted = identity.link != ParentLink::Leaf
+            && self.agent.orders().killed != Some(Kill::WithParent);
+        let Some(parent) = identity.parent.clone().filter(|_| is_wanted).map(Recipient::Agent)
+        else {
+            return;
+        };
+        let payload = serde_json::to_value(ending).unwrap_or_default();
+        let notice = mailbox.stamp(parent.address(), Kind::Notice, payload, None);
+        patiently(|| self.core.deliver(&notice, &parent, mailbox, true)).await;
+    }
+
+    /// Says whether it has unknown outcomes that are open. The host can still settle those.
+    async fn keep_unknown_outcomes(&self, run: Option<&HostedRun>) -> bool {
+        let (core, name) = (&self.core, self.agent.profile.name());
+        let Some(link) = run.map(HostedRun::link) else {
+            let id = core.run_id(name);
+            let requests = patiently(|| core.settings.store.requests(&id)).await;
+            return requests.iter().any(|request| request.kind() == RequestKind::UnknownOutcome);
+        };
+        let is_unsettled = link.has_open_requests();
+        if is_unsettled && !core.settings.is_durable {
+            lock(&core.unsettled).insert(name.key.clone(), link.clone());
+        }
+        is_unsettled
+    }
+}
+
+impl Core {
+    /// Kills the attached children that `parent` has spawned within `scope`, and waits until they have ended.
+    pub(super) async fn kill_children(self: &Arc<Self>, parent: &Name, scope: &str) {
+        let mut children = patiently(|| self.roster.children(parent)).await;
+        children.retain(|child| child.scope.starts_with(scope));
+        if children.is_empty() {
+            return;
+        }
+        for child in &children {
+            patiently(|| self.kill(&child.name, Kill::WithParent)).await;
+        }
+        let waiter = Participant::guest(self, self.new_key(), false);
+        for child in &children {
+            let (news, awaited) = (self.news_of(&child.name), Awaited::End(child.name.id.clone()));
+            let _ = waiter.ending_of(&child.name, &news, Some(awaited), None).await;
+        }
+    }
+
+    /// Deals with the mail and the children that came while an agent wound up, and with those who wait for it.
+    pub(super) async fn tidy_after(self: &Arc<Self>, agent: &Name) {
+        patiently(|| self.wake_watchers(agent)).await;
+        patiently(|| self.set_aside_rest(agent)).await;
+        self.kill_children(agent, "").await;
+        self.news_of(agent).tell_all();
+    }
+
+    pub(super) async fn wake_watchers(&self, agent: &Name) -> Result<(), StoreError> {
+        for watcher in self.roster.watchers(agent).await? {
+            self.settings.store.wake(&self.run_id(&watcher), false).await?;
+        }
+        Ok(())
+    }
+}

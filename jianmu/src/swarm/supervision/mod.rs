@@ -1,0 +1,11 @@
+//! Supervision: starting agents, giving them orders, restarting them, and winding them up.
+
+mod cluster;
+mod ending;
+mod hosting;
+pub(super) mod local;
+pub(super) mod news;
+mod orders;
+mod restarts;
+pub(super) mod spawning;
+mod supervisor;

@@ -1,0 +1,209 @@
+//! What follows when an agent's tree has ended or been pre-empted: another attempt at the same work, or the end.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use serde_json::Value;
+
+use super::ending::{End, KILLED};
+use super::supervisor::Supervisor;
+use crate::Outcome;
+use crate::core::event::EventKind;
+use crate::core::failure::Failure;
+use crate::core::future::{first, yield_once};
+use crate::host::HostedRun;
+use crate::mail::{Ending, Kind};
+use crate::swarm::limits::check_depth;
+use crate::swarm::patience::patiently;
+use crate::swarm::routing::delivery::Recipient;
+use crate::swarm::{Restart, SwarmError};
+
+fn is_final(failure: &Failure) -> bool {
+    let is_limit = |cause: &(dyn std::error::Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(SwarmError::Limit { .. }))
+    };
+    failure.stops_retries() || failure.causes().any(is_limit)
+}
+
+impl Supervisor {
+    /// How the agent ends, unless it has been restarted.
+    pub async fn conclude(&self, run: &HostedRun, outcome: Outcome) -> Option<End> {
+        let failure = match outcome {
+            Outcome::Succeeded => None,
+            Outcome::Failed(failure) => Some(failure),
+            _ => return Some(KILLED),
+        };
+        if failure.is_none() {
+            self.agent.mailbox.settle();
+        }
+        self.settle_ended_round(run);
+        let restart = self.role.restart.unwrap_or(self.core.settings.restart);
+        let Some(attempt) = self.charge(run, failure.as_ref(), restart).await else {
+            return Some(
+                failure.map_or_else(
+                    || result_of(run),
+                    |failure| (Ending::Failed(failure), Value::Null),
+                ),
+            );
+        };
+        self.emit(|| EventKind::AgentRestarting {
+            error: failure.as_ref().map(Failure::to_string),
+        });
+        if failure.is_some() {
+            self.begin_attempt(run).await;
+        } else {
+            run.with(|runner| runner.restart());
+            self.renew_budgets(run.link());
+            self.clear_away(Some("")).await;
+        }
+        // Even with no back-off, other agents get a turn.
+        yield_once().await;
+        let pause = restart.backoff.after(attempt.into());
+        if !pause.is_zero() {
+            let is_ordered = || self.agent.orders().killed.is_some() || self.is_preemption_due();
+            let ordered = poll_fn(|_| if is_ordered() { Poll::Ready(()) } else { Poll::Pending });
+            first(ordered, tokio::time::sleep(pause)).await;
+        }
+        self.count_preemptions();
+        None
+    }
+
+    pub async fn preempt(&self, run: &HostedRun) {
+        self.count_preemptions();
+        self.settle_ended_round(run);
+        self.agent.mailbox.write(|ledger| {
+            if let Some(held) = &mut ledger.in_hand {
+                held.is_returned = true;
+            }
+        });
+        self.begin_attempt(run).await;
+    }
+
+    /// Notes that the tree starts afresh after all the pre-emptions so far.
+    fn count_preemptions(&self) {
+        let preemptions = self.agent.orders().preemptions;
+        self.agent.mailbox.write(|ledger| ledger.preemptions = preemptions);
+    }
+
+    /// A tree has finished with its mail once the round that received it has ended.
+    fn settle_ended_round(&self, run: &HostedRun) {
+        let mailbox = &self.agent.mailbox;
+        let work = mailbox.state().ledger.in_hand.as_ref().and_then(|held| held.work.clone());
+        if work.is_some_and(|work| run.link().has_work_ended(&work)) {
+            mailbox.settle();
+        }
+    }
+
+    /// Halts the tree. Its next tick makes another attempt at the work that was under way.
+    async fn begin_attempt(&self, run: &HostedRun) {
+        run.with(|runner| runner.begin_attempt());
+        self.agent.mailbox.write(|ledger| {
+            if let Some(work) = ledger.in_hand.as_mut().and_then(|held| held.work.as_mut()) {
+                run.link().return_to_work(work);
+            }
+        });
+        self.clear_away(run.link().retried_scope().as_deref()).await;
+    }
+
+    /// Drops the requests and the mail that were under way, and kills the attached children of `scope`.
+    async fn clear_away(&self, scope: Option<&str>) {
+        self.agent.mailbox.write(|ledger| {
+            ledger.awaited.clear();
+            ledger.outbox.clear();
+        });
+        if let Some(scope) = scope {
+            self.core.kill_children(self.agent.profile.name(), scope).await;
+        }
+    }
+
+    /// Counts the end of a run against the mail in hand, or else the agent. Gives that count, if the agent
+    /// is to be restarted.
+    async fn charge(
+        &self,
+        run: &HostedRun,
+        failure: Option<&Failure>,
+        restart: Restart,
+    ) -> Option<u32> {
+        let is_wanted = failure
+            .map_or(restart.after_success, |failure| restart.after_failure && !is_final(failure));
+        if !is_wanted {
+            return None;
+        }
+        let mailbox = &self.agent.mailbox;
+        let failures = mailbox.write(|ledger| {
+            let held = ledger.in_hand.as_mut().filter(|held| !held.is_returned)?;
+            held.failures += 1;
+            held.is_returned = true;
+            Some(held.failures)
+        });
+        let Some((failures, failure)) = failures.zip(failure) else {
+            return mailbox.write(|ledger| {
+                (ledger.restarts < restart.max).then(|| ledger.restarts += 1)?;
+                Some(ledger.restarts)
+            });
+        };
+        if failures < self.core.settings.max_deliveries {
+            return Some(failures);
+        }
+        self.drop_mail(
+            run,
+            &format!("it failed {failures} times on this mail: {}", failure.message()),
+        )
+        .await;
+        Some(1)
+    }
+
+    /// Puts the crashes of an agent that has just been loaded down to its mail in hand. Gives `None` if it has none.
+    pub async fn drop_poison(&self, run: &HostedRun, why: &str) -> Option<()> {
+        self.settle_ended_round(run);
+        self.agent.mailbox.state().ledger.in_hand.as_ref()?;
+        // A function's replay passes over the mail, and so needs no restart.
+        if !self.role.is_function {
+            self.begin_attempt(run).await;
+        }
+        self.drop_mail(run, &format!("with this mail in hand, {why}")).await;
+        Some(())
+    }
+
+    /// Makes the mail in hand a dead letter, and forgets the work on it.
+    async fn drop_mail(&self, run: &HostedRun, reason: &str) {
+        let (core, mailbox) = (&self.core, &self.agent.mailbox);
+        let Some(mail) = mailbox.state().ledger.in_hand.as_ref().map(|held| held.mail.clone())
+        else {
+            return;
+        };
+        patiently(|| core.set_aside(&mail, &self.agent.profile.name().id, reason)).await;
+        if mail.is_request() {
+            let asker = Recipient::sender_of(&mail);
+            let refusal = mailbox.stamp(
+                asker.address(),
+                Kind::Refusal(mail.id().clone()),
+                reason.into(),
+                None,
+            );
+            patiently(|| core.deliver(&refusal, &asker, mailbox, true)).await;
+        }
+        let held = mailbox.write(|ledger| {
+            ledger.dropped = Some(mail.id().clone());
+            ledger.in_hand.take()
+        });
+        if let Some(work) = held.and_then(|held| held.work) {
+            run.link().end_work(&work);
+        }
+    }
+}
+
+/// The end of an agent whose tree has succeeded.
+fn result_of(run: &HostedRun) -> End {
+    let end = run.with(|runner| {
+        let result = runner.result().map_err(|error| format!("its result cannot be kept: {error}"));
+        let checked = |result| {
+            check_depth("its result", &result).map(|()| result).map_err(|error| error.to_string())
+        };
+        Some(match result.and_then(checked) {
+            Ok(result) => (Ending::Succeeded, result),
+            Err(why) => (Ending::Failed(runner.failure(why)), Value::Null),
+        })
+    });
+    end.unwrap_or(KILLED)
+}

@@ -1,0 +1,275 @@
+//! Spawning: a ticket that a resume finds again, then a queue, then the roster.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::hosting::Arrival;
+use crate::core::digest::digest_value;
+use crate::core::event::EventKind;
+use crate::host::{Action, HeldRun, HostedRun, Recorder};
+use crate::mail::Address;
+use crate::store::Release;
+use crate::swarm::core::Core;
+use crate::swarm::limits::{check_channel, check_depth, check_name};
+use crate::swarm::patience::{patiently, until_answered};
+use crate::swarm::profile::{Identity, Name, ParentLink};
+use crate::swarm::routing::participant::Participant;
+use crate::swarm::{Limit, Profile, Role, Spawn, SwarmError};
+
+/// How far a spawn has come.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Ticket {
+    /// An agent of this name may exist.
+    Named(Name),
+    Settled(Result<Profile, SwarmError>),
+}
+
+impl Participant {
+    /// Spawns an agent, unless the `recorder` says that it has been spawned.
+    pub async fn spawn(
+        &self,
+        order: &Spawn,
+        recorder: Option<&Recorder>,
+    ) -> Result<Profile, SwarmError> {
+        let profile = match recorder {
+            Some(recorder) => self.spawn_once(order, recorder).await?,
+            None => self.redeem(self.ticket(order), order, "", |_| {}).await?,
+        };
+        // After a resume, only its leaf has the role of a leaf's child.
+        if order.link == ParentLink::Leaf {
+            patiently(|| self.core.host_unclaimed(profile.name(), order.own_role.clone())).await;
+        }
+        Ok(profile)
+    }
+
+    async fn spawn_once(&self, order: &Spawn, recorder: &Recorder) -> Result<Profile, SwarmError> {
+        let input = digest_value(&(&order.role, &order.task, &order.id));
+        let mut operation = recorder.begin(Action::Write("spawn", input));
+        // An attached child has ended with the attempt that spawned it.
+        let may_reuse = |ticket: &Ticket| {
+            order.link == ParentLink::Detached && !matches!(ticket, Ticket::Settled(Err(_)))
+        };
+        let ticket = match operation.replay(may_reuse).await {
+            Some(Ticket::Settled(spawned)) => {
+                operation.finish();
+                return spawned;
+            }
+            Some(named) => named,
+            None => self.ticket(order),
+        };
+        operation.begin_waiting();
+        let spawned = self
+            .redeem(ticket, order, &recorder.scope_name(), |ticket| operation.record(ticket))
+            .await;
+        operation.finish_with(&Ticket::Settled(spawned.clone()));
+        spawned
+    }
+
+    fn ticket(&self, order: &Spawn) -> Ticket {
+        match self.count_spawn() {
+            Ok(()) => Ticket::Named(self.name(order)),
+            Err(error) => Ticket::Settled(Err(error)),
+        }
+    }
+
+    /// A stored run is to `record` each name before an agent gets it.
+    async fn redeem(
+        &self,
+        mut ticket: Ticket,
+        order: &Spawn,
+        scope: &str,
+        mut record: impl FnMut(&Ticket),
+    ) -> Result<Profile, SwarmError> {
+        loop {
+            let name = match &ticket {
+                Ticket::Named(name) => name,
+                Ticket::Settled(spawned) => return spawned.clone(),
+            };
+            let create = || self.create(name.clone(), order, scope);
+            let created = if self.is_stored {
+                record(&ticket);
+                self.mailbox.stored().await;
+                until_answered(create).await
+            } else {
+                create().await
+            };
+            ticket = match created {
+                Err(SwarmError::DuplicateId(_)) if order.id.is_none() => {
+                    Ticket::Named(self.name(order))
+                }
+                created => return created,
+            };
+        }
+    }
+
+    fn count_spawn(&self) -> Result<(), SwarmError> {
+        let max_spawns = self.core.settings.max_spawns;
+        if self.profile.is_none() {
+            return Ok(());
+        }
+        if self.mailbox.state().ledger.spawned >= max_spawns {
+            return Err(self.core.reached(self.mailbox.id.as_ref(), Limit::Spawns, max_spawns));
+        }
+        self.mailbox.write(|ledger| ledger.spawned += 1);
+        Ok(())
+    }
+
+    fn name(&self, order: &Spawn) -> Name {
+        let numbered = || {
+            format!("{}-{}", order.role, self.core.last_number.fetch_add(1, Ordering::Relaxed) + 1)
+        };
+        Name { id: order.id.clone().unwrap_or_else(numbered).into(), key: self.core.new_key() }
+    }
+
+    /// The parent of the agent that `order` asks for, if it has one.
+    async fn parent_for(&self, order: &Spawn) -> Result<Option<Profile>, SwarmError> {
+        let parent = match (&order.parent, &self.profile) {
+            (None, None) if order.link == ParentLink::Attached => {
+                let why = "only an agent's child can be `attached()`; name that agent with `Spawn::parent`";
+                return Err(SwarmError::Invalid(why.into()));
+            }
+            (None, own) => own.clone(),
+            (Some(id), None) => {
+                let live = self.core.roster.live(id).await?;
+                Some(live.ok_or_else(|| SwarmError::UnknownRecipient(id.into()))?.profile)
+            }
+            (Some(_), Some(_)) => {
+                return Err(SwarmError::Invalid(
+                    "an agent is the parent of those that it spawns, and cannot name another"
+                        .into(),
+                ));
+            }
+        };
+        let max_depth = self.core.settings.max_depth;
+        if parent.as_ref().is_some_and(|parent| parent.depth() >= max_depth) {
+            return Err(SwarmError::Limit { limit: Limit::Depth, value: max_depth.into() });
+        }
+        Ok(parent)
+    }
+
+    fn role_for(&self, order: &Spawn) -> Result<Arc<Role>, SwarmError> {
+        match &order.own_role {
+            Some(_) if self.core.settings.is_durable && order.link != ParentLink::Leaf => {
+                Err(SwarmError::Invalid(format!(
+                    "an attached swarm must find the role `{}` again after a resume; add it with `roles`, and spawn it by name",
+                    order.role
+                )))
+            }
+            Some(role) => Ok(role.clone()),
+            None => self.core.role(&order.role).cloned(),
+        }
+    }
+
+    async fn create(&self, name: Name, order: &Spawn, scope: &str) -> Result<Profile, SwarmError> {
+        let core = &self.core;
+        match self.admit(name, order, scope).await {
+            Err(SwarmError::Limit { limit, value }) => {
+                Err(core.reached(self.mailbox.id.as_ref(), limit, value))
+            }
+            Err(SwarmError::DuplicateId(id)) if order.or_existing && order.id.is_some() => {
+                core.profile_of(&id).await?.ok_or(SwarmError::DuplicateId(id))
+            }
+            other => other,
+        }
+    }
+
+    async fn admit(&self, name: Name, order: &Spawn, scope: &str) -> Result<Profile, SwarmError> {
+        let core = self.core.clone();
+        core.check_open()?;
+        let role = self.role_for(order)?;
+        check_name("an agent's id", &name.id)?;
+        check_depth("the metadata", &order.metadata.clone().into())?;
+        let mut channels = Vec::new();
+        for channel in &order.channels {
+            check_channel(channel)?;
+            channels.extend((!channels.contains(channel)).then(|| channel.clone()));
+        }
+        let task = order.task.as_ref().map_err(|why| {
+            SwarmError::Invalid(format!("the task cannot be turned into JSON: {why}"))
+        })?;
+        let parent = self.parent_for(order).await?;
+        let draft = Profile(Arc::new(Identity {
+            name,
+            role: order.role.clone(),
+            task: core.payload(task)?,
+            serial: 0,
+            depth: parent.as_ref().map_or(0, |parent| parent.depth() + 1),
+            parent: parent.map(|parent| parent.name().clone()),
+            link: order.link,
+            scope: if order.link == ParentLink::Detached {
+                String::new()
+            } else {
+                scope.to_owned()
+            },
+            budget: order.budget.clone(),
+            metadata: order.metadata.clone(),
+        }));
+        let run = role.make_run(&draft, &core)?;
+        let listing = core.clone().list(draft, channels, role, run);
+        if !core.settings.is_durable {
+            return listing.await;
+        }
+        // A spawner that is halted must not leave its work half done.
+        let listing = core.runtime.spawn(tracing::Instrument::in_current_span(listing));
+        listing.await.unwrap_or(Err(SwarmError::Closed))
+    }
+}
+
+impl Core {
+    /// Lists an agent, and has it run. It is in its queue before it is listed, so that no crash leaves an agent that
+    /// nobody claims.
+    async fn list(
+        self: Arc<Self>,
+        draft: Profile,
+        channels: Vec<Address>,
+        role: Arc<Role>,
+        run: HostedRun,
+    ) -> Result<Profile, SwarmError> {
+        let (name, mut held) = (draft.name(), None);
+        if self.settings.is_durable {
+            if let Some(earlier) = self.roster.earlier(name).await? {
+                return Ok(earlier);
+            }
+            let id = self.run_id(name);
+            let hold = self.settings.store.hold(&id).await?;
+            held = Some(HeldRun::new(&self.host, id, hold));
+            self.enqueue(&draft).await?;
+        }
+        let listener = self.listen_for_orders(name);
+        let turn = self.roster.writing.lock().await;
+        let admitted = match self.check_open() {
+            Ok(()) => self.roster.admit(&draft.0, &channels, self.settings.max_agents).await,
+            Err(closed) => Err(closed),
+        };
+        let live = match (admitted, &held) {
+            (Ok(live), _) => live,
+            // After an error of the store's, it may be listed all the same. Whoever claims it finds out.
+            (Err(error @ SwarmError::Store(_)), _) | (Err(error), None) => return Err(error),
+            (Err(refusal), Some(held)) => {
+                drop(turn);
+                let _ = held.hold.delete().await;
+                self.monitor.stir();
+                return Err(refusal);
+            }
+        };
+        let profile = live.profile.clone();
+        let parent = profile.parent().map(String::from);
+        self.emit(Some(&name.id), || EventKind::AgentSpawned { role: role.name.clone(), parent });
+        if self.settings.is_clustered {
+            // Other processes number their agents too.
+            self.last_number.fetch_max(profile.0.serial, Ordering::Relaxed);
+        }
+        match held {
+            Some(held) if self.settings.is_clustered && profile.is_queued() => {
+                drop(turn);
+                held.release(Release::Wait(Some(Duration::ZERO))).await;
+            }
+            held => self.host(Arrival { live, role, run: Some(run), held, listener }),
+        }
+        Ok(profile)
+    }
+}

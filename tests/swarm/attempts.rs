@@ -1,0 +1,292 @@
+//! A restart, a redelivery and a pre-emption are attempts at the same work.
+
+use std::time::Duration;
+
+use jianmu::nodes::wait;
+use jianmu::prelude::*;
+use jianmu::store::Memory;
+use jianmu::swarm::{Mail, Role, Spawn, SwarmBuilder, SwarmError, receive_mail};
+use jianmu::{BoxError, RequestKind, StepError};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use super::{builder, dead_letters, failure, ids, message, named, waits};
+use crate::durable::Ledger;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+async fn charge(what: &str, ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> {
+    let effect = async |_| {
+        ledger.add(what);
+        Ok::<_, String>(())
+    };
+    cx.step("charge", effect).await
+}
+
+/// The swarm with no store, and with one.
+async fn both(builder: impl Fn(&Ledger) -> SwarmBuilder) -> [(Swarm, Ledger); 2] {
+    let ledgers = [Ledger::default(), Ledger::default()];
+    let swarms = [builder(&ledgers[0]), builder(&ledgers[1]).attach(Memory::new(), "s")];
+    let ([plain, stored], [first, second]) = (swarms, ledgers);
+    [(plain.start().await.unwrap(), first), (stored.start().await.unwrap(), second)]
+}
+
+#[role]
+async fn payer(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+    charge("paid", ledger, cx).await?;
+    cx.send("e", "told").await?;
+    cx.request::<String>("e", "asked").await?;
+    cx.spawn("deaf", ()).await?;
+    Err("the receipt could not be mailed".into())
+}
+
+/// H2
+#[tokio::test(start_paused = true)]
+async fn a_restart_repeats_no_charge_send_request_or_spawn() {
+    for (swarm, ledger) in
+        both(|ledger| builder(ledger).roles(roles![payer(ledger = ledger.clone())])).await
+    {
+        named(&swarm, "echo", "e").await;
+        assert!(failure(&named(&swarm, "payer", "p").await).await.ends_with("could not be mailed"));
+        assert_eq!(ledger.lines(), ["paid", "e: told", "e: asked"]);
+        assert_eq!(ids(&swarm).await, ["e", "deaf-1"]);
+    }
+}
+
+/// Charges each text that it is sent, and then fails on `"bad"`.
+#[role]
+async fn cashier(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+    let helper = cx.spawn_with(Spawn::new("deaf", ()).attached()).await?;
+    let mut count = 0;
+    loop {
+        let mail = cx.receive().await?;
+        if mail.is_request() {
+            cx.reply(&mail, (count, helper.is_alive().await?)).await?;
+            continue;
+        }
+        charge(&mail.payload::<String>()?, ledger, cx).await?;
+        if mail.json() == "bad" {
+            return Err("no receipt".into());
+        }
+        count += 1;
+    }
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Post {
+    mail: Option<Mail>,
+    rounds: u32,
+}
+
+#[node]
+async fn cash(mail: &Mail, ledger: &Ledger, cx: &Ctx) -> Result<bool, BoxError> {
+    charge(&mail.payload::<String>()?, ledger, cx).await?;
+    Ok(mail.json() != "bad")
+}
+
+fn tree_role<N: Node<Post>>(name: &str, ledger: &Ledger, tree: fn(Ledger) -> N) -> Role {
+    let ledger = ledger.clone();
+    Role::tree(name, move |()| Runner::new(tree(ledger.clone()), Post::default()))
+}
+
+/// H2
+#[tokio::test(start_paused = true)]
+async fn a_redelivery_repeats_no_charge_and_loses_no_variable() {
+    let roles = |ledger: &Ledger| {
+        let endless = tree_role(
+            "endless",
+            ledger,
+            |ledger| tree! { <Post> repeat_forever { sequence { receive_mail() -> mail, cash(mail, ledger = ledger) } } },
+        );
+        let counted = tree_role(
+            "counted",
+            ledger,
+            |ledger| tree! { <Post> repeat(9) { sequence { receive_mail() -> mail, cash(mail, ledger = ledger) } } },
+        );
+        builder(ledger)
+            .roles(roles![cashier(ledger = ledger.clone())])
+            .roles(endless)
+            .roles(counted)
+    };
+    for role in ["cashier", "endless", "counted"] {
+        for (swarm, ledger) in both(roles).await {
+            named(&swarm, role, "c").await;
+            let texts = ["a", "a", "bad", "bad", "b"];
+            for text in texts {
+                swarm.send("c", text).await.unwrap();
+            }
+            sleep(9 * SECOND).await;
+            assert_eq!(
+                (ledger.lines(), dead_letters(&swarm).await.len()),
+                (texts.map(String::from).into(), 2),
+                "{role}"
+            );
+            if role == "cashier" {
+                assert_eq!(swarm.request::<(u32, bool)>("c", ()).await.unwrap(), (3, true));
+            }
+        }
+    }
+}
+
+#[node]
+fn is_healthy(rounds: &mut u32) -> bool {
+    *rounds += 1;
+    *rounds != 2
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_in_the_next_round_does_not_bring_finished_mail_back() {
+    let roles = |ledger: &Ledger| {
+        builder(ledger).roles(tree_role("checks", ledger, |ledger| {
+            tree! { <Post> repeat_forever { sequence { is_healthy(&mut rounds), receive_mail() -> mail, cash(mail, ledger = ledger) } } }
+        }))
+    };
+    for (swarm, ledger) in both(roles).await {
+        named(&swarm, "checks", "c").await;
+        swarm.send("c", "a").await.unwrap();
+        sleep(SECOND).await;
+        assert_eq!(ledger.lines(), ["a"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn mail_is_not_taken_by_a_branch_that_has_lost_its_race() {
+    let roles = |ledger: &Ledger| {
+        builder(ledger).roles(tree_role("racer", ledger, |ledger| {
+            tree! { <Post> sequence {
+                wait(duration = SECOND),
+                race { is_healthy(&mut rounds), receive_mail() -> mail },
+                receive_mail() -> mail,
+                cash(mail, ledger = ledger),
+            } }
+        }))
+    };
+    for (swarm, ledger) in both(roles).await {
+        named(&swarm, "racer", "r").await;
+        swarm.send("r", "a").await.unwrap();
+        sleep(2 * SECOND).await;
+        assert_eq!(ledger.lines(), ["a"]);
+    }
+}
+
+#[role]
+async fn slow_payer(cx: &Ctx) -> Result<(), StepError> {
+    cx.step("charge", |_| std::future::pending::<Result<(), String>>()).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_outcome_outlasts_a_pre_emption_and_its_agent() {
+    for (swarm, _) in both(|ledger| builder(ledger).roles(roles![slow_payer])).await {
+        let agent = named(&swarm, "slow_payer", "p").await;
+        sleep(SECOND).await;
+        agent.preempt("slow").await.unwrap();
+        sleep(SECOND).await;
+        assert_eq!(waits(&swarm).await, ["`p` waits for the host's answer"]);
+        agent.kill().await.unwrap();
+        assert!(message(swarm.forget("p").await).ends_with("resolve that first"));
+        let [(asker, request)] = swarm.requests().await.unwrap().try_into().unwrap();
+        assert_eq!((asker.id(), request.kind()), ("p", RequestKind::UnknownOutcome));
+        asker.resolve(request.id(), Answer::Value(().into())).await.unwrap();
+        assert!(swarm.requests().await.unwrap().is_empty() && swarm.forget("p").await.unwrap());
+    }
+}
+
+/// Stands for mail that kills its process: the test drops the swarm whenever this is reached.
+#[role]
+async fn bomb(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+    let mut seen = Vec::new();
+    loop {
+        let mail = cx.receive().await?;
+        if mail.json() == "poison" {
+            ledger.add("died");
+            std::future::pending::<()>().await;
+        }
+        seen.push(mail.json().clone());
+        cx.reply(&mail, &seen).await?;
+    }
+}
+
+/// H3
+#[tokio::test(start_paused = true)]
+async fn mail_that_keeps_killing_the_process_becomes_a_dead_letter() {
+    let (ledger, store) = (Ledger::default(), Memory::new());
+    let stored = Swarm::builder().roles(roles![bomb(ledger = ledger.clone())]).attach(store, "s");
+    let mut swarm = stored.clone().start().await.unwrap();
+    named(&swarm, "bomb", "b").await;
+    for text in ["first", "poison"] {
+        swarm.send("b", text).await.unwrap();
+    }
+    for start in 1.. {
+        sleep(SECOND).await;
+        if ledger.lines().len() < start {
+            break;
+        }
+        assert!(start < 9, "it dies at every start");
+        drop(swarm);
+        swarm = stored.clone().start().await.unwrap();
+    }
+    assert_eq!(
+        dead_letters(&swarm).await,
+        ["b \"poison\": with this mail in hand, it crashed 5 times in a row; its process died"]
+    );
+    assert_eq!(swarm.request::<Vec<String>>("b", "last").await.unwrap(), ["first", "last"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_keeps_killing_the_process_is_stuck_until_it_is_resumed() {
+    let stored = builder(&Ledger::default()).attach(Memory::new(), "s").max_crashes(2);
+    named(&stored.clone().start().await.unwrap(), "deaf", "d").await;
+    for _ in 0..5 {
+        let _swarm = stored.clone().start().await.unwrap();
+        sleep(SECOND).await;
+    }
+    let swarm = stored.start().await.unwrap();
+    let agent = swarm.agent("d").await.unwrap().unwrap();
+    assert_eq!(failure(&agent).await, "it crashed 2 times in a row; its process died");
+    agent.resume().await.unwrap();
+    assert!(tokio::time::timeout(SECOND, agent.join::<()>()).await.is_err());
+    agent.kill().await.unwrap();
+}
+
+#[role]
+async fn mirror(cx: &Ctx) -> Result<(), SwarmError> {
+    loop {
+        let mail = cx.receive().await?;
+        cx.send(mail.from().unwrap_or("m2"), mail.json()).await?;
+    }
+}
+
+#[role]
+async fn boss(cx: &Ctx) -> Result<(), SwarmError> {
+    cx.receive().await?;
+    for job in 0..200 {
+        cx.send("m1", job).await?;
+        cx.receive().await?;
+    }
+    Ok(())
+}
+
+#[role]
+async fn foreman(cx: &Ctx) -> Result<(), SwarmError> {
+    cx.receive().await?;
+    let (helper, mut jobs) = (cx.spawn("mirror", ()).await?, vec![(); 200]);
+    while let Some(job) = jobs.pop() {
+        cx.send(helper.id(), job).await?;
+        cx.receive().await?;
+    }
+    Ok(())
+}
+
+/// H4
+#[tokio::test]
+async fn handing_out_jobs_is_no_chain_of_hops_and_an_echo_is() {
+    let swarm = Swarm::builder().roles(roles![mirror, boss, foreman]).start().await.unwrap();
+    let mirrors = [named(&swarm, "mirror", "m1").await, named(&swarm, "mirror", "m2").await];
+    for role in ["boss", "foreman"] {
+        let lead = named(&swarm, role, role).await;
+        swarm.send(role, "go").await.unwrap();
+        lead.join::<()>().await.unwrap();
+    }
+    swarm.send("m1", "for ever").await.unwrap();
+    assert!(failure(&mirrors[1]).await.ends_with("`max_hops` of 100 is reached"));
+}
