@@ -23,7 +23,8 @@ use tokio::time::sleep;
 
 const SENDS: usize = 40;
 /// The pauses between sends. A worker keeps a run in memory for half a second after its last step.
-const GAPS: [(&str, Duration); 2] = [("held", Duration::from_millis(50)), ("parked", Duration::from_millis(650))];
+const GAPS: [(&str, Duration); 2] =
+    [("held", Duration::from_millis(50)), ("parked", Duration::from_millis(650))];
 const IDLE: Duration = Duration::from_secs(20);
 
 #[derive(Signal, Clone, Serialize, Deserialize)]
@@ -70,11 +71,18 @@ async fn connect(url: &str, schema: &str) -> Result<(Postgres, Worker, SwarmBuil
 }
 
 fn start(what: &str, url: &str, schema: &str) -> Result<Child, BoxError> {
-    Ok(Command::new(std::env::current_exe()?).args([what, url, schema]).kill_on_drop(true).spawn()?)
+    Ok(Command::new(std::env::current_exe()?)
+        .args([what, url, schema])
+        .kill_on_drop(true)
+        .spawn()?)
 }
 
 /// The median time from a send in this process to the step that it wakes in another, in ms.
-async fn latency(client: &Worker, tree: &str, (id, gap): (&str, Duration)) -> Result<f64, BoxError> {
+async fn latency(
+    client: &Worker,
+    tree: &str,
+    (id, gap): (&str, Duration),
+) -> Result<f64, BoxError> {
     let run = client.handle(format!("{tree} {id}"));
     client.submit(tree, run.id(), Ages::default()).await?;
     sleep(Duration::from_millis(200)).await;
@@ -84,7 +92,11 @@ async fn latency(client: &Worker, tree: &str, (id, gap): (&str, Duration)) -> Re
             run.send(Sent(SystemTime::now())).await?;
         } else {
             let request = run.requests().await?.pop().ok_or("the run has not asked")?;
-            run.resolve(request.id(), Answer::Value(serde_json::to_value(Sent(SystemTime::now()))?)).await?;
+            run.resolve(
+                request.id(),
+                Answer::Value(serde_json::to_value(Sent(SystemTime::now()))?),
+            )
+            .await?;
         }
     }
     sleep(gap).await;
@@ -99,15 +111,24 @@ async fn latencies(url: &str) -> Result<(), BoxError> {
     if let Some(python) = std::env::var_os("DBOS_PYTHON") {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/dbos_send.py");
         let url = url.replacen("postgres://", "postgresql://", 1);
-        let output = Command::new(python).args([script, &url, &SENDS.to_string()]).stderr(std::process::Stdio::inherit()).output().await?;
+        let output = Command::new(python)
+            .args([script, &url, &SENDS.to_string()])
+            .stderr(std::process::Stdio::inherit())
+            .output()
+            .await?;
         peer = Some(String::from_utf8(output.stdout)?.trim().parse::<f64>()?);
     }
-    let ((_, client, _), _worker) = (connect(url, "latency").await?, start("worker", url, "latency")?);
+    let ((_, client, _), _worker) =
+        (connect(url, "latency").await?, start("worker", url, "latency")?);
     println!("from a send to the step that it wakes; DBOS: {peer:.1?} ms");
     for tree in ["signal", "answer"] {
         for gap in GAPS {
             let millis = latency(&client, tree, gap).await?;
-            println!("{tree:>8}{:>8}{millis:>8.1} ms, {:.2?} of that", gap.0, peer.map(|peer| millis / peer));
+            println!(
+                "{tree:>8}{:>8}{millis:>8.1} ms, {:.2?} of that",
+                gap.0,
+                peer.map(|peer| millis / peer)
+            );
         }
     }
     Ok(())
@@ -124,7 +145,8 @@ async fn fill(url: &str, schema: &str) -> Result<(), BoxError> {
     });
     let parked = async {
         add.buffer_unordered(8).try_collect::<()>().await?;
-        while store.count_active(&["tree/signal".into(), "swarm/\"s\"/clerk".into()], 1).await? > 0 {
+        while store.count_active(&["tree/signal".into(), "swarm/\"s\"/clerk".into()], 1).await? > 0
+        {
             sleep(Duration::from_millis(100)).await;
         }
         Ok::<_, BoxError>(())
@@ -137,7 +159,11 @@ async fn fill(url: &str, schema: &str) -> Result<(), BoxError> {
 /// Makes a thousand of each run and agent. A copy's id has `x1`, `x2` and so on before its original's.
 fn multiply(server: &postgres::Server, schema: &str) {
     let copies = "generate_series(1, 999) AS copy";
-    let renamed = |bytes| format!(r#"convert_to(regexp_replace(convert_from({bytes}, 'UTF8'), '(^|[/"])([ra]\d+)($|[/"])', '\1x' || copy || '\2\3'), 'UTF8')"#);
+    let renamed = |bytes| {
+        format!(
+            r#"convert_to(regexp_replace(convert_from({bytes}, 'UTF8'), '(^|[/"])([ra]\d+)($|[/"])', '\1x' || copy || '\2\3'), 'UTF8')"#
+        )
+    };
     let (id, key, value) = (renamed("id"), renamed("key"), renamed("value"));
     server.sql(&format!(
         r#"SET search_path = {schema}; SET synchronous_commit = off;
@@ -153,7 +179,8 @@ fn multiply(server: &postgres::Server, schema: &str) {
 /// A process's resident memory in MB, and the CPU time of all its threads in ms.
 fn usage(process: &Child) -> Result<(f64, f64), BoxError> {
     let folder = format!("/proc/{}", process.id().ok_or("it has ended")?);
-    let first_number = |text: &str| text.split_whitespace().next().unwrap_or_default().parse::<f64>();
+    let first_number =
+        |text: &str| text.split_whitespace().next().unwrap_or_default().parse::<f64>();
     let status = std::fs::read_to_string(format!("{folder}/status"))?;
     let kilobytes = first_number(status.split("VmRSS:").nth(1).unwrap_or_default())?;
     let mut nanos = 0.0;
@@ -170,18 +197,27 @@ async fn idle_costs(server: &postgres::Server) -> Result<(), BoxError> {
         fill(url, schema).await?;
     }
     multiply(server, "many");
-    let kinds = ["worker", "swarm"].into_iter().flat_map(|what| ["few", "many"].map(|schema| (what, schema)));
-    let processes = Result::<Vec<_>, _>::from_iter(kinds.map(|(what, schema)| start(what, url, schema)))?;
+    let kinds = ["worker", "swarm"]
+        .into_iter()
+        .flat_map(|what| ["few", "many"].map(|schema| (what, schema)));
+    let processes =
+        Result::<Vec<_>, _>::from_iter(kinds.map(|(what, schema)| start(what, url, schema)))?;
     sleep(Duration::from_secs(3)).await;
     let before = Result::<Vec<_>, _>::from_iter(processes.iter().map(usage))?;
     sleep(IDLE).await;
     let after = Result::<Vec<_>, _>::from_iter(processes.iter().map(usage))?;
     println!("\nwaiting: 1,000, then 1,000,000");
     for (what, index) in [("runs", 0), ("agents", 2)] {
-        let [few, many] = [index, index + 1].map(|index| (after[index].0, after[index].1 - before[index].1));
+        let [few, many] =
+            [index, index + 1].map(|index| (after[index].0, after[index].1 - before[index].1));
         println!(
             "{what:>8}: {:.1} and {:.1} MB ({:.2}x); {:.1} and {:.1} ms of CPU in {IDLE:?} ({:.2}x)",
-            few.0, many.0, many.0 / few.0, few.1, many.1, many.1 / few.1
+            few.0,
+            many.0,
+            many.0 / few.0,
+            few.1,
+            many.1,
+            many.1 / few.1
         );
     }
     // The copies are real: one of each is woken.

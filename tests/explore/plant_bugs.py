@@ -86,7 +86,7 @@ BUGS = [
     Bug(
         "a result is not recorded",
         RUN,
-        "if «!(journal.is_attached() || self.0.life == Life::Work)»",
+        "if «!(journal.is_replayed() || self.0.life == Life::Work)»",
         "true",
     ),
     Bug("a request is not synced", "journal/answers.rs", "self.flush(«true»)", "false"),
@@ -99,7 +99,7 @@ BUGS = [
     Bug(
         "an attempt does not find the entry of the last one",
         "journal/attempts.rs",
-        "«table.places.by_place.get(place).copied()»",
+        "«self.by_place.get(place).copied()»",
         "None",
     ),
     Bug(
@@ -134,8 +134,8 @@ BUGS = [
     ),
     Bug(
         "a failed commit counts as stored",
-        CAPTURE,
-        "Err(error) => «self.abandon(error)»,",
+        "run/attachment.rs",
+        "\n            Err(error) => «self.abandon(error)»,",
         "shared.journal.stored(u64::MAX, &shared.waker)",
     ),
 ]

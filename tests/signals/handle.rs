@@ -153,7 +153,10 @@ async fn events_are_numbered_and_followed_from_any_number(site: &Site) {
         run.cancel().await.unwrap();
     };
     let (live, ()) = site.server.run(async { tokio::join!(read(0), client) }).await;
-    assert_eq!(live, [(1, true), (2, false), (3, true), (4, false), (5, false)]);
+    assert_eq!(
+        live,
+        [(1, true), (2, false), (3, false), (4, true), (5, false), (6, false), (7, false)]
+    );
     assert_eq!(read(2).await, live[2..]);
 }
 

@@ -72,7 +72,13 @@ impl Supervisor {
             (&self.core, &self.agent.mailbox, format!("its recipient {ending}"));
         let mut in_hand = mailbox.write(|ledger| {
             ledger.awaited.clear();
-            ledger.in_hand.take().map(|held| held.mail)
+            // A request that has had its reply is done, unless the agent then failed on it.
+            let has_failed = matches!(ending, Ending::Failed(_));
+            ledger
+                .in_hand
+                .take()
+                .filter(|held| has_failed || !held.is_answered)
+                .map(|held| held.mail)
         });
         mailbox.has_news.store(core.settings.is_durable, Ordering::Release);
         while let Some(mail) = match in_hand.take() {
