@@ -59,17 +59,17 @@ pub fn expand(item: TokenStream) -> TokenStream {
     let (impl_generics, type_generics, where_clause) = input.generics.split_for_impl();
     let set_by_signals =
         keys.iter().zip(&signals).filter_map(|(key, signal)| Some((key, signal.as_ref()?)));
-    let (signal_names, setters): (Vec<_>, Vec<_>) = set_by_signals
+    let (signal_types, setters): (Vec<_>, Vec<_>) = set_by_signals
         .map(|(Field { ident, ty, .. }, signal)| {
-            let name = quote_spanned!(at(signal.span())=> <#signal as #jianmu::Signal>::NAME);
-            (name, quote_spanned!(at(ty.span())=> __j::set_key::<#signal>(&mut self.#ident, __name, __json)?;))
+            let ty_of_signal = quote_spanned!(at(signal.span())=> __j::SignalType::of::<#signal>());
+            (ty_of_signal, quote_spanned!(at(ty.span())=> __j::set_key::<#signal>(&mut self.#ident, __name, __json, __request)?;))
         })
         .unzip();
     let signal_items = (!setters.is_empty()).then(|| {
         quote! {
-            const __SIGNALS: &'static [&'static ::core::primitive::str] = &[#(#signal_names),*];
+            const __SIGNALS: &'static [__j::SignalType] = &[#(#signal_types),*];
 
-            fn __set_by_signal(&mut self, __name: &::core::primitive::str, __json: &::core::primitive::str) -> #jianmu::serde_json::Result<()> {
+            fn __set_by_signal(&mut self, __name: &::core::primitive::str, __json: &::core::primitive::str, __request: ::core::option::Option<::core::primitive::u64>) -> #jianmu::serde_json::Result<()> {
                 #(#setters)*
                 __j::Ok(())
             }

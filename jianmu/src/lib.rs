@@ -120,7 +120,7 @@ pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
 pub use crate::core::hub::Events;
 pub use crate::core::outline::{NodeId, NodeInfo, Outline};
 pub use crate::core::request::{Answer, AnswerError, Request, RequestKind};
-pub use crate::core::signal::{Signal, SignalError};
+pub use crate::core::signal::{Asked, Signal, SignalError};
 pub use crate::core::state::State;
 pub use crate::core::status::Status;
 /// For implementing this crate's async traits.
@@ -150,7 +150,7 @@ pub use tick::watch::spans::TraceContent;
 pub mod prelude {
     #[cfg(feature = "agent")]
     pub use crate::agent::{Agent, Chat, ask, react};
-    pub use crate::core::signal::Signal;
+    pub use crate::core::signal::{Asked, Signal};
     pub use crate::core::state::State;
     pub use crate::macros::*;
     #[cfg(feature = "agent")]

@@ -12,7 +12,7 @@ pub use crate::core::encoding::codec::{CodecOf, NoCodec};
 pub use crate::core::failure::Reason;
 pub use crate::core::outline::{Site, Wire, Written};
 pub use crate::core::safety::Safety;
-pub use crate::core::signal::set_key;
+pub use crate::core::signal::{SignalType, set_key};
 pub use crate::core::state::{HasKey, Scope};
 #[cfg(feature = "skill")]
 pub use crate::skill::{

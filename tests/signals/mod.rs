@@ -2,6 +2,7 @@
 
 mod handle;
 mod kill;
+mod replies;
 mod runner;
 mod worker;
 
@@ -33,12 +34,12 @@ pub struct Order {
     pub packed: Option<Packed>,
     #[state(signal = Withdrawn)]
     pub withdrawn: bool,
-    pub add: Option<Add>,
+    pub add: Option<Asked<Add>>,
     pub total: u64,
 }
 
 #[node]
-fn add_up(add: &Add, total: &mut u64) {
+fn add_up(add: &Asked<Add>, total: &mut u64) {
     *total += add.0;
 }
 

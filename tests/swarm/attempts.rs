@@ -169,6 +169,42 @@ async fn mail_is_not_taken_by_a_branch_that_has_lost_its_race() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_retry_or_a_guard_works_on_the_same_mail_again() {
+    let roles = |ledger: &Ledger| {
+        let retried = tree_role("retried", ledger, |ledger| {
+            tree! { <Post> repeat_forever { retry(2) { sequence {
+                receive_mail() -> mail, is_healthy(&mut rounds), cash(mail, ledger = ledger),
+            } } } }
+        });
+        let guarded = tree_role("guarded", ledger, |ledger| {
+            tree! { <Post> #[shared(rounds)] parallel {
+                sequence { wait(duration = SECOND), count(&mut rounds), wait(duration = SECOND), count(&mut rounds) },
+                repeat_forever { reactive_selector {
+                    sequence { check(|s| s.rounds == 1), wait(duration = 2 * SECOND), check(|_| false) },
+                    sequence { receive_mail() -> mail, wait(duration = 3 * SECOND), cash(mail, ledger = ledger) },
+                } },
+            } }
+        });
+        builder(ledger).roles(retried).roles(guarded)
+    };
+    for role in ["retried", "guarded"] {
+        for (swarm, ledger) in both(roles).await {
+            named(&swarm, role, "c").await;
+            for text in ["a", "b", "c"] {
+                swarm.send("c", text).await.unwrap();
+            }
+            sleep(30 * SECOND).await;
+            assert_eq!(ledger.lines(), ["a", "b", "c"], "{role}");
+        }
+    }
+}
+
+#[node]
+fn count(rounds: &mut u32) {
+    *rounds += 1;
+}
+
 #[role]
 async fn slow_payer(cx: &Ctx) -> Result<(), StepError> {
     cx.step("charge", |_| std::future::pending::<Result<(), String>>()).await

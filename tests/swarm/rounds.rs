@@ -58,9 +58,34 @@ async fn locker(cx: &Ctx) -> Result<(), BoxError> {
     }
 }
 
+#[role]
+async fn by_macro(cx: &Ctx) -> Result<(), BoxError> {
+    let mut total = 0_u64;
+    macro_rules! add {
+        ($number:expr) => {{
+            total += $number;
+            total
+        }};
+    }
+    loop {
+        let mail = cx.receive().await?;
+        cx.reply(&mail, add!(mail.payload::<u64>()?)).await?;
+    }
+}
+
+/// Says whether it has had mail before.
+#[role]
+async fn set_once(cx: &Ctx) -> Result<(), BoxError> {
+    let seen = std::sync::Arc::new(std::sync::OnceLock::new());
+    loop {
+        let mail = cx.receive().await?;
+        cx.reply(&mail, u64::from(seen.set(()).is_err())).await?;
+    }
+}
+
 fn stored(store: &Memory) -> SwarmBuilder {
     builder(&Ledger::default())
-        .roles(roles![stateless, carrier, summer, locker])
+        .roles(roles![stateless, carrier, summer, locker, by_macro, set_once])
         .attach(store.clone(), "s")
 }
 
@@ -77,6 +102,8 @@ async fn a_loop_keeps_a_bounded_journal_unless_that_would_lose_a_variable() {
         ("carrier", true, 301),
         ("summer", false, 301),
         ("locker", false, 301),
+        ("by_macro", false, 301),
+        ("set_once", false, 1),
     ] {
         let store = Memory::new();
         let swarm = stored(&store).start().await.unwrap();

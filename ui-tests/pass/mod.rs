@@ -70,6 +70,7 @@ twins! {
     node_borrowed_result
     node_forgotten_attribute
     node_future_not_send
+    node_returns_tree
     node_half_typed
     node_local_async
     node_local_no_default
@@ -124,6 +125,7 @@ twins! {
     shared_on_sequence
     shared_unknown_key
     signal_key
+    signal_reply
     splice_not_a_node
     splice_other_state
     stale_optional_port

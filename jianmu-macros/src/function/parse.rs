@@ -63,9 +63,15 @@ pub fn function(options: TokenStream, item: ItemFn, marking: Marking, errors: &E
     nameable.visit_type_mut(&mut output);
     let owns_output = nameable.rewrites == rewrites;
     if !owns_output && marking != Marking::Tool {
-        let message = format!(
-            "the result of `{function}` outlives the call, so it cannot borrow or be an `impl Trait`; return an owned type, such as `String` for `&str`"
-        );
+        let message = if is_impl_node(&written) {
+            format!(
+                "`{function}` returns a tree, so it is no node: take this function's attribute off, and write `splice({function}(…))` in the tree"
+            )
+        } else {
+            format!(
+                "the result of `{function}` outlives the call, so it cannot borrow or be an `impl Trait`; return an owned type, such as `String` for `&str`"
+            )
+        };
         errors.push(syn::Error::new_spanned(written, message));
         if marking == Marking::Node {
             // A generic result fits whatever key a caller has.
@@ -198,4 +204,11 @@ fn parse_options(tokens: TokenStream, marking: Marking, errors: &Errors) -> Opti
         errors.keep(crate::tokens::check_name(name));
     }
     options
+}
+
+fn is_impl_node(ty: &syn::Type) -> bool {
+    let syn::Type::ImplTrait(ty) = ty else { return false };
+    ty.bounds.iter().any(|bound| {
+        matches!(bound, syn::TypeParamBound::Trait(bound) if bound.path.segments.last().is_some_and(|last| last.ident == "Node"))
+    })
 }

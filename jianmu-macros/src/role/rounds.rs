@@ -5,7 +5,7 @@
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
-use syn::{Attribute, Expr, FnArg, ItemFn, Local, Pat, Stmt, parse_quote};
+use syn::{Attribute, Expr, FnArg, Item, ItemFn, Local, Pat, Stmt, parse_quote};
 
 use super::scan::{bindings, receives, uses};
 use crate::errors::Errors;
@@ -71,8 +71,13 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
     let mut variables = declared(item, position.unwrap_or(0), errors);
     let (Some(position), Some(context)) = (position, context) else { return };
     let statements = &mut item.block.stmts;
+    // A `macro_rules!` of the body can name a variable on the loop's behalf.
+    let macros =
+        statements[..position].iter().filter(|it| matches!(it, Stmt::Item(Item::Macro(_))));
+    let users = Vec::from_iter(macros.chain([&statements[position]]));
     variables.retain(|it| {
-        matches!(it.kind, Kind::Carried) || uses(&statements[position], &it.ident.to_string())
+        matches!(it.kind, Kind::Carried)
+            || users.iter().any(|user| uses(user, &it.ident.to_string()))
     });
     let of_kind = |wanted: fn(&Kind) -> bool| {
         Vec::from_iter(variables.iter().filter(|it| wanted(&it.kind)).map(|it| &it.ident))
@@ -100,7 +105,7 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
         );
         probes.push((*index, parse_quote!(let #variable = #support::variable_of(&#ident);)));
         // The type of a variable may be inferred only inside the loop.
-        settling.extend(quote!(#support::same_verdict(#verdict, (&&&#variable).__constancy());));
+        settling.extend(quote!(#support::same_verdict(#verdict, (&&&&#variable).__constancy());));
         verdicts.push(verdict);
     }
     let is_plain = |statement: &Stmt| match statement {
@@ -131,7 +136,7 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
     });
     if let Stmt::Expr(main_loop, _) = &mut statements[position] {
         let settling = (!settling.is_empty()).then(|| {
-            quote!(#[allow(unreachable_code, unused_imports)] { use #support::{IsFixed as _, IsOpaque as _, IsPlainData as _}; #settling })
+            quote!(#[allow(unreachable_code, unused_imports)] { use #support::{IsFixed as _, IsHashedData as _, IsOpaque as _, IsPlainData as _}; #settling })
         });
         *main_loop =
             with_rounds(main_loop, &quote!(#carry __rounds.begin().await;), &quote!(#settling));

@@ -251,10 +251,10 @@ impl Outline {
         }
     }
 
-    /// Notes that a node takes the signal `name`.
-    pub(crate) fn receives(&mut self, name: &'static str) {
+    /// Notes that a node takes this signal.
+    pub(crate) fn receives(&mut self, signal: super::signal::SignalType) {
         if let Purpose::Describe(found) = &mut self.purpose {
-            found.signals.push(name);
+            found.signals.push(signal);
         }
     }
 

@@ -1,5 +1,8 @@
 //! What the outside can send to a run.
 
+use std::any::TypeId;
+use std::ops::{Deref, DerefMut};
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -35,42 +38,149 @@ pub trait Signal: Serialize + DeserializeOwned + Send + 'static {
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 }
 
+/// A signal, with the return address that [`reply`](fn@crate::nodes::reply) needs. It derefs to the signal.
+///
+/// Give this type to the key that a `receive` writes, or that the signal sets.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Asked<S> {
+    signal: S,
+    /// The number that the reply names, if the sender waits for one.
+    request: Option<u64>,
+}
+
+impl<S> Deref for Asked<S> {
+    type Target = S;
+
+    fn deref(&self) -> &S {
+        &self.signal
+    }
+}
+
+impl<S> DerefMut for Asked<S> {
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.signal
+    }
+}
+
+/// What a `receive` can give: a signal, or an [`Asked`] one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a signal",
+    label = "a run receives only signals",
+    note = "put `#[derive(Signal, Serialize, Deserialize)]` on a type of your own"
+)]
+pub trait Receivable: Serialize + DeserializeOwned + Send + 'static {
+    /// The signal that was sent.
+    type Signal: Signal;
+
+    /// The value for a signal whose sender waits for the reply to `request`, if there is one.
+    fn received(signal: Self::Signal, request: Option<u64>) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> Receivable for S {
+    type Signal = S;
+
+    fn received(signal: S, _: Option<u64>) -> Self {
+        signal
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> Receivable for Asked<S> {
+    type Signal = S;
+
+    fn received(signal: S, request: Option<u64>) -> Self {
+        Self { signal, request }
+    }
+}
+
+/// What a `reply` can go to.
+#[diagnostic::on_unimplemented(
+    message = "a `{Self}` does not say who has asked, so it cannot be replied to",
+    label = "expected `Asked<…>`",
+    note = "give the key the type `Option<Asked<{Self}>>`, which holds the signal and its return address"
+)]
+pub trait ReturnAddress: 'static {
+    /// What the reply holds.
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+
+    /// The number that the reply names, if anyone waits for it.
+    fn request_number(&self) -> Option<u64>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> ReturnAddress for Asked<S> {
+    type Reply = S::Reply;
+
+    fn request_number(&self) -> Option<u64> {
+        self.request
+    }
+}
+
+/// A type of signal that a run takes.
+#[derive(Clone, Copy, Debug)]
+pub struct SignalType {
+    pub(crate) name: &'static str,
+    pub(crate) id: fn() -> TypeId,
+}
+
+impl SignalType {
+    /// The type `S`.
+    pub const fn of<S: Signal>() -> Self {
+        Self { name: S::NAME, id: TypeId::of::<S> }
+    }
+}
+
 /// A key that the signal `S` can set.
 #[diagnostic::on_unimplemented(
     message = "the signal `{S}` cannot set a key of type `{Self}`",
     label = "expected `bool`, `{S}`, `Option<{S}>` or `Vec<{S}>`",
-    note = "a `bool` becomes true, a `Vec` gets the signal at its end, and the others hold the latest signal"
+    note = "a `bool` becomes true, a `Vec` gets the signal at its end, and the others hold the latest signal; `Asked<{S}>` can stand for `{S}` in an `Option` or a `Vec`"
 )]
 pub trait SetBy<S> {
     /// Takes the signal in.
-    fn set_by(&mut self, signal: S);
+    fn set_by(&mut self, asked: Asked<S>);
 }
 
 #[diagnostic::do_not_recommend]
 impl<S: Signal> SetBy<S> for bool {
-    fn set_by(&mut self, _: S) {
+    fn set_by(&mut self, _: Asked<S>) {
         *self = true;
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<S: Signal> SetBy<S> for S {
-    fn set_by(&mut self, signal: S) {
-        *self = signal;
+    fn set_by(&mut self, asked: Asked<S>) {
+        *self = asked.signal;
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<S: Signal> SetBy<S> for Option<S> {
-    fn set_by(&mut self, signal: S) {
-        *self = Some(signal);
+    fn set_by(&mut self, asked: Asked<S>) {
+        *self = Some(asked.signal);
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<S: Signal> SetBy<S> for Vec<S> {
-    fn set_by(&mut self, signal: S) {
-        self.push(signal);
+    fn set_by(&mut self, asked: Asked<S>) {
+        self.push(asked.signal);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for Option<Asked<S>> {
+    fn set_by(&mut self, asked: Asked<S>) {
+        *self = Some(asked);
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Signal> SetBy<S> for Vec<Asked<S>> {
+    fn set_by(&mut self, asked: Asked<S>) {
+        self.push(asked);
     }
 }
 
@@ -79,9 +189,10 @@ pub fn set_key<S: Signal>(
     key: &mut impl SetBy<S>,
     name: &str,
     json: &str,
+    request: Option<u64>,
 ) -> serde_json::Result<()> {
     if name == S::NAME {
-        key.set_by(decode(json.as_bytes())?);
+        key.set_by(Asked { signal: decode(json.as_bytes())?, request });
     }
     Ok(())
 }
@@ -105,6 +216,11 @@ pub enum SignalError {
         /// The names of the signals that the run does receive.
         received: Vec<String>,
     },
+    /// The run takes two types of signal under this name, and could not tell which is meant.
+    #[error(
+        "the run takes two types of signal under the name `{0}`; give one of them another with `#[signal(name = \"…\")]`"
+    )]
+    Ambiguous(String),
     /// No run has this id.
     #[error("there is no run `{0}`")]
     NoSuchRun(String),
@@ -138,14 +254,16 @@ fn the_run(id: &str) -> String {
 }
 
 impl SignalError {
-    /// Refuses `signal` unless it is among those `received`.
+    /// Refuses `signal` unless it is among those `received`, once.
     pub(crate) fn check_received(
         run: &str,
         signal: &str,
         received: &[impl AsRef<str>],
     ) -> Result<(), Self> {
-        if received.iter().any(|name| name.as_ref() == signal) {
-            return Ok(());
+        match received.iter().filter(|name| name.as_ref() == signal).count() {
+            0 => {}
+            1 => return Ok(()),
+            _ => return Err(Self::Ambiguous(signal.to_owned())),
         }
         let received = received.iter().map(|name| name.as_ref().to_owned()).collect();
         Err(Self::NotReceived { run: run.to_owned(), signal: signal.to_owned(), received })

@@ -16,14 +16,19 @@ pub trait State: Send + 'static {
     #[doc(hidden)]
     const __UNSTORED: &'static [&'static str] = &[];
 
-    /// The names of the signals that set its keys.
+    /// The signals that set its keys.
     #[doc(hidden)]
-    const __SIGNALS: &'static [&'static str] = &[];
+    const __SIGNALS: &'static [super::signal::SignalType] = &[];
 
     /// Sets the keys of the signal `name`.
     #[doc(hidden)]
-    fn __set_by_signal(&mut self, name: &str, json: &str) -> serde_json::Result<()> {
-        let _ = (name, json);
+    fn __set_by_signal(
+        &mut self,
+        name: &str,
+        json: &str,
+        request: Option<u64>,
+    ) -> serde_json::Result<()> {
+        let _ = (name, json, request);
         Ok(())
     }
 

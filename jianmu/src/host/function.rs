@@ -63,7 +63,7 @@ struct Function<F> {
 impl<F: Fn(Box<Ctx>) -> Call> Function<F> {
     fn poll(&mut self, tick: &mut Tick<'_>) -> Poll<Result<Value, BoxError>> {
         let call = self.call.get_or_insert_with(|| {
-            let cx = CtxSlot::default().enter_as(&mut self.entry, &self.id, tick).copy();
+            let mut cx = CtxSlot::default().enter_as(&mut self.entry, &self.id, tick).copy();
             self.recorder = Some(cx.record_whole_run(self.recorder.take()));
             (self.start)(cx.into())
         });

@@ -124,7 +124,9 @@ impl RunHandle {
             .await?
             .ok_or_else(|| SignalError::NoSuchRun(self.id.clone()))?;
         match run.queue.as_ref().and_then(|queue| self.trees.get(queue)) {
-            Some(tree) if tree.signals().contains(&signal.name.as_str()) => {}
+            Some(tree) if tree.signals().contains(&signal.name.as_str()) => {
+                SignalError::check_received(&self.id, &signal.name, tree.signals())?;
+            }
             _ => SignalError::check_received(&self.id, &signal.name, &run.signals)?,
         }
         Ok(run)

@@ -64,6 +64,7 @@ impl HostedRun {
     }
 
     /// Gives the default if the runner is being attached, or has failed to be.
+    #[allow(clippy::redundant_closure, reason = "the call shortens the lifetime of the `dyn`")]
     pub fn with<T: Default>(&self, work: impl FnOnce(&mut dyn AnyRunner) -> T) -> T {
         lock(&self.runner).as_deref_mut().map(|runner| work(runner)).unwrap_or_default()
     }

@@ -13,6 +13,9 @@ const PRUNE_INTERVAL: Duration = Duration::from_secs(10);
 /// A finished run that has an open request is looked at again after this long at least.
 const RECHECK: Duration = Duration::from_secs(60);
 
+/// A finished run is kept at least this long, so that a handle that polls sees its outcome and its last reply.
+pub(super) const MIN_KEEP: Duration = Duration::from_secs(5);
+
 /// `None` keeps all.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Retention {

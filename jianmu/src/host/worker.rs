@@ -126,12 +126,12 @@ impl Worker {
         self
     }
 
-    /// Deletes each run that it finishes, with its steps and events, once this much time has passed. A run whose
-    /// unknown outcome is still open is kept. By default no run is deleted.
+    /// Deletes each run that it finishes, with its steps and events, once this much time has passed, and 5 s at
+    /// least. A run whose unknown outcome is still open is kept. By default no run is deleted.
     ///
     /// A deleted run's id is free again: to submit it starts a new run.
     pub fn keep_finished(mut self, time: Duration) -> Self {
-        self.retention.finished = Some(time);
+        self.retention.finished = Some(time.max(super::retention::MIN_KEEP));
         self
     }
 

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::record::Seed;
 use super::recorder::Recorder;
@@ -40,15 +40,17 @@ pub struct Ctx {
     pub(crate) outer: Option<u64>,
     /// A digest of the `for_each` items that it is inside.
     pub(crate) items_identity: Option<u64>,
-    attempt: Mutex<Attempt>,
+    attempt: Attempt,
 }
 
 /// What one run of the code from its top has come to.
 #[derive(Default)]
 struct Attempt {
-    uses: BTreeMap<String, Uses>,
+    uses: Mutex<BTreeMap<String, Uses>>,
     /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
-    recorder: Option<Arc<Recorder>>,
+    recorder: OnceLock<Arc<Recorder>>,
+    /// The extension that the code asks for at every operation.
+    extension: OnceLock<Arc<dyn Any + Send + Sync>>,
 }
 
 /// How often effects of one name have come up.
@@ -80,7 +82,7 @@ impl Ctx {
             seed: None,
             outer: None,
             items_identity: None,
-            attempt: Mutex::default(),
+            attempt: Attempt::default(),
         }
     }
 
@@ -94,7 +96,7 @@ impl Ctx {
 
     /// Readies it for another run of its leaf's code, from the top.
     pub(crate) fn begin_attempt(&mut self) {
-        self.attempt = Mutex::default();
+        self.attempt = Attempt::default();
     }
 
     /// A context that belongs to no run, for calling a node or a tool from a unit test. Its steps
@@ -120,6 +122,19 @@ impl Ctx {
         self.shared.extension()
     }
 
+    /// As [`extension`](Self::extension), with no lock after the first call. It serves one type, whose value is
+    /// never replaced.
+    pub(crate) fn frequent_extension<T: Any + Send + Sync>(&self) -> Option<&T> {
+        let value = match self.attempt.extension.get() {
+            Some(value) => value,
+            None => {
+                let found = self.extension::<T>()?;
+                self.attempt.extension.get_or_init(|| found)
+            }
+        };
+        value.downcast_ref()
+    }
+
     /// Tells the run's listeners something of your own, as [`EventKind::Custom`].
     pub fn announce(&self, name: &str, payload: impl Into<serde_json::Value>) {
         self.emit(|| EventKind::Custom { name: name.to_owned(), payload: payload.into() });
@@ -141,11 +156,11 @@ impl Ctx {
 
     /// The same place, for a value that must own its context. Both count their effects together.
     pub(crate) fn alias(&self) -> Self {
-        let attempt = Attempt { uses: BTreeMap::new(), recorder: Some(self.recorder()) };
+        let attempt = Attempt { recorder: self.recorder().clone().into(), ..Attempt::default() };
         Self {
             scope: self.scope.clone(),
             place: self.place.clone(),
-            attempt: attempt.into(),
+            attempt,
             ..self.copy_outline()
         }
     }
@@ -160,7 +175,7 @@ impl Ctx {
             within: self.within.clone(),
             inherited: self.inherited.clone(),
             place: Vec::new(),
-            attempt: Mutex::default(),
+            attempt: Attempt::default(),
             ..*self
         }
     }
@@ -203,10 +218,10 @@ impl Ctx {
     }
 
     fn with_uses<T>(&self, name: &str, change: impl FnOnce(&mut Uses) -> T) -> T {
-        let attempt = &mut *lock(&self.attempt);
-        match &attempt.recorder {
+        let uses = &mut *lock(&self.attempt.uses);
+        match self.attempt.recorder.get() {
             Some(recorder) => recorder.with_uses(name, change),
-            None => change(attempt.uses.entry(name.to_owned()).or_default()),
+            None => change(uses.entry(name.to_owned()).or_default()),
         }
     }
 
@@ -226,27 +241,30 @@ impl Ctx {
     }
 
     /// The recorder of this attempt's operations.
-    pub(crate) fn recorder(&self) -> Arc<Recorder> {
-        let Attempt { uses, recorder } = &mut *lock(&self.attempt);
-        recorder.get_or_insert_with(|| Recorder::new(self, std::mem::take(uses), false)).clone()
+    pub(crate) fn recorder(&self) -> &Arc<Recorder> {
+        self.attempt.recorder.get().unwrap_or_else(|| {
+            let uses = &mut *lock(&self.attempt.uses);
+            self.attempt.recorder.get_or_init(|| Recorder::new(self, std::mem::take(uses), false))
+        })
     }
 
     /// The recorder, if the code has made an operation.
     pub(crate) fn recorder_in_use(&self) -> Option<Arc<Recorder>> {
-        lock(&self.attempt).recorder.clone()
+        self.attempt.recorder.get().cloned()
     }
 
     /// Makes this the context of a function that is the whole of its run. `earlier` is the recorder of the last
     /// attempt, which is kept if that attempt was at the same work.
-    pub(crate) fn record_whole_run(&self, earlier: Option<Arc<Recorder>>) -> Arc<Recorder> {
+    pub(crate) fn record_whole_run(&mut self, earlier: Option<Arc<Recorder>>) -> Arc<Recorder> {
         let recorder = earlier.filter(|earlier| earlier.entry == self.entry);
         let recorder = recorder.unwrap_or_else(|| Recorder::new(self, BTreeMap::new(), true));
-        lock(&self.attempt).recorder.insert(recorder).clone()
+        self.attempt.recorder = recorder.clone().into();
+        recorder
     }
 
     /// What sets the effects of the present mail, or of the present round, apart from the others.
     pub(super) fn prefix(&self) -> String {
-        lock(&self.attempt).recorder.as_ref().map(|it| it.prefix()).unwrap_or_default()
+        self.attempt.recorder.get().map(|it| it.prefix()).unwrap_or_default()
     }
 
     pub(crate) fn items_identity(&self) -> Option<u64> {

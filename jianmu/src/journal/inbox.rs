@@ -7,6 +7,7 @@ use super::record::{Key, Life, Record, Stage};
 use super::work::Frame;
 use crate::core::encoding::json::Json;
 use crate::core::signal::{InboxEntry, MAX_WAITING, MAX_WAITING_BYTES, SentSignal};
+use crate::core::store_error::StoreError;
 
 /// How many keys of `send_once` a run with no store remembers.
 const REMEMBERED_KEYS: usize = 100_000;
@@ -110,11 +111,6 @@ impl Inbox {
     }
 }
 
-/// What the names start with of the notes of the senders that wait for a reply to this signal.
-fn reply_prefix(name: &str, digest: u64) -> String {
-    format!("/reply/{digest:016x}/{name}/")
-}
-
 impl Journal {
     /// The signal that an earlier attempt of the leaf at `place` has taken.
     pub fn received(&self, place: &[Frame]) -> Option<Json> {
@@ -130,28 +126,19 @@ impl Journal {
     }
 
     /// Keeps a signal for later attempts of the leaf at `place`.
-    pub fn keep_received(&self, place: &[Frame], signal: Json) {
+    pub fn keep_received(&self, place: &[Frame], signal: &impl serde::Serialize) {
         if place.is_empty() {
             return;
         }
+        let signal = match Json::of(signal) {
+            Ok(signal) => signal,
+            Err(error) => return self.refuse(StoreError::unencodable(error)),
+        };
         let entry = self.entry_at(place);
         self.change(|table| {
             table.remember(entry, place);
             let record = Record { life: Life::Work, ..Record::new(Stage::Done(signal)) };
             table.put(Key { entry, name: RECEIVED.into() }, record);
         });
-    }
-
-    /// Notes that the sender of the signal at `position`, whose value has this `digest`, waits for a reply.
-    pub fn owe_reply(&self, name: &str, digest: u64, position: u64, request: u64) {
-        self.set_note(format!("{}{position:020}", reply_prefix(name, digest)), &request);
-    }
-
-    /// The number of the latest such request that has had no reply. It now counts as answered.
-    pub fn take_owed_reply(&self, name: &str, digest: u64) -> Option<u64> {
-        let note = self.table().keys_within(super::RUN_ENTRY, &reply_prefix(name, digest)).pop()?;
-        let request = self.note(&note.name);
-        self.remove_note(&note.name);
-        request
     }
 }

@@ -6,11 +6,10 @@ use std::pin::Pin;
 use jianmu_macros::{leaf, node};
 
 use crate::core::clock::Time;
-use crate::core::digest::digest_value;
 use crate::core::encoding::json::Json;
 use crate::core::event::{Event, EventKind};
 use crate::core::outline::{NodeId, Outline};
-use crate::core::signal::Signal;
+use crate::core::signal::{Receivable, ReturnAddress, Signal, SignalType};
 use crate::journal::ctx::Ctx;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
@@ -19,6 +18,7 @@ use crate::wiring::leaf::{Gate, Leaf};
 use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 
 /// Waits for the next signal of the key's type, and gives it. A signal that has come early is there at once.
+/// To [`reply`](fn@reply) to it, give the key the type [`Asked`](crate::Asked).
 ///
 /// Each signal is taken once, in the order of sending. A `retry`, or a guard that lets its branch run again, makes
 /// another attempt at the same work, which gets the same signal. For a new signal in each try, write
@@ -42,7 +42,7 @@ use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 /// # Ok(()) }
 /// ```
 #[leaf]
-pub fn receive<T: Signal>(cx: &Ctx) -> T {
+pub fn receive<T: Receivable>(cx: &Ctx) -> T {
     Receive::<T> {
         gate: Gate::default(),
         is_waiting: false,
@@ -51,16 +51,17 @@ pub fn receive<T: Signal>(cx: &Ctx) -> T {
     }
 }
 
-/// Gives `reply` to whoever sent the signal `to` with [`RunHandle::request`](crate::RunHandle::request). It does
-/// nothing if that was sent with `send`, or has had its reply.
+/// Gives `reply` to whoever sent `to`, an [`Asked`](crate::Asked) signal, with
+/// [`RunHandle::request`](crate::RunHandle::request). The first reply counts. It does nothing if the signal was sent
+/// with `send`.
 ///
 /// # Errors
 ///
 /// If the reply cannot be stored.
 #[node]
-pub fn reply<T: Signal>(to: &T, reply: &T::Reply, cx: &Ctx) -> serde_json::Result<()> {
+pub fn reply<T: ReturnAddress>(to: &T, reply: &T::Reply, cx: &Ctx) -> serde_json::Result<()> {
     let reply = Json::readable(reply)?.text().to_owned();
-    if let Some(request) = cx.shared.journal.take_owed_reply(T::NAME, digest_value(to)) {
+    if let Some(request) = to.request_number() {
         cx.shared.journal.flush(true);
         cx.shared.events.send_stored(Event::new(cx.path(), EventKind::Replied { request, reply }));
     }
@@ -75,7 +76,7 @@ struct Receive<T> {
     signal: PhantomData<fn() -> T>,
 }
 
-impl<T: Signal> Receive<T> {
+impl<T: Receivable> Receive<T> {
     fn take(&mut self, id: &NodeId, tick: &mut Tick<'_>) -> Option<T> {
         let run = &*tick.run;
         let shared = run.shared();
@@ -89,20 +90,18 @@ impl<T: Signal> Receive<T> {
         let is_real_time = !matches!(run.time, Time::Host(_));
         let deadline = run.work.as_ref().and_then(|work| work.deadline).filter(|_| is_real_time);
         loop {
-            let (position, sent) = shared.with_inbox(|inbox| inbox.pop(T::NAME, deadline))?;
-            let signal: T = match sent.value.decode() {
-                Ok(signal) => signal,
+            let (position, sent) =
+                shared.with_inbox(|inbox| inbox.pop(T::Signal::NAME, deadline))?;
+            let signal = match sent.value.decode() {
+                Ok(signal) => T::received(signal, sent.request),
                 Err(error) => {
-                    shared.report_unreadable(T::NAME, &error);
+                    shared.report_unreadable(T::Signal::NAME, &error);
                     continue;
                 }
             };
             shared.with_inbox(|inbox| inbox.mark_taken(position));
-            if let Some(request) = sent.request {
-                shared.journal.owe_reply(T::NAME, digest_value(&signal), position, request);
-            }
             if is_at_most_once {
-                shared.journal.keep_received(&self.place, sent.value);
+                shared.journal.keep_received(&self.place, &signal);
             }
             run.emit(id, || EventKind::SignalTaken { signal: sent.name });
             return Some(signal);
@@ -110,7 +109,7 @@ impl<T: Signal> Receive<T> {
     }
 }
 
-impl<T: Signal> Leaf for Receive<T> {
+impl<T: Receivable> Leaf for Receive<T> {
     type Ports = ();
     type Output = T;
     type Shape = Shape<NoLayers, AsDeclared>;
@@ -138,6 +137,6 @@ impl<T: Signal> Leaf for Receive<T> {
     }
 
     fn describe_inside(&self, outline: &mut Outline) {
-        outline.receives(T::NAME);
+        outline.receives(SignalType::of::<T::Signal>());
     }
 }

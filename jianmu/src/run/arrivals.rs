@@ -1,10 +1,12 @@
 //! Acting on what has come to a run's inbox: orders, and signals that set keys.
 
+use std::collections::BTreeSet;
+
 use super::handle::Pace;
 use super::header::InboxProgress;
 use super::runner::Runner;
 use crate::core::event::{Event, EventKind};
-use crate::core::signal::{InboxEntry, SentSignal};
+use crate::core::signal::{InboxEntry, SentSignal, SignalType};
 use crate::core::state::State;
 use crate::journal::shared::Shared;
 
@@ -19,13 +21,12 @@ impl Shared {
 }
 
 impl<S: State> Runner<S> {
-    /// The names of the signals that it takes, sorted.
+    /// The names of the signals that it takes, sorted. A name that two types share is there twice.
     pub(crate) fn signals(&self) -> Vec<&'static str> {
         let tree = self.tree.run.shared.get().and_then(|shared| shared.tree.get());
-        let mut names = [S::__SIGNALS, tree.map_or(&[], |tree| &tree.signals)].concat();
-        names.sort_unstable();
-        names.dedup();
-        names
+        let types = S::__SIGNALS.iter().chain(tree.iter().flat_map(|tree| &tree.signals));
+        let distinct = BTreeSet::from_iter(types.map(|signal| (signal.name, (signal.id)())));
+        distinct.into_iter().map(|(name, _)| name).collect()
     }
 
     /// Goes through the new entries of the inbox, in order.
@@ -60,11 +61,14 @@ impl<S: State> Runner<S> {
 
     fn sort_signal(&mut self, position: u64, signal: SentSignal, shared: &Shared) {
         let name = signal.name.as_str();
-        let sets_key = S::__SIGNALS.contains(&name);
-        let has_node = shared.tree.get().is_some_and(|tree| tree.signals.contains(&name));
+        let is_among = |types: &[SignalType]| types.iter().any(|it| it.name == name);
+        let sets_key = is_among(S::__SIGNALS);
+        let has_node = shared.tree.get().is_some_and(|tree| is_among(&tree.signals));
         let has_set_key = self.inbox_progress().is_some_and(|it| position <= it.last_applied);
         if sets_key && !has_set_key {
-            if let Err(error) = self.state_mut().__set_by_signal(name, signal.value.text()) {
+            if let Err(error) =
+                self.state_mut().__set_by_signal(name, signal.value.text(), signal.request)
+            {
                 return shared.report_unreadable(name, &error);
             }
             // A signal that waits for a `receive` too must not set its key again after a resume.

@@ -18,8 +18,8 @@ use crate::host::Action;
 /// These go through the journal: after a resume, nothing is sent, received or spawned twice. A `retry` or a
 /// restart does not repeat a send or a detached spawn either.
 impl Ctx {
-    pub(super) fn participant(&self) -> Result<Arc<Participant>, SwarmError> {
-        if let Some(participant) = self.extension() {
+    pub(super) fn participant(&self) -> Result<&Participant, SwarmError> {
+        if let Some(participant) = self.frequent_extension() {
             return Ok(participant);
         }
         let core = self.extension::<Swarm>().ok_or(SwarmError::NoSwarm)?.core().clone();
@@ -31,16 +31,16 @@ impl Ctx {
         if is_stored {
             guest.mailbox.load(&run)?;
         }
-        run.set_extension(guest.clone());
-        Ok(guest)
+        run.set_extension(guest);
+        self.frequent_extension().ok_or(SwarmError::NoSwarm)
     }
 
-    pub(super) fn agent_participant(&self) -> Result<Arc<Participant>, SwarmError> {
+    pub(super) fn agent_participant(&self) -> Result<&Participant, SwarmError> {
         Some(self.participant()?).filter(|it| it.profile.is_some()).ok_or(SwarmError::NoSwarm)
     }
 
     fn handle_of(&self, holder: &Participant, agent: Profile) -> AgentHandle {
-        AgentHandle::new(holder.clone(), agent).recorded_by(&self.recorder())
+        AgentHandle::new(holder.clone(), agent).recorded_by(self.recorder())
     }
 
     /// The request in hand, unless it has had its reply.
@@ -62,7 +62,7 @@ impl Ctx {
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub fn me(&self) -> Result<AgentHandle, SwarmError> {
         let own = self.participant()?;
-        Ok(self.handle_of(&own, own.profile.clone().ok_or(SwarmError::NoSwarm)?))
+        Ok(self.handle_of(own, own.profile.clone().ok_or(SwarmError::NoSwarm)?))
     }
 
     /// Sends `payload` to an agent, a group or a topic, and waits while a mailbox is full. If this is halted
@@ -78,7 +78,7 @@ impl Ctx {
     ) -> Result<MailId, SwarmError> {
         let own = self.participant()?;
         Ok(own
-            .send(Letter::To(to.into()), own.core.payload(payload), Some(&self.recorder()))
+            .send(Letter::To(to.into()), own.core.payload(payload), Some(self.recorder()))
             .await?
             .0)
     }
@@ -90,10 +90,7 @@ impl Ctx {
     /// As [`send`](Self::send).
     pub async fn reply(&self, mail: &Mail, payload: impl Serialize) -> Result<MailId, SwarmError> {
         let own = self.participant()?;
-        Ok(own
-            .send(Letter::Reply(mail), own.core.payload(payload), Some(&self.recorder()))
-            .await?
-            .0)
+        Ok(own.send(Letter::Reply(mail), own.core.payload(payload), Some(self.recorder())).await?.0)
     }
 
     /// Sends `payload` to one agent, and waits for its reply. Other mail waits meanwhile.
@@ -108,7 +105,7 @@ impl Ctx {
         payload: impl Serialize,
     ) -> Result<T, SwarmError> {
         let own = self.participant()?;
-        Box::pin(own.request(agent, own.core.payload(payload), Some(&self.recorder()))).await
+        Box::pin(own.request(agent, own.core.payload(payload), Some(self.recorder()))).await
     }
 
     /// Waits for the agent's next mail. That is in hand until the agent waits for more, or succeeds: if it
@@ -148,8 +145,8 @@ impl Ctx {
     /// The same, or if the id is taken.
     pub async fn spawn_with(&self, order: Spawn) -> Result<AgentHandle, SwarmError> {
         let own = self.participant()?;
-        let child = Box::pin(own.spawn(&order, Some(&self.recorder()))).await?;
-        Ok(self.handle_of(&own, child))
+        let child = Box::pin(own.spawn(&order, Some(self.recorder()))).await?;
+        Ok(self.handle_of(own, child))
     }
 
     /// The agent of this id, alive or ended.
@@ -162,7 +159,7 @@ impl Ctx {
         let found =
             Box::pin(self.recorder().record(action, until_answered(|| own.core.profile_of(id))))
                 .await?;
-        Ok(found.map(|profile| self.handle_of(&own, profile)))
+        Ok(found.map(|profile| self.handle_of(own, profile)))
     }
 
     pub(super) async fn join<T: DeserializeOwned>(&self, id: &str) -> Result<T, SwarmError> {
@@ -178,6 +175,6 @@ impl Ctx {
         let (own, action) = (self.participant()?, Action::Read("agents", 0));
         let all = Box::pin(self.recorder().record(action, until_answered(|| own.core.profiles())))
             .await?;
-        Ok(all.into_iter().map(|profile| self.handle_of(&own, profile)).collect())
+        Ok(all.into_iter().map(|profile| self.handle_of(own, profile)).collect())
     }
 }

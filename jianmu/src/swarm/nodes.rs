@@ -85,7 +85,8 @@ pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
     cx.request(agent, payload).await
 }
 
-/// Waits for the agent's next mail, and gives it.
+/// Waits for the agent's next mail, and gives it. A `retry`, or a guard that lets its branch run again, gets the same
+/// mail. For new mail in each try, write `retry(n, afresh)`.
 ///
 /// # Errors
 ///
@@ -103,6 +104,6 @@ pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
 #[node]
 pub async fn wait_for_mail(cx: &Ctx) -> Result<(), SwarmError> {
     let agent = cx.agent_participant()?;
-    agent.mailbox.take(&agent.core, Want::Look, Awaited::Mail, Some(&cx.recorder())).await;
+    agent.mailbox.take(&agent.core, Want::Look, Awaited::Mail, Some(cx.recorder())).await;
     Ok(())
 }

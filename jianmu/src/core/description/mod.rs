@@ -75,8 +75,8 @@ pub(crate) struct Description {
     entries: Vec<Entry>,
     /// The keys of the state that a node writes, and that a later one needs after a wait.
     pub relied_on: Vec<&'static str>,
-    /// The names of the signals that its nodes take.
-    pub signals: Vec<&'static str>,
+    /// The signals that its nodes take.
+    pub signals: Vec<super::signal::SignalType>,
 }
 
 impl Description {

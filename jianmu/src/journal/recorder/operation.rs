@@ -44,6 +44,8 @@ pub(crate) struct Operation<'a> {
     waiting_since: Option<Instant>,
     /// Whether version 1 of the format recorded it. The records after such a wait for mail have no scope.
     has_v1_record: bool,
+    /// Whether a later attempt at the same work may use its result.
+    outlasts_attempt: bool,
     stage: Stage,
 }
 
@@ -111,6 +113,7 @@ impl Recorder {
             action,
             waiting_since: None,
             has_v1_record: false,
+            outlasts_attempt: matches!(action, Action::Write(..) | Action::Reply(_)),
             stage: Stage::Open,
         }
     }
@@ -296,6 +299,11 @@ impl Operation<'_> {
         self.recorder.is_v1 && self.address.scope == Scope::default()
     }
 
+    /// Keeps its result for later attempts at the same work, as that of a write is kept.
+    pub fn keep_for_later_attempts(&mut self) {
+        self.outlasts_attempt = true;
+    }
+
     /// Notes the time, for a replay to know how long the code waited if it gives the operation up.
     pub fn begin_waiting(&mut self) {
         self.waiting_since.get_or_insert_with(Instant::now);
@@ -308,8 +316,7 @@ impl Operation<'_> {
 
     fn note<'v, T>(&mut self, value: &'v T) -> Noted<&'v T> {
         self.has_v1_record = false;
-        let lasts = self.recorder.is_at_most_once
-            && matches!(self.action, Action::Write(..) | Action::Reply(_));
+        let lasts = self.recorder.is_at_most_once && self.outlasts_attempt;
         Noted { input: Some(self.input()), lasts, is_earlier: false, result: Ok(value) }
     }
 

@@ -18,6 +18,7 @@ type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 /// How many commits share a transaction at most.
 const MAX_SHARED: usize = 256;
 
+#[allow(clippy::large_enum_variant, reason = "most jobs are commits, which a box would only slow")]
 enum Job {
     Query(Query),
     Commit(Write, Reply<()>),

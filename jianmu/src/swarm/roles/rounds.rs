@@ -137,7 +137,7 @@ pub fn is_constant<C: Constancy>(_: PhantomData<C>) -> bool {
 /// Makes two verdicts one.
 pub fn same_verdict<C>(_: PhantomData<C>, _: PhantomData<C>) {}
 
-/// A variable of type `T`. Call `__constancy` on `&&&VariableOf<T>`.
+/// A variable of type `T`. Call `__constancy` on `&&&&VariableOf<T>`.
 pub struct VariableOf<T: ?Sized>(PhantomData<fn(&T)>);
 
 /// The type of `variable`. It borrows nothing.
@@ -167,9 +167,10 @@ pub trait IsFixed {
     }
 }
 
-impl<T: Fixed + ?Sized> IsFixed for &&VariableOf<T> {}
+impl<T: Fixed + ?Sized> IsFixed for &&&VariableOf<T> {}
 
-/// Plain data. No lock or atomic is `PartialEq`, no cell is `RefUnwindSafe`, and no `&mut` is `Clone`.
+/// Plain data. No lock or atomic is `PartialEq`, no cell is `RefUnwindSafe`, no `&mut` is `Clone`, and no `OnceLock`
+/// is `Serialize`.
 #[allow(missing_docs)]
 pub trait IsPlainData {
     fn __constancy(&self) -> PhantomData<StaysSame> {
@@ -177,7 +178,17 @@ pub trait IsPlainData {
     }
 }
 
-impl<T: Clone + PartialEq + RefUnwindSafe> IsPlainData for &VariableOf<T> {}
+impl<T: Clone + PartialEq + RefUnwindSafe + Serialize> IsPlainData for &&VariableOf<T> {}
+
+/// Plain data that has no serde. No `OnceLock` is `Hash` either.
+#[allow(missing_docs)]
+pub trait IsHashedData {
+    fn __constancy(&self) -> PhantomData<StaysSame> {
+        PhantomData
+    }
+}
+
+impl<T: Clone + PartialEq + RefUnwindSafe + std::hash::Hash> IsHashedData for &VariableOf<T> {}
 
 /// Anything else.
 #[allow(missing_docs)]

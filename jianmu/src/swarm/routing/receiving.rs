@@ -227,7 +227,12 @@ impl Participant {
     pub async fn receive(&self, cx: &Ctx, habit: Habit, limit: Option<Duration>) -> Option<Mail> {
         let recorder = cx.recorder();
         let mut operation = recorder.begin(Action::Receive);
-        match operation.replay::<Option<Mail>>(|_| false).await {
+        // The tree works on this mail after the leaf has ended, so a retry of that work needs the same mail.
+        let is_for_tree = cx.is_leaf("receive_mail");
+        if is_for_tree {
+            operation.keep_for_later_attempts();
+        }
+        match operation.replay::<Option<Mail>>(|_| is_for_tree).await {
             Some(Some(mail)) if !self.mailbox.take_again(&mail) => {
                 operation.forget_mail(digest_of(&mail))
             }
@@ -240,8 +245,7 @@ impl Participant {
         let mail = {
             let work = (!recorder.is_whole_run()).then(|| Box::new(cx.mark_work()));
             let want = Want::Next(habit, work.as_deref());
-            let mut next =
-                pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(&recorder)));
+            let mut next = pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(recorder)));
             let next = poll_fn(|task| {
                 // A branch that has lost its race stores no result, so it must leave the mail for another.
                 let polled = if cx.is_beaten() { Poll::Pending } else { next.as_mut().poll(task) };

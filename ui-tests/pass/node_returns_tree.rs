@@ -1,0 +1,10 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { count: u32 }
+
+fn part() -> impl Node<Job> { tree! { <Job> check(|s| s.count > 0) } }
+
+pub fn main() {
+    let _ = tree! { <Job> splice(part()) };
+}
