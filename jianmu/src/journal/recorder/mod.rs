@@ -190,6 +190,11 @@ impl Recorder {
         self.is_whole_run
     }
 
+    /// Whether it is a function with no store that has outgrown its log, and so will never be replayed.
+    pub fn has_dropped_log(&self) -> bool {
+        self.is_whole_run && !self.shared.journal.is_replayed()
+    }
+
     /// Lends the count of the effects of this name in the present scope.
     pub(super) fn with_uses<T>(&self, name: &str, change: impl FnOnce(&mut Uses) -> T) -> T {
         let state = &mut *self.state();

@@ -130,7 +130,9 @@ impl Participant {
     ) -> Sent {
         // An agent that only sends would otherwise keep its thread, and could not be stopped.
         tokio::task::coop::consume_budget().await;
-        let Some(recorder) = recorder else { return self.send_now(&letter, payload?, || {}).await };
+        let Some(recorder) = recorder.filter(|it| !it.has_dropped_log()) else {
+            return self.send_now(&letter, payload?, || {}).await;
+        };
         let mut operation =
             recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
         // A later attempt asks again, unless the earlier one has had its reply.
