@@ -65,7 +65,7 @@ pub fn function(options: TokenStream, item: ItemFn, marking: Marking, errors: &E
     if !owns_output && marking != Marking::Tool {
         let message = if is_impl_node(&written) {
             format!(
-                "`{function}` returns a tree, so it is no node: take this function's attribute off, and write `splice({function}(…))` in the tree"
+                "`{function}` returns a tree, which neither a node nor a subtree does: write `#[subtree] fn {function}(key: &mut Type) {{ tree! {{ … }} }}`, with a parameter for each key that it uses; or leave it unmarked, and call it as `splice({function}(…))`"
             )
         } else {
             format!(

@@ -301,7 +301,7 @@ impl Expander<'_> {
             } else {
                 (
                     format!("the key `{key}` holds"),
-                    "store it in another key, or change one of the types",
+                    "store it in another key, or change one of the types; if it returns nothing, remove the `->`",
                 )
             };
             let wording = Wording {

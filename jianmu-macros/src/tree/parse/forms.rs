@@ -91,33 +91,36 @@ impl Parser<'_> {
                     self.only_child(body.stream(), span, &format!("`{word}` takes one child"));
                 Kind::Decorator(decorator, Box::new(child))
             }
-            (Some(arguments), None, _) => match word.as_str() {
-                "has" => {
-                    Kind::Has(key.parse2(arguments.stream()).or_else(|_| {
+            (Some(arguments), None, _) => {
+                match word.as_str() {
+                    "has" => Kind::Has(key.parse2(arguments.stream()).or_else(|_| {
                         refuse(arguments.span(), "`has` takes one key: `has(page)`")
-                    })?)
+                    })?),
+                    "splice" => Kind::Splice(syn::parse2(arguments.stream()).or_else(|_| {
+                        refuse(arguments.span(), "`splice` takes one expression that gives a node")
+                    })?),
+                    "check" if starts_closure(&arguments) => {
+                        Kind::Check(predicate.parse2(arguments.stream())?)
+                    }
+                    "retry" | "repeat" | "loop_until_success" if starts_literal(&arguments) => {
+                        let count = TokenStream::from_iter(arguments.stream().into_iter().take(1));
+                        return refuse(
+                            span,
+                            format!(
+                                "`{word}` needs its child in braces, after the parentheses: `{word}({count}) {{ … }}`"
+                            ),
+                        );
+                    }
+                    _ => {
+                        return match habits::misused_form(&word)
+                            .filter(|_| may_be_form(&word, &arguments))
+                        {
+                            Some(advice) => refuse(span, advice),
+                            None => self.call(path, &arguments, input).map(Kind::Call),
+                        };
+                    }
                 }
-                "splice" => Kind::Splice(syn::parse2(arguments.stream()).or_else(|_| {
-                    refuse(arguments.span(), "`splice` takes one expression that gives a node")
-                })?),
-                "check" if starts_closure(&arguments) => {
-                    Kind::Check(predicate.parse2(arguments.stream())?)
-                }
-                "retry" | "repeat" | "loop_until_success" if starts_literal(&arguments) => {
-                    return refuse(
-                        span,
-                        format!("`{word}` needs a child in braces: `{word}{arguments} {{ … }}`"),
-                    );
-                }
-                _ => {
-                    return match habits::misused_form(&word)
-                        .filter(|_| may_be_form(&word, &arguments))
-                    {
-                        Some(advice) => refuse(span, advice),
-                        None => self.call(path, &arguments, input).map(Kind::Call),
-                    };
-                }
-            },
+            }
             (None, None, Some(_)) => {
                 return refuse(
                     span,
