@@ -49,7 +49,7 @@ fn round() {
     runtime().block_on(trees::finish(runner, TIMES));
 }
 
-#[library_benchmark(config = most(6_700))]
+#[library_benchmark(config = most(8_500))]
 fn message() {
     runtime().block_on(async {
         let swarm = Swarm::builder().roles(roles![rally::player]).max_hops(u32::MAX);

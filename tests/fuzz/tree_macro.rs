@@ -12,6 +12,8 @@ mod errors;
 mod function;
 #[path = "../../jianmu-macros/src/node.rs"]
 mod node;
+#[path = "../../jianmu-macros/src/role/mod.rs"]
+mod role;
 #[path = "../../jianmu-macros/src/subtree.rs"]
 mod subtree;
 #[path = "../../jianmu-macros/src/tokens.rs"]
