@@ -1,5 +1,6 @@
 //! Workers, and swarms that span processes.
 
+mod explore;
 mod processes;
 mod swarm;
 mod worker;

@@ -6,7 +6,6 @@ mod faults;
 pub mod grow;
 mod models;
 pub mod oracle;
-mod processes;
 mod searches;
 
 use std::sync::{Arc, Mutex};
