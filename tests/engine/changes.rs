@@ -17,6 +17,20 @@ struct Opaque(u32);
 #[derive(Hash)]
 struct Ticket(u32);
 
+/// Equal to any other of its id.
+#[derive(Clone, Debug, Default)]
+struct Customer {
+    id: u32,
+    visits: u32,
+    is_blocked: bool,
+}
+
+impl PartialEq for Customer {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
 #[derive(State, Default)]
 struct Keys {
     log: Vec<u32>,
@@ -25,6 +39,7 @@ struct Keys {
     share: f64,
     opaque: Opaque,
     tickets: Vec<Ticket>,
+    customer: Customer,
     results: Option<Vec<u32>>,
 }
 
@@ -74,6 +89,19 @@ async fn a_node_fails_and_does_not_undo_the_hosts_write() {
         assert!(conflict(failure).contains("the key `log` was changed"));
         assert_eq!(keys.log, [9]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_equality_does_not_show_is_not_undone() {
+    #[node]
+    async fn visit(customer: &mut Customer) {
+        sleep(2 * SECOND).await;
+        customer.visits += 1;
+    }
+    let tree = tree! { <Keys> retry(2) { visit(&mut customer) } };
+    let (failure, keys) = run(tree, Keys::default(), |keys| keys.customer.is_blocked = true).await;
+    assert!(failure.is_none());
+    assert_eq!((keys.customer.visits, keys.customer.is_blocked), (1, true));
 }
 
 #[tokio::test(start_paused = true)]

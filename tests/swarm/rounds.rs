@@ -83,9 +83,49 @@ async fn set_once(cx: &Ctx) -> Result<(), BoxError> {
     }
 }
 
+#[derive(Default, PartialEq, serde::Serialize, serde::Deserialize)]
+struct Tally {
+    #[serde(skip)]
+    total: u64,
+}
+
+#[role]
+async fn skipper(cx: &Ctx) -> Result<(), BoxError> {
+    #[carry]
+    let mut tally = Tally::default();
+    loop {
+        let mail = cx.receive().await?;
+        tally.total += mail.payload::<u64>()?;
+        cx.reply(&mail, tally.total).await?;
+    }
+}
+
+#[role]
+async fn carrier_with_lock(cx: &Ctx) -> Result<(), BoxError> {
+    #[carry]
+    let mut last = 0_u64;
+    let total = Mutex::new(0_u64);
+    loop {
+        let mail = cx.receive().await?;
+        last = last.max(mail.payload()?);
+        *total.lock().unwrap() += last;
+        let sum = *total.lock().unwrap();
+        cx.reply(&mail, sum).await?;
+    }
+}
+
 fn stored(store: &Memory) -> SwarmBuilder {
     builder(&Ledger::default())
-        .roles(roles![stateless, carrier, summer, locker, by_macro, set_once])
+        .roles(roles![
+            stateless,
+            carrier,
+            summer,
+            locker,
+            by_macro,
+            set_once,
+            skipper,
+            carrier_with_lock
+        ])
         .attach(store.clone(), "s")
 }
 
@@ -104,6 +144,8 @@ async fn a_loop_keeps_a_bounded_journal_unless_that_would_lose_a_variable() {
         ("locker", false, 301),
         ("by_macro", false, 301),
         ("set_once", false, 1),
+        ("skipper", false, 301),
+        ("carrier_with_lock", false, 301),
     ] {
         let store = Memory::new();
         let swarm = stored(&store).start().await.unwrap();

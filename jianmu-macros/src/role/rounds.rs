@@ -94,10 +94,7 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
     let jianmu = jianmu();
     let (support, mut probes) = (quote!(#jianmu::macro_support), Vec::new());
     let (mut verdicts, mut settling) = (Vec::new(), TokenStream::new());
-    // `#[carry]` is the author's word that nothing else changes.
-    for Variable { ident, kind } in
-        variables.iter().filter(|_| carried.is_empty() && mutable.is_empty())
-    {
+    for Variable { ident, kind } in variables.iter().filter(|_| mutable.is_empty()) {
         let Kind::Immutable(index) = kind else { continue };
         let (variable, verdict) = (
             format_ident!("__variable{}", probes.len()),
@@ -117,8 +114,7 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
             .is_some_and(|it| PLAIN_MACROS.iter().any(|plain| it.ident == plain)),
         _ => true,
     };
-    let may_forget =
-        !carried.is_empty() || (mutable.is_empty() && statements[..position].iter().all(is_plain));
+    let may_forget = mutable.is_empty() && statements[..position].iter().all(is_plain);
     let is_stateless = carried.is_empty();
     let each_carried = |call: &dyn Fn(&Ident, String) -> TokenStream| {
         TokenStream::from_iter(carried.iter().map(|ident| call(ident, name(ident))))

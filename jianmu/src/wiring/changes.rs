@@ -23,14 +23,39 @@ pub trait Merge {
 /// How values of the type `T` are compared and merged.
 pub struct Comparison<T: ?Sized> {
     /// Gives `None` if it cannot tell.
-    pub(super) is_same: fn(&T, &T) -> Option<bool>,
+    is_equal: fn(&T, &T) -> Option<bool>,
+    /// A slower look, for what the type's `PartialEq` leaves out.
+    looks_same: fn(&T, &T) -> bool,
     pub(super) merge: fn(&mut T, &T, &T) -> bool,
 }
 
 impl<T: ?Sized> Comparison<T> {
-    fn by(is_same: fn(&T, &T) -> Option<bool>) -> Self {
-        Self { is_same, merge: |_, _, _| false }
+    fn by(is_equal: fn(&T, &T) -> Option<bool>) -> Self {
+        Self::by_both(is_equal, |_, _| true)
     }
+
+    fn by_both(is_equal: fn(&T, &T) -> Option<bool>, looks_same: fn(&T, &T) -> bool) -> Self {
+        Self { is_equal, looks_same, merge: |_, _, _| false }
+    }
+
+    /// Gives `None` if it cannot tell. It need look closely only after a write that the checks have not seen.
+    pub(super) fn is_same(&self, a: &T, b: &T, looks_closely: bool) -> Option<bool> {
+        if looks_closely && !(self.looks_same)(a, b) { Some(false) } else { (self.is_equal)(a, b) }
+    }
+}
+
+// A value that holds NaN is not even equal to itself.
+#[allow(clippy::eq_op)]
+fn is_equal<T: PartialEq + ?Sized>(a: &T, b: &T) -> Option<bool> {
+    if a == b { Some(true) } else { (a == a || b == b).then_some(false) }
+}
+
+fn serializes_alike<T: Serialize + ?Sized>(a: &T, b: &T) -> bool {
+    digest_value(a) == digest_value(b)
+}
+
+fn prints_alike<T: Debug + ?Sized>(a: &T, b: &T) -> bool {
+    digest_debug(a) == digest_debug(b)
 }
 
 /// The type `T`, to ask what it implements.
@@ -67,29 +92,51 @@ pub trait AnyType {
 
 impl<T: ?Sized> AnyType for TypeOf<T> {}
 
-/// Call its method on `&&&&&TypeOf<T>`.
+/// Call its method on `&&&&&&&&&TypeOf<T>`.
 pub trait Compare<T: ?Sized> {
     /// The best comparison that `T` has.
     fn __comparison(self) -> Comparison<T>;
 }
 
-impl<T: Merge + ?Sized> Compare<T> for &&&&&TypeOf<T> {
+impl<T: Merge + ?Sized> Compare<T> for &&&&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
-        Comparison { is_same: |a, b| Some(T::is_unchanged(a, b)), merge: T::merge }
+        Comparison { merge: T::merge, ..Comparison::by(|a, b| Some(T::is_unchanged(a, b))) }
     }
 }
 
-impl<T: PartialEq + ?Sized> Compare<T> for &&&&TypeOf<T> {
-    // A value that holds NaN is not even equal to itself.
-    #[allow(clippy::eq_op)]
+impl<T: PartialEq + Serialize + Debug + ?Sized> Compare<T> for &&&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
-        Comparison::by(|a, b| if a == b { Some(true) } else { (a == a || b == b).then_some(false) })
+        Comparison::by_both(is_equal, |a, b| serializes_alike(a, b) && prints_alike(a, b))
+    }
+}
+
+impl<T: PartialEq + Serialize + ?Sized> Compare<T> for &&&&&&&TypeOf<T> {
+    fn __comparison(self) -> Comparison<T> {
+        Comparison::by_both(is_equal, serializes_alike)
+    }
+}
+
+impl<T: PartialEq + Debug + ?Sized> Compare<T> for &&&&&&TypeOf<T> {
+    fn __comparison(self) -> Comparison<T> {
+        Comparison::by_both(is_equal, prints_alike)
+    }
+}
+
+impl<T: PartialEq + ?Sized> Compare<T> for &&&&&TypeOf<T> {
+    fn __comparison(self) -> Comparison<T> {
+        Comparison::by(is_equal)
+    }
+}
+
+impl<T: Serialize + Debug + ?Sized> Compare<T> for &&&&TypeOf<T> {
+    fn __comparison(self) -> Comparison<T> {
+        Comparison::by_both(|a, b| Some(serializes_alike(a, b)), prints_alike)
     }
 }
 
 impl<T: Serialize + ?Sized> Compare<T> for &&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
-        Comparison::by(|a, b| Some(digest_value(a) == digest_value(b)))
+        Comparison::by(|a, b| Some(serializes_alike(a, b)))
     }
 }
 

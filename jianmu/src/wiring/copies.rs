@@ -93,7 +93,7 @@ impl<B: Borrow<T>, T: ?Sized> PortCopy<B, T> {
         let (Some(copy), Some(original)) = (self.get_mut().and_then(A::written), original) else {
             return true;
         };
-        if (comparison.is_same)(original, copy) == Some(true) {
+        if comparison.is_same(original, copy, true) == Some(true) {
             // The node has not changed its copy, so there is nothing to write back.
             self.present = 0;
             return true;
@@ -221,7 +221,9 @@ impl<A: Copying<T>, N: Need, F: 'static, T: ?Sized + 'static, Rest: Copyable> Co
         if A::WRITES || is_stored_over {
             let (original, key) = (original.get(), socket.lent.share().get());
             let is_same = match (original, key) {
-                (Some(original), Some(key)) => (comparison.is_same)(original, key),
+                (Some(original), Some(key)) => {
+                    comparison.is_same(original, key, meanwhile.has_unseen_write)
+                }
                 _ => Some(original.is_none() && key.is_none()),
             };
             let has_changed = is_same.map_or(meanwhile.has_unseen_write, |is_same| !is_same);

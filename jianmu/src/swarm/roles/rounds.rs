@@ -20,13 +20,13 @@ use crate::swarm::{AgentHandle, Profile};
 /// The type of a `#[carry]` variable.
 #[diagnostic::on_unimplemented(
     message = "a `#[carry]` variable is stored after each round, and `{Self}` cannot be",
-    label = "must be `Serialize + Deserialize`",
-    note = "derive both for it; or remove every `#[carry]`, and the role is replayed from its first mail"
+    label = "must be `Serialize + Deserialize + PartialEq`",
+    note = "derive all three for it; or remove every `#[carry]`, and the role is replayed from its first mail"
 )]
-pub trait Carried: Serialize + DeserializeOwned {}
+pub trait Carried: Serialize + DeserializeOwned + PartialEq {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned> Carried for T {}
+impl<T: Serialize + DeserializeOwned + PartialEq> Carried for T {}
 
 /// The rounds of one loop. It does nothing unless the function is the whole of its agent.
 pub struct MailRounds {
@@ -34,6 +34,8 @@ pub struct MailRounds {
     /// Whether a replay from the present round gives every variable its value.
     may_forget: bool,
     has_begun: bool,
+    /// Whether a variable would come back from the store as another value, so that this round must be kept.
+    is_variable_lossy: bool,
     /// Until the first round, those that are stored; afterwards, those of the round that is ending.
     variables: Variables,
     fault: Option<String>,
@@ -46,6 +48,7 @@ impl MailRounds {
             active: None,
             may_forget,
             has_begun: false,
+            is_variable_lossy: false,
             variables: Variables::new(),
             fault: None,
         };
@@ -78,8 +81,11 @@ impl MailRounds {
     /// Notes a variable's value at the end of a round.
     pub fn carry<T: Carried>(&mut self, name: &str, variable: &T) {
         if self.active.is_some() && self.has_begun {
-            match Json::readable(variable) {
-                Ok(value) => drop(self.variables.insert(name.to_owned(), value)),
+            match Json::of(variable).and_then(|json| Ok((json.decode::<T>()?, json))) {
+                Ok((read_back, json)) => {
+                    self.is_variable_lossy |= read_back != *variable;
+                    self.variables.insert(name.to_owned(), json);
+                }
                 Err(error) => {
                     self.fault = Some(format!("its variable `{name}` cannot be stored: {error}"))
                 }
@@ -90,13 +96,14 @@ impl MailRounds {
     /// Begins a round. If a variable would be lost, it stops the agent instead, and never returns.
     pub async fn begin(&mut self) {
         let Some((recorder, mailbox)) = &self.active else { return };
+        let may_forget = !std::mem::take(&mut self.is_variable_lossy) && self.may_forget;
         if !std::mem::replace(&mut self.has_begun, true) {
             if let Some(name) = self.variables.keys().next() {
                 self.fault = Some(format!(
                     "it has stored the variable `{name}`, which is no longer marked `#[carry]`"
                 ));
             }
-        } else if self.may_forget && self.fault.is_none() {
+        } else if may_forget && self.fault.is_none() {
             match recorder.end_round(std::mem::take(&mut self.variables)) {
                 Ok(true) => mailbox.settle(),
                 Ok(false) => {}
