@@ -15,6 +15,7 @@ use gungraun::{
     Callgrind, EventKind, LibraryBenchmarkConfig, library_benchmark, library_benchmark_group, main,
 };
 use jianmu::prelude::*;
+use jianmu::store::Memory;
 use trees::Board;
 
 const TIMES: usize = 1000;
@@ -49,6 +50,48 @@ fn round() {
     runtime().block_on(trees::finish(runner, TIMES));
 }
 
+/// A stored run that waits for an answer in the last of its steps.
+fn waiting_run() -> (Memory, fn() -> Runner<Order>) {
+    #[node]
+    fn add(cents: &mut u32, amount: u32) {
+        *cents += amount;
+    }
+    #[node]
+    async fn confirm(cents: u32, cx: &Ctx) -> Result<bool, jianmu::StepError> {
+        cx.question("confirm", cents).await
+    }
+    #[subtree]
+    fn stage(cents: &mut u32) {
+        tree! { retry(2) { sequence { add(&mut cents, amount = 1), check(|s| s.cents > 0), add(&mut cents, amount = 2) } } }
+    }
+    let runner = || {
+        let tree = tree! { <Order>
+            sequence { stage(&mut cents), stage(&mut cents), stage(&mut cents), stage(&mut cents), confirm(cents) }
+        };
+        Runner::new(tree, Order::default())
+    };
+    let store = Memory::new();
+    runtime().block_on(async {
+        runner().attach(store.clone(), "run").await.unwrap().run().await.unwrap()
+    });
+    (store, runner)
+}
+
+#[derive(State, Default, serde::Serialize, serde::Deserialize)]
+struct Order {
+    cents: u32,
+}
+
+#[library_benchmark]
+#[bench::unchanged(args = [waiting_run()], config = most(200_000))]
+fn resume((store, runner): (Memory, fn() -> Runner<Order>)) {
+    runtime().block_on(async {
+        for _ in 0..TIMES {
+            black_box(runner().attach(store.clone(), "run").await.unwrap());
+        }
+    });
+}
+
 #[library_benchmark(config = most(8_500))]
 fn message() {
     runtime().block_on(async {
@@ -61,5 +104,5 @@ fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
 }
 
-library_benchmark_group!(name = all; benchmarks = tick, wake, round, message);
+library_benchmark_group!(name = all; benchmarks = tick, wake, round, resume, message);
 main!(library_benchmark_groups = all);

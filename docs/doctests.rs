@@ -73,3 +73,7 @@ struct Testing;
 #[cfg(doctest)]
 #[doc = include_str!("signals.md")]
 struct Signals;
+
+#[cfg(doctest)]
+#[doc = include_str!("deploying.md")]
+struct Deploying;

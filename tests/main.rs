@@ -2,6 +2,7 @@
 
 mod agent;
 mod cluster;
+mod deploy;
 mod durable;
 mod effects;
 mod engine;

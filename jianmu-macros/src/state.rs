@@ -75,6 +75,10 @@ pub fn expand(item: TokenStream) -> TokenStream {
             }
         }
     });
+    let presences = keys.iter().map(|Field { ident, .. }| {
+        let key = ident.as_ref().map(name).unwrap_or_default();
+        quote!(#key => __j::Some(__j::Key(__j::Lent::Shared(&self.#ident)).__open().presence()),)
+    });
     let key_impls = keys.iter().zip(scopes.iter().zip(&signals)).map(|(key, (scope, signal))| {
         let digest = key_digest(&key.ident.as_ref().map(name).unwrap_or_default());
         let when = match *scope {
@@ -117,6 +121,13 @@ pub fn expand(item: TokenStream) -> TokenStream {
                     }
                     let _ = scope;
                     #resets
+                }
+
+                fn __presence(&self, __key: &::core::primitive::str) -> __j::Option<__j::Presence> {
+                    match __key {
+                        #(#presences)*
+                        _ => __j::None,
+                    }
                 }
 
                 fn __swap_unstored(&mut self, other: &mut Self) {

@@ -73,7 +73,9 @@ extern crate self as jianmu;
 pub mod agent;
 #[cfg(feature = "agent")]
 mod budget;
+mod carry;
 mod core;
+pub mod deploy;
 mod host;
 mod journal;
 #[doc(hidden)]

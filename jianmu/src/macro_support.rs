@@ -13,7 +13,7 @@ pub use crate::core::failure::Reason;
 pub use crate::core::outline::{Site, Wire, Written};
 pub use crate::core::safety::Safety;
 pub use crate::core::signal::{SignalType, set_key};
-pub use crate::core::state::{HasKey, Scope};
+pub use crate::core::state::{HasKey, Presence, Scope};
 #[cfg(feature = "skill")]
 pub use crate::skill::{
     registry::node_set,

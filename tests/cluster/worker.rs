@@ -197,16 +197,6 @@ async fn a_run_that_keeps_panicking_is_set_aside_until_it_is_retried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_run_of_a_changed_tree_is_set_aside_with_the_difference() {
-    let store = Memory::new();
-    submit(&worker(&store, &Ledger::default()), "two", "a").await;
-    let changed = Worker::new(store)
-        .tree("two", || Runner::new(tree! { <Job> ask_size() -> size }, Job::default()));
-    let reason = changed.run(changed.join("a")).await.unwrap().set_aside.unwrap();
-    assert!(reason.starts_with("the tree has changed"), "{reason}");
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_failed_commit_loses_no_run() {
     for commit in 2..=5 {
         let (store, ledger) = (Memory::new(), Ledger::default());

@@ -91,3 +91,45 @@ async fn a_key_that_is_not_stored_may_be_used_between_waits() {
     let tree = tree! { <Basket> sequence { log_in() -> token, pay(token) } };
     succeed(&mut attached(tree, &Memory::new()).await).await;
 }
+
+#[tokio::test]
+async fn a_skipped_field_inside_a_key_may_not_be_needed_after_a_wait() {
+    #[derive(Default, Serialize, Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Session {
+        #[serde(skip)]
+        token: String,
+        last_token: Option<String>,
+        #[serde(rename = "t", alias = "spare")]
+        spare: Option<String>,
+    }
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct Shop {
+        session: Session,
+    }
+    #[subtree]
+    fn check_out(session: &mut Session) {
+        tree! { sequence { log_in() -> session.token, ask_price(item = "tea") -> _, pay(token: session.token) } }
+    }
+    let attach =
+        |tree: BoxNode<Shop>| Runner::new(tree, Shop::default()).attach(Memory::new(), "run");
+    let direct = tree! { <Shop>
+        sequence { log_in() -> session.token, ask_price(item = "tea") -> _, pay(token: session.token) }
+    };
+    for tree in [direct.boxed(), tree! { <Shop> check_out(&mut session) }.boxed()] {
+        let error = attach(tree).await.err().expect("a refusal").to_string();
+        assert!(error.contains("`session.token` is written before a wait"), "{error}");
+    }
+    let sound = tree! { <Shop>
+        sequence {
+            log_in() -> session.token,
+            pay(token: session.token),
+            log_in() -> session.last_token,
+            log_in() -> session.spare,
+            ask_price(item = "tea") -> _,
+            pay(token: session.last_token),
+            pay(token: session.spare),
+        }
+    };
+    requests_of(&mut attach(sound.boxed()).await.unwrap()).await;
+}

@@ -45,66 +45,6 @@ async fn refusal(tree: impl Node<Keys>, store: &Memory) -> StoreError {
 }
 
 #[tokio::test]
-async fn a_changed_tree_is_refused_with_the_first_path_that_differs() {
-    #[subtree(name = "inner")]
-    fn reworked(count: &mut u32) {
-        tree! { sequence { bump(&mut count), bump(&mut count), wait_forever() } }
-    }
-    let store =
-        stored(tree! { <Keys> #[id("top")] sequence { bump(&mut count), inner(&mut count) } })
-            .await;
-    let changes = [
-        (
-            tree! { <Keys> #[id("top")] sequence { bump(&mut count), reworked(&mut count) } }
-                .boxed(),
-            "top/inner/sequence/bump#2",
-        ),
-        (
-            tree! { <Keys> #[id("top")] sequence { bump(count: &mut other), inner(&mut count) } }
-                .boxed(),
-            "top/bump",
-        ),
-        (tree! { <Keys> #[id("top")] sequence { inner(&mut count) } }.boxed(), "top/bump"),
-        (tree! { <Keys> #[id("top")] sequence { bump(&mut count) } }.boxed(), "top/inner"),
-        (
-            tree! { <Keys> #[id("top")] selector { bump(&mut count), inner(&mut count) } }.boxed(),
-            "top",
-        ),
-    ];
-    let commits = store.commits();
-    for (tree, expected) in changes {
-        let error = refusal(tree, &store).await;
-        assert!(
-            matches!(&error, StoreError::TreeChanged { path, .. } if path == expected),
-            "{error}"
-        );
-    }
-    assert_eq!(store.commits(), commits);
-}
-
-#[tokio::test]
-async fn an_id_lets_a_function_be_renamed_and_the_host_can_restart_a_changed_tree() {
-    #[node]
-    fn increment(count: &mut u32) {
-        *count += 1;
-    }
-    let store = stored(tree! { <Keys> sequence { bump(&mut count), wait_forever() } }).await;
-    let mut renamed = attached(
-        tree! { <Keys> sequence { #[id("bump")] increment(&mut count), wait_forever() } },
-        &store,
-    )
-    .await;
-    assert_eq!((settle(&mut renamed), renamed.into_state().count), (Status::Running, 1));
-
-    let changed = || tree! { <Keys> inner(&mut count) };
-    let restarted =
-        Runner::new(changed(), Keys::default()).restart_if_changed().attach(store.clone(), "run");
-    settle(&mut restarted.await.unwrap());
-    let mut runner = attached(changed(), &store).await;
-    assert_eq!((settle(&mut runner), runner.state().count), (Status::Running, 2));
-}
-
-#[tokio::test]
 async fn a_state_that_has_gained_keys_loads_and_one_whose_type_changed_is_refused() {
     #[derive(State, Default, Serialize, Deserialize)]
     struct Grown {

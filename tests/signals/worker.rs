@@ -109,8 +109,12 @@ async fn old_steps_and_their_events_are_pruned_only_on_request() {
 #[tokio::test(start_paused = true)]
 async fn joining_a_run_that_is_set_aside_says_why() {
     let store = Memory::new();
-    Worker::new(store.clone()).tree("t", order).submit("t", "a", Order::default()).await.unwrap();
-    let changed = Worker::new(store).tree("t", till);
+    let old = Worker::new(store.clone()).tree("t", order);
+    old.submit("t", "a", Order::default()).await.unwrap();
+    old.run(sleep(SECOND)).await;
+    let waiting = || Runner::new(tree! { <Order> jianmu::nodes::wait_forever() }, Order::default());
+    let changed = Worker::new(store).tree("t", waiting);
+    changed.handle("a").pause().await.unwrap();
     let joined = changed.run(changed.handle("a").join()).await;
     assert!(
         matches!(joined, Err(StoreError::SetAside { reason, .. }) if reason.starts_with("the tree has changed"))

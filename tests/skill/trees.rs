@@ -330,21 +330,26 @@ async fn a_halt_withdraws_the_trees_request_even_straight_after_a_resume() {
 }
 
 #[tokio::test]
-async fn a_changed_tree_yaml_stops_the_run_and_loses_nothing() {
+async fn a_run_goes_on_in_a_changed_tree_yaml_unless_its_node_is_gone() {
     let (ledger, store) = (Ledger::default(), Memory::new());
     let request = requests_of(&mut suspended(&ledger, &store, REFUND_YAML).await).await;
+    let renamed = REFUND_YAML.replace("{pay:", "{id: settle, pay:");
+    let error = suspended(&ledger, &store, &renamed).await.run().await.unwrap_err();
+    assert!(
+        matches!(&error, RunError::Store(StoreError::TreeChanged { path, .. }) if path.ends_with("my-job/sequence/pay")),
+        "{error}"
+    );
+    let before = "{note: {what: before}}, ";
     for changed in [
-        REFUND_YAML.replace("{note: {what: before}}, ", ""),
-        REFUND_YAML.replace("what: before", "what: $cents"),
+        format!("# a comment\n{}", REFUND_YAML.replace("before", "earlier")),
+        REFUND_YAML.replace(before, ""),
+        REFUND_YAML.replace(before, &before.repeat(3)),
     ] {
-        let error = suspended(&ledger, &store, &changed).await.run().await.unwrap_err();
-        assert!(
-            matches!(&error, RunError::Store(StoreError::Value(why)) if why.contains("has changed")),
-            "{error}"
-        );
+        assert_eq!(requests_of(&mut suspended(&ledger, &store, &changed).await).await, request);
     }
-    let reworded = format!("# a comment\n{}", REFUND_YAML.replace("before", "earlier"));
-    assert_eq!(requests_of(&mut suspended(&ledger, &store, &reworded).await).await, request);
+    store.resolve("run", request[0].id(), Answer::Approve).await.unwrap();
+    succeed(&mut suspended(&ledger, &store, REFUND_YAML).await).await;
+    assert_eq!(ledger.lines(), ["before", "pay 5"]);
 }
 
 /// K6

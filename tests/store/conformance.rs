@@ -637,7 +637,8 @@ async fn a_run_is_set_aside_until_it_is_enqueued_again(site: impl Site) {
     let info = async || store.run("a").await.unwrap().unwrap();
     store.enqueue("a", "q").await.unwrap();
     next(&store).await.hold.release(Release::SetAside("why".into())).await.unwrap();
-    store.resolve("a", &request, Answer::Value(7.into())).await.unwrap();
+    let answered = store.resolve("a", &request, Answer::Value(7.into())).await;
+    assert!(matches!(answered, Err(StoreError::Stuck { reason, .. }) if reason == "why"));
     store.hold("a").await.unwrap().release(Release::Wait(Some(Duration::ZERO))).await.unwrap();
     assert!(is_idle(&store).await);
     assert_eq!(info().await.set_aside.as_deref(), Some("why"));

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use jianmu::agent::{begin_turn, call_model, run_tools, take_answer};
 use jianmu::nodes::{wait, wait_forever};
 use jianmu::prelude::*;
 use jianmu::store::{RunStatus, Sqlite};
@@ -88,7 +89,57 @@ fn seconds(seconds: u64) -> Duration {
 }
 
 async fn attach(store: &Sqlite, run: &str, clock: &ManualClock, log: &Log) -> Runner<Voyage> {
+    attach_with(React::AsReleased, store, run, clock, log).await
+}
+
+#[derive(Clone, Copy)]
+enum React {
+    AsReleased,
+    Reshaped,
+}
+
+#[node]
+fn look_at(chat: &Chat) -> bool {
+    !chat.messages().is_empty()
+}
+
+/// What a later release might make of `react`: it has a guard, other decorators and more nodes.
+#[subtree(name = "react")]
+fn reshaped_react(chat: &mut Chat, prompt: &str, agent: &Agent) -> String {
+    tree! {
+        sequence {
+            begin_turn(&mut chat, prompt),
+            reactive_sequence {
+                look_at(chat),
+                #[id("turn")]
+                loop_until_success(u64::MAX) {
+                    retry(1) {
+                        sequence {
+                            #[id("before_call")]
+                            look_at(chat),
+                            retry(2) { call_model(&mut chat, agent) },
+                            sequence { run_tools(&mut chat, agent), #[id("after_tools")] look_at(chat) },
+                            take_answer(&mut chat, agent) -> return,
+                        }
+                    }
+                },
+            },
+        }
+    }
+}
+
+async fn attach_with(
+    form: React,
+    store: &Sqlite,
+    run: &str,
+    clock: &ManualClock,
+    log: &Log,
+) -> Runner<Voyage> {
     let agent = Agent::new(caller("pay", 2)).tools(tools![pay(log = log.clone())]);
+    let react = match form {
+        React::AsReleased => tree! { <Voyage> react(&mut chat, prompt = "Pay the fees.", agent = agent) -> answer }.boxed(),
+        React::Reshaped => tree! { <Voyage> reshaped_react(&mut chat, prompt = "Pay the fees.", agent = agent) -> answer }.boxed(),
+    };
     let tree = tree! { <Voyage>
         parallel {
             stamp(text = "booking", log = log.clone()) -> booking,
@@ -100,7 +151,7 @@ async fn attach(store: &Sqlite, run: &str, clock: &ManualClock, log: &Log) -> Ru
             },
             invert { timeout(seconds(100)) { wait_forever() } },
             invert { deadline(seconds(200)) { wait_forever() } },
-            react(&mut chat, prompt = "Pay the fees.", agent = agent) -> answer,
+            splice(react),
         }
     };
     let voyage = Voyage { crates: ["a", "b", "c"].map(String::from).into(), ..Voyage::default() };
@@ -158,7 +209,7 @@ async fn write(path: &Path) {
     }
 }
 
-async fn assert_carries_on(path: &Path) {
+async fn assert_carries_on(form: React, path: &Path) {
     let (store, clock, log) =
         (Sqlite::open(path).await.unwrap(), ManualClock::new(), Log::default());
     let statuses = Vec::from_iter(store.runs().await.unwrap().iter().map(|run| run.status));
@@ -173,15 +224,15 @@ async fn assert_carries_on(path: &Path) {
     assert!(log.lock().unwrap().is_empty());
 
     // The wait ends at 60, the deadline at 200, and the timeout at 120, after 20 of downtime.
-    assert_resumes(&store, "waiting", 50, &[10, 60, 80].map(seconds)).await;
-    assert_resumes(&store, "suspended", 90, &[30, 80].map(seconds)).await;
+    assert_resumes(form, &store, "waiting", 50, &[10, 60, 80].map(seconds)).await;
+    assert_resumes(form, &store, "suspended", 90, &[30, 80].map(seconds)).await;
 }
 
-async fn assert_resumes(store: &Sqlite, run: &str, age: u64, naps: &[Duration]) {
+async fn assert_resumes(form: React, store: &Sqlite, run: &str, age: u64, naps: &[Duration]) {
     let (clock, log) = (ManualClock::new(), Log::default());
     clock.advance(seconds(age));
     let requests = store.requests(run).await.unwrap();
-    let mut runner = attach(store, run, &clock, &log).await;
+    let mut runner = attach_with(form, store, run, &clock, &log).await;
     settle(&mut runner, store).await;
     assert_eq!((requests.len(), &runner.requests()), (3, &requests));
     assert!(log.lock().unwrap().is_empty());
@@ -201,12 +252,14 @@ async fn assert_resumes(store: &Sqlite, run: &str, age: u64, naps: &[Duration]) 
 }
 
 #[tokio::test]
-async fn format_1_still_resumes() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("runs.db");
-    // Not `copy`, which would keep a read-only checkout's permissions.
-    std::fs::write(&path, std::fs::read(FIXTURE).unwrap()).unwrap();
-    assert_carries_on(&path).await;
+async fn format_1_still_resumes_even_if_react_is_reshaped() {
+    for form in [React::AsReleased, React::Reshaped] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("runs.db");
+        // Not `copy`, which would keep a read-only checkout's permissions.
+        std::fs::write(&path, std::fs::read(FIXTURE).unwrap()).unwrap();
+        assert_carries_on(form, &path).await;
+    }
 }
 
 #[tokio::test]
@@ -214,7 +267,7 @@ async fn the_present_format_resumes_alike() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("runs.db");
     write(&path).await;
-    assert_carries_on(&path).await;
+    assert_carries_on(React::AsReleased, &path).await;
 }
 
 /// The dump has a run that waits in a queue with one effect done and one to be approved, and a record.

@@ -42,7 +42,7 @@ impl UseFinding {
     }
 }
 
-/// What is known of one key that lies in no other.
+/// What is known of one key. Of one that lies in another, only the first two are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyFinding {
     /// Whether it is certainly written when the tree succeeds.

@@ -55,6 +55,26 @@ const fn apply<'a>(
 
 /// Checks a tree at run time, and keeps its first `max_mistakes` mistakes.
 pub fn check(shape: &Shape<'_>, dialect: Dialect, max_mistakes: usize) -> Findings {
+    find(shape, dialect, max_mistakes, |tree, flow, report| {
+        apply(shape, tree, flow, report);
+    })
+}
+
+/// Only follows the keys through a tree: which may be unwritten at each use, and which are written at the end.
+pub fn follow_keys(shape: &Shape<'_>) -> Findings {
+    find(shape, Dialect::Macro, 0, |tree, flow, report| {
+        tree.fill(shape);
+        timing::find_ways(tree, Count::Unknown);
+        flow::check(tree, flow, report);
+    })
+}
+
+fn find<'a>(
+    shape: &Shape<'a>,
+    dialect: Dialect,
+    max_mistakes: usize,
+    rules: impl FnOnce(&mut Flat<'_, 'a>, &mut [flow::NodeFlow], &mut Report<'_>),
+) -> Findings {
     let Size { nodes, uses, keys } = shape.size;
     let mut findings = Findings {
         uses: vec![UseFinding::SOUND; uses],
@@ -69,7 +89,7 @@ pub fn check(shape: &Shape<'_>, dialect: Dialect, max_mistakes: usize) -> Findin
         keys: &mut vec![flat::Key::EMPTY; keys],
         bits: 0,
     };
-    apply(shape, &mut tree, &mut vec![flow::NodeFlow::EMPTY; nodes], &mut report);
+    rules(&mut tree, &mut vec![flow::NodeFlow::EMPTY; nodes], &mut report);
     let count = report.count;
     findings.mistakes.truncate(count);
     findings

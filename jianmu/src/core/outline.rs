@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use jianmu_rules::{Meta, PortMeta, When};
+use jianmu_rules::{Meta, Mode, PortMeta, When};
 
+use super::description::binding::LoadedWiring;
 use super::description::nodes::SourcePosition;
 use super::description::{Description, Entry};
 use super::safety::Safety;
@@ -40,6 +42,8 @@ pub struct Wire {
     pub is_item: bool,
     /// Whether the node may change the key.
     pub writes: bool,
+    /// For a constant, a digest of how it is written.
+    pub constant: u32,
 }
 
 /// One call in a tree.
@@ -58,6 +62,10 @@ pub struct Written {
     pub at: (u32, u32),
     /// The pattern of the `match` arm that it is, or empty.
     pub arm: &'static str,
+    /// Whether that arm is entered only if the key is set.
+    pub proves_key: bool,
+    /// The keys that it tests or matches on.
+    pub tests: &'static [(&'static str, Mode)],
     /// What it calls. That is kept here, so that a leaf holds only its id.
     pub site: Option<&'static Site>,
     /// Its children that are written in the same tree.
@@ -95,6 +103,8 @@ pub struct NodeInfo {
     pub(crate) is_function: bool,
     /// Whether it is a function that can wait.
     pub(crate) can_wait: bool,
+    /// Whether it can return `Running`, as a sync function can too.
+    pub(crate) can_run_on: bool,
     pub(crate) limit: Option<Limit>,
     /// The name and type of a value of the node's that cannot be stored.
     pub(crate) unsaved: Option<(&'static str, &'static str)>,
@@ -111,6 +121,7 @@ impl NodeInfo {
             uses_ctx: false,
             is_function: false,
             can_wait: false,
+            can_run_on: true,
             limit: None,
             unsaved: None,
         }
@@ -157,6 +168,8 @@ pub struct Outline {
     root: Option<(&'static str, &'static Written)>,
     /// What the next call is, in a tree that no `tree!` wrote.
     site: Option<&'static Site>,
+    /// How the next nodes are wired, in a `tree.yaml`; the very next is last.
+    loaded: Vec<Arc<LoadedWiring>>,
 }
 
 impl Outline {
@@ -173,6 +186,7 @@ impl Outline {
             siblings: ("", &[]),
             root: None,
             site: None,
+            loaded: Vec::new(),
         }
     }
 
@@ -229,7 +243,9 @@ impl Outline {
                     line,
                     column,
                 }),
-                arm: in_parent.map_or("", |written| written.arm),
+                written: written.map(|(_, written)| written),
+                in_parent,
+                loaded: self.loaded.pop(),
             });
         }
         self.next += 1;
@@ -263,6 +279,13 @@ impl Outline {
         self.site = Some(site);
     }
 
+    /// Says how the next nodes are wired.
+    pub(crate) fn wire_next(&mut self, nodes: &[Arc<LoadedWiring>]) {
+        if let Purpose::Describe(_) = self.purpose {
+            self.loaded.extend(nodes.iter().rev().cloned());
+        }
+    }
+
     /// What the next node says of itself, if it is a call.
     pub(crate) fn next_call(&mut self) -> NodeInfo {
         let written = self.root.map(|(_, root)| root).or(self.siblings.1.first());
@@ -270,8 +293,10 @@ impl Outline {
             return NodeInfo::new("call");
         };
         let &Meta { name: kind, doc, ports, uses_ctx, can_wait, .. } = meta;
-        let can_wait = can_wait != When::Never;
-        NodeInfo { doc, wires, ports, uses_ctx, is_function: true, can_wait, ..NodeInfo::new(kind) }
+        let has_result = wires.iter().any(|wire| wire.port.is_empty());
+        let (can_run_on, can_wait) = (can_wait.applies(!has_result), can_wait != When::Never);
+        let info = NodeInfo { is_function: true, can_wait, can_run_on, ..NodeInfo::new(kind) };
+        NodeInfo { doc, wires, ports, uses_ctx, ..info }
     }
 
     /// Describes a child that is not always running when its parent is.

@@ -39,11 +39,29 @@ pub trait State: Send + 'static {
         let _ = scope;
     }
 
+    /// Whether the key of this name has a value, if it has such a key.
+    #[doc(hidden)]
+    fn __presence(&self, key: &str) -> Option<Presence> {
+        let _ = key;
+        None
+    }
+
     /// Swaps the keys that serde skips.
     #[doc(hidden)]
     fn __swap_unstored(&mut self, other: &mut Self) {
         let _ = other;
     }
+}
+
+/// Whether a key has a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// It is an `Option`, and `Some`.
+    Set,
+    /// It is an `Option`, and `None`.
+    Absent,
+    /// It is no `Option`, so its value does not show whether anything has written it.
+    Plain,
 }
 
 /// A state that has the key whose name has this digest.

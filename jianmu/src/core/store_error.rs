@@ -23,15 +23,13 @@ pub enum StoreError {
     /// A fork's id is taken.
     #[error("a run `{0}` already exists")]
     Exists(String),
-    /// The run was stored by another tree.
-    #[error(
-        "the tree has changed since the run was stored, first at `{path}`: {difference}; to start it afresh and keep the state, use `Runner::restart_if_changed`"
-    )]
+    /// The run cannot be [carried over](crate::deploy) to a changed tree. It is untouched.
+    #[error("the tree has changed since the run was stored: at `{path}`, {difference}")]
     #[non_exhaustive]
     TreeChanged {
-        /// The first path that differs.
+        /// The node that keeps it from going on.
         path: String,
-        /// How it does.
+        /// Why, and what would mend it.
         difference: String,
     },
     /// A value cannot be stored, or the stored one does not fit its type.
@@ -60,6 +58,16 @@ pub enum StoreError {
     #[error("the run `{run}` has been set aside: {reason}")]
     #[non_exhaustive]
     SetAside {
+        /// The run's id.
+        run: String,
+        /// Why.
+        reason: String,
+    },
+    /// An answer has been stored, but its run does not go on until a release that fits it is deployed, or someone
+    /// retries it. Giving the same answer again is harmless.
+    #[error("the answer is stored, but the run `{run}` is stuck: {reason}")]
+    #[non_exhaustive]
+    Stuck {
         /// The run's id.
         run: String,
         /// Why.

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::alarms::Alarms;
 use super::held::HeldRun;
 use crate::core::future::first;
-use crate::store::{Claim, Store};
+use crate::store::{Claim, Store, StoreError};
 
 /// A run whose claims have ended in more crashes in a row than this is a suspect. Suspects are started one
 /// at a time, so that one which kills its process does not take the others' last chances with it.
@@ -145,6 +145,25 @@ impl Host {
             };
             seen = first(self.store.wait_for_work(seen), probation_ends).await;
         }
+    }
+
+    /// Takes a run that has been set aside back into `queue`, once there is room for it. It is held all along, so
+    /// that a host which cannot run it does not get it first. Gives `None` if another has it.
+    pub async fn take_back(
+        self: &Arc<Self>,
+        run: &str,
+        queue: &str,
+    ) -> Result<Option<HeldRun>, StoreError> {
+        let _ = self.load.subscribe().wait_for(|load| load.busy < self.limits.concurrency).await;
+        let hold = match self.store.hold(run).await {
+            Err(StoreError::Held(_)) => return Ok(None),
+            hold => hold?,
+        };
+        self.store.enqueue(run, queue).await?;
+        Ok(Some(HeldRun::claimed(
+            self,
+            Claim::new(run.to_owned(), queue.to_owned(), 0, None, hold),
+        )))
     }
 
     async fn claim(&self, queues: &[String], limit: usize, max_crashes: u32) -> Vec<Claim> {

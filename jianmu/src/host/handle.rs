@@ -188,9 +188,23 @@ impl RunHandle {
     ///
     /// # Errors
     ///
-    /// As [`Runner::resolve`](crate::Runner::resolve).
+    /// As [`Runner::resolve`](crate::Runner::resolve). [`StoreError::Stuck`], once the answer is stored, if the run has
+    /// been set aside, or if the handle is a worker's, whose tree does not fit the run.
     pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), StoreError> {
-        self.store.resolve(&self.id, request, answer).await
+        self.store.resolve(&self.id, request, answer).await?;
+        // No worker has looked at a parked run since the deploy.
+        match self.refusal_here().await {
+            Some(reason) => Err(StoreError::Stuck { run: self.id.clone(), reason }),
+            None => Ok(()),
+        }
+    }
+
+    /// Why this process's tree cannot take up the run, if that is known.
+    async fn refusal_here(&self) -> Option<String> {
+        self.trees.first_key_value()?;
+        let run = self.info().await.ok().filter(|run| !run.status.has_finished())?;
+        let tree = self.trees.get(run.queue.as_ref()?)?;
+        super::stuck::refusal(&*self.store, &self.id, &**tree).await.ok()?
     }
 
     /// The run's state as it was last stored. `S` may be any type that can read it, such as one with fewer keys.

@@ -13,6 +13,7 @@ mod hosted;
 mod link;
 mod listener;
 mod retention;
+mod stuck;
 pub(crate) mod worker;
 
 pub(crate) use self::claims::{Host, HostLimits};

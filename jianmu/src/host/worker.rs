@@ -9,19 +9,24 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep};
 
-use super::claims::{Host, HostLimits};
+use super::claims::{Host, HostLimits, PAUSE};
 use super::follow::ProgressWatch;
 use super::handle::RunHandle;
 use super::held::{HeldRun, Stop};
 use super::hosted::HostedRun;
 use super::retention::{Retention, age};
+use super::stuck::StuckRuns;
+use crate::carry::report::{Report, Verdict};
 use crate::core::clock::{Clock, Time};
 use crate::core::encoding::codec::{decode, encode};
+use crate::core::encoding::document::Document;
 use crate::core::future::first;
 use crate::core::signal::{SentSignal, Signal, SignalError};
 use crate::core::state::State;
+use crate::deploy::check_runs;
 use crate::run::archive::stored_end;
 use crate::run::attach::check_id;
 use crate::run::outcome::RunError;
@@ -73,6 +78,7 @@ pub struct Worker {
     limits: HostLimits,
     retention: Retention,
     clock: Time,
+    stuck: Arc<StuckRuns>,
 }
 
 fn queue_of(tree: &str) -> String {
@@ -82,8 +88,8 @@ fn queue_of(tree: &str) -> String {
 impl Worker {
     /// A worker with no trees yet.
     pub fn new(store: impl Store) -> Self {
-        let (trees, limits, retention, clock) = Default::default();
-        Self { store: Arc::new(store), trees, limits, retention, clock }
+        let (trees, limits, retention, clock, stuck) = Default::default();
+        Self { store: Arc::new(store), trees, limits, retention, clock, stuck }
     }
 
     /// Registers a tree. `make` gives its runner, not attached, each time a run is submitted or claimed.
@@ -266,7 +272,21 @@ impl Worker {
         Ok(None)
     }
 
-    /// Lets a run of `tree` that was set aside be claimed again.
+    /// Tries this worker's `tree` on a copy of each stored run of that name, and changes nothing. See
+    /// [`deploy`](crate::deploy).
+    ///
+    /// # Errors
+    ///
+    /// If there is no such tree, or the store fails.
+    pub async fn check_deploy(&self, tree: &str) -> Result<Report, StoreError> {
+        let (queue, tree) = self.find(tree)?;
+        let rehearse = |stored| tree.rehearse(stored);
+        check_runs(&*self.store, |run| (run.queue.as_ref() == Some(queue)).then_some(rehearse))
+            .await
+    }
+
+    /// Lets a run of `tree` that was set aside be claimed again. One that only a release did not fit needs no retry:
+    /// it goes on once a worker fits it.
     ///
     /// # Errors
     ///
@@ -292,8 +312,13 @@ impl Worker {
         let host = Host::new(self.store.clone(), self.limits);
         let queues = Vec::from_iter(self.trees.keys().cloned());
         let mut serving = pin!(host.serve(&queues, |held| self.clone().attend(held)));
+        let mut revived = JoinSet::new();
+        let reviving = self.stuck.keep_reviving(&host, &self.trees, |held| {
+            while revived.try_join_next().is_some() {}
+            revived.spawn(self.clone().attend(held));
+        });
         let result = first(shutdown, async {
-            serving.as_mut().await;
+            first(serving.as_mut(), reviving).await;
             std::future::pending().await
         });
         let result = result.await;
@@ -312,10 +337,23 @@ impl Worker {
                     tracing::warn!(run = held.id, %error, "a finished run is kept for now");
                 }
             }
-            Err(error) => {
-                let release = held.release_after(error);
-                held.release(release).await;
-            }
+            Err(error) => match held.release_after(error) {
+                aside @ Release::SetAside(_) => self.set_aside_as_stuck(held, aside).await,
+                release => held.release(release).await,
+            },
+        }
+    }
+
+    /// Sets a run aside for as long as no release fits it.
+    async fn set_aside_as_stuck(&self, held: HeldRun, aside: Release) {
+        let (store, queue) = (&*self.store, held.queue.clone());
+        if self.stuck.add(store, &queue, &held.id).await.is_err() {
+            // Nobody would find it again.
+            return held.release(Release::Wait(Some(PAUSE))).await;
+        }
+        held.release(aside).await;
+        if let Err(error) = StuckRuns::announce(store, &queue).await {
+            tracing::warn!(%error, "other workers learn of a stuck run only later");
         }
     }
 
@@ -373,6 +411,9 @@ pub(super) trait Tree: Send + Sync {
 
     /// The names of the signals that it takes.
     fn signals(&self) -> &[&'static str];
+
+    /// Where a stored run rests, and what would become of it in this tree.
+    fn rehearse(&self, stored: Document) -> (String, Verdict);
 }
 
 struct TypedTree<S: 'static> {
@@ -393,5 +434,9 @@ impl<S: State + Serialize + DeserializeOwned> Tree for TypedTree<S> {
 
     fn signals(&self) -> &[&'static str] {
         self.signals.get_or_init(|| (self.make)().signals())
+    }
+
+    fn rehearse(&self, stored: Document) -> (String, Verdict) {
+        (self.make)().rehearse(stored)
     }
 }

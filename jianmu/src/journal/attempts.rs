@@ -20,7 +20,7 @@ pub(super) struct Remembered {
     place: Arc<[Frame]>,
     /// The reactive composite that has halted it, until that returns to its branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    preempted_by: Option<u32>,
+    pub preempted_by: Option<u32>,
     /// A step of it that gave an earlier attempt's result.
     #[serde(skip)]
     reused: Option<String>,
@@ -76,6 +76,12 @@ impl Places {
         found.take_while(|(place, _)| is_inside(place)).map(|(_, entry)| *entry).collect()
     }
 
+    pub fn set_preempted_by(&mut self, entry: u64, composite: Option<u32>) {
+        if let Some(remembered) = self.by_entry.get_mut(&entry) {
+            remembered.preempted_by = composite;
+        }
+    }
+
     pub fn note_reuse(&mut self, entry: u64, name: &str) {
         if let Some(remembered) = self.by_entry.get_mut(&entry) {
             remembered.reused = Some(name.to_owned());
@@ -104,7 +110,7 @@ impl Table {
         }
     }
 
-    fn note_place(&mut self, entry: u64) {
+    pub fn note_place(&mut self, entry: u64) {
         if self.is_attached {
             self.unstored.places.insert(entry);
         }

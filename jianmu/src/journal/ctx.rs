@@ -202,10 +202,14 @@ impl Ctx {
     /// Whether this is the context of a leaf that calls the function `name`, and of nothing inside that.
     pub(crate) fn is_leaf(&self, name: &str) -> bool {
         self.scope.is_empty()
-            && self
-                .tree()
-                .and_then(|tree| tree.get(self.node))
-                .is_some_and(|node| node.info.kind == name)
+            && self.tree().and_then(|tree| tree.get(self.node)).is_some_and(|node| {
+                node.info.kind == name || (node.loaded.is_some() && node.name == name)
+            })
+    }
+
+    /// Whether its leaf's `port` is given a constant.
+    pub(crate) fn has_constant(&self, port: &str) -> bool {
+        self.tree().is_some_and(|tree| tree.is_constant(self.node, port))
     }
 
     pub(crate) fn tree(&self) -> Option<&Description> {

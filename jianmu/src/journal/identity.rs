@@ -93,11 +93,17 @@ impl Ctx {
         Effect::new(self, key, Some(input), Life::Work)
     }
 
-    /// A tool as a leaf. `input` is a digest of its name and arguments.
-    pub(crate) fn effect_of_tool(&self, name: &str, input: u64, safety: Safety) -> Effect<'_> {
+    /// A tool as a leaf. `input` is a digest of its name and arguments, and `tag` one of those arguments that tell
+    /// its calls apart.
+    pub(crate) fn effect_of_tool(
+        &self,
+        name: &str,
+        (input, tag): (u64, u64),
+        safety: Safety,
+    ) -> Effect<'_> {
         let life = if safety == Safety::AtMostOnce { Life::Work } else { Life::Attempt };
         let tagged =
-            if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{input:016x}") };
+            if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{tag:016x}") };
         let uses = self.count_use(&tagged);
         let effect = Effect::new(self, self.key(&tagged, uses.count), Some(input), life);
         if self.is_in_v1_entry() {

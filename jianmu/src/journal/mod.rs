@@ -9,6 +9,7 @@ mod attempts;
 mod claim;
 mod commit;
 pub(crate) mod ctx;
+mod deploy;
 mod drain;
 pub(crate) mod effect;
 mod identity;

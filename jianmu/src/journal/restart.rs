@@ -12,9 +12,9 @@ use super::work::{Frame, Region};
 pub(crate) struct WorkMark {
     /// The last entry that began before the work.
     last_entry: u64,
-    /// The rounds of `repeat`s in which the work began.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    rounds: Vec<Frame>,
+    /// An entry whose place has the rounds of `repeat`s in which the work began. A deploy keeps that up to date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    in_rounds: Option<u64>,
     /// An entry that is remembered for as long as the round of the `repeat_forever` around the work lasts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     endless_round: Option<u64>,
@@ -24,9 +24,12 @@ impl Ctx {
     /// Marks the start of work that the leaves after this one will do.
     pub(crate) fn mark_work(&self) -> WorkMark {
         let frames = self.place.split_last().map(|(_, frames)| frames).unwrap_or_default();
-        // A restart goes through the items of a `for_each` again, so those keep their places.
-        let rounds = if self.items.is_empty() { frames.to_vec() } else { Vec::new() };
         let table = &mut *self.shared.journal.table();
+        let mut entry_at = |place: Vec<Frame>| {
+            let entry = table.places.entry_at(&place).unwrap_or_else(|| table.new_entry());
+            table.remember(entry, &place);
+            entry
+        };
         // A nested tree, or code inside an effect, has its rounds within those of the leaf around it.
         let is_in_own_tree =
             !self.place.is_empty() && frames.iter().all(|frame| frame.0 < self.node);
@@ -34,12 +37,12 @@ impl Ctx {
             self.tree().filter(|_| is_in_own_tree).and_then(|it| it.endless_loop_around(self.node));
         let endless_round = endless_loop.map(|node| {
             let outer = frames.iter().copied().take_while(|frame| frame.0 <= node);
-            let place = Vec::from_iter(outer.chain([Frame(node + 1, u64::MAX)]));
-            let entry = table.places.entry_at(&place).unwrap_or_else(|| table.new_entry());
-            table.remember(entry, &place);
-            entry
+            entry_at(outer.chain([Frame(node + 1, Frame::FIRST_MARK + 1)]).collect())
         });
-        WorkMark { last_entry: table.counters.entries, rounds, endless_round }
+        // A restart goes through the items of a `for_each` again, so those keep their places.
+        let in_rounds = (is_in_own_tree && !frames.is_empty() && self.items.is_empty())
+            .then(|| entry_at([frames, &[Frame(self.node, Frame::FIRST_MARK)]].concat()));
+        WorkMark { last_entry: table.counters.entries, in_rounds, endless_round }
     }
 }
 
@@ -82,14 +85,17 @@ impl Journal {
 
     /// Readies the work of `mark` for an attempt in which each `repeat` around it starts at its first round.
     pub fn return_to_work(&self, mark: &mut WorkMark) {
-        let Some(&Frame(outermost, _)) = mark.rounds.first() else { return };
-        let first_rounds = Vec::from_iter(mark.rounds.iter().map(|Frame(node, _)| Frame(*node, 0)));
+        let place =
+            mark.in_rounds.and_then(|it| Some(self.table().places.of(it)?.place().to_vec()));
+        let rounds = place.as_ref().and_then(|it| it.split_last()).map_or(&[][..], |(_, it)| it);
+        let Some(&Frame(outermost, _)) = rounds.first() else { return };
+        let first_rounds = Vec::from_iter(rounds.iter().map(|Frame(node, _)| Frame(*node, 0)));
         let region = Region { frames: &[], nodes: outermost..outermost + 1 };
         let mut moved = Vec::new();
         self.change(|table| {
             for entry in table.places.entries_in(region) {
                 let place = table.places.of(entry).map(|it| it.place()).unwrap_or_default();
-                match place.strip_prefix(&mark.rounds[..]) {
+                match place.strip_prefix(rounds) {
                     Some(inner) => moved.push((entry, [&first_rounds[..], inner].concat())),
                     None => table.endings.push(Ending::Work(entry)),
                 }
@@ -102,7 +108,6 @@ impl Journal {
                 table.remember(*entry, place);
             }
         });
-        mark.rounds = first_rounds;
         mark.endless_round.take_if(|entry| self.table().places.of(*entry).is_none());
     }
 

@@ -52,6 +52,8 @@ pub(crate) struct InnerTree<'a> {
     claim: ClaimId,
     /// The same in every attempt at the work around it.
     pub number: u64,
+    /// The record that keeps its number and its shape for as long.
+    key: Key,
 }
 
 impl<'a> InnerTree<'a> {
@@ -63,13 +65,29 @@ impl<'a> InnerTree<'a> {
             let number =
                 table.records.get(&key).and_then(|record| record.tree).unwrap_or_else(|| {
                     let number = table.new_entry();
-                    // A record in this stage outlasts an attempt, and holds no value.
+                    // A record in this stage outlasts an attempt, and holds no shape yet.
                     let record = Record::new(Stage::Allowed);
-                    table.put(key, Record { life: Life::Work, tree: Some(number), ..record });
+                    table.put(
+                        key.clone(),
+                        Record { life: Life::Work, tree: Some(number), ..record },
+                    );
                     number
                 });
-            Self { journal: slot.journal, claim: table.claims.add(cx.entry, cx.outer), number }
+            let claim = table.claims.add(cx.entry, cx.outer);
+            Self { journal: slot.journal, claim, number, key }
         })
+    }
+
+    /// The shape of the tree that made the last attempt at this work.
+    pub fn shape(&self) -> Option<Json> {
+        match &self.journal.table().records.get(&self.key)?.stage {
+            Stage::Done(shape) => Some(shape.clone()),
+            _ => None,
+        }
+    }
+
+    pub fn set_shape(&self, shape: Json) {
+        self.journal.change(|table| table.set_stage(&self.key, Stage::Done(shape)));
     }
 
     /// Says what its leaves wait for.

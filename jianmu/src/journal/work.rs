@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Frame(pub u32, pub u64);
 
 impl Frame {
+    /// From this value on, the last frame of a place marks where some work began, and stands for no leaf.
+    pub const FIRST_MARK: u64 = u64::MAX - 1;
+
     /// The first frame of all that runs in the nested tree of this number.
     pub fn of_tree(number: u64) -> Self {
         Self(u32::MAX, number)

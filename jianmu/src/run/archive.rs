@@ -14,7 +14,7 @@ use crate::core::store_error::StoreError;
 use crate::journal::lasting::StoredLasting;
 use crate::journal::{Counters, Journal};
 
-pub(super) async fn document(
+pub(crate) async fn document(
     store: &(impl Store + ?Sized),
     run: &str,
     step: Option<u64>,
@@ -25,6 +25,24 @@ pub(super) async fn document(
             Err(StoreError::NotFound(format!("there is no step {step} of a run `{run}`")))
         }
         (steps, _) => Document::replay(run, &steps),
+    }
+}
+
+/// Refuses to call an answer to `run` done, if that has been set aside. The answer is stored already.
+pub(crate) async fn check_not_stuck(
+    store: &(impl Store + ?Sized),
+    run: &str,
+) -> Result<(), StoreError> {
+    match store
+        .run(run)
+        .await
+        .ok()
+        .flatten()
+        .filter(|it| !it.status.has_finished())
+        .and_then(|it| it.set_aside)
+    {
+        Some(reason) => Err(StoreError::Stuck { run: run.to_owned(), reason }),
+        None => Ok(()),
     }
 }
 

@@ -1,24 +1,20 @@
 //! `Runner::attach`: taking a run from a store, or making it there.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::attachment::{Attachment, PARKED};
-use super::header::{Fingerprint, Header, Phase, RUN, TREE};
+use super::attachment::Attachment;
+use super::header::Header;
 use super::lookout::Lookout;
+use super::resume::{Draft, Resumed};
 use super::runner::Runner;
-use super::state::{self, Loaded};
 use super::store::{Hold, RunStatus, Store};
-use crate::core::encoding::codec::{encode, encode_readable};
-use crate::core::encoding::document::{Document, STATE};
+use crate::core::encoding::codec::encode_readable;
+use crate::core::encoding::document::Document;
 use crate::core::state::State;
-use crate::core::status::Status;
 use crate::core::store_error::StoreError;
-use crate::tick::node::Node;
-use crate::tick::progress::Progress;
 
 /// Above any id that people use, and short enough for every database's keys.
 const MAX_ID_BYTES: usize = 1024;
@@ -41,7 +37,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     ///
     /// # Errors
     ///
-    /// If another owner holds the run, if it was stored by a different tree, if loading its state would lose
+    /// If another owner holds the run, if it cannot be [carried over](crate::deploy) to this tree, if loading its state would lose
     /// data, if the state or a subtree's key cannot be stored, or if the store fails. What is stored is then
     /// unchanged.
     pub async fn attach(self, store: impl Store, id: impl AsRef<str>) -> Result<Self, StoreError> {
@@ -59,7 +55,6 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     ) -> Result<Self, StoreError> {
         self.check_attachable(&id)?;
         let shared = self.tree.run.shared().clone();
-        let fingerprint = Fingerprint::of(self.description());
         let signals = Vec::from_iter(self.signals().into_iter().map(String::from));
         let stores_events = self.options.as_ref().is_some_and(|it| it.stores_events == Some(true));
 
@@ -83,19 +78,24 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         shared.home.get_or_init(|| Arc::new((store, id)));
         shared.unstored_keys.get_or_init(|| S::__UNSTORED);
         let news = attachment.lookout.look(hold.clone(), &shared, true).await?;
-        let must_write =
-            is_new || self.resume(&mut attachment, &fingerprint, !news.answers.is_empty())?;
+        let draft = Draft { document: &mut attachment.document, changes: &mut attachment.changes };
+        if is_new {
+            self.begin_document(draft)?;
+        } else {
+            let Resumed { header, other_keys, has_moved, .. } =
+                self.resume(draft, !news.answers.is_empty())?;
+            let Header { phase, inbox, finished_at, .. } = header;
+            attachment.status = Some(phase.status(shared.journal.has_open_requests(), inbox));
+            (attachment.phase, attachment.inbox) = (phase, inbox);
+            (attachment.finished_at, attachment.other_keys) = (finished_at, other_keys);
+            attachment.state_changed = has_moved;
+        }
         news.hand_over(&shared);
 
-        if must_write {
-            let fingerprint = encode(&fingerprint).map_err(StoreError::unencodable)?;
-            attachment.document.set(TREE, Some(fingerprint), &mut attachment.changes);
-        }
         // From now on, the store takes the signals of this tree.
-        if must_write || attachment.unstored_signals.is_some() {
+        if is_new || attachment.state_changed || attachment.unstored_signals.is_some() {
             let is_suspended = attachment.status == Some(RunStatus::Suspended);
-            let capture =
-                attachment.capture(&self.state, &mut self.tree, is_suspended && !must_write)?;
+            let capture = attachment.capture(&self.state, &mut self.tree, is_suspended)?;
             shared.journal.stored(capture.store(hold).await?, &shared.waker);
         }
         let is_paused = attachment.inbox.is_paused;
@@ -137,67 +137,12 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
                 "this runner has signals that no store holds; attach it before you send to it";
             return Err(StoreError::Value(why.into()));
         }
-        self.description()
-            .unsaved(S::__UNSTORED)
-            .map_or(Ok(()), |lack| Err(StoreError::Value(lack)))
+        self.check_storable()
     }
 
-    /// Takes up a stored run. Says whether it has been restarted for a changed tree.
-    fn resume(
-        &mut self,
-        attachment: &mut Attachment<S>,
-        fingerprint: &Fingerprint,
-        has_answers: bool,
-    ) -> Result<bool, StoreError> {
-        let document = &attachment.document;
-        let change = document.read::<Fingerprint>(TREE)?.first_difference(fingerprint);
-        if let Some((path, difference)) = change
-            .clone()
-            .filter(|_| !self.options.as_ref().is_some_and(|options| options.restart_if_changed))
-        {
-            return Err(StoreError::TreeChanged { path, difference });
-        }
-        let Header { phase, counters, inbox, finished_at } = document.read(RUN)?;
-        attachment.inbox = inbox;
-        attachment.finished_at = finished_at;
-        let forgotten = self.options.as_ref().map(|it| it.forgotten_fields).unwrap_or_default();
-        let Loaded { mut state, encoded, other_keys } =
-            state::load(document.get(STATE).unwrap_or_default(), &self.state, forgotten)?;
-        attachment.other_keys = other_keys;
-        state.__swap_unstored(&mut self.state);
-        self.state = state;
-
-        let shared = self.tree.run.shared().clone();
-        shared.journal.restore(document, counters)?;
-        attachment.status = Some(phase.status(shared.journal.has_open_requests(), inbox));
-        attachment.phase = match phase {
-            Phase::Running if change.is_some() => {
-                shared.journal.clear();
-                Phase::Fresh
-            }
-            Phase::Running => {
-                self.tree.run.status = Some(Status::Running);
-                let wall = self.tree.run.time.wall();
-                let parked =
-                    shared.journal.note(PARKED).and_then(|since| wall.duration_since(since).ok());
-                shared.journal.remove_note(PARKED);
-                let parked = *shared.parked_for.get_or_init(|| parked.unwrap_or_default());
-                Progress::restore(document, &mut self.tree.run, |progress| {
-                    progress.parked = parked;
-                    progress.has_answers = has_answers;
-                    Pin::new(&mut self.tree.root).persist(progress)
-                })?;
-                phase
-            }
-            _ => phase,
-        };
-
-        // The same bytes, but with their fields marked, so that the next step is a small one.
-        if let Some(part) =
-            encoded.filter(|part| Some(&part.bytes[..]) == attachment.document.get(STATE))
-        {
-            attachment.document.set(STATE, Some(part), &mut attachment.changes);
-        }
-        Ok(change.is_some())
+    pub(super) fn check_storable(&self) -> Result<(), StoreError> {
+        let tree = self.description();
+        let lack = tree.unsaved(S::__UNSTORED).or_else(|| super::skipped::find::<S>(tree));
+        lack.map_or(Ok(()), |lack| Err(StoreError::Value(lack)))
     }
 }

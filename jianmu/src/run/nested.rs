@@ -16,8 +16,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::time::Sleep;
 
+use super::carrying::{Carrying, NotCarried};
 use super::drive::Options;
-use super::header::Fingerprint;
+use super::skipped;
+use crate::carry::plan::Advice;
+use crate::carry::shape::Shape;
 use crate::core::encoding::document::Document;
 use crate::core::encoding::json::Json;
 use crate::core::failure::{Failure, Reason};
@@ -39,9 +42,10 @@ use crate::tick::{Flags, RunState};
 type Ending = Result<(), Failure>;
 
 #[derive(Serialize, Deserialize)]
-struct Stored<F> {
-    tree: F,
-    wiring: u64,
+struct Stored {
+    /// Version 1 of the format has the shape here. Later ones keep it for as long as the tree's work.
+    #[serde(default, skip_serializing)]
+    tree: Option<Json>,
     end: Option<Ending>,
     progress: BTreeMap<String, Json>,
     state: Json,
@@ -53,8 +57,6 @@ struct Nested<'a, S: 'static> {
     within: Arc<Within>,
     slot: Slot<'a>,
     in_journal: InnerTree<'a>,
-    fingerprint: Fingerprint,
-    wiring: u64,
     /// The progress as last stored, less what changes as time passes.
     saved: Option<Vec<(String, Vec<u8>)>>,
     sleep: Option<Pin<Box<Sleep>>>,
@@ -62,15 +64,13 @@ struct Nested<'a, S: 'static> {
 }
 
 impl Ctx {
-    /// Runs `root` to its end, and gives its state. After a resume it carries on where it was, unless it
-    /// has changed: `wiring` is a digest of what its nodes' descriptions leave out.
+    /// Runs `root` to its end, and gives its state. After a resume it carries on where it was.
     pub(crate) async fn run_tree<S: State + Serialize + DeserializeOwned>(
         &self,
         root: BoxNode<S>,
         state: S,
-        wiring: u64,
     ) -> Result<S, Failure> {
-        let mut nested = Nested::new(self, root, state, wiring);
+        let mut nested = Nested::new(self, root, state);
         let ending = match nested.resume() {
             Ok(Some(ending)) => ending,
             Ok(None) => poll_fn(|task| nested.poll(task)).await,
@@ -84,10 +84,9 @@ impl Ctx {
 }
 
 impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
-    fn new(cx: &'a Ctx, root: BoxNode<S>, state: S, wiring: u64) -> Self {
+    fn new(cx: &'a Ctx, root: BoxNode<S>, state: S) -> Self {
         Outline::number(0, |outline| root.describe(outline));
         let tree = Outline::describe(false, |outline| root.describe(outline));
-        let fingerprint = Fingerprint::of(&tree);
         let call_reset = S::__HAS_CALL_KEYS.then(Default::default);
         let within = Arc::new(Within {
             path: cx.path(),
@@ -113,52 +112,34 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             run.watch();
         }
         let tree = RootTree { root, run };
-        Self {
-            tree,
-            state,
-            within,
-            slot,
-            in_journal,
-            fingerprint,
-            wiring,
-            saved: None,
-            sleep: None,
-            was_idle: false,
-        }
+        Self { tree, state, within, slot, in_journal, saved: None, sleep: None, was_idle: false }
     }
 
     /// Takes up what is stored. Says how the tree ended, if it has.
     fn resume(&mut self) -> Result<Option<Ending>, StoreError> {
-        let path = &self.within.path;
+        let path = self.within.path.clone();
         let refuse = |why: String| StoreError::Value(format!("the tree in `{path}` {why}"));
-        if let Some(lack) = self.within.tree.unsaved(&[]).filter(|_| self.slot.is_stored()) {
+        let tree = Some(&self.within.tree).filter(|_| self.slot.is_stored());
+        if let Some(lack) =
+            tree.and_then(|it| it.unsaved(S::__UNSTORED).or_else(|| skipped::find::<S>(it)))
+        {
             return Err(refuse(format!("cannot be stored: {lack}")));
         }
-        let Some(stored) = self.slot.read() else {
-            self.state.__reset(Scope::Run);
-            return Ok(None);
-        };
         let unreadable = |error| refuse(format!("cannot be restored: {error}"));
-        let stored: Stored<Fingerprint> =
-            serde_json::from_str(stored.text()).map_err(unreadable)?;
-        let change = match stored.tree.first_difference(&self.fingerprint) {
-            Some((path, how)) => Some(format!("first at `{path}`: {how}")),
-            None => (stored.wiring != self.wiring).then(|| "in the keys that it uses".to_owned()),
+        let stored = self.slot.read().map(|stored| serde_json::from_str::<Stored>(stored.text()));
+        let Some(stored) = stored.transpose().map_err(unreadable)? else {
+            self.state.__reset(Scope::Run);
+            return self.carry_over(None, None).map(|_| None);
         };
-        if let Some(change) = change {
-            return Err(refuse(format!(
-                "has changed since the run was stored, {change}; put the old one back, or call `Runner::restart`"
-            )));
-        }
         let mut state: S = stored.state.decode().map_err(unreadable)?;
         state.__swap_unstored(&mut self.state);
         self.state = state;
-        if stored.end.is_none() {
-            let part =
-                |(name, json): (String, Json)| (name, json.text().as_bytes().to_vec().into());
+        let part = |(name, json): (String, Json)| (name, json.text().as_bytes().to_vec().into());
+        let parts =
+            stored.end.is_none().then(|| Document::of(stored.progress.into_iter().map(part)));
+        if let Some(parts) = self.carry_over(stored.tree, parts)? {
             let RootTree { root, run } = &mut self.tree;
             run.status = Some(Status::Running);
-            let parts = Document::of(stored.progress.into_iter().map(part));
             let parked = run.shared().parked_for.get().copied().unwrap_or_default();
             Progress::restore(&parts, run, |progress| {
                 progress.parked = parked;
@@ -166,6 +147,43 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             })?;
         }
         Ok(stored.end)
+    }
+
+    /// Moves the tree's work, and its `progress` if it is running, to its present shape. Gives that progress.
+    fn carry_over(
+        &mut self,
+        v1_shape: Option<Json>,
+        progress: Option<Document>,
+    ) -> Result<Option<Document>, StoreError> {
+        if !self.slot.is_stored() {
+            return Ok(progress);
+        }
+        let new = Shape::of(&self.within.tree);
+        let new_json = Json::of(&new.to_string()).map_err(StoreError::unencodable)?;
+        let mut moved = None;
+        match self.in_journal.shape().or(v1_shape) {
+            Some(old) if old.text() == new_json.text() => return Ok(progress),
+            Some(old) => {
+                let carrying = Carrying {
+                    old: &Shape::from_stored(old.text().as_bytes())?,
+                    new: &new,
+                    advice: &Advice::default(),
+                    journal: &self.tree.run.shared().journal,
+                    nested: Some(self.in_journal.number),
+                    progress: progress.as_ref(),
+                };
+                moved = match carrying.carry(&mut self.state, |_, _| {}) {
+                    Ok(carried) => carried.progress,
+                    Err(NotCarried::Unfit(error)) => return Err(error),
+                    Err(NotCarried::Refused(refusal)) => {
+                        return Err(refusal.inside_skill(&self.within.path).into());
+                    }
+                };
+            }
+            None => {}
+        }
+        self.in_journal.set_shape(new_json);
+        Ok(moved.map(|moved| Document::of(moved.parts.into_iter())).or(progress))
     }
 
     fn poll(&mut self, task: &mut Context<'_>) -> Poll<Ending> {
@@ -238,10 +256,8 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         }
         self.saved = steady;
         let progress = parts.into_iter().map(|(name, part)| (name, part.into())).collect();
-        let stored = Json::readable(&self.state).and_then(|state| {
-            let tree = &self.fingerprint;
-            Json::of(&Stored { tree, wiring: self.wiring, end: end.clone(), progress, state })
-        });
+        let stored = Json::readable(&self.state)
+            .and_then(|state| Json::of(&Stored { tree: None, end: end.clone(), progress, state }));
         let path = &self.within.path;
         let refuse =
             |error| StoreError::Value(format!("the tree in `{path}` cannot be stored: {error}"));

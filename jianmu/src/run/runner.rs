@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::attachment::Attachment;
 use super::drive::Options;
 use super::handle::{Controls, Handle};
+use crate::carry::migration::Migration;
 use crate::core::clock::{Clock, Time};
 use crate::core::description::Description;
 use crate::core::description::nodes::TreeDescription;
@@ -52,6 +53,9 @@ pub struct Runner<S: 'static> {
     pub(super) controls: OnceCell<Arc<Controls<S>>>,
     pub(super) options: Option<Box<Options>>,
     pub(super) attachment: Option<Box<Attachment<S>>>,
+    // One word, as most runners have none.
+    #[allow(clippy::box_collection)]
+    pub(super) migrations: Option<Box<Vec<Migration<S>>>>,
 }
 
 impl<S: State> Runner<S> {
@@ -60,8 +64,8 @@ impl<S: State> Runner<S> {
         let root = tree.boxed();
         let uses_ctx = Outline::number(0, |outline| root.describe(outline));
         let tree = RootTree { root, run: RunState::default() };
-        let mut runner =
-            Self { state, tree, controls: OnceCell::new(), options: None, attachment: None };
+        let (controls, options, attachment, migrations) = Default::default();
+        let mut runner = Self { state, tree, controls, options, attachment, migrations };
         if uses_ctx {
             runner.description();
             runner.tree.run.work = Some(Box::default());
@@ -120,9 +124,11 @@ impl<S: State> Runner<S> {
         self
     }
 
-    /// Lets [`attach`](Self::attach) take a run that a different tree stored. The state is kept, and
-    /// the tree starts afresh: its approvals and questions are withdrawn, and its effects can happen
-    /// again. A run that had finished stays finished.
+    /// Lets [`attach`](Self::attach) take a run that cannot be [carried over](crate::deploy) to this tree.
+    ///
+    /// The smallest running branch that lets the run go on starts afresh, and its approvals and questions are
+    /// withdrawn. The state is kept, finished nodes are passed over, and unknown outcomes stay open. A run is still
+    /// refused if a finished effect could only be repeated.
     #[must_use]
     pub fn restart_if_changed(mut self) -> Self {
         self.options.get_or_insert_default().restart_if_changed = true;

@@ -96,6 +96,19 @@ pub(super) fn load<S: Serialize + DeserializeOwned>(
     Ok(Loaded { state, encoded: Some(encoded), other_keys })
 }
 
+/// `stored`, with its key `from` called `to`. A state that lacks that key stays as it is.
+pub(super) fn rename_key(stored: &[u8], from: &str, to: &str) -> Result<Vec<u8>, String> {
+    let mut keys = members(stored, 0..stored.len()).unwrap_or_default();
+    let Some(value) = keys.remove(from) else { return Ok(stored.to_vec()) };
+    if keys.insert(to.to_owned(), value).is_some_and(|replaced| stored[replaced] != *b"null") {
+        return Err(format!("it holds both `{from}` and `{to}`, and one would be lost"));
+    }
+    let (mut renamed, mut all) = (b"{}".to_vec(), Vec::new());
+    keys.into_iter().for_each(|(key, value)| push_member(&mut all, &key, &stored[value]));
+    add_members(&mut renamed, &all);
+    Ok(renamed)
+}
+
 /// Adds `members`, each after a comma, to the JSON object in `object`.
 pub(super) fn add_members(object: &mut Vec<u8>, members: &[u8]) {
     if !members.is_empty() && object.pop_if(|last| *last == b'}').is_some() {

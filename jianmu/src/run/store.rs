@@ -51,7 +51,8 @@ pub trait Store: Send + Sync + 'static {
     ///
     /// # Errors
     ///
-    /// [`StoreError::Answer`], as [`Request::admit`] decides.
+    /// [`StoreError::Answer`], as [`Request::admit`] decides. [`StoreError::Stuck`], once the answer is stored, if the
+    /// run has been set aside.
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError>;
 
     /// Adds an entry to a run's inbox, makes the run due and tells its owner, all at once. It stores nothing

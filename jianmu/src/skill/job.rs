@@ -299,7 +299,7 @@ async fn with_agent<T: Output>(
         Some(skill) => program::within(skill, tree.boxed()),
         None => tree.boxed(),
     };
-    let answered = cx.run_tree(tree, Answered::default(), 0).await.map_err(JobError::Failed)?;
+    let answered = cx.run_tree(tree, Answered::default()).await.map_err(JobError::Failed)?;
     Ok(answered.text.unwrap_or_default())
 }
 

@@ -14,7 +14,6 @@ use super::tree::leaf::Registered;
 use super::tree::mistake::Mistake;
 use super::tree::{build, calls, parse};
 use super::{Execution, Registry, Skill, discover, load, values};
-use crate::core::digest::digest;
 use crate::tool::ToolSet;
 
 /// What a skill has from the registry.
@@ -104,9 +103,8 @@ fn checked(
     if !mistakes.is_empty() {
         return Err(mistakes);
     }
-    let (nodes, mut wiring) = (registry.nodes.clone(), String::new());
-    build::wiring(&root, &mut wiring);
-    Ok(Program::new(move || build::build(&root, &nodes), digest([wiring.as_bytes()])))
+    let nodes = registry.nodes.clone();
+    Ok(Program::new(move || build::build(&root, &nodes)))
 }
 
 /// A call of `subtree`, with each port on the input of its name.

@@ -35,8 +35,7 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// `wiring` is as for [`Ctx::run_tree`].
-    pub fn new<S>(make: impl Fn() -> BoxNode<S> + Send + Sync + 'static, wiring: u64) -> Self
+    pub fn new<S>(make: impl Fn() -> BoxNode<S> + Send + Sync + 'static) -> Self
     where
         S: State + Default + Serialize + DeserializeOwned,
     {
@@ -46,7 +45,7 @@ impl Program {
                 let state = seeded::<S>(inputs, chat)
                     .and_then(serde_json::from_value::<S>)
                     .map_err(|error| JobError::Input(error.to_string()))?;
-                let state = cx.run_tree(tree, state, wiring).await.map_err(JobError::Failed)?;
+                let state = cx.run_tree(tree, state).await.map_err(JobError::Failed)?;
                 serde_json::to_value(state).map_err(|error| JobError::Output(error.to_string()))
             })
         });

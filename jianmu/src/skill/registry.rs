@@ -87,10 +87,8 @@ impl Registry {
         S: State + Default + Serialize + DeserializeOwned,
         N: Node<S>,
     {
-        self.trees.insert(
-            tree_key(name),
-            (Program::new(move || make().boxed(), 0), StateKeys::of::<S>()),
-        );
+        self.trees
+            .insert(tree_key(name), (Program::new(move || make().boxed()), StateKeys::of::<S>()));
         self
     }
 

@@ -44,6 +44,8 @@ pub(super) struct Core {
     pub news: WeakMap<AgentNews>,
     /// In a swarm with no store, the runs of ended agents whose unknown outcomes are open, by key.
     pub unsettled: Mutex<HashMap<Arc<str>, RunLink>>,
+    /// The runs of the agents that this process has set aside, each with the step that it then had.
+    pub unfit_agents: Mutex<HashMap<String, u64>>,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
@@ -71,6 +73,7 @@ impl Core {
             monitor,
             runtime,
             claiming: Mutex::default(),
+            unfit_agents: Mutex::default(),
             local_agents: Mutex::default(),
             mailboxes: WeakMap::default(),
             news: WeakMap::default(),

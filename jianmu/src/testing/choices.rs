@@ -27,6 +27,8 @@ pub enum Disturbance {
     Cancel,
     /// One of the test's [`may`](super::Explorer::may) changes is made, or one of its signals sent.
     Change,
+    /// The process is replaced, just after a commit, by the release of [`may_deploy`](super::Explorer::may_deploy).
+    Deploy,
     /// The stand-in model fails or stalls.
     ModelFailure,
     /// One of several processes stands still until it has lost its runs, and then goes on.

@@ -43,6 +43,7 @@ where
 {
     Explorer {
         make_runner: Box::new(make_runner),
+        make_next_runner: None,
         changes: Vec::new(),
         answers: Vec::new(),
         invariants: Vec::new(),
@@ -58,6 +59,7 @@ where
 #[must_use = "nothing is explored until `run` is called"]
 pub struct Explorer<'a, W, S: 'static> {
     pub(super) make_runner: MakeRunner<'a, W, S>,
+    pub(super) make_next_runner: Option<MakeRunner<'a, W, S>>,
     pub(super) changes: Named<Change<S>>,
     pub(super) answers: Named<Value>,
     pub(super) invariants: Named<Invariant<'a, W, S>>,
@@ -80,6 +82,13 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     pub fn may_send(mut self, name: &str, signal: impl Signal + Clone) -> Self {
         let send = move |run: Handle<S>| at_once(run.send(signal.clone()));
         self.changes.push((name.to_owned(), Change::Signal(Box::new(send))));
+        self
+    }
+
+    /// Says that a release with this runner may be deployed, after any commit, at most once. A run that it
+    /// [refuses](crate::deploy) is a counterexample.
+    pub fn may_deploy(mut self, make_runner: impl Fn(&W) -> Runner<S> + 'a) -> Self {
+        self.make_next_runner = Some(Box::new(make_runner));
         self
     }
 

@@ -17,7 +17,7 @@ use super::report::{Fault, Violation};
 use super::search::Ending;
 use super::storage::{RUN, Storage, at_once};
 use super::story::unordered_digest;
-use super::world::{HORIZON, INSTANT, World};
+use super::world::{HORIZON, INSTANT, Release, World};
 use crate::core::future::first;
 use crate::run::drive::{Drive, Turn};
 use crate::store::{RunStatus, Store, StoreError};
@@ -71,6 +71,9 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
         storage: &'a Arc<Storage>,
         reached: &'a mut Vec<bool>,
     ) -> Self {
+        if explorer.make_next_runner.is_some() {
+            world.record().release = Release::BeforeDeploy;
+        }
         Self {
             explorer,
             runtime,
@@ -120,13 +123,17 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
 
     /// The life of one process.
     fn process(&mut self) -> Result<Ending, Stop> {
-        let mut runner = (self.explorer.make_runner)(&self.outside);
+        let is_deployed = self.world.record().release == Release::Deployed;
+        let make_next = self.explorer.make_next_runner.as_ref().filter(|_| is_deployed);
+        let mut runner = make_next.unwrap_or(&self.explorer.make_runner)(&self.outside);
         let answers_at_once = runner.simulate();
         let mut runner = self.attach(runner)?;
         let result = self.drive(&mut runner, answers_at_once);
-        self.reached.resize(runner.reached().count(), false);
-        for (known, is_reached) in self.reached.iter_mut().zip(runner.reached()) {
-            *known |= is_reached;
+        if !is_deployed {
+            self.reached.resize(runner.reached().count(), false);
+            for (known, is_reached) in self.reached.iter_mut().zip(runner.reached()) {
+                *known |= is_reached;
+            }
         }
         // What the runner's drop halts is no part of the story.
         self.world.record().is_killed = true;

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use async_trait::async_trait;
 
 use super::choices::{Disturbance, Site};
-use super::world::World;
+use super::world::{self, World};
 use crate::core::lock;
 use crate::core::request::Answer;
 use crate::store::{Commit, EventBatch, Hold, Memory, Release, Store, StoreError};
@@ -20,6 +20,7 @@ const CRASH_AFTER: usize = 2;
 const POWER_CUT: usize = 3;
 const FAIL: usize = 4;
 const SLOW: usize = 5;
+const DEPLOY: usize = 6;
 
 pub(super) struct Storage {
     world: Arc<World>,
@@ -92,6 +93,8 @@ impl Hold for Storage {
                 .then_some((POWER_CUT, Some(Disturbance::PowerCut))),
             Some((FAIL, Some(Disturbance::FailedCommit))),
             Some((SLOW, Some(Disturbance::SlowCommit))),
+            (world.record().release == world::Release::BeforeDeploy)
+                .then_some((DEPLOY, Some(Disturbance::Deploy))),
         ];
         match world.choose(Site::Commit, options.into_iter().flatten()) {
             CRASH_BEFORE => {
@@ -102,6 +105,11 @@ impl Hold for Storage {
                 world
                     .kill(|| format!("* the process is killed just after step {step} is stored"))
                     .await
+            }
+            DEPLOY => {
+                self.write(number, commit)?;
+                world.record().release = world::Release::Deployed;
+                world.kill(|| format!("* the next release is deployed after step {step}")).await
             }
             POWER_CUT => {
                 let first_lost = step - std::mem::take(&mut lock(&self.disk).unsynced).len() as u64;

@@ -44,6 +44,15 @@ pub(super) struct World {
     record: Mutex<Record>,
 }
 
+/// Which code a new process of the run has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Release {
+    /// The test has only one.
+    Only,
+    BeforeDeploy,
+    Deployed,
+}
+
 pub(super) struct Record {
     pub chooser: Chooser,
     pub ledger: Ledger,
@@ -58,6 +67,7 @@ pub(super) struct Record {
     pub is_killed: bool,
     /// Whether several processes are explored, and not one run. Only their writes to the store are disturbed.
     pub has_processes: bool,
+    pub release: Release,
     /// How many commits the run has begun.
     pub commits: u64,
     /// When the run's next timer is due, as of its last tick.
@@ -87,6 +97,7 @@ impl World {
             violation: None,
             is_killed: false,
             has_processes: false,
+            release: Release::Only,
             commits: 0,
             next_timer: None,
         };

@@ -62,7 +62,7 @@ impl CtxSlot {
     /// Adds the port `name`, which the node only reads, to its inferred input, unless it is given a constant.
     pub fn infer_input(&mut self, name: &'static str, digest: impl FnOnce() -> Option<u64>) {
         if let Some(ctx) = &mut self.ctx
-            && !ctx.tree().is_some_and(|tree| tree.is_constant(ctx.node, name))
+            && !ctx.has_constant(name)
             && let Some(digest) = digest()
         {
             ctx.inferred_input = digest_after(ctx.inferred_input, &digest.to_le_bytes());

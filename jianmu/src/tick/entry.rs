@@ -9,6 +9,9 @@ use super::{RunState, Tick};
 use crate::core::outline::NodeId;
 use crate::journal::work::Frame;
 
+/// The name of an [`Entry`] in its node's progress.
+pub(crate) const ENTRY: &str = "entry";
+
 /// The number that a running node's records are kept under. Another attempt at the same work gets it again.
 #[derive(Debug, Default)]
 pub struct Entry(Option<NonZeroU64>);
@@ -48,7 +51,7 @@ impl Entry {
 
     pub fn persist(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
         if self.0.is_some() || progress.is_restoring() {
-            progress.field(id, "entry", &mut self.0);
+            progress.field(id, ENTRY, &mut self.0);
             progress.note_entry(self.get());
         }
     }

@@ -8,13 +8,28 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::RunState;
-use crate::core::encoding::codec::{Codec, Part, decode, encode_readable};
+use crate::core::encoding::codec::{Codec, Part, decode, encode, encode_readable};
 use crate::core::encoding::document::Document;
 use crate::core::outline::NodeId;
 use crate::core::store_error::StoreError;
 
 /// The start of the name of every part that holds progress.
 pub(crate) const NODE: &str = "node/";
+
+/// The part that holds what is [`Passed`](super::watch::passed::Passed).
+pub(crate) const PASSED: &str = "node/passed";
+
+/// The name of the part that holds the value `field` of a node, in these items of the `for_each`s around it.
+pub(crate) fn part_name(node: usize, items: impl Iterator<Item = usize>, field: &str) -> String {
+    let mut name = format!("{NODE}{node}");
+    for item in items {
+        let _ = write!(name, "[{item}]");
+    }
+    if !field.is_empty() {
+        let _ = write!(name, "/{field}");
+    }
+    name
+}
 
 /// What the running nodes saved.
 #[derive(Default)]
@@ -56,12 +71,30 @@ impl<'a> Progress<'a> {
         );
         let mut progress =
             Self { direction, run, now, parked: Duration::ZERO, has_answers: false, error: None };
+        progress.passed_nodes()?;
         walk(&mut progress);
         match (progress.error, progress.direction) {
             (Some(error), _) => Err(error),
             (None, Direction::Save(saved)) => Ok(saved),
             (None, Direction::Restore(_)) => Ok(Saved::default()),
         }
+    }
+
+    /// Saves or restores the list of finished nodes that a deploy has moved ahead of the run.
+    fn passed_nodes(&mut self) -> Result<(), StoreError> {
+        match &mut self.direction {
+            Direction::Save(saved) => {
+                if let Some(watch) = self.run.watch.as_ref().filter(|it| !it.passed.is_empty()) {
+                    let part = encode(&watch.passed).map_err(StoreError::unencodable)?;
+                    saved.parts.insert(PASSED.to_owned(), part);
+                }
+            }
+            Direction::Restore(document) if document.get(PASSED).is_some() => {
+                self.run.watch().passed = document.read(PASSED)?;
+            }
+            Direction::Restore(_) => {}
+        }
+        Ok(())
     }
 
     pub(crate) fn save(
@@ -87,6 +120,16 @@ impl<'a> Progress<'a> {
     /// Saves `value` as the progress of the node `id`, or replaces it by what was saved.
     pub fn value<T: Serialize + DeserializeOwned>(&mut self, id: &NodeId, value: &mut T) {
         self.field(id, "", value);
+    }
+
+    /// As [`value`](Self::value), for a node that may have none. Gives the one that it now has.
+    pub(crate) fn value_if_any<T: Serialize + DeserializeOwned>(
+        &mut self,
+        id: &NodeId,
+        value: Option<T>,
+    ) -> Option<T> {
+        let encode = |value: &T| encode_readable(value, Part::default());
+        self.exchange(id, "", value.as_ref(), encode, decode).or(value)
     }
 
     /// One of several values of a node.
@@ -164,14 +207,7 @@ impl<'a> Progress<'a> {
     }
 
     fn name(&self, id: &NodeId, field: &str) -> String {
-        let mut name = format!("{NODE}{}", id.index());
-        for item in self.run.items.iter() {
-            let _ = write!(name, "[{}]", item.index);
-        }
-        if !field.is_empty() {
-            let _ = write!(name, "/{field}");
-        }
-        name
+        part_name(id.index() as usize, self.run.items.iter().map(|item| item.index), field)
     }
 }
 

@@ -1,5 +1,6 @@
 //! A `#[tool]` as a leaf of a tree: it gives a typed value, and its error fails the node.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use jianmu_macros::node;
@@ -17,6 +18,7 @@ use super::sorted_sets;
 use super::span::ToText;
 use crate::budget::Budgets;
 use crate::core::BoxError;
+use crate::core::digest::digest_value;
 use crate::core::encoding::codec::{Codec, CodecOf, finite_value_by};
 use crate::core::encoding::json::Json;
 use crate::core::failure::{Fatal, error_chain};
@@ -206,18 +208,31 @@ impl<B: Sync, V: Send> Form for Typed<B, V> {
     }
 }
 
+/// A digest of the arguments that come from keys, if a leaf has others. A deploy that changes a constant then makes no
+/// second call of the one that has finished: the journal puts that to the host.
+fn tag_without_constants(name: &str, arguments: &Arguments, cx: &Ctx) -> Option<u64> {
+    if cx.is_leaf(call_tool::__META.name) {
+        return cx.has_constant("arguments").then_some(0);
+    }
+    let has_constants = cx.is_leaf(name) && arguments.0.keys().any(|port| cx.has_constant(port));
+    let of_keys = arguments.0.iter().filter(|(port, _)| !cx.has_constant(port));
+    has_constants.then(|| digest_value(&BTreeMap::from_iter(of_keys)))
+}
+
 async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, BoxError> {
     let LeafCall { name, mut traits, arguments, checker, binds, codec, text, attempt } = call;
     traits.idempotent |= cx.marking.is_some();
     traits.read_only |= cx.marking == Some(Safety::Harmless);
     let rules = Rules::new(None, cx);
+    let tag = tag_without_constants(name, &arguments, cx);
     let call = ToolCall::new(name, arguments.0.into());
     let checked = Checked::new(call, checker, &rules, cx).await.map_err(Fatal::new)?;
     let refuse = |reason: String| {
         emit_finished(&checked.call, &reason, true, cx);
         Err(reason.into())
     };
-    let effect = cx.effect_of_tool(name, checked.digest, traits.safety());
+    let effect =
+        cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), traits.safety());
     if cx.is_leaf(name) || cx.is_leaf(call_tool::__META.name) {
         effect.withdraw_other_approvals();
     }

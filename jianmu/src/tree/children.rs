@@ -72,20 +72,20 @@ pub trait Children<S>: Send + 'static {
     /// Saves or restores one child.
     fn persist_at(self: Pin<&mut Self>, index: usize, progress: &mut Progress<'_>);
 
-    /// Saves or restores which child of the node `id` is running, and then that child.
+    /// Saves or restores which child of the node `id` is running, and then that child. None is, if a deploy has
+    /// put the run at the start of this node.
     fn persist_one(
         self: Pin<&mut Self>,
         id: &NodeId,
         running: &mut Cursor,
         progress: &mut Progress<'_>,
     ) {
-        let mut index = running.or_first() as u32;
-        progress.value(id, &mut index);
-        if index as usize >= self.count() {
+        let Some(index) = progress.value_if_any(id, running.get()) else { return };
+        if index >= self.count() {
             return progress.refuse(id, "", "it has no such child");
         }
-        *running = Cursor::at(index as usize);
-        self.persist_at(index as usize, progress);
+        *running = Cursor::at(index);
+        self.persist_at(index, progress);
     }
 
     /// Halts the children that are running, left to right; after a panic, all of them.

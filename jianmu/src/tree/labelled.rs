@@ -2,9 +2,11 @@
 
 use std::borrow::Cow;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use pin_project_lite::pin_project;
 
+use crate::core::description::binding::LoadedWiring;
 use crate::core::outline::Site;
 use crate::core::outline::{Label, Outline, Written};
 use crate::core::safety::Safety;
@@ -35,6 +37,19 @@ impl<N> Labelled<&'static Site, N> {
     /// A call, or a `for_each`, that no `tree!` wrote.
     pub(crate) fn calling(site: &'static Site, node: N) -> Self {
         Self { label: site, node }
+    }
+}
+
+impl Annotation for Vec<Arc<LoadedWiring>> {
+    fn apply(&self, outline: &mut Outline) {
+        outline.wire_next(self);
+    }
+}
+
+impl<N> Labelled<Vec<Arc<LoadedWiring>>, N> {
+    /// A node of a `tree.yaml`, with its wiring, and that of its body if it is a `for_each`.
+    pub(crate) fn wired(wiring: Vec<Arc<LoadedWiring>>, node: N) -> Self {
+        Self { label: wiring, node }
     }
 }
 

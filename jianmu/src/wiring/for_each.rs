@@ -370,8 +370,8 @@ where
 
     fn persist(mut self: Pin<&mut Self>, progress: &mut Progress<'_>) {
         let busy: Vec<_> = self.workers.iter().filter_map(|worker| worker.item).collect();
-        let mut stored = (self.count, self.started, busy);
-        progress.value(&self.id, &mut stored);
+        let own = (self.phase != Phase::Idle).then_some((self.count, self.started, busy));
+        let Some(stored) = progress.value_if_any(&self.id, own) else { return };
         let this = self.as_mut().project();
         this.entry.persist(this.id, progress);
         if progress.is_restoring() {

@@ -6,6 +6,7 @@
 use std::marker::PhantomData;
 
 use super::port::{Lent, Optional, Required, Whole, markers};
+use crate::core::state::Presence;
 
 markers! {
     /// The key always has a value.
@@ -72,6 +73,18 @@ impl<'a, G, K: ?Sized> Slot<'a, G, K> {
         G: Gives<K, Required>,
     {
         G::give(self.lent)
+    }
+
+    /// Whether the key has a value.
+    pub fn presence(self) -> Presence
+    where
+        G: Kind + Gives<K, Required>,
+    {
+        match self.value().get() {
+            _ if !G::IS_OPTION => Presence::Plain,
+            Some(_) => Presence::Set,
+            None => Presence::Absent,
+        }
     }
 
     /// The key as a port with this need sees it.

@@ -15,7 +15,7 @@ use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
 
 /// The name of the digest in the node's progress. No private key can have it.
-const DIGEST: &str = "stored-over";
+pub(crate) const DIGEST: &str = "stored-over";
 
 /// A node that has an id.
 pub trait Identified {

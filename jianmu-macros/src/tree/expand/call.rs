@@ -23,13 +23,21 @@ pub struct Wired {
     pub step: TokenStream,
 }
 
-pub fn wire(port: &str, key: Option<&Key>, writes: bool) -> TokenStream {
-    let key = key.map(Key::to_string).unwrap_or_default();
-    quote!(__j::Wire { port: #port, key: #key, is_item: false, writes: #writes })
+pub fn wire(port: &str, key: &Key, writes: bool) -> TokenStream {
+    let key = key.to_string();
+    quote!(__j::Wire { port: #port, key: #key, is_item: false, writes: #writes, constant: 0 })
+}
+
+/// The digest leaves out white space, which differs between compilers.
+fn constant_wire(port: &str, value: &Expr) -> TokenStream {
+    let text = value.to_token_stream().to_string().replace(char::is_whitespace, "");
+    let digest = key_digest(&text);
+    let digest = (digest ^ (digest >> 24) ^ (digest >> 48)) as u32 & 0xff_ffff;
+    quote!(__j::Wire { port: #port, key: "", is_item: false, writes: false, constant: #digest })
 }
 
 fn item_wire(port: &str) -> TokenStream {
-    quote!(__j::Wire { port: #port, key: "", is_item: true, writes: false })
+    quote!(__j::Wire { port: #port, key: "", is_item: true, writes: false, constant: 0 })
 }
 
 /// Whether the value may be text that the caller has only borrowed. Its type must need no inference.
@@ -107,7 +115,7 @@ impl Expander<'_> {
             );
             match &binding.source {
                 Source::Constant(value) => {
-                    wires.push(wire(&name(port), None, false));
+                    wires.push(constant_wire(&name(port), value));
                     statements.extend(self.constant(call, port, value, &socket, &mut constants));
                 }
                 Source::Read(key) | Source::Write(key) => {
@@ -116,7 +124,7 @@ impl Expander<'_> {
                     wires.push(if is_item {
                         item_wire(&name(port))
                     } else {
-                        wire(&name(port), Some(key), mutable)
+                        wire(&name(port), key, mutable)
                     });
                     if !is_item {
                         first.extend(self.require_key(call, port, key));
@@ -125,7 +133,7 @@ impl Expander<'_> {
                 }
             }
         }
-        wires.extend(call.output.keys().map(|key| wire("", Some(key), true)));
+        wires.extend(call.output.keys().map(|key| wire("", key, true)));
         statements.extend(self.visit(&visits, item));
         let site =
             quote_spanned!(span=> &__j::Site { meta: #alias::__META, wires: &[#(#wires),*] });

@@ -17,12 +17,8 @@ use crate::tree::scope::{Root, Scope};
 
 impl Expander<'_> {
     pub(super) fn has(&mut self, key: &Key) -> TokenStream {
-        let (span, text, constructors, wire) = (
-            at(key.span()),
-            key.to_string(),
-            self.scope.constructors(),
-            wire("", Some(key), false),
-        );
+        let (span, text, constructors, wire) =
+            (at(key.span()), key.to_string(), self.scope.constructors(), wire("", key, false));
         let found =
             quote_spanned!(span=> if __slot.value().get().is_some() { return __j::Ok(()); });
         let visit = self.visit(&[Visit::new(key, "has", Need::Nothing, found)], None);
@@ -36,10 +32,10 @@ impl Expander<'_> {
 
     pub(super) fn check(&mut self, predicate: &Predicate) -> TokenStream {
         let (constructors, holds) = (self.scope.constructors(), self.checked(predicate, "check"));
-        // A stored run's fingerprint names a tuple, and not its field.
+        // Version 1 of the stored format names a tuple, and not its field.
         let wires = predicate.reads.iter().map(|key| {
             let key = key.named_prefix();
-            quote!(__j::Wire { port: "", key: #key, is_item: false, writes: false })
+            quote!(__j::Wire { port: "", key: #key, is_item: false, writes: false, constant: 0 })
         });
         quote!(#constructors::inline("check", &[#(#wires),*], move |__state, _| __j::Stop::unless(#holds, __j::Reason::False)))
     }
@@ -109,7 +105,7 @@ impl Expander<'_> {
     pub(super) fn switch(&mut self, switch: &Match) -> Built {
         let (key, on_option) = (&switch.key, switch.is_on_option());
         let (span, constructors, wire) =
-            (at(key.span()), self.scope.constructors(), wire("", Some(key), false));
+            (at(key.span()), self.scope.constructors(), wire("", key, false));
         let is_text = |token| matches!(token, TokenTree::Literal(literal) if literal.to_string().ends_with('"'));
         let on_text = switch
             .arms
@@ -177,9 +173,8 @@ impl Expander<'_> {
             (Output::Verdict, _) => (self.without_key(body), quote!(__j::Ok(()))),
             _ => (quote!(__step.unused_value().map(::core::mem::drop)), quote!(__j::Ok(()))),
         };
-        let wires = [wire("", Some(list), false)]
-            .into_iter()
-            .chain(output.keys().map(|key| wire("", Some(key), true)));
+        let wires =
+            [wire("", list, false)].into_iter().chain(output.keys().map(|key| wire("", key, true)));
         let stored_as = output.keys().next().map(Key::to_string).unwrap_or_default();
         let limit = limit.as_ref().map_or_else(
             || quote!(1),

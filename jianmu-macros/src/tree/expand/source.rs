@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use proc_macro2::{Span, TokenStream};
-use quote::quote;
+use quote::{format_ident, quote};
 
 use crate::tokens::name;
 use crate::tree::ast::{Call, Kind, Node};
@@ -16,7 +16,7 @@ pub type Sites = HashMap<*const Call, TokenStream>;
 pub fn of_tree(root: &Node, sites: &Sites, keys: &[RootKey]) -> TokenStream {
     // Only rustc knows where a span is, and `tests/fuzz` expands trees without it.
     let file = if cfg!(fuzzing) { String::new() } else { root.span.unwrap().file() };
-    let root = of_node(root, "", sites);
+    let root = of_node(root, &Arm::default(), sites);
     let keys = keys.iter().filter(|key| key.is_written).map(|key| {
         let (name, finding) = (name(&key.ident), key.finding());
         quote!((#name, #finding.must_be_stored()))
@@ -24,25 +24,43 @@ pub fn of_tree(root: &Node, sites: &Sites, keys: &[RootKey]) -> TokenStream {
     quote!((#file, &#root, const { &[#(#keys),*] }))
 }
 
-fn of_node(node: &Node, arm: &str, sites: &Sites) -> TokenStream {
+/// The `match` arm that a node is. By default it is none.
+#[derive(Default)]
+struct Arm {
+    pattern: String,
+    proves_key: bool,
+}
+
+fn of_node(node: &Node, arm: &Arm, sites: &Sites) -> TokenStream {
     let site = |call: &Call| sites.get(&std::ptr::from_ref(call));
+    let no_arm = Arm::default();
     let children = match &node.kind {
-        Kind::Call(call) => return written(node.span, arm, site(call), &[]),
-        Kind::Match(switch) => switch
-            .arms
-            .iter()
-            .map(|arm| of_node(&arm.node, &arm.pattern.to_string().replace(" :: ", "::"), sites))
-            .collect(),
-        Kind::ForEach(each) => vec![written(each.body.span(), "", site(&each.body), &[])],
-        _ => node.children().into_iter().map(|child| of_node(child, "", sites)).collect(),
+        Kind::Call(call) => return written(node.span, arm, site(call), &[], &[]),
+        Kind::ForEach(each) => {
+            let body = written(each.body.span(), &no_arm, site(&each.body), &[], &[]);
+            return written(node.span, arm, None, &[], &[body]);
+        }
+        Kind::Match(switch) => {
+            let arms = switch.arms.iter().zip(switch.proving_arms());
+            Vec::from_iter(arms.map(|(arm, proves_key)| {
+                let pattern = arm.pattern.to_string().replace(" :: ", "::");
+                of_node(&arm.node, &Arm { pattern, proves_key }, sites)
+            }))
+        }
+        _ => node.children().into_iter().map(|child| of_node(child, &no_arm, sites)).collect(),
     };
-    written(node.span, arm, None, &children)
+    let tests = Vec::from_iter(node.own_uses().into_iter().map(|used| {
+        let (key, mode) = (used.key.to_string(), format_ident!("{}", format!("{:?}", used.mode)));
+        quote!((#key, __j::rules::Mode::#mode))
+    }));
+    written(node.span, arm, None, &tests, &children)
 }
 
 fn written(
     span: Span,
-    arm: &str,
+    Arm { pattern, proves_key }: &Arm,
     site: Option<&TokenStream>,
+    tests: &[TokenStream],
     children: &[TokenStream],
 ) -> TokenStream {
     let (line, column) = match cfg!(fuzzing) {
@@ -50,5 +68,12 @@ fn written(
         false => (span.unwrap().line() as u32, span.unwrap().column() as u32),
     };
     let site = site.map_or_else(|| quote!(__j::None), |site| quote!(__j::Some(#site)));
-    quote!(__j::Written { at: (#line, #column), arm: #arm, site: #site, children: &[#(#children),*] })
+    quote!(__j::Written {
+        at: (#line, #column),
+        arm: #pattern,
+        proves_key: #proves_key,
+        tests: &[#(#tests),*],
+        site: #site,
+        children: &[#(#children),*],
+    })
 }

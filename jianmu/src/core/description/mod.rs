@@ -1,5 +1,6 @@
 //! A tree as plain data, and the paths of its nodes.
 
+pub(crate) mod binding;
 pub(crate) mod export;
 pub(crate) mod nodes;
 pub(crate) mod status;
@@ -8,10 +9,12 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::Range;
+use std::sync::Arc;
 
+use self::binding::{LoadedWiring, Source};
 use self::nodes::{NodeDescription, PortDescription, SourcePosition, TreeDescription};
 use self::status::NodeStatus;
-use super::outline::{NodeInfo, Wire};
+use super::outline::{NodeInfo, Wire, Written};
 use super::safety::Safety;
 
 const ENDLESS_LOOP: &str = "repeat_forever";
@@ -65,8 +68,10 @@ pub(crate) struct Entry {
     pub item: Option<usize>,
     pub running: bool,
     pub source: Option<SourcePosition>,
-    /// The pattern of the `match` arm that it is, or empty.
-    pub arm: &'static str,
+    pub written: Option<&'static Written>,
+    /// The same, unless it is the root of a `splice`: then this is that `splice`.
+    pub in_parent: Option<&'static Written>,
+    pub loaded: Option<Arc<LoadedWiring>>,
 }
 
 /// The nodes of a tree, depth first, so that a node's id is its index.
@@ -137,8 +142,13 @@ impl Description {
     }
 
     /// Whether a port of the node `id` is given a constant, directly or through the ports of subtrees.
-    pub fn is_constant(&self, id: u32, mut port: &'static str) -> bool {
+    pub fn is_constant<'a>(&'a self, id: u32, mut port: &'a str) -> bool {
         for call in self.lineage(id).filter(|entry| entry.info.is_function) {
+            if let Some(loaded) = &call.loaded {
+                let binding = loaded.bindings.iter().find(|binding| binding.port == port);
+                return binding
+                    .is_some_and(|binding| matches!(binding.source, Source::Constant(_)));
+            }
             match call.info.wires.iter().find(|wire| wire.port == port) {
                 Some(wire) if wire.key.is_empty() => return !wire.is_item,
                 Some(wire) => port = wire.key.split('.').next().unwrap_or_default(),
@@ -169,6 +179,10 @@ impl Description {
         let port = info.and_then(|info| info.ports.get(position)).map_or("", |port| port.name);
         let wire = info.and_then(|info| info.wires.iter().find(|wire| wire.port == port));
         (port, wire.map_or(port, |wire| wire.key))
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
     }
 
     pub fn infos(&self) -> impl Iterator<Item = (u32, &NodeInfo)> {
@@ -243,7 +257,7 @@ impl Description {
             kind: entry.info.kind.into(),
             is_function: entry.info.is_function,
             limit: entry.info.limit.map(|limit| limit.to_string()),
-            arm: some(entry.arm),
+            arm: entry.in_parent.and_then(|written| some(written.arm)),
             doc: entry.info.doc,
             ports: entry.info.wires.iter().map(port).collect(),
             source: entry.source.clone(),

@@ -90,6 +90,11 @@ impl<'a> Effect<'a> {
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
         match verdict {
             Verdict::New => self.start_afresh(table),
+            // The host has allowed another call than this.
+            Verdict::Allowed if has_other_input && intent.approval.is_some() => {
+                self.start_afresh(table);
+                return Ok(Verdict::New);
+            }
             Verdict::Allowed if has_other_input => {
                 self.start_afresh(table);
                 table.set_stage(&self.key, Stage::Allowed);

@@ -10,6 +10,7 @@ use super::ast::{Call, Composite, Decorator, Form, Key, Source, Step};
 use super::keys::{Keys, inside};
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::PortValues;
+use super::wiring;
 use crate::core::encoding::codec::CodecOf;
 use crate::core::failure::Reason;
 use crate::core::outline::NodeId;
@@ -71,6 +72,7 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
             tree::named(node.name.clone(), Labelled::calling(node.site, leaf))
         }),
     };
+    let node = Labelled::wired(wiring::of_step(step, nodes), node).boxed();
     match &step.id {
         Some(id) => tree::named(id.clone(), node),
         None => node,
@@ -128,7 +130,8 @@ fn choose(
         let value = keys.get(&key).map(text_of);
         Some(cases.iter().position(|case| Some(case) == value.as_ref()).unwrap_or(cases.len()))
     };
-    Switch::new(&[Wire { port: "", key: "", is_item: false, writes: false }], choose, arms).boxed()
+    let wire = &[Wire { port: "", key: "", is_item: false, writes: false, constant: 0 }];
+    Switch::new(wire, choose, arms).boxed()
 }
 
 fn for_each(
@@ -240,36 +243,4 @@ impl Bound {
         }
         result
     }
-}
-
-/// The keys that the tree uses, in order. Constants are left out, so that they can change under a stored run.
-pub(crate) fn wiring(step: &Step, found: &mut String) {
-    let mut note =
-        |what: &str, key: Option<&Key>| found.extend(key.map(|key| format!("{what}={key};")));
-    let call = match &step.form {
-        Form::Composite(_, children) => {
-            return children.iter().for_each(|child| wiring(child, found));
-        }
-        Form::Decorator(_, child) => return wiring(child, found),
-        Form::Has(key) => return note("has", Some(key)),
-        Form::Match { key, cases, otherwise } => {
-            note("match", Some(key));
-            let arms = cases.iter().map(|(_, arm)| arm).chain(otherwise.as_deref());
-            return arms.for_each(|arm| wiring(arm, found));
-        }
-        Form::ForEach { list, body, to, .. } => {
-            note("for_each", Some(list));
-            note("to", to.as_ref());
-            body
-        }
-        Form::Call(call) => call,
-    };
-    for (port, source) in
-        BTreeMap::from_iter(call.ports.iter().map(|(port, source)| (port, source)))
-    {
-        if let Source::Key(key) = source {
-            note(port, Some(key));
-        }
-    }
-    note("to", call.to.as_ref());
 }

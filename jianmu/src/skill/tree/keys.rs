@@ -4,13 +4,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::ast::Key;
-use crate::core::state::State;
+use crate::core::state::{Presence, State};
 
 /// A JSON object. A key that is `null` is absent.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Keys(pub Map<String, Value>);
 
-impl State for Keys {}
+impl State for Keys {
+    fn __presence(&self, key: &str) -> Option<Presence> {
+        let is_set = self.0.get(key).is_some_and(|value| !value.is_null());
+        Some(if is_set { Presence::Set } else { Presence::Absent })
+    }
+}
 
 /// What `fields` lead to. A number picks from a list.
 pub(super) fn inside<'v>(value: &'v Value, fields: &[String]) -> Option<&'v Value> {

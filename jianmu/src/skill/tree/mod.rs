@@ -14,4 +14,5 @@ pub(crate) mod ports;
 mod scalars;
 #[cfg(test)]
 mod tests;
+mod wiring;
 mod yaml;

@@ -21,6 +21,7 @@ use super::{
 };
 use crate::core::lock;
 use crate::core::request::{Answer, AnswerError, Request};
+use crate::run::archive::check_not_stuck;
 
 /// A store for tests, which can fail on demand. Clones share its runs.
 #[derive(Clone, Debug, Default)]
@@ -205,17 +206,18 @@ impl Store for Memory {
     }
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
-        let contents = &mut *lock(&self.0);
-        let asked = contents
-            .runs
-            .get_mut(run)
-            .and_then(|run| run.requests.iter_mut().find(|asked| asked.request.id() == request));
-        let asked = asked.ok_or_else(|| AnswerError::NotOpen(request.to_owned()))?;
-        if asked.request.admit(&answer, asked.answer.as_ref(), asked.is_open)? {
-            asked.answer = Some(answer);
-            contents.wake(run, true);
+        {
+            let contents = &mut *lock(&self.0);
+            let asked = contents.runs.get_mut(run).and_then(|run| {
+                run.requests.iter_mut().find(|asked| asked.request.id() == request)
+            });
+            let asked = asked.ok_or_else(|| AnswerError::NotOpen(request.to_owned()))?;
+            if asked.request.admit(&answer, asked.answer.as_ref(), asked.is_open)? {
+                asked.answer = Some(answer);
+                contents.wake(run, true);
+            }
         }
-        Ok(())
+        check_not_stuck(self, run).await
     }
 
     async fn deliver(&self, run: &str, delivery: Delivery) -> Result<Delivered, StoreError> {

@@ -36,6 +36,7 @@ use super::{
 };
 use crate::core::request::{Answer, AnswerError, Request};
 use crate::core::unique;
+use crate::run::archive::check_not_stuck;
 use crate::store::StepInfo;
 use crate::store::at_most;
 
@@ -170,7 +171,7 @@ impl Store for Postgres {
             let earlier =
                 column::<Option<_>>(&row, 2)?.map(|it| asked.read_answer(it)).transpose()?;
             if !asked.request()?.admit(&answer, earlier.as_ref(), column(&row, 3)?)? {
-                return Ok(());
+                return check_not_stuck(self, run).await;
             }
             let (key, answer) =
                 (column::<i64>(&row, 0)?, asked.write_answer(&answer)?.into_bytes());
@@ -179,7 +180,7 @@ impl Store for Postgres {
                 .change("SELECT @answer_request($1, $2, $3)", &[&key, &id, &answer])
                 .await?
             {
-                return Ok(());
+                return check_not_stuck(self, run).await;
             }
         }
     }

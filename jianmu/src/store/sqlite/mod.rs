@@ -23,6 +23,7 @@ use super::{
     Step, Store, StoreError, Subscription, Swap, Topic,
 };
 use crate::core::request::{Answer, Request};
+use crate::run::archive::check_not_stuck;
 use crate::store::StepInfo;
 
 /// A store in a SQLite file on a local disk, which several processes can open at once.
@@ -118,7 +119,8 @@ impl Store for Sqlite {
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         let request = request.to_owned();
-        self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await
+        self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await?;
+        check_not_stuck(self, run).await
     }
 
     async fn deliver(&self, run: &str, delivery: Delivery) -> Result<Delivered, StoreError> {

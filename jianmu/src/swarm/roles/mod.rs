@@ -73,8 +73,8 @@ impl Role {
     }
 
     /// As [`tree`](Self::tree), but `make` sees the agent's id, parent and metadata too, and can refuse the
-    /// spawn. It is called again when a stored agent is resumed: if it then fails, or gives another tree, the
-    /// agent is stuck.
+    /// spawn. It is called again when a stored agent is resumed: if it then fails, or gives a tree that the
+    /// agent cannot be [carried over](crate::deploy) to, the agent is stuck.
     pub fn from_profile<S: State + Serialize + DeserializeOwned>(
         name: &str,
         make: impl Fn(&Profile) -> Result<Runner<S>, BoxError> + Send + Sync + 'static,

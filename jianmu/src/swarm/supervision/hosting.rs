@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering;
 
 use super::local::{LocalAgent, Phase};
 use super::supervisor::{Stored, Supervisor};
+use crate::core::future::first;
 use crate::core::lock;
 use crate::host::{HeldRun, HostedRun, Listener, SpawnedIn};
 use crate::store::{Release, StoreError, Topic};
 use crate::swarm::core::{Core, POLL};
 use crate::swarm::patience::patiently;
 use crate::swarm::profile::Name;
-use crate::swarm::roster::STUCK;
-use crate::swarm::roster::records::{FORMAT, Live, Stuck};
+use crate::swarm::roster::records::{FORMAT, Live};
 use crate::swarm::{Profile, Role, SwarmError};
 
 /// An agent on its way into memory.
@@ -140,7 +140,9 @@ impl Core {
         if self.settings.is_durable && !self.is_manual() {
             let core = self.clone();
             let claiming = async move {
-                core.host.serve(&core.queues(), |held| core.clone().take_over(held)).await
+                let queues = core.queues();
+                let serving = core.host.serve(&queues, |held| core.clone().take_over(held));
+                first(serving, core.keep_retrying_stuck()).await
             };
             if let Some(earlier) = lock(&self.claiming).replace(self.runtime.spawn(claiming)) {
                 earlier.abort();
@@ -153,7 +155,7 @@ impl Core {
         lock(&self.claiming).take().inspect(|claiming| claiming.abort())
     }
 
-    async fn take_over(self: Arc<Self>, mut held: HeldRun) {
+    pub(super) async fn take_over(self: Arc<Self>, mut held: HeldRun) {
         let Some(agent) = self.agent_of_run(&held.id) else {
             return held.release(Release::Done).await;
         };
@@ -204,17 +206,7 @@ impl Core {
             self.roster.upgrade(&agents).await?;
         }
         // This may be the release that fits them.
-        for agent in self.roster.all::<Name>(STUCK).await? {
-            let is_retried = |stuck: &mut Stuck| !matches!(stuck, Stuck::Crashes(_));
-            if let Some(mut live) = self.roster.live_as(&agent).await?
-                && live.stuck.take_if(is_retried).is_some()
-            {
-                self.enqueue(&live.profile).await?;
-                self.roster
-                    .change_in_turn(&agent, |live| drop(live.stuck.take_if(is_retried)))
-                    .await?;
-            }
-        }
+        self.retry_stuck().await?;
         if self.is_manual() {
             for agent in queued() {
                 self.host_unclaimed(agent.name(), None).await?;

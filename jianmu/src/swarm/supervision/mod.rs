@@ -8,4 +8,5 @@ pub(super) mod news;
 mod orders;
 mod restarts;
 pub(super) mod spawning;
+mod stuck;
 mod supervisor;

@@ -342,6 +342,7 @@ impl Supervisor {
         let (core, profile, error) =
             (self.core.clone(), self.agent.profile.clone(), stuck.error().to_string());
         self.emit(|| EventKind::AgentStuck { error: error.clone() });
+        patiently(|| core.note_unfit(profile.name())).await;
         patiently(|| core.roster.change(profile.name(), |live| live.stuck = Some(stuck.clone())))
             .await;
         patiently(|| core.wake_watchers(profile.name())).await;

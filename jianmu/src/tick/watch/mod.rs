@@ -3,12 +3,14 @@
 //! A parent tells the watch of each child that it ticks, so a tree that nobody watches pays one test for
 //! each composite, and nothing for a leaf.
 
+pub(crate) mod passed;
 pub(crate) mod spans;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::passed::Passed;
 use self::spans::NodeSpan;
 use super::{RunState, Tick};
 use crate::core::board::{Board, Mark, Standing};
@@ -40,6 +42,7 @@ pub(crate) struct Watch {
     pub marks: Vec<Mark>,
     entries: u64,
     pub publisher: Option<Publisher>,
+    pub passed: Passed,
 }
 
 impl RunState {
@@ -54,9 +57,24 @@ impl RunState {
                 waiting: BTreeMap::new(),
                 entries: 0,
                 publisher: None,
+                passed: Passed::default(),
             })
         });
         self.watch.insert(watch)
+    }
+
+    /// Notes that a node is about to be ticked. Gives its status instead, if it is to be passed.
+    #[cold]
+    #[inline(never)]
+    fn enter(&mut self, place: Place) -> Option<Status> {
+        let mut watch = self.watch.take()?;
+        let id = watch.find(place);
+        let passed = id.and_then(|id| watch.pass(id, self));
+        if passed.is_none() {
+            watch.enter(id, self);
+        }
+        self.watch = Some(watch);
+        passed
     }
 
     #[cold]
@@ -64,7 +82,6 @@ impl RunState {
     fn tell(&mut self, news: News) {
         let Some(mut watch) = self.watch.take() else { return };
         match news {
-            News::Enter(place) => watch.enter(watch.find(place), self),
             News::Leave(status) => watch.leave(status, self),
             News::Halt(place) => watch.find(place).into_iter().for_each(|id| watch.halt(id, self)),
         }
@@ -93,7 +110,6 @@ enum Place {
 }
 
 enum News {
-    Enter(Place),
     Leave(Status),
     Halt(Place),
 }
@@ -155,10 +171,11 @@ impl Watch {
     fn halt_from(&mut self, first: u32, top: u32, run: &RunState) {
         let last_child = |id: &usize| self.children.get(*id)?.last().copied();
         let last = std::iter::successors(Some(top as usize), last_child).last().unwrap_or(0) as u32;
-        if first > last || self.waiting.is_empty() {
+        if first > last || (self.waiting.is_empty() && self.passed.is_empty()) {
             return;
         }
         let start = instance(first, run);
+        self.forget_passed(&start, last);
         let inside = self.waiting.range(&start..).map(|(instance, _)| instance);
         let inside = inside.take_while(|(items, _)| items.starts_with(&start.0));
         let halted = Vec::from_iter(inside.filter(|(_, id)| (first..=last).contains(id)).cloned());
@@ -170,6 +187,7 @@ impl Watch {
     }
 
     fn end(&mut self, visit: Visit, status: NodeStatus, run: &RunState) {
+        self.forget_passed(&visit.instance, visit.instance.1);
         if status == NodeStatus::Failure
             && run.cause.node == visit.instance.1
             && let Some((simulation, tree)) = simulation::current().zip(run.tree())
@@ -216,8 +234,10 @@ impl Tick<'_> {
         place: impl FnOnce() -> Place,
         work: impl FnOnce(&mut Self) -> Status,
     ) -> Status {
-        if self.is_watched() {
-            self.run.tell(News::Enter(place()));
+        if self.is_watched()
+            && let Some(status) = self.run.enter(place())
+        {
+            return status;
         }
         let status = work(self);
         if self.is_watched() {

@@ -1,0 +1,104 @@
+//! Where each piece of remembered work is in the new tree.
+//!
+//! The last frame of a place is its leaf, with the value 0. The work of a leaf that is gone stays for as long as the
+//! loop around it lasts, so that a rollback finds it again. Its place then ends in the first node of that loop: once for
+//! each round or item that it has lost, and once with a digest of the leaf.
+
+use std::collections::BTreeMap;
+
+use jianmu_rules::Decorator;
+
+use super::matching::Matching;
+use super::shape::{Form, Shape};
+use crate::journal::work::Frame;
+
+pub(crate) struct NewPlaces<'a> {
+    matching: &'a Matching<'a>,
+    /// The new leaves that no old one is, by their digests; `None` if several have that one.
+    added: BTreeMap<u64, Option<usize>>,
+}
+
+/// The nodes around `id` that have frames, outermost first, each with the id in its frame. A round is known by its
+/// `repeat`, and an item by the body of its `for_each`.
+fn framed_ancestors(shape: &Shape, id: usize) -> Vec<(usize, u32)> {
+    let mut found =
+        Vec::from_iter(shape.ancestors(id).filter_map(|outer| match shape.form(outer) {
+            Form::Loop(Decorator::Repeat(_)) => Some((outer, outer as u32)),
+            Form::ForEach => Some((outer, outer as u32 + 1)),
+            _ => None,
+        }));
+    found.reverse();
+    found
+}
+
+impl<'a> NewPlaces<'a> {
+    pub fn new(matching: &'a Matching<'a>) -> Self {
+        let (new, mut added) = (matching.new, BTreeMap::new());
+        for id in new
+            .branch(0)
+            .filter(|id| new.nodes[*id].marks.has_effects && matching.old_of(*id).is_none())
+        {
+            added
+                .entry(matching.digest_of(new, id))
+                .and_modify(|leaf| *leaf = None)
+                .or_insert(Some(id));
+        }
+        Self { matching, added }
+    }
+
+    pub fn node(&self, old: u32) -> Option<u32> {
+        let old = Some(old as usize).filter(|id| *id < self.matching.old.nodes.len())?;
+        self.matching.counterpart(old).map(|new| new as u32)
+    }
+
+    /// Gives `None` if the work is to be forgotten.
+    pub fn of(&self, place: &[Frame]) -> Option<Vec<Frame>> {
+        let (matching, old) = (self.matching, self.matching.old);
+        let (&Frame(node, value), frames) = place.split_last()?;
+        let node = Some(node as usize).filter(|id| *id < old.nodes.len())?;
+        let leaf = match value {
+            0 => matching.new_of(node).filter(|leaf| matching.are_in_same_lists(node, *leaf)),
+            digest => self.added.get(&digest).copied().flatten(),
+        };
+        if let Some(leaf) = leaf {
+            let (mut place, lost) = self.frames_around(node, frames, leaf);
+            let mut lost = lost.into_iter().filter(|_| value != 0);
+            let unknown = place.iter_mut().filter(|(_, value)| value.is_none());
+            unknown.for_each(|(_, value)| *value = lost.next());
+            return Some(known(place).chain([Frame(leaf as u32, 0)]).collect());
+        }
+        let mut loops =
+            old.ancestors(node).filter(|it| matches!(old.form(*it), Form::Loop(_) | Form::ForEach));
+        let around = loops.find_map(|outer| matching.counterpart(outer));
+        let anchor = around.map_or(0, |outer| outer + 1).min(matching.new.nodes.len() - 1);
+        let (place, mut lost) = self.frames_around(node, frames, anchor);
+        lost.retain(|_| value < Frame::FIRST_MARK);
+        lost.push(if value == 0 { matching.digest_of(old, node) } else { value });
+        Some(
+            known(place).chain(lost.into_iter().map(|value| Frame(anchor as u32, value))).collect(),
+        )
+    }
+
+    /// The frames around the new node `is`, with the values that they have in the `frames` of the old node `was`; and
+    /// the values that are left over.
+    fn frames_around(
+        &self,
+        was: usize,
+        frames: &[Frame],
+        is: usize,
+    ) -> (Vec<(u32, Option<u64>)>, Vec<u64>) {
+        let (aligned, old_framed) =
+            (self.matching.align(was, is), framed_ancestors(self.matching.old, was));
+        let mut values = Vec::from_iter(frames.iter().map(|frame| Some(frame.1)));
+        let place = framed_ancestors(self.matching.new, is).into_iter().map(|(outer, id)| {
+            let index = old_framed.iter().position(|(old, _)| aligned.contains(&(*old, outer)));
+            (id, index.and_then(|index| values.get_mut(index)?.take()))
+        });
+        (place.collect(), values.into_iter().flatten().collect())
+    }
+}
+
+/// A new `repeat` is in its first round.
+fn known(frames: Vec<(u32, Option<u64>)>) -> impl Iterator<Item = Frame> {
+    frames.into_iter().map(|(node, value)| Frame(node, value.unwrap_or(0)))
+}

@@ -1,0 +1,78 @@
+//! Whether a run has the keys that the rest of the new tree needs.
+
+use std::collections::BTreeSet;
+
+use jianmu_rules::Mode;
+
+use super::{Change, Plan, Run};
+use crate::carry::position::Instance;
+use crate::carry::proof::{self, Need};
+use crate::carry::shape::FullKey;
+use crate::core::state::Presence;
+
+/// What is known of a run's keys.
+pub(crate) trait Keys {
+    /// Whether a key of the state has a value, if that can be told.
+    fn of_state(&self, key: &str) -> Option<Presence>;
+
+    /// The same, for a private key of a running subtree of the old shape.
+    fn of_subtree(&self, subtree: &Instance, key: &str) -> Option<Presence>;
+
+    /// The plain keys whose writers an earlier deploy has passed over.
+    fn unwritten(&self) -> &[String];
+}
+
+impl Change<'_> {
+    pub(super) fn has_key(&self, run: &Run<'_>, plan: &Plan, Need { key, reader }: &Need) -> bool {
+        let new = self.matching.new;
+        let (presence, old_key) = match key.subtree {
+            None => (run.keys.of_state(&key.name), key.clone()),
+            Some(subtree) => {
+                let Some(was) = plan.inherited.get(&reader.at(new, subtree)) else { return false };
+                let old_key = FullKey { subtree: Some(was.node), name: key.name.clone() };
+                (run.keys.of_subtree(was, &key.name), old_key)
+            }
+        };
+        match presence {
+            Some(Presence::Set) => true,
+            Some(Presence::Absent) => false,
+            Some(Presence::Plain) => self.has_plain_key(run, &old_key),
+            None => self.is_certainly_written(run, &old_key),
+        }
+    }
+
+    fn is_certainly_written(&self, run: &Run<'_>, key: &FullKey) -> bool {
+        let written = || proof::written(self.matching.old, run.position).unwrap_or_default();
+        run.written.get_or_init(written).contains(key)
+    }
+
+    /// A plain key always has a value. That is the run's own if the old tree has written the key, or is given it.
+    fn has_plain_key(&self, run: &Run<'_>, key: &FullKey) -> bool {
+        let old = self.matching.old;
+        if key.subtree.is_none() && run.keys.unwritten().contains(&key.name) {
+            return false;
+        }
+        // Version 1 of the format says only which keys a tree uses.
+        if old.is_v1 {
+            return old.branch(0).flat_map(|id| old.full_keys(id)).any(|(it, _)| it.overlaps(key));
+        }
+        self.is_certainly_written(run, key)
+            || self.old_inputs.get_or_init(|| proof::inputs(old)).contains(key)
+    }
+
+    pub(super) fn unwritten_after(&self, run: &Run<'_>, plan: &Plan) -> Vec<String> {
+        let new = self.matching.new;
+        let keys = plan.passed_over.iter().flat_map(|node| new.full_keys(*node));
+        let missed = keys.filter(|(key, mode)| {
+            *mode == Mode::Store
+                && key.subtree.is_none()
+                && !self.new_inputs.contains(key)
+                && run.keys.of_state(&key.name) == Some(Presence::Plain)
+                && !self.has_plain_key(run, key)
+        });
+        let all = BTreeSet::from_iter(
+            missed.map(|(key, _)| key.name).chain(run.keys.unwritten().to_vec()),
+        );
+        all.difference(&plan.supplied).cloned().collect()
+    }
+}

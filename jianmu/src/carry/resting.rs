@@ -1,0 +1,110 @@
+//! Every position at which a tree can rest.
+
+use jianmu_rules::Composite;
+
+use super::position::{Instance, Position};
+use super::shape::{Form, Shape};
+
+/// A `parallel` whose branches have more combinations than this has them varied one branch at a time.
+const MAX_COMBINATIONS: usize = 256;
+
+#[derive(Default)]
+pub(super) struct RestingPositions {
+    pub positions: Vec<Position>,
+    /// The `parallel`s of which some combinations are left out.
+    pub sampled: Vec<usize>,
+}
+
+impl RestingPositions {
+    /// A `for_each` has one running item, since its items do not affect each other's way on.
+    pub fn of(shape: &Shape) -> Self {
+        let mut found = Self::default();
+        found.positions = found.inside(shape, &Instance::ROOT);
+        found
+    }
+
+    fn inside(&mut self, shape: &Shape, instance: &Instance) -> Vec<Position> {
+        let (node, form) = (&shape.nodes[instance.node], shape.form(instance.node));
+        let mut positions = match form {
+            _ if node.marks.has_no_rounds => return Vec::new(),
+            Form::SideBySide(composite) => self.side_by_side(shape, instance, composite),
+            Form::ForEach => {
+                let items = [&instance.items[..], &[0]].concat();
+                self.inside(shape, &Instance { node: instance.node + 1, items })
+            }
+            _ => instance.children(shape).flat_map(|child| self.inside(shape, &child)).collect(),
+        };
+        if node.marks.waits || matches!(form, Form::Loop(_)) {
+            positions.push(Position::default());
+        }
+        for position in &mut positions {
+            position.running.insert(instance.clone());
+        }
+        positions
+    }
+
+    fn side_by_side(
+        &mut self,
+        shape: &Shape,
+        instance: &Instance,
+        composite: Composite,
+    ) -> Vec<Position> {
+        // How a branch can have ended, with the composite still running.
+        let ending = match composite {
+            Composite::Parallel => Some(true),
+            Composite::ParallelAny => Some(false),
+            _ => None,
+        };
+        let branches = Vec::from_iter(instance.children(shape).map(|child| {
+            let mut positions = self.inside(shape, &child);
+            let ended = |how| Position { ended: [(child, how)].into(), ..Position::default() };
+            positions.extend(ending.map(ended));
+            positions
+        }));
+        let count = branches.iter().fold(1_usize, |count, it| count.saturating_mul(it.len()));
+        let choices = if count <= MAX_COMBINATIONS {
+            every_choice(&branches, count)
+        } else {
+            self.sampled.push(instance.node);
+            one_at_a_time(&branches)
+        };
+        let combine = |choice: Vec<usize>| {
+            let mut all = Position::default();
+            for (positions, index) in branches.iter().zip(choice) {
+                all.running.extend(positions[index].running.iter().cloned());
+                all.ended.extend(positions[index].ended.clone());
+            }
+            Some(all).filter(|all| !all.running.is_empty())
+        };
+        choices.into_iter().filter_map(combine).collect()
+    }
+}
+
+/// All `count` ways to take one position of each branch.
+fn every_choice(branches: &[Vec<Position>], count: usize) -> Vec<Vec<usize>> {
+    let choice = |mut number: usize| {
+        Vec::from_iter(branches.iter().map(|positions| {
+            let index = number % positions.len();
+            number /= positions.len();
+            index
+        }))
+    };
+    (0..count).map(choice).collect()
+}
+
+/// Each position of each branch, with all other branches at their first, and then at their last.
+fn one_at_a_time(branches: &[Vec<Position>]) -> Vec<Vec<usize>> {
+    let (firsts, lasts) =
+        (vec![0; branches.len()], branches.iter().map(|it| it.len() - 1).collect());
+    let mut choices = std::collections::BTreeSet::new();
+    for others in [firsts, lasts] {
+        for (branch, positions) in branches.iter().enumerate() {
+            choices.extend((0..positions.len()).map(|index| {
+                let mut choice = others.clone();
+                choice[branch] = index;
+                choice
+            }));
+        }
+    }
+    choices.into_iter().collect()
+}

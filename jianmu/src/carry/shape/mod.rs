@@ -1,0 +1,320 @@
+//! A tree without its code: its nodes, and how they are wired.
+
+mod parse;
+mod print;
+mod v1;
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use jianmu_rules::{Composite, Count, Decorator, Mode};
+use serde::Deserialize;
+
+pub use self::parse::ShapeError;
+use crate::core::description::Description;
+use crate::core::description::binding::{Binding, KeyUse, Name, Source};
+use crate::core::outline::Limit;
+use crate::core::store_error::StoreError;
+
+/// The nodes of a tree, subtrees included, and how they are wired. [`Runner::shape`](crate::Runner::shape) gives
+/// it.
+///
+/// It displays as text with a line for each node, and `parse` reads that back. Commit that text, and
+/// [`deploy::check`](crate::deploy::check) can hold the next release against it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Depth first, so that a node's id is its index. There is at least one.
+    pub(crate) nodes: Vec<ShapeNode>,
+    /// Version 1 of the stored format has no ports' names, constants, arms or marks.
+    pub(crate) is_v1: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct ShapeNode {
+    /// Its `#[id]`, or else its kind.
+    pub name: Name,
+    pub kind: Name,
+    pub is_function: bool,
+    /// The pattern of the `match` arm that it is, or empty.
+    pub arm: Name,
+    pub bindings: Vec<Binding>,
+    pub marks: Marks,
+    pub parent: Option<usize>,
+    /// The first id after those of the nodes below it.
+    pub end: usize,
+    /// Counts from 1 among the siblings of the same name.
+    ordinal: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Marks {
+    /// It is a leaf that can be running.
+    pub waits: bool,
+    /// It is a leaf that takes a `Ctx`.
+    pub has_effects: bool,
+    /// It is such a leaf, and has a chat. The journal does not know a model's finished calls again.
+    pub has_chat: bool,
+    /// It is an arm that is entered only if the key is set.
+    pub proves_key: bool,
+    /// It is a `repeat(0)`.
+    pub has_no_rounds: bool,
+}
+
+/// How a node keeps its progress, and goes through its children.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// It runs one child at a time, and goes on to the next after a success, or else after a failure.
+    InTurn {
+        composite: Composite,
+        goes_on_success: bool,
+    },
+    SideBySide(Composite),
+    Match,
+    Loop(Decorator),
+    Decorator(Decorator),
+    Subtree,
+    ForEach,
+    Leaf,
+    /// `has` or `check`, which may be asked any number of times.
+    Condition,
+    /// It has children, and nothing is known of how it runs them.
+    HandWritten,
+}
+
+/// What a key of some node stands for, once it has been followed out through the ports of subtrees.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct FullKey {
+    /// The subtree whose private key it is, or `None` for the state.
+    pub subtree: Option<usize>,
+    pub name: String,
+}
+
+impl FullKey {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let mut pairs = self.name.split('.').zip(other.name.split('.'));
+        self.subtree == other.subtree && pairs.all(|(one, other)| one == other)
+    }
+}
+
+/// The first name of a key, and the rest with its dot.
+pub(crate) fn split_key(key: &str) -> (&str, &str) {
+    key.split_at(key.find('.').unwrap_or(key.len()))
+}
+
+impl ShapeNode {
+    pub fn key_uses(&self) -> impl Iterator<Item = &KeyUse> {
+        self.bindings.iter().filter_map(Binding::key_use)
+    }
+
+    pub fn has_id(&self) -> bool {
+        self.name != self.kind
+    }
+}
+
+impl Shape {
+    pub(crate) fn of(tree: &Description) -> Self {
+        let mut arms_seen = HashMap::new();
+        let nodes = tree.entries().iter().zip(1..).map(|(entry, next)| {
+            let loaded_parent =
+                entry.parent.and_then(|id| Some((id, tree.get(id)?.loaded.as_ref()?)));
+            let loaded_arm = loaded_parent.and_then(|(id, parent)| {
+                parent.arms.get(*arms_seen.entry(id).and_modify(|seen| *seen += 1).or_insert(0))
+            });
+            let is_leaf = entry.end == next;
+            let marks = Marks {
+                waits: is_leaf && entry.info.can_run_on,
+                has_effects: is_leaf && entry.info.uses_ctx,
+                has_chat: is_leaf
+                    && entry.info.uses_ctx
+                    && entry.info.ports.iter().any(|port| port.merges),
+                proves_key: entry.in_parent.is_some_and(|written| written.proves_key),
+                has_no_rounds: entry.info.kind == "repeat"
+                    && matches!(entry.info.limit, Some(Limit::Rounds(0))),
+            };
+            let written_arm = || entry.in_parent.map_or("", |written| written.arm).into();
+            ShapeNode {
+                name: entry.name.clone(),
+                kind: entry.info.kind.into(),
+                is_function: entry.info.is_function,
+                arm: loaded_arm.map_or_else(written_arm, |arm| arm.clone().into()),
+                bindings: entry.bindings(),
+                marks,
+                parent: entry.parent.map(|parent| parent as usize),
+                end: entry.end as usize,
+                ordinal: entry.ordinal as usize,
+            }
+        });
+        let mut shape = Self { nodes: nodes.collect(), is_v1: false };
+        if shape.nodes.is_empty() {
+            // A hand-written root need not describe itself.
+            shape = Self::linked(vec![ShapeNode::default()], false);
+        }
+        for id in 0..shape.nodes.len() {
+            shape.nodes[id].marks.waits &= shape.form(id) == Form::Leaf;
+        }
+        shape
+    }
+
+    /// Completes nodes that know only their parents.
+    fn linked(mut nodes: Vec<ShapeNode>, is_v1: bool) -> Self {
+        let mut seen = HashMap::new();
+        for (node, next) in nodes.iter_mut().zip(1..) {
+            let count = seen.entry((node.parent, node.name.clone())).or_insert(0);
+            *count += 1;
+            (node.ordinal, node.end) = (*count, next);
+        }
+        for id in (0..nodes.len()).rev() {
+            if let Some(parent) = nodes[id].parent {
+                nodes[parent].end = nodes[parent].end.max(nodes[id].end);
+            }
+        }
+        Self { nodes, is_v1 }
+    }
+
+    /// As a run stores it: its text, as a JSON string.
+    pub(crate) fn to_stored(&self) -> String {
+        serde_json::Value::from(self.to_string()).to_string()
+    }
+
+    pub(crate) fn from_stored(json: &[u8]) -> Result<Self, StoreError> {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Stored {
+            Text(String),
+            V1(Vec<(String, String)>),
+        }
+        let shape = match serde_json::from_slice(json) {
+            Ok(Stored::Text(text)) => text.parse().map_err(|error: ShapeError| error.to_string()),
+            Ok(Stored::V1(signatures)) => v1::read(&signatures),
+            Err(error) => Err(error.to_string()),
+        };
+        shape.map_err(|why| StoreError::Corrupt(format!("the run's tree is unreadable: {why}")))
+    }
+
+    pub(crate) fn form(&self, id: usize) -> Form {
+        let node = &self.nodes[id];
+        let children = self.children(id).take(2).count();
+        if node.is_function {
+            return if children == 0 { Form::Leaf } else { Form::Subtree };
+        }
+        if let Some(&(_, composite)) = Composite::ALL.iter().find(|(name, _)| *name == node.kind) {
+            return match composite.goes_on_success() {
+                Some(goes_on_success) => Form::InTurn { composite, goes_on_success },
+                None => Form::SideBySide(composite),
+            };
+        }
+        let rounds = if node.marks.has_no_rounds { Count::Zero } else { Count::Several };
+        match (&*node.kind, children) {
+            ("has" | "check", 0) => Form::Condition,
+            (_, 0) => Form::Leaf,
+            ("match", _) => Form::Match,
+            ("for_each", 1) => Form::ForEach,
+            ("invert", 1) => Form::Decorator(Decorator::Invert),
+            ("force_success", 1) => Form::Decorator(Decorator::ForceSuccess),
+            ("force_failure", 1) => Form::Decorator(Decorator::ForceFailure),
+            ("timeout" | "deadline", 1) => Form::Decorator(Decorator::TimeLimit),
+            ("retry", 1) => Form::Loop(Decorator::Retry(rounds)),
+            ("repeat", 1) => Form::Loop(Decorator::Repeat(rounds)),
+            ("repeat_forever", 1) => Form::Loop(Decorator::Forever),
+            ("loop_until_success", 1) => {
+                Form::Loop(Decorator::UntilSuccess { count: rounds, can_abort: true })
+            }
+            _ => Form::HandWritten,
+        }
+    }
+
+    pub(crate) fn children(&self, id: usize) -> impl Iterator<Item = usize> {
+        let end = self.nodes[id].end;
+        let inside = move |child: usize| (child < end).then_some(child);
+        std::iter::successors(inside(id + 1), move |child| inside(self.nodes[*child].end))
+    }
+
+    /// The nodes around `id`, the nearest first.
+    pub(crate) fn ancestors(&self, id: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.nodes[id].parent, |id| self.nodes[*id].parent)
+    }
+
+    /// The node `id`, and all below it.
+    pub(crate) fn branch(&self, id: usize) -> std::ops::Range<usize> {
+        id..self.nodes[id].end
+    }
+
+    /// The `for_each`s around `id`, the nearest first.
+    pub(crate) fn lists_around(&self, id: usize) -> impl Iterator<Item = usize> {
+        self.ancestors(id).filter(|outer| self.form(*outer) == Form::ForEach)
+    }
+
+    /// How many levels it has.
+    pub(crate) fn depth(&self) -> usize {
+        self.depths().into_iter().max().unwrap_or_default() + 1
+    }
+
+    fn depths(&self) -> Vec<usize> {
+        let mut depths = Vec::with_capacity(self.nodes.len());
+        for node in &self.nodes {
+            depths.push(node.parent.map_or(0, |parent| depths[parent] + 1));
+        }
+        depths
+    }
+
+    /// As [`NodeDescription::path`](crate::NodeDescription::path).
+    pub(crate) fn path(&self, id: usize) -> String {
+        let mut path = String::new();
+        for id in Vec::from_iter([id].into_iter().chain(self.ancestors(id))).into_iter().rev() {
+            let ShapeNode { name, ordinal, parent, .. } = &self.nodes[id];
+            path.extend([if parent.is_some() { "/" } else { "" }, name]);
+            if *ordinal > 1 {
+                let _ = write!(path, "#{ordinal}");
+            }
+        }
+        path
+    }
+
+    /// The node with this path, or else those whose paths end with it.
+    pub(crate) fn find(&self, path: &str) -> Vec<usize> {
+        let ending = format!("/{path}");
+        let named = (0..self.nodes.len()).filter(|id| path.contains(&*self.nodes[*id].name));
+        let paths = Vec::from_iter(named.map(|id| (id, self.path(id))));
+        match paths.iter().find(|(_, whole)| whole == path) {
+            Some((id, _)) => vec![*id],
+            None => paths.iter().filter(|(_, it)| it.ends_with(&ending)).map(|it| it.0).collect(),
+        }
+    }
+
+    /// Follows a key of the node `id` out through the ports of subtrees. It may end at a constant or an item.
+    pub(crate) fn follow(&self, id: usize, key: &str) -> Result<FullKey, &Source> {
+        let mut name = key.to_owned();
+        for call in self.ancestors(id).filter(|outer| self.nodes[*outer].is_function) {
+            let (root, fields) = split_key(&name);
+            match self.nodes[call].bindings.iter().find(|binding| binding.port == root) {
+                Some(Binding { source: Source::Key(outer), .. }) => {
+                    name = format!("{}{fields}", outer.key);
+                }
+                Some(binding) => return Err(&binding.source),
+                None => return Ok(FullKey { subtree: Some(call), name }),
+            }
+        }
+        Ok(FullKey { subtree: None, name })
+    }
+
+    /// Each key that the node `id` uses, and how.
+    pub(crate) fn full_keys(&self, id: usize) -> impl Iterator<Item = (FullKey, Mode)> {
+        let uses = self.nodes[id].key_uses();
+        uses.filter_map(move |used| Some((self.follow(id, &used.key).ok()?, used.mode)))
+    }
+
+    /// Gives a key of the state another name.
+    pub(crate) fn rename_key(&mut self, from: &str, to: &str) {
+        let mut id = 0;
+        while let Some(node) = self.nodes.get_mut(id) {
+            for binding in &mut node.bindings {
+                if let Source::Key(used) = &mut binding.source
+                    && split_key(&used.key).0 == from
+                {
+                    used.key = format!("{to}{}", split_key(&used.key).1).into();
+                }
+            }
+            id = if node.is_function { node.end } else { id + 1 };
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! How the nodes of a `tree.yaml` are wired, which a deploy needs to know.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jianmu_rules::{Mode, PortMeta};
+
+use super::ast::{Call, Form, Key, Source, Step};
+use super::leaf::Registered;
+use crate::core::description::binding::{self, Binding, LoadedWiring};
+use crate::core::digest::digest_value;
+
+/// That of the step's node, and then that of its body, if it is a `for_each`.
+pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<Arc<LoadedWiring>> {
+    let plain = |bindings| Arc::new(LoadedWiring { bindings, arms: Vec::new() });
+    let using = |key: &Key, mode| Binding::of_key(key.to_string(), mode);
+    let storing = |mut bindings: Vec<Binding>, to: &Option<Key>| {
+        bindings.extend(to.iter().map(|key| using(key, Mode::Store)));
+        plain(bindings)
+    };
+    match &step.form {
+        Form::Composite(..) | Form::Decorator(..) => Vec::new(),
+        Form::Has(key) => vec![plain(vec![using(key, Mode::TestIsSet)])],
+        Form::Match { key, cases, .. } => {
+            let arms = cases.iter().map(|(case, _)| case.clone()).chain(["_".to_owned()]).collect();
+            vec![Arc::new(LoadedWiring { bindings: vec![using(key, Mode::Read)], arms })]
+        }
+        Form::ForEach { list, item, body, to, .. } => {
+            vec![storing(vec![using(list, Mode::Read)], to), plain(ports(body, Some(item), nodes))]
+        }
+        Form::Call(call) => vec![storing(ports(call, None, nodes), &call.to)],
+    }
+}
+
+fn ports(call: &Call, item: Option<&str>, nodes: &BTreeMap<String, Registered>) -> Vec<Binding> {
+    let rules = nodes.get(&call.name).map_or(&[][..], |node| &node.signature.ports);
+    let bind = |(port, source): &(String, Source)| {
+        let meta = rules.iter().find(|it| it.name == *port).map_or(PortMeta::PLAIN, |it| it.meta);
+        let source = match source {
+            Source::Constant(value) => {
+                binding::Source::Constant(digest_value(value) as u32 & 0xff_ffff)
+            }
+            Source::Key(key) if item == Some(key.root()) => binding::Source::Item,
+            Source::Key(key) => {
+                let mode = if meta.mutable { Mode::Hold } else { Mode::Read };
+                Binding::of_port(&meta, key.to_string(), mode).source
+            }
+        };
+        Binding { port: port.clone().into(), source }
+    };
+    call.ports.iter().map(bind).collect()
+}

@@ -1,0 +1,156 @@
+//! No change repeats a finished effect, drops an unknown one, or lets an approval cover another call.
+
+use jianmu::prelude::*;
+use jianmu::testing::explore;
+use jianmu::{RequestKind, StepError};
+
+use super::{Order, Site, answer_first, bill, confirm, ledger, note, pay, price};
+use crate::durable::{Ledger, requests_of, settle};
+
+/// Refunds.
+#[tool(approval)]
+fn refund(cents: u32, cx: &Ctx) {
+    ledger(cx).add(format!("refund {cents}"));
+}
+
+/// Acts, and never hears back.
+#[node]
+async fn wire(cx: &Ctx) -> Result<(), StepError> {
+    let act = async |_| {
+        ledger(cx).add("wire");
+        std::future::pending::<Result<(), String>>().await
+    };
+    cx.step("wire", act).await
+}
+
+async fn wired() -> Site {
+    let site = Site::default();
+    settle(&mut site.deploy(tree! { <Order> sequence { pay(what = "a"), wire() } }).await);
+    site
+}
+
+#[tokio::test]
+async fn a_retry_after_a_deploy_knows_what_was_paid_before() {
+    let old = tree! { <Order> retry(2) { repeat(2) { sequence { pay(what = "a"), confirm(what = "b") } } } };
+    let new = tree! { <Order>
+        sequence { note(what = "x"), retry(2) { repeat(2) { sequence { pay(what = "y"), timeout(std::time::Duration::MAX) { pay(what = "a") }, confirm(what = "b") } } } }
+    };
+    let site = Site::resting(old, 1).await;
+    let mut runner = site.deploy(new).await;
+    answer_first(&mut runner, false).await;
+    assert_eq!(site.finish(runner).await, "a a y ?b y ?b");
+}
+
+#[tokio::test]
+async fn a_rollback_finds_the_work_of_a_node_that_was_away() {
+    let old = || tree! { <Order> retry(2) { sequence { pay(what = "a"), confirm(what = "b") } } };
+    let site = Site::resting(old(), 0).await;
+    site.deploy(tree! { <Order> retry(2) { confirm(what = "b") } }).await;
+    let mut runner = site.deploy(old()).await;
+    answer_first(&mut runner, false).await;
+    assert_eq!(site.finish(runner).await, "a ?b");
+}
+
+#[tokio::test]
+async fn a_branch_that_ended_in_one_release_does_not_start_again_after_a_visit_to_another() {
+    let new = || {
+        tree! { <Order> parallel { confirm(what = "b"), sequence { note(what = "x"), for_each(parcel in parcels) { pay(what: parcel) } } } }
+    };
+    let site = Site::resting(new(), 0).await;
+    requests_of(&mut site.deploy(tree! { <Order> confirm(what = "b") }).await).await;
+    assert_eq!(site.finish_with(new()).await, "x a b c ?b");
+}
+
+#[tokio::test]
+async fn an_approval_does_not_cover_a_changed_constant() {
+    let site = Site::resting(tree! { <Order> refund(cents = 5) }, 0).await;
+    let approved = site.store.requests("run").await.unwrap().remove(0);
+    site.store.resolve("run", approved.id(), Answer::Approve).await.unwrap();
+    let [asked] = requests_of(&mut site.deploy(tree! { <Order> refund(cents = 500) }).await)
+        .await
+        .try_into()
+        .unwrap();
+    assert_ne!(asked.id(), approved.id());
+    assert_eq!((&asked.details()["cents"], site.ledger.lines()), (&500.into(), vec![]));
+}
+
+#[tokio::test]
+async fn a_changed_constant_makes_no_second_call_of_a_finished_tool() {
+    let tree = |cents: u32| tree! { <Order> retry(2) { sequence { refund(cents = cents), confirm(what = "b") } } };
+    let site = Site::resting(tree(5), 1).await;
+    let mut runner = site.deploy(tree(6)).await;
+    answer_first(&mut runner, false).await;
+    let doubt = requests_of(&mut runner).await.remove(0);
+    assert_eq!(doubt.kind(), RequestKind::UnknownOutcome);
+    // The host's word that it may run again is no approval of the new amount.
+    runner.resolve(doubt.id(), Answer::Approve).await.unwrap();
+    assert_eq!(requests_of(&mut runner).await[0].kind(), RequestKind::Approval);
+    assert_eq!(site.ledger.lines(), ["refund 5"]);
+}
+
+#[tokio::test]
+async fn an_unknown_outcome_outlasts_a_move_and_a_restart() {
+    let site = wired().await;
+    let moved =
+        tree! { <Order> sequence { note(what = "x"), pay(what = "a"), retry(2) { wire() } } };
+    let unknown = requests_of(&mut site.deploy(moved).await).await;
+    assert_eq!(unknown[0].kind(), RequestKind::UnknownOutcome);
+
+    let without = tree! { <Order> sequence { pay(what = "a"), note(what = "end") } };
+    let runner = site.attach(site.runner(without).restart_if_changed()).await.unwrap();
+    assert_eq!(site.finish(runner).await, "a wire end");
+    assert_eq!(site.store.requests("run").await.unwrap(), unknown);
+}
+
+#[tokio::test]
+async fn a_restart_leaves_alone_a_run_that_can_be_carried_over() {
+    let site =
+        Site::resting(tree! { <Order> sequence { note(what = "a"), refund(cents = 5) } }, 0).await;
+    let request = site.store.requests("run").await.unwrap();
+    let new = tree! { <Order> sequence { note(what = "a"), refund(cents = 5), note(what = "c") } };
+    let mut runner = site.attach(site.runner(new).restart_if_changed()).await.unwrap();
+    assert_eq!(requests_of(&mut runner).await, request);
+}
+
+#[tokio::test]
+async fn a_restart_takes_the_smallest_branch_and_passes_what_has_finished() {
+    let old = tree! { <Order> parallel { confirm(what = "p"), sequence { note(what = "a"), refund(cents = 5) } } };
+    let new = tree! { <Order>
+        parallel { confirm(what = "p"), sequence { price() -> quote, note(what = "a"), refund(cents = 5), bill(cents: quote) } }
+    };
+    let site = Site::resting(old, 0).await;
+    let untouched = site.store.requests("run").await.unwrap().remove(0);
+    let mut runner = site.attach(site.runner(new).restart_if_changed()).await.unwrap();
+    assert_eq!(requests_of(&mut runner).await[0], untouched);
+    assert_eq!(site.finish(runner).await, "a ?p ?refund refund 5 bill 500");
+}
+
+#[test]
+fn the_explorer_deploys_after_every_commit() {
+    fn runner(tree: impl Node<Order>, ledger: &Ledger) -> Runner<Order> {
+        Runner::new(tree, Order::default()).extension(ledger.clone())
+    }
+    let old = |ledger: &Ledger| {
+        runner(tree! { <Order> sequence { pay(what = "a"), refund(cents = 5) } }, ledger)
+    };
+    let is_once =
+        |ledger: &Ledger, _: &Order| ledger.lines().iter().filter(|it| *it == "a").count() <= 1;
+    let wrapped = |ledger: &Ledger| {
+        runner(
+            tree! { <Order> retry(2) { sequence { pay(what = "x"), pay(what = "a"), refund(cents = 5) } } },
+            ledger,
+        )
+    };
+    assert!(
+        explore(old).may_deploy(wrapped).always("paid once", is_once).run().unwrap().is_complete()
+    );
+
+    let quoted = |ledger: &Ledger| {
+        runner(
+            tree! { <Order> sequence { price() -> quote, pay(what = "a"), refund(cents = 5), bill(cents: quote) } },
+            ledger,
+        )
+    };
+    let story = explore(old).may_deploy(quoted).run().unwrap_err().to_string();
+    assert!(story.contains("the next release is deployed") && story.contains("`quote`"), "{story}");
+}

@@ -1,0 +1,498 @@
+//! Seeded random trees as data, random edits of them, and the nodes that they are built from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jianmu::StepError;
+use jianmu::macro_support::{Labelled, Written, rules::Mode};
+use jianmu::model::{Message, Reply, Role, ToolCall};
+use jianmu::nodes::wait;
+use jianmu::prelude::*;
+use jianmu::tree as build;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+/// Two keys are `Option`s, and two are plain, with 0 for no value.
+pub const KEYS: [&str; 4] = ["first", "second", "third", "fourth"];
+
+#[derive(State, Default, Serialize, Deserialize)]
+pub struct Job {
+    first: Option<u32>,
+    second: Option<u32>,
+    third: u32,
+    fourth: u32,
+    is_left: bool,
+    items: Vec<u32>,
+    chats: (Chat, Chat),
+}
+
+impl Job {
+    pub fn new() -> Self {
+        Self { is_left: true, items: vec![1000, 2000], ..Self::default() }
+    }
+
+    pub fn has(&self, key: usize) -> bool {
+        [self.first.is_some(), self.second.is_some(), self.third > 0, self.fourth > 0][key]
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Deeds {
+    /// How often each effect has happened, by its number.
+    pub effects: BTreeMap<u32, u32>,
+    /// The same for plain code, which another attempt may repeat.
+    pub calls: BTreeMap<u32, u32>,
+    pub idempotency_keys: BTreeSet<String>,
+    pub approved: BTreeMap<u32, u32>,
+    pub faults: Vec<String>,
+    declined: BTreeSet<u32>,
+}
+
+/// The outside world.
+#[derive(Clone, Default)]
+pub struct World(pub Arc<Mutex<Deeds>>);
+
+fn with_deeds<T>(cx: &Ctx, work: impl FnOnce(&mut Deeds) -> T) -> T {
+    work(&mut cx.extension::<World>().unwrap().0.lock().unwrap())
+}
+
+fn act(number: u32, key: String, cx: &Ctx) {
+    with_deeds(cx, |deeds| {
+        *deeds.effects.entry(number).or_default() += 1;
+        if !deeds.idempotency_keys.insert(key) {
+            deeds.faults.push(format!("{number} ran twice under one key"));
+        }
+    });
+}
+
+#[node]
+async fn charge(number: u32, cx: &Ctx) -> Result<(), StepError> {
+    cx.step("charge", async |key| Ok::<_, String>(act(number, key, cx))).await
+}
+
+/// Acts, and hears back only after a commit, so that a deploy can leave its outcome unknown.
+#[node]
+async fn transfer(number: u32, cx: &Ctx) -> Result<(), StepError> {
+    let slowly = async |key| {
+        act(number, key, cx);
+        cx.step("pause", async |_| Ok::<_, String>(())).await.map_err(|error| error.to_string())
+    };
+    cx.step("transfer", slowly).await
+}
+
+/// Refunds.
+#[tool(approval)]
+fn refund(number: u32, cx: &Ctx) {
+    act(number, cx.idempotency_key(), cx);
+    with_deeds(cx, |deeds| {
+        if deeds.effects[&number] > deeds.approved.get(&number).copied().unwrap_or(0) {
+            deeds.faults.push(format!("{number} ran without its own approval"));
+        }
+    });
+}
+
+#[node]
+fn count(number: u32, cx: &Ctx) {
+    with_deeds(cx, |deeds| *deeds.calls.entry(number).or_default() += 1);
+}
+
+#[node]
+async fn consult(number: u32, cx: &Ctx) -> Result<bool, StepError> {
+    cx.question("consult", number).await
+}
+
+/// Fails after its question, the first time or `always`.
+#[node]
+async fn decline(number: u32, always: bool, cx: &Ctx) -> Result<bool, StepError> {
+    cx.question::<bool>("decline", number).await?;
+    Ok(!with_deeds(cx, |deeds| deeds.declined.insert(number)) && !always)
+}
+
+#[node]
+fn one() -> u32 {
+    1
+}
+
+#[node]
+fn plus(item: u32, number: u32) -> u32 {
+    item + number
+}
+
+#[subtree(name = "serve")]
+fn serve(item: u32, number: u32) {
+    tree! { let own: u32; sequence { plus(item, number) -> own, #[id("fee")] charge(number: own), #[id("ask")] consult(number: own) } }
+}
+
+#[subtree(name = "serve")]
+fn serve_reworked(item: u32, number: u32) {
+    tree! { let own: u32;
+        sequence { plus(item, number) -> own, retry(2) { sequence { #[id("fee")] charge(number: own), #[id("ask")] consult(number: own) } }, one() -> _ }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leaf {
+    Charge,
+    Transfer,
+    Refund,
+    Count,
+    Consult,
+    Flaky,
+    Decline,
+    Wait,
+    Write(usize),
+    Read(usize),
+    ForEach { is_reworked: bool },
+    React,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Form {
+    Leaf(Leaf, u32),
+    Sequence,
+    Selector,
+    Parallel,
+    /// The first child is the arm that is chosen.
+    Match {
+        is_swapped: bool,
+    },
+    Guarded,
+    Retry,
+    Repeat,
+    Timeout,
+    ForceSuccess,
+}
+
+const WRAPPERS: [Form; 7] = [
+    Form::Sequence,
+    Form::Parallel,
+    Form::Guarded,
+    Form::Retry,
+    Form::Repeat,
+    Form::Timeout,
+    Form::ForceSuccess,
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tree {
+    pub form: Form,
+    pub children: Vec<Tree>,
+}
+
+/// What an edit has done, and to which leaves.
+#[derive(Debug)]
+pub enum Edit {
+    Add,
+    Remove(Vec<u32>),
+    Move(Vec<u32>),
+    Wrap(Form),
+    Unwrap(Form),
+    Rework,
+}
+
+pub struct Grower {
+    random: u64,
+    leaves: u32,
+    agents: u32,
+}
+
+impl Grower {
+    pub fn new(seed: u64) -> Self {
+        Self { random: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15), leaves: 0, agents: 0 }
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (self.random >> 33) as usize % bound
+    }
+
+    fn leaf(&mut self, leaf: Leaf) -> Tree {
+        self.leaves += 1;
+        Tree { form: Form::Leaf(leaf, self.leaves), children: Vec::new() }
+    }
+
+    fn any_leaf(&mut self) -> Tree {
+        let key = self.below(KEYS.len());
+        let leaf = match self.below(16) {
+            0..=2 => Leaf::Charge,
+            3 => Leaf::Transfer,
+            4 | 5 => Leaf::Refund,
+            6 | 7 => Leaf::Count,
+            8 => Leaf::Wait,
+            9..=11 => Leaf::Write(key),
+            12 => Leaf::Read(key),
+            13 => Leaf::ForEach { is_reworked: false },
+            14 if std::mem::replace(&mut self.agents, 1) == 0 => Leaf::React,
+            _ => Leaf::Consult,
+        };
+        self.leaf(leaf)
+    }
+
+    fn tree(&mut self, depth: u32) -> Tree {
+        if depth == 0 || self.below(4) == 0 {
+            return self.any_leaf();
+        }
+        let (choice, width) = (self.below(12), 2 + self.below(2));
+        let mut some = |count: usize| Vec::from_iter((0..count).map(|_| self.tree(depth - 1)));
+        let (form, mut children) = match choice {
+            0..=3 => (Form::Sequence, some(width)),
+            4 => (Form::Selector, some(2)),
+            5 | 6 => (Form::Parallel, some(2)),
+            7 => (Form::Match { is_swapped: false }, some(2)),
+            8 => (Form::Retry, some(1)),
+            9 => (Form::Repeat, some(1)),
+            10 => (Form::Guarded, some(1)),
+            _ => (Form::Timeout, some(1)),
+        };
+        if let Form::Retry | Form::Selector = form {
+            let failing = self.leaf(if form == Form::Retry { Leaf::Flaky } else { Leaf::Decline });
+            children[0] =
+                Tree { form: Form::Sequence, children: vec![children[0].clone(), failing] };
+        }
+        Tree { form, children }
+    }
+
+    /// A tree and an edit of it, of which neither reads a key before it is written.
+    pub fn pair(&mut self) -> (Tree, Tree, Edit) {
+        let old = loop {
+            (self.leaves, self.agents) = (0, 0);
+            let tree = Tree {
+                form: Form::Sequence,
+                children: vec![self.tree(3), self.tree(2), self.tree(1)],
+            };
+            if tree.is_sound() {
+                break tree;
+            }
+        };
+        loop {
+            let mut new = old.clone();
+            if let Some(edit) = self.edit(&mut new).filter(|_| new != old && new.is_sound()) {
+                return (old, new, edit);
+            }
+        }
+    }
+
+    fn pick<'t>(&mut self, tree: &'t mut Tree) -> &'t mut Tree {
+        let index = self.below(tree.size());
+        tree.nth(index)
+    }
+
+    fn insert(&mut self, tree: &mut Tree, branch: Tree) -> Option<()> {
+        let parent = Some(self.pick(tree)).filter(|it| it.takes_any_children())?;
+        parent.children.insert(self.below(parent.children.len() + 1), branch);
+        Some(())
+    }
+
+    fn take(&mut self, tree: &mut Tree) -> Option<Tree> {
+        let parent =
+            Some(self.pick(tree)).filter(|it| it.takes_any_children() && it.children.len() > 1)?;
+        Some(parent.children.remove(self.below(parent.children.len())))
+    }
+
+    fn edit(&mut self, tree: &mut Tree) -> Option<Edit> {
+        match self.below(15) {
+            0..=2 => {
+                let branch = self.tree(1);
+                self.insert(tree, branch).map(|()| Edit::Add)
+            }
+            3..=6 => {
+                let key = self.below(KEYS.len());
+                let (write, read) = (self.leaf(Leaf::Write(key)), self.leaf(Leaf::Read(key)));
+                self.insert(tree, write)?;
+                tree.children.push(read);
+                Some(Edit::Add)
+            }
+            7 | 8 => self.take(tree).map(|gone| Edit::Remove(gone.leaves())),
+            9..=11 => {
+                let moved = self.take(tree)?;
+                let leaves = moved.leaves();
+                self.insert(tree, moved).map(|()| Edit::Move(leaves))
+            }
+            12 if self.below(3) == 0 => {
+                let (form, inner) = (WRAPPERS[self.below(WRAPPERS.len())], self.pick(tree));
+                *inner = Tree { form, children: vec![inner.clone()] };
+                Some(Edit::Wrap(form))
+            }
+            13 => {
+                let outer = Some(self.pick(tree)).filter(|it| it.children.len() == 1)?;
+                let form = outer.form;
+                *outer = outer.children.remove(0);
+                Some(Edit::Unwrap(form))
+            }
+            _ => match &mut self.pick(tree).form {
+                Form::Match { is_swapped: it }
+                | Form::Leaf(Leaf::ForEach { is_reworked: it }, _) => {
+                    *it = true;
+                    Some(Edit::Rework)
+                }
+                _ => None,
+            },
+        }
+    }
+}
+
+/// The same call for each of a few numbers, which only its constant tells apart.
+macro_rules! with_literal {
+    ($node:ident, $number:expr, $($literal:literal)*) => {
+        match $number {
+            $($literal => tree! { <Job> $node(number = $literal) }.boxed(),)*
+            number => build::named(format!("n{number}"), tree! { <Job> $node(number = number) }),
+        }
+    };
+}
+
+/// A leaf that needs a key. A `tree!` of its own could not, so it says that as the macro would.
+fn reader(key: usize, number: u32, world: &World) -> BoxNode<Job> {
+    const fn needing(tests: &'static [(&'static str, Mode)]) -> Written {
+        Written { at: (0, 0), arm: "", proves_key: false, tests, site: None, children: &[] }
+    }
+    static READERS: [Written; 4] = [
+        needing(&[(KEYS[0], Mode::Read)]),
+        needing(&[(KEYS[1], Mode::Read)]),
+        needing(&[(KEYS[2], Mode::Read)]),
+        needing(&[(KEYS[3], Mode::Read)]),
+    ];
+    let world = world.clone();
+    let read = build::condition(format!("n{number}"), move |job: &Job| {
+        let fault = (!job.has(key)).then(|| format!("{number} met an absent key"));
+        world.0.lock().unwrap().faults.extend(fault);
+        true
+    });
+    Labelled::root(move || ("", &READERS[key], &[][..]), read).boxed()
+}
+
+/// An agent whose scripted model has one refund made in each turn.
+fn refunder(number: u32) -> Agent {
+    let model = Model::from_fn(move |request| {
+        let call = ToolCall::new("refund", json!({ "number": number }));
+        Ok(Reply::new(match request.messages().last() {
+            Some(said) if said.role() == Role::Tool && !said.is_error() => {
+                Message::assistant("done")
+            }
+            _ => Message::assistant("").with_tool_calls(vec![call]),
+        }))
+    });
+    Agent::new(model).tools(tools![refund])
+}
+
+fn build_leaf(leaf: Leaf, number: u32, world: &World) -> BoxNode<Job> {
+    let node = match leaf {
+        Leaf::Charge => return with_literal!(charge, number, 1 2 3 4 5 6 7 8),
+        Leaf::Consult => return with_literal!(consult, number, 1 2 3 4 5 6 7 8),
+        Leaf::Read(key) => return reader(key, number, world),
+        Leaf::Transfer => tree! { <Job> transfer(number = number) }.boxed(),
+        Leaf::Refund => tree! { <Job> refund(number = number) }.boxed(),
+        Leaf::Count => tree! { <Job> count(number = number) }.boxed(),
+        Leaf::Flaky | Leaf::Decline => tree! { <Job> decline(number = number, always = leaf == Leaf::Decline) }.boxed(),
+        Leaf::Wait => tree! { <Job> wait(duration = Duration::from_secs(100)) }.boxed(),
+        Leaf::Write(0) => tree! { <Job> one() -> first }.boxed(),
+        Leaf::Write(1) => tree! { <Job> one() -> second }.boxed(),
+        Leaf::Write(2) => tree! { <Job> one() -> third }.boxed(),
+        Leaf::Write(_) => tree! { <Job> one() -> fourth }.boxed(),
+        Leaf::ForEach { is_reworked: false } => tree! { <Job> for_each(item in items) { serve(item, number = number) } }.boxed(),
+        Leaf::ForEach { .. } => tree! { <Job> for_each(item in items) { serve_reworked(item, number = number) } }.boxed(),
+        Leaf::React => tree! { <Job> react(chat: &mut chats.0, prompt = "Refund.", agent = refunder(number)) -> _ }.boxed(),
+    };
+    build::named(format!("n{number}"), node)
+}
+
+impl Tree {
+    fn size(&self) -> usize {
+        1 + self.children.iter().map(Self::size).sum::<usize>()
+    }
+
+    /// Depth first.
+    fn nth(&mut self, mut index: usize) -> &mut Self {
+        if index == 0 {
+            return self;
+        }
+        index -= 1;
+        for child in &mut self.children {
+            if index < child.size() {
+                return child.nth(index);
+            }
+            index -= child.size();
+        }
+        panic!("there is no such node")
+    }
+
+    fn takes_any_children(&self) -> bool {
+        matches!(self.form, Form::Sequence | Form::Selector | Form::Parallel)
+    }
+
+    /// The numbers of its leaves, in the order in which they are built.
+    pub fn leaves(&self) -> Vec<u32> {
+        match self.form {
+            Form::Leaf(_, number) => vec![number],
+            Form::Match { is_swapped: true } => {
+                self.children.iter().rev().flat_map(Self::leaves).collect()
+            }
+            _ => self.children.iter().flat_map(Self::leaves).collect(),
+        }
+    }
+
+    pub fn has(&self, is_wanted: &impl Fn(Form) -> bool) -> bool {
+        is_wanted(self.form) || self.children.iter().any(|child| child.has(is_wanted))
+    }
+
+    fn is_sound(&self) -> bool {
+        self.written_after(0).is_some()
+    }
+
+    /// The keys that are certainly written when it succeeds, as bits; `None` if a read comes too early.
+    fn written_after(&self, before: u8) -> Option<u8> {
+        let mut each = self.children.iter().map(|child| child.written_after(before));
+        match self.form {
+            Form::Leaf(Leaf::Write(key), _) => Some(before | 1 << key),
+            Form::Leaf(Leaf::Read(key), _) => (before & 1 << key != 0).then_some(before),
+            Form::Sequence => {
+                self.children.iter().try_fold(before, |keys, child| child.written_after(keys))
+            }
+            Form::Selector | Form::Match { .. } => {
+                each.try_fold(u8::MAX, |all, keys| Some(all & keys?))
+            }
+            Form::ForceSuccess => each.next()?.map(|_| before),
+            _ => each.try_fold(before, |all, keys| Some(all | keys?)),
+        }
+    }
+
+    pub fn build(&self, world: &World) -> BoxNode<Job> {
+        let mut children = self.children.iter().map(|child| child.build(world));
+        let mut next = || children.next().unwrap();
+        match self.form {
+            Form::Leaf(leaf, number) => build_leaf(leaf, number, world),
+            Form::Sequence => build::sequence(children),
+            Form::Selector => build::selector(children),
+            Form::Parallel => build::parallel(children),
+            Form::Match { is_swapped } => match (is_swapped, next(), next()) {
+                (false, left, right) => {
+                    tree! { <Job> match is_left { true => splice(left), false => splice(right) } }
+                        .boxed()
+                }
+                (true, left, right) => {
+                    tree! { <Job> match is_left { false => splice(right), true => splice(left) } }
+                        .boxed()
+                }
+            },
+            Form::Guarded => {
+                build::reactive_sequence([build::condition("guard", |_| true), next()])
+            }
+            Form::Retry => build::retry(2, next()),
+            Form::Repeat => build::repeat(2, next()),
+            Form::Timeout => build::timeout(Duration::from_secs(1_000_000), next()),
+            Form::ForceSuccess => build::force_success(next()),
+        }
+    }
+}
+
+impl std::fmt::Display for Tree {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if let Form::Leaf(leaf, number) = self.form {
+            return write!(f, "{number}:{leaf:?} ");
+        }
+        write!(f, "{:?} {{ ", self.form)?;
+        self.children.iter().try_for_each(|child| child.fmt(f))?;
+        f.write_str("} ")
+    }
+}
