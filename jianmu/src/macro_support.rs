@@ -56,7 +56,7 @@ pub use crate::wiring::identity::{ByHash, Digestible, NoDigest, Printable};
 pub use crate::wiring::key::*;
 pub use crate::wiring::leaf::{Leaf, begin_storing, required, sockets, step};
 pub use crate::wiring::list::{ItemTraits, ItemType, List, NoClone};
-pub use crate::wiring::overwriting::require_unchanged;
+pub use crate::wiring::overwriting::{Look, require_unchanged};
 pub use crate::wiring::port::*;
 pub use crate::wiring::probe::*;
 pub use crate::wiring::reset::*;

@@ -281,3 +281,65 @@ async fn a_subtree_may_not_end_without_a_private_key_or_its_result() {
     let tree = tree! { <Order> for_each(parcel in parcels) { lacks_result(parcel) } -> labels };
     assert!(site.refusal(tree).await.contains("the key `return`"));
 }
+
+#[tokio::test]
+async fn a_run_is_refused_if_its_arm_may_have_been_split() {
+    let old = || tree! { <Order> match total { 9 => note(what = "a"), _ => sequence { confirm(what = "q"), note(what = "small") } } };
+    let split = tree! { <Order> match total {
+        0 => sequence { confirm(what = "q"), note(what = "small") },
+        _ => sequence { confirm(what = "q"), note(what = "large") },
+    } };
+    assert!(Site::resting(old(), 0).await.refusal(split).await.contains("moved to another arm"));
+    let grown = tree! { <Order> match total { 8 | 9 => note(what = "a"), 7 => note(what = "b"), _ => sequence { confirm(what = "q"), note(what = "small") } } };
+    assert_eq!(Site::resting(old(), 0).await.finish_with(grown).await, "?q small");
+}
+
+#[tokio::test]
+async fn an_arms_guard_may_change() {
+    let old =
+        tree! { <Order> match total { n if n < 5 => confirm(what = "q"), _ => note(what = "a") } };
+    let new =
+        tree! { <Order> match total { n if n < 6 => confirm(what = "q"), _ => note(what = "a") } };
+    assert_eq!(Site::resting(old, 0).await.finish_with(new).await, "?q");
+}
+
+#[tokio::test]
+async fn equal_calls_stay_in_their_branches_when_those_are_swapped() {
+    let old = tree! { <Order> selector {
+        sequence { check(|s| s.is_vip), confirm(what = "q"), note(what = "vip") },
+        sequence { confirm(what = "q"), note(what = "plain") },
+    } };
+    let new = tree! { <Order> selector {
+        sequence { check(|s| !s.is_vip), confirm(what = "q"), note(what = "plain") },
+        sequence { confirm(what = "q"), note(what = "vip") },
+    } };
+    assert_eq!(Site::resting(old, 0).await.finish_with(new).await, "?q plain");
+}
+
+#[tokio::test]
+async fn a_condition_needs_a_key_that_the_new_tree_writes_for_it() {
+    let new = tree! { <Order> sequence { price() -> total, confirm(what = "b"), check(|s| s.total > 0) } };
+    assert!(three_steps().await.refusal(new).await.contains("the key `total`"));
+}
+
+#[tokio::test]
+async fn a_key_does_not_count_as_written_if_a_finished_node_stored_its_result_elsewhere() {
+    #[node]
+    fn tip() -> u32 {
+        2
+    }
+    let old = tree! { <Order> sequence { price() -> total, tip() -> quote, confirm(what = "b"), bill(cents: total) } };
+    let new = tree! { <Order> sequence { price() -> quote, tip() -> total, confirm(what = "b"), bill(cents: quote) } };
+    assert!(Site::resting(old, 0).await.refusal(new).await.contains("the key `quote`"));
+}
+
+#[tokio::test]
+async fn a_for_each_may_drop_its_result_and_gains_one_only_by_going_through_its_items_again() {
+    let dropping = || tree! { <Order> for_each(parcel in parcels) { ship(parcel) } -> _ };
+    assert_eq!(shipping().await.finish_with(dropping()).await.matches('?').count(), 2);
+    let site = Site::resting(dropping(), 1).await;
+    let keeping = || tree! { <Order> for_each(parcel in parcels) { ship(parcel) } -> labels };
+    assert!(site.refusal(keeping()).await.contains("now has a result"));
+    let runner = site.attach(site.runner(keeping()).restart_if_changed()).await.unwrap();
+    assert_eq!(site.finish(runner).await, "a b ?a ?b c ?c");
+}

@@ -154,3 +154,49 @@ fn the_explorer_deploys_after_every_commit() {
     let story = explore(old).may_deploy(quoted).run().unwrap_err().to_string();
     assert!(story.contains("the next release is deployed") && story.contains("`quote`"), "{story}");
 }
+
+#[tokio::test]
+async fn a_renamed_leaf_keeps_its_finished_effects_through_a_restart_or_a_move() {
+    #[node]
+    async fn settle_up(parcel: &str, cx: &Ctx) -> Result<bool, StepError> {
+        pay(parcel, cx).await?;
+        confirm(parcel, cx).await
+    }
+    #[node]
+    async fn charge(parcel: &str, cx: &Ctx) -> Result<bool, StepError> {
+        settle_up(parcel, cx).await
+    }
+    for (restarts, happens) in [(true, "a b ?a ?b c ?c"), (false, "a b ?b c ?c")] {
+        let site =
+            Site::resting(tree! { <Order> for_each(parcel in parcels) { settle_up(parcel) } }, 1)
+                .await;
+        let runner = site.runner(tree! { <Order> for_each(parcel in parcels) { charge(parcel) } });
+        let moving = jianmu::deploy::Migration::new("m").go_on("settle_up", "charge");
+        let runner = if restarts { runner.restart_if_changed() } else { runner.migrate(moving) };
+        assert_eq!(site.finish(site.attach(runner).await.unwrap()).await, happens);
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_gains_an_id_is_still_the_same() {
+    let site = Site::resting(
+        tree! { <Order> retry(2) { sequence { pay(what = "a"), confirm(what = "b") } } },
+        0,
+    )
+    .await;
+    let mut runner = site.deploy(tree! { <Order> retry(2) { sequence { #[id("first")] pay(what = "a"), confirm(what = "b") } } }).await;
+    answer_first(&mut runner, false).await;
+    assert_eq!(site.finish(runner).await, "a ?b");
+}
+
+#[tokio::test]
+async fn an_answer_does_not_cover_a_node_that_now_reads_another_key() {
+    #[node]
+    async fn double_check(flag: bool, cx: &Ctx) -> Result<bool, StepError> {
+        Ok(confirm("sure", cx).await? || flag)
+    }
+    let site = Site::resting(tree! { <Order> double_check(flag: is_vip) }, 0).await;
+    let answered = site.store.requests("run").await.unwrap().remove(0);
+    site.store.resolve("run", answered.id(), Answer::Value(true.into())).await.unwrap();
+    assert_eq!(site.finish_with(tree! { <Order> double_check(flag: is_withdrawn) }).await, "?sure");
+}

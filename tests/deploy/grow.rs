@@ -359,7 +359,7 @@ fn reader(key: usize, number: u32, world: &World) -> BoxNode<Job> {
         world.0.lock().unwrap().faults.extend(fault);
         true
     });
-    Labelled::root(move || ("", &READERS[key], &[][..]), read).boxed()
+    Labelled::root(move || ("", &READERS[key]), read).boxed()
 }
 
 /// An agent whose scripted model has one refund made in each turn.

@@ -135,3 +135,13 @@ async fn two_migrations_may_not_share_a_name() {
     let error = site.attach(site.runner(old()).migrate(fee()).migrate(fee())).await.unwrap_err();
     assert!(error.to_string().contains("two migrations are called `fee`"), "{error}");
 }
+
+#[tokio::test]
+async fn a_change_that_clears_a_needed_key_is_refused() {
+    let site = Site::resting(quoted(), 0).await;
+    let error = site
+        .migrate(quoted(), Migration::new("m").change(|order: &mut Order| order.quote = None))
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("the key `quote`"), "{error}");
+}

@@ -79,11 +79,21 @@ fn pay(token: &str) -> bool {
 
 #[tokio::test]
 async fn a_key_that_is_not_stored_may_not_be_needed_after_a_wait() {
-    let tree =
-        tree! { <Basket> sequence { log_in() -> token, ask_price(item = "tea") -> _, pay(token) } };
-    let attached = Runner::new(tree, Basket::default()).attach(Memory::new(), "run").await;
-    let error = attached.err().expect("a refusal").to_string();
-    assert!(error.contains("`token`") && error.contains("serde skips it"), "{error}");
+    let trees = [
+        tree! { <Basket> sequence { log_in() -> token, ask_price(item = "tea") -> _, pay(token) } }
+            .boxed(),
+        tree! { <Basket> sequence {
+            splice(tree! { <Basket> log_in() -> token }),
+            ask_price(item = "tea") -> _,
+            check(|s| s.token.iter().any(|token| token == "secret")),
+        } }
+        .boxed(),
+    ];
+    for tree in trees {
+        let attached = Runner::new(tree, Basket::default()).attach(Memory::new(), "run").await;
+        let error = attached.err().expect("a refusal").to_string();
+        assert!(error.contains("`token`") && error.contains("serde skips it"), "{error}");
+    }
 }
 
 #[tokio::test]

@@ -18,10 +18,11 @@ struct Opaque(u32);
 struct Ticket(u32);
 
 /// Equal to any other of its id.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize)]
 struct Customer {
     id: u32,
     visits: u32,
+    #[serde(skip)]
     is_blocked: bool,
 }
 
@@ -102,6 +103,23 @@ async fn a_write_that_equality_does_not_show_is_not_undone() {
     let (failure, keys) = run(tree, Keys::default(), |keys| keys.customer.is_blocked = true).await;
     assert!(failure.is_none());
     assert_eq!((keys.customer.visits, keys.customer.is_blocked), (1, true));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subtree_does_not_undo_a_write_that_serde_does_not_show() {
+    #[node]
+    async fn copy(customer: &Customer) -> Customer {
+        sleep(2 * SECOND).await;
+        customer.clone()
+    }
+    #[subtree]
+    fn copied(customer: &Customer) -> Customer {
+        tree! { copy(customer) -> return }
+    }
+    let tree = tree! { <Keys> copied(customer) -> customer }.boxed();
+    let (failure, keys) = run(tree, Keys::default(), |keys| keys.customer.is_blocked = true).await;
+    conflict(failure);
+    assert!(keys.customer.is_blocked);
 }
 
 #[tokio::test(start_paused = true)]

@@ -120,3 +120,28 @@ async fn joining_a_run_that_is_set_aside_says_why() {
         matches!(joined, Err(StoreError::SetAside { reason, .. }) if reason.starts_with("the tree has changed"))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_around_a_loop_gets_the_signal_of_the_round_that_failed() {
+    #[derive(Signal, Clone, serde::Serialize, serde::Deserialize)]
+    struct Parcel(u32);
+    #[derive(State, Default)]
+    struct Depot {
+        parcel: Option<Parcel>,
+        tries: Vec<u32>,
+    }
+    #[node]
+    fn ship_flakily(parcel: &Parcel, tries: &mut Vec<u32>) -> bool {
+        tries.push(parcel.0);
+        tries.len().is_multiple_of(2)
+    }
+    let tree = tree! { <Depot>
+        retry(99) { repeat_forever { sequence { jianmu::nodes::receive() -> parcel, ship_flakily(parcel, &mut tries) } } }
+    };
+    let mut runner = Runner::new(tree, Depot::default());
+    for number in 1..=3 {
+        runner.send(Parcel(number)).await.unwrap();
+    }
+    crate::durable::settle(&mut runner);
+    assert_eq!(runner.state().tries, [1, 1, 2, 2, 3, 3]);
+}

@@ -333,8 +333,8 @@ async fn a_halt_withdraws_the_trees_request_even_straight_after_a_resume() {
 async fn a_run_goes_on_in_a_changed_tree_yaml_unless_its_node_is_gone() {
     let (ledger, store) = (Ledger::default(), Memory::new());
     let request = requests_of(&mut suspended(&ledger, &store, REFUND_YAML).await).await;
-    let renamed = REFUND_YAML.replace("{pay:", "{id: settle, pay:");
-    let error = suspended(&ledger, &store, &renamed).await.run().await.unwrap_err();
+    let replaced = REFUND_YAML.replace("{pay: {cents:", "{same: {value:");
+    let error = suspended(&ledger, &store, &replaced).await.run().await.unwrap_err();
     assert!(
         matches!(&error, RunError::Store(StoreError::TreeChanged { path, .. }) if path.ends_with("my-job/sequence/pay")),
         "{error}"

@@ -114,6 +114,40 @@ async fn carrier_with_lock(cx: &Ctx) -> Result<(), BoxError> {
     }
 }
 
+#[role]
+#[allow(non_snake_case)]
+async fn oddly_named(cx: &Ctx) -> Result<(), BoxError> {
+    let mut r#Total = 0_u64;
+    loop {
+        let mail = cx.receive().await?;
+        Total += mail.payload::<u64>()?;
+        cx.reply(&mail, Total).await?;
+    }
+}
+
+#[role]
+async fn configured(cx: &Ctx) -> Result<(), BoxError> {
+    #[cfg(test)]
+    let mut total = 0_u64;
+    #[cfg(not(test))]
+    let total = 0_u64;
+    loop {
+        let mail = cx.receive().await?;
+        total += mail.payload::<u64>()?;
+        cx.reply(&mail, total).await?;
+    }
+}
+
+#[role]
+async fn locked_task(total: Mutex<Option<u64>>, cx: &Ctx) -> Result<(), BoxError> {
+    loop {
+        let mail = cx.receive().await?;
+        *total.lock().unwrap().get_or_insert(0) += mail.payload::<u64>()?;
+        let sum = *total.lock().unwrap();
+        cx.reply(&mail, sum).await?;
+    }
+}
+
 fn stored(store: &Memory) -> SwarmBuilder {
     builder(&Ledger::default())
         .roles(roles![
@@ -126,6 +160,7 @@ fn stored(store: &Memory) -> SwarmBuilder {
             skipper,
             carrier_with_lock
         ])
+        .roles(roles![oddly_named, configured, locked_task])
         .attach(store.clone(), "s")
 }
 
@@ -144,6 +179,9 @@ async fn a_loop_keeps_a_bounded_journal_unless_that_would_lose_a_variable() {
         ("locker", false, 301),
         ("by_macro", false, 301),
         ("set_once", false, 1),
+        ("oddly_named", false, 301),
+        ("configured", false, 301),
+        ("locked_task", false, 301),
         ("skipper", false, 301),
         ("carrier_with_lock", false, 301),
     ] {
@@ -317,4 +355,60 @@ async fn concurrent_requests_are_replayed_in_any_order() {
     swarm.send("lead", ()).await.unwrap();
     assert_eq!(lead.join::<Vec<String>>().await.unwrap(), ["slow1slow2", "quick1quick2"]);
     assert_eq!(ledger.lines().len(), 4);
+}
+
+#[derive(State, Default, serde::Serialize, serde::Deserialize)]
+struct Desk {
+    mail: Option<jianmu::swarm::Mail>,
+    tries: u32,
+    handled: Vec<u32>,
+}
+
+/// Fails on every other call.
+#[node]
+fn handle_flakily(mail: &jianmu::swarm::Mail, tries: &mut u32, handled: &mut Vec<u32>) -> bool {
+    *tries += 1;
+    handled.extend(mail.payload::<u32>().ok().filter(|_| tries.is_multiple_of(2)));
+    tries.is_multiple_of(2)
+}
+
+fn desk(is_retried: bool, store: &Memory) -> SwarmBuilder {
+    use jianmu::swarm::receive_mail;
+    let role = jianmu::swarm::Role::tree("desk", move |()| {
+        let rounds = tree! { <Desk> repeat_forever { sequence { receive_mail() -> mail, handle_flakily(mail, &mut tries, &mut handled) } } };
+        Runner::new(
+            if is_retried { jianmu::tree::retry(99, rounds) } else { rounds.boxed() },
+            Desk::default(),
+        )
+    });
+    Swarm::builder().roles(role).attach(store.clone(), "s")
+}
+
+async fn handled_at_desk(swarm: &Swarm) -> Vec<u32> {
+    sleep(9 * SECOND).await;
+    swarm.agent("d").await.unwrap().unwrap().state::<Desk>().await.unwrap().unwrap().handled
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_around_a_loop_gets_the_mail_of_the_round_that_failed() {
+    let swarm = desk(true, &Memory::new()).start().await.unwrap();
+    named(&swarm, "desk", "d").await;
+    for number in 1..=3 {
+        swarm.send("d", number).await.unwrap();
+    }
+    assert_eq!(handled_at_desk(&swarm).await, [1, 2, 3]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn closing_a_swarm_during_a_back_off_is_no_crash() {
+    let store = Memory::new();
+    let mut swarm = desk(false, &store).max_crashes(1).start().await.unwrap();
+    named(&swarm, "desk", "d").await;
+    swarm.send("d", 1).await.unwrap();
+    for _ in 0..3 {
+        sleep(Duration::from_millis(10)).await;
+        swarm.close().await;
+        swarm = desk(false, &store).max_crashes(1).start().await.unwrap();
+    }
+    assert_eq!(handled_at_desk(&swarm).await, [1]);
 }

@@ -15,6 +15,7 @@ pub struct UseFinding {
     pub(crate) unwritten: u64,
     pub(crate) replaced: u64,
     pub(crate) stale: u64,
+    pub(crate) lasting: u64,
     /// Whether it is part of a mistake, so that no more need be said of it.
     pub(crate) is_reported: bool,
 }
@@ -24,7 +25,8 @@ pub(crate) const fn depth_bit(depth: usize) -> u64 {
 }
 
 impl UseFinding {
-    pub(crate) const SOUND: Self = Self { unwritten: 0, replaced: 0, stale: 0, is_reported: false };
+    pub(crate) const SOUND: Self =
+        Self { unwritten: 0, replaced: 0, stale: 0, lasting: 0, is_reported: false };
 
     /// Whether the prefix is needed, and nothing has certainly written it.
     pub const fn is_unwritten(&self, depth: usize) -> bool {
@@ -36,25 +38,26 @@ impl UseFinding {
         !self.is_reported && (self.replaced & !self.unwritten) & depth_bit(depth) != 0
     }
 
+    /// Whether the prefix is needed, and was last written or tested before a wait.
+    pub const fn outlives_a_wait(&self, depth: usize) -> bool {
+        self.lasting & depth_bit(depth) != 0
+    }
+
     /// Whether the prefix may hold an earlier round's value, in place of one that this round missed.
     pub const fn is_stale(&self, depth: usize) -> bool {
         !self.is_reported && self.stale & depth_bit(depth) != 0
     }
 }
 
-/// What is known of one key. Of one that lies in another, only the first two are.
+/// What is known of one key that lies in no other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KeyFinding {
     /// Whether it is certainly written when the tree succeeds.
     pub is_written_at_end: bool,
-    /// Whether a node counts on it, or on a part of it, being still written after a wait.
-    pub outlives_a_wait: bool,
-    /// Whether that is so of a part of it.
+    /// Whether a node counts on a part of it being still written after a wait.
     pub part_outlives_a_wait: bool,
     /// Whether a node reads on a later tick what an earlier node wrote for it.
     pub is_read_late: bool,
-    /// Whether a node can set it, or a part of it.
-    pub is_set_by_tree: bool,
     /// Whether a node takes a copy of it, or of a part of it, waits, and writes that back.
     pub is_held: bool,
 }
@@ -62,17 +65,10 @@ pub struct KeyFinding {
 impl KeyFinding {
     pub(crate) const UNUSED: Self = Self {
         is_written_at_end: false,
-        outlives_a_wait: false,
         part_outlives_a_wait: false,
         is_read_late: false,
-        is_set_by_tree: false,
         is_held: false,
     };
-
-    /// Whether a run would go wrong after a resume, unless the key is stored.
-    pub const fn must_be_stored(&self) -> bool {
-        self.outlives_a_wait && self.is_set_by_tree
-    }
 }
 
 /// A node or a use of the shape that was checked.

@@ -122,8 +122,6 @@ impl Flow<'_, '_, '_, '_> {
                     flow.hazards |= key.inside | if used.port.whole { key.own } else { 0 };
                     flow.stores |= if is_store { key.own } else { 0 };
                     self.report.keys[key.root].is_held |= tree.holds_copy(index);
-                    self.report.keys[key.root].is_set_by_tree |=
-                        is_store || used.port.whole || key.inside != 0;
                 }
                 index += 1;
             }

@@ -141,8 +141,7 @@ const fn hold_to(
     while number != NONE && absent | lasting | stale != 0 {
         let key = &tree.keys[number];
         if lasting & key.own != 0 {
-            report.keys[number].outlives_a_wait = true;
-            report.keys[key.root].outlives_a_wait = true;
+            report.uses[origin].lasting |= depth_bit(key.depth);
             report.keys[key.root].part_outlives_a_wait |= key.depth > 0;
         }
         let (is_absent, is_stale) = (absent & key.own != 0, stale & key.own != 0);

@@ -122,7 +122,7 @@ impl Function {
     pub fn comparisons(&self) -> TokenStream {
         let each = self.ports().map(|port| {
             let ty = type_of(&port.ty.value);
-            quote!((&&&&&&&&&#ty(__j::PhantomData)).__comparison())
+            quote!((&&&&&&&&&&#ty(__j::PhantomData)).__comparison())
         });
         let all = nest(each.collect::<Vec<_>>());
         quote!(|| #all)

@@ -131,7 +131,10 @@ pub fn expand(
             if marking.keeps_function() {
                 let mut item = function.item.clone();
                 if marking == Marking::Role {
-                    crate::role::rounds::mark(&mut item, &function.display_name(), &errors);
+                    let task = Vec::from_iter(
+                        function.ports().filter(|port| !port.bound).map(|port| port.ident.clone()),
+                    );
+                    crate::role::rounds::mark(&mut item, &function.display_name(), &task, &errors);
                 }
                 output = plain(item);
             }

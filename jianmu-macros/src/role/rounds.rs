@@ -64,12 +64,13 @@ fn is_main_loop(statement: &Stmt) -> bool {
     matches!(statement, Stmt::Expr(expr @ (Expr::Loop(_) | Expr::While(_)), _) if receives(expr))
 }
 
-/// Marks the rounds in the body of the role `role`, if it has a main loop.
-pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
+/// Marks the rounds in the body of the role `role`, if it has a main loop. Its task is read into the parameters `task`.
+pub fn mark(item: &mut ItemFn, role: &str, task: &[Ident], errors: &Errors) {
     let context = context_of(item).filter(|_| item.sig.asyncness.is_some());
     let position = item.block.stmts.iter().position(is_main_loop).filter(|_| context.is_some());
     let mut variables = declared(item, position.unwrap_or(0), errors);
     let (Some(position), Some(context)) = (position, context) else { return };
+    let watch = watch_task(item, task, position);
     let statements = &mut item.block.stmts;
     // A `macro_rules!` of the body can name a variable on the loop's behalf.
     let macros =
@@ -112,6 +113,8 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
             .segments
             .last()
             .is_some_and(|it| PLAIN_MACROS.iter().any(|plain| it.ident == plain)),
+        // Which of two such variables exists is not known here.
+        Stmt::Local(local) => !local.attrs.iter().any(|attribute| attribute.path().is_ident("cfg")),
         _ => true,
     };
     let may_forget = mutable.is_empty() && statements[..position].iter().all(is_plain);
@@ -134,14 +137,49 @@ pub fn mark(item: &mut ItemFn, role: &str, errors: &Errors) {
         let settling = (!settling.is_empty()).then(|| {
             quote!(#[allow(unreachable_code, unused_imports)] { use #support::{IsFixed as _, IsHashedData as _, IsOpaque as _, IsPlainData as _}; #settling })
         });
-        *main_loop =
-            with_rounds(main_loop, &quote!(#carry __rounds.begin().await;), &quote!(#settling));
+        *main_loop = with_rounds(
+            main_loop,
+            &quote!(#carry #watch __rounds.begin().await;),
+            &quote!(#settling),
+        );
     }
     statements.splice(position..position, entry.stmts);
     for (index, probe) in probes.into_iter().rev() {
         statements.insert(index + 1, probe);
     }
     statements.insert(0, parse_quote!(let __context: &#jianmu::Ctx = #context;));
+}
+
+/// Statements that notice a change inside a parameter of the task, as to a `Mutex` in it. `position` is the main loop's.
+fn watch_task(item: &ItemFn, task: &[Ident], position: usize) -> TokenStream {
+    let (before, main_loop) = (&item.block.stmts[..position], &item.block.stmts[position]);
+    let is_reference = |ident: &Ident| {
+        item.sig.inputs.iter().any(|input| {
+            matches!(input, FnArg::Typed(input) if uses(&input.pat, &name(ident)) && matches!(*input.ty, syn::Type::Reference(_)))
+        })
+    };
+    let is_rebound = |ident: &Ident| {
+        before.iter().any(|it| matches!(it, Stmt::Local(local) if uses(&local.pat, &name(ident))))
+    };
+    // Code before the loop may have moved one that it names.
+    let is_there = |ident: &Ident| {
+        !is_rebound(ident)
+            && (is_reference(ident) || !before.iter().any(|it| uses(it, &name(ident))))
+    };
+    let watched = task.iter().filter(|ident| uses(main_loop, &name(ident)) && is_there(ident));
+    let jianmu = jianmu();
+    let support = quote!(#jianmu::macro_support);
+    let statements = watched.enumerate().map(|(index, ident)| {
+        quote! {{
+            #[allow(unused_imports)]
+            use #support::{ByHash as _, IsFixed as _, IsHashedData as _, IsOpaque as _, IsPlainData as _, NoDigest as _};
+            if !#support::is_constant((&&&&#support::variable_of(&#ident)).__constancy()) {
+                let digest = #support::Digestible(#support::Some(&#ident)).__digest();
+                __rounds.watch(#index, digest.or_else(|| #support::Printable(&#ident).__digest()));
+            }
+        }}
+    });
+    statements.collect()
 }
 
 /// The loop, with `first` before all else in each round, and `last` after its body.
@@ -180,7 +218,7 @@ fn declared(item: &mut ItemFn, end: usize, errors: &Errors) -> Vec<Variable> {
                 _ if is_mut || init.is_none() => Kind::Mutable,
                 _ => Kind::Immutable(index),
             };
-            variables.retain(|other| other.ident != ident);
+            variables.retain(|other| name(&other.ident) != name(&ident));
             variables.push(Variable { ident, kind });
         }
     }

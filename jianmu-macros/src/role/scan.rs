@@ -2,6 +2,7 @@
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::ToTokens;
+use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, Pat, PatIdent};
 
@@ -9,9 +10,11 @@ use syn::{Block, Expr, Pat, PatIdent};
 pub fn uses(tokens: &impl ToTokens, name: &str) -> bool {
     fn search(tokens: TokenStream, name: &str) -> bool {
         tokens.into_iter().any(|token| match token {
-            TokenTree::Ident(ident) => ident == name,
+            TokenTree::Ident(ident) => ident.unraw() == name.trim_start_matches("r#"),
             TokenTree::Group(group) => search(group.stream(), name),
-            TokenTree::Literal(text) => text.to_string().contains(&format!("{{{name}")),
+            TokenTree::Literal(text) => {
+                text.to_string().contains(&format!("{{{}", name.trim_start_matches("r#")))
+            }
             TokenTree::Punct(_) => false,
         })
     }
@@ -42,7 +45,9 @@ pub fn bindings(pattern: &Pat) -> Vec<(Ident, bool)> {
     impl VisitMut for Bindings {
         fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
             // A name with a capital letter is a constant or a variant, such as `None`.
-            if !binding.ident.to_string().starts_with(char::is_uppercase) {
+            if binding.mutability.is_some()
+                || !binding.ident.to_string().starts_with(char::is_uppercase)
+            {
                 self.0.push((binding.ident.clone(), binding.mutability.is_some()));
             }
             visit_mut::visit_pat_ident_mut(self, binding);

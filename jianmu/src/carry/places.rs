@@ -14,6 +14,7 @@ use crate::journal::work::Frame;
 
 pub(crate) struct NewPlaces<'a> {
     matching: &'a Matching<'a>,
+    renamed: &'a BTreeMap<usize, usize>,
     /// The new leaves that no old one is, by their digests; `None` if several have that one.
     added: BTreeMap<u64, Option<usize>>,
 }
@@ -32,7 +33,8 @@ fn framed_ancestors(shape: &Shape, id: usize) -> Vec<(usize, u32)> {
 }
 
 impl<'a> NewPlaces<'a> {
-    pub fn new(matching: &'a Matching<'a>) -> Self {
+    /// `renamed` is as in [`Plan`](super::plan::Plan).
+    pub fn new(matching: &'a Matching<'a>, renamed: &'a BTreeMap<usize, usize>) -> Self {
         let (new, mut added) = (matching.new, BTreeMap::new());
         for id in new
             .branch(0)
@@ -43,7 +45,7 @@ impl<'a> NewPlaces<'a> {
                 .and_modify(|leaf| *leaf = None)
                 .or_insert(Some(id));
         }
-        Self { matching, added }
+        Self { matching, renamed, added }
     }
 
     pub fn node(&self, old: u32) -> Option<u32> {
@@ -57,7 +59,10 @@ impl<'a> NewPlaces<'a> {
         let (&Frame(node, value), frames) = place.split_last()?;
         let node = Some(node as usize).filter(|id| *id < old.nodes.len())?;
         let leaf = match value {
-            0 => matching.new_of(node).filter(|leaf| matching.are_in_same_lists(node, *leaf)),
+            0 => matching
+                .new_of(node)
+                .or(self.renamed.get(&node).copied())
+                .filter(|leaf| matching.are_in_same_lists(node, *leaf)),
             digest => self.added.get(&digest).copied().flatten(),
         };
         if let Some(leaf) = leaf {

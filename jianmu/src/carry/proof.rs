@@ -42,34 +42,42 @@ const ANY_TIMES: rules::Form<'static> =
 pub(crate) struct Need {
     pub key: FullKey,
     pub reader: Instance,
+    /// Whether the node can do without it. A plain key would give it a value all the same.
+    pub is_optional: bool,
 }
 
-/// The keys that the rest of a run needs to have been written already. `plain_keys` are left out.
+/// The keys that the rest of a run needs to have been written already. What is [`unproven`] in any run is left out.
 pub(super) fn needs(
     shape: &Shape,
     position: &Position,
-    plain_keys: &BTreeSet<FullKey>,
+    unproven: &BTreeSet<(usize, FullKey)>,
 ) -> Vec<Need> {
     let mut draft = Draft::new(shape, position);
     draft.rest(&Instance::ROOT);
-    draft.unwritten().into_iter().filter(|need| !plain_keys.contains(&need.key)).collect()
+    draft
+        .unwritten()
+        .into_iter()
+        .filter(|need| !unproven.contains(&(need.reader.node, need.key.clone())))
+        .collect()
 }
 
-/// The keys that a tree needs before it writes them. It has compiled, so they are no `Option`s.
-pub(super) fn inputs(shape: &Shape) -> BTreeSet<FullKey> {
+/// The nodes that read a key before the tree has written it, each with that key. The tree has compiled, so such a key
+/// is one that it is given, or one that the node can do without.
+pub(super) fn unproven(shape: &Shape) -> BTreeSet<(usize, FullKey)> {
     let idle = Position::default();
     let mut draft = Draft::new(shape, &idle);
     draft.whole(&Instance::ROOT, Passing::Nothing);
-    draft.unwritten().into_iter().map(|need| need.key).collect()
+    draft.unwritten().into_iter().map(|need| (need.reader.node, need.key)).collect()
 }
 
-/// Whether a node counts on `key` being still written after a wait.
-pub(crate) fn outlives_a_wait(shape: &Shape, key: &FullKey) -> bool {
+/// Whether a node that uses `used` counts on the key `written` being still so after a wait.
+pub(crate) fn outlives_a_wait(shape: &Shape, written: &FullKey, used: &FullKey) -> bool {
     let idle = Position::default();
-    let mut draft = Draft::new(shape, &idle);
+    let mut draft = Draft { needs_optional_keys: false, ..Draft::new(shape, &idle) };
     draft.whole(&Instance::ROOT, Passing::Nothing);
-    let number = draft.key_number(key);
-    draft.follow_keys().keys[number].outlives_a_wait
+    let (found, depth) = (draft.follow_keys(), written.name.matches('.').count());
+    let mut uses = found.uses.iter().zip(&draft.origins);
+    uses.any(|(found, origin)| origin.key == *used && found.outlives_a_wait(depth))
 }
 
 /// The keys that every run has written when it rests at `position`, or `None` if no run gets there.
@@ -101,12 +109,23 @@ struct Draft<'a> {
     keys: Vec<rules::Key<'static>>,
     numbers: BTreeMap<FullKey, usize>,
     depth: usize,
+    needs_optional_keys: bool,
 }
 
 impl<'a> Draft<'a> {
     fn new(shape: &'a Shape, position: &'a Position) -> Self {
         let (nodes, uses, origins, keys, numbers) = Default::default();
-        Self { shape, position, nodes, uses, origins, keys, numbers, depth: 0 }
+        Self {
+            shape,
+            position,
+            nodes,
+            uses,
+            origins,
+            keys,
+            numbers,
+            depth: 0,
+            needs_optional_keys: true,
+        }
     }
 
     fn follow_keys(&self) -> rules::Findings {
@@ -117,10 +136,10 @@ impl<'a> Draft<'a> {
 
     fn unwritten(&self) -> Vec<Need> {
         let mut needs = Vec::new();
-        for (found, Need { key, reader }) in self.follow_keys().uses.iter().zip(&self.origins) {
+        for (found, origin) in self.follow_keys().uses.iter().zip(&self.origins) {
             let unwritten =
-                prefixes(key).enumerate().filter(|(depth, _)| found.is_unwritten(*depth));
-            needs.extend(unwritten.map(|(_, key)| Need { key, reader: reader.clone() }));
+                prefixes(&origin.key).enumerate().filter(|(depth, _)| found.is_unwritten(*depth));
+            needs.extend(unwritten.map(|(_, key)| Need { key, ..origin.clone() }));
         }
         needs
     }
@@ -158,10 +177,11 @@ impl<'a> Draft<'a> {
 
     /// Gives a use to the last node.
     fn add_use(&mut self, key: FullKey, used: &KeyUse, reader: &Instance) {
-        let port = usize::from(used.is_optional) + 2 * usize::from(used.is_whole);
+        let is_needed = self.needs_optional_keys && used.mode == Mode::Read;
+        let port = usize::from(used.is_optional && !is_needed) + 2 * usize::from(used.is_whole);
         let number = self.key_number(&key);
         self.uses.push(rules::Use { key: number, mode: used.mode, port });
-        self.origins.push(Need { key, reader: reader.clone() });
+        self.origins.push(Need { key, reader: reader.clone(), is_optional: used.is_optional });
         self.nodes.last_mut().into_iter().for_each(|node| node.uses += 1);
     }
 
@@ -171,8 +191,16 @@ impl<'a> Draft<'a> {
         for used in shape.nodes[instance.node].key_uses().filter(|used| is_wanted(used.mode)) {
             // A subtree only lends a key. Its own nodes say what becomes of that.
             let is_lent = used.mode == Mode::Hold && shape.form(instance.node) == Form::Subtree;
-            let used =
-                KeyUse { mode: if is_lent { Mode::Read } else { used.mode }, ..used.clone() };
+            // A condition counts on a key that it looks at, unless it asks whether that is set.
+            let is_test = |other: &KeyUse| {
+                other.key == used.key && matches!(other.mode, Mode::TestIsSet | Mode::TestIsAbsent)
+            };
+            let is_read =
+                used.mode == Mode::Look && !shape.nodes[instance.node].key_uses().any(is_test);
+            let used = KeyUse {
+                mode: if is_lent || is_read { Mode::Read } else { used.mode },
+                ..used.clone()
+            };
             if let Ok(key) = shape.follow(instance.node, &used.key) {
                 self.add_use(key, &used, instance);
             }

@@ -18,7 +18,7 @@ pub(crate) struct Refusal {
 impl Refusal {
     /// For a run that lacks keys. There is at least one.
     pub(super) fn lacking(new: &Shape, missing: &[Need]) -> Self {
-        let Need { key, reader } = &missing[0];
+        let Need { key, reader, .. } = &missing[0];
         let name = &key.name;
         let remedy = match key.subtree {
             None => format!("give it a value with `Migration::supply(\"{name}\", …)`, or send"),

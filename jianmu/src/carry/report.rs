@@ -115,6 +115,14 @@ impl<F: Fn(&str) -> Option<Presence>> Keys for AnyRun<F> {
 }
 
 impl Report {
+    pub(crate) fn refusing_all(verdict: Verdict) -> Self {
+        Self::of_findings(vec![Finding {
+            position: "anywhere".to_owned(),
+            verdict,
+            runs: Vec::new(),
+        }])
+    }
+
     pub(crate) fn of_findings(findings: Vec<Finding>) -> Self {
         Self { findings, sampled: Vec::new() }
     }
@@ -129,9 +137,7 @@ impl Report {
         let finding = |position, verdict| Finding { position, verdict, runs: Vec::new() };
         let change = match Change::new(old, new, advice) {
             Ok(change) => change,
-            Err(refusal) => {
-                return Self::of_findings(vec![finding("anywhere".to_owned(), refusal.into())]);
-            }
+            Err(refusal) => return Self::refusing_all(refusal.into()),
         };
         let (RestingPositions { positions, sampled }, keys) =
             (RestingPositions::of(old), AnyRun(presence));
@@ -164,6 +170,12 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.findings.is_empty() {
+            writeln!(
+                f,
+                "There is nothing to check: no run is stored, or the old tree never waits."
+            )?;
+        }
         for Finding { position, verdict, runs } in &self.findings {
             match &runs[..] {
                 [] => writeln!(f, "{position}")?,

@@ -258,15 +258,6 @@ impl Outline {
         self.root = Some((file, root));
     }
 
-    /// Notes those of `keys` that a tree counts on across a wait.
-    pub(crate) fn rely_on(&mut self, keys: &[(&'static str, bool)]) {
-        if let Purpose::Describe(found) = &mut self.purpose {
-            found
-                .relied_on
-                .extend(keys.iter().filter(|(_, is_relied_on)| *is_relied_on).map(|key| key.0));
-        }
-    }
-
     /// Notes that a node takes this signal.
     pub(crate) fn receives(&mut self, signal: super::signal::SignalType) {
         if let Purpose::Describe(found) = &mut self.purpose {

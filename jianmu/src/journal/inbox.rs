@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Journal;
 use super::record::{Key, Life, Record, Stage};
-use super::work::Frame;
+use super::work::{Frame, Region};
 use crate::core::encoding::json::Json;
 use crate::core::signal::{InboxEntry, MAX_WAITING, MAX_WAITING_BYTES, SentSignal};
 use crate::core::store_error::StoreError;
@@ -123,6 +123,16 @@ impl Journal {
         let signal = signal.clone();
         table.places.note_reuse(entry, "receive");
         Some(signal)
+    }
+
+    /// Whether the work in `region` has taken a signal, or has come to receive mail.
+    pub fn has_taken_message(&self, region: Region<'_>) -> bool {
+        let table = self.table();
+        table.places.entries_in(region).into_iter().any(|entry| {
+            let last = table.places.of(entry).and_then(|it| it.place().last());
+            last.is_some_and(|frame| frame.1 >= Frame::FIRST_MARK)
+                || table.records.contains_key(&Key { entry, name: RECEIVED.into() })
+        })
     }
 
     /// Keeps a signal for later attempts of the leaf at `place`.

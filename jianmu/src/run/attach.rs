@@ -142,7 +142,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
 
     pub(super) fn check_storable(&self) -> Result<(), StoreError> {
         let tree = self.description();
-        let lack = tree.unsaved(S::__UNSTORED).or_else(|| super::skipped::find::<S>(tree));
+        let lack = tree.unsaved().or_else(|| super::skipped::find::<S>(tree));
         lack.map_or(Ok(()), |lack| Err(StoreError::Value(lack)))
     }
 }

@@ -51,8 +51,11 @@ impl<S: 'static> Attachment<S> {
         tree: &mut RootTree<S>,
         suspended: bool,
     ) -> Result<Capture, StoreError> {
-        if tree.is_running() {
-            self.phase = Phase::Running;
+        // A run may rest with no progress to store, and a deploy must still know that it has started.
+        if tree.is_running()
+            && !matches!(std::mem::replace(&mut self.phase, Phase::Running), Phase::Running)
+        {
+            self.status = None;
         }
         let journal = tree.run.shared().journal.take_changes()?;
         let Saved { mut parts, ticking, .. } = match tree.is_running() {

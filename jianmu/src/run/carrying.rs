@@ -1,6 +1,7 @@
 //! Moving one stored run into a changed tree: its own, or one that runs inside a leaf.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -74,6 +75,7 @@ impl Carrying<'_> {
             return Ok(carried);
         }
         let change = Change::new(self.old, self.new, self.advice)?;
+        let mut renamed = BTreeMap::new();
         if let Some(progress) = self.progress {
             let position = Position::read(self.old, progress)?;
             let plan = change.plan(&position, &self.keys(state, progress))?;
@@ -87,8 +89,9 @@ impl Carrying<'_> {
             }
             carried =
                 Carried { progress: Some(progress), verdict: Verdict::of_plan(&plan, self.new) };
+            renamed = plan.renamed;
         }
-        let places = NewPlaces::new(&change.matching);
+        let places = NewPlaces::new(&change.matching, &renamed);
         self.journal.move_places(self.nested, |place| places.of(place), |node| places.node(node));
         Ok(carried)
     }

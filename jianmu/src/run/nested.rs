@@ -120,9 +120,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         let path = self.within.path.clone();
         let refuse = |why: String| StoreError::Value(format!("the tree in `{path}` {why}"));
         let tree = Some(&self.within.tree).filter(|_| self.slot.is_stored());
-        if let Some(lack) =
-            tree.and_then(|it| it.unsaved(S::__UNSTORED).or_else(|| skipped::find::<S>(it)))
-        {
+        if let Some(lack) = tree.and_then(|it| it.unsaved().or_else(|| skipped::find::<S>(it))) {
             return Err(refuse(format!("cannot be stored: {lack}")));
         }
         let unreadable = |error| refuse(format!("cannot be restored: {error}"));

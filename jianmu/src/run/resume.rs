@@ -1,5 +1,6 @@
 //! Taking up a stored run in memory, through its migrations and any change of its tree. Nothing here commits.
 
+use std::collections::BTreeSet;
 use std::pin::Pin;
 
 use serde::Serialize;
@@ -14,7 +15,7 @@ use crate::carry::migration::{Migration, Reshaping};
 use crate::carry::plan::Advice;
 use crate::carry::position::Position;
 use crate::carry::report::{Report, Verdict};
-use crate::carry::shape::Shape;
+use crate::carry::shape::{Shape, split_key};
 use crate::core::encoding::codec::encode;
 use crate::core::encoding::document::{Changes, Document, STATE};
 use crate::core::state::State;
@@ -70,10 +71,17 @@ impl<S: State> Runner<S> {
 
     /// What would become of a run of `old`, at each position.
     pub(crate) fn check_against(&self, old: &Shape) -> Report {
+        if let Err(error) = self.check_migrations() {
+            return Report::refusing_all(Verdict::refused(error.to_string()));
+        }
         let mut old = old.clone();
         for (from, to) in self.migrations().iter().flat_map(Migration::renamed_keys) {
-            // A later key may have taken the old name.
-            if self.state.__presence(from).is_none() {
+            // The old release may have had this migration already, and given the old name to another key.
+            let mut keys = old.branch(0).flat_map(|id| old.full_keys(id));
+            let is_renamed =
+                keys.any(|(key, _)| key.subtree.is_none() && split_key(&key.name).0 == to);
+            drop(keys);
+            if !is_renamed {
                 old.rename_key(from, to);
             }
         }
@@ -86,6 +94,16 @@ impl<S: State> Runner<S> {
         self.note_migrations(Vec::new(), &mut draft)
     }
 
+    fn check_migrations(&self) -> Result<(), StoreError> {
+        let mut names = BTreeSet::new();
+        match self.migrations().iter().find(|migration| !names.insert(&migration.name)) {
+            Some(Migration { name, .. }) => Err(StoreError::Value(format!(
+                "two migrations are called `{name}`; give each a name of its own"
+            ))),
+            None => Ok(()),
+        }
+    }
+
     /// Stores the names of its migrations, beside those that the run has `applied` before.
     fn note_migrations(
         &self,
@@ -93,12 +111,8 @@ impl<S: State> Runner<S> {
         draft: &mut Draft<'_>,
     ) -> Result<(), StoreError> {
         let known = applied.len();
-        for (index, Migration { name, .. }) in self.migrations().iter().enumerate() {
-            if self.migrations()[..index].iter().any(|earlier| earlier.name == *name) {
-                return Err(StoreError::Value(format!(
-                    "two migrations are called `{name}`; give each a name of its own"
-                )));
-            }
+        self.check_migrations()?;
+        for Migration { name, .. } in self.migrations() {
             if !applied.iter().any(|applied| applied == name) {
                 applied.push(name.to_string());
             }
@@ -137,7 +151,8 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         let is_running = matches!(header.phase, Phase::Running);
         let (new, mut verdict) = (self.shape(), Verdict::UNCHANGED);
         let stored_shape = new.to_stored().into_bytes();
-        if draft.document.get(TREE) != Some(&stored_shape) {
+        // A migration may have cleared a key that the run needs.
+        if has_moved || draft.document.get(TREE) != Some(&stored_shape) {
             let mut old = Shape::from_stored(draft.document.get(TREE).unwrap_or_default())?;
             due.iter()
                 .flat_map(|it| it.renamed_keys())

@@ -1,33 +1,51 @@
-//! Finding a field inside a key that a tree writes, and counts on across a wait, though serde skips it.
+//! Finding a key, or a field inside one, that a tree writes, and counts on across a wait, though serde skips it.
 
 use std::cell::Cell;
 use std::collections::BTreeSet;
 
+use jianmu_rules::Mode;
 use serde::de::value::{Error, MapDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 
 use crate::carry::proof;
-use crate::carry::shape::Shape;
+use crate::carry::shape::{FullKey, Shape, split_key};
 use crate::core::description::Description;
+use crate::core::outline::Wire;
+use crate::core::state::State;
 
-/// Why a run of this tree over the state `S` cannot be stored, if it has such a field.
-pub(super) fn find<S: DeserializeOwned>(tree: &Description) -> Option<String> {
-    tree.infos().flat_map(|(_, info)| info.wires).find(|wire| wire.key.contains('.'))?;
-    let shape = Shape::of(tree);
-    let written =
-        shape.branch(0).flat_map(|id| shape.full_keys(id)).filter(|(_, mode)| mode.writes());
-    let written =
-        BTreeSet::from_iter(written.map(|(key, _)| key).filter(|key| key.subtree.is_none()));
-    written.iter().find_map(|key| {
-        let field = unknown_field::<S>(&key.name)?;
-        proof::outlives_a_wait(&shape, key).then(|| {
-            format!(
-                "the key `{}` is written before a wait and needed after it, but serde has no field `{field}` there, so \
-                a resume would lose it; if serde skips that field, store it, or write it after the wait; if serde \
-                renames it, add `#[serde(alias = \"{field}\")]`",
-                key.name
-            )
-        })
+/// Why a run of this tree over the state `S` cannot be stored, if it counts on such a key or field.
+pub(super) fn find<S: State + DeserializeOwned>(tree: &Description) -> Option<String> {
+    let may_be_skipped =
+        |wire: &Wire| wire.key.contains('.') || (wire.writes && S::__UNSTORED.contains(&wire.key));
+    tree.infos().flat_map(|(_, info)| info.wires).find(|wire| may_be_skipped(wire))?;
+    let (shape, mut used, mut set) = (Shape::of(tree), BTreeSet::new(), BTreeSet::new());
+    for id in shape.branch(0) {
+        for key_use in shape.nodes[id].key_uses() {
+            let Some(key) = shape.follow(id, &key_use.key).ok().filter(|key| key.subtree.is_none())
+            else {
+                continue;
+            };
+            if key_use.mode == Mode::Store || (key_use.mode == Mode::Hold && key_use.is_whole) {
+                set.insert(key.clone());
+            }
+            used.insert(key);
+        }
+    }
+    used.iter().find_map(|key| {
+        let (name, root) = (&key.name, split_key(&key.name).0);
+        let why = match unknown_field::<S>(name) {
+            _ if S::__UNSTORED.contains(&root) => format!(
+                "serde skips it, so a resume would lose it; store the key, write it after the wait, or test it there \
+                with `has({name})`"
+            ),
+            Some(field) => format!(
+                "serde has no field `{field}` there, so a resume would lose it; if serde skips that field, store it, or \
+                write it after the wait; if serde renames it, add `#[serde(alias = \"{field}\")]`"
+            ),
+            None => return None,
+        };
+        let is_counted_on = |written: &FullKey| written.overlaps(key) && proof::outlives_a_wait(&shape, written, key);
+        set.iter().any(is_counted_on).then(|| format!("the key `{name}` is written before a wait and needed after it, but {why}"))
     })
 }
 

@@ -86,7 +86,8 @@ pub(super) fn load<S: Serialize + DeserializeOwned>(
         };
         if let Some(refusal) = refusal {
             return Err(unfit(format!(
-                "{refusal}; if the field was renamed, give it `#[serde(alias = \"{}\")]`; if it is gone for \
+                "{refusal}; if the field was only renamed, give it `#[serde(alias = \"{}\")]`; if its meaning has \
+                changed, add a `Migration` of a name that this run has not had; if it is gone for \
                 good, call `Runner::forget_fields(&[\"{field}\"])`",
                 path.last().map_or("", String::as_str),
             )));

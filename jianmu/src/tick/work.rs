@@ -66,8 +66,12 @@ impl Tick<'_> {
     /// As [`end_round`](Self::end_round), for a round whose failure ends its loop.
     #[inline(never)]
     pub(crate) fn end_failed_round(&mut self, id: &NodeId) {
-        if let Some(region) = self.region_below(id) {
-            self.run.shared().journal.end_failed_round(region);
+        let Some(region) = self.region_below(id) else { return };
+        let journal = &self.run.shared().journal;
+        // The signal or the mail that it has taken would be lost, so the next try makes another attempt at it.
+        let is_retried = self.run.tree().is_some_and(|tree| tree.is_inside_retry(id.index()));
+        if !(is_retried && journal.has_taken_message(region.clone())) {
+            journal.end_failed_round(region);
             self.flags.has_failed_round = true;
         }
     }

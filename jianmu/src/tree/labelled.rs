@@ -53,16 +53,15 @@ impl<N> Labelled<Vec<Arc<LoadedWiring>>, N> {
     }
 }
 
-/// A tree's file, its root, and for each key that it writes, whether it counts on that across a wait.
-type Origin = (&'static str, &'static Written, &'static [(&'static str, bool)]);
+/// A tree's file, and its root.
+type Origin = (&'static str, &'static Written);
 
 /// Gives a tree's origin. Being a closure, it takes no room.
 pub struct Source<F>(F);
 
 impl<F: Fn() -> Origin + Send + 'static> Annotation for Source<F> {
     fn apply(&self, outline: &mut Outline) {
-        let (file, root, keys) = (self.0)();
-        outline.rely_on(keys);
+        let (file, root) = (self.0)();
         outline.written_next(file, root);
     }
 }

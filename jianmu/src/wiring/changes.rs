@@ -92,51 +92,57 @@ pub trait AnyType {
 
 impl<T: ?Sized> AnyType for TypeOf<T> {}
 
-/// Call its method on `&&&&&&&&&TypeOf<T>`.
+/// Call its method on `&&&&&&&&&&TypeOf<T>`.
 pub trait Compare<T: ?Sized> {
     /// The best comparison that `T` has.
     fn __comparison(self) -> Comparison<T>;
 }
 
-impl<T: Merge + ?Sized> Compare<T> for &&&&&&&&&TypeOf<T> {
+impl<T: Merge + ?Sized> Compare<T> for &&&&&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison { merge: T::merge, ..Comparison::by(|a, b| Some(T::is_unchanged(a, b))) }
     }
 }
 
-impl<T: PartialEq + Serialize + Debug + ?Sized> Compare<T> for &&&&&&&&TypeOf<T> {
+impl<T: PartialEq + Serialize + Debug + ?Sized> Compare<T> for &&&&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by_both(is_equal, |a, b| serializes_alike(a, b) && prints_alike(a, b))
     }
 }
 
-impl<T: PartialEq + Serialize + ?Sized> Compare<T> for &&&&&&&TypeOf<T> {
+impl<T: PartialEq + Serialize + ?Sized> Compare<T> for &&&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by_both(is_equal, serializes_alike)
     }
 }
 
-impl<T: PartialEq + Debug + ?Sized> Compare<T> for &&&&&&TypeOf<T> {
+impl<T: PartialEq + Debug + ?Sized> Compare<T> for &&&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by_both(is_equal, prints_alike)
     }
 }
 
-impl<T: PartialEq + ?Sized> Compare<T> for &&&&&TypeOf<T> {
+impl<T: PartialEq + ?Sized> Compare<T> for &&&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by(is_equal)
     }
 }
 
-impl<T: Serialize + Debug + ?Sized> Compare<T> for &&&&TypeOf<T> {
+impl<T: Serialize + Debug + ?Sized> Compare<T> for &&&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by_both(|a, b| Some(serializes_alike(a, b)), prints_alike)
     }
 }
 
-impl<T: Serialize + ?Sized> Compare<T> for &&&TypeOf<T> {
+impl<T: Serialize + ?Sized> Compare<T> for &&&&TypeOf<T> {
     fn __comparison(self) -> Comparison<T> {
         Comparison::by(|a, b| Some(serializes_alike(a, b)))
+    }
+}
+
+impl<T: Hash + Debug + ?Sized> Compare<T> for &&&TypeOf<T> {
+    fn __comparison(self) -> Comparison<T> {
+        Comparison::by_both(|a, b| Some(digest_hash(a) == digest_hash(b)), prints_alike)
     }
 }
 

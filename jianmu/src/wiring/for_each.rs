@@ -195,7 +195,9 @@ impl<L: Leaf, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, Stor
                 }
                 continue;
             }
-            let Some((_, decode)) = this.codec.functions else { continue };
+            // With no key for them, results that an earlier release has kept are not needed.
+            let decoder = this.codec.functions.filter(|_| !this.codec.name.is_empty());
+            let Some((_, decode)) = decoder else { continue };
             let index = name.parse().ok().filter(|index| *index < started);
             match (index, decode(value.text().as_bytes())) {
                 (Some(index), Ok(value)) => this.results.push((index, value)),

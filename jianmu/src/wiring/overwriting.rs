@@ -23,10 +23,21 @@ pub trait Identified {
     fn id(&self) -> &NodeId;
 }
 
+/// Which digest of a key is meant.
+#[derive(Clone, Copy)]
+pub enum Look {
+    /// One that is the same in the next process.
+    Lasting,
+    /// That of its `Debug` text, which may show what serde leaves out.
+    Printed,
+}
+
 /// What the key was when the node began to wait.
 #[derive(Clone, Copy)]
 struct Original {
     digest: Option<u64>,
+    /// It is not stored, so after a resume it is taken again.
+    printed: Option<u64>,
     /// The tree's unseen writes when the key last had that digest. `None` after a resume.
     unseen_writes: Option<u32>,
 }
@@ -55,16 +66,20 @@ pub fn require_unchanged(tick: &Tick<'_>, key: &'static str) -> Result<(), Stop>
 
 impl<S, N: Node<S> + Identified, F> Node<S> for Overwriting<N, F>
 where
-    F: Fn(&mut S) -> Option<u64> + Send + 'static,
+    F: Fn(&mut S, Look) -> Option<u64> + Send + 'static,
 {
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let (this, unseen_writes) = (self.project(), Some(tick.run.unseen_writes));
-        let mut digest = || this.digest.as_ref().map(|digest| digest(state));
+        let mut digest = |look| this.digest.as_ref().map(|digest| digest(state, look));
         let mut is_overtaken = false;
         if let Some(original) = this.original
             && original.unseen_writes != unseen_writes
         {
-            is_overtaken = original.digest.is_none() || Some(original.digest) != digest();
+            let printed = digest(Look::Printed).flatten();
+            original.printed = original.printed.or(printed);
+            is_overtaken = original.digest.is_none()
+                || Some(original.digest) != digest(Look::Lasting)
+                || original.printed != printed;
             if !is_overtaken {
                 original.unseen_writes = unseen_writes;
             }
@@ -76,7 +91,8 @@ where
             *this.original = None;
         } else if let (None, Some(digest)) = (&this.original, this.digest) {
             let unseen_writes = Some(tick.run.unseen_writes);
-            *this.original = Some(Original { digest: digest(state), unseen_writes });
+            let (digest, printed) = (digest(state, Look::Lasting), digest(state, Look::Printed));
+            *this.original = Some(Original { digest, printed, unseen_writes });
         }
         status
     }
@@ -94,7 +110,8 @@ where
             progress.field(this.node.id(), DIGEST, &mut digest);
         }
         if progress.is_restoring() {
-            *this.original = digest.map(|_| Original { digest, unseen_writes: None });
+            *this.original =
+                digest.map(|_| Original { digest, printed: None, unseen_writes: None });
         }
         this.node.persist(progress);
     }

@@ -7,7 +7,7 @@ use super::call::Call;
 use super::for_each::{ForEach, Plan, Wiring};
 use super::leaf::Leaf;
 use super::list::{ItemTraits, ItemType, Snapshot};
-use super::overwriting::Overwriting;
+use super::overwriting::{Look, Overwriting};
 use super::port::Ports;
 use super::subtree::View;
 use crate::core::encoding::codec::{Codec, CodecOf};
@@ -89,7 +89,7 @@ macro_rules! constructors {
         /// A call or a `for_each` that stores over a key that it reads. Only one that `has_nodes` needs the `digest`.
         pub fn overwriting<N, F>(node: N, has_nodes: bool, digest: F) -> Overwriting<N, F>
         where
-            F: for<'v> Fn(&mut $state) -> Option<u64>,
+            F: for<'v> Fn(&mut $state, Look) -> Option<u64>,
         {
             Overwriting::new(node, has_nodes.then_some(digest))
         }

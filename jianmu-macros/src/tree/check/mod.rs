@@ -55,7 +55,6 @@ impl KeyUse {
 pub struct RootKey {
     /// Its first write, or else its first use.
     pub ident: Ident,
-    pub is_written: bool,
     number: usize,
 }
 

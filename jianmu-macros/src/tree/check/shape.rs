@@ -47,7 +47,7 @@ impl Checker<'_> {
             root.is_touched_in_loop |= used.around.is_in_loop;
         }
         self.report_uses(tree, &writes);
-        self.list_roots(tree, &writes);
+        self.list_roots(tree);
         for (number, node) in
             tree.nodes.iter().enumerate().filter(|(_, node)| node.around.is_in_guard)
         {
@@ -168,7 +168,7 @@ impl Checker<'_> {
         }
     }
 
-    fn list_roots(&mut self, tree: &Lowered<'_>, writes: &[Writes]) {
+    fn list_roots(&mut self, tree: &Lowered<'_>) {
         let mut first_writes = HashMap::new();
         for used in tree.uses.iter().filter(|used| used.mode.writes()) {
             first_writes.entry(tree.keys[used.key].root).or_insert(used.source);
@@ -176,11 +176,7 @@ impl Checker<'_> {
         for (number, key) in tree.keys.iter().enumerate().filter(|(_, key)| key.parent == NONE) {
             let ident =
                 first_writes.get(&number).copied().flatten().unwrap_or(key.source.0).root.clone();
-            self.findings.roots.push(RootKey {
-                ident,
-                is_written: writes[number].is_touched,
-                number,
-            });
+            self.findings.roots.push(RootKey { ident, number });
         }
     }
 

@@ -78,8 +78,7 @@ impl<'a> Expander<'a> {
     /// The expression, and the items that it needs.
     pub fn finish(mut self) -> (TokenStream, TokenStream) {
         let root = self.node(self.root).tokens;
-        let keys = if let Scope::Root(_) = self.scope { &self.findings.roots[..] } else { &[] };
-        let (source, resets) = (source::of_tree(self.root, &self.sites, keys), self.check_resets());
+        let (source, resets) = (source::of_tree(self.root, &self.sites), self.check_resets());
         let mut root = quote!(__j::Labelled::root(|| { #resets #source }, #root));
         if let Scope::Root(_) = self.scope {
             let findings = findings_item();
@@ -94,7 +93,10 @@ impl<'a> Expander<'a> {
             return node;
         }
         let add = quote!(if let __j::Some(__value) = __slot.value().get() {
-            let __part = __j::Digestible(__j::Some(__value)).__digest();
+            let __part = match __look {
+                __j::Look::Lasting => __j::Digestible(__j::Some(__value)).__digest(),
+                __j::Look::Printed => __j::None,
+            };
             __digest =
                 __digest.rotate_left(1) ^ __part.or_else(|| __j::Printable(__value).__digest())?;
         });
@@ -102,7 +104,7 @@ impl<'a> Expander<'a> {
         let (visits, constructors) =
             (self.visit(&Vec::from_iter(visits), None), self.scope.constructors());
         node.wrap(|node| {
-            quote!(#constructors::overwriting(#node, #has_nodes, |__state| {
+            quote!(#constructors::overwriting(#node, #has_nodes, |__state, __look| {
                 let mut __digest = 0_u64;
                 #visits
                 __j::Some(__digest)

@@ -5,23 +5,17 @@ use std::collections::HashMap;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 
-use crate::tokens::name;
 use crate::tree::ast::{Call, Kind, Node};
-use crate::tree::check::RootKey;
 
 /// The `&Site` of each call that has been expanded.
 pub type Sites = HashMap<*const Call, TokenStream>;
 
-/// The file, a `&Written` of the root, and which of the written `keys` a store must keep.
-pub fn of_tree(root: &Node, sites: &Sites, keys: &[RootKey]) -> TokenStream {
+/// The file, and a `&Written` of the root.
+pub fn of_tree(root: &Node, sites: &Sites) -> TokenStream {
     // Only rustc knows where a span is, and `tests/fuzz` expands trees without it.
     let file = if cfg!(fuzzing) { String::new() } else { root.span.unwrap().file() };
     let root = of_node(root, &Arm::default(), sites);
-    let keys = keys.iter().filter(|key| key.is_written).map(|key| {
-        let (name, finding) = (name(&key.ident), key.finding());
-        quote!((#name, #finding.must_be_stored()))
-    });
-    quote!((#file, &#root, const { &[#(#keys),*] }))
+    quote!((#file, &#root))
 }
 
 /// The `match` arm that a node is. By default it is none.

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use jianmu_rules::Mode;
 
 use super::{Change, Plan, Run};
-use crate::carry::position::Instance;
+use crate::carry::matching::Matching;
+use crate::carry::position::{Fate, Instance};
 use crate::carry::proof::{self, Need};
-use crate::carry::shape::FullKey;
+use crate::carry::shape::{FullKey, Shape};
 use crate::core::state::Presence;
 
 /// What is known of a run's keys.
@@ -23,22 +24,51 @@ pub(crate) trait Keys {
 }
 
 impl Change<'_> {
-    pub(super) fn has_key(&self, run: &Run<'_>, plan: &Plan, Need { key, reader }: &Need) -> bool {
-        let new = self.matching.new;
+    pub(super) fn has_key(&self, run: &Run<'_>, plan: &Plan, need: &Need) -> bool {
+        let (new, Need { key, reader, is_optional }) = (self.matching.new, need);
+        if self.is_rebound(run, key) {
+            return false;
+        }
         let (presence, old_key) = match key.subtree {
             None => (run.keys.of_state(&key.name), key.clone()),
             Some(subtree) => {
-                let Some(was) = plan.inherited.get(&reader.at(new, subtree)) else { return false };
+                let Some(was) = plan.inherited.get(&reader.at(new, subtree)) else {
+                    return *is_optional;
+                };
                 let old_key = FullKey { subtree: Some(was.node), name: key.name.clone() };
                 (run.keys.of_subtree(was, &key.name), old_key)
             }
         };
         match presence {
             Some(Presence::Set) => true,
-            Some(Presence::Absent) => false,
+            Some(Presence::Absent) => *is_optional,
             Some(Presence::Plain) => self.has_plain_key(run, &old_key),
-            None => self.is_certainly_written(run, &old_key),
+            None => *is_optional || self.is_certainly_written(run, &old_key),
         }
+    }
+
+    /// Whether a finished node is now to store its result in `key`, and has stored it elsewhere. What is in the key is
+    /// then not that result.
+    fn is_rebound(&self, run: &Run<'_>, key: &FullKey) -> bool {
+        let Matching { old, new, .. } = self.matching;
+        let results = |shape: &Shape, id| {
+            Vec::from_iter(
+                shape.full_keys(id).filter(|(_, mode)| *mode == Mode::Store).map(|(key, _)| key),
+            )
+        };
+        let finished = run
+            .fates
+            .iter()
+            .filter(|(_, fate)| matches!(fate, Fate::Ended { .. } | Fate::MayHaveRun));
+        let mut pairs =
+            finished.filter_map(|(was, _)| Some((was.node, self.matching.new_of(was.node)?)));
+        !old.is_v1
+            && pairs.any(|(was, is)| {
+                let position = results(new, is).iter().position(|result| result == key);
+                let before =
+                    position.and_then(|position| results(old, was).into_iter().nth(position));
+                before.is_some_and(|before| before.name != key.name)
+            })
     }
 
     fn is_certainly_written(&self, run: &Run<'_>, key: &FullKey) -> bool {
@@ -57,7 +87,10 @@ impl Change<'_> {
             return old.branch(0).flat_map(|id| old.full_keys(id)).any(|(it, _)| it.overlaps(key));
         }
         self.is_certainly_written(run, key)
-            || self.old_inputs.get_or_init(|| proof::inputs(old)).contains(key)
+            || self
+                .old_inputs
+                .get_or_init(|| proof::unproven(old).into_iter().map(|(_, key)| key).collect())
+                .contains(key)
     }
 
     pub(super) fn unwritten_after(&self, run: &Run<'_>, plan: &Plan) -> Vec<String> {
@@ -66,7 +99,7 @@ impl Change<'_> {
         let missed = keys.filter(|(key, mode)| {
             *mode == Mode::Store
                 && key.subtree.is_none()
-                && !self.new_inputs.contains(key)
+                && self.new_inputs.iter().all(|(_, input)| input != key)
                 && run.keys.of_state(&key.name) == Some(Presence::Plain)
                 && !self.has_plain_key(run, key)
         });

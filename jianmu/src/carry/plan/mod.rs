@@ -1,5 +1,6 @@
 //! Deciding where a run goes on in a new tree, or why it cannot.
 
+mod arms;
 mod keys;
 mod placing;
 
@@ -50,6 +51,8 @@ pub(crate) struct Plan {
     pub passed_over: BTreeSet<usize>,
     /// The nodes that a migration or a restart has sent it to.
     pub moved_to: BTreeSet<usize>,
+    /// For an old leaf that is gone, the new one that gets its finished effects, in case it is the same.
+    pub renamed: BTreeMap<usize, usize>,
     /// The keys that migrations must supply.
     pub supplied: BTreeSet<String>,
     /// What [`Keys::unwritten`] is to give from now on.
@@ -71,7 +74,7 @@ pub(crate) struct Change<'a> {
     /// A migration's node that the new tree lacks, and the old node that it is for.
     bad_jumps: Vec<(usize, Refusal)>,
     old_inputs: OnceCell<BTreeSet<FullKey>>,
-    new_inputs: BTreeSet<FullKey>,
+    new_inputs: BTreeSet<(usize, FullKey)>,
 }
 
 /// One run, in the old tree.
@@ -118,7 +121,7 @@ impl<'a> Change<'a> {
         if !known.is_empty() {
             matching = Matching::new(old, new, &known);
         }
-        let (old_inputs, new_inputs) = (OnceCell::new(), proof::inputs(new));
+        let (old_inputs, new_inputs) = (OnceCell::new(), proof::unproven(new));
         Ok(Self { matching, advice, jumps, bad_jumps, old_inputs, new_inputs })
     }
 
@@ -198,13 +201,14 @@ impl<'a> Change<'a> {
                 plan.position.away = self.away_after(run.position, &plan);
                 return Ok(plan);
             }
-            let writers = Vec::from_iter(plan.position.ended.keys().flat_map(|ended| {
+            let mut writers = Vec::from_iter(plan.position.ended.keys().flat_map(|ended| {
                 let writes_missing = |node: &usize| {
                     let mut stores = new.full_keys(*node).filter(|(_, mode)| *mode == Mode::Store);
                     stores.any(|(key, _)| missing.iter().any(|need| need.key.overlaps(&key)))
                 };
                 new.branch(ended.node).filter(writes_missing).map(|node| ended.at(new, node))
             }));
+            writers.retain(|writer| !repeated.contains(writer));
             if strictness != Strictness::Restarting || writers.is_empty() {
                 return Err(Refusal::lacking(new, &missing));
             }

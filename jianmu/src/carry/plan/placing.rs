@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jianmu_rules::Decorator;
+use jianmu_rules::{Decorator, Mode};
 
+use super::arms::Arm;
 use super::{Change, Jump, Plan, Strictness};
 use crate::carry::matching::Matching;
 use crate::carry::position::Position;
 use crate::carry::refusal::Refusal;
 use crate::carry::shape::{Form, Shape};
 
-impl<'a> Change<'a> {
+impl Change<'_> {
     pub(super) fn place(
         &self,
         position: &Position,
@@ -28,7 +29,10 @@ impl<'a> Change<'a> {
                 .max_by_key(|it| it.from);
             let Some(&Jump { from, to }) = jump else {
                 let (to, is_entering) = self.find_tip(tip.node)?;
-                targets.push((tip.clone(), to, is_entering || position.entering.contains(&tip)));
+                let is_entering = is_entering
+                    || position.entering.contains(&tip)
+                    || self.reads_other_keys(tip.node, to);
+                targets.push((tip.clone(), to, is_entering));
                 continue;
             };
             let is_same_leaf = strictness == Strictness::AsTold
@@ -40,7 +44,9 @@ impl<'a> Change<'a> {
         }
         let (position, inherited) = Default::default();
         let (passed_over, supplied, unwritten) = Default::default();
-        let mut plan = Plan { position, inherited, passed_over, moved_to, supplied, unwritten };
+        let renamed = self.renamed(jumps, strictness);
+        let mut plan =
+            Plan { position, inherited, passed_over, moved_to, renamed, supplied, unwritten };
         for (from, to, is_entering) in &targets {
             let target = from.at(new, *to);
             let is_inside_other = targets.iter().any(|(other, to, is_entering)| {
@@ -78,6 +84,23 @@ impl<'a> Change<'a> {
         Ok(plan)
     }
 
+    /// Whether a leaf with effects now has another key on a port. An answer that it has had was about the old one.
+    fn reads_other_keys(&self, was: usize, is: usize) -> bool {
+        let Matching { old, new, .. } = self.matching;
+        let reads = |shape: &Shape, id: usize| {
+            let ports = shape.nodes[id].bindings.iter().filter(|it| !it.port.is_empty());
+            BTreeMap::from_iter(ports.filter_map(|binding| {
+                let key = shape.follow(id, &binding.key_use()?.key).ok()?;
+                key.subtree.is_none().then(|| (binding.port.clone(), key.name))
+            }))
+        };
+        let before = reads(old, was);
+        old.nodes[was].marks.has_effects
+            && reads(new, is)
+                .iter()
+                .any(|(port, key)| before.get(port).is_some_and(|old| old != key))
+    }
+
     /// The new node for one at which the run rests, and whether that starts afresh.
     fn find_tip(&self, tip: usize) -> Result<(usize, bool), Refusal> {
         let Matching { old, new, .. } = self.matching;
@@ -106,6 +129,24 @@ impl<'a> Change<'a> {
         Err(Refusal::at_running_node(old, tip, &why))
     }
 
+    /// The leaves that are gone, each with a new one that a run which is moved may come to in its place.
+    fn renamed(&self, jumps: &[Jump], strictness: Strictness) -> BTreeMap<usize, usize> {
+        let matching = &self.matching;
+        let is_replaced = |jump: &&Jump| {
+            matching.new_of(jump.from).or(matching.old_of(jump.to)).is_none()
+                && matching.new.form(jump.to) == Form::Leaf
+        };
+        let mut pairs =
+            Vec::from_iter(jumps.iter().filter(is_replaced).map(|jump| (jump.from, jump.to)));
+        if strictness != Strictness::Strict {
+            let told = pairs.clone();
+            let is_free =
+                |(old, new): &(usize, usize)| told.iter().all(|it| it.0 != *old && it.1 != *new);
+            pairs.extend(matching.likely_renamed().into_iter().filter(is_free));
+        }
+        pairs.into_iter().collect()
+    }
+
     /// Refuses a place that the run cannot be in the middle of. `around` gives the old node for a new one.
     fn check_surroundings(
         &self,
@@ -115,17 +156,19 @@ impl<'a> Change<'a> {
         strictness: Strictness,
     ) -> Result<(), Refusal> {
         let Matching { old, new, .. } = self.matching;
-        let arm = |shape: &'a Shape, outer: usize, inner: usize| {
-            let child = shape.children(outer).find(|child| shape.branch(*child).contains(&inner));
-            child.map_or("", |child| &*shape.nodes[child].arm)
-        };
         for outer in new.ancestors(to) {
             let why = match (new.form(outer), around.get(&outer)) {
                 (Form::Match, _) if strictness == Strictness::AsTold => continue,
-                (Form::Match, Some(&was))
-                    if !is_same_arm(arm(old, was, from), arm(new, outer, to)) =>
+                (Form::Match, Some(&was)) => {
+                    let arms = (Arm::around(old, was, from), Arm::around(new, outer, to));
+                    let Some(why) = arms.0.objection_to(&arms.1, &self.matching) else { continue };
+                    why
+                }
+                (Form::ForEach, Some(&was))
+                    if has_result(new, outer) && !has_result(old, was) && !old.is_v1 =>
                 {
-                    "the run rests there, and that node is now in another arm of its `match`"
+                    let why = "it now has a result, and this run has not kept those of its finished items";
+                    return Err(Refusal::at_running_node(old, was, why));
                 }
                 (Form::Match, None) => {
                     "the run rests there, and that node is now inside a `match` that has not chosen it"
@@ -160,12 +203,6 @@ impl<'a> Change<'a> {
     }
 }
 
-/// Whether two patterns have an alternative in common. Version 1 of the format has none to compare.
-fn is_same_arm(old: &str, new: &str) -> bool {
-    let alternatives = |pattern: &str| {
-        let has_inner_bars = pattern.contains(['(', '{']) || pattern.contains(" if ");
-        let parts = if has_inner_bars { vec![pattern] } else { pattern.split(" | ").collect() };
-        BTreeSet::from_iter(parts.into_iter().map(|part| part.replace(' ', "")))
-    };
-    old.is_empty() || !alternatives(old).is_disjoint(&alternatives(new))
+fn has_result(shape: &Shape, id: usize) -> bool {
+    shape.nodes[id].key_uses().any(|used| used.mode == Mode::Store)
 }

@@ -78,8 +78,6 @@ pub(crate) struct Entry {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Description {
     entries: Vec<Entry>,
-    /// The keys of the state that a node writes, and that a later one needs after a wait.
-    pub relied_on: Vec<&'static str>,
     /// The signals that its nodes take.
     pub signals: Vec<super::signal::SignalType>,
 }
@@ -136,6 +134,10 @@ impl Description {
             .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
     }
 
+    pub fn is_inside_retry(&self, id: u32) -> bool {
+        self.lineage(id).any(|entry| !entry.info.is_function && entry.info.kind == "retry")
+    }
+
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.
     pub fn marking(&self, id: u32) -> Option<Safety> {
         self.lineage(id).find_map(|entry| entry.marking)
@@ -190,13 +192,7 @@ impl Description {
     }
 
     /// Why a run of this tree cannot be stored, if it cannot.
-    pub fn unsaved(&self, unstored_keys: &[&str]) -> Option<String> {
-        if let Some(key) = self.relied_on.iter().find(|key| unstored_keys.contains(key)) {
-            return Some(format!(
-                "the key `{key}` is written before a wait and needed after it, but serde skips it, so a resume \
-                would lose it; store the key, write it after the wait, or test it there with `has({key})`"
-            ));
-        }
+    pub fn unsaved(&self) -> Option<String> {
         let (id, (name, ty)) = self.infos().find_map(|(id, info)| Some((id, info.unsaved?)))?;
         let path = self.path(id, &[]);
         Some(format!(

@@ -1,5 +1,6 @@
 //! What `#[role]` puts around a function's main loop, so that the rounds that are over can be forgotten.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::panic::RefUnwindSafe;
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub struct MailRounds {
     is_variable_lossy: bool,
     /// Until the first round, those that are stored; afterwards, those of the round that is ending.
     variables: Variables,
+    task_digests: BTreeMap<usize, Option<u64>>,
     fault: Option<String>,
 }
 
@@ -50,6 +52,7 @@ impl MailRounds {
             has_begun: false,
             is_variable_lossy: false,
             variables: Variables::new(),
+            task_digests: BTreeMap::new(),
             fault: None,
         };
         let recorder = cx.recorder_in_use().filter(|_| cx.is_leaf(name));
@@ -91,6 +94,12 @@ impl MailRounds {
                 }
             }
         }
+    }
+
+    /// Keeps the round if the task's parameter of this `index` has changed from inside. One with no `digest` shows no
+    /// change.
+    pub fn watch(&mut self, index: usize, digest: Option<u64>) {
+        self.is_variable_lossy |= *self.task_digests.entry(index).or_insert(digest) != digest;
     }
 
     /// Begins a round. If a variable would be lost, it stops the agent instead, and never returns.

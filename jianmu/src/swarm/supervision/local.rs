@@ -45,6 +45,8 @@ pub(in crate::swarm) enum Phase {
     Between,
     /// Its tree is being driven.
     Running,
+    /// It waits to be restarted. A shutdown ends that wait, and hands the run over as any other.
+    BackingOff,
     /// Its run is being given back to the store.
     Leaving,
 }

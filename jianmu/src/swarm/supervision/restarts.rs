@@ -6,6 +6,7 @@ use std::task::Poll;
 use serde_json::Value;
 
 use super::ending::{End, KILLED};
+use super::local::Phase;
 use super::supervisor::Supervisor;
 use crate::Outcome;
 use crate::core::event::EventKind;
@@ -62,7 +63,8 @@ impl Supervisor {
         if !pause.is_zero() {
             let is_ordered = || self.agent.orders().killed.is_some() || self.is_preemption_due();
             let ordered = poll_fn(|_| if is_ordered() { Poll::Ready(()) } else { Poll::Pending });
-            first(ordered, tokio::time::sleep(pause)).await;
+            self.agent.status().phase = Phase::BackingOff;
+            first(first(ordered, self.core.host.stopping()), tokio::time::sleep(pause)).await;
         }
         self.count_preemptions();
         None

@@ -4,6 +4,8 @@
 //! `#[id]`s around them, their keys and their constants, and at last by their order. A composite has no identity of
 //! its own: it is found from a leaf inside it.
 
+mod twins;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::shape::{Form, Shape};
@@ -36,6 +38,12 @@ struct Sides {
 }
 
 impl Sides {
+    /// The first old one with the first new one, and so on, if there are as many of each.
+    fn in_order(&self) -> Option<Vec<(usize, usize)>> {
+        let pairs = self.old.iter().copied().zip(self.new.iter().copied());
+        (self.old.len() == self.new.len()).then(|| pairs.collect())
+    }
+
     fn is_single(&self) -> bool {
         self.old.len() == 1 && self.new.len() == 1
     }
@@ -56,7 +64,7 @@ pub(crate) struct Matching<'a> {
 }
 
 /// Whether the node is known by its name.
-pub(super) fn is_named(shape: &Shape, id: usize) -> bool {
+pub(crate) fn is_named(shape: &Shape, id: usize) -> bool {
     matches!(shape.form(id), Form::Leaf | Form::Condition | Form::Subtree | Form::ForEach)
 }
 
@@ -92,6 +100,7 @@ impl<'a> Matching<'a> {
         let (old, new) = (outermost_named(old, old.branch(0)), outermost_named(new, new.branch(0)));
         matching.match_scope(&Sides { old, new });
         matching.match_across_subtrees();
+        matching.match_changed_ids();
         matching
     }
 
@@ -207,48 +216,6 @@ impl<'a> Matching<'a> {
         words
     }
 
-    /// The matched nodes of a scope that do something.
-    fn anchors(&self, scope: &Sides) -> Sides {
-        let does_work = |shape: &Shape, id: usize| shape.form(id) != Form::Condition;
-        let old =
-            scope.old.iter().filter(|it| self.new_of(**it).is_some() && does_work(self.old, **it));
-        let new =
-            scope.new.iter().filter(|it| self.old_of(**it).is_some() && does_work(self.new, **it));
-        Sides { old: old.copied().collect(), new: new.copied().collect() }
-    }
-
-    /// Matches nodes that look the same, by their order and by the anchor before each. If those two disagree, it
-    /// matches none.
-    fn match_twins(&mut self, twins: &Sides, anchors: &Sides) -> Vec<(usize, usize)> {
-        let before = |anchors: &[usize], id: usize| {
-            anchors[..anchors.partition_point(|anchor| *anchor < id)].last().copied()
-        };
-        let in_order = |sides: &Sides| {
-            let pairs = sides.old.iter().copied().zip(sides.new.iter().copied());
-            (sides.old.len() == sides.new.len()).then(|| Vec::from_iter(pairs))
-        };
-        let mut gaps = BTreeMap::<_, Sides>::new();
-        for &old in &twins.old {
-            let anchor = before(&anchors.old, old).and_then(|anchor| self.new_of(anchor));
-            gaps.entry(anchor).or_default().old.push(old);
-        }
-        for &new in &twins.new {
-            gaps.entry(before(&anchors.new, new)).or_default().new.push(new);
-        }
-        let by_anchor = Vec::from_iter(gaps.values().filter_map(in_order).flatten());
-        let pairs = match in_order(twins) {
-            Some(all) if by_anchor.iter().all(|pair| all.binary_search(pair).is_ok()) => all,
-            Some(_) => Vec::new(),
-            None => by_anchor,
-        };
-        pairs.iter().for_each(|(old, new)| self.pair(*old, *new));
-        if twins.old.len().min(twins.new.len()) > pairs.len() {
-            self.doubtful_old.extend(&twins.old);
-            self.doubtful_new.extend(&twins.new);
-        }
-        pairs
-    }
-
     /// Nodes of one name that have changed both their wiring and their order could be each other.
     fn drop_crossed_guesses(&mut self, scope: &Sides) {
         let mut namesakes = BTreeMap::<_, Vec<_>>::new();
@@ -314,8 +281,44 @@ impl<'a> Matching<'a> {
         }
     }
 
+    /// Finds the calls that have only gained an `#[id]`, or lost one.
+    fn match_changed_ids(&mut self) {
+        let calls =
+            |shape: &Shape| shape.branch(0).filter(|id| shape.nodes[*id].is_function).collect();
+        let groups =
+            self.group(&Sides { old: calls(self.old), new: calls(self.new) }, |shape, id| {
+                let mut words = self.full_signature(shape, id);
+                words[0] = shape.nodes[id].kind.to_string();
+                words
+            });
+        for (old, new) in groups.iter().filter(|it| it.is_single()).map(|it| (it.old[0], it.new[0]))
+        {
+            if self.old.nodes[old].has_id() != self.new.nodes[new].has_id()
+                && self.are_in_same_lists(old, new)
+            {
+                self.pair(old, new);
+                self.match_inside(old, new);
+            }
+        }
+    }
+
+    /// Pairs the leaves with effects that are gone with new ones that may be the same, renamed.
+    pub fn likely_renamed(&self) -> Vec<(usize, usize)> {
+        let leaves = |shape: &Shape| {
+            shape.branch(0).filter(|id| shape.nodes[*id].marks.has_effects).collect()
+        };
+        let all = Sides { old: leaves(self.old), new: leaves(self.new) };
+        let alike = self.group(&all, |shape, id| self.full_signature(shape, id).split_off(1));
+        let mut pairs = Vec::from_iter(alike.iter().filter_map(Sides::in_order).flatten());
+        let mut rest = self.group(&all, |_, _| Vec::new()).pop().unwrap_or_default();
+        rest.old.retain(|id| pairs.iter().all(|(old, _)| old != id));
+        rest.new.retain(|id| pairs.iter().all(|(_, new)| new != id));
+        pairs.extend(rest.in_order().into_iter().flatten());
+        pairs
+    }
+
     /// A node's name and wiring, wherever it stands.
-    fn full_signature(&self, shape: &Shape, id: usize) -> Vec<String> {
+    pub fn full_signature(&self, shape: &Shape, id: usize) -> Vec<String> {
         let node = &shape.nodes[id];
         let mut words = vec![node.name.to_string()];
         if self.old.is_v1 {
