@@ -83,7 +83,7 @@ struct Order {
 }
 
 #[library_benchmark]
-#[bench::unchanged(args = [waiting_run()], config = most(200_000))]
+#[bench::unchanged(args = [waiting_run()], config = most(265_000))]
 fn resume((store, runner): (Memory, fn() -> Runner<Order>)) {
     runtime().block_on(async {
         for _ in 0..TIMES {

@@ -1,9 +1,10 @@
 //! What each kind of change does to a stored run, with no migration.
 
+use std::pin::Pin;
 use std::time::Duration;
 
-use jianmu::ManualClock;
 use jianmu::prelude::*;
+use jianmu::{ManualClock, NodeId, NodeInfo, Outline, Progress, Tick};
 
 use super::{Order, Site, answer_first, bill, confirm, note, pay, price};
 use crate::durable::{requests_of, settle};
@@ -342,4 +343,71 @@ async fn a_for_each_may_drop_its_result_and_gains_one_only_by_going_through_its_
     assert!(site.refusal(keeping()).await.contains("now has a result"));
     let runner = site.attach(site.runner(keeping()).restart_if_changed()).await.unwrap();
     assert_eq!(site.finish(runner).await, "a b ?a ?b c ?c");
+}
+
+/// A hand-written sequence.
+struct Steps {
+    id: NodeId,
+    next: usize,
+    children: Vec<BoxNode<Order>>,
+}
+
+impl Node<Order> for Steps {
+    fn tick(mut self: Pin<&mut Self>, order: &mut Order, tick: &mut Tick<'_>) -> Status {
+        let Self { next, children, .. } = &mut *self;
+        while let Some(child) = children.get_mut(*next) {
+            match Pin::new(child).tick(order, tick) {
+                Status::Success => *next += 1,
+                other => return other,
+            }
+        }
+        Status::Success
+    }
+
+    fn halt(mut self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let next = std::mem::take(&mut self.next);
+        Pin::new(&mut self.children[next]).halt(tick);
+    }
+
+    fn persist(mut self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let Self { id, next, children } = &mut *self;
+        progress.value(id, next);
+        Pin::new(&mut children[*next]).persist(progress);
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        let children =
+            |outline: &mut Outline| self.children.iter().for_each(|it| it.describe(outline));
+        outline.node(NodeInfo::new("steps"), &self.id, children);
+    }
+}
+
+#[tokio::test]
+async fn a_hand_written_composite_may_move_but_not_change_its_children() {
+    let children = || {
+        vec![
+            tree! { <Order> note(what = "a") }.boxed(),
+            tree! { <Order> confirm(what = "b") }.boxed(),
+        ]
+    };
+    let steps = |children| Steps { id: NodeId::new(), next: 0, children };
+    let site = Site::resting(steps(children()), 0).await;
+    let reversed = steps(children().into_iter().rev().collect());
+    for changed in [reversed.boxed(), jianmu::tree::parallel(children())] {
+        assert!(site.refusal(changed).await.contains("hand-written composite"));
+    }
+    let moved =
+        tree! { <Order> sequence { pay(what = "x"), splice(steps(children())), note(what = "c") } };
+    assert_eq!(site.finish_with(moved).await, "a ?b c");
+}
+
+#[tokio::test]
+async fn a_repeat_whose_count_is_lowered_makes_no_further_round() {
+    let (site, tree) =
+        (Site::default(), |count: u32| tree! { <Order> repeat(count) { note(what = "a") } });
+    // A tree that never rests is committed after 64 ticks.
+    let mut runner = site.deploy(tree(1000)).await;
+    (0..64).for_each(|_| _ = runner.tick());
+    drop(runner);
+    assert_eq!(site.finish_with(tree(10)).await.matches('a').count(), 64);
 }

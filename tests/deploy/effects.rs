@@ -200,3 +200,44 @@ async fn an_answer_does_not_cover_a_node_that_now_reads_another_key() {
     site.store.resolve("run", answered.id(), Answer::Value(true.into())).await.unwrap();
     assert_eq!(site.finish_with(tree! { <Order> double_check(flag: is_withdrawn) }).await, "?sure");
 }
+
+#[subtree]
+fn pay_and_note(parcel: &str) {
+    tree! { sequence { pay(what: parcel), note(what: parcel) } }
+}
+
+#[tokio::test]
+async fn splitting_or_fusing_a_for_each_repeats_and_loses_nothing() {
+    let fused = || tree! { <Order> sequence { for_each(parcel in parcels) { pay_and_note(parcel) }, confirm(what = "q") } };
+    let split = || {
+        tree! { <Order> sequence {
+            for_each(parcel in parcels) { note(what: parcel) },
+            confirm(what = "q"),
+            for_each(parcel in parcels) { pay(what: parcel) },
+        } }
+    };
+    assert!(Site::resting(split(), 0).await.refusal(fused()).await.contains("never come to it"));
+    let site = Site::resting(fused(), 0).await;
+    assert!(site.refusal(split()).await.contains("done twice"));
+    let runner = site.attach(site.runner(split()).restart_if_changed()).await.unwrap();
+    assert_eq!(site.finish(runner).await, "a a b b c c ?q");
+}
+
+#[tokio::test]
+async fn a_retry_knows_the_items_of_a_for_each_that_has_been_split_or_given_an_id() {
+    let old = || tree! { <Order> retry(2) { sequence { for_each(parcel in parcels) { pay_and_note(parcel) }, confirm(what = "q") } } };
+    let split = tree! { <Order> retry(2) { sequence {
+        for_each(parcel in parcels) { note(what: parcel) },
+        for_each(parcel in parcels) { pay(what: parcel) },
+        confirm(what = "q"),
+    } } };
+    let named = tree! { <Order>
+        retry(2) { sequence { #[id("all")] for_each(parcel in parcels) { pay_and_note(parcel) }, confirm(what = "q") } }
+    };
+    for new in [split.boxed(), named.boxed()] {
+        let site = Site::resting(old(), 0).await;
+        let mut runner = site.deploy(new).await;
+        answer_first(&mut runner, false).await;
+        assert_eq!(site.finish(runner).await, "a a b b c c a b c ?q");
+    }
+}

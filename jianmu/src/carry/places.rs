@@ -59,10 +59,7 @@ impl<'a> NewPlaces<'a> {
         let (&Frame(node, value), frames) = place.split_last()?;
         let node = Some(node as usize).filter(|id| *id < old.nodes.len())?;
         let leaf = match value {
-            0 => matching
-                .new_of(node)
-                .or(self.renamed.get(&node).copied())
-                .filter(|leaf| matching.are_in_same_lists(node, *leaf)),
+            0 => self.heir_of(node),
             digest => self.added.get(&digest).copied().flatten(),
         };
         if let Some(leaf) = leaf {
@@ -84,6 +81,16 @@ impl<'a> NewPlaces<'a> {
         )
     }
 
+    /// The new leaf that gets the work of an old one.
+    fn heir_of(&self, old: usize) -> Option<usize> {
+        let matching = self.matching;
+        let mut strays = matching.strays.iter().filter(|(was, _)| *was == old).map(|(_, is)| *is);
+        let only_stray = strays.next().filter(|_| strays.next().is_none());
+        let heir = matching.new_of(old).or(only_stray).or(self.renamed.get(&old).copied())?;
+        (matching.old.lists_around(old).count() == matching.new.lists_around(heir).count())
+            .then_some(heir)
+    }
+
     /// The frames around the new node `is`, with the values that they have in the `frames` of the old node `was`; and
     /// the values that are left over.
     fn frames_around(
@@ -92,8 +99,15 @@ impl<'a> NewPlaces<'a> {
         frames: &[Frame],
         is: usize,
     ) -> (Vec<(u32, Option<u64>)>, Vec<u64>) {
-        let (aligned, old_framed) =
-            (self.matching.align(was, is), framed_ancestors(self.matching.old, was));
+        let Matching { old, new, .. } = self.matching;
+        let (mut aligned, old_framed) = (self.matching.align(was, is), framed_ancestors(old, was));
+        // An item is known by its value, whichever `for_each` goes through it.
+        if old.lists_around(was).count() == new.lists_around(is).count()
+            && new.form(is) == Form::Leaf
+        {
+            aligned.retain(|(outer, _)| old.form(*outer) != Form::ForEach);
+            aligned.extend(old.lists_around(was).zip(new.lists_around(is)));
+        }
         let mut values = Vec::from_iter(frames.iter().map(|frame| Some(frame.1)));
         let place = framed_ancestors(self.matching.new, is).into_iter().map(|(outer, id)| {
             let index = old_framed.iter().position(|(old, _)| aligned.contains(&(*old, outer)));

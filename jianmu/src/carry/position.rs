@@ -182,7 +182,8 @@ impl Position {
             for child in instance.children(shape).filter(|child| !running.contains(child)) {
                 let fate = match form {
                     Form::ForEach => continue,
-                    Form::Match | Form::HandWritten if !is_entering => continue,
+                    Form::Match if !is_entering => continue,
+                    Form::HandWritten => Fate::MayHaveRun,
                     Form::InTurn { goes_on_success, .. }
                         if running.first().is_some_and(|running| child < *running) =>
                     {
@@ -200,7 +201,7 @@ impl Position {
     }
 }
 
-/// Whether a child of a hand-written composite has progress, or is a leaf, which need not have any.
+/// Whether a child of a hand-written composite has progress, or is a leaf that can wait, which need not have any.
 fn may_be_running(shape: &Shape, child: &Instance, progress: &Document) -> bool {
     let is_of_branch = |name: &str| {
         let digits = name[NODE.len()..].split(['[', '/']).next();
@@ -208,7 +209,7 @@ fn may_be_running(shape: &Shape, child: &Instance, progress: &Document) -> bool 
             .and_then(|it| it.parse().ok())
             .is_some_and(|id| shape.branch(child.node).contains(&id))
     };
-    shape.form(child.node) == Form::Leaf || progress.names(NODE).any(is_of_branch)
+    shape.nodes[child.node].marks.waits || progress.names(NODE).any(is_of_branch)
 }
 
 /// Gives a node its fate, and those below it what follows from that.

@@ -8,7 +8,7 @@ use super::matching::{Matching, is_named};
 use super::plan::Strictness;
 use super::position::{Fate, Instance, Position};
 use super::refusal::Refusal;
-use super::shape::Form;
+use super::shape::{Form, Shape};
 use crate::tick::watch::passed::AwayBranch;
 
 pub(super) struct Route<'a> {
@@ -50,7 +50,37 @@ impl Route<'_> {
                 }
             }
         }
+        if !self.matching.strays.is_empty() {
+            self.check_strays(&Position { ended: survey.ended.clone(), ..position.clone() })?;
+        }
         Ok(survey)
+    }
+
+    /// Refuses a leaf that has moved to another `for_each`, if the run would do its work twice, or never.
+    fn check_strays(&self, position: &Position) -> Result<(), Refusal> {
+        let (old, new) = (self.matching.old, self.matching.new);
+        // Whether the leaf may have run for some item, and whether it may still run for one.
+        let prospects = |shape: &Shape, fates: &BTreeMap<Instance, Fate>, leaf: usize| {
+            let node = shape.lists_around(leaf).last().unwrap_or(leaf);
+            let fate = fates.get(&Instance { node, items: Vec::new() }).copied();
+            (
+                fate.is_some_and(|it| it != Fate::Ahead),
+                matches!(fate, Some(Fate::Ahead | Fate::Running)),
+            )
+        };
+        let new_fates = position.fates(new);
+        for &(was, is) in &self.matching.strays {
+            let (has_run, was_to_come) = prospects(old, self.fates, was);
+            let (is_behind, is_to_come) = prospects(new, &new_fates, is);
+            let keeps_items = old.lists_around(was).count() == new.lists_around(is).count();
+            if has_run && is_to_come && !(keeps_items && self.may_repeat(is)) {
+                return Err(Refusal::moved_ahead(new, is));
+            }
+            if was_to_come && is_behind && self.strictness != Strictness::AsTold {
+                return Err(Refusal::moved_behind(new, is));
+            }
+        }
+        Ok(())
     }
 
     fn fate(&self, instance: &Instance, old: usize) -> Option<Fate> {
@@ -76,6 +106,9 @@ impl Route<'_> {
                 return Ok(());
             }
             if new.form(instance.node) == Form::ForEach {
+                let is_new =
+                    |id: &usize| new.form(*id) == Form::Leaf && self.matching.old_of(*id).is_none();
+                survey.passed_over.extend(new.branch(instance.node).filter(is_new));
                 return Ok(());
             }
         }
@@ -135,12 +168,16 @@ impl Route<'_> {
         let (matching, old, new) = (self.matching, self.matching.old, self.matching.new);
         let is_counted = |form| matches!(form, Form::Loop(Decorator::Repeat(_)) | Form::ForEach);
         let has_had_rounds = |(was, fate): (&Instance, &Fate)| {
-            let mut inside = old.branch(was.node).filter_map(|it| matching.new_of(it));
+            let mut inside =
+                old.branch(was.node).skip(1).filter_map(|it| Some((it, matching.new_of(it)?)));
             let is_left =
                 is_entered && *fate == Fate::Running && self.strictness == Strictness::Restarting;
             (is_left || matches!(fate, Fate::Ended { .. } | Fate::MayHaveRun))
                 && is_counted(old.form(was.node))
-                && inside.any(|it| new.branch(instance.node).contains(&it))
+                && (matching.new_of(was.node) == Some(instance.node)
+                    || inside.any(|(old, new)| {
+                        matching.align(old, new).contains(&(was.node, instance.node))
+                    }))
         };
         let goes_back =
             is_counted(new.form(instance.node)) && self.fates.iter().any(has_had_rounds);

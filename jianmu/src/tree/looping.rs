@@ -193,7 +193,9 @@ impl<A, N> Loop<A, N> {
         N: Node<S>,
     {
         let this = self.project();
-        if matches!(this.rounds, Rounds::Repeat(0)) {
+        // A deploy may have lowered the count.
+        if matches!(this.rounds, Rounds::Repeat(count) if *this.finished_rounds >= *count && !*this.child_running)
+        {
             return Status::Success;
         }
         if this.pause.is_pending(tick) {

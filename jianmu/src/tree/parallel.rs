@@ -150,7 +150,11 @@ where
 
         let status = this.policy.decide(marks);
         if status == Status::Failure && !failed {
-            tick.fail_for(this.id, Reason::NoChildren);
+            // A child may have failed before a deploy made this a form that ends with it.
+            tick.fail_for(
+                this.id,
+                if marks.is_empty() { Reason::NoChildren } else { Reason::Status },
+            );
         }
         if status != Status::Running {
             tick.flags.has_halted |= marks.iter().any(|mark| mark.is_running());

@@ -61,6 +61,8 @@ pub(crate) struct Matching<'a> {
     doubtful_new: BTreeSet<usize>,
     /// The nodes that have plainly moved into a subtree or out of one, and so are no namesake's new self.
     migrants: Sides,
+    /// The leaves that have moved into another `for_each`, or out of one. Their progress cannot follow them.
+    pub strays: Vec<(usize, usize)>,
 }
 
 /// Whether the node is known by its name.
@@ -94,6 +96,7 @@ impl<'a> Matching<'a> {
             doubtful_old: BTreeSet::new(),
             doubtful_new: BTreeSet::new(),
             migrants: Sides::default(),
+            strays: Vec::new(),
         };
         matching.migrants = matching.find_migrants();
         known.iter().for_each(|(old, new)| matching.pair(*old, *new));
@@ -101,6 +104,7 @@ impl<'a> Matching<'a> {
         matching.match_scope(&Sides { old, new });
         matching.match_across_subtrees();
         matching.match_changed_ids();
+        matching.strays = matching.find_strays();
         matching
     }
 
@@ -281,14 +285,21 @@ impl<'a> Matching<'a> {
         }
     }
 
-    /// Finds the calls that have only gained an `#[id]`, or lost one.
+    /// Finds the calls and the `for_each`s that have only gained an `#[id]`, or lost one.
     fn match_changed_ids(&mut self) {
-        let calls =
-            |shape: &Shape| shape.branch(0).filter(|id| shape.nodes[*id].is_function).collect();
+        let calls = |shape: &Shape| {
+            shape
+                .branch(0)
+                .filter(|id| shape.nodes[*id].is_function || shape.form(*id) == Form::ForEach)
+                .collect()
+        };
         let groups =
             self.group(&Sides { old: calls(self.old), new: calls(self.new) }, |shape, id| {
                 let mut words = self.full_signature(shape, id);
                 words[0] = shape.nodes[id].kind.to_string();
+                words.extend(
+                    (shape.form(id) == Form::ForEach).then(|| shape.nodes[id + 1].name.to_string()),
+                );
                 words
             });
         for (old, new) in groups.iter().filter(|it| it.is_single()).map(|it| (it.old[0], it.new[0]))
@@ -300,6 +311,15 @@ impl<'a> Matching<'a> {
                 self.match_inside(old, new);
             }
         }
+    }
+
+    fn find_strays(&self) -> Vec<(usize, usize)> {
+        let groups =
+            self.group_everywhere().into_iter().filter(|it| self.old.form(it.old[0]) == Form::Leaf);
+        let pairs = groups.flat_map(|it| {
+            Vec::from_iter(it.old.iter().flat_map(|old| it.new.iter().map(|new| (*old, *new))))
+        });
+        pairs.filter(|(old, new)| !self.are_in_same_lists(*old, *new)).collect()
     }
 
     /// Pairs the leaves with effects that are gone with new ones that may be the same, renamed.

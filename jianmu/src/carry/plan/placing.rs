@@ -118,6 +118,14 @@ impl Change<'_> {
         {
             return Ok((child, true));
         }
+        if self.matching.strays.iter().any(|(was, _)| *was == tip) {
+            let why = "the run rests inside it, at a node that has moved to another `for_each`, or out of this one";
+            return Err(Refusal::at_running_node(
+                old,
+                old.lists_around(tip).last().unwrap_or(tip),
+                why,
+            ));
+        }
         let why = match self.matching.is_doubtful(tip) {
             true => "the run rests there, and it cannot be told which node of the new tree that is, unless the \
                 others of that name have an `#[id]`".to_owned(),
@@ -156,6 +164,16 @@ impl Change<'_> {
         strictness: Strictness,
     ) -> Result<(), Refusal> {
         let Matching { old, new, .. } = self.matching;
+        // Only such a composite itself knows which of its children are running.
+        for was in old
+            .ancestors(from)
+            .filter(|it| old.form(*it) == Form::HandWritten && old.children(*it).nth(1).is_some())
+        {
+            if !around.iter().any(|(is, other)| *other == was && self.has_same_children(was, *is)) {
+                let why = "the run rests inside this hand-written composite, and it or its list of children has changed";
+                return Err(Refusal::at_running_node(old, was, why));
+            }
+        }
         for outer in new.ancestors(to) {
             let why = match (new.form(outer), around.get(&outer)) {
                 (Form::Match, _) if strictness == Strictness::AsTold => continue,
