@@ -71,7 +71,7 @@ fn waiting_run() -> (Memory, fn() -> Runner<Order>) {
         Runner::new(tree, Order::default())
     };
     let store = Memory::new();
-    runtime().block_on(async {
+    let _waiting = runtime().block_on(async {
         runner().attach(store.clone(), "run").await.unwrap().run().await.unwrap()
     });
     (store, runner)

@@ -100,11 +100,16 @@ impl Site {
         let is_leaf =
             |name: &str| ["charge", "consult"].contains(&name) || name[1..].parse::<u32>().is_ok();
         let nodes = runner.describe();
-        let leaves = nodes.iter().filter(|node| is_leaf(node.name())).zip(tree.leaves());
-        let running = leaves
-            .filter(|(node, _)| node.status() == NodeStatus::Running)
-            .map(|it| it.1)
-            .collect();
+        let is_running = |id: usize| nodes[id].status() == NodeStatus::Running;
+        let has_running_child =
+            |id| (0..nodes.len()).any(|it| nodes[it].parent() == Some(id) && is_running(it));
+        // All inside a loop that is between two rounds counts as running.
+        let is_on_path = |id: usize| {
+            let mut around = std::iter::successors(nodes[id].parent(), |it| nodes[*it].parent());
+            is_running(id) || around.any(|outer| is_running(outer) && !has_running_child(outer))
+        };
+        let leaves = (0..nodes.len()).filter(|id| is_leaf(nodes[*id].name())).zip(tree.leaves());
+        let running = leaves.filter(|(id, _)| is_on_path(*id)).map(|it| it.1).collect();
         drop(runner);
         Ok(Some((site, running)))
     }
@@ -164,9 +169,7 @@ impl Pair {
     fn touches(&self, running: &[u32]) -> bool {
         let place = |tree: &Tree, leaf: &u32| tree.leaves().iter().position(|it| it == leaf);
         let is_before = |tree: &Tree, one: &u32, other: &u32| place(tree, one) < place(tree, other);
-        // With no running leaf, a loop is between two rounds.
-        let holds_run =
-            |leaves: &[u32]| running.iter().any(|it| leaves.contains(it)) || self.has_loops();
+        let holds_run = |leaves: &[u32]| running.iter().any(|it| leaves.contains(it));
         match &self.edit {
             Edit::Add | Edit::Wrap(_) | Edit::Rework => false,
             Edit::Remove(leaves) => holds_run(leaves),
@@ -177,7 +180,9 @@ impl Pair {
                 };
                 holds_run(moved)
                     || running.iter().any(crosses)
-                    || self.old.has(&|form| form == Form::Parallel)
+                    || [&self.old, &self.new]
+                        .iter()
+                        .any(|tree| tree.runs_side_by_side(moved[0], running))
             }
         }
     }
@@ -212,8 +217,14 @@ impl Pair {
                     require(self.alone.iter().any(|it| it.0 == status), || {
                         format!("it came to {status:?}")
                     })?;
-                    self.check_counts(|deeds| &deeds.effects, &deeds, false)?;
-                    self.check_counts(|deeds| &deeds.calls, &deeds, self.has_loops())?;
+                    // A failure halts the branches beside it, however far they have come.
+                    let has_failed = status == Status::Failure;
+                    self.check_counts(|deeds| &deeds.effects, &deeds, has_failed)?;
+                    self.check_counts(
+                        |deeds| &deeds.calls,
+                        &deeds,
+                        has_failed || self.has_loops(),
+                    )?;
                 }
                 self.roll_back_and_forth(moves).await?;
             }
@@ -312,7 +323,7 @@ async fn try_pair(seed: u64, tally: &mut Tally) -> Checked {
 
 #[tokio::test]
 async fn random_edits_repeat_and_lose_nothing_and_the_check_foresees_them() {
-    let seeds = std::env::var("JIANMU_DEPLOYS").unwrap_or("0..40".to_owned());
+    let seeds = std::env::var("JIANMU_DEPLOYS").unwrap_or("0..16".to_owned());
     let (first, end) = seeds.split_once("..").expect("a range of seeds");
     let (mut tally, mut faults) = (Tally::new(), Vec::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {

@@ -68,7 +68,11 @@ fn act(number: u32, key: String, cx: &Ctx) {
 
 #[node]
 async fn charge(number: u32, cx: &Ctx) -> Result<(), StepError> {
-    cx.step("charge", async |key| Ok::<_, String>(act(number, key, cx))).await
+    cx.step("charge", async |key| {
+        act(number, key, cx);
+        Ok::<_, String>(())
+    })
+    .await
 }
 
 /// Acts, and hears back only after a commit, so that a deploy can leave its outcome unknown.
@@ -434,6 +438,15 @@ impl Tree {
 
     pub fn has(&self, is_wanted: &impl Fn(Form) -> bool) -> bool {
         is_wanted(self.form) || self.children.iter().any(|child| child.has(is_wanted))
+    }
+
+    /// Whether `leaf` is in one `parallel` with any of `others`, so that its place does not say which comes first.
+    pub fn runs_side_by_side(&self, leaf: u32, others: &[u32]) -> bool {
+        let leaves = self.leaves();
+        (self.form == Form::Parallel
+            && leaves.contains(&leaf)
+            && others.iter().any(|it| leaves.contains(it)))
+            || self.children.iter().any(|child| child.runs_side_by_side(leaf, others))
     }
 
     fn is_sound(&self) -> bool {

@@ -39,7 +39,11 @@ fn note(what: &str, cx: &Ctx) {
 
 #[node]
 async fn pay(what: &str, cx: &Ctx) -> Result<(), StepError> {
-    cx.step("pay", async |_| Ok::<_, String>(ledger(cx).add(what))).await
+    cx.step("pay", async |_| {
+        ledger(cx).add(what);
+        Ok::<_, String>(())
+    })
+    .await
 }
 
 /// Waits for the host, and fails if that says no.

@@ -153,9 +153,8 @@ async fn a_hundred_waiting_conversations_carry_on_and_each_refund_is_paid_once()
         approvals.push(requests_of(&mut runner).await.remove(0));
     }
     store.flush().await;
-    assert!(
-        deploy::check(&version_1(&ledger, Desk::Triage).shape(), &version_2(&ledger)).is_safe()
-    );
+    let report = deploy::check(&version_1(&ledger, Desk::Triage).shape(), &version_2(&ledger));
+    assert!(report.is_safe(), "{report}");
     let report = deploy::check_store(&store, |_| Some(version_2(&ledger))).await.unwrap();
     assert!(report.is_safe() && report.findings().iter().all(|it| it.runs.len() == 50), "{report}");
 

@@ -18,8 +18,17 @@ fn grow(seed: u64, world: &World) -> (BoxNode<Job>, String) {
     (tree, grower.shape)
 }
 
+/// The next release has the same tree inside a loop, between two new nodes.
+fn reshaped(seed: u64, world: &World) -> Runner<Job> {
+    let added = |name| build::leaf(name, |_| Status::Success);
+    let tree =
+        build::sequence([added("first"), build::repeat(1, grow(seed, world).0), added("last")]);
+    Runner::new(tree, Job::default())
+}
+
 fn explore_tree(seed: u64, max_disturbances: usize) -> Result<Report, Counterexample> {
     explore(|world: &World| Runner::new(grow(seed, world).0, Job::default()))
+        .may_deploy(|world| reshaped(seed, world))
         .may("the job is held", |job| job.is_held = true)
         .answers("confirm", [true, false])
         .always("no work is charged twice", |world, _| world.repeated() == 0)

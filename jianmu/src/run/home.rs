@@ -23,7 +23,11 @@ impl Shared {
         let Some((store, run)) = self.home() else {
             return Ok(self.journal.answer(request, answer)?);
         };
-        store.resolve(run, request, answer.clone()).await?;
+        match store.resolve(run, request, answer.clone()).await {
+            // A worker has set the run aside, but this runner has it now.
+            Ok(()) | Err(StoreError::Stuck { .. }) => {}
+            Err(error) => return Err(error),
+        }
         self.journal.take_answers([(request.to_owned(), answer)]);
         Ok(())
     }

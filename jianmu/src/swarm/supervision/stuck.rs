@@ -56,13 +56,15 @@ impl Core {
     /// In a rolling deploy, an old process can set an agent aside after the new ones have started. So each process
     /// of a cluster tries each stuck agent once itself. It never returns.
     pub(super) async fn keep_retrying_stuck(self: &Arc<Self>) {
-        while self.settings.is_clustered {
+        if !self.settings.is_clustered {
+            return std::future::pending().await;
+        }
+        loop {
             tokio::time::sleep(INTERVAL).await;
             if let Err(error) = self.retry_those_of_others().await {
                 tracing::warn!(%error, "stuck agents are looked at again later");
             }
         }
-        std::future::pending().await
     }
 
     async fn retry_those_of_others(self: &Arc<Self>) -> Result<(), StoreError> {
