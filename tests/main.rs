@@ -9,6 +9,7 @@ mod engine;
 mod examples;
 mod explore;
 mod floors;
+mod language;
 mod mcp;
 mod model;
 mod observe;

@@ -4,6 +4,7 @@
 //! so that one build reports all of them and causes no others.
 #![forbid(unsafe_code)]
 
+mod associated;
 mod errors;
 mod function;
 mod lists;
@@ -35,6 +36,9 @@ pub fn derive_signal(item: TokenStream) -> TokenStream {
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn node(options: TokenStream, item: TokenStream) -> TokenStream {
+    if let Ok(block) = syn::parse(item.clone()) {
+        return associated::expand(&options.into(), block).into();
+    }
     function::expand(options.into(), item.into(), function::Marking::Node, node::expand).into()
 }
 

@@ -74,7 +74,7 @@ fn bounds(function: &Function) -> Vec<TokenStream> {
                 _ => return None,
             },
             Param::Local(ty) => (&**ty, "LocalValue"),
-            Param::Inbox(_) | Param::Ctx | Param::World(_) => return None,
+            Param::Inbox(_) | Param::Ctx | Param::World(_) | Param::Child(_) => return None,
         };
         let bound = Ident::new(bound, at(ty.span()));
         Some(quote_spanned!(at(ty.span())=> (#ty): __j::#bound))

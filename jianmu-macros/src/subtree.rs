@@ -1,18 +1,69 @@
 //! `#[subtree]`.
 
-use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use proc_macro2::{Ident, TokenStream};
+use quote::{ToTokens, format_ident, quote};
 use syn::spanned::Spanned;
 use syn::{Expr, Macro, Stmt, parse_quote};
 
 use crate::errors::Errors;
-use crate::function::Function;
 use crate::function::marker::Behaviour;
+use crate::function::{Function, Param};
 use crate::node::placeholder;
-use crate::tokens::name;
+use crate::tokens::{jianmu, name};
 use crate::tree;
 
+/// How deep a subtree may nest in itself, and how many copies of it that may come to.
+const MAX_DEPTH: u32 = 32;
+const MAX_COPIES: usize = 1024;
+
+/// One copy of a subtree that calls itself. The checks and the store see a tree of such copies, as any other tree.
+#[derive(Clone, Copy)]
+struct Level<'a> {
+    /// The function as it is written.
+    first: &'a Function,
+    /// It counts from 1.
+    number: u32,
+    /// The stated depth, or 0. The level after that only fails.
+    depth: u32,
+}
+
 pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
+    let mut depth = 0;
+    if let Some(literal) = &function.options.depth {
+        depth = literal
+            .base10_parse()
+            .ok()
+            .filter(|it| (1..=MAX_DEPTH).contains(it))
+            .unwrap_or_else(|| {
+                errors.add(literal.span(), format!("the depth is a number from 1 to {MAX_DEPTH}"));
+                1
+            });
+    }
+    let children = function
+        .params
+        .iter()
+        .filter_map(|it| if let Param::Child(name) = it { Some(name) } else { None });
+    if let Some(second) = children.clone().nth(1) {
+        errors.add(second.span(), "a subtree takes one child; its callers can make that a `sequence`, or any other composite");
+    } else if let Some(child) = children.clone().next().filter(|_| depth > 0) {
+        errors.add(child.span(), "a subtree that calls itself takes no child; move the recursion into a subtree of its own");
+    }
+    expand_level(function, Level { first: function, number: 1, depth }, errors)
+}
+
+/// The copies of a subtree below `level`, given that it calls itself in so many places.
+fn deeper_levels(level: Level<'_>, next: Ident, own_calls: usize, errors: &Errors) -> TokenStream {
+    let copies = (0..level.depth)
+        .fold(0_usize, |copies, _| copies.saturating_mul(own_calls).saturating_add(1));
+    if let Some(depth) = level.first.options.depth.as_ref().filter(|_| copies > MAX_COPIES) {
+        errors.add(depth.span(), format!("with {own_calls} calls of itself, this comes to more than {MAX_COPIES} copies of the subtree; lower the depth, or go through a list with `for_each`"));
+    }
+    // Each copy would repeat the mistakes of the first.
+    let number = if errors.count() > 0 { level.depth + 1 } else { level.number + 1 };
+    expand_level(&level.first.copy_as(next), Level { number, ..level }, &Errors::default())
+}
+
+fn expand_level(function: &Function, level: Level<'_>, errors: &Errors) -> TokenStream {
     if let Some(token) = &function.item.sig.asyncness {
         errors.add(
             token.span,
@@ -45,10 +96,26 @@ pub fn expand(function: &Function, errors: &Errors) -> TokenStream {
     };
 
     // The subtree's `Meta` names its nodes too, so `use` lines move out to where it can see them.
-    let (items, lets): (Vec<_>, Vec<_>) =
+    let (mut items, lets): (Vec<_>, Vec<_>) =
         before.iter().partition(|statement| matches!(statement, Stmt::Item(_)));
-    let tree::Subtree { items: generated, leaf, behaviour } =
-        tree::expand_subtree(body.tokens.clone(), function, errors);
+    // A deeper copy stands inside the first, and sees its items.
+    items.retain(|_| level.number == 1);
+    let next = format_ident!("{}_at_depth_{}", name(level.first.ident()), level.number + 1);
+    let recursion = tree::Recursion {
+        name: level.first.ident(),
+        next: (level.depth > 0).then(|| next.clone()),
+    };
+    let (mut tokens, mut lets) = (body.tokens.clone(), lets);
+    if level.number > level.depth.max(1) {
+        let (jianmu, name, depth) = (jianmu(), function.display_name(), level.depth);
+        tokens = quote!(force_failure { #jianmu::macro_support::too_deep(name = #name, depth = #depth) });
+        lets.clear();
+    }
+    let tree::Subtree { items: mut generated, leaf, behaviour, own_calls } =
+        tree::expand_subtree(tokens, function, &recursion, errors);
+    if own_calls > 0 && level.depth > 0 {
+        generated.extend(deeper_levels(level, next, own_calls, errors));
+    }
     // The user's `tree` import would otherwise be reported as unused.
     let path = body.path.to_token_stream();
     let method = function.leaf_method(&generics, &quote!(#path!(@used); #(#lets)* #leaf));

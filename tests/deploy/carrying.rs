@@ -401,6 +401,20 @@ async fn a_hand_written_composite_may_move_but_not_change_its_children() {
     assert_eq!(site.finish_with(moved).await, "a ?b c");
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_retry_whose_count_is_lowered_in_its_back_off_makes_no_further_try() {
+    let tree = |count: u32| {
+        tree! { <Order> retry(count, backoff = 1h) { force_failure { note(what = "a") } } }
+    };
+    let site = Site::default();
+    let mut runner = site.deploy(tree(5)).await;
+    (0..4).for_each(|_| _ = runner.tick());
+    drop(runner);
+    let mut runner = site.deploy(tree(1)).await;
+    assert!(matches!(runner.run().await, Ok(Outcome::Failed(_))));
+    assert_eq!(site.ledger.lines(), ["a"]);
+}
+
 #[tokio::test]
 async fn a_repeat_whose_count_is_lowered_makes_no_further_round() {
     let (site, tree) =

@@ -28,6 +28,8 @@ pub(crate) struct Facts {
 pub(crate) struct Wait {
     /// The keys that a guard or another branch may make absent.
     pub threats: u128,
+    /// The same, with those that a guard would notice. Work that goes on after its guard has failed meets these.
+    pub unguarded_threats: u128,
     /// The keys of `Facts::recent` and `Facts::of_this_tick` that the guards above renew on every tick.
     pub recent: u128,
     pub of_this_tick: u128,
@@ -36,7 +38,7 @@ pub(crate) struct Wait {
 
 impl Wait {
     pub const UNDISTURBED: Self =
-        Self { threats: 0, recent: 0, of_this_tick: 0, is_guarded: false };
+        Self { threats: 0, unguarded_threats: 0, recent: 0, of_this_tick: 0, is_guarded: false };
 }
 
 impl Facts {
@@ -97,6 +99,14 @@ impl Facts {
         self.written |= key.path;
         self.once_written |= key.path;
         self.recent |= key.path;
+    }
+
+    /// The key has come into being, and has no value from any earlier round.
+    pub const fn declare(&mut self, key: &Key<'_>) {
+        let kept = !(key.own | key.inside);
+        self.old &= kept;
+        self.passed &= kept;
+        self.stored &= kept;
     }
 
     /// A node has stored its result in the key, which says nothing of the keys inside.

@@ -1,7 +1,8 @@
 //! A tree with the body of each subtree in the place of its call.
 //!
 //! Nodes and uses are numbered depth first, so a branch is a range. A subtree's ports become its caller's keys.
-//! Its uses of private keys and of constants are left without a key, since no caller can affect those.
+//! Its uses of private keys and of constants are left without a key, since no caller can affect those. A child that
+//! a call gives to a subtree goes below that subtree's [`Form::Child`].
 
 use crate::NONE;
 use crate::marks::Marks;
@@ -26,6 +27,11 @@ pub(crate) struct Node<'a> {
     /// The node of the checked shape that it is, or that calls the subtree that it is in.
     pub site: usize,
     pub is_in_subtree: bool,
+    /// Whether it is in a subtree that has been checked by itself, with all that is below it.
+    pub is_checked: bool,
+    /// For a call that has a child: the nearest such call around it, and how many nodes and uses the child has.
+    outer_lender: usize,
+    child_size: (usize, usize),
     pub ways: Ways,
     pub position: Position,
 }
@@ -43,6 +49,9 @@ impl Node<'_> {
         uses_end: 0,
         site: 0,
         is_in_subtree: false,
+        is_checked: false,
+        outer_lender: NONE,
+        child_size: (0, 0),
         ways: Ways::ANY_END,
         position: Position::ALONE,
     };
@@ -78,7 +87,7 @@ impl Use<'_> {
 
     /// Whether the node itself reads or writes the key.
     pub const fn touches(&self) -> bool {
-        self.key != NONE && !self.is_passed_on && !matches!(self.mode, Mode::Share)
+        self.key != NONE && !self.is_passed_on && !matches!(self.mode, Mode::Share | Mode::Declare)
     }
 
     pub const fn writes(&self) -> bool {
@@ -109,6 +118,8 @@ pub(crate) struct Key<'a> {
     pub is_option: bool,
     /// A use that can make it absent, or `NONE`.
     pub clearer: usize,
+    /// The sequence whose own key it is, or `NONE`.
+    pub owner: usize,
     pub marks: Marks,
     /// Among the keys that are being followed: itself, itself and those around it, and those inside it.
     pub own: u128,
@@ -130,11 +141,29 @@ impl Key<'_> {
         is_given: false,
         is_option: false,
         clearer: NONE,
+        owner: NONE,
         marks: Marks::EMPTY,
         own: 0,
         path: 0,
         inside: 0,
     };
+}
+
+/// Where the next node of a shape goes.
+struct Cursor {
+    node: usize,
+    used: usize,
+    /// What is added to its depth in the shape.
+    depth: usize,
+    /// The innermost call whose child it is in, or `NONE`.
+    lender: usize,
+}
+
+impl Cursor {
+    const fn skip(&mut self, nodes: usize, uses: usize) {
+        self.node += nodes;
+        self.used += uses;
+    }
 }
 
 pub(crate) struct Flat<'s, 'a> {
@@ -164,46 +193,81 @@ impl<'a> Flat<'_, 'a> {
     const fn place(&mut self, shape: &Shape<'a>, call: usize, first_key: usize) {
         self.place_keys(shape, call, first_key);
         let is_in_subtree = call != NONE;
-        let (mut number, mut first_use, mut depth) = (0, 0, 0);
+        let mut next = Cursor { node: 0, used: 0, depth: 0, lender: NONE };
         if is_in_subtree {
-            (number, first_use) = (call + 1, self.nodes[call].own_uses_end);
-            depth = self.nodes[call].depth + 1;
+            let call_node = &self.nodes[call];
+            (next.node, next.used) = (call + 1, call_node.own_uses_end);
+            next.depth = call_node.depth + 1;
         }
+        let is_checked = is_in_subtree && shape.opening.is_none();
         let (mut index, mut source_use) = (0, 0);
         while index < shape.nodes.len() {
             let source = &shape.nodes[index];
-            let body = if let Form::Call { meta, .. } = source.form { meta.body } else { None };
-            let own_uses_end = first_use + source.uses;
+            if next.lender != NONE {
+                self.end_children(&mut next, source.depth);
+            }
+            let (number, body) = (next.node, source.form.body());
+            let own_uses_end = next.used + source.uses;
             self.nodes[number] = Node {
                 form: source.form,
                 name: source.name,
                 proves_key: source.proves_key,
-                depth: depth + source.depth,
+                depth: next.depth + source.depth,
                 end: number + 1,
-                first_use,
+                first_use: next.used,
                 own_uses_end,
                 uses_end: own_uses_end,
                 site: if is_in_subtree { self.nodes[call].site } else { index },
                 is_in_subtree,
+                is_checked,
                 ..Node::EMPTY
             };
-            while first_use < own_uses_end {
+            while next.used < own_uses_end {
                 let mut used = self.use_of(shape, source_use, first_key, is_in_subtree);
                 used.node = number;
-                used.is_passed_on = body.is_some() && !matches!(used.mode, Mode::Store);
+                used.is_passed_on = body.is_some() && shape.uses[source_use].port != NONE;
                 if used.port.whole && used.clears() {
-                    self.keys[used.key].clearer = first_use;
+                    self.keys[used.key].clearer = next.used;
+                } else if matches!(used.mode, Mode::Declare) && used.key != NONE {
+                    self.keys[used.key].owner = number;
                 }
-                self.uses[first_use] = used;
-                first_use += 1;
+                self.uses[next.used] = used;
+                next.used += 1;
                 source_use += 1;
             }
-            if let Some(body) = body {
-                number += body.size.nodes;
-                first_use += body.size.uses;
-            }
-            number += 1;
+            next.node += 1;
             index += 1;
+            match body {
+                Some(Shape { opening: Some(opening), .. }) => {
+                    self.nodes[number].outer_lender = std::mem::replace(&mut next.lender, number);
+                    next.skip(opening.nodes, opening.uses);
+                    next.depth += opening.depth;
+                }
+                Some(body) => next.skip(body.size.nodes, body.size.uses),
+                None if is_in_subtree && matches!(source.form, Form::Child) => {
+                    next.skip(self.nodes[call].child_size.0, self.nodes[call].child_size.1);
+                }
+                None => {}
+            }
+        }
+        self.end_children(&mut next, 0);
+    }
+
+    /// Leaves each call's child that a node at `depth` in its shape is not inside, and passes the rest of that subtree.
+    const fn end_children(&mut self, next: &mut Cursor, depth: usize) {
+        while next.lender != NONE
+            && let Some(Shape { opening: Some(opening), size, .. }) =
+                self.nodes[next.lender].form.body()
+            && next.depth - opening.depth + depth <= self.nodes[next.lender].depth
+        {
+            let call = &mut self.nodes[next.lender];
+            call.child_size = (
+                next.node - (next.lender + 1 + opening.nodes),
+                next.used - (call.own_uses_end + opening.uses),
+            );
+            next.lender = call.outer_lender;
+            next.skip(size.nodes - opening.nodes, size.uses - opening.uses);
+            next.depth -= opening.depth;
         }
     }
 

@@ -172,6 +172,7 @@ impl Flow<'_, '_, '_, '_> {
             Form::Composite(composite) if composite.is_reactive() => {
                 wait = Wait {
                     threats: (wait.threats | flow.hazards_before) & !entry.written,
+                    unguarded_threats: wait.unguarded_threats | flow.hazards_before,
                     recent: entry.recent,
                     of_this_tick: entry.of_this_tick,
                     is_guarded: true,
@@ -180,12 +181,24 @@ impl Flow<'_, '_, '_, '_> {
             Form::Composite(composite) if composite.goes_on_success().is_none() => {
                 entry.written &= !flow.hazards_before;
                 wait.threats |= flow.hazards_before | flow.hazards_after;
+                wait.unguarded_threats |= wait.threats;
             }
-            Form::Match { .. } if self.tree.nodes[child].proves_key => {
-                let key = self.tree.uses[self.tree.nodes[parent].first_use].key;
-                if key != NONE {
-                    entry.prove(&self.tree.keys[key]);
+            Form::Match { .. } | Form::Decorator(Decorator::While) => {
+                if self.tree.nodes[child].proves_key {
+                    reads::apply_uses(self.tree, parent, Mode::MatchOption, &mut entry);
                 }
+                // A condition leads to the first child if it holds.
+                let proof = if child == parent + 1 { Mode::TestIsSet } else { Mode::TestIsAbsent };
+                reads::apply_uses(self.tree, parent, proof, &mut entry);
+            }
+            // These go on after a guard has failed, so no guard renews anything for them.
+            Form::Decorator(decorator @ (Decorator::Shield | Decorator::Saga)) => {
+                if wait.is_guarded && matches!(decorator, Decorator::Shield) {
+                    entry.wait(&wait);
+                    wait.is_guarded = false;
+                }
+                wait.threats |= wait.unguarded_threats;
+                (wait.recent, wait.of_this_tick) = (0, 0);
             }
             _ => {}
         }
@@ -205,13 +218,17 @@ impl Flow<'_, '_, '_, '_> {
                     Composite::Parallel => flow.success = flow.interrupted(node.ways.waits),
                     Composite::ParallelAny => flow.failure = flow.interrupted(node.ways.waits),
                     Composite::Race if node.end == number + 1 => flow.success = flow.entry,
-                    _ => {}
+                    _ => reads::apply_uses(self.tree, number, Mode::Declare, &mut flow.next),
                 }
             }
-            Form::Decorator(decorator) if decorator.goes_round_on_success().is_none() => {}
+            // The host may have it tried again, at any time.
+            Form::Decorator(Decorator::Undo) => flow.next = flow.interrupted(true),
+            Form::Decorator(decorator) if decorator.goes_round_on_success().is_none() => {
+                reads::check_on_entry(self.tree, number, &mut flow.next, self.report);
+            }
             Form::Decorator(_) | Form::ForEach { .. } => {
                 flow.next = flow.interrupted(node.ways.waits);
-                // A list is read on entry, and an abort condition at any point.
+                // A list is read on entry, and a condition at any point.
                 let is_for_each = matches!(node.form, Form::ForEach { .. });
                 let mut facts = if is_for_each { flow.entry } else { flow.next };
                 reads::check_on_entry(self.tree, number, &mut facts, self.report);
@@ -292,6 +309,9 @@ impl Flow<'_, '_, '_, '_> {
                     self.has_learnt |= end_loop(flow, &round);
                 }
                 decorate(flow, decorator, node.ways.waits);
+                if matches!(decorator, Decorator::While) {
+                    reads::apply_uses(self.tree, number, Mode::TestIsAbsent, &mut flow.success);
+                }
             }
             Form::ForEach { forgives, .. } => {
                 if forgives {
@@ -348,11 +368,21 @@ const fn decorate(flow: &mut NodeFlow, decorator: Decorator, waits: bool) {
             flow.success.or(&failure);
             flow.failure = Facts::UNREACHED;
         }
-        Decorator::ForceFailure => {
+        Decorator::ForceFailure | Decorator::Undo => {
             flow.failure.or(&success);
             flow.success = Facts::UNREACHED;
         }
-        Decorator::Retry(_) | Decorator::Repeat(Count::One | Count::Several) => {}
+        Decorator::Retry(_)
+        | Decorator::Repeat(Count::One | Count::Several)
+        | Decorator::Shield
+        | Decorator::Saga
+        | Decorator::Plain => {}
+        Decorator::While => {
+            // The condition of a `tree.yaml` can fail, before the first round too.
+            flow.failure.or(&flow.interrupted(true));
+            flow.success.wait(&flow.wait);
+            flow.success.or(&{ flow.entry });
+        }
         Decorator::Repeat(Count::Zero | Count::Unknown) => flow.success.or(&{ flow.entry }),
         Decorator::Forever => flow.success = Facts::UNREACHED,
         Decorator::UntilSuccess { .. } | Decorator::TimeLimit => {

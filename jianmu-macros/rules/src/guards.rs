@@ -6,7 +6,7 @@ use crate::flat::Flat;
 use crate::marks::Touch;
 use crate::messages;
 use crate::meta::Meta;
-use crate::shape::{Form, Mode};
+use crate::shape::{Decorator, Form, Mode};
 use crate::timing::Ways;
 
 /// Refuses each guard that would start afresh, and halt the work after it, on every tick.
@@ -16,7 +16,7 @@ pub(crate) const fn refuse_starving(tree: &Flat<'_, '_>, report: &mut Report<'_>
         let guard = &tree.nodes[child];
         if guard.position.rest_waits
             && guard.ways.waits
-            && !guard.is_in_subtree
+            && !tree.nodes[guard.parent].is_checked
             && let Form::Composite(composite) = tree.nodes[guard.parent].form
             && composite.is_reactive()
             && let Some(on_success) = composite.goes_on_success()
@@ -37,7 +37,7 @@ pub(crate) const fn check(tree: &mut Flat<'_, '_>, report: &mut Report<'_>) {
     let mut node = 0;
     while node < tree.nodes.len() {
         if let Form::Composite(composite) = tree.nodes[node].form
-            && !tree.nodes[node].is_in_subtree
+            && !tree.nodes[node].is_checked
         {
             tree.share_keys_of(node);
             if composite.is_reactive()
@@ -92,7 +92,7 @@ const fn refuse_lost_write(
     }
 }
 
-/// The node that a message blames for a guard's wait: its first async call, or else its first loop. With
+/// The node that a message blames for a guard's wait: its first async call, or else its first loop or `shield`. With
 /// neither, the guard never goes on at all.
 const fn first_waiter(tree: &Flat<'_, '_>, guard: usize) -> usize {
     let (mut node, mut first_loop) = (guard, NONE);
@@ -100,7 +100,9 @@ const fn first_waiter(tree: &Flat<'_, '_>, guard: usize) -> usize {
         match tree.nodes[node].form {
             Form::Call { meta: Meta { is_async: true, .. }, .. } => return node,
             Form::Decorator(decorator)
-                if first_loop == NONE && decorator.goes_round_on_success().is_some() =>
+                if first_loop == NONE
+                    && (decorator.goes_round_on_success().is_some()
+                        || matches!(decorator, Decorator::Shield)) =>
             {
                 first_loop = node;
             }

@@ -17,6 +17,7 @@ mod messages;
 mod meta;
 mod races;
 mod reads;
+pub mod saga;
 mod shape;
 pub mod spelling;
 mod text;
@@ -49,6 +50,7 @@ const fn apply<'a>(
     }
     races::check(tree, report);
     guards::check(tree, report);
+    saga::check(tree, report);
     let can_succeed = flow::check(tree, flow, report);
     (tree.nodes[0].ways.waits, can_succeed)
 }

@@ -57,7 +57,7 @@ impl Flat<'_, '_> {
     pub const fn share_keys_of(&mut self, composite: usize) {
         let (mut used, end) = (self.nodes[composite].first_use, self.nodes[composite].end);
         while used < self.nodes[composite].own_uses_end {
-            if matches!(self.uses[used].mode, Mode::Share) {
+            if matches!(self.uses[used].mode, Mode::Share) && self.uses[used].key != NONE {
                 let marks = &mut self.keys[self.uses[used].key].marks;
                 if marks.shared_until < end {
                     marks.shared_until = end;

@@ -180,3 +180,16 @@ pub(crate) const fn stale(tree: &Flat<'_, '_>, used: usize, key: usize) -> Text 
         .and(&[" may get the last round's `", key.as_str(), "`, if this round's write is missed\n"])
         .and(&["start each round with `clear(key: &mut ", key.as_str(), ")`, from `jianmu::nodes`"])
 }
+
+pub(crate) const fn overwritten_before_undo(
+    tree: &Flat<'_, '_>,
+    writer: usize,
+    reader: usize,
+) -> Text {
+    let key = key_name(tree, tree.uses[reader].key);
+    user(tree, writer)
+        .and(&[" stores over `", key.as_str(), "`, which ", user(tree, reader).as_str()])
+        .and(&[
+            " needs to undo an earlier step of this `saga`\ngive each step's result its own key",
+        ])
+}

@@ -103,6 +103,23 @@ pub enum Binding<'a> {
 const NOT_THE_STATE: &str = "a node cannot take the whole state; give its function a parameter for each key that it uses, as in `fn step(count: &mut u32)`, and call it as `step(&mut count)`";
 
 impl<'a> Meta<'a> {
+    /// That of `key = value`.
+    pub const ASSIGNMENT: &'static Meta<'static> = &Meta {
+        name: "set",
+        doc: "",
+        ports: &[],
+        is_async: false,
+        can_wait: When::Never,
+        can_fail: When::Never,
+        uses_ctx: false,
+        body: None,
+    };
+
+    /// Whether it is a subtree that takes a child.
+    pub const fn takes_child(&self) -> bool {
+        matches!(self.body, Some(Shape { opening: Some(_), .. }))
+    }
+
     /// The port of this name. An unknown one accepts anything, since it is reported apart.
     pub const fn port(&self, name: &str) -> PortMeta<'a> {
         let mut ports = self.ports;

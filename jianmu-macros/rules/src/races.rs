@@ -11,8 +11,7 @@ pub(crate) const fn check(tree: &mut Flat<'_, '_>, report: &mut Report<'_>) {
     let mut node = 0;
     while node < tree.nodes.len() {
         match tree.nodes[node].form {
-            // A subtree has been checked by itself.
-            _ if tree.nodes[node].is_in_subtree => {}
+            _ if tree.nodes[node].is_checked => {}
             Form::Composite(composite) => {
                 tree.share_keys_of(node);
                 if composite.goes_on_success().is_none() {
@@ -28,11 +27,14 @@ pub(crate) const fn check(tree: &mut Flat<'_, '_>, report: &mut Report<'_>) {
     }
 }
 
-/// The items of a `for_each` that wait side by side all have the same keys.
+/// The items of a `for_each` that wait side by side all have the same keys, but for those of the body.
 const fn items(tree: &Flat<'_, '_>, body: usize, report: &mut Report<'_>) {
     let mut used = tree.nodes[body].first_use;
     while used < tree.nodes[body].uses_end {
-        if tree.uses[used].writes() {
+        if tree.uses[used].writes()
+            && let owner = tree.keys[tree.keys[tree.uses[used].key].root].owner
+            && (owner == NONE || owner < body)
+        {
             report.add(Place::Use(tree.uses[used].origin), &messages::racing_items(tree, used));
         }
         used += 1;

@@ -65,6 +65,21 @@ pub(crate) const fn check_on_entry(
     check(tree, node, facts.assigned & !facts.of_this_tick, facts, report);
 }
 
+/// Adds to the facts each key that `node` uses in this `mode`.
+pub(crate) const fn apply_uses(tree: &Flat<'_, '_>, node: usize, mode: Mode, facts: &mut Facts) {
+    let mut index = tree.nodes[node].first_use;
+    while index < tree.nodes[node].own_uses_end {
+        let used = &tree.uses[index];
+        if used.key != NONE && used.mode as u8 == mode as u8 {
+            match mode {
+                Mode::Declare => facts.declare(&tree.keys[used.key]),
+                _ => facts.prove(&tree.keys[used.key]),
+            }
+        }
+        index += 1;
+    }
+}
+
 /// Checks the uses of a node, but for its stores. The `late` keys were written for it on an earlier tick.
 const fn check(
     tree: &Flat<'_, '_>,
@@ -88,9 +103,9 @@ const fn check(
                     (needed, if used.is_passed_on || used.clears() { 0 } else { facts.passed })
                 }
                 // A test that only a missed write leads to asks for the old value on purpose.
-                Mode::MatchOption => (key.path & !key.own, facts.stored),
+                Mode::MatchOption | Mode::Peek => (key.path & !key.own, facts.stored),
                 Mode::Look | Mode::TestIsSet | Mode::TestIsAbsent => (0, facts.stored),
-                Mode::Store | Mode::Glance | Mode::Share => (0, 0),
+                Mode::Store | Mode::Glance | Mode::Share | Mode::Declare => (0, 0),
             };
             hold_to(tree, index, needed, stale & facts.old & key.path, facts, report);
             // A test, or a port that can clear the key, makes whatever is in it this round's value.

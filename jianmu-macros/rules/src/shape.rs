@@ -15,6 +15,48 @@ pub struct Shape<'a> {
     pub ports: &'a [PortMeta<'a>],
     /// How large it is with its subtrees in place.
     pub size: Size,
+    /// Where its caller's child goes, if it is a subtree that takes one.
+    pub(crate) opening: Option<Opening>,
+}
+
+/// The place of a [`Form::Child`], with the subtrees in place.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Opening {
+    /// How many nodes and uses come before the child.
+    pub nodes: usize,
+    pub uses: usize,
+    /// The child's depth.
+    pub depth: usize,
+}
+
+impl Opening {
+    const fn of(nodes: &[Node<'_>], mut index: usize) -> Self {
+        let mut depth = nodes[index].depth;
+        let mut found = Self { nodes: 1, uses: nodes[index].uses, depth: depth + 1 };
+        while index > 0 {
+            index -= 1;
+            let node = &nodes[index];
+            found.nodes += 1;
+            found.uses += node.uses;
+            let is_around = node.depth < depth;
+            if is_around {
+                depth = node.depth;
+            }
+            match node.form.body() {
+                Some(Shape { opening: Some(inner), .. }) if is_around => {
+                    found.nodes += inner.nodes;
+                    found.uses += inner.uses;
+                    found.depth += inner.depth;
+                }
+                Some(body) => {
+                    found.nodes += body.size.nodes;
+                    found.uses += body.size.uses;
+                }
+                None => {}
+            }
+        }
+        found
+    }
 }
 
 /// How much room the rules need for a tree.
@@ -35,16 +77,20 @@ impl<'a> Shape<'a> {
         ports: &'a [PortMeta<'a>],
     ) -> Self {
         let mut size = Size { nodes: nodes.len(), uses: uses.len(), keys: keys.len() };
-        let mut rest = nodes;
+        let (mut rest, mut opening) = (nodes, None);
         while let [node, later @ ..] = rest {
-            if let Form::Call { meta: Meta { body: Some(body), .. }, .. } = node.form {
-                size.nodes += body.size.nodes;
-                size.uses += body.size.uses;
-                size.keys += body.size.keys;
+            match node.form {
+                Form::Call { meta: Meta { body: Some(body), .. }, .. } => {
+                    size.nodes += body.size.nodes;
+                    size.uses += body.size.uses;
+                    size.keys += body.size.keys;
+                }
+                Form::Child => opening = Some(Opening::of(nodes, nodes.len() - rest.len())),
+                _ => {}
             }
             rest = later;
         }
-        Self { nodes, uses, keys, ports, size }
+        Self { nodes, uses, keys, ports, size, opening }
     }
 }
 
@@ -75,14 +121,14 @@ pub enum Form<'a> {
         /// If not, it can fail without entering an arm.
         is_exhaustive: bool,
     },
-    /// Its one child is a call.
+    /// Its one child is its body.
     ForEach {
         /// Whether it goes on after an item has failed.
         forgives: bool,
         /// Whether more than one item may run at once.
         is_concurrent: bool,
     },
-    /// A call of a node or a subtree.
+    /// A call of a node or a subtree. If the subtree takes a child, that is the child of this node.
     Call {
         /// What is called.
         meta: &'a Meta<'a>,
@@ -91,6 +137,8 @@ pub enum Form<'a> {
     },
     /// `has` or `check`.
     Condition,
+    /// The place in a subtree for its caller's child.
+    Child,
     /// A node of which nothing is known.
     Splice,
     /// It stands in for something that has been reported.
@@ -152,15 +200,26 @@ pub enum Decorator {
     Retry(Count),
     Repeat(Count),
     Forever,
-    UntilSuccess { count: Count, can_abort: bool },
+    UntilSuccess {
+        count: Count,
+        can_abort: bool,
+    },
     TimeLimit,
+    /// Its own uses are those of its condition.
+    While,
+    Shield,
+    /// The whole of a saga, and one of its undos. See [`saga::layout`](crate::saga::layout).
+    Saga,
+    Undo,
+    /// It only passes its child's result on.
+    Plain,
 }
 
 impl Decorator {
     /// For a loop: whether it goes round when its child succeeds.
     pub const fn goes_round_on_success(self) -> Option<bool> {
         match self {
-            Self::Repeat(_) | Self::Forever => Some(true),
+            Self::Repeat(_) | Self::Forever | Self::While => Some(true),
             Self::Retry(_) | Self::UntilSuccess { .. } => Some(false),
             _ => None,
         }
@@ -188,7 +247,12 @@ impl Count {
     }
 }
 
-impl Form<'_> {
+impl<'a> Form<'a> {
+    /// The tree of the subtree that it calls, if it calls one.
+    pub(crate) const fn body(self) -> Option<&'a Shape<'a>> {
+        if let Self::Call { meta, .. } = self { meta.body } else { None }
+    }
+
     /// Whether the success of a child is, in the same tick, this node's.
     pub const fn succeeds_with_child(self, is_first: bool, is_last: bool) -> bool {
         match self {
@@ -198,7 +262,12 @@ impl Form<'_> {
                 Decorator::Invert
                 | Decorator::ForceFailure
                 | Decorator::Repeat(_)
-                | Decorator::Forever,
+                | Decorator::Forever
+                | Decorator::While
+                | Decorator::Undo
+                // These go on after they have lost a race.
+                | Decorator::Shield
+                | Decorator::Saga,
             )
             | Self::ForEach { .. } => false,
             _ => true,
@@ -228,6 +297,8 @@ pub enum Mode {
     Store,
     /// It looks at the key, whether that is set or not.
     Look,
+    /// The same, but it needs the keys that this one lies in.
+    Peek,
     /// It succeeds only if the key is set.
     TestIsSet,
     /// It fails only if the key is set.
@@ -238,6 +309,8 @@ pub enum Mode {
     Glance,
     /// `#[shared]`.
     Share,
+    /// It is a sequence, and the key is its own: absent at each entry.
+    Declare,
 }
 
 impl Mode {

@@ -37,14 +37,22 @@ impl Ways {
             Form::Decorator(decorator) => match decorator {
                 Decorator::Invert => Self { succeeds: fails, fails: succeeds, waits },
                 Decorator::ForceSuccess => Self { succeeds: ends, fails: false, waits },
-                Decorator::ForceFailure => Self { succeeds: false, fails: ends, waits },
+                Decorator::ForceFailure | Decorator::Undo => {
+                    Self { succeeds: false, fails: ends, waits }
+                }
+                // Below a guard, it takes a tick to start, as an async node does.
+                Decorator::Shield => Self { succeeds: false, fails: false, waits: true },
                 Decorator::TimeLimit
+                | Decorator::Saga
+                | Decorator::Plain
                 | Decorator::Retry(Count::Zero | Count::One)
                 | Decorator::Repeat(Count::One) => self,
                 Decorator::Repeat(Count::Zero) => {
                     Self { succeeds: true, fails: false, waits: false }
                 }
-                Decorator::Repeat(Count::Unknown) => Self { succeeds: true, fails, waits: true },
+                Decorator::Repeat(Count::Unknown) | Decorator::While => {
+                    Self { succeeds: true, fails, waits: true }
+                }
                 Decorator::Repeat(Count::Several) | Decorator::Forever => {
                     Self { succeeds: false, fails, waits: true }
                 }
@@ -105,7 +113,7 @@ pub(crate) const fn find_ways(tree: &mut Flat<'_, '_>, unknown: Count) -> bool {
                 fails: !meta.is_async && meta.can_fail.applies(has_verdict),
                 waits: meta.can_wait.applies(has_verdict),
             },
-            Form::Splice => Ways { waits: true, ..Ways::ANY_END },
+            Form::Splice | Form::Child => Ways { waits: true, ..Ways::ANY_END },
             _ => Ways::ANY_END,
         };
         place_before_next_sibling(tree, node);

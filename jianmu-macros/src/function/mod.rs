@@ -46,6 +46,8 @@ pub struct Options {
     pub description: Option<syn::LitStr>,
     /// The type of a generic result that no key takes.
     pub unused: Option<Type>,
+    /// How deep a subtree may nest in itself.
+    pub depth: Option<syn::LitInt>,
     pub approval: bool,
     pub idempotent: bool,
     pub read_only: bool,
@@ -67,6 +69,8 @@ pub enum Param {
     Inbox(Box<Type>),
     Local(Box<Type>),
     World(Box<Type>),
+    /// A subtree's `name: impl Node`.
+    Child(Ident),
 }
 
 pub struct Function {
@@ -92,6 +96,23 @@ impl Function {
 
     pub fn uses_ctx(&self) -> bool {
         self.params.iter().any(|param| matches!(param, Param::Ctx))
+    }
+
+    /// The name of a subtree's child, if it takes one.
+    pub fn child(&self) -> Option<&Ident> {
+        self.params
+            .iter()
+            .find_map(|param| if let Param::Child(name) = param { Some(name) } else { None })
+    }
+
+    /// The same subtree, under the same name in paths, as the item `ident`.
+    pub fn copy_as(&self, ident: Ident) -> Self {
+        let mut item = self.item.clone();
+        (item.sig.ident, item.attrs) = (ident, Vec::new());
+        let mut copy = parse::function(TokenStream::new(), item, self.marking, &Errors::default());
+        copy.options.name = Some(syn::LitStr::new(&self.display_name(), self.ident().span()));
+        copy.options.unused.clone_from(&self.options.unused);
+        copy
     }
 
     pub fn ports(&self) -> impl DoubleEndedIterator<Item = &Port> {
@@ -159,7 +180,12 @@ pub fn expand(
 
 /// The function without what only these macros understand.
 fn plain(mut item: ItemFn) -> TokenStream {
-    for input in &mut item.sig.inputs {
+    remove_own_attributes(&mut item.sig);
+    item.into_token_stream()
+}
+
+pub fn remove_own_attributes(signature: &mut syn::Signature) {
+    for input in &mut signature.inputs {
         if let FnArg::Typed(input) = input {
             input.attrs.retain(|attribute| {
                 !["doc", "bind", "local", "world"]
@@ -168,5 +194,4 @@ fn plain(mut item: ItemFn) -> TokenStream {
             });
         }
     }
-    item.into_token_stream()
 }

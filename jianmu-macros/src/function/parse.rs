@@ -40,7 +40,7 @@ pub fn function(options: TokenStream, item: ItemFn, marking: Marking, errors: &E
             FnArg::Typed(input) => params.extend(errors.keep(param(input, &item, marking, &mut nameable, errors))),
             FnArg::Receiver(receiver) => errors.add(
                 receiver.self_token.span,
-                format!("a {noun} is a free function, so `{function}` cannot take `self`; pass the value as a parameter"),
+                format!("a {noun} cannot take `self`: give `{function}` that value as a parameter with a name{}", if marking == Marking::Node { ", and put `#[node]` on its `impl` too" } else { "" }),
             ),
         }
     }
@@ -97,6 +97,11 @@ fn param(
     errors: &Errors,
 ) -> syn::Result<Param> {
     let function = name(&item.sig.ident);
+    if let (Marking::Subtree, true, Pat::Ident(child)) =
+        (marking, is_impl_node(&input.ty), &*input.pat)
+    {
+        return Ok(Param::Child(child.ident.clone()));
+    }
     let mut ty = PortType::new(&input.ty);
     nameable.visit_type_mut(&mut ty.value);
     let refuse =
@@ -176,6 +181,7 @@ fn parse_options(tokens: TokenStream, marking: Marking, errors: &Errors) -> Opti
             &["name", "description", "approval", "idempotent", "read_only", "journaled"]
         }
         Marking::Role => &["name", "description"],
+        Marking::Subtree => &["name", "description", "unused", "depth"],
         _ => &["name", "description", "unused"],
     };
     let mut options = Options::default();
@@ -185,6 +191,7 @@ fn parse_options(tokens: TokenStream, marking: Marking, errors: &Errors) -> Opti
             Some("name") => options.name = Some(meta.value()?.parse()?),
             Some("description") => options.description = Some(meta.value()?.parse()?),
             Some("unused") => options.unused = Some(meta.value()?.parse()?),
+            Some("depth") => options.depth = Some(meta.value()?.parse()?),
             Some("approval") => options.approval = true,
             Some("idempotent") => options.idempotent = true,
             Some("read_only") => (options.read_only, options.idempotent) = (true, true),

@@ -8,22 +8,32 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::Path;
 
 use super::ast::Call;
-use crate::tokens::{Wording, at, name};
+use super::parse::is_variable;
+use crate::tokens::{Wording, at, key_digest, name};
 
 #[derive(Default)]
 pub struct Aliases {
     numbers: RefCell<HashMap<String, usize>>,
     items: RefCell<TokenStream>,
+    /// A name, and the node that its calls run instead.
+    replacement: Option<(Ident, Ident)>,
 }
 
 impl Aliases {
+    pub fn replacing(replacement: Option<(Ident, Ident)>) -> Self {
+        Self { replacement, ..Self::default() }
+    }
+
     pub fn of(&self, call: &Call) -> Ident {
         let mut numbers = self.numbers.borrow_mut();
         let next = numbers.len();
         let number = *numbers.entry(call.path.to_token_stream().to_string()).or_insert(next);
         let alias = format_ident!("__Node{number}", span = at(call.span()));
         if number == next {
-            self.items.borrow_mut().extend(declare(&alias, &call.path, &call.name(), "node"));
+            self.items.borrow_mut().extend(match &self.replacement {
+                Some((name, node)) if call.path.is_ident(name) => quote!(type #alias = #node;),
+                _ => declare(&alias, &call.path, &call.name(), "node"),
+            });
         }
         alias
     }
@@ -73,7 +83,14 @@ pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStrea
         ),
     };
     let annotated = format_ident!("{name}_is_a_{noun}", span = alias.span());
+    let mut owner = path.clone();
+    owner.segments.pop();
+    owner.segments.pop_punct();
     let path = match noun {
+        "node" if owner.segments.last().is_some_and(|last| !is_variable(&last.ident)) => {
+            let digest = key_digest(name);
+            quote_spanned!(alias.span()=> <#owner as __j::HasNode<#digest>>::Node)
+        }
         "node" => quote!(a_node_is_a_function_with_the_node_attribute!(#path)),
         _ => quote!(#path),
     };

@@ -1,17 +1,20 @@
-//! Where a tree's keys live: in the state, or in a subtree's ports and locals.
+//! Where a tree's keys live: in the state, in a subtree's ports and locals, or in the slots of its nodes' own keys.
 
-use proc_macro2::{Ident, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Type;
 
-use super::ast::{Local, RETURN};
+use super::ast::{Key, Local, RETURN, Slot, SlotKind};
 use crate::function::types::{Need, is_unit};
 use crate::function::{Function, Port};
 use crate::tokens::{at, name, nest, nested_field};
 
+/// The type of each slot, if it is written.
+pub type Slots<'a> = &'a [Option<Type>];
+
 pub enum Scope<'a> {
-    Root(&'a Type),
-    Subtree(&'a Function, &'a [Local]),
+    Root(&'a Type, Slots<'a>),
+    Subtree(&'a Function, &'a [Local], Slots<'a>),
 }
 
 /// What the first part of a key names.
@@ -21,12 +24,15 @@ pub enum Root<'a> {
     Port(usize, &'a Port),
     /// The result is local 0.
     Local(usize),
+    Slot(Slot),
 }
 
 impl Scope<'_> {
-    pub fn find(&self, root: &Ident) -> Option<Root<'_>> {
-        let Self::Subtree(function, locals) = self else {
-            return (root != RETURN).then_some(Root::Field);
+    pub fn find(&self, Key { root, slot, .. }: &Key) -> Option<Root<'_>> {
+        let (function, locals) = match (slot, self) {
+            (Some(slot), _) => return Some(Root::Slot(*slot)),
+            (None, Self::Root(..)) => return (root != RETURN).then_some(Root::Field),
+            (None, Self::Subtree(function, locals, _)) => (function, locals),
         };
         if root == RETURN {
             return (!is_unit(&function.output)).then_some(Root::Local(0));
@@ -37,27 +43,72 @@ impl Scope<'_> {
             .or(local.map(|index| Root::Local(index + 1)))
     }
 
-    /// The type whose functions make nodes with closures over this scope.
+    /// What comes before the name of a function that makes a node with closures over this scope.
     pub fn constructors(&self) -> TokenStream {
         match self {
-            Self::Root(state) => quote!(__j::Root::<#state>),
-            Self::Subtree(function, _) => {
-                let (ports, output, locals) =
-                    (function.ports_type(), &function.output, self.locals_type());
-                quote!(__j::Inside::<#ports, (__j::Option<#output>, #locals)>)
+            Self::Root(state, []) => quote!(__j::Root::<#state>::),
+            _ => quote!(__scope.),
+        }
+    }
+
+    /// The statement that `constructors` needs. It is the one place that has the slots' types, which rustc may infer.
+    pub fn declaration(&self) -> TokenStream {
+        let (Self::Root(_, slots) | Self::Subtree(_, _, slots)) = self;
+        let slots =
+            nest(slots.iter().map(|ty| {
+                ty.as_ref().map_or(quote!(__j::Option<_>), |ty| quote!(__j::Option<#ty>))
+            }));
+        match self {
+            Self::Root(_, []) => TokenStream::new(),
+            Self::Root(state, _) => quote!(let __scope = __j::Scoped::<#state, #slots>::NEW;),
+            Self::Subtree(function, locals, _) => {
+                let locals = locals.iter().rfold(
+                    quote!(__j::Slots<#slots>),
+                    |rest, Local { ty, .. }| quote!((__j::Option<#ty>, #rest)),
+                );
+                let (ports, output) = (function.ports_type(), &function.output);
+                let scope =
+                    if function.child().is_some() { quote!(InsideOpen) } else { quote!(Inside) };
+                quote!(let __scope = __j::#scope::<#ports, (__j::Option<#output>, #locals)>::NEW;)
             }
         }
     }
 
-    pub fn locals_type(&self) -> TokenStream {
-        let locals = if let Self::Subtree(_, locals) = self { *locals } else { &[] };
-        nest(locals.iter().map(|Local { ty, .. }| quote!(__j::Option<#ty>)))
+    /// An expression that gives `body`, in which `borrow` and `slot` work. Outside it, `__state` is a node's state.
+    pub fn with_keys(&self, body: &TokenStream) -> TokenStream {
+        match self {
+            Self::Root(_, [_, ..]) => {
+                quote!({ let (__locals, __state) = (&mut *__state.locals, &mut *__state.state); #body })
+            }
+            Self::Subtree(function, ..) if function.child().is_some() => {
+                quote!(__state.with_keys(|__state| { #body }))
+            }
+            _ => quote!({ #body }),
+        }
     }
 
-    /// An expression of `__state` that borrows the key `root`: a `Key` or a `Slot`, not yet opened.
-    pub fn borrow(&self, root: &Ident, mutable: bool) -> TokenStream {
-        let span = at(root.span());
-        match self.find(root) {
+    /// The place of a slot, as a field of a node's state.
+    pub fn slot_in_state(&self, slot: Slot) -> TokenStream {
+        let field = nested_field(slot.number);
+        match self {
+            Self::Root(..) => quote!(__state.locals #field),
+            Self::Subtree(_, locals, _) => {
+                let slots = nested_field(locals.len() + 1);
+                quote!(__state.locals #slots #field)
+            }
+        }
+    }
+
+    /// The place of a slot, inside `with_keys`.
+    pub fn slot(&self, slot: Slot) -> TokenStream {
+        let field = nested_field(slot.number);
+        if let Self::Root(..) = self { quote!(__locals #field) } else { self.slot_in_state(slot) }
+    }
+
+    /// An expression that borrows the first part of `key`: a `Key` or a `Slot`, not yet opened.
+    pub fn borrow(&self, key: &Key, mutable: bool) -> TokenStream {
+        let (root, span) = (&key.root, at(key.span()));
+        match self.find(key) {
             Some(Root::Port(index, port)) => {
                 let field = nested_field(index);
                 let lend = Ident::new(if mutable { "reborrow" } else { "share" }, span);
@@ -72,6 +123,14 @@ impl Scope<'_> {
                 let field = nested_field(index);
                 borrow_place(&quote_spanned!(span=> __state.locals #field), mutable, span)
             }
+            Some(Root::Slot(slot)) => {
+                let place = self.slot(slot);
+                match slot.kind {
+                    SlotKind::Let | SlotKind::Result => borrow_place(&place, mutable, span),
+                    // These always have a value, which may itself be an `Option`.
+                    _ => quote_spanned!(span=> __j::Key(__j::Lent::of(#place.as_ref()))),
+                }
+            }
             Some(Root::Field) | None => {
                 borrow_place(&quote_spanned!(span=> __state.#root), mutable, span)
             }
@@ -80,13 +139,13 @@ impl Scope<'_> {
 
     /// Whether `root` is a name that one would give to a variable of the state's type.
     pub fn may_mean_the_state(&self, root: &Ident) -> bool {
-        let Self::Root(state) = self else { return false };
+        let Self::Root(state, _) = self else { return false };
         let (root, state) = (name(root).replace('_', ""), state.to_token_stream().to_string());
         ["s", "state", "blackboard", &state.to_lowercase()].contains(&root.as_str())
     }
 }
 
-pub fn borrow_place(place: &TokenStream, mutable: bool, span: proc_macro2::Span) -> TokenStream {
+pub fn borrow_place(place: &TokenStream, mutable: bool, span: Span) -> TokenStream {
     let (borrow, lent) = match mutable {
         true => (quote_spanned!(span=> &mut #place), quote_spanned!(span=> Exclusive)),
         false => (quote_spanned!(span=> &#place), quote_spanned!(span=> Shared)),

@@ -16,8 +16,8 @@ use crate::tick::ctx_slot::CtxSlot;
 use crate::tick::entry::{Entry, Probe};
 use crate::tick::progress::Progress;
 use crate::tool::invoke::Keeper;
-use crate::tree::inline::Stop;
-use crate::wiring::leaf::{Gate, Leaf, Sockets, require, required};
+use crate::tree::inline::{Gate, Stop};
+use crate::wiring::leaf::{Leaf, Sockets, require, required};
 use crate::wiring::port::{Borrowed, Port, Read, Required, SameType, Write};
 use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 

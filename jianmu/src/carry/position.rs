@@ -10,6 +10,7 @@ use crate::core::store_error::StoreError;
 use crate::tick::progress::{NODE, PASSED, part_name};
 use crate::tick::watch::passed::{AwayBranch, Passed, PassedNode};
 use crate::tree::parallel::Mark;
+use crate::tree::saga::progress::SagaProgress;
 
 /// A node, in one item of each `for_each` around it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +53,8 @@ pub(crate) struct Position {
     /// ended branches of a `parallel`, and what an earlier deploy has moved ahead.
     pub ended: BTreeMap<Instance, bool>,
     pub away: Vec<AwayBranch>,
+    /// Where each running saga stands.
+    pub sagas: BTreeMap<Instance, SagaProgress>,
 }
 
 /// What has become of a node in the present round of each loop.
@@ -104,6 +107,12 @@ impl Position {
             _ if progress.get(&name).is_none() => {
                 self.entering.insert(instance.clone());
                 children.clear();
+            }
+            _ if shape.is_saga(instance.node) => {
+                let saga: SagaProgress = progress.read(&name)?;
+                children =
+                    Vec::from_iter(saga.running_child().and_then(|it| children.get(it).cloned()));
+                self.sagas.insert(instance.clone(), saga);
             }
             Form::InTurn { .. } | Form::Match => {
                 let child = children.get(progress.read::<usize>(&name)?).cloned();
@@ -161,6 +170,7 @@ impl Position {
     /// The paths of the running nodes and of the ended branches beside them, whatever the items.
     pub fn describe(&self, shape: &Shape) -> String {
         let tips = self.tips(shape).into_iter().map(|tip| match shape.form(tip.node) {
+            _ if self.sagas.contains_key(&tip) => (tip.node, " waiting for the host"),
             Form::Loop(_) if !self.entering.contains(&tip) => (tip.node, " between two rounds"),
             _ => (tip.node, ""),
         });
@@ -181,6 +191,11 @@ impl Position {
             fates.insert(instance.clone(), if is_entering { Fate::Ahead } else { Fate::Running });
             for child in instance.children(shape).filter(|child| !running.contains(child)) {
                 let fate = match form {
+                    _ if shape.is_undo(child.node) => continue,
+                    // No step of a saga that has turned back is still to come.
+                    _ if self.sagas.get(instance).is_some_and(|saga| !saga.goes_forward()) => {
+                        Fate::MayHaveRun
+                    }
                     Form::ForEach => continue,
                     Form::Match if !is_entering => continue,
                     Form::HandWritten => Fate::MayHaveRun,
@@ -225,14 +240,18 @@ fn spread(shape: &Shape, top: Instance, fate: Fate, fates: &mut BTreeMap<Instanc
                 Form::SideBySide(Composite::Parallel) if has_succeeded => fate,
                 Form::SideBySide(Composite::ParallelAny) if !has_succeeded => fate,
                 Form::Decorator(Decorator::Invert) => Fate::Ended { has_succeeded: !has_succeeded },
+                Form::Loop(Decorator::While) => Fate::MayHaveRun,
                 Form::Decorator(Decorator::TimeLimit) | Form::Loop(_) if has_succeeded => fate,
-                Form::Subtree | Form::Loop(Decorator::Retry(_)) => fate,
+                Form::Subtree
+                | Form::Loop(Decorator::Retry(_))
+                | Form::Decorator(Decorator::Shield | Decorator::Plain) => fate,
                 _ => Fate::MayHaveRun,
             }),
             _ => Some(fate),
         };
         if let Some(of_children) = of_children {
-            open.extend(instance.children(shape).map(|child| (child, of_children)));
+            let steps = instance.children(shape).filter(|child| !shape.is_undo(child.node));
+            open.extend(steps.map(|child| (child, of_children)));
         }
         fates.insert(instance, fate);
     }

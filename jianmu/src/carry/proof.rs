@@ -7,9 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jianmu_rules::{self as rules, Composite, Decorator, Meta, Mode, NONE, PortMeta, When};
 
+use jianmu_rules::saga::{self, Part};
+
 use super::position::{Instance, Position};
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::binding::KeyUse;
+use crate::core::local_key::ITEM_RESULT;
+use crate::tree::saga::progress::SagaProgress;
 
 const fn call(can_wait: When) -> Meta<'static> {
     let (name, doc, ports, body) = ("", "", &[], None);
@@ -218,7 +222,11 @@ impl<'a> Draft<'a> {
                 rules::Form::Composite(composite)
             }
             Form::Loop(decorator) | Form::Decorator(decorator) => rules::Form::Decorator(decorator),
-            Form::Match => ANY_ONE,
+            // The arms of a `catch` need not take every failure.
+            Form::Match => {
+                let parent = self.shape.nodes[instance.node].parent.map(|it| &self.shape.nodes[it]);
+                rules::Form::Match { is_exhaustive: parent.is_none_or(|it| it.kind != "catch") }
+            }
             Form::ForEach | Form::HandWritten => ANY_TIMES,
             Form::Leaf if self.shape.nodes[instance.node].marks.waits => WAITING_CALL,
             Form::Leaf | Form::Subtree => INSTANT_CALL,
@@ -247,6 +255,10 @@ impl<'a> Draft<'a> {
 
     fn whole_as_it_is(&mut self, instance: &Instance, passing: Passing) {
         let shape = self.shape;
+        if shape.is_saga(instance.node) {
+            let children = Vec::from_iter(instance.children(shape));
+            return self.saga(&children, |draft, child| draft.whole(child, passing));
+        }
         let children = |draft: &mut Self| {
             for child in instance.children(shape) {
                 let first = draft.nodes.len();
@@ -263,8 +275,41 @@ impl<'a> Draft<'a> {
         });
     }
 
+    /// A saga of these steps and undos, each of which `add` adds.
+    fn saga(&mut self, children: &[Instance], add: impl Fn(&mut Self, &Instance)) {
+        let outer = self.depth;
+        for (part, depth) in saga::layout(children.iter().map(|it| self.shape.is_undo(it.node))) {
+            self.depth = outer + depth;
+            match part {
+                Part::Form(form) => self.node(form, |_| {}),
+                Part::Child(index) => add(self, &children[index]),
+            }
+        }
+        self.depth = outer;
+    }
+
+    /// What is left of a running saga: the undos of its finished steps, and any steps that may still run.
+    fn rest_of_saga(&mut self, instance: &Instance, progress: &SagaProgress) {
+        let (shape, position) = (self.shape, self.position);
+        let children = Vec::from_iter(instance.children(shape));
+        let own_undo = children.get(progress.child + 1).filter(|it| shape.is_undo(it.node));
+        let end = match progress.goes_forward() {
+            true => children.len(),
+            false => progress.child + 1 + usize::from(own_undo.is_some()),
+        };
+        let finished = progress.undos.iter().filter(|undo| **undo < progress.child).copied();
+        let left = finished.chain(progress.child..end).filter_map(|it| children.get(it).cloned());
+        self.saga(&Vec::from_iter(left), |draft, child| match position.running.contains(child) {
+            true => draft.rest(child),
+            false => draft.whole(child, Passing::Ended),
+        });
+    }
+
     /// What is left of a running node.
     fn rest(&mut self, instance: &Instance) {
+        if let Some(progress) = self.position.sagas.get(instance) {
+            return self.rest_of_saga(instance, progress);
+        }
         let (shape, form) = (self.shape, self.shape.form(instance.node));
         let running = self.position.running_children(shape, instance);
         let Some(first) = running.first() else { return self.whole(instance, Passing::Ended) };
@@ -278,11 +323,18 @@ impl<'a> Draft<'a> {
         }
         let going_on = |draft: &mut Self| {
             draft.node(draft.form_of(instance), |draft| {
-                draft.add_uses(instance, |mode| mode == Mode::Store);
                 match form {
-                    Form::Subtree => draft.rest_of_subtree(instance, first),
+                    Form::Loop(Decorator::While) => {
+                        draft.add_uses(instance, |it| it == Mode::TestIsAbsent)
+                    }
+                    _ => draft.add_uses(instance, |mode| mode == Mode::Store),
+                }
+                match form {
+                    Form::Subtree => draft.rest_of_body(first, (instance, "return")),
                     Form::ForEach | Form::HandWritten => draft.node(ANY_ONE, |draft| {
-                        running.iter().for_each(|child| draft.rest(child));
+                        running
+                            .iter()
+                            .for_each(|child| draft.rest_of_body(child, (child, ITEM_RESULT)));
                         children.iter().for_each(|child| draft.whole(child, Passing::Nothing));
                     }),
                     _ => {
@@ -305,10 +357,10 @@ impl<'a> Draft<'a> {
         });
     }
 
-    /// What is left of a subtree's body, after which it must have its result.
-    fn rest_of_subtree(&mut self, call: &Instance, body: &Instance) {
+    /// What is left of the body of a subtree or an item, after which it must have its result: the key `name` of `call`.
+    fn rest_of_body(&mut self, body: &Instance, (call, name): (&Instance, &str)) {
         let shape = self.shape;
-        let result = FullKey { subtree: Some(call.node), name: "return".to_owned() };
+        let result = FullKey { subtree: Some(call.node), name: name.to_owned() };
         let mut keys = shape.branch(body.node).flat_map(|id| shape.full_keys(id));
         let has_result = keys.any(|(key, _)| key == result);
         self.node(SEQUENCE, |draft| {
@@ -334,7 +386,9 @@ impl<'a> Draft<'a> {
             (shape.form(instance.node), position.running_children(shape, instance));
         self.node(SEQUENCE, |draft| {
             let has_rivals = match form {
-                Form::InTurn { composite, .. } => composite.is_reactive(),
+                Form::InTurn { composite, .. } => {
+                    composite.is_reactive() || shape.is_saga(instance.node)
+                }
                 Form::Match | Form::Decorator(_) | Form::Subtree | Form::Condition => false,
                 _ => true,
             };
@@ -342,8 +396,11 @@ impl<'a> Draft<'a> {
             if has_rivals {
                 draft.node(ANY_TIMES, |draft| draft.whole(instance, Passing::Nothing));
             }
-            for child in instance.children(shape) {
+            let saga = position.sagas.get(instance);
+            for (index, child) in instance.children(shape).enumerate() {
                 let ending = match form {
+                    _ if shape.is_undo(child.node) => None,
+                    _ if saga.is_some() => saga.filter(|saga| index < saga.child).map(|_| true),
                     Form::InTurn { goes_on_success, .. } => {
                         running.first().filter(|running| child < **running).map(|_| goes_on_success)
                     }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::proof::Need;
 use super::shape::Shape;
+use crate::core::local_key::spelled;
 use crate::core::store_error::StoreError;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ impl Refusal {
     /// For a run that lacks keys. There is at least one.
     pub(super) fn lacking(new: &Shape, missing: &[Need]) -> Self {
         let Need { key, reader, .. } = &missing[0];
-        let name = &key.name;
+        let name = spelled(&key.name);
         let remedy = match key.subtree {
             None => format!("give it a value with `Migration::supply(\"{name}\", …)`, or send"),
             Some(_) => "send".to_owned(),

@@ -4,6 +4,7 @@ use jianmu_rules::Composite;
 
 use super::position::{Instance, Position};
 use super::shape::{Form, Shape};
+use crate::tree::saga::progress::{Interruption, Phase, SagaProgress};
 
 /// A `parallel` whose branches have more combinations than this has them varied one branch at a time.
 const MAX_COMBINATIONS: usize = 256;
@@ -34,6 +35,9 @@ impl RestingPositions {
             }
             _ => instance.children(shape).flat_map(|child| self.inside(shape, &child)).collect(),
         };
+        if shape.is_saga(instance.node) {
+            add_saga(shape, instance, &mut positions);
+        }
         if node.marks.waits || matches!(form, Form::Loop(_)) {
             positions.push(Position::default());
         }
@@ -73,11 +77,29 @@ impl RestingPositions {
             for (positions, index) in branches.iter().zip(choice) {
                 all.running.extend(positions[index].running.iter().cloned());
                 all.ended.extend(positions[index].ended.clone());
+                all.sagas.extend(positions[index].sagas.clone());
             }
             Some(all).filter(|all| !all.running.is_empty())
         };
         choices.into_iter().filter_map(combine).collect()
     }
+}
+
+/// Says where the saga stands in each of the `positions` inside it, and adds those at which it waits for the host.
+fn add_saga(shape: &Shape, saga: &Instance, positions: &mut Vec<Position>) {
+    let children = Vec::from_iter(saga.children(shape));
+    let at = |child: usize, forward: Phase, back: Phase| {
+        let is_undo = |index: &usize| shape.is_undo(children[*index].node);
+        let phase = if is_undo(&child) { back } else { forward };
+        SagaProgress { phase, child, undos: (0..child).filter(is_undo).collect() }
+    };
+    for position in positions.iter_mut() {
+        let child = children.iter().position(|child| position.running.contains(child));
+        position.sagas.insert(saga.clone(), at(child.unwrap_or(0), Phase::Forward, Phase::Undoing));
+    }
+    let last =
+        at(children.len() - 1, Phase::Settling(Interruption::Halted), Phase::AskingAboutUndo);
+    positions.push(Position { sagas: [(saga.clone(), last)].into(), ..Position::default() });
 }
 
 /// All `count` ways to take one position of each branch.

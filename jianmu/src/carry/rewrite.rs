@@ -10,9 +10,11 @@ use super::position::{Instance, Position};
 use super::shape::{Form, Shape};
 use crate::core::encoding::codec::{Part, encode};
 use crate::core::encoding::document::Document;
+use crate::core::local_key::SIGIL;
 use crate::core::store_error::StoreError;
 use crate::tick::entry::ENTRY;
 use crate::tick::progress::{NODE, PASSED};
+use crate::tick::stopping::WAITING_CHILD;
 use crate::tick::watch::passed::{Passed, PassedNode};
 use crate::tree::parallel::Mark;
 use crate::wiring::overwriting::DIGEST;
@@ -42,7 +44,9 @@ impl NewProgress {
                 for name in stored.names(&fields).chain(stored.get(&own).map(|_| &*own)) {
                     let field = name.strip_prefix(&fields).unwrap_or_default();
                     // That digest is of another key now.
-                    if !(field == DIGEST && is_rewired) {
+                    let is_void = field == DIGEST && is_rewired;
+                    // A child that waits for another to stop starts afresh, and a node's own keys come below.
+                    if !(is_void || field == WAITING_CHILD || field.starts_with(SIGIL)) {
                         let bytes = stored.get(name).unwrap_or_default().to_vec();
                         parts.insert(instance.part_name(field), bytes.into());
                     }
@@ -51,6 +55,11 @@ impl NewProgress {
             }
             if let Some(own) = own_part(new, position, instance, was, stored)? {
                 parts.insert(instance.part_name(""), own);
+            }
+        }
+        for ((owner, name), was) in &plan.locals {
+            if let Some(bytes) = stored.get(&was.part_name(name)) {
+                parts.insert(owner.part_name(name), bytes.to_vec().into());
             }
         }
         let passed = Passed { nodes: passed_nodes(new, position), away: position.away.clone() };
@@ -79,6 +88,7 @@ fn own_part(
 ) -> Result<Option<Part>, StoreError> {
     let mut children = instance.children(new);
     let own = match new.form(instance.node) {
+        _ if new.is_saga(instance.node) => position.sagas.get(instance).map(part),
         Form::InTurn { .. } | Form::Match => {
             children.position(|child| position.running.contains(&child)).map(|index| part(&index))
         }

@@ -42,6 +42,7 @@ impl Route<'_> {
                 let is_earlier = running.first().is_some_and(|running| child < *running);
                 match form {
                     Form::ForEach => {}
+                    _ if position.sagas.get(instance).is_some_and(|saga| !saga.goes_forward()) => {}
                     Form::Match | Form::HandWritten if !is_entering => {}
                     // A guard is asked on every tick, whether it is new or not.
                     Form::InTurn { composite, .. } if is_earlier && composite.is_reactive() => {}
@@ -90,6 +91,9 @@ impl Route<'_> {
     /// Goes over a branch that the run will not come to.
     fn behind(&self, instance: &Instance, survey: &mut Survey) -> Result<(), Refusal> {
         let new = self.matching.new;
+        if new.is_undo(instance.node) {
+            return Ok(());
+        }
         if is_named(new, instance.node) {
             let is_condition = new.form(instance.node) == Form::Condition;
             let old = self.matching.old_of(instance.node).into_iter();
@@ -124,6 +128,9 @@ impl Route<'_> {
     ) -> Result<(), Refusal> {
         let (matching, new) = (self.matching, self.matching.new);
         let form = new.form(instance.node);
+        if new.is_undo(instance.node) {
+            return Ok(());
+        }
         if let Some(has_succeeded) = self.ending(instance, is_branch) {
             survey.ended.insert(instance.clone(), has_succeeded);
             return self.behind(instance, survey);
@@ -158,7 +165,10 @@ impl Route<'_> {
             // Version 1 of the format keeps nothing of a leaf that has finished.
             Form::Leaf => new.nodes[id].marks.has_chat || old.is_v1,
             Form::InTurn { composite, .. } => composite.is_reactive(),
-            form => matches!(form, Form::Loop(Decorator::Forever | Decorator::UntilSuccess { .. })),
+            form => matches!(
+                form,
+                Form::Loop(Decorator::Forever | Decorator::While | Decorator::UntilSuccess { .. })
+            ),
         };
         !new.branch(node).any(|id| is_forgotten(id) && has_effects(id))
     }
@@ -209,7 +219,15 @@ impl Route<'_> {
         if self.repeated.iter().any(|repeated| instance.holds(new, repeated)) {
             return None;
         }
-        let matched = new.branch(instance.node).filter_map(|it| Some((matching.old_of(it)?, it)));
+        let is_undo = |id: usize| {
+            [id].into_iter()
+                .chain(new.ancestors(id))
+                .any(|it| new.is_undo(it) && it > instance.node)
+        };
+        let matched = new
+            .branch(instance.node)
+            .filter(|it| !is_undo(*it))
+            .filter_map(|it| Some((matching.old_of(it)?, it)));
         let (mut pairs, conditions): (Vec<_>, Vec<_>) =
             matched.partition(|(_, it)| new.form(*it) != Form::Condition);
         let has_only_conditions = pairs.is_empty();

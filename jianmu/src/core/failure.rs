@@ -8,7 +8,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::BoxError;
+use super::catching::{ErrorPattern, Patterns};
 use super::description::{Description, Items};
+use super::local_key::spelled;
 
 type SharedError = Arc<dyn Error + Send + Sync>;
 
@@ -57,11 +59,58 @@ pub enum Reason {
     NoRuntime,
     /// It is a `retry` that failed for this reason, after the step of this name gave a recorded result.
     AfterReuse(Arc<(Reason, String)>),
+    /// It failed for this reason, and another node has failed too. The words say how the two are related.
+    WithAnother(Arc<(Reason, &'static str, Cause)>),
+    /// It failed so before a resume.
+    Stored(Arc<Failure>),
 }
 
 impl Reason {
     pub(crate) fn is_conflict(&self) -> bool {
-        matches!(self, Self::Changed { .. } | Self::ListChanged(_) | Self::Overtaken(_))
+        self.kind() == FailureKind::Conflict
+    }
+
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(self.plain(), Self::Stored(_))
+    }
+
+    /// The reason itself, less what has been added to its message.
+    fn plain(&self) -> &Self {
+        match self {
+            Self::AfterReuse(inner) => inner.0.plain(),
+            Self::WithAnother(inner) => inner.0.plain(),
+            plain => plain,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> FailureKind {
+        match self {
+            Self::Status
+            | Self::False
+            | Self::NoValue
+            | Self::ChildSucceeded
+            | Self::NoChildren
+            | Self::NotSet(_) => FailureKind::Condition,
+            Self::AbsentPort(_) | Self::AbsentKey(_) | Self::NoWorld(_) => FailureKind::Absent,
+            Self::Changed { .. } | Self::ListChanged(_) | Self::Overtaken(_) => {
+                FailureKind::Conflict
+            }
+            Self::Error(_) | Self::NoRuntime => FailureKind::Error,
+            Self::TimedOut(_) => FailureKind::TimedOut,
+            Self::RoundLimit(..) => FailureKind::RoundLimit,
+            Self::Aborted => FailureKind::Aborted,
+            Self::TickLimit(_) => FailureKind::TickLimit,
+            Self::Cancelled => FailureKind::Cancelled,
+            Self::AfterReuse(_) | Self::WithAnother(_) => self.plain().kind(),
+            Self::Stored(failure) => failure.kind,
+        }
+    }
+
+    pub(crate) fn is_caught_by(&self, pattern: &ErrorPattern) -> bool {
+        match self.plain() {
+            Self::Stored(failure) => failure.patterns.has(pattern),
+            plain => plain.source().is_some_and(|error| pattern.catches(&**error)),
+        }
     }
 
     pub(crate) fn error(error: impl Into<BoxError>) -> Self {
@@ -73,9 +122,8 @@ impl Reason {
     }
 
     pub(crate) fn source(&self) -> Option<&SharedError> {
-        match self {
+        match self.plain() {
             Self::Error(error) | Self::RoundLimit(_, Some(error)) => Some(error),
-            Self::AfterReuse(inner) => inner.0.source(),
             _ => None,
         }
     }
@@ -86,51 +134,80 @@ impl Reason {
     }
 
     pub(crate) fn stops_retries(&self) -> bool {
-        self.source().is_some_and(|error| stops_retries(&**error))
+        match self.plain() {
+            Self::Stored(failure) => failure.stops_retries,
+            plain => plain.source().is_some_and(|error| stops_retries(&**error)),
+        }
     }
 }
 
 /// The latest failure of a run, kept in a form that costs no allocation.
-#[derive(Debug, Default)]
-pub(crate) struct Cause {
+#[derive(Clone, Debug, Default)]
+pub struct Cause {
     /// False while a node that may not give a reason is being ticked.
-    pub explained: bool,
-    pub node: u32,
-    pub items: Items,
-    pub reason: Reason,
+    pub(crate) explained: bool,
+    pub(crate) node: u32,
+    pub(crate) items: Items,
+    pub(crate) reason: Reason,
 }
 
 impl Cause {
-    pub fn to_failure(&self, tree: &Description) -> Failure {
-        let (kind, message) = self.explain(&self.reason, tree);
-        let path = tree.path(self.node, &self.items);
-        let (stops_retries, error) = (self.reason.stops_retries(), self.reason.source().cloned());
-        Failure { path, kind, message, stops_retries, error }
+    /// Becomes a copy of `other`, in the buffers that it has.
+    pub(crate) fn set(&mut self, other: &Self) {
+        (self.explained, self.node) = (other.explained, other.node);
+        self.items.set(&other.items);
+        self.reason = other.reason.clone();
     }
 
-    fn explain(&self, reason: &Reason, tree: &Description) -> (FailureKind, String) {
-        use FailureKind as Kind;
+    /// Adds `other` to its message, after the words `relation`, if that is an error or a timeout.
+    pub(crate) fn mention(&mut self, relation: &'static str, other: &Self) {
+        if other.reason.kind() != FailureKind::Condition {
+            let reason = std::mem::take(&mut self.reason);
+            self.reason = Reason::WithAnother(Arc::new((reason, relation, other.clone())));
+        }
+    }
+
+    pub(crate) fn to_failure(&self, tree: &Description) -> Failure {
+        let message = self.explain(&self.reason, tree);
+        if let Reason::Stored(failure) = self.reason.plain() {
+            return Failure { message, ..Failure::clone(failure) };
+        }
+        let error = self.reason.source().cloned();
+        Failure {
+            path: tree.path(self.node, &self.items),
+            kind: self.reason.kind(),
+            message,
+            stops_retries: self.reason.stops_retries(),
+            patterns: error.as_ref().map(|it| Patterns::of(&**it, [tree])).unwrap_or_default(),
+            error,
+        }
+    }
+
+    fn explain(&self, reason: &Reason, tree: &Description) -> String {
         match reason {
-            Reason::AfterReuse(inner) => {
-                let ((kind, message), step) = (self.explain(&inner.0, tree), &inner.1);
-                let note = format!(
-                    "`retry` did not run `{step}` again, but used its recorded result; to repeat it, mark it \
-                    `read_only` or `idempotent`, or write `retry(n, afresh)`"
-                );
-                (kind, format!("{message} ({note})"))
+            Reason::AfterReuse(inner) => format!(
+                "{} (`retry` did not run `{}` again, but used its recorded result; to repeat it, mark it \
+                `read_only` or `idempotent`, or write `retry(n, afresh)`)",
+                self.explain(&inner.0, tree),
+                inner.1
+            ),
+            Reason::WithAnother(inner) => {
+                let (reason, relation, other) = &**inner;
+                format!("{} ({relation} {})", self.explain(reason, tree), other.to_failure(tree))
             }
-            Reason::Status => (Kind::Condition, "it returned `Status::Failure`".into()),
-            Reason::False => (Kind::Condition, "its condition is false".into()),
-            Reason::NoValue => (Kind::Condition, "it returned `None`".into()),
-            Reason::ChildSucceeded => (Kind::Condition, "its child succeeded".into()),
-            Reason::NoChildren => (Kind::Condition, "it has no children".into()),
+            Reason::Stored(failure) => failure.message.clone(),
+            Reason::Status => "it returned `Status::Failure`".into(),
+            Reason::False => "its condition is false".into(),
+            Reason::NoValue => "it returned `None`".into(),
+            Reason::ChildSucceeded => "its child succeeded".into(),
+            Reason::NoChildren => "it has no children".into(),
             Reason::AbsentPort(port) => {
                 let (port, key) = tree.port_and_key(self.node, *port);
-                (Kind::Absent, format!("its port `{port}` reads the key `{key}`, which is absent"))
+                format!("its port `{port}` reads the key `{}`, which is absent", spelled(key))
             }
             &Reason::Changed { port, is_certain } => {
-                let key = tree.port_and_key(self.node, port).1;
-                let message = if is_certain {
+                let key = spelled(tree.port_and_key(self.node, port).1);
+                if is_certain {
                     format!(
                         "the key `{key}` was changed while the node worked on a copy of it, so the node has \
                         written nothing; let the node return a value, and have a sync node apply that"
@@ -141,44 +218,29 @@ impl Cause {
                         has written nothing; derive `PartialEq` for that key's type, so that a change to \
                         another key can be told apart"
                     )
-                };
-                (Kind::Conflict, message)
+                }
             }
-            Reason::Overtaken(key) => (
-                Kind::Conflict,
-                format!(
-                    "the key `{key}` may have been changed since the node read it, so the node has not stored over it"
-                ),
+            Reason::Overtaken(key) => format!(
+                "the key `{key}` may have been changed since the node read it, so the node has not stored over it"
             ),
-            Reason::ListChanged(key) => (
-                Kind::Conflict,
-                format!(
-                    "the list `{key}` changed while its items ran; derive `Clone` for the items, so that `for_each` keeps them"
-                ),
+            Reason::ListChanged(key) => format!(
+                "the list `{key}` changed while its items ran; derive `Clone` for the items, so that `for_each` keeps them"
             ),
-            Reason::AbsentKey(key) => (Kind::Absent, format!("the key `{key}` is absent")),
-            Reason::NotSet(key) => (Kind::Condition, format!("`{key}` is not set")),
+            Reason::AbsentKey(key) => format!("the key `{key}` is absent"),
+            Reason::NotSet(key) => format!("`{key}` is not set"),
             Reason::NoWorld(world) => {
-                (Kind::Absent, format!("it needs a `{world}`; lend one with `Runner::tick_with`"))
+                format!("it needs a `{world}`; lend one with `Runner::tick_with`")
             }
-            Reason::Error(error) => (Kind::Error, error_chain(&**error)),
-            Reason::TimedOut(limit) => (Kind::TimedOut, format!("timed out after {limit:?}")),
-            Reason::RoundLimit(rounds, last) => {
-                let last =
-                    last.as_ref().map(|error| format!("; the last: {}", error_chain(&**error)));
-                (
-                    Kind::RoundLimit,
-                    format!("all {rounds} rounds failed{}", last.unwrap_or_default()),
-                )
+            Reason::Error(error) => error_chain(&**error),
+            Reason::TimedOut(limit) => format!("timed out after {limit:?}"),
+            Reason::RoundLimit(rounds, None) => format!("all {rounds} rounds failed"),
+            Reason::RoundLimit(rounds, Some(last)) => {
+                format!("all {rounds} rounds failed; the last: {}", error_chain(&**last))
             }
-            Reason::Aborted => (Kind::Aborted, "its abort condition holds".into()),
-            Reason::TickLimit(ticks) => {
-                (Kind::TickLimit, format!("still running after {ticks} ticks"))
-            }
-            Reason::Cancelled => (Kind::Cancelled, "the run was cancelled".into()),
-            Reason::NoRuntime => {
-                (Kind::Error, "it needs a Tokio runtime, and was ticked outside one".into())
-            }
+            Reason::Aborted => "its abort condition holds".into(),
+            Reason::TickLimit(ticks) => format!("still running after {ticks} ticks"),
+            Reason::Cancelled => "the run was cancelled".into(),
+            Reason::NoRuntime => "it needs a Tokio runtime, and was ticked outside one".into(),
         }
     }
 }
@@ -217,6 +279,8 @@ pub struct Failure {
     message: String,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     stops_retries: bool,
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub(super) patterns: Patterns,
     #[serde(skip)]
     error: Option<SharedError>,
 }
@@ -383,7 +447,9 @@ pub(crate) fn stops_retries(error: &(dyn Error + 'static)) -> bool {
     })
 }
 
-fn causes<'e>(error: &'e (dyn Error + 'static)) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
+pub(super) fn causes<'e>(
+    error: &'e (dyn Error + 'static),
+) -> impl Iterator<Item = &'e (dyn Error + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
 }
 

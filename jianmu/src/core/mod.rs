@@ -1,6 +1,7 @@
 //! The ground floor: states, failures, descriptions, events, time, and values as they are stored.
 
 pub(crate) mod board;
+pub(crate) mod catching;
 pub(crate) mod clock;
 pub(crate) mod description;
 pub(crate) mod digest;
@@ -9,6 +10,7 @@ pub(crate) mod event;
 pub(crate) mod failure;
 pub(crate) mod future;
 pub(crate) mod hub;
+pub(crate) mod local_key;
 pub(crate) mod outline;
 pub(crate) mod request;
 pub(crate) mod safety;

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use jianmu_rules::{Meta, Mode, PortMeta, When};
 
+use super::catching::ErrorPattern;
 use super::description::binding::LoadedWiring;
 use super::description::nodes::SourcePosition;
 use super::description::{Description, Entry};
+use super::local_key::LocalKey;
 use super::safety::Safety;
 
 /// A node's place in its tree. A node keeps one, and the runner fills it in.
@@ -34,7 +36,7 @@ impl NodeId {
 /// How one port or result of a node is wired.
 #[derive(Clone, Copy, Debug)]
 pub struct Wire {
-    /// The port's name; empty for a result.
+    /// The port's name; empty for a result, or for a key that an expression reads.
     pub port: &'static str,
     /// The key; empty for a constant or an item.
     pub key: &'static str,
@@ -60,7 +62,7 @@ pub struct Site {
 pub struct Written {
     /// Its line and its column.
     pub at: (u32, u32),
-    /// The pattern of the `match` arm that it is, or empty.
+    /// The pattern of the arm that it is; `then` or `else`; or empty.
     pub arm: &'static str,
     /// Whether that arm is entered only if the key is set.
     pub proves_key: bool,
@@ -142,6 +144,10 @@ pub struct Label {
     pub(crate) doc: Option<&'static str>,
     /// What the tree says of the effects in and below that node.
     pub(crate) marking: Option<Safety>,
+    /// Whether its count or its time comes from the state, and so is not known yet.
+    pub(crate) has_open_limit: bool,
+    /// Whether it undoes the step before it.
+    pub(crate) is_undo: bool,
 }
 
 #[derive(Debug)]
@@ -170,6 +176,19 @@ pub struct Outline {
     site: Option<&'static Site>,
     /// How the next nodes are wired, in a `tree.yaml`; the very next is last.
     loaded: Vec<Arc<LoadedWiring>>,
+    /// The keys that are the next node's own.
+    locals: Vec<LocalKey>,
+    /// Which children of the present parent are entered only because a node has just failed.
+    after_failure: AfterFailure,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum AfterFailure {
+    NoChild,
+    /// The parent is a selector or a `catch`.
+    LaterChildren,
+    /// The parent is a `match` that is itself such a child.
+    AllChildren,
 }
 
 impl Outline {
@@ -187,6 +206,8 @@ impl Outline {
             root: None,
             site: None,
             loaded: Vec::new(),
+            locals: Vec::new(),
+            after_failure: AfterFailure::NoChild,
         }
     }
 
@@ -215,9 +236,50 @@ impl Outline {
 
     /// Adds a node. `children` describes each of its children, in order.
     pub fn node(&mut self, info: NodeInfo, id: &NodeId, children: impl FnOnce(&mut Self)) {
+        let own = match info.kind {
+            _ if info.is_function => AfterFailure::NoChild,
+            "selector" | "reactive_selector" | "catch" => AfterFailure::LaterChildren,
+            "match" if self.next_follows_failure() => AfterFailure::AllChildren,
+            _ => AfterFailure::NoChild,
+        };
         let outer = self.open(info, id);
+        let after_failure = std::mem::replace(&mut self.after_failure, own);
         children(self);
+        self.after_failure = after_failure;
         (self.parent, self.siblings) = outer;
+    }
+
+    /// Whether this is the walk that gives ids.
+    pub(crate) fn is_numbering(&self) -> bool {
+        matches!(self.purpose, Purpose::Number)
+    }
+
+    /// Whether the next node is entered only because another has just failed.
+    pub(crate) fn next_follows_failure(&self) -> bool {
+        match self.after_failure {
+            AfterFailure::NoChild => false,
+            AfterFailure::LaterChildren => self.parent.is_some_and(|it| it + 1 != self.next),
+            AfterFailure::AllChildren => true,
+        }
+    }
+
+    /// Says that a key is the next node's own.
+    pub(crate) fn declare_next(&mut self, local: LocalKey) {
+        if let Purpose::Describe(_) = self.purpose {
+            self.locals.push(local);
+        }
+    }
+
+    /// Says that the next node undoes the step before it.
+    pub(crate) fn undo_next(&mut self) {
+        self.label.is_undo = true;
+    }
+
+    /// Notes what the arms of a `catch` take.
+    pub(crate) fn catches(&mut self, patterns: &[ErrorPattern]) {
+        if let Purpose::Describe(found) = &mut self.purpose {
+            found.error_patterns.extend(patterns);
+        }
     }
 
     /// Gives the parent and the siblings to go back to.
@@ -229,10 +291,12 @@ impl Outline {
         let written = self.root.take().or(in_parent.map(|written| (self.siblings.0, written)));
         if let Purpose::Describe(found) | Purpose::ListRunning(found) = &mut self.purpose {
             info.doc = label.doc.unwrap_or(info.doc);
+            info.limit = info.limit.filter(|_| !label.has_open_limit);
             found.push(Entry {
                 name: label.name.unwrap_or(Cow::Borrowed(info.kind)),
                 info,
                 marking: label.marking,
+                is_undo: label.is_undo,
                 end: self.next + 1,
                 ordinal: 1,
                 parent: self.parent,
@@ -246,6 +310,7 @@ impl Outline {
                 written: written.map(|(_, written)| written),
                 in_parent,
                 loaded: self.loaded.pop(),
+                locals: std::mem::take(&mut self.locals),
             });
         }
         self.next += 1;
@@ -284,7 +349,7 @@ impl Outline {
             return NodeInfo::new("call");
         };
         let &Meta { name: kind, doc, ports, uses_ctx, can_wait, .. } = meta;
-        let has_result = wires.iter().any(|wire| wire.port.is_empty());
+        let has_result = wires.iter().any(|wire| wire.port.is_empty() && wire.writes);
         let (can_run_on, can_wait) = (can_wait.applies(!has_result), can_wait != When::Never);
         let info = NodeInfo { is_function: true, can_wait, can_run_on, ..NodeInfo::new(kind) };
         NodeInfo { doc, wires, ports, uses_ctx, ..info }
@@ -311,6 +376,7 @@ impl Outline {
             self.label.name = self.label.name.take().or_else(|| label.name.clone());
             self.label.doc = self.label.doc.or(label.doc);
             self.label.marking = self.label.marking.or(label.marking);
+            self.label.has_open_limit |= label.has_open_limit;
         }
     }
 

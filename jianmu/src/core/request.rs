@@ -19,6 +19,9 @@ pub enum RequestKind {
     /// [`Answer::Value`] says that it did happen, with that result, and [`Answer::Deny`] gives it up. The
     /// request stays open until it is answered, even after the run has ended.
     UnknownOutcome,
+    /// A `saga` could not undo a step, and [`Request::note`] says why. [`Answer::Approve`] lets it try again.
+    /// [`Answer::Deny`] leaves that step to the host, and the saga goes on with the earlier steps.
+    FailedUndo,
 }
 
 /// Something that a run asks of its host.
@@ -104,6 +107,7 @@ impl Request {
             (_, Answer::Deny(_))
             | (RequestKind::Approval, Answer::Approve | Answer::Edit(Value::Object(_)))
             | (RequestKind::Question, Answer::Value(_))
+            | (RequestKind::FailedUndo, Answer::Approve)
             | (RequestKind::UnknownOutcome, Answer::Approve | Answer::Value(_)) => {
                 return super::encoding::codec::encode(answer).map(|_| true).map_err(|_| {
                     AnswerError::Unsuitable {
@@ -114,6 +118,7 @@ impl Request {
             }
             (RequestKind::Approval, _) => "`Approve`, `Edit` with an object, or `Deny`",
             (RequestKind::Question, _) => "`Value` or `Deny`",
+            (RequestKind::FailedUndo, _) => "`Approve` or `Deny`",
             (RequestKind::UnknownOutcome, _) => "`Approve`, `Value` or `Deny`",
         };
         Err(AnswerError::Unsuitable { id, takes })
@@ -126,6 +131,7 @@ impl std::fmt::Display for Request {
         match self.kind {
             RequestKind::Approval => write!(f, "approve {name} {details}?"),
             RequestKind::Question => write!(f, "{name}: {details}"),
+            RequestKind::FailedUndo => write!(f, "try again to undo {name}?"),
             RequestKind::UnknownOutcome if details.is_null() => write!(f, "did {name} happen?"),
             RequestKind::UnknownOutcome => write!(f, "did {name} {details} happen?"),
         }

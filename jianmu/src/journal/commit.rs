@@ -130,6 +130,18 @@ impl Journal {
         Ok(JournalChanges { parts, opened, closed, chores, counters, sync, flush })
     }
 
+    /// All that a store would hold of it, and its counters.
+    pub fn save(&self) -> Result<(Vec<(String, Part)>, Counters), StoreError> {
+        let table = self.table();
+        let stored = table.records.iter().filter(|(_, record)| record.is_stored());
+        let records = stored.map(|(key, record)| Ok((key.part_name(), encode(record)?)));
+        let places = table.places.entries_after(0).into_iter();
+        let places =
+            places.map(|entry| Ok((format!("{PLACE}{entry}"), encode(&table.places.of(entry))?)));
+        let parts = records.chain(places).collect::<serde_json::Result<_>>();
+        Ok((parts.map_err(StoreError::unencodable)?, table.counters))
+    }
+
     /// Takes up a stored run. An at-most-once effect that was under way is put to the host.
     pub fn restore(&self, document: &Document, mut counters: Counters) -> Result<(), StoreError> {
         if counters.restarts.max(counters.entries).max(counters.requests) > MAX_COUNT {

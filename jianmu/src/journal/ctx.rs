@@ -40,6 +40,8 @@ pub struct Ctx {
     pub(crate) outer: Option<u64>,
     /// A digest of the `for_each` items that it is inside.
     pub(crate) items_identity: Option<u64>,
+    /// The entry of the innermost step of a saga that it is inside.
+    pub(crate) saga_step: Option<u64>,
     attempt: Attempt,
 }
 
@@ -82,6 +84,7 @@ impl Ctx {
             seed: None,
             outer: None,
             items_identity: None,
+            saga_step: None,
             attempt: Attempt::default(),
         }
     }

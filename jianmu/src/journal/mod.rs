@@ -19,6 +19,7 @@ pub(crate) mod question;
 pub(crate) mod record;
 pub(crate) mod recorder;
 pub(crate) mod restart;
+pub(crate) mod saga;
 pub(crate) mod shared;
 pub(crate) mod slot;
 pub(crate) mod step;

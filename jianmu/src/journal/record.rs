@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RUN_ENTRY;
+use crate::core::catching::Patterns;
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
 use crate::core::request::{Answer, Request, RequestKind};
@@ -153,6 +154,12 @@ pub(super) struct Record {
     /// The number of a tree that runs inside it, whose work ends when it goes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tree: Option<u64>,
+    /// The entry of the saga's step that it is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saga_step: Option<u64>,
+    /// If it has failed, the arms of a `catch` that take its error.
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
+    pub patterns: Patterns,
     /// Whether an attempt that has ended made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_earlier: bool,
@@ -169,6 +176,8 @@ impl Record {
             edited: None,
             entries: Vec::new(),
             tree: None,
+            saga_step: None,
+            patterns: Patterns::default(),
             is_earlier: false,
         }
     }

@@ -15,7 +15,7 @@ use crate::core::BoxError;
 use crate::core::digest::{digest, digest_value};
 use crate::core::encoding::json::Json;
 use crate::core::failure::StepError;
-use crate::core::failure::{Fatal, MayHaveActed, error_chain, stops_retries};
+use crate::core::failure::{MayHaveActed, error_chain, stops_retries};
 use crate::core::safety::Safety;
 use crate::core::simulation::{self, Body, run_body};
 
@@ -125,12 +125,8 @@ where
                         };
                         recorded.doubt(intent, &why).await
                     }
-                    Found::Failed { message, is_fatal: true } => {
-                        return Err(StepError::Failed(Fatal::new(message).into()));
-                    }
-                    Found::Failed { message, .. } | Found::Refused(message) => {
-                        return Err(StepError::Failed(message.into()));
-                    }
+                    Found::Failed(error) => return Err(StepError::Failed(error.into_error())),
+                    Found::Refused(reason) => return Err(StepError::Failed(reason.into())),
                     Found::Denied(reason) => return Err(StepError::Denied(reason)),
                 }
             }
@@ -179,7 +175,7 @@ where
             .succeed(name, || Json::readable(value))
             .map_err(|source| StepError::Value { name: name.to_owned(), source })?,
         Err(error) if MayHaveActed::marks(&**error) => begun.cut_off(error_chain(&**error)),
-        Err(error) => begun.fail(error_chain(&**error), stops_retries(&**error)),
+        Err(error) => begun.fail(error_chain(&**error), Some(&**error), stops_retries(&**error)),
     };
     ended.stored().await;
     result.map_err(StepError::Failed)

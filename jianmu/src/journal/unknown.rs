@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::answers::Asking;
 use super::attempts::Ending;
 use super::record::{Key, Life, Stage, Subject};
+use super::saga::Trace;
 use super::table::Table;
 use crate::core::encoding::json::Json;
 use crate::core::request::{Answer, RequestKind};
@@ -83,6 +84,7 @@ impl Table {
             Answer::Deny(reason) => Stage::Denied(reason),
             _ => Stage::Allowed,
         };
+        self.tell_saga(key, matches!(stage, Stage::Settled(_)).then_some(Trace::Settled));
         // A call that did not happen leaves nothing for a model's next one to take up.
         if matches!(stage, Stage::Allowed) && self.interrupted.contains(key) {
             self.drop_interrupted(key);

@@ -14,6 +14,7 @@
 //! assert_eq!(Runner::new(tree, ()).tick(), Status::Running);
 //! ```
 
+pub(crate) mod depth;
 mod signals;
 
 use std::pin::Pin;

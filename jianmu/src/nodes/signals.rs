@@ -13,8 +13,8 @@ use crate::core::signal::{Receivable, ReturnAddress, Signal, SignalType};
 use crate::journal::ctx::Ctx;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
-use crate::tree::inline::Stop;
-use crate::wiring::leaf::{Gate, Leaf};
+use crate::tree::inline::{Gate, Stop};
+use crate::wiring::leaf::Leaf;
 use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 
 /// Waits for the next signal of the key's type, and gives it. A signal that has come early is there at once.

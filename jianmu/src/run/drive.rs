@@ -13,12 +13,12 @@ use super::lookout::POLL_INTERVAL;
 use super::outcome::{Outcome, RunError};
 use super::runner::Runner;
 use crate::core::board::Encode;
-use crate::core::failure::Reason;
 use crate::core::failure::panic_message;
 use crate::core::state::State;
 use crate::core::status::Status;
 use crate::core::wake::WakeFlag;
 use crate::tick::Flags;
+use crate::tick::stopping::RunStop;
 
 /// Keeps a far deadline clear of the overflow of an `Instant`.
 const LONGEST_NAP: Duration = Duration::from_secs(365 * 24 * 60 * 60);
@@ -175,17 +175,21 @@ impl<S: State> Runner<S> {
         if let Some(outcome) = self.conclusion(status, flags, suspends, wake_flag)? {
             return Ok(Turn::Over(outcome));
         }
+        // A run that is being stopped has no limits left to reach.
+        if self.run_stop().is_some() {
+            return Ok(Turn::Rest(self.nap(flags, options.frame, None)));
+        }
         let time_left = deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
         let limit = match options.ticks {
-            Some(limit) if ticks >= limit => Some(Reason::TickLimit(limit)),
-            _ => options.time.filter(|_| time_left == Some(Duration::ZERO)).map(Reason::TimedOut),
+            Some(limit) if ticks >= limit => Some(RunStop::TickLimit(limit)),
+            _ => options.time.filter(|_| time_left == Some(Duration::ZERO)).map(RunStop::TimeLimit),
         };
-        Ok(match limit.filter(|_| self.tree.is_running()).map(|limit| self.stop(limit)) {
-            Some(status) if self.attachment.is_none() => {
+        Ok(match limit.filter(|_| self.tree.is_running()).map(|it| self.begin_stop(it)) {
+            Some(Some(status)) if self.attachment.is_none() => {
                 self.publish(flags, false);
                 Turn::Over(self.outcome(status))
             }
-            // The next tick stores it.
+            // The next tick stores it, or goes on stopping it.
             Some(_) => Turn::Rest(Some(Duration::ZERO)),
             None => Turn::Rest(self.nap(flags, options.frame, time_left)),
         })

@@ -99,7 +99,8 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         let in_journal = InnerTree::new(&slot, cx);
         let frames = vec![Frame::of_tree(in_journal.number)];
         // The time limits around the leaf that it runs in are around its own leaves too.
-        let work = Work { frames, time_limits: 1, asking: Vec::new(), deadline: cx.deadline };
+        let (deadline, saga_step) = (cx.deadline, cx.saga_step);
+        let work = Work { frames, time_limits: 1, deadline, saga_step, ..Work::default() };
         let mut run = RunState {
             work: Some(Box::new(work)),
             has_listeners: true.into(),

@@ -13,6 +13,7 @@ use crate::core::description::nodes::{NodeDescription, PortDescription, TreeDesc
 use crate::core::description::status::NodeStatus;
 use crate::core::encoding::document::STATE;
 use crate::core::failure::Failure;
+use crate::core::local_key::{SIGIL, spelled};
 use crate::core::request::Request;
 use crate::core::store_error::StoreError;
 use crate::journal::Journal;
@@ -58,8 +59,9 @@ fn nodes(shape: &Shape) -> TreeDescription {
     let describe = |(id, node): (usize, &ShapeNode)| {
         let uses = BTreeSet::from_iter(node.key_uses().map(|it| (it.mode.writes(), &*it.key)));
         let port = |(writes, key): (bool, &str)| PortDescription {
+            is_local: key.starts_with(SIGIL),
             name: None,
-            key: Some(Cow::Owned(key.to_owned())),
+            key: Some(Cow::Owned(spelled(key).to_owned())),
             state_key: shape
                 .follow(id, key)
                 .ok()

@@ -232,6 +232,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
     ) -> Result<(), StoreError> {
         let shared = self.tree.run.shared().clone();
         self.tree.run.status = Some(Status::Running);
+        self.restore_run_stop();
         let wall = self.tree.run.time.wall();
         let parked = shared.journal.note(PARKED).and_then(|since| wall.duration_since(since).ok());
         shared.journal.remove_note(PARKED);

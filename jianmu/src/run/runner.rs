@@ -28,6 +28,7 @@ use crate::core::status::Status;
 use crate::tick::RunState;
 use crate::tick::node::Node;
 use crate::tick::root::RootTree;
+use crate::tick::stopping::RunStop;
 
 /// Runs a tree over a state.
 ///
@@ -248,7 +249,29 @@ impl<S: State> Runner<S> {
     /// Its approvals and questions are withdrawn, even those with an answer that it has not yet acted on. So to
     /// begin the next turn of a stored run, first [`run`](Self::run) the last one to its end. Requests about
     /// unknown outcomes stay open. A cancel that has not been acted on is dropped.
+    ///
+    /// If a `shield` or a `saga` is at work, the next ticks first let that finish, or undo its steps.
     pub fn restart(&mut self) {
+        self.begin_stop(RunStop::Restart);
+    }
+
+    /// As [`restart`](Self::restart), but the new run has `state` in the place of the present one.
+    ///
+    /// # Errors
+    ///
+    /// It changes nothing, and gives `state` back, while a `shield` or a `saga` is at work on the present state. Cancel
+    /// the run, and let it end first.
+    pub fn restart_with(&mut self, state: S) -> Result<(), S> {
+        if self.tree.is_running() && self.tree.run.has_lingering() {
+            return Err(state);
+        }
+        self.start_afresh();
+        *self.state_mut() = state;
+        Ok(())
+    }
+
+    /// Halts the tree at once, and forgets its work.
+    pub(super) fn start_afresh(&mut self) {
         self.begin_attempt();
         if let Some(controls) = self.controls.get() {
             controls.drop_cancel();
@@ -260,6 +283,7 @@ impl<S: State> Runner<S> {
 
     /// Halts the tree if it is running. The next tick starts another attempt at the same work.
     pub(crate) fn begin_attempt(&mut self) {
+        self.set_run_stop(None);
         self.tree.halt(false);
         self.tree.run.status = None;
         if let Some(attachment) = &mut self.attachment {

@@ -17,6 +17,7 @@ use crate::core::status::Status;
 use crate::core::store_error::StoreError;
 use crate::journal::shared::Shared;
 use crate::tick::node::{BoxNode, Node};
+use crate::tick::stopping::RunStop;
 use crate::tick::unwind::is_missing_runtime;
 use crate::tick::watch::spans::{is_traced, may_trace};
 use crate::tick::{Flags, Tick};
@@ -29,6 +30,7 @@ impl<S: State> Runner<S> {
     fn is_plain(&self) -> bool {
         self.attachment.is_none()
             && self.tree.run.watch.is_none()
+            && self.run_stop().is_none()
             && !may_trace()
             && self.controls.get().is_none_or(|controls| !controls.has_orders())
     }
@@ -72,7 +74,7 @@ impl<S: State> Runner<S> {
     }
 
     /// A tick, unless a handle has paused or cancelled the run.
-    fn advance(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+    fn advance(&mut self, mut world: Option<&mut dyn Any>) -> (Status, Flags) {
         if self.tree.run.shared.get().is_some_and(|it| it.take_has_arrivals()) {
             self.sort_arrivals();
         }
@@ -92,8 +94,18 @@ impl<S: State> Runner<S> {
             }
         }
         self.reset_keys();
-        if controls.is_some() && self.apply_orders() {
-            return (self.stop(Reason::Cancelled), Flags::default());
+        if controls.is_some()
+            && self.apply_orders()
+            && let Some(status) = self.begin_stop(RunStop::Cancel)
+        {
+            return (status, Flags::default());
+        }
+        if let Some(stop) = self.run_stop() {
+            let lent = world.as_mut().map(|world| &mut **world as &mut dyn Any);
+            if let Some(ticked) = self.tick_stopping(stop, lent) {
+                return ticked;
+            }
+            self.reset_keys();
         }
         let (status, mut flags) =
             self.tick_tree(world, |root, state, tick| Pin::new(root).tick(state, tick));
@@ -221,6 +233,7 @@ impl<S: State> Runner<S> {
 
     /// Halts the tree, and fails the run at its root.
     pub(super) fn stop(&mut self, reason: Reason) -> Status {
+        self.set_run_stop(None);
         self.tree.halt(false);
         let status = Tick::new(&mut self.tree.run, None).fail_for(&NodeId::new(), reason);
         self.settle(status);
@@ -239,6 +252,7 @@ impl<S: State> Runner<S> {
         self.attachment
             .iter_mut()
             .for_each(|attachment| attachment.abandon(StoreError::Lost(run.clone())));
+        self.set_run_stop(None);
         self.tree.halt(true);
         if !is_missing_runtime(&*panic) {
             self.tree.run.shared().journal.clear();

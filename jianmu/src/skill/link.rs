@@ -119,7 +119,7 @@ fn call_of(subtree: &Registered, skill: &Skill) -> Step {
     let ports = Vec::from_iter(ports);
     let call =
         Call { name: subtree.name.clone(), port_lines: vec![1; ports.len()], ports, to, line: 1 };
-    Step { form: Form::Call(call), id: None, line: 1, shared: Vec::new() }
+    Step::new(Form::Call(call), 1)
 }
 
 /// The file that `tree` names, or else `tree.yaml` or `tree.yml`, in any letter case.

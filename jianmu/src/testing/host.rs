@@ -25,6 +25,9 @@ use crate::{
     Answer, AnswerError, Outcome, Request, RequestKind, RunError, Runner, SignalError, State,
 };
 
+/// How often the host of one schedule has a failed undo tried again.
+const MAX_RETRIED_UNDOS: usize = 3;
+
 const CANCEL: usize = 1;
 const PAUSE: usize = 2;
 const ANSWER_EARLY: usize = 3;
@@ -351,6 +354,13 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
     fn choose_answer(&self, request: &Request) -> Result<Answer, Violation> {
         let mut answers = match request.kind() {
             RequestKind::UnknownOutcome => return Ok(self.world.record().ledger.truth(request)),
+            // A host does not give up on an undo at once, nor try it for ever.
+            RequestKind::FailedUndo
+                if self.world.record().ledger.retried_undos < MAX_RETRIED_UNDOS =>
+            {
+                return Ok(Answer::Approve);
+            }
+            RequestKind::FailedUndo => return Ok(Answer::Deny("the explorer gives up".to_owned())),
             RequestKind::Approval => vec![Answer::Approve],
             RequestKind::Question => {
                 let listed =

@@ -15,6 +15,8 @@ pub(super) struct Ledger {
     approved: Vec<String>,
     /// The ids of the requests that the host has answered.
     answered: Vec<String>,
+    /// How often the host has had a failed undo tried again.
+    pub retried_undos: usize,
     pub history: Vec<Occurrence>,
 }
 
@@ -155,6 +157,10 @@ impl Ledger {
                 Happening::approval(name)
             }
             (RequestKind::Question, _) => Happening::answer(name),
+            (RequestKind::FailedUndo, _) => {
+                self.retried_undos += 1;
+                return None;
+            }
         };
         self.history.push(Occurrence { what, has_succeeded: true });
         None

@@ -37,13 +37,14 @@ impl CtxSlot {
         if std::mem::replace(&mut self.entered, true) {
             return ctx;
         }
-        run.items.clone_into(&mut ctx.items);
+        run.items[..].clone_into(&mut ctx.items);
         ctx.begin_attempt();
         if let Some(entry) = entry {
             run.find_place(id, &mut ctx.place);
             ctx.entry = entry.begin(&ctx.place, tick);
             ctx.inferred_input = Ctx::NO_INPUT;
             ctx.deadline = run.work.as_ref().and_then(|work| work.deadline);
+            ctx.saga_step = run.work.as_ref().and_then(|work| work.saga_step);
             let is_item = |Frame(node, _): &&Frame| run.items.iter().any(|item| item.body == *node);
             let outer = run.within.as_ref().and_then(|within| within.items_identity);
             ctx.items_identity = ctx

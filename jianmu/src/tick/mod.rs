@@ -2,9 +2,11 @@
 
 pub(crate) mod ctx_slot;
 pub(crate) mod entry;
+pub(crate) mod kept_cause;
 pub(crate) mod node;
 pub(crate) mod progress;
 pub(crate) mod root;
+pub(crate) mod stopping;
 pub(crate) mod timer;
 pub(crate) mod unwind;
 pub(crate) mod watch;

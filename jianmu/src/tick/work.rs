@@ -1,5 +1,6 @@
 //! Which piece of work the node that is being ticked belongs to, and how composites end one.
 
+use super::stopping::{Lingering, RunStop};
 use super::{RunState, Tick};
 use crate::core::outline::NodeId;
 use crate::core::status::Status;
@@ -16,6 +17,14 @@ pub(crate) struct Work {
     pub asking: Vec<u64>,
     /// When the soonest `deadline` around it ends, in milliseconds since 1970.
     pub deadline: Option<u64>,
+    /// The entry of the innermost step of a saga that it is inside.
+    pub saga_step: Option<u64>,
+    /// Whether a node around it is waiting to halt it.
+    pub is_stopping: bool,
+    /// The nodes of the whole tree that a halt must wait for.
+    pub lingering: Lingering,
+    /// Why the whole tree is being stopped, if it is.
+    pub run_stop: Option<RunStop>,
 }
 
 impl Work {
@@ -30,6 +39,9 @@ impl Work {
         self.asking.clear();
         self.time_limits = 0;
         self.deadline = None;
+        self.saga_step = None;
+        self.is_stopping = false;
+        self.lingering = Lingering::default();
     }
 }
 
@@ -79,6 +91,13 @@ impl Tick<'_> {
     #[inline(never)]
     fn forget_below(&self, id: &NodeId) {
         if let Some(region) = self.region_below(id) {
+            self.run.shared().journal.end_work(region);
+        }
+    }
+
+    /// Makes the next entry of one child of `id` new work.
+    pub(crate) fn forget_child(&self, id: &NodeId, child: usize) {
+        if let Some(region) = self.region_of_child(id, child) {
             self.run.shared().journal.end_work(region);
         }
     }

@@ -232,10 +232,7 @@ impl Invocation {
                     };
                     recorded.doubt(self.intent(), &why).await
                 }
-                Found::Failed { message, is_fatal: true } => {
-                    return Err(Ending::Failed(Fatal::new(message).into()));
-                }
-                Found::Failed { message, .. } => return Err(Ending::Failed(message.into())),
+                Found::Failed(error) => return Err(Ending::Failed(error.into_error())),
                 Found::Refused(reason) => return Err(Ending::Refused(reason.into())),
                 Found::Denied(reason) => {
                     emit_denied(self.call(), &reason, cx);
@@ -323,7 +320,8 @@ impl Invocation {
             },
             // The effect has happened, so another attempt must not take this for a failure.
             (_, Ran::Well) if !is_models_call => begun.succeed_unreadably(message),
-            _ => begun.fail(message, is_fatal),
+            (Ending::Failed(error), _) => begun.fail(message, Some(&**error), is_fatal),
+            _ => begun.fail(message, None, is_fatal),
         };
         if keeper == Keeper::Journal {
             ended.stored().await;

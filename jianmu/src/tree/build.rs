@@ -10,7 +10,9 @@ use super::labelled::Labelled;
 use super::looping::{Count, Loop, NeverAbort, Rounds, count};
 use super::parallel::{Mark, Parallel, Policy};
 use super::reactive::Reactive;
-use super::remap::{ForceFailure, ForceSuccess, Invert, Remap};
+use super::remap::{CleanUp, ForceFailure, ForceSuccess, Invert, Remap};
+use super::saga::Saga;
+use super::shield::Shield;
 use super::timeout::{Downtime, Timeout};
 use crate::core::failure::Reason;
 use crate::core::safety::Safety;
@@ -69,7 +71,7 @@ pub fn force_success<S: 'static>(child: impl Node<S>) -> BoxNode<S> {
 
 /// Turns the child's success into failure.
 pub fn force_failure<S: 'static>(child: impl Node<S>) -> BoxNode<S> {
-    Remap::new(ForceFailure, child.boxed()).boxed()
+    CleanUp::new(ForceFailure, child.boxed()).boxed()
 }
 
 /// Runs the child until it succeeds or fails [fatally](crate::Fatal), `attempts` times at most and at least once.
@@ -124,6 +126,22 @@ pub fn timeout<S: 'static>(limit: Duration, child: impl Node<S>) -> BoxNode<S> {
 /// As [`timeout`], but the time in which the run cannot act counts too.
 pub fn deadline<S: 'static>(limit: Duration, child: impl Node<S>) -> BoxNode<S> {
     Timeout::new(Downtime::Counts, limit, child.boxed()).boxed()
+}
+
+/// Makes a halt wait until the child has ended.
+pub fn shield<S: 'static>(child: impl Node<S>) -> BoxNode<S> {
+    Shield::new(child.boxed()).boxed()
+}
+
+/// Runs steps in order, each with an undo or none. If one fails, or the saga is halted, the finished steps are undone,
+/// the last one first.
+pub fn saga<S: 'static>(
+    steps: impl IntoIterator<Item = (BoxNode<S>, Option<BoxNode<S>>)>,
+) -> BoxNode<S> {
+    let children = steps.into_iter().flat_map(|(step, undo)| [(false, Some(step)), (true, undo)]);
+    let (are_undos, children): (Vec<_>, Vec<_>) =
+        children.filter_map(|(is_undo, node)| Some((is_undo, node?))).unzip();
+    Saga::new(are_undos, children).boxed()
 }
 
 /// Gives `node` another name in paths, as `#[id]` does.

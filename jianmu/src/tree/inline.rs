@@ -61,7 +61,7 @@ impl Stop {
 }
 
 pin_project! {
-    /// `has`, `check`, or a leaf built at run time.
+    /// `has`, `check`, an assignment, or a leaf built at run time.
     pub struct Inline<F> {
         id: NodeId,
         kind: &'static str,
@@ -91,6 +91,29 @@ where
     fn halt(self: Pin<&mut Self>, _: &mut Tick<'_>) {}
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo { wires: self.wires, ..NodeInfo::new(self.kind) }, &self.id, |_| {});
+        let (wires, can_run_on) = (self.wires, self.kind != "set");
+        outline.node(NodeInfo { wires, can_run_on, ..NodeInfo::new(self.kind) }, &self.id, |_| {});
+    }
+}
+
+/// Keeps the rule on guards: below a reactive composite, async work starts only on a tick on which
+/// the guards have passed and nothing has been written since.
+#[derive(Debug, Default)]
+pub(crate) struct Gate {
+    armed: bool,
+}
+
+impl Gate {
+    /// Lets the work start, or asks for another tick.
+    #[inline]
+    pub fn pass(&mut self, tick: &mut Tick<'_>) -> Result<(), Stop> {
+        if tick.flags.guarded && (!self.armed || tick.flags.stale) {
+            tick.flags.deferred |= self.armed;
+            self.armed = true;
+            tick.tick_again();
+            return Err(Stop::Waiting);
+        }
+        self.armed = false;
+        Ok(())
     }
 }

@@ -87,7 +87,7 @@ impl<N> Labelled<Label, N> {
     pub fn new(name: impl Into<Cow<'static, str>>, doc: &'static str, node: N) -> Self {
         let name = Some(name.into()).filter(|name| !name.is_empty());
         Self {
-            label: Label { name, doc: Some(doc).filter(|doc| !doc.is_empty()), marking: None },
+            label: Label { name, doc: Some(doc).filter(|doc| !doc.is_empty()), ..Label::default() },
             node,
         }
     }

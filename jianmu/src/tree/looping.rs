@@ -12,6 +12,7 @@ use std::sync::Arc;
 use pin_project_lite::pin_project;
 
 use super::backoff::Backoff;
+use super::limit::Limited;
 use crate::core::failure::Reason;
 use crate::core::outline::{Limit, NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
@@ -19,6 +20,7 @@ use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
+use crate::tick::stopping::Postponed;
 use crate::tick::timer::Timer;
 
 /// How many failed rounds that change nothing follow each other at once, before they are paced.
@@ -103,6 +105,20 @@ impl Rounds {
         (!goes_round).then_some(status)
     }
 
+    /// The loop's result if no round is left after the `finished` ones: its count is 0, or a deploy has lowered it.
+    #[inline]
+    fn end_early(self, finished: u64, id: &NodeId, tick: &mut Tick<'_>) -> Option<Status> {
+        match self {
+            Self::Repeat(count) if finished >= count => Some(Status::Success),
+            Self::Retry(count) | Self::RetryAfresh(count) | Self::UntilSuccess(count)
+                if finished >= count.max(1) =>
+            {
+                Some(tick.fail_for(id, Reason::RoundLimit(finished, None)))
+            }
+            _ => None,
+        }
+    }
+
     /// Whether a later attempt finds each round again by its number.
     fn are_numbered(self) -> bool {
         matches!(self, Self::Repeat(_))
@@ -167,6 +183,7 @@ pin_project! {
         pause: Timer,
         child_running: bool,
         round_changed: bool,
+        postponed: Postponed,
         #[pin]
         child: N,
     }
@@ -184,6 +201,7 @@ impl<A, N> Loop<A, N> {
             pause: Timer::default(),
             child_running: false,
             round_changed: false,
+            postponed: Postponed::default(),
             child,
         }
     }
@@ -193,10 +211,10 @@ impl<A, N> Loop<A, N> {
         N: Node<S>,
     {
         let this = self.project();
-        // A deploy may have lowered the count.
-        if matches!(this.rounds, Rounds::Repeat(count) if *this.finished_rounds >= *count && !*this.child_running)
+        if !*this.child_running
+            && let Some(status) = this.rounds.end_early(*this.finished_rounds, this.id, tick)
         {
-            return Status::Success;
+            return status;
         }
         if this.pause.is_pending(tick) {
             return Status::Running;
@@ -237,16 +255,52 @@ impl<A, N> Loop<A, N> {
         }
         Status::Running
     }
+
+    /// A tick on which the round is being stopped.
+    #[cold]
+    #[inline(never)]
+    fn stop<S>(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        A: Abort<S>,
+        N: Node<S>,
+    {
+        let can_halt =
+            tick.stop_branch(self.id.index() + 1, |tick| self.as_mut().advance(state, tick));
+        let this = self.as_mut().project();
+        let status = this.postponed.finish(can_halt, this.id, tick);
+        status.inspect(|_| Node::<S>::halt(self, tick)).unwrap_or(Status::Running)
+    }
+}
+
+impl<A, N> Limited for Loop<A, N> {
+    type Limit = u64;
+
+    fn set_limit(self: Pin<&mut Self>, limit: u64) {
+        if let Rounds::Retry(count)
+        | Rounds::RetryAfresh(count)
+        | Rounds::Repeat(count)
+        | Rounds::UntilSuccess(count) = self.project().rounds
+        {
+            *count = limit;
+        }
+    }
 }
 
 impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
     fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        if A::EXISTS && self.postponed.must_stop(tick) {
+            return self.stop(state, tick);
+        }
         let mut status = self.as_mut().advance(state, tick);
         tick.flags.has_guards |= A::EXISTS;
         // A result that has been reached stands: work that is done is not thrown away.
         if status == Status::Running && self.abort.holds(state) {
             status = tick.fail_for(&self.id, Reason::Aborted);
             tick.flags.has_halted = true;
+            if tick.lingers_below(&self.id) {
+                self.as_mut().project().postponed.begin(status, None, tick);
+                return self.stop(state, tick);
+            }
         }
         if status != Status::Running {
             Node::<S>::halt(self, tick);
@@ -260,6 +314,7 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
             this.child.halt(tick);
         }
         this.pause.clear();
+        this.postponed.clear();
         (*this.finished_rounds, *this.round_changed) = (0, false);
     }
 
@@ -268,6 +323,9 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
         let mut stored = (*this.finished_rounds, *this.child_running);
         progress.value(this.id, &mut stored);
         (*this.finished_rounds, *this.child_running) = stored;
+        if A::EXISTS {
+            this.postponed.persist(this.id, progress);
+        }
         if *this.child_running && this.rounds.are_numbered() {
             progress.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));
             this.child.persist(progress);

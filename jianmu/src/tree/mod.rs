@@ -23,16 +23,21 @@
 
 pub(crate) mod backoff;
 mod build;
+pub(crate) mod catch;
 pub(crate) mod chain;
 pub(crate) mod children;
 pub(crate) mod inline;
 pub(crate) mod labelled;
+pub(crate) mod limit;
 pub(crate) mod looping;
 pub(crate) mod parallel;
 pub(crate) mod reactive;
 pub(crate) mod remap;
+pub(crate) mod saga;
+pub(crate) mod shield;
 pub(crate) mod switch;
 pub(crate) mod timeout;
+pub(crate) mod while_loop;
 
 pub use backoff::Backoff;
 pub use build::*;

@@ -15,6 +15,7 @@ use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
+use crate::tick::stopping::Postponed;
 
 /// How the children's results decide the composite's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +87,7 @@ pin_project! {
         marks: M,
         // The first failure of a tick, kept from being overwritten by a later sibling's.
         cause: Cause,
+        postponed: Postponed,
         #[pin]
         children: C,
     }
@@ -94,7 +96,31 @@ pin_project! {
 impl<C, M> Parallel<C, M> {
     /// An idle one, with a mark for each child.
     pub fn new(policy: Policy, marks: M, children: C) -> Self {
-        Self { id: NodeId::new(), policy, marks, cause: Cause::default(), children }
+        let (id, cause, postponed) = Default::default();
+        Self { id, policy, marks, cause, postponed, children }
+    }
+
+    /// A tick on which the running children are being stopped. Each is halted as soon as it can be.
+    #[cold]
+    #[inline(never)]
+    fn stop<S>(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        C: Children<S>,
+        M: AsMut<[Mark]>,
+    {
+        let mut this = self.project();
+        let marks = this.marks.as_mut();
+        for (index, mark) in marks.iter_mut().enumerate().filter(|(_, mark)| mark.is_running()) {
+            let children = this.children.as_mut();
+            if tick.stop_child(this.id, index, |tick| children.tick_at(index, state, tick)) {
+                this.children.as_mut().halt_at(index, tick);
+                tick.halted_child(this.id, index);
+                (*mark, tick.flags.has_halted) = (Mark::Idle, true);
+            }
+        }
+        let can_halt = !marks.iter().any(|mark| mark.is_running());
+        let status = this.postponed.finish(can_halt, this.id, tick);
+        status.inspect(|_| marks.fill(Mark::Idle)).unwrap_or(Status::Running)
     }
 }
 
@@ -104,6 +130,9 @@ where
     M: AsRef<[Mark]> + AsMut<[Mark]> + Send + 'static,
 {
     fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        if self.postponed.must_stop(tick) {
+            return self.stop(state, tick);
+        }
         let mut this = self.as_mut().project();
         let marks = this.marks.as_mut();
         // Deferred nodes get a tick to themselves, or a sibling that always writes would starve them.
@@ -157,6 +186,10 @@ where
             );
         }
         if status != Status::Running {
+            if tick.lingers_below(this.id) {
+                this.postponed.begin(status, None, tick);
+                return self.stop(state, tick);
+            }
             tick.flags.has_halted |= marks.iter().any(|mark| mark.is_running());
             Node::<S>::halt(self, tick);
         }
@@ -169,6 +202,7 @@ where
         this.children
             .halt_where(&|index| marks.get(index).is_some_and(|mark| mark.is_running()), tick);
         marks.fill(Mark::Idle);
+        this.postponed.clear();
     }
 
     fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
@@ -179,6 +213,7 @@ where
             .map(|mark| if mark.is_running() { Mark::Running } else { *mark })
             .collect();
         progress.value(this.id, &mut stored);
+        this.postponed.persist(this.id, progress);
         for (index, (mark, stored)) in marks.iter_mut().zip(stored).enumerate() {
             if progress.is_restoring() {
                 *mark = stored;

@@ -1,11 +1,11 @@
-//! `match`: one child is chosen on entry, and runs to its end whatever happens to the key.
+//! `match` and `if`: one child is chosen on entry, and runs to its end whatever happens to the keys.
 
 use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
 use super::children::{Children, Cursor};
-use crate::core::failure::Reason;
+use super::inline::Stop;
 use crate::core::outline::{NodeId, NodeInfo, Outline, Wire};
 use crate::core::status::Status;
 use crate::tick::Tick;
@@ -13,13 +13,29 @@ use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 use crate::tick::unwind::Blame;
 
+/// What a `match`, an `if` or a `while` says of itself.
+#[derive(Debug)]
+pub struct Choice {
+    /// Which of them it is.
+    pub kind: &'static str,
+    /// The keys that it reads.
+    pub wires: &'static [Wire],
+    /// Whether an arm reads a `Failure`, whose path needs the tree's description.
+    pub reads_failure: bool,
+}
+
+impl Choice {
+    pub(super) fn info(&self) -> NodeInfo {
+        NodeInfo { wires: self.wires, uses_ctx: self.reads_failure, ..NodeInfo::new(self.kind) }
+    }
+}
+
 pin_project! {
-    /// A `match`.
+    /// A `match` or an `if`, whose closure `F` gives the index of the arm to run.
     pub struct Switch<F, C> {
         id: NodeId,
         running: Cursor,
-        key: &'static [Wire; 1],
-        // Gives `None` if the key is absent.
+        choice: &'static Choice,
         choose: F,
         #[pin]
         arms: C,
@@ -27,28 +43,29 @@ pin_project! {
 }
 
 impl<F, C> Switch<F, C> {
-    pub(crate) fn new(key: &'static [Wire; 1], choose: F, arms: C) -> Self {
-        Self { id: NodeId::new(), running: Cursor::IDLE, key, choose, arms }
+    /// An idle one.
+    pub fn new(choice: &'static Choice, choose: F, arms: C) -> Self {
+        Self { id: NodeId::new(), running: Cursor::IDLE, choice, choose, arms }
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<S, F, C> Node<S> for Switch<F, C>
 where
-    F: Fn(&mut S) -> Option<usize> + Send + 'static,
+    F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop> + Send + 'static,
     C: Children<S>,
 {
+    #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let this = self.project();
-        let chosen = std::mem::take(this.running).get();
-        let Some(arm) = chosen.or_else(|| Blame::on(this.id, tick, |_| (this.choose)(state)))
-        else {
-            return tick.fail_for(this.id, Reason::AbsentKey(this.key[0].key));
+        let choose = || Blame::on(this.id, tick, |tick| (this.choose)(state, tick));
+        let arm = match this.running.get().map_or_else(choose, Ok) {
+            Ok(arm) => arm,
+            Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),
+            Err(_) => return Status::Failure,
         };
         let status = tick.child(this.id, arm, |tick| this.arms.tick_at(arm, state, tick));
-        if status == Status::Running {
-            *this.running = Cursor::at(arm);
-        }
+        *this.running = if status == Status::Running { Cursor::at(arm) } else { Cursor::IDLE };
         status
     }
 
@@ -63,7 +80,7 @@ where
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo { wires: self.key, ..NodeInfo::new("match") }, &self.id, |outline| {
+        outline.node(self.choice.info(), &self.id, |outline| {
             self.arms.describe_all(&|index| self.running == Cursor::at(index), outline);
         });
     }

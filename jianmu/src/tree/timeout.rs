@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 
+use super::limit::Limited;
 use crate::core::clock::Time;
 use crate::core::failure::Reason;
 use crate::core::outline::{Limit, NodeId, NodeInfo, Outline};
@@ -16,6 +17,7 @@ use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
+use crate::tick::stopping::Postponed;
 use crate::tick::timer::{Countdown, Remaining, Timer};
 
 /// Whether the time in which a run cannot act is taken from the limit.
@@ -112,6 +114,7 @@ pin_project! {
         id: NodeId,
         limit: Duration,
         window: Window,
+        postponed: Postponed,
         #[pin]
         child: N,
     }
@@ -124,13 +127,37 @@ impl<N> Timeout<N> {
             Downtime::Free => Window::Timeout(Countdown::Idle),
             Downtime::Counts => Window::Deadline(Timer::default()),
         };
-        Self { id: NodeId::new(), limit, window, child }
+        Self { id: NodeId::new(), limit, window, postponed: Postponed::default(), child }
+    }
+
+    /// A tick on which the child is being stopped.
+    #[cold]
+    #[inline(never)]
+    fn stop<S>(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        N: Node<S>,
+    {
+        let mut this = self.project();
+        let can_halt = tick.stop_child(this.id, 0, |tick| this.child.as_mut().tick(state, tick));
+        let status = this.postponed.finish(can_halt, this.id, tick);
+        status.inspect(|_| this.child.halt(tick)).unwrap_or(Status::Running)
+    }
+}
+
+impl<N> Limited for Timeout<N> {
+    type Limit = Duration;
+
+    fn set_limit(self: Pin<&mut Self>, limit: Duration) {
+        *self.project().limit = limit;
     }
 }
 
 impl<S, N: Node<S>> Node<S> for Timeout<N> {
-    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
-        let mut this = self.project();
+    fn tick(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        if self.postponed.must_stop(tick) {
+            return self.stop(state, tick);
+        }
+        let mut this = self.as_mut().project();
         this.window.open(*this.limit, tick);
         let outside = this.window.enter(tick);
         let is_sibling_held = std::mem::take(&mut tick.flags.is_held);
@@ -145,9 +172,13 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
                 }
                 Remaining::Unlimited => {}
                 Remaining::None => {
-                    this.child.halt(tick);
-                    tick.flags.has_halted = true;
                     status = tick.fail_for(this.id, Reason::TimedOut(*this.limit));
+                    if tick.lingers_below(this.id) {
+                        this.postponed.begin(status, None, tick);
+                    } else {
+                        this.child.halt(tick);
+                        tick.flags.has_halted = true;
+                    }
                 }
             }
         }
@@ -159,12 +190,13 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
         if let Some(outside) = outside {
             outside.restore(due, tick);
         }
-        status
+        if this.postponed.must_stop(tick) { self.stop(state, tick) } else { status }
     }
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
         this.window.close();
+        this.postponed.clear();
         this.child.halt(tick);
     }
 
@@ -174,6 +206,7 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
             Window::Timeout(countdown) => countdown.persist(this.id, progress),
             Window::Deadline(timer) => timer.persist_moment(this.id, progress),
         }
+        this.postponed.persist(this.id, progress);
         this.child.persist(progress);
     }
 

@@ -10,7 +10,7 @@ use std::task::{Context, Poll, Waker};
 use pin_project_lite::pin_project;
 
 use super::copies::{Conflict, Copyable, Meanwhile};
-use super::leaf::{Gate, Leaf, require};
+use super::leaf::{Leaf, require};
 use super::sync_fn::Memory;
 use crate::core::failure::Reason;
 use crate::core::outline::NodeId;
@@ -18,7 +18,7 @@ use crate::tick::Tick;
 use crate::tick::ctx_slot::CtxSlot;
 use crate::tick::entry::{Entry, Probe};
 use crate::tick::progress::Progress;
-use crate::tree::inline::Stop;
+use crate::tree::inline::{Gate, Stop};
 
 /// A [`CtxSlot`] for a node that takes a `&Ctx`, and `()` for one that does not.
 pub trait MaybeCtx: Memory {
@@ -228,6 +228,11 @@ where
         if self.future.is_some() || self.entry.get().is_some() {
             self.interrupt(tick);
         }
+    }
+
+    #[inline(always)]
+    fn has_started(&self) -> bool {
+        self.future.is_some()
     }
 
     #[inline(always)]

@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 
+use super::child::{Caller, ChildSlot};
 use super::port::Ports;
 use super::result::Step;
 use crate::core::failure::Reason;
@@ -31,6 +32,27 @@ pub trait Leaf: Send + 'static {
         id: &NodeId,
         tick: &mut Tick<'_>,
     ) -> Result<Self::Output, Stop>;
+
+    /// Advances a subtree that takes a child. `tree!` refuses to give one to any other leaf.
+    fn step_around(
+        self: Pin<&mut Self>,
+        _caller: &mut dyn Caller<Self::Ports>,
+        _id: &NodeId,
+        _tick: &mut Tick<'_>,
+    ) -> Result<Self::Output, Stop> {
+        Err(Stop::error("it takes no child"))
+    }
+
+    /// Where its child goes, if it takes one.
+    fn child_slot(&self) -> Option<&ChildSlot> {
+        None
+    }
+
+    /// Whether it is at work on the values that its ports had on an earlier tick.
+    #[inline(always)]
+    fn has_started(&self) -> bool {
+        false
+    }
 
     /// Forgets its progress, after it has finished or to halt it.
     fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>);
@@ -95,26 +117,4 @@ pub(crate) fn describe<L: Leaf>(leaf: &L, id: &NodeId, outline: &mut Outline) {
 #[inline(always)]
 pub fn required<T>(argument: Option<T>) -> Result<T, Stop> {
     argument.ok_or(Stop::Failed(Reason::NoValue))
-}
-
-/// Keeps the rule on guards: below a reactive composite, async work starts only on a tick on which
-/// the guards have passed and nothing has been written since.
-#[derive(Debug, Default)]
-pub(crate) struct Gate {
-    armed: bool,
-}
-
-impl Gate {
-    /// Lets the work start, or asks for another tick.
-    #[inline]
-    pub fn pass(&mut self, tick: &mut Tick<'_>) -> Result<(), Stop> {
-        if tick.flags.guarded && (!self.armed || tick.flags.stale) {
-            tick.flags.deferred |= self.armed;
-            self.armed = true;
-            tick.tick_again();
-            return Err(Stop::Waiting);
-        }
-        self.armed = false;
-        Ok(())
-    }
 }

@@ -5,16 +5,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::bounds::CopiedItem;
+use super::collection::LentItem;
 use super::identity::Identities;
 use crate::core::encoding::codec::{Codec, CodecOf};
 use crate::core::failure::Reason;
 use crate::tree::inline::Stop;
 
-/// What `for_each` can go through.
-#[diagnostic::on_unimplemented(
-    message = "`for_each` needs a list, and this key is `{Self}`",
-    label = "expected a `Vec`, a `VecDeque`, an array or a slice"
-)]
+/// A collection whose items a `for_each` can read in place.
 pub trait List {
     /// The type of an item.
     type Item;
@@ -53,10 +50,7 @@ pub struct ItemType<I>(pub(crate) PhantomData<I>);
 impl<I: Clone> ItemType<I> {
     /// How one is copied.
     pub fn __copier(self) -> Option<CopyItem<I>> {
-        Some(|item, index, copies| match copies.get_mut(index) {
-            Some(copy) => copy.clone_from(item),
-            None => copies.push(item.clone()),
-        })
+        Some(|item, index, copies| LentItem::copy_to(item, index, copies))
     }
 }
 
@@ -136,6 +130,22 @@ impl<I> Snapshot<I> {
         self.identities.read(self.count, |index| digest(list.item(index)?));
     }
 
+    /// Takes it of a collection that cannot be read in place. `order` may reorder the copies.
+    pub(super) fn take_copies(
+        &mut self,
+        items: impl IntoIterator<Item: LentItem<Owned = I>>,
+        order: impl FnOnce(&mut [I]),
+    ) {
+        self.count = 0;
+        for item in items {
+            item.copy_to(self.count, &mut self.copies);
+            self.count += 1;
+        }
+        self.copies.truncate(self.count);
+        order(&mut self.copies);
+        self.identify();
+    }
+
     pub(super) fn count(&self) -> usize {
         self.count
     }
@@ -174,7 +184,7 @@ impl<I> Snapshot<I> {
         Ok(true)
     }
 
-    /// Reads the identities of copies that were stored.
+    /// Reads the identities of its copies.
     pub(super) fn identify(&mut self) {
         self.identities.read(self.count, |index| (self.traits.digest)(self.copies.get(index)?));
     }

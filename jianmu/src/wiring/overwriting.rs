@@ -13,6 +13,7 @@ use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 use crate::tree::inline::Stop;
+use crate::tree::limit::Limited;
 
 /// The name of the digest in the node's progress. No private key can have it.
 pub(crate) const DIGEST: &str = "stored-over";
@@ -118,5 +119,13 @@ where
 
     fn describe(&self, outline: &mut Outline) {
         self.node.describe(outline);
+    }
+}
+
+impl<N: Limited, F> Limited for Overwriting<N, F> {
+    type Limit = N::Limit;
+
+    fn set_limit(self: Pin<&mut Self>, limit: N::Limit) {
+        self.project().node.set_limit(limit);
     }
 }

@@ -15,6 +15,12 @@ pub enum Lent<'a, T: ?Sized> {
 }
 
 impl<'a, T: ?Sized> Lent<'a, T> {
+    /// Lends `value` to read, if there is one.
+    #[inline(always)]
+    pub fn of(value: Option<&'a T>) -> Self {
+        value.map_or(Self::Absent, Self::Shared)
+    }
+
     /// The value, to read.
     #[inline(always)]
     pub fn get(self) -> Option<&'a T> {

@@ -4,6 +4,7 @@ use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use super::child::{Caller, ChildSlot, OpenView};
 use super::leaf::{Leaf, require};
 use super::port::Ports;
 use super::result::{NoLayers, Shape};
@@ -28,6 +29,82 @@ pub struct View<'v, P: Ports, L> {
 /// A subtree's body. The box keeps its type, and its depth, out of its callers'.
 pub type Body<P, L> = Pin<Box<dyn for<'v> Node<View<'v, P, L>>>>;
 
+/// The body of a subtree that takes a child, and where that child goes.
+pub type OpenBody<P, L> = (Pin<Box<dyn for<'v> Node<OpenView<'v, P, L>>>>, ChildSlot);
+
+/// Either kind of body.
+pub trait AnyBody<P: Ports, L>: Send + 'static {
+    /// The state that it works on.
+    type View;
+
+    /// Its root, for all but a tick.
+    fn root(&self) -> &dyn Node<Self::View>;
+
+    /// The same, to change.
+    fn root_mut(&mut self) -> Pin<&mut dyn Node<Self::View>>;
+
+    /// Ticks it, unless it needs a child.
+    fn tick(&mut self, _view: &mut View<'_, P, L>, _: &mut Tick<'_>) -> Option<Status> {
+        None
+    }
+
+    /// Ticks it, if it takes a child.
+    fn tick_open(&mut self, _view: &mut OpenView<'_, P, L>, _: &mut Tick<'_>) -> Option<Status> {
+        None
+    }
+
+    /// Where its child goes.
+    fn child_slot(&self) -> Option<&ChildSlot> {
+        None
+    }
+}
+
+impl<P: Ports, L: 'static> AnyBody<P, L> for Body<P, L> {
+    type View = View<'static, P, L>;
+
+    fn root(&self) -> &dyn Node<Self::View> {
+        &**self
+    }
+
+    fn root_mut(&mut self) -> Pin<&mut dyn Node<Self::View>> {
+        self.as_mut()
+    }
+
+    #[inline(always)]
+    fn tick(&mut self, view: &mut View<'_, P, L>, tick: &mut Tick<'_>) -> Option<Status> {
+        Some(self.as_mut().tick(view, tick))
+    }
+}
+
+impl<P: Ports, L: 'static> AnyBody<P, L> for OpenBody<P, L> {
+    type View = OpenView<'static, P, L>;
+
+    fn root(&self) -> &dyn Node<Self::View> {
+        &*self.0
+    }
+
+    fn root_mut(&mut self) -> Pin<&mut dyn Node<Self::View>> {
+        self.0.as_mut()
+    }
+
+    fn tick_open(&mut self, view: &mut OpenView<'_, P, L>, tick: &mut Tick<'_>) -> Option<Status> {
+        Some(self.0.as_mut().tick(view, tick))
+    }
+
+    fn child_slot(&self) -> Option<&ChildSlot> {
+        Some(&self.1)
+    }
+}
+
+/// The end of a subtree's locals: the slots of the [keys of its nodes](super::local), which store those themselves.
+#[derive(Default)]
+pub struct Slots<T>(pub T);
+
+impl<T: Default + Send + 'static> Memory for Slots<T> {
+    #[inline(always)]
+    fn leave(&mut self) {}
+}
+
 /// A subtree's result and private keys.
 pub trait Locals: Memory {
     /// A codec for each, in the same shape; `None` for one that never outlasts a tick.
@@ -40,7 +117,7 @@ pub trait Locals: Memory {
     fn unsaved(codecs: &Self::Codecs) -> Option<(&'static str, &'static str)>;
 }
 
-impl Locals for () {
+impl<T: Default + Send + 'static> Locals for Slots<T> {
     type Codecs = ();
 
     fn persist(&mut self, (): &(), _: &NodeId, _: &mut Progress<'_>) {}
@@ -66,25 +143,21 @@ impl<T: Send + 'static, Rest: Locals> Locals for (Option<T>, Rest) {
 type Codecs<R, L> = (Option<Codec<R>>, <L as Locals>::Codecs);
 
 pin_project! {
-    /// The leaf of a subtree with ports `P`, result `R`, `let` keys `L` and unused-result rule `U`.
-    pub struct Subtree<P: Ports, R, L: Locals, U> {
+    /// The leaf of a subtree with ports `P`, result `R`, `let` keys `L`, unused-result rule `U` and body `B`.
+    pub struct Subtree<P: Ports, R, L: Locals, U, B> {
         running: bool,
         // The result of a subtree that has no `-> return`.
         implied: fn() -> Option<R>,
         codecs: fn() -> Codecs<R, L>,
         locals: (Option<R>, L),
-        body: Body<P, (Option<R>, L)>,
-        unused: std::marker::PhantomData<fn(U)>,
+        body: B,
+        unused: std::marker::PhantomData<fn(P, U)>,
     }
 }
 
-impl<P: Ports, R, L: Locals, U> Subtree<P, R, L, U> {
+impl<P: Ports, R, L: Locals, U, B: AnyBody<P, (Option<R>, L)>> Subtree<P, R, L, U, B> {
     /// An idle one.
-    pub fn new(
-        implied: fn() -> Option<R>,
-        codecs: fn() -> Codecs<R, L>,
-        body: Body<P, (Option<R>, L)>,
-    ) -> Self {
+    pub fn new(implied: fn() -> Option<R>, body: B, codecs: fn() -> Codecs<R, L>) -> Self {
         Self {
             running: false,
             implied,
@@ -94,27 +167,11 @@ impl<P: Ports, R, L: Locals, U> Subtree<P, R, L, U> {
             unused: std::marker::PhantomData,
         }
     }
-}
 
-impl<P: Ports, R: Send + 'static, L: Locals, U: 'static> Leaf for Subtree<P, R, L, U> {
-    type Ports = P;
-    type Output = R;
-    type Shape = Shape<NoLayers, U>;
-
-    #[inline]
-    fn step(
-        self: Pin<&mut Self>,
-        sockets: P::Sockets<'_>,
-        id: &NodeId,
-        tick: &mut Tick<'_>,
-    ) -> Result<R, Stop> {
+    /// What a tick of its body comes to.
+    #[inline(always)]
+    fn result(self: Pin<&mut Self>, status: Status) -> Result<R, Stop> {
         let this = self.project();
-        if !*this.running {
-            require::<P>(&sockets)?;
-        }
-        let mut view = View::<P, _> { ports: P::shorten(sockets), locals: &mut *this.locals };
-        let status = tick.child(id, 0, |tick| this.body.as_mut().tick(&mut view, tick));
-        drop(view);
         *this.running = status == Status::Running;
         match status {
             Status::Running => Err(Stop::Waiting),
@@ -124,24 +181,80 @@ impl<P: Ports, R: Send + 'static, L: Locals, U: 'static> Leaf for Subtree<P, R, 
             }
         }
     }
+}
+
+impl<P: Ports, R: Send + 'static, L: Locals, U: 'static, B> Leaf for Subtree<P, R, L, U, B>
+where
+    B: AnyBody<P, (Option<R>, L)>,
+{
+    type Ports = P;
+    type Output = R;
+    type Shape = Shape<NoLayers, U>;
+
+    #[inline]
+    fn step(
+        mut self: Pin<&mut Self>,
+        sockets: P::Sockets<'_>,
+        id: &NodeId,
+        tick: &mut Tick<'_>,
+    ) -> Result<R, Stop> {
+        let this = self.as_mut().project();
+        if !*this.running {
+            require::<P>(&sockets)?;
+        }
+        let mut view = View::<P, _> { ports: P::shorten(sockets), locals: &mut *this.locals };
+        let status = tick.child(id, 0, |tick| {
+            this.body.tick(&mut view, tick).unwrap_or_else(|| tick.fail(id, "it needs a child"))
+        });
+        drop(view);
+        self.result(status)
+    }
+
+    fn step_around(
+        mut self: Pin<&mut Self>,
+        caller: &mut dyn Caller<P>,
+        id: &NodeId,
+        tick: &mut Tick<'_>,
+    ) -> Result<R, Stop> {
+        let this = self.as_mut().project();
+        let mut view = OpenView { caller, locals: &mut *this.locals };
+        if !*this.running {
+            view.with_keys(|keys| require::<P>(&keys.ports))?;
+        }
+        let status = tick.child(id, 0, |tick| {
+            this.body
+                .tick_open(&mut view, tick)
+                .unwrap_or_else(|| tick.fail(id, "it takes no child"))
+        });
+        self.result(status)
+    }
+
+    fn child_slot(&self) -> Option<&ChildSlot> {
+        self.body.child_slot()
+    }
+
+    #[inline(always)]
+    fn has_started(&self) -> bool {
+        self.running
+    }
 
     fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
         if std::mem::take(this.running) || tick.is_unwinding() {
-            Node::<View<'_, P, _>>::halt(this.body.as_mut(), tick);
+            this.body.root_mut().halt(tick);
         }
         this.locals.leave();
     }
 
     fn describe_inside(&self, outline: &mut Outline) {
-        Node::<View<'_, P, _>>::describe(&*self.body, outline);
+        self.body.root().describe(outline);
     }
 
     fn persist(self: Pin<&mut Self>, id: &NodeId, progress: &mut Progress<'_>) {
         let this = self.project();
         *this.running = true;
         this.locals.persist(&(this.codecs)(), id, progress);
-        Node::<View<'_, P, _>>::persist(this.body.as_mut(), progress);
+        this.body.root_mut().persist(progress);
     }
 
     fn unsaved(&self) -> Option<(&'static str, &'static str)> {

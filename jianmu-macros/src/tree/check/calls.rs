@@ -9,8 +9,8 @@ use syn::Expr;
 use super::Checker;
 use crate::errors::suggest;
 use crate::function::types::Access;
-use crate::tokens::{at, name, refuse_missing};
-use crate::tree::ast::{Binding, Call, Kind, Mode, Node, Predicate, RETURN, Source, Use};
+use crate::tokens::{at, name, refuse_if, refuse_missing};
+use crate::tree::ast::{Binding, Call, Kind, Mode, Node, Predicate, RETURN, SlotKind, Source, Use};
 use crate::tree::scope::{Root, Scope};
 
 impl Checker<'_> {
@@ -24,16 +24,17 @@ impl Checker<'_> {
                 self.key_exists(used);
                 self.no_overlap(used, &uses[..index]);
             }
-            if let Some(predicate) = node.predicate() {
+            for predicate in node.predicates() {
                 self.predicate(predicate);
             }
             if let Some(call) = node.call() {
                 self.ports(call);
                 self.keys_as_values(call, &stored);
+                self.child(call);
             }
             stored.extend(
                 uses.iter()
-                    .filter(|used| used.mode == Mode::Store)
+                    .filter(|used| used.mode == Mode::Store && used.key.slot.is_none())
                     .map(|used| used.key.to_string()),
             );
             if self.errors.count() > before {
@@ -45,7 +46,7 @@ impl Checker<'_> {
     }
 
     fn declarations(&self) {
-        let Scope::Subtree(function, locals) = self.scope else { return };
+        let Scope::Subtree(function, locals, _) = self.scope else { return };
         let mut seen: HashSet<_> = function.ports().map(|port| name(&port.ident)).collect();
         for local in locals.iter().filter(|local| !seen.insert(name(&local.ident))) {
             self.errors.add(
@@ -57,18 +58,18 @@ impl Checker<'_> {
 
     fn key_exists(&self, used: &Use<'_>) {
         let (root, node) = (name(&used.key.root), used.node.name());
-        let message = match (self.scope.find(&used.key.root), self.scope) {
-            (None, Scope::Root(_)) => {
+        let message = match (self.scope.find(used.key), self.scope) {
+            (None, Scope::Root(_, _)) => {
                 "`-> return` gives a `#[subtree]` its result; a root tree stores results in keys"
                     .into()
             }
-            (None, Scope::Subtree(function, _)) if root == RETURN => {
+            (None, Scope::Subtree(function, _, _)) if root == RETURN => {
                 format!(
                     "`{0}` declares no result, so `{node}` cannot give it one; add `-> Type` to `fn {0}`",
                     function.ident()
                 )
             }
-            (None, Scope::Subtree(function, locals)) => {
+            (None, Scope::Subtree(function, locals, _)) => {
                 let keys: Vec<_> = function
                     .ports()
                     .map(|port| &port.ident)
@@ -80,6 +81,12 @@ impl Checker<'_> {
                         format!("port `{port}` of `{}`", call.name()),
                         format!(
                             "add a parameter `{root}: &Type` to it, or to pass a Rust value, write `{port} = {root}`"
+                        ),
+                    ),
+                    _ if used.is_in_expression => (
+                        format!("`{node}`"),
+                        format!(
+                            "add a parameter `{root}: &Type` to it, or for a Rust variable, write `{{ {root} }}`"
                         ),
                     ),
                     _ => (
@@ -95,13 +102,21 @@ impl Checker<'_> {
                     suggest(&root, &keys, "keys")
                 )
             }
-            (Some(Root::Port(_, port)), Scope::Subtree(function, _))
+            (Some(Root::Port(_, port)), Scope::Subtree(function, _, _))
                 if used.writes() && port.ty.access != Access::Write =>
             {
                 format!(
                     "`{node}` writes `{}`, but the subtree `{}` only reads its port `{root}`; declare that as `{root}: &mut …`",
                     used.key,
                     function.ident()
+                )
+            }
+            (Some(Root::Slot(slot)), _)
+                if used.writes() && matches!(slot.kind, SlotKind::Binding | SlotKind::Item) =>
+            {
+                format!(
+                    "`{node}` writes `{}`, which is a copy, so the write would be lost; write to a key of the state, or to a `let`",
+                    used.key
                 )
             }
             _ => return,
@@ -113,8 +128,8 @@ impl Checker<'_> {
     fn no_overlap(&self, used: &Use<'_>, earlier: &[Use<'_>]) {
         let clashes =
             |other: &&Use<'_>| used.mode.excludes(other.mode) && other.key.overlaps(used.key);
-        // The list of a `for_each` is copied before its body is lent anything.
-        if used.mode == Mode::Read && used.port.is_none() {
+        // A list is copied, and an expression is worked out, before any key is lent.
+        if !used.writes() && used.port.is_none() {
             return;
         }
         let Some(other) = earlier.iter().find(clashes) else { return };
@@ -156,6 +171,24 @@ impl Checker<'_> {
         }
     }
 
+    /// A call has a child in braces if its subtree takes one, and only then.
+    fn child(&mut self, call: &Call) {
+        let (meta, name, has_child) = (self.aliases.meta(call), call.name(), call.child.is_some());
+        let message = match has_child {
+            true => format!(
+                "`{name}` takes no child: to run both, write `sequence {{ {name}(…), child() }}`; a `#[subtree]` takes a child by a parameter such as `body: impl Node`"
+            ),
+            false => format!("`{name}` needs its child in braces: `{name}(…) {{ child() }}`"),
+        };
+        if self.counted.insert(format!("{} {has_child}", self.aliases.of(call))) {
+            self.findings.items.extend(refuse_if(
+                call.span(),
+                &quote!(#meta.takes_child() != #has_child),
+                &message,
+            ));
+        }
+    }
+
     /// The type of the node's ports, which is an error if this one does not exist or is bound in the wrong way.
     /// Calls that bind a port alike share it, so a mistake that is made twice is reported once.
     fn binding(
@@ -168,7 +201,7 @@ impl Checker<'_> {
         let (way, key) = match source {
             Source::Read(key) => ("Read", Some(key.to_string())),
             Source::Write(key) => ("Write", Some(key.to_string())),
-            Source::Constant(_) => ("Constant", None),
+            Source::Constant(_) | Source::Expression(..) => ("Constant", None),
         };
         let number = self.bindings.len();
         let checked = self.bindings.entry(format!("{alias} {port_name} {way}")).or_insert_with(|| {

@@ -2,12 +2,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use jianmu_rules::{self as rules, Count, Form, NONE};
+use jianmu_rules::saga::{self, Part};
+use jianmu_rules::{self as rules, Composite, Count, Form, Meta, NONE};
 use proc_macro2::{Ident, Span};
 use syn::{Expr, ExprLit, Lit};
 
 use super::Findings;
-use crate::tree::ast::{Call, Decorator, Key, Kind, Loop, LoopKind, Mode, Node, OnFailure, Output};
+use crate::tree::ast::{
+    Amount, Body, Call, Decorator, Key, Keyword, Kind, Loop, LoopKind, Mode, Node, OnFailure,
+    Output, SlotKind,
+};
+
+/// The form of a node that only moves a value, and neither waits nor fails.
+const ASSIGNMENT: Form<'static> = Form::Call { meta: Meta::ASSIGNMENT, has_verdict: false };
 
 pub struct LoweredNode<'a> {
     /// `None` for a call.
@@ -53,6 +60,8 @@ pub struct Lowered<'a> {
     pub nodes: Vec<LoweredNode<'a>>,
     pub uses: Vec<LoweredUse<'a>>,
     pub keys: Vec<LoweredKey<'a>>,
+    /// The result of each `for_each` whose body is a tree. It is read at the end of that body.
+    pub item_results: Vec<&'a Key>,
     numbers: HashMap<String, usize>,
     /// Every key that a node writes.
     written: Vec<&'a Key>,
@@ -62,9 +71,10 @@ impl<'a> Lowered<'a> {
     pub fn new(root: &'a Node, findings: &Findings) -> Self {
         let mut seen = HashSet::new();
         let written = root.uses().into_iter().filter(|used| used.writes()).map(|used| used.key);
-        let written = written.filter(|key| seen.insert(key.to_string())).collect();
-        let (nodes, uses, keys, numbers) = Default::default();
-        let mut tree = Self { nodes, uses, keys, numbers, written };
+        let written =
+            written.filter(|key| key.slot.is_none() && seen.insert(key.to_string())).collect();
+        let (nodes, uses, keys, item_results, numbers) = Default::default();
+        let mut tree = Self { nodes, uses, keys, item_results, numbers, written };
         tree.add(root, 0, Around::default(), findings);
         tree
     }
@@ -73,14 +83,16 @@ impl<'a> Lowered<'a> {
         self.numbers.get(key).copied()
     }
 
-    fn add(&mut self, node: &'a Node, depth: usize, mut around: Around, findings: &Findings) {
-        let form = if findings.is_refused(node) { Some(Form::Refused) } else { form(node) };
-        let (name, span) =
-            (name(node), node.call().filter(|_| form.is_none()).map_or(node.span, Call::span));
-        let call = node.call().map(|call| (call, matches!(call.output, Output::Verdict)));
+    fn open(
+        &mut self,
+        form: Option<Form<'static>>,
+        (name, span): (String, Span),
+        depth: usize,
+        around: Around,
+    ) {
         self.nodes.push(LoweredNode {
             form,
-            call,
+            call: None,
             name,
             span,
             depth,
@@ -88,54 +100,95 @@ impl<'a> Lowered<'a> {
             proves_key: false,
             around,
         });
-        if matches!(form, Some(Form::Refused)) {
-            return;
+    }
+
+    fn open_call(&mut self, call: &'a Call, has_verdict: bool, depth: usize, around: Around) {
+        self.open(None, (call.name(), call.span()), depth, around);
+        let last = self.nodes.len() - 1;
+        self.nodes[last].call = Some((call, has_verdict));
+    }
+
+    fn add(&mut self, node: &'a Node, depth: usize, mut around: Around, findings: &Findings) {
+        let form = if findings.is_refused(node) { Some(Form::Refused) } else { form(node) };
+        match (&node.kind, form) {
+            (_, Some(Form::Refused)) => {
+                return self.open(form, (name(node), node.span), depth, around);
+            }
+            (Kind::Saga(children, are_undos), _) => {
+                around.has_rivals = true;
+                for (part, below) in saga::layout(are_undos.iter().copied()) {
+                    match part {
+                        Part::Form(form) => {
+                            self.open(Some(form), ("saga".into(), node.span), depth + below, around)
+                        }
+                        Part::Child(index) => {
+                            self.add(&children[index], depth + below, around, findings)
+                        }
+                    }
+                }
+                return;
+            }
+            (Kind::Call(call), _) => {
+                // Only rustc knows what a subtree puts around its child.
+                if call.child.is_some() {
+                    around = Around { is_in_loop: true, has_rivals: true, is_in_guard: true };
+                }
+                self.open_call(call, matches!(call.output, Output::Verdict), depth, around);
+            }
+            _ => self.open(form, (name(node), node.span), depth, around),
         }
-        around.is_in_loop |= matches!(node.kind, Kind::Decorator(Decorator::Loop(_), _));
+        around.is_in_loop |=
+            matches!(form, Some(Form::Decorator(it)) if it.goes_round_on_success().is_some());
         let (ports, others): (Vec<_>, Vec<_>) =
             node.own_uses().into_iter().partition(|used| used.port.is_some() && form.is_some());
         for key in &node.shared {
             self.add_use(key, Mode::Share, None, around);
         }
-        for used in others {
-            self.add_use(used.key, used.mode, used.port, around);
+        if matches!(form, Some(Form::Composite(_))) {
+            for key in node.owned.iter().filter(|key| key.has_slot(SlotKind::Let)) {
+                self.add_use(key, Mode::Declare, None, around);
+            }
         }
         if let Some(span) =
-            node.predicate().and_then(|it| it.whole_use).filter(|_| around.has_rivals)
+            node.predicates().find_map(|it| it.whole_use).filter(|_| around.has_rivals)
         {
             for key in self.written.clone() {
                 self.add_use(key, Mode::Glance, None, around);
-                self.uses
-                    .last_mut()
+                let last = self.uses.len() - 1;
+                (self.uses[last].source, self.uses[last].span) = (None, span);
+            }
+        }
+        for used in others {
+            self.add_use(used.key, used.mode, used.port, around);
+        }
+        let Kind::ForEach(each) = &node.kind else {
+            return self.add_children(node, depth + 1, around, findings);
+        };
+        around.is_in_loop = true;
+        match &each.body {
+            Body::Call(call) => {
+                self.open_call(call, each.has_verdict(), depth + 1, around);
+                ports
                     .into_iter()
-                    .for_each(|used| (used.source, used.span) = (None, span));
+                    .for_each(|used| self.add_use(used.key, used.mode, used.port, around));
+            }
+            Body::Tree(body, None) => self.add(body, depth + 1, around, findings),
+            Body::Tree(body, Some(result)) => {
+                let name = || ("for_each".to_owned(), body.span);
+                self.open(Some(Form::Composite(Composite::Sequence)), name(), depth + 1, around);
+                self.add_use(result, Mode::Declare, None, around);
+                self.add(body, depth + 2, around, findings);
+                self.open(Some(ASSIGNMENT), name(), depth + 2, around);
+                self.add_use(result, Mode::Read, None, around);
+                self.item_results.push(result);
             }
         }
-        if let Kind::ForEach(each) = &node.kind {
-            around.is_in_loop = true;
-            let (name, span) = (each.body.name(), each.body.span());
-            let (call, depth) = (Some((&each.body, each.has_verdict())), depth + 1);
-            self.nodes.push(LoweredNode {
-                form: None,
-                call,
-                name,
-                span,
-                depth,
-                uses: 0,
-                proves_key: false,
-                around,
-            });
-            for used in ports {
-                self.add_use(used.key, used.mode, used.port, around);
-            }
-        }
-        self.add_children(node, depth + 1, around, findings);
     }
 
     fn add_children(&mut self, node: &'a Node, depth: usize, around: Around, findings: &Findings) {
         let children = node.children();
         let proving =
-            if let Kind::Match(switch) = &node.kind { switch.proving_arms() } else { Vec::new() };
+            if let Kind::Choice(choice) = &node.kind { choice.proving_arms() } else { Vec::new() };
         for (index, child) in children.iter().enumerate() {
             let (number, mut around) = (self.nodes.len(), around);
             if let Kind::Composite(composite, _) = node.kind {
@@ -159,7 +212,7 @@ impl<'a> Lowered<'a> {
         let mut key = NONE;
         for depth in 0..=source.fields.len() {
             let (parent, next) = (key, self.keys.len());
-            key = *self.numbers.entry(source.prefix(depth)).or_insert(next);
+            key = *self.numbers.entry(source.identity(depth)).or_insert(next);
             if key == next {
                 let root = self.keys.get(parent).map_or(key, |parent| parent.root);
                 self.keys.push(LoweredKey { source: (source, depth), parent, root });
@@ -195,23 +248,25 @@ impl Node {
 fn name(node: &Node) -> String {
     match &node.kind {
         Kind::Composite(composite, _) => composite.name().into(),
-        Kind::Decorator(Decorator::Loop(looping), _) => match looping.kind {
-            LoopKind::Retry => "retry",
-            LoopKind::Repeat => "repeat",
-            LoopKind::Forever => "repeat_forever",
-            LoopKind::UntilSuccess => "loop_until_success",
-        }
-        .into(),
+        Kind::Decorator(Decorator::Loop(looping), _) => looping.kind.name().into(),
+        Kind::Decorator(Decorator::Shield, _) => "shield".into(),
         _ => node.name(),
     }
 }
 
-fn count(count: &Expr) -> Count {
+fn count(count: &Amount) -> Count {
+    match count {
+        Amount::Fixed(count) => fixed_count(count),
+        Amount::FromState(_) => Count::Unknown,
+    }
+}
+
+fn fixed_count(count: &Expr) -> Count {
     match count {
         Expr::Lit(ExprLit { lit: Lit::Int(rounds), .. }) => {
             rounds.base10_parse().map_or(Count::Unknown, Count::of)
         }
-        Expr::Group(inner) => self::count(&inner.expr),
+        Expr::Group(inner) => fixed_count(&inner.expr),
         _ => Count::Unknown,
     }
 }
@@ -222,6 +277,7 @@ fn decorator(decorator: &Decorator) -> rules::Decorator {
         Decorator::ForceSuccess => rules::Decorator::ForceSuccess,
         Decorator::ForceFailure => rules::Decorator::ForceFailure,
         Decorator::Timeout(_) | Decorator::Deadline(_) => rules::Decorator::TimeLimit,
+        Decorator::Shield => rules::Decorator::Shield,
         Decorator::Loop(looping) => {
             let Loop { kind, abort, .. } = &**looping;
             let count = looping.count.as_ref().map_or(Count::One, count);
@@ -241,14 +297,21 @@ fn form(node: &Node) -> Option<Form<'static>> {
     Some(match &node.kind {
         Kind::Composite(composite, _) => Form::Composite(*composite),
         Kind::Decorator(kind, _) => Form::Decorator(decorator(kind)),
-        Kind::Match(_) => Form::Match { is_exhaustive: true },
+        Kind::Choice(choice) if choice.keyword == Keyword::While => {
+            Form::Decorator(rules::Decorator::While)
+        }
+        Kind::Choice(choice) => Form::Match { is_exhaustive: choice.is_exhaustive() },
+        Kind::Catch(_) => Form::Composite(Composite::Selector),
+        Kind::Saga(..) => Form::Decorator(rules::Decorator::Saga),
+        Kind::Assign(..) => ASSIGNMENT,
+        Kind::Child => Form::Child,
         Kind::ForEach(each) => Form::ForEach {
             forgives: each.on_failure != OnFailure::Fail,
             is_concurrent: each.limit.as_ref().is_some_and(|limit| count(limit) != Count::One),
         },
         Kind::Has(_) | Kind::Check(_) => Form::Condition,
         Kind::Splice(_) => Form::Splice,
-        Kind::Invalid => Form::Refused,
+        Kind::Let(_) | Kind::Invalid => Form::Refused,
         Kind::Call(_) => return None,
     })
 }

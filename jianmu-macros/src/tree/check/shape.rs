@@ -54,6 +54,15 @@ impl Checker<'_> {
             self.report(node.span, quote!(Node(#number)));
         }
         self.require_result(tree);
+        for result in &tree.item_results {
+            let Some(finding) = self.findings.of(result).map(KeyUse::finding) else { continue };
+            let message = "an item can succeed without a result: every way to succeed must pass a node with `-> return`";
+            self.findings.items.extend(refuse_if(
+                result.span(),
+                &quote!(#finding.is_unwritten(0)),
+                message,
+            ));
+        }
     }
 
     fn declare_shape(&mut self, tree: &Lowered<'_>) {
@@ -105,6 +114,10 @@ impl Checker<'_> {
             }
             (Some(Form::Condition), _) => quote!(Condition),
             (Some(Form::Splice), _) => quote!(Splice),
+            (Some(Form::Child), _) => quote!(Child),
+            (Some(Form::Call { .. }), _) => {
+                quote!(Call { meta: Meta::ASSIGNMENT, has_verdict: false })
+            }
             (None, Some((call, has_verdict))) => {
                 let meta = self.aliases.meta(call);
                 quote!(Call { meta: #meta, has_verdict: #has_verdict })
@@ -119,11 +132,11 @@ impl Checker<'_> {
         let dotted = source.prefix(depth);
         let name = dotted.rsplit('.').next();
         let (mut port, mut is_lent, mut is_option) = (NONE, false, quote!(false));
-        match (self.scope, self.scope.find(&source.root)) {
+        match (self.scope, self.scope.find(source)) {
             (_, Some(Root::Port(position, own))) if depth == 0 => {
                 (port, is_lent) = (position, own.ty.need != Need::Whole);
             }
-            (Scope::Subtree(function, _), Some(Root::Port(_, own))) => {
+            (Scope::Subtree(function, _, _), Some(Root::Port(_, own))) => {
                 let mut uses = tree.uses.iter().filter(|used| used.key == own_number);
                 let is_tested =
                     uses.any(|used| !matches!(used.mode, Mode::Read | Mode::Hold | Mode::Look));
@@ -131,7 +144,7 @@ impl Checker<'_> {
                 let is_real = is_tested
                     || tree.uses.iter().any(|used| {
                         used.port.is_some()
-                            && used.source.is_some_and(|other| other.prefix(depth) == dotted)
+                            && used.source.is_some_and(|other| other.identity(depth) == dotted)
                     });
                 is_option = if function.is_concrete(&own.ty.value) && is_real {
                     is_option_probe(&own.ty.value, source, depth)
@@ -148,8 +161,11 @@ impl Checker<'_> {
     }
 
     fn report_uses(&mut self, tree: &Lowered<'_>, writes: &[Writes]) {
-        for (number, used) in
-            tree.uses.iter().enumerate().filter(|(_, used)| used.mode != Mode::Share)
+        for (number, used) in tree
+            .uses
+            .iter()
+            .enumerate()
+            .filter(|(_, used)| !matches!(used.mode, Mode::Share | Mode::Declare))
         {
             let root = writes[tree.keys[used.key].root];
             if root.is_held
@@ -173,7 +189,12 @@ impl Checker<'_> {
         for used in tree.uses.iter().filter(|used| used.mode.writes()) {
             first_writes.entry(tree.keys[used.key].root).or_insert(used.source);
         }
-        for (number, key) in tree.keys.iter().enumerate().filter(|(_, key)| key.parent == NONE) {
+        for (number, key) in tree
+            .keys
+            .iter()
+            .enumerate()
+            .filter(|(_, key)| key.parent == NONE && key.source.0.slot.is_none())
+        {
             let ident =
                 first_writes.get(&number).copied().flatten().unwrap_or(key.source.0).root.clone();
             self.findings.roots.push(RootKey { ident, number });
@@ -191,7 +212,7 @@ impl Checker<'_> {
     }
 
     fn require_result(&mut self, tree: &Lowered<'_>) {
-        let Scope::Subtree(function, _) = self.scope else { return };
+        let Scope::Subtree(function, _, _) = self.scope else { return };
         let is_incomplete = tree.nodes.iter().any(|node| matches!(node.form, Some(Form::Refused)));
         if is_unit(&function.output) || is_incomplete {
             return;

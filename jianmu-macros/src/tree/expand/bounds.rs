@@ -35,7 +35,7 @@ impl Bounds {
         if let Some(name) = self.names.get(&wording) {
             return Ident::new(name, at(span));
         }
-        let claim = claim.replace([' ', '.'], "_");
+        let claim = claim.replace(|letter: char| !letter.is_alphanumeric(), "_");
         let name = match self.claims.entry(claim.clone()).and_modify(|n| *n += 1).or_insert(1) {
             1 => format_ident!("{claim}", span = at(span)),
             count => format_ident!("{claim}__{count}", span = at(span)),

@@ -6,10 +6,12 @@ use syn::Expr;
 use syn::spanned::Spanned;
 
 use super::Expander;
+use super::expressions::read_wires;
 use super::keys::{Need, Visit};
 use crate::function::types::Need as PortNeed;
 use crate::tokens::{Wording, at, is_written_in_call, key_digest, name, pick};
-use crate::tree::ast::{Call, Key, Output, RETURN, Source};
+use crate::tree::ast::{Call, Fields, Key, Node, Output, RETURN, Source};
+use crate::tree::parse::{format_arguments, is_variable};
 use crate::tree::scope::{Root, Scope};
 
 /// The pieces of a call that a `for_each` uses too.
@@ -19,17 +21,26 @@ pub struct Wired {
     pub constants: TokenStream,
     /// Statements that come before any key is borrowed.
     pub first: TokenStream,
-    /// Statements that leave the leaf's result in `__step`.
-    pub step: TokenStream,
+    /// Statements that fill `__sockets`.
+    pub lend: TokenStream,
+}
+
+/// Statements that do `lend`, and leave the leaf's result in `__step`.
+pub(super) fn step(call: &Call, lend: &TokenStream) -> TokenStream {
+    quote_spanned! {at(call.span())=>
+        let mut __sockets = __j::sockets(&__leaf);
+        #lend
+        let __step = __j::step(__leaf, __sockets, __id, __tick).peel_node_result().__peel_option();
+    }
 }
 
 pub fn wire(port: &str, key: &Key, writes: bool) -> TokenStream {
-    let key = key.to_string();
+    let key = key.stored_name();
     quote!(__j::Wire { port: #port, key: #key, is_item: false, writes: #writes, constant: 0 })
 }
 
 /// The digest leaves out white space, which differs between compilers.
-fn constant_wire(port: &str, value: &Expr) -> TokenStream {
+pub(super) fn constant_wire(port: &str, value: &impl ToTokens) -> TokenStream {
     let text = value.to_token_stream().to_string().replace(char::is_whitespace, "");
     let digest = key_digest(&text);
     let digest = (digest ^ (digest >> 24) ^ (digest >> 48)) as u32 & 0xff_ffff;
@@ -50,6 +61,30 @@ fn may_be_borrowed(value: &Expr) -> bool {
         Expr::MethodCall(call) => call.method == "as_str" || call.method == "trim",
         Expr::Field(_) | Expr::Reference(_) => true,
         _ => false,
+    }
+}
+
+/// If `value` is a name that rustc cannot find, or formats one, its error says how a key is bound.
+fn with_advice(value: &Expr) -> TokenStream {
+    match value {
+        Expr::Path(name)
+            if name.path.get_ident().is_some_and(is_variable)
+                && is_written_in_call(name.span()) =>
+        {
+            quote!(after_equals_comes_a_rust_value_so_for_a_key_write_port_colon_key!(#name))
+        }
+        Expr::Macro(call) => {
+            let Some(arguments) = format_arguments(&call.mac) else { return quote!(#value) };
+            let arguments = arguments.iter().map(|argument| match argument {
+                Expr::Assign(named) => {
+                    let (name, value) = (&named.left, with_advice(&named.right));
+                    quote!(#name = #value)
+                }
+                plain => with_advice(plain),
+            });
+            syn::Macro { tokens: quote!(#(#arguments),*), ..call.mac.clone() }.into_token_stream()
+        }
+        _ => quote!(#value),
     }
 }
 
@@ -78,11 +113,11 @@ pub(super) fn require_unchanged(keys: &[&Key]) -> Option<TokenStream> {
 
 impl Expander<'_> {
     pub(super) fn call(&mut self, call: &Call) -> TokenStream {
-        let Wired { make, constants, first, step } = self.wired(call, None);
+        let wired = self.wired(call, None);
         let (span, constructors) = (at(call.span()), self.scope.constructors());
         let call_with = Ident::new(self.call_with, span);
         let finish = match &call.output {
-            output if output.keys().next().is_none() && !matches!(output, Output::Tuple(..)) => {
+            output if output.keys().next().is_none() && !matches!(output, Output::Parts(..)) => {
                 self.without_key(call)
             }
             output => {
@@ -91,13 +126,46 @@ impl Expander<'_> {
                 quote_spanned!(span=> let __value = __step.value()?; #guard #store)
             }
         };
+        if let Some(child) = &call.child {
+            return self.call_with_child((call, child), wired, &finish);
+        }
+        let Wired { make, constants, first, lend } = wired;
+        let step = step(call, &lend);
+        let body = self.scope.with_keys(&quote!(#first #step #finish));
+        // An expression may name a Rust variable.
+        let capture = call.expressions().next().map(|_| quote!(move));
         quote_spanned! {span=>
-            #constructors::#call_with(#make(), #constants, |__state, __leaf, __constants, __id, __tick| {
-                #first
-                #step
+            #constructors #call_with(#make(), #constants, #capture |__state, __leaf, __constants, __id, __tick| #body)
+        }
+    }
+
+    /// The keys are lent only for moments, since the child needs the whole state between those.
+    fn call_with_child(
+        &mut self,
+        (call, child): (&Call, &Node),
+        wired: Wired,
+        finish: &TokenStream,
+    ) -> TokenStream {
+        let Wired { make, constants, first, lend } = wired;
+        let (span, constructors) = (at(call.span()), self.scope.constructors());
+        let (tree, source) = (self.node(child).tokens, super::source::of_tree(child, &self.sites));
+        let first =
+            self.scope.with_keys(&quote_spanned!(span=> #first __j::Ok::<_, __j::Stop>(__leaf)));
+        let lend = self.scope.with_keys(
+            &quote_spanned!(span=> let mut __sockets = __ports.sockets(); #lend __work(__sockets)),
+        );
+        let finish = self.scope.with_keys(finish);
+        quote_spanned! {span=> {
+            let __leaf = #make();
+            let __adopted = #constructors adopt(&__leaf, __j::Labelled::root(|| #source, #tree));
+            #constructors call(__leaf, (#constants, __adopted), move |__state, __leaf, (__constants, __adopted), __id, __tick| {
+                let __leaf = #first?;
+                let __ports = __j::PortsOf::leaf(&__leaf);
+                let __step = __j::step_around(__leaf, (&mut *__state, __adopted), (__id, &mut *__tick), |__state, __work| #lend);
+                let __step = __step.peel_node_result().__peel_option();
                 #finish
             })
-        }
+        }}
     }
 
     pub(super) fn wired(&mut self, call: &Call, item: Option<&Ident>) -> Wired {
@@ -105,6 +173,7 @@ impl Expander<'_> {
         let (mut visits, mut wires, mut constants, mut statements) =
             (Vec::new(), Vec::new(), Vec::new(), TokenStream::new());
         let mut first = stores_over(call, &alias);
+        first.extend(self.require_keys(call.expressions()));
         for binding in &call.bindings {
             let port = &binding.port;
             let ports = self.findings.port_type(port);
@@ -118,6 +187,23 @@ impl Expander<'_> {
                     wires.push(constant_wire(&name(port), value));
                     statements.extend(self.constant(call, port, value, &socket, &mut constants));
                 }
+                Source::Expression(expression, value) => {
+                    wires.push(wire(&name(port), value, false));
+                    let (keep, slot) = (
+                        self.keep(expression, value, &call.name()),
+                        value.slot.map(|it| self.scope.slot(it)),
+                    );
+                    first.extend(quote_spanned!(span=> if !__j::Leaf::has_started(&*__leaf) || #slot.is_none() #keep));
+                    let value_span = at(expression.tokens.span());
+                    let lend = self.lend_slot(call, port, value_span, "this value");
+                    statements.extend(quote_spanned! {value_span=>
+                        if let __j::Some(__value) = &#slot {
+                            let __socket = #socket;
+                            let __slot = __j::constant(__value, __socket.need()).__open();
+                            #lend
+                        }
+                    });
+                }
                 Source::Read(key) | Source::Write(key) => {
                     let (mutable, is_item) =
                         (matches!(binding.source, Source::Write(_)), item == Some(&key.root));
@@ -127,26 +213,27 @@ impl Expander<'_> {
                         wire(&name(port), key, mutable)
                     });
                     if !is_item {
-                        first.extend(self.require_key(call, port, key));
+                        first.extend(self.require_port_key(call, port, key));
                     }
                     visits.push(self.lend(call, port, key, (mutable, is_item), &socket));
                 }
             }
         }
+        wires.extend(read_wires(call.expressions()));
         wires.extend(call.output.keys().map(|key| wire("", key, true)));
         statements.extend(self.visit(&visits, item));
         let site =
             quote_spanned!(span=> &__j::Site { meta: #alias::__META, wires: &[#(#wires),*] });
         self.sites.insert(call, site);
+        let constants = match self.hoisted.is_some() && !constants.is_empty() {
+            true => self.once(quote_spanned!(span=> __j::Arc::new((#(#constants,)*)))),
+            false => quote_spanned!(span=> (#(#constants,)*)),
+        };
         Wired {
             make: quote_spanned!(span=> #alias::into_leaf #generics),
-            constants: quote_spanned!(span=> (#(#constants,)*)),
+            constants,
             first,
-            step: quote_spanned! {span=>
-                let mut __sockets = __j::sockets(&__leaf);
-                #statements
-                let __step = __j::step(__leaf, __sockets, __id, __tick).peel_node_result().__peel_option();
-            },
+            lend: statements,
         }
     }
 
@@ -171,20 +258,16 @@ impl Expander<'_> {
     }
 
     /// A name that is only ever read may be a Rust variable that was meant as a constant, or the whole state.
-    fn require_key(&mut self, call: &Call, port: &Ident, key: &Key) -> TokenStream {
-        let root = name(&key.root);
-        let Scope::Root(state) = self.scope else { return TokenStream::new() };
-        if self.vouched.contains(&root) {
-            return TokenStream::new();
-        }
-        let state = state.to_token_stream().to_string().replace([' ', '{', '}'], "");
-        let wording = Wording {
+    fn require_port_key(&mut self, call: &Call, port: &Ident, key: &Key) -> TokenStream {
+        let (root, means_state) = (name(&key.root), self.scope.may_mean_the_state(&key.root));
+        let ports = self.findings.port_type(port).into_token_stream();
+        self.require_key(key, &ports, |state| Wording {
             message: format!(
                 "port `{port}` of `{}` is bound to `{key}`, but `{root}` is not a key of `{state}`",
                 call.name()
             ),
             label: "a bare name is a field of the state".into(),
-            note: if self.scope.may_mean_the_state(&key.root) {
+            note: if means_state {
                 format!(
                     "a node takes single keys, not the whole state: give `{}` a parameter for each field that it uses, and bind those",
                     call.name()
@@ -194,14 +277,28 @@ impl Expander<'_> {
                     "if `{key}` is a Rust value, write `{port} = {key}`; if it is meant as a key, check its spelling, or add it to `{state}`"
                 )
             },
-        };
+        })
+    }
+
+    /// A statement that is an error, in this `wording`, if the state lacks `key`. It is silent if the type `ports` is one.
+    pub(super) fn require_key(
+        &mut self,
+        key: &Key,
+        ports: &TokenStream,
+        wording: impl FnOnce(&str) -> Wording,
+    ) -> TokenStream {
+        let root = name(&key.root);
+        let Scope::Root(state, _) = self.scope else { return TokenStream::new() };
+        if self.vouched.contains(&root) || key.slot.is_some() {
+            return TokenStream::new();
+        }
+        let wording = wording(&state.to_token_stream().to_string().replace([' ', '{', '}'], ""));
         let bound = self.bounds.has_key(
             &format!("{root} is a key"),
             key.span(),
             wording,
             key_digest(&root),
         );
-        let ports = self.findings.port_type(port);
         quote_spanned!(at(key.span())=> let __state = <_ as #bound<#ports>>::pass(__state);)
     }
 
@@ -234,17 +331,10 @@ impl Expander<'_> {
         );
         constants.push(if may_be_borrowed(value) {
             let port = self.aliases.port(call, port);
-            let value = match value {
-                Expr::Path(name) if is_written_in_call(name.span()) => {
-                    quote!(
-                        after_equals_comes_a_rust_value_so_for_a_key_write_port_colon_key!(#name)
-                    )
-                }
-                _ => quote!(#value),
-            };
+            let value = with_advice(value);
             quote_spanned!(span=> __j::Constant::<_, { #port.is_str }>(#value).__kept())
         } else {
-            quote!(#value)
+            with_advice(value)
         });
         quote_spanned! {span=> {
             let __socket = #socket;
@@ -287,29 +377,55 @@ impl Expander<'_> {
 
     /// The end of a closure that stores `__value`. A message says that `source` gives it.
     pub(super) fn store(&mut self, output: &Output, source: &str, node: &str) -> TokenStream {
-        let (mut statements, targets) = match output {
-            Output::Tuple(span, targets) => {
-                let parts = (0..targets.len()).map(|index| format_ident!("__value{index}"));
-                (
-                    quote_spanned!(at(*span)=> let (#(#parts,)*) = __value;),
-                    targets.iter().map(Option::as_ref).collect(),
-                )
-            }
-            _ => (quote!(let __value0 = __value;), vec![output.keys().next()]),
+        let targets = match output {
+            Output::Parts(_, targets, _) => targets.iter().map(Option::as_ref).collect(),
+            _ => vec![output.keys().next()],
         };
-        for (index, key) in targets.into_iter().enumerate() {
+        self.store_in(&targets, output, source, node)
+    }
+
+    /// The same, given the key for each part of `__value`. Only `Output::Parts` has more than one.
+    pub(super) fn store_in(
+        &mut self,
+        targets: &[Option<&Key>],
+        output: &Output,
+        source: &str,
+        node: &str,
+    ) -> TokenStream {
+        let parts = (0..targets.len()).map(|index| format_ident!("__value{index}"));
+        let mut statements = match output {
+            Output::Parts(span, _, None) => {
+                quote_spanned!(at(*span)=> let (#(#parts,)*) = __value;)
+            }
+            Output::Parts(span, _, Some(fields)) => {
+                let Fields { path, members, rest } = &**fields;
+                quote_spanned!(at(*span)=> let #path { #(#members: #parts,)* #rest } = __value;)
+            }
+            _ => quote!(let __value0 = __value;),
+        };
+        for (index, key) in targets.iter().copied().enumerate() {
             let Some(key) = key else { continue };
             let (span, text) = (at(key.span()), key.to_string());
-            let part = if matches!(output, Output::Tuple(..)) { " here" } else { "" };
+            let part = if matches!(output, Output::Parts(..)) { " here" } else { "" };
             let (target, note) = if text == RETURN {
                 (
-                    "the subtree returns".to_owned(),
+                    if key.slot.is_some() {
+                        "another node of this body returns"
+                    } else {
+                        "the subtree returns"
+                    }
+                    .to_owned(),
                     "return another node's result, or change one of the types",
                 )
             } else {
                 (
                     format!("the key `{key}` holds"),
-                    "store it in another key, or change one of the types; if it returns nothing, remove the `->`",
+                    match output {
+                        Output::Verdict => "convert the value, or change the key's type",
+                        _ => {
+                            "store it in another key, or change one of the types; if it returns nothing, remove the `->`"
+                        }
+                    },
                 )
             };
             let wording = Wording {
@@ -322,7 +438,7 @@ impl Expander<'_> {
                 format_ident!("__value{index}", span = span),
             );
             let put = quote_spanned!(span=> __stored = #bound::put(__slot, #value, ()););
-            let is_optional_port = matches!(self.scope.find(&key.root), Some(Root::Port(_, port)) if port.ty.need == PortNeed::Optional);
+            let is_optional_port = matches!(self.scope.find(key), Some(Root::Port(_, port)) if port.ty.need == PortNeed::Optional);
             let need =
                 if is_optional_port && key.fields.is_empty() { Need::Value } else { Need::Parents };
             let visit =

@@ -48,6 +48,12 @@ impl<'k> Visit<'k> {
     }
 }
 
+/// The result of a closure that finds `key` absent.
+pub(super) fn absent(key: &Key) -> TokenStream {
+    let text = key.to_string();
+    quote_spanned!(at(key.span())=> __j::Err(__j::Stop::Failed(__j::Reason::AbsentKey(#text))))
+}
+
 impl Expander<'_> {
     /// Keys named `item` are the `for_each` item, `__item`.
     pub(super) fn visit(&mut self, visits: &[Visit<'_>], item: Option<&Ident>) -> TokenStream {
@@ -73,7 +79,7 @@ impl Expander<'_> {
         while let Some(first) = deeper.first().map(|visit| visit.key) {
             let (group, rest): (Vec<_>, Vec<_>) = deeper
                 .into_iter()
-                .partition(|visit| visit.key.prefix(depth) == first.prefix(depth));
+                .partition(|visit| visit.key.identity(depth) == first.identity(depth));
             deeper = rest;
             let (span, mutable) = (at(first.span()), group.iter().any(|visit| visit.mutable));
             let checks: TokenStream =
@@ -104,7 +110,7 @@ impl Expander<'_> {
             None if item == Some(&key.root) => {
                 quote_spanned!(at(key.span())=> __j::Key(__j::Lent::Shared(__item)))
             }
-            None => self.scope.borrow(&key.root, mutable),
+            None => self.scope.borrow(key, mutable),
         }
     }
 
@@ -141,7 +147,7 @@ impl Expander<'_> {
 
     /// Refuses a key that is reset, or set by a signal, while the tree still counts on it.
     pub(super) fn check_resets(&mut self) -> TokenStream {
-        let Scope::Root(state) = self.scope else { return TokenStream::new() };
+        let Scope::Root(state, _) = self.scope else { return TokenStream::new() };
         let checks = self.findings.roots.iter().map(|root| {
             let (key, span, finding) = (name(&root.ident), root.ident.span(), root.finding());
             let wording = Wording {

@@ -2,21 +2,25 @@
 
 mod bounds;
 mod call;
-mod forms;
+mod choices;
+mod decorators;
+mod expressions;
+mod for_each;
 mod keys;
+mod predicates;
 mod source;
 
 use std::collections::HashSet;
 
-use proc_macro2::{Ident, Span, TokenStream};
-use quote::{quote, quote_spanned};
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use self::bounds::Bounds;
 use self::keys::{Need, Visit};
 use self::source::Sites;
 use super::aliases::Aliases;
-use super::ast::{Composite, Decorator, Key, Kind, Loop, LoopKind, Marking, Mode, Node};
+use super::ast::{Composite, Key, Kind, Marking, Mode, Node};
 use super::check::{Findings, findings_item};
 use super::scope::Scope;
 use crate::tokens::{at, jianmu, name};
@@ -54,6 +58,8 @@ pub struct Expander<'a> {
     call_with: &'static str,
     /// The keys that are plainly meant as keys.
     vouched: HashSet<String>,
+    /// Inside the body of a `for_each`, of which there may be many copies: the statements that make its values once.
+    hoisted: Option<Vec<TokenStream>>,
 }
 
 impl<'a> Expander<'a> {
@@ -64,6 +70,7 @@ impl<'a> Expander<'a> {
         findings: &'a Findings,
     ) -> Self {
         let uses = root.uses().into_iter().filter(|used| match used.mode {
+            _ if used.is_in_expression || used.key.slot.is_some() => false,
             Mode::Read => used.port.is_none(),
             Mode::Hold => !scope.may_mean_the_state(&used.key.root),
             _ => true,
@@ -72,7 +79,7 @@ impl<'a> Expander<'a> {
         let calls = root.descendants().iter().filter_map(|node| node.call()).count();
         let call_with = if calls > MAX_INLINED_CALLS { "call_by_pointer" } else { "call" };
         let (bounds, sites) = Default::default();
-        Self { root, scope, aliases, findings, bounds, sites, call_with, vouched }
+        Self { root, scope, aliases, findings, bounds, sites, call_with, vouched, hoisted: None }
     }
 
     /// The expression, and the items that it needs.
@@ -80,7 +87,7 @@ impl<'a> Expander<'a> {
         let root = self.node(self.root).tokens;
         let (source, resets) = (source::of_tree(self.root, &self.sites), self.check_resets());
         let mut root = quote!(__j::Labelled::root(|| { #resets #source }, #root));
-        if let Scope::Root(_) = self.scope {
+        if let Scope::Root(_, _) = self.scope {
             let findings = findings_item();
             root = quote!(__j::apart::<{ __j::counts(#findings.has_holder) }, _>(#root));
         }
@@ -103,46 +110,89 @@ impl<'a> Expander<'a> {
         let visits = keys.iter().map(|key| Visit::new(key, "", Need::Unchecked, add.clone()));
         let (visits, constructors) =
             (self.visit(&Vec::from_iter(visits), None), self.scope.constructors());
-        node.wrap(|node| {
-            quote!(#constructors::overwriting(#node, #has_nodes, |__state, __look| {
-                let mut __digest = 0_u64;
-                #visits
-                __j::Some(__digest)
-            }))
-        })
+        let digest =
+            self.scope.with_keys(&quote!(let mut __digest = 0_u64; #visits __j::Some(__digest)));
+        node.wrap(
+            |node| quote!(#constructors overwriting(#node, #has_nodes, |__state, __look| #digest)),
+        )
+    }
+
+    /// An expression that gives `value`, which is evaluated once, however many copies of a `for_each`'s body there are.
+    fn once(&mut self, value: TokenStream) -> TokenStream {
+        let Some(hoisted) = &mut self.hoisted else { return value };
+        let variable = format_ident!("__hoisted{}", hoisted.len());
+        hoisted.push(quote!(let #variable = #value;));
+        quote!(#variable)
+    }
+
+    /// Gives `node` a key of its own.
+    fn owning(&self, node: Built, key: &Key) -> Built {
+        let Some(slot) = key.slot else { return node };
+        let (kind, name) = (format_ident!("{}", format!("{:?}", slot.kind)), key.stored_name());
+        let place = self.scope.slot_in_state(slot);
+        self.boxed_if_deep(node.wrap(|node| {
+            quote!(__scope.local((__j::LocalKind::#kind, #node), |__state| &mut #place, |__type| __type.__codec(#name)))
+        }))
+    }
+
+    fn boxed_if_deep(&self, node: Built) -> Built {
+        if node.depth <= MAX_TYPE_DEPTH {
+            return node;
+        }
+        let (constructors, node) = (self.scope.constructors(), node.tokens);
+        Built::leaf(quote!(#constructors boxed(#node)))
     }
 
     fn node(&mut self, node: &Node) -> Built {
         let (span, jianmu, constructors) = (at(node.span), jianmu(), self.scope.constructors());
         let mut built = match &node.kind {
-            Kind::Invalid => placeholder(),
+            Kind::Let(_) | Kind::Invalid => placeholder(),
             _ if self.findings.is_refused(node) => placeholder(),
             Kind::Call(call) => {
                 let (built, meta) = (Built::leaf(self.call(call)), self.aliases.meta(call));
+                // A function guards only the keys that its ports read.
+                let is_computed = call.output.keys().any(|key| call.computes_with(key));
                 self.overwriting(
                     built,
                     &call.overwritten(None, &call.output),
-                    &quote!(#meta.body.is_some()),
+                    &quote!(#is_computed || #meta.body.is_some()),
                 )
             }
             Kind::Composite(composite, children) => self.composite(*composite, children),
             Kind::Decorator(decorator, child) => self.decorator(decorator, child, span),
             Kind::Has(key) => Built::leaf(self.has(key)),
             Kind::Check(predicate) => Built::leaf(self.check(predicate)),
-            Kind::Match(switch) => self.switch(switch),
+            Kind::Choice(choice) => self.choice(choice, node),
+            Kind::Catch(_) => self
+                .children(&node.children())
+                .wrap(|children| quote!(__j::Chain::new(__j::Catch, #children))),
+            Kind::Saga(_, are_undos) => {
+                let count = are_undos.len();
+                self.children(&node.children()).wrap(|children| quote!(__j::Saga::<[::core::primitive::bool; #count], _>::new([#(#are_undos),*], #children)))
+            }
+            Kind::Assign(key, value) => Built::leaf(self.assignment(key, value, node)),
+            Kind::Child => Built::leaf(quote!(__j::ChildPlace::new(&__child))),
             Kind::ForEach(each) => {
                 let built = Built::leaf(self.for_each(each));
                 self.overwriting(built, &each.overwritten(), &quote!(true))
             }
             Kind::Splice(value) => Built::leaf(apart(&match self.scope {
-                Scope::Root(state) => {
+                Scope::Root(state, []) => {
                     quote_spanned!(at(value.span())=> <_ as #jianmu::Node<#state>>::boxed(#value))
                 }
+                Scope::Root(state, _) => {
+                    quote_spanned!(at(value.span())=> __j::Spliced(<_ as #jianmu::Node<#state>>::boxed(#value)))
+                }
                 Scope::Subtree(..) => {
-                    quote_spanned!(at(value.span())=> #constructors::boxed(#value))
+                    quote_spanned!(at(value.span())=> #constructors boxed(#value))
                 }
             })),
         };
+        if !self.findings.is_refused(node) {
+            built = self.limited(built, node);
+        }
+        let owned = node.owned.iter().filter(|_| !self.findings.is_refused(node));
+        built = owned.fold(built, |built, key| self.owning(built, key));
         let Node { id, doc, .. } = node;
         if !(id.is_empty() && doc.is_empty()) {
             built = built.wrap(|node| quote!(__j::Labelled::new(#id, #doc, #node)));
@@ -155,11 +205,7 @@ impl<'a> Expander<'a> {
             };
             built = built.wrap(|node| quote!(__j::Labelled::marked(__j::Safety::#safety, #node)));
         }
-        if built.depth > MAX_TYPE_DEPTH {
-            let node = built.tokens;
-            built = Built::leaf(quote!(#constructors::boxed(#node)));
-        }
-        built
+        self.boxed_if_deep(built)
     }
 
     /// A balanced tree of pairs, so that the type's depth grows with the logarithm of the width.
@@ -191,54 +237,6 @@ impl<'a> Expander<'a> {
             }
             Composite::Race => quote!(__j::Parallel::new(__j::Policy::Race, #marks, #children)),
         })
-    }
-
-    fn decorator(&mut self, decorator: &Decorator, child: &Node, span: Span) -> Built {
-        let remap = |mapping| (quote!(Remap), quote!(__j::#mapping));
-        let (node, arguments) = match decorator {
-            Decorator::Invert => remap(quote!(Invert)),
-            Decorator::ForceSuccess => remap(quote!(ForceSuccess)),
-            Decorator::ForceFailure => remap(quote!(ForceFailure)),
-            Decorator::Timeout(limit) => {
-                (quote!(Timeout), quote_spanned!(span=> __j::Downtime::Free, __j::duration(#limit)))
-            }
-            Decorator::Deadline(limit) => (
-                quote!(Timeout),
-                quote_spanned!(span=> __j::Downtime::Counts, __j::duration(#limit)),
-            ),
-            Decorator::Loop(looping) => (quote!(Loop), self.loop_arguments(looping, span)),
-        };
-        self.node(child).wrap(|child| quote!(__j::#node::new(#arguments, #child)))
-    }
-
-    fn loop_arguments(
-        &mut self,
-        Loop { kind, count, backoff, abort, is_afresh }: &Loop,
-        span: Span,
-    ) -> TokenStream {
-        let counted = |variant| {
-            let (variant, count) = (
-                Ident::new(variant, span),
-                count.as_ref().map_or_else(|| quote!(1), |count| quote!(#count)),
-            );
-            quote_spanned!(span=> __j::Rounds::#variant(__j::count(#count)))
-        };
-        let rounds = match kind {
-            LoopKind::Retry if *is_afresh => counted("RetryAfresh"),
-            LoopKind::Retry => counted("Retry"),
-            LoopKind::Repeat => counted("Repeat"),
-            LoopKind::UntilSuccess => counted("UntilSuccess"),
-            LoopKind::Forever => quote!(__j::Rounds::Forever),
-        };
-        let backoff = match backoff {
-            Some(backoff) => {
-                quote_spanned!(at(backoff.span())=> <__j::Backoff as ::core::convert::From<_>>::from(#backoff))
-            }
-            None => quote!(::core::default::Default::default()),
-        };
-        let abort =
-            abort.as_ref().map_or_else(|| quote!(__j::NeverAbort), |abort| self.abort(abort));
-        quote!(#rounds, #backoff, #abort)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 
-use crate::tree::ast::{Call, Kind, Node};
+use crate::tree::ast::{Body, Call, Kind, Node};
 
 /// The `&Site` of each call that has been expanded.
 pub type Sites = HashMap<*const Call, TokenStream>;
@@ -31,20 +31,22 @@ fn of_node(node: &Node, arm: &Arm, sites: &Sites) -> TokenStream {
     let children = match &node.kind {
         Kind::Call(call) => return written(node.span, arm, site(call), &[], &[]),
         Kind::ForEach(each) => {
-            let body = written(each.body.span(), &no_arm, site(&each.body), &[], &[]);
+            let body = match &each.body {
+                Body::Call(call) => written(call.span(), &no_arm, site(call), &[], &[]),
+                Body::Tree(body, _) => of_node(body, &no_arm, sites),
+            };
             return written(node.span, arm, None, &[], &[body]);
         }
-        Kind::Match(switch) => {
-            let arms = switch.arms.iter().zip(switch.proving_arms());
+        Kind::Choice(choice) => {
+            let arms = choice.arms.iter().zip(choice.proving_arms());
             Vec::from_iter(arms.map(|(arm, proves_key)| {
-                let pattern = arm.pattern.to_string().replace(" :: ", "::");
-                of_node(&arm.node, &Arm { pattern, proves_key }, sites)
+                of_node(&arm.node, &Arm { pattern: arm.text.clone(), proves_key }, sites)
             }))
         }
         _ => node.children().into_iter().map(|child| of_node(child, &no_arm, sites)).collect(),
     };
     let tests = Vec::from_iter(node.own_uses().into_iter().map(|used| {
-        let (key, mode) = (used.key.to_string(), format_ident!("{}", format!("{:?}", used.mode)));
+        let (key, mode) = (used.key.stored_name(), format_ident!("{}", format!("{:?}", used.mode)));
         quote!((#key, __j::rules::Mode::#mode))
     }));
     written(node.span, arm, None, &tests, &children)

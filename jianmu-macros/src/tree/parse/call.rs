@@ -6,10 +6,12 @@ use syn::ext::IdentExt;
 use syn::parse::ParseStream;
 use syn::{LitFloat, Member, Path, PathArguments, Token};
 
+use super::expression::Rewriter;
+use super::patterns::is_variable;
 use super::{Parser, group, habits};
 use crate::errors::Errors;
 use crate::tokens::name;
-use crate::tree::ast::{Binding, Call, Key, Output, RETURN, Source};
+use crate::tree::ast::{Binding, Call, Fields, Key, Output, RETURN, Source};
 
 impl Parser<'_> {
     /// The rest of a call, after its path and arguments.
@@ -36,6 +38,7 @@ impl Parser<'_> {
             bindings,
             complete,
             output: self.output(input)?,
+            child: None,
         })
     }
 
@@ -46,10 +49,19 @@ impl Parser<'_> {
         } else if input.parse::<Option<Token![->]>>()?.is_none() {
             return Ok(Output::Verdict);
         }
+        let ahead = input.fork();
+        if let Ok(path) = ahead.parse::<Path>()
+            && path.segments.last().is_some_and(|last| !is_variable(&last.ident))
+            && let Some(fields) = group(&ahead, Delimiter::Brace)
+        {
+            syn::parse::discouraged::Speculative::advance_to(input, &ahead);
+            return Ok(self.fields(path, &fields));
+        }
         match group(input, Delimiter::Parenthesis) {
-            Some(tuple) => Ok(Output::Tuple(
+            Some(tuple) => Ok(Output::Parts(
                 tuple.span(),
                 self.list(tuple.stream(), target).into_iter().map(Option::flatten).collect(),
+                None,
             )),
             None => {
                 let key = target(input)?;
@@ -61,6 +73,26 @@ impl Parser<'_> {
                 Ok(Output::One(key))
             }
         }
+    }
+
+    /// `User { name: key, age, .. }`
+    fn fields(self, path: Path, braces: &Group) -> Output {
+        let (mut targets, mut fields) =
+            (Vec::new(), Fields { path, members: Vec::new(), rest: Default::default() });
+        self.list(braces.stream(), |input| {
+            if let Some(rest) = input.parse::<Option<Token![..]>>()? {
+                fields.rest = rest.into_token_stream();
+                return Ok(());
+            }
+            let member: Member = input.parse()?;
+            targets.push(match (&member, input.parse::<Option<Token![:]>>()?) {
+                (Member::Named(name), None) => Some(Key::new(name.clone())),
+                _ => target(input)?,
+            });
+            fields.members.push(member);
+            Ok(())
+        });
+        Output::Parts(braces.span(), targets, Some(Box::new(fields)))
     }
 }
 
@@ -116,18 +148,27 @@ fn binding(input: ParseStream) -> syn::Result<Binding> {
         false => None,
     };
 
-    let span = input.span();
+    let (span, whole) = (input.span(), input.fork());
     let borrow = input.parse::<Option<Token![&]>>()?;
     let mutable = input.parse::<Option<Token![mut]>>()?;
     let start = input.fork();
     let key = key(input).ok().filter(|_| ends_binding(input));
     let Some(key) = key else {
-        if let Some(advice) = habits::key_in_expression(&start) {
+        if let Some(advice) = habits::key_in_expression(&start, port.is_some()) {
             return Err(syn::Error::new(span, advice));
         }
-        let message = match &port {
-            Some(port) => format!("`{0}:` takes a key of the state; to pass a value, write `{0} = …`", name(port)),
-            None => "ports are bound by name: write `port: key` for a key of the state, or `port = value` for a value".into(),
+        let expression = whole.parse().ok().filter(|_| mutable.is_none());
+        let expression =
+            expression.map(|rust| Rewriter::default().value(rust)).filter(|it| !it.keys.is_empty());
+        let message = match (&port, expression) {
+            (Some(port), Some(expression)) => {
+                syn::parse::discouraged::Speculative::advance_to(input, &whole);
+                let source = Source::Expression(Box::new(expression), Key::new(port.clone()));
+                return Ok(Binding { port: port.clone(), source });
+            }
+            (Some(port), None) if mutable.is_some() => format!("`&mut` takes a whole key, or a field of one: `{}: &mut key`", name(port)),
+            (Some(port), None) => format!("`{0}:` takes a key of the state; to pass a value, write `{0} = …`", name(port)),
+            (None, _) => "ports are bound by name: write `port: key` for a key of the state, or `port = value` for a value".into(),
         };
         return Err(syn::Error::new(span, message));
     };

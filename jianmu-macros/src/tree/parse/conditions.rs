@@ -1,4 +1,4 @@
-//! What a `|s| …` closure says of `Option` keys: which it proves to be set, and which it puts in order.
+//! What a condition says of `Option` keys: which it proves to be set, and which it puts in order.
 
 use proc_macro2::Ident;
 use syn::parse::{ParseStream, Parser};
@@ -8,7 +8,7 @@ use syn::{BinOp, Expr, Pat, PatIdent, Stmt, Token, UnOp};
 use crate::tree::ast::{Key, Mode};
 
 /// The methods that give an `Option` that is `Some` if their receiver is.
-const VIEWS: [&str; 6] = ["as_deref", "as_ref", "clone", "cloned", "copied", "map"];
+pub(super) const VIEWS: [&str; 6] = ["as_deref", "as_ref", "clone", "cloned", "copied", "map"];
 const ORDERINGS: [&str; 8] = ["cmp", "ge", "gt", "le", "lt", "max", "min", "partial_cmp"];
 
 /// Whether a pattern in `body` binds the name `state`.
@@ -25,17 +25,34 @@ pub(super) fn rebinds(body: &mut Expr, state: &Ident) -> bool {
 }
 
 pub(super) fn find(body: &mut Expr, state: &Ident) -> Vec<(Key, Mode)> {
-    let mut search = Conditions { state, proven: Vec::new(), found: Vec::new() };
+    let place = &|expression: &Expr| field_of(state, expression);
+    let mut search = Conditions { place, proven: Vec::new(), found: Vec::new() };
     search.visit_expr_mut(body);
-    for (result, mode) in [(true, Mode::TestIsSet), (false, Mode::TestIsAbsent)] {
-        let keys = search.set_if(body, result);
-        search.found.extend(keys.into_iter().map(|key| (key, mode)));
-    }
+    search.found.extend(tests(body, place));
     search.found
 }
 
+/// The keys whose presence decides `condition`. `place` gives the key that an expression names.
+pub(super) fn tests(condition: &Expr, place: &dyn Fn(&Expr) -> Option<Key>) -> Vec<(Key, Mode)> {
+    let search = Conditions { place, proven: Vec::new(), found: Vec::new() };
+    let with_mode =
+        |(result, mode)| search.set_if(condition, result).into_iter().map(move |key| (key, mode));
+    [(true, Mode::TestIsSet), (false, Mode::TestIsAbsent)].into_iter().flat_map(with_mode).collect()
+}
+
+/// The key that `expression` is, if it is a field of `state`.
+fn field_of(state: &Ident, expression: &Expr) -> Option<Key> {
+    let Expr::Field(field) = expression else { return None };
+    if let (Expr::Path(base), syn::Member::Named(root)) = (&*field.base, &field.member) {
+        return base.path.is_ident(state).then(|| Key::new(root.clone()));
+    }
+    let mut key = field_of(state, &field.base)?;
+    key.fields.push(field.member.clone());
+    Some(key)
+}
+
 struct Conditions<'a> {
-    state: &'a Ident,
+    place: &'a dyn Fn(&Expr) -> Option<Key>,
     /// The keys that the expression around the present one has found to be set.
     proven: Vec<Key>,
     found: Vec<(Key, Mode)>,
@@ -51,18 +68,8 @@ impl Conditions<'_> {
             Expr::MethodCall(call) if VIEWS.iter().any(|view| call.method == view) => {
                 self.key(&call.receiver)
             }
-            _ => self.place(expression),
+            _ => (self.place)(expression),
         }
-    }
-
-    fn place(&self, expression: &Expr) -> Option<Key> {
-        let Expr::Field(field) = expression else { return None };
-        if let (Expr::Path(base), syn::Member::Named(root)) = (&*field.base, &field.member) {
-            return base.path.is_ident(self.state).then(|| Key::new(root.clone()));
-        }
-        let mut key = self.place(&field.base)?;
-        key.fields.push(field.member.clone());
-        Some(key)
     }
 
     /// The keys that are certainly set if `condition` gives `result`.
@@ -120,7 +127,7 @@ impl Conditions<'_> {
     }
 }
 
-fn is_name(expression: &Expr, name: &str) -> bool {
+pub(super) fn is_name(expression: &Expr, name: &str) -> bool {
     matches!(expression, Expr::Path(path) if path.path.is_ident(name))
 }
 

@@ -1,23 +1,24 @@
 //! The built-in forms. Braces tell a composite from a call, so their names stay free for nodes.
 
+use jianmu_rules::spelling::near_miss;
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use syn::parse::{ParseStream, Parser as _};
 use syn::spanned::Spanned;
-use syn::{Expr, ExprLit, Lit, Path, Token, UnOp};
+use syn::{Expr, Path, Token, UnOp};
 
 use super::call::{is_call, key};
 use super::predicate::predicate;
+use super::statements::assignment;
 use super::{Parser, group, habits};
 use crate::errors::suggest;
-use crate::tree::ast::{
-    Arm, Composite, Decorator, ForEach, Kind, Loop, LoopKind, Match, OnFailure, Output, Source,
-};
+use crate::tree::ast::{Amount, Composite, Decorator, Kind, Loop, LoopKind, Node};
 
 /// Each decorator, and what its first argument looks like.
-const DECORATORS: [(&str, &str); 9] = [
+const DECORATORS: [(&str, &str); 10] = [
     ("invert", ""),
     ("force_success", ""),
     ("force_failure", ""),
+    ("shield", ""),
     ("retry", "3"),
     ("repeat", "3"),
     ("repeat_forever", ""),
@@ -29,7 +30,7 @@ const DECORATORS: [(&str, &str); 9] = [
 /// The forms that take children in braces.
 pub(super) fn form_names() -> impl Iterator<Item = &'static str> {
     let composites = Composite::ALL.iter().map(|(name, _)| *name);
-    composites.chain(DECORATORS.map(|(name, _)| name)).chain(["for_each"])
+    composites.chain(DECORATORS.map(|(name, _)| name)).chain(["for_each", "catch", "saga"])
 }
 
 /// How a form is written.
@@ -38,6 +39,7 @@ pub(super) fn form_example(form: &str) -> String {
         Some((_, "")) => format!("{form} {{ node() }}"),
         Some((_, argument)) => format!("{form}({argument}) {{ node() }}"),
         None if form == "for_each" => "for_each(item in key) { node(item) }".into(),
+        None if form == "catch" => "catch { node(), ErrorType => other() }".into(),
         None => format!("{form} {{ first(), second() }}"),
     }
 }
@@ -49,7 +51,17 @@ fn may_be_form(word: &str, arguments: &Group) -> bool {
     (has_children || is_ours) && !is_call(arguments)
 }
 
-fn refuse<T>(span: Span, message: impl std::fmt::Display) -> syn::Result<T> {
+/// Whether `word(arguments) { … }` is more likely a form, perhaps misspelt, than a call of a subtree with a child.
+fn looks_like_form(word: &str, arguments: &Group) -> bool {
+    let is_sign = |token| matches!(token, TokenTree::Punct(sign) if "=:&".contains(sign.as_char()));
+    let binds_by_name = arguments.stream().into_iter().any(is_sign);
+    let is_near = habits::form_meant_by(word).or(near_miss(word, form_names())).is_some();
+    // These forms take no parentheses, so with any, the word is a subtree's.
+    let is_free = ["catch", "saga", "shield"].contains(&word) && !arguments.stream().is_empty();
+    !is_free && (form_names().any(|form| form == word) || (is_near && !binds_by_name))
+}
+
+pub(super) fn refuse<T>(span: Span, message: impl std::fmt::Display) -> syn::Result<T> {
     Err(syn::Error::new(span, message))
 }
 
@@ -59,6 +71,15 @@ impl Parser<'_> {
         if input.parse::<Option<Token![match]>>()?.is_some() {
             return self.match_form(input);
         }
+        if input.parse::<Option<Token![if]>>()?.is_some() {
+            return self.if_form(span, input);
+        }
+        if input.parse::<Option<Token![while]>>()?.is_some() {
+            return self.while_form(input);
+        }
+        if let Some(assignment) = assignment(input) {
+            return assignment;
+        }
         let advice = habits::advice(input);
         let path = input.call(expression_path).or_else(|_| refuse(span, advice))?;
         let word = path.get_ident().map(ToString::to_string).unwrap_or_default();
@@ -66,9 +87,10 @@ impl Parser<'_> {
         let composite =
             Composite::ALL.iter().find(|(name, _)| *name == word).map(|(_, composite)| *composite);
         let kind = match (arguments, group(input, Delimiter::Brace), composite) {
-            (None, Some(body), Some(composite)) => {
-                Kind::Composite(composite, self.children(body.stream()))
-            }
+            (None, Some(body), Some(composite)) => Kind::Composite(
+                composite,
+                self.children(body.stream(), composite.goes_on_success() == Some(true)),
+            ),
             (Some(arguments), _, Some(_)) => {
                 return refuse(
                     arguments.span(),
@@ -80,11 +102,21 @@ impl Parser<'_> {
             (Some(arguments), Some(body), _) if word == "for_each" => {
                 return self.for_each(&arguments, &body, input);
             }
+            (None, Some(body), _) if word == "catch" => self.catch_form(span, &body)?,
+            (None, Some(body), _) if word == "saga" => self.saga(&body),
+            (Some(arguments), Some(body), _)
+                if is_call(&arguments) && !looks_like_form(&word, &arguments) =>
+            {
+                let mut call = self.call(path, &arguments, input)?;
+                let rule = format!("`{}` takes one child", call.name());
+                call.child = Some(Box::new(self.only_child(body.stream(), body.span(), &rule)));
+                return Ok(Kind::Call(call));
+            }
             (arguments, Some(body), _) => {
                 let Some(decorator) = self.errors.keep(self.decorator(&word, span, arguments))
                 else {
                     // It may have been meant as a composite, so any number of children will do.
-                    self.children(body.stream());
+                    self.children(body.stream(), true);
                     return Ok(Kind::Invalid);
                 };
                 let child =
@@ -132,6 +164,31 @@ impl Parser<'_> {
         no_output(kind, &word, input)
     }
 
+    fn saga(self, body: &Group) -> Kind {
+        let steps = self.list(body.stream(), |input| {
+            let step = self.node(input)?;
+            if input.cursor().ident().is_none_or(|(word, _)| word != "undo") {
+                return Ok((step, None));
+            }
+            let word: Ident = input.parse()?;
+            let Some(undo) = group(input, Delimiter::Brace) else {
+                return refuse(
+                    word.span(),
+                    "an undo stands in braces: `charge() -> receipt undo { refund(receipt) }`",
+                );
+            };
+            Ok((step, Some(self.only_child(undo.stream(), word.span(), "`undo` takes one node"))))
+        });
+        let (mut children, mut are_undos) = (Vec::new(), Vec::new());
+        for step in steps {
+            let (step, undo) =
+                step.unwrap_or_else(|| (Node::new(Kind::Invalid, body.span()), None));
+            are_undos.extend([false].into_iter().chain(undo.as_ref().map(|_| true)));
+            children.extend([step].into_iter().chain(undo));
+        }
+        Kind::Saga(children, are_undos)
+    }
+
     fn decorator(self, word: &str, span: Span, arguments: Option<Group>) -> syn::Result<Decorator> {
         let Some((_, example)) = DECORATORS.iter().find(|(name, _)| *name == word) else {
             let forms = Vec::from_iter(form_names());
@@ -157,11 +214,12 @@ impl Parser<'_> {
             "repeat" => LoopKind::Repeat,
             "repeat_forever" => LoopKind::Forever,
             "loop_until_success" => LoopKind::UntilSuccess,
-            "timeout" => return syn::parse2(arguments).map(Decorator::Timeout),
-            "deadline" => return syn::parse2(arguments).map(Decorator::Deadline),
+            "timeout" => return amount.parse2(arguments).map(|it| Decorator::Timeout(it.into())),
+            "deadline" => return amount.parse2(arguments).map(|it| Decorator::Deadline(it.into())),
             _ if !arguments.is_empty() => {
                 return refuse(arguments.span(), format!("`{word}` takes no arguments"));
             }
+            "shield" => return Ok(Decorator::Shield),
             "invert" => return Ok(Decorator::Invert),
             "force_success" => return Ok(Decorator::ForceSuccess),
             _ => return Ok(Decorator::ForceFailure),
@@ -192,116 +250,6 @@ impl Parser<'_> {
         }
         Ok(Decorator::Loop(Box::new(looping)))
     }
-
-    fn match_form(self, input: ParseStream) -> syn::Result<Kind> {
-        let key = key(input)?;
-        let Some(body) = group(input, Delimiter::Brace) else {
-            return Err(input.error("`match` takes a key and then its arms: `match topic { Topic::Bill => refund(), … }`"));
-        };
-        let arms = self.list(body.stream(), |input| {
-            let mut pattern = TokenStream::new();
-            while !input.peek(Token![=>]) {
-                if input.is_empty() || input.peek(Token![,]) {
-                    return refuse(pattern.span(), "expected an arm: `pattern => node`");
-                }
-                pattern.extend([input.parse::<TokenTree>()?]);
-            }
-            input.parse::<Token![=>]>()?;
-            let node = match group(input, Delimiter::Brace) {
-                Some(block) => {
-                    self.only_child(block.stream(), block.span(), "an arm takes one node")
-                }
-                None => self.node(input)?,
-            };
-            Ok(Arm { pattern, node })
-        });
-        // Without one of its arms, rustc would go on to say that the match is incomplete.
-        let arms: Option<_> = arms.into_iter().collect();
-        no_output(
-            arms.map_or(Kind::Invalid, |arms| Kind::Match(Match { key, arms })),
-            "match",
-            input,
-        )
-    }
-
-    fn for_each(self, arguments: &Group, body: &Group, input: ParseStream) -> syn::Result<Kind> {
-        let (mut head, mut limit, mut on_failure, before) =
-            (None, None, OnFailure::Fail, self.errors.count());
-        let mut first = true;
-        self.list(arguments.stream(), |input| {
-            if std::mem::take(&mut first) {
-                let advice = |error: syn::Error| syn::Error::new(error.span(), "expected `item in key`, as in `for_each(url in urls)`");
-                let item: Ident = input.parse().map_err(advice)?;
-                input.parse::<Token![in]>().map_err(advice)?;
-                head = Some((item, key(input)?));
-                return Ok(());
-            }
-            let (option_span, word) = (input.span(), option(input, "for_each", &["limit", "skip_failed", "keep_failed"])?);
-            if word == "limit" {
-                let span = input.span();
-                limit = Some(value(input, count)?);
-                if matches!(&limit, Some(Expr::Lit(ExprLit { lit: Lit::Int(zero), .. })) if zero.base10_digits() == "0") {
-                    return refuse(span, "with a limit of 0 no item could start; the least is 1");
-                }
-            } else if on_failure != OnFailure::Fail {
-                return refuse(option_span, "a failed item is either skipped or kept; write one of `skip_failed` and `keep_failed`");
-            } else {
-                on_failure = if word == "skip_failed" { OnFailure::Skip } else { OnFailure::Keep };
-            }
-            Ok(())
-        });
-        let child =
-            self.only_child(body.stream(), body.span(), "`for_each` takes one node or subtree");
-        let output = self.output(input)?;
-        let body = match child.kind {
-            Kind::Call(call) => call,
-            Kind::Invalid => return Ok(Kind::Invalid),
-            _ => {
-                return refuse(
-                    child.span,
-                    "`for_each` calls one node or subtree for each item; move this into a `#[subtree]`, and call that",
-                );
-            }
-        };
-        let on_item = body.bindings.iter().find_map(|binding| match (&binding.source, &head) {
-            (Source::Write(key), Some((item, _))) if key.root == *item => Some(key),
-            _ => None,
-        });
-        if let Some(key) = on_item {
-            let advice =
-                "return the new item, and collect the results with `for_each(…) { … } -> key`";
-            self.errors.add(
-                key.span(),
-                format!("`{}` cannot change the item `{key}`; {advice}", body.name()),
-            );
-        }
-        if let Some(key) = body.output.keys().next() {
-            self.errors.add(key.span(), format!("the results are collected into one list: write `-> {key}` after the closing brace"));
-        }
-        if on_failure == OnFailure::Keep && output.keys().next().is_none() {
-            self.errors.add(arguments.span(), "`keep_failed` gives a `Vec<Result<T, Failure>>`: write `-> key` after the closing brace, or use `skip_failed`");
-        }
-        if let Output::Tuple(span, _) = output {
-            self.errors.add(span, "the results of `for_each` are one list, so they go to one key");
-        }
-        match head {
-            None if self.errors.count() == before => {
-                refuse(arguments.span(), "expected `item in key`, as in `for_each(url in urls)`")
-            }
-            Some((item, list)) if self.errors.count() == before => {
-                Ok(Kind::ForEach(Box::new(ForEach {
-                    item,
-                    list,
-                    limit,
-                    on_failure,
-                    marking: child.marking,
-                    body,
-                    output,
-                })))
-            }
-            _ => Ok(Kind::Invalid),
-        }
-    }
 }
 
 /// A path as an expression has it, with `::<…>` for generic arguments.
@@ -309,7 +257,7 @@ fn expression_path(input: ParseStream) -> syn::Result<Path> {
     input.parse::<syn::ExprPath>().map(|expression| expression.path)
 }
 
-fn no_output(kind: Kind, word: &str, input: ParseStream) -> syn::Result<Kind> {
+pub(super) fn no_output(kind: Kind, word: &str, input: ParseStream) -> syn::Result<Kind> {
     match input.peek(Token![->]) {
         true => Err(input.error(format!(
             "`{word}` has no result to store; put `->` after the call that gives the value"
@@ -330,9 +278,17 @@ fn starts_literal(arguments: &Group) -> bool {
     matches!(arguments.stream().into_iter().next(), Some(TokenTree::Literal(_)))
 }
 
-fn count(input: ParseStream) -> syn::Result<Expr> {
-    match input.parse()? {
-        Expr::Unary(negative) if matches!(negative.op, UnOp::Neg(_)) => refuse(
+fn amount(input: ParseStream) -> syn::Result<Amount> {
+    if input.peek(Token![|]) || input.peek(Token![move]) {
+        predicate(input).map(Amount::FromState)
+    } else {
+        input.parse().map(Amount::Fixed)
+    }
+}
+
+pub(super) fn count(input: ParseStream) -> syn::Result<Amount> {
+    match amount(input)? {
+        Amount::Fixed(Expr::Unary(negative)) if matches!(negative.op, UnOp::Neg(_)) => refuse(
             negative.span(),
             "a count cannot be negative; to go on for ever, use `repeat_forever`",
         ),
@@ -340,7 +296,7 @@ fn count(input: ParseStream) -> syn::Result<Expr> {
     }
 }
 
-fn option(input: ParseStream, form: &str, known: &[&str]) -> syn::Result<String> {
+pub(super) fn option(input: ParseStream, form: &str, known: &[&str]) -> syn::Result<String> {
     let span = input.span();
     let word = input.parse::<Ident>().map(|word| word.to_string()).unwrap_or_default();
     match known.contains(&word.as_str()) {
@@ -359,7 +315,7 @@ fn option(input: ParseStream, form: &str, known: &[&str]) -> syn::Result<String>
     }
 }
 
-fn value<T>(
+pub(super) fn value<T>(
     input: ParseStream,
     parse: impl FnOnce(ParseStream) -> syn::Result<T>,
 ) -> syn::Result<T> {

@@ -8,9 +8,10 @@ use super::forms::{form_example, form_names};
 use crate::tree::ast::Key;
 
 /// What other libraries call our forms, in lower case and without `_`.
-const SYNONYMS: [(&str, &str); 14] = [
+const SYNONYMS: [(&str, &str); 15] = [
     ("all", "parallel"),
     ("any", "parallel_any"),
+    ("try", "catch"),
     ("fallback", "selector"),
     ("forever", "repeat_forever"),
     ("inverter", "invert"),
@@ -45,11 +46,6 @@ pub(super) fn misused_form(word: &str) -> Option<String> {
 /// What to say of a name that has neither parentheses nor braces after it.
 pub(super) fn bare_name(path: &Path, rest: ParseStream) -> String {
     let name = path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
-    if rest.peek(Token![=]) && !rest.peek(Token![==]) && !rest.peek(Token![=>]) {
-        return format!(
-            "a key is written by a node, whose result is stored with `->`: write `node(…) -> {name}`"
-        );
-    }
     if let Some(advice) = misused_form(&name) {
         return advice;
     }
@@ -64,7 +60,7 @@ pub(super) fn bare_name(path: &Path, rest: ParseStream) -> String {
         );
     }
     format!(
-        "an expression is not a node: test it with `check(|s| s.{name} …)`, or move it into a `#[node]` function"
+        "an expression is not a node: test it with `if {name} … {{ … }}` or `check(|s| s.{name} …)`, or move it into a `#[node]` function"
     )
 }
 
@@ -91,12 +87,12 @@ pub(super) fn after_result(key: &Key, rest: ParseStream) -> Option<String> {
 }
 
 /// What to say of a binding that starts as a key, and goes on as Rust.
-pub(super) fn key_in_expression(binding: ParseStream) -> Option<String> {
+pub(super) fn key_in_expression(binding: ParseStream, has_port: bool) -> Option<String> {
     match binding.parse().ok()? {
-        Expr::MethodCall(call) if ["clone", "as_str", "to_string", "unwrap", "as_ref"].iter().any(|it| call.method == it) => {
+        Expr::MethodCall(call) if call.method == "unwrap" && matches!(*call.receiver, Expr::Path(_)) || !has_port && ["clone", "as_str", "to_string", "unwrap", "as_ref"].iter().any(|it| call.method == it) => {
             Some(format!("a key is bound by its name alone, without `.{}()`: the tree borrows, copies or unwraps it for the port; for a Rust value, write `port = value`", call.method))
         }
-        Expr::Call(_) => Some("a node's result reaches a port through a key: write `sequence { first(…) -> key, second(port: key) }`; for a Rust value, write `port = value`".into()),
+        Expr::Call(_) if !has_port => Some("a node's result reaches a port through a key: write `sequence { first(…) -> key, second(port: key) }`; for a Rust value, write `port = value`".into()),
         _ => None,
     }
 }
@@ -105,19 +101,18 @@ pub(super) fn key_in_expression(binding: ParseStream) -> Option<String> {
 pub(super) fn advice(input: ParseStream) -> &'static str {
     let token = input.fork().parse::<TokenTree>().map(|token| token.to_string());
     match token.as_deref().unwrap_or_default() {
-        "let" => "a result goes to a key, not to a `let`: write `node(…) -> key`",
-        "if" => {
-            "a tree has no `if`: choose by a key with `match ready { true => work(), false => sequence {} }`, where an empty `sequence` succeeds, and an empty `selector` fails; for any other condition, first have a node store it in a key, as in `is_large(total) -> large`"
-        }
+        "else" => "`else` follows the closing brace of its `if`, with no comma between",
         "!" => "a node is negated with `invert { … }`, not with `!`",
         "for" => "a tree goes through a list with `for_each(item in key) { node(item) }`",
-        "loop" | "while" => {
-            "a tree loops with `repeat(n) { … }`, `repeat_forever { … }`, `retry(n) { … }` or `loop_until_success(n) { … }`"
+        "loop" => {
+            "a tree loops with `while … { … }`, `repeat(n) { … }`, `repeat_forever { … }`, `retry(n) { … }` or `loop_until_success(n) { … }`"
         }
         "return" | "break" => {
             "a tree ends when its root does: a `selector` stops at its first success, and a `sequence` at its first failure"
         }
-        "|" | "move" => "a closure is a node only inside `check`: write `check(|s| …)`",
+        "|" | "move" => {
+            "a closure is no node: test keys with `check(|s| …)`, set one with `count = count + 1`, or move the code into a `#[node]` function"
+        }
         _ => "expected a node, such as `fetch(url)` or `sequence { … }`",
     }
 }

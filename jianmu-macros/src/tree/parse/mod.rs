@@ -1,11 +1,17 @@
 //! The grammar of `tree!`. After a mistake, parsing carries on at the next comma.
 
 mod call;
+mod choices;
 mod conditions;
+mod expression;
+mod for_each;
 mod forms;
 mod habits;
+mod macro_arguments;
+mod patterns;
 mod predicate;
 mod reach;
+mod statements;
 
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use syn::parse::discouraged::Speculative;
@@ -13,8 +19,11 @@ use syn::parse::{ParseStream, Parser as _};
 use syn::spanned::Spanned;
 use syn::{Attribute, LitStr, Token};
 
-pub use self::predicate::rewrite_keys;
-use super::ast::{Kind, Local, Marking, Node, Tree};
+pub use self::choices::is_on_text;
+pub use self::macro_arguments::format_arguments;
+pub use self::patterns::is_variable;
+pub use self::predicate::{rewrite_keys, untyped};
+use super::ast::{Kind, Marking, Node, Tree};
 use crate::errors::{Errors, suggest};
 use crate::tokens::check_name;
 use crate::tokens::doc_text;
@@ -40,12 +49,12 @@ impl<'a> Parser<'a> {
                 Some(_) => Some((input.parse()?, input.parse::<Token![>]>()?).0),
                 None => None,
             };
-            let mut locals = Vec::new();
+            let mut lets = Vec::new();
             while input.peek(Token![let]) {
-                locals.extend(self.attempt(input, ';', local));
+                lets.extend(self.attempt(input, ';', statements::declaration));
             }
             let root = self.only_child(input.parse()?, Span::call_site(), "a tree has one root");
-            Ok(Tree { state, locals, root })
+            Ok(Tree { state, lets, root })
         };
         self.errors.keep(parse.parse2(tokens))
     }
@@ -86,7 +95,15 @@ impl<'a> Parser<'a> {
                         Some(semicolon) => {
                             self.errors.add(semicolon.span, "items are separated by `,`, not `;`")
                         }
-                        None if input.peek(syn::Ident) || input.peek(Token![#]) => {
+                        None if input.cursor().ident().is_some_and(|(word, _)| word == "undo") => {
+                            let advice = "`undo` follows a step of a `saga`: `saga { charge() -> receipt undo { refund(receipt) }, ship() }`";
+                            _ = self.attempt(input, ',', |input| Err::<(), _>(input.error(advice)))
+                        }
+                        None if input.peek(syn::Ident)
+                            || input.peek(Token![if])
+                            || input.peek(Token![while])
+                            || input.peek(Token![#]) =>
+                        {
                             self.errors.add(input.span(), "expected `,` before this")
                         }
                         None => {
@@ -104,17 +121,28 @@ impl<'a> Parser<'a> {
         items
     }
 
-    fn children(self, tokens: TokenStream) -> Vec<Node> {
-        let nodes = self.list(tokens, |input| self.node(input));
-        nodes
-            .into_iter()
-            .map(|node| node.unwrap_or_else(|| Node::new(Kind::Invalid, Span::call_site())))
-            .collect()
+    /// Only a sequence `takes_lets`. Each is a child too, until names have been resolved.
+    fn children(self, tokens: TokenStream, takes_lets: bool) -> Vec<Node> {
+        let items = self.list(tokens, |input| {
+            let mut nodes = Vec::new();
+            while input.peek(Token![let]) {
+                let span = input.span();
+                let declaration = statements::declaration(input)?;
+                if !takes_lets {
+                    return forms::refuse(span, "a `let` stands in a `sequence`, or before the root: write `sequence { let page: String; fetch(url) -> page, … }`");
+                }
+                nodes.push(Node::new(Kind::Let(Box::new(declaration)), span));
+            }
+            nodes.push(self.node(input)?);
+            Ok(nodes)
+        });
+        let invalid = || vec![Node::new(Kind::Invalid, Span::call_site())];
+        items.into_iter().flat_map(|nodes| nodes.unwrap_or_else(invalid)).collect()
     }
 
     fn only_child(self, tokens: TokenStream, owner: Span, rule: &str) -> Node {
         let before = self.errors.count();
-        let mut children = self.children(tokens);
+        let mut children = self.children(tokens, false);
         match children.get(1) {
             None if children.len() == 1 => return children.remove(0),
             _ if self.errors.count() > before => {}
@@ -162,27 +190,13 @@ impl<'a> Parser<'a> {
                 let keys = self.list(attribute.meta.require_list()?.tokens.clone(), call::key);
                 node.shared.extend(keys.into_iter().flatten());
             }
+            ("cfg", _) => return refuse("a tree is the same in every build, so that its stored runs are too; choose at run time, with `if cfg!(…) { node() }`".into()),
             ("shared", Kind::Invalid) => {}
             ("shared", _) => return refuse("`#[shared]` belongs on a `parallel`, a `parallel_any`, a `race` or a reactive composite".into()),
             _ => return refuse(format!("a node takes no `#[{word}]`; {}", suggest(&word, &["id", "shared", "read_only", "idempotent"], "attributes"))),
         }
         Ok(())
     }
-}
-
-fn local(input: ParseStream) -> syn::Result<Local> {
-    input.parse::<Token![let]>()?;
-    let advice = |error: syn::Error| {
-        syn::Error::new(
-            error.span(),
-            "a private key is declared as `let name: Type;`, and starts absent",
-        )
-    };
-    let ident = input.parse().map_err(advice)?;
-    input.parse::<Token![:]>().map_err(advice)?;
-    let ty = input.parse()?;
-    input.parse::<Token![;]>().map_err(advice)?;
-    Ok(Local { ident, ty })
 }
 
 /// The next token, if it is a group with this delimiter. Its contents are parsed apart, so that a

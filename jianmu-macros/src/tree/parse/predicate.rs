@@ -41,7 +41,7 @@ pub(super) fn predicate(input: ParseStream) -> syn::Result<Predicate> {
     Ok(predicate)
 }
 
-fn untyped(pattern: &Pat) -> &Pat {
+pub fn untyped(pattern: &Pat) -> &Pat {
     match pattern {
         Pat::Type(typed) => &typed.pat,
         plain => plain,
@@ -94,7 +94,10 @@ fn rewrite(
                         index += 2;
                         let fields =
                             (index..).step_by(2).map_while(|index| members_at(&tokens, index));
-                        output.extend(replace(&Key { root, fields: fields.flatten().collect() }));
+                        output.extend(replace(&Key {
+                            fields: fields.flatten().collect(),
+                            ..Key::new(root)
+                        }));
                     }
                     None => {
                         whole_use.get_or_insert(ident.span());

@@ -1,6 +1,6 @@
 //! A bound on the Rust in a tree. syn recurses at each bracket or operator, and would overflow rustc's stack.
 
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Delimiter, TokenStream, TokenTree};
 
 /// How many tokens may lead up to one: those of its own item of a list, and of each item around that.
 const MAX_REACH: usize = 1024;
@@ -15,7 +15,16 @@ const OPENING_WORDS: [&str; 11] =
 pub(super) fn check(tokens: TokenStream, outer: usize) -> syn::Result<()> {
     // A comma between `<` and `>`, or among a closure's parameters, ends no item.
     let (mut reach, mut angles, mut bars, mut previous) = (outer, 0_usize, false, None);
+    let mut is_in_condition = false;
     for token in tokens {
+        // In a condition, `<` and `|` are operators.
+        match &token {
+            TokenTree::Ident(word) if word == "if" || word == "while" => is_in_condition = true,
+            TokenTree::Group(body) if body.delimiter() == Delimiter::Brace && is_in_condition => {
+                (angles, bars, is_in_condition) = (0, false, false);
+            }
+            _ => {}
+        }
         let mark = if let TokenTree::Punct(punct) = &token { Some(punct.as_char()) } else { None };
         match (previous, mark) {
             (_, Some(';')) => (reach, angles, bars) = (outer, 0, false),

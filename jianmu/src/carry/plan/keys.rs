@@ -8,7 +8,8 @@ use super::{Change, Plan, Run};
 use crate::carry::matching::Matching;
 use crate::carry::position::{Fate, Instance};
 use crate::carry::proof::{self, Need};
-use crate::carry::shape::{FullKey, Shape};
+use crate::carry::shape::{FullKey, Shape, split_key};
+use crate::core::local_key::SIGIL;
 use crate::core::state::Presence;
 
 /// What is known of a run's keys.
@@ -32,7 +33,12 @@ impl Change<'_> {
         let (presence, old_key) = match key.subtree {
             None => (run.keys.of_state(&key.name), key.clone()),
             Some(subtree) => {
-                let Some(was) = plan.inherited.get(&reader.at(new, subtree)) else {
+                let (owner, root) = (reader.at(new, subtree), split_key(&key.name).0);
+                let was = match root.starts_with(SIGIL) {
+                    true => plan.locals.get(&(owner, root.to_owned().into())),
+                    false => plan.inherited.get(&owner),
+                };
+                let Some(was) = was else {
                     return *is_optional;
                 };
                 let old_key = FullKey { subtree: Some(was.node), name: key.name.clone() };

@@ -2,7 +2,9 @@
 
 mod arms;
 mod keys;
+mod locals;
 mod placing;
+mod sagas;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +18,7 @@ use super::proof;
 use super::refusal::Refusal;
 use super::route::{Route, Survey};
 use super::shape::{Form, FullKey, Shape};
+use crate::core::description::binding::Name;
 use crate::tick::watch::passed::AwayBranch;
 
 /// Deeper trees are not compared, since that recurses.
@@ -47,6 +50,8 @@ pub(crate) struct Plan {
     pub position: Position,
     /// For a running node, the old one whose progress it takes.
     pub inherited: BTreeMap<Instance, Instance>,
+    /// For each own key of a running node, the old node whose value it takes.
+    pub locals: BTreeMap<(Instance, Name), Instance>,
     /// The new nodes that the run is past, and has never come to.
     pub passed_over: BTreeSet<usize>,
     /// The nodes that a migration or a restart has sent it to.
@@ -177,6 +182,8 @@ impl<'a> Change<'a> {
     ) -> Result<Plan, Refusal> {
         let new = self.matching.new;
         let mut plan = self.place(run.position, jumps, strictness)?;
+        plan.locals = self.find_locals(run.position, &plan)?;
+        plan.position.sagas = self.find_sagas(run, &plan)?;
         let mut repeated = BTreeSet::new();
         loop {
             let route = Route {

@@ -42,11 +42,19 @@ impl Change<'_> {
             moved_to.extend((!is_same_leaf).then_some(to));
             targets.push((tip.at(old, from), to, !is_same_leaf));
         }
-        let (position, inherited) = Default::default();
+        let (position, inherited, locals) = Default::default();
         let (passed_over, supplied, unwritten) = Default::default();
         let renamed = self.renamed(jumps, strictness);
-        let mut plan =
-            Plan { position, inherited, passed_over, moved_to, renamed, supplied, unwritten };
+        let mut plan = Plan {
+            position,
+            inherited,
+            locals,
+            passed_over,
+            moved_to,
+            renamed,
+            supplied,
+            unwritten,
+        };
         for (from, to, is_entering) in &targets {
             let target = from.at(new, *to);
             let is_inside_other = targets.iter().any(|(other, to, is_entering)| {
@@ -207,8 +215,8 @@ impl Change<'_> {
         Ok(())
     }
 
-    /// Whether the progress of a hand-written node still means what it did.
-    fn has_same_children(&self, was: usize, is: usize) -> bool {
+    /// Whether the progress of a hand-written node, or of a saga that has turned back, still means what it did.
+    pub(super) fn has_same_children(&self, was: usize, is: usize) -> bool {
         let Matching { old, new, .. } = self.matching;
         let is_same = |(old_child, new_child): (usize, usize)| {
             let mut matched = old.branch(old_child).filter_map(|it| self.matching.new_of(it));

@@ -11,8 +11,9 @@ use jianmu_rules::{Composite, Count, Decorator, Mode};
 use serde::Deserialize;
 
 pub use self::parse::ShapeError;
-use crate::core::description::Description;
 use crate::core::description::binding::{Binding, KeyUse, Name, Source};
+use crate::core::description::{CHILD, Description, UNDO, own_lineage};
+use crate::core::local_key::{LocalKind, SIGIL};
 use crate::core::outline::Limit;
 use crate::core::store_error::StoreError;
 
@@ -35,10 +36,12 @@ pub(crate) struct ShapeNode {
     pub name: Name,
     pub kind: Name,
     pub is_function: bool,
-    /// The pattern of the `match` arm that it is, or empty.
+    /// The pattern of the arm that it is; `then`, `else` or `undo`; or empty.
     pub arm: Name,
     pub bindings: Vec<Binding>,
     pub marks: Marks,
+    /// The keys that are its own, beside a subtree's private ones.
+    pub locals: Vec<(Name, LocalKind)>,
     pub parent: Option<usize>,
     /// The first id after those of the nodes below it.
     pub end: usize,
@@ -84,7 +87,7 @@ pub(crate) enum Form {
 /// What a key of some node stands for, once it has been followed out through the ports of subtrees.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FullKey {
-    /// The subtree whose private key it is, or `None` for the state.
+    /// The subtree or the other node whose own key it is, or `None` for the state.
     pub subtree: Option<usize>,
     pub name: String,
 }
@@ -131,14 +134,14 @@ impl Shape {
                 has_no_rounds: entry.info.kind == "repeat"
                     && matches!(entry.info.limit, Some(Limit::Rounds(0))),
             };
-            let written_arm = || entry.in_parent.map_or("", |written| written.arm).into();
             ShapeNode {
                 name: entry.name.clone(),
                 kind: entry.info.kind.into(),
                 is_function: entry.info.is_function,
-                arm: loaded_arm.map_or_else(written_arm, |arm| arm.clone().into()),
+                arm: loaded_arm.map_or_else(|| entry.arm().into(), |arm| arm.clone().into()),
                 bindings: entry.bindings(),
                 marks,
+                locals: entry.locals.iter().map(|local| (local.name.into(), local.kind)).collect(),
                 parent: entry.parent.map(|parent| parent as usize),
                 end: entry.end as usize,
                 ordinal: entry.ordinal as usize,
@@ -207,7 +210,12 @@ impl Shape {
         match (&*node.kind, children) {
             ("has" | "check", 0) => Form::Condition,
             (_, 0) => Form::Leaf,
-            ("match", _) => Form::Match,
+            ("match" | "if", _) => Form::Match,
+            ("catch", 2) => Form::InTurn { composite: Composite::Selector, goes_on_success: false },
+            ("saga", _) => Form::InTurn { composite: Composite::Sequence, goes_on_success: true },
+            ("while", 1) => Form::Loop(Decorator::While),
+            ("shield", 1) => Form::Decorator(Decorator::Shield),
+            (CHILD, 1) => Form::Decorator(Decorator::Plain),
             ("for_each", 1) => Form::ForEach,
             ("invert", 1) => Form::Decorator(Decorator::Invert),
             ("force_success", 1) => Form::Decorator(Decorator::ForceSuccess),
@@ -221,6 +229,16 @@ impl Shape {
             }
             _ => Form::HandWritten,
         }
+    }
+
+    pub(crate) fn is_saga(&self, id: usize) -> bool {
+        let node = &self.nodes[id];
+        node.kind == "saga" && !node.is_function && node.end > id + 1
+    }
+
+    /// Whether the node is a child of a saga that undoes the child before it.
+    pub(crate) fn is_undo(&self, id: usize) -> bool {
+        self.nodes[id].arm == UNDO && self.nodes[id].parent.is_some_and(|it| self.is_saga(it))
     }
 
     pub(crate) fn children(&self, id: usize) -> impl Iterator<Item = usize> {
@@ -283,18 +301,37 @@ impl Shape {
 
     /// Follows a key of the node `id` out through the ports of subtrees. It may end at a constant or an item.
     pub(crate) fn follow(&self, id: usize, key: &str) -> Result<FullKey, &Source> {
-        let mut name = key.to_owned();
-        for call in self.ancestors(id).filter(|outer| self.nodes[*outer].is_function) {
+        let (mut name, mut user) = (key.to_owned(), id);
+        loop {
             let (root, fields) = split_key(&name);
+            let Some(call) = self.enclosing_subtree(user).filter(|_| !root.starts_with(SIGIL))
+            else {
+                return Ok(FullKey { subtree: self.owner_of(user, root), name });
+            };
             match self.nodes[call].bindings.iter().find(|binding| binding.port == root) {
                 Some(Binding { source: Source::Key(outer), .. }) => {
-                    name = format!("{}{fields}", outer.key);
+                    (name, user) = (format!("{}{fields}", outer.key), call);
                 }
                 Some(binding) => return Err(&binding.source),
                 None => return Ok(FullKey { subtree: Some(call), name }),
             }
         }
-        Ok(FullKey { subtree: None, name })
+    }
+
+    /// The call of the subtree in whose tree the node `id` is written.
+    fn enclosing_subtree(&self, id: usize) -> Option<usize> {
+        let describe = |id: &usize| (self.nodes[*id].is_function, &*self.nodes[*id].kind);
+        let lineage = own_lineage([id].into_iter().chain(self.ancestors(id)), describe);
+        lineage.skip(1).find(|outer| self.nodes[*outer].is_function)
+    }
+
+    /// The node whose own key is the `root` that the node `id` names, if that is such a key.
+    pub(crate) fn owner_of(&self, id: usize, root: &str) -> Option<usize> {
+        let is_owner = |outer: &usize| {
+            self.nodes[*outer].locals.iter().any(|(name, _)| name == root)
+                && self.enclosing_subtree(*outer) == self.enclosing_subtree(id)
+        };
+        [id].into_iter().chain(self.ancestors(id)).find(is_owner)
     }
 
     /// Each key that the node `id` uses, and how.
@@ -305,16 +342,15 @@ impl Shape {
 
     /// Gives a key of the state another name.
     pub(crate) fn rename_key(&mut self, from: &str, to: &str) {
-        let mut id = 0;
-        while let Some(node) = self.nodes.get_mut(id) {
-            for binding in &mut node.bindings {
+        for id in Vec::from_iter(self.branch(0).filter(|id| self.enclosing_subtree(*id).is_none()))
+        {
+            for binding in &mut self.nodes[id].bindings {
                 if let Source::Key(used) = &mut binding.source
                     && split_key(&used.key).0 == from
                 {
                     used.key = format!("{to}{}", split_key(&used.key).1).into();
                 }
             }
-            id = if node.is_function { node.end } else { id + 1 };
         }
     }
 }

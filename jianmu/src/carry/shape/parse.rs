@@ -5,7 +5,9 @@ use std::str::FromStr;
 
 use jianmu_rules::Mode;
 
-use super::print::{HEADING, ITEM, MODES, OPTIONAL, VERSION, WHOLE, is_letter_of_word};
+use super::print::{
+    HEADING, ITEM, LOCAL_KINDS, MODES, OPTIONAL, VERSION, WHOLE, is_letter_of_word,
+};
 use super::{Shape, ShapeNode};
 use crate::core::description::binding::{Binding, KeyUse, Name, Source};
 
@@ -131,6 +133,9 @@ impl Line<'_> {
         if self.take("[") {
             self.list(Some("]"), |line| {
                 let word = line.word()?;
+                if let Some(&(_, kind)) = LOCAL_KINDS.iter().find(|(name, _)| *name == word) {
+                    return line.word().map(|name| node.locals.push((name, kind)));
+                }
                 let mark = node.marks.by_name().into_iter().find(|(name, _)| *name == word);
                 *mark.ok_or_else(|| format!("`{word}` is no mark"))?.1 = true;
                 Ok(())

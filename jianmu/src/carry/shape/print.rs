@@ -6,18 +6,28 @@ use jianmu_rules::Mode;
 
 use super::{Marks, Shape, ShapeNode};
 use crate::core::description::binding::{Binding, Source};
+use crate::core::local_key::{LocalKind, SIGIL};
 
 /// The first line, less the version.
 pub(super) const HEADING: &str = "jianmu shape";
 pub(super) const VERSION: u32 = 1;
 
 /// The word before a key that says how it is used. A plain read has none, and a result stands after `->`.
-pub(super) const MODES: [(&str, Mode); 5] = [
+pub(super) const MODES: [(&str, Mode); 6] = [
     ("&mut", Mode::Hold),
     ("any", Mode::Look),
+    ("peek", Mode::Peek),
     ("is_some", Mode::TestIsSet),
     ("is_none", Mode::TestIsAbsent),
     ("option", Mode::MatchOption),
+];
+/// The word before a key that is a node's own.
+pub(super) const LOCAL_KINDS: [(&str, LocalKind); 5] = [
+    ("let", LocalKind::Let),
+    ("result", LocalKind::Result),
+    ("binding", LocalKind::Binding),
+    ("port", LocalKind::Port),
+    ("item", LocalKind::Item),
 ];
 pub(super) const OPTIONAL: &str = "optional";
 pub(super) const WHOLE: &str = "whole";
@@ -36,7 +46,7 @@ impl Marks {
 }
 
 pub(super) fn is_letter_of_word(letter: char) -> bool {
-    letter.is_alphanumeric() || matches!(letter, '_' | '.' | '#' | '&')
+    letter.is_alphanumeric() || matches!(letter, '_' | '.' | '#' | '&' | SIGIL)
 }
 
 /// A name: as it is, or as a JSON string if it has other letters.
@@ -103,7 +113,11 @@ impl Display for ShapeNode {
         write_list(f, (" -> ", ""), self.bindings.iter().filter(is_result))?;
         let mut marks = self.marks;
         let marks = marks.by_name().into_iter().filter_map(|(name, is_set)| is_set.then_some(name));
-        write_list(f, (" [", "]"), marks)
+        let locals = self.locals.iter().filter_map(|(name, kind)| {
+            let (word, _) = LOCAL_KINDS.iter().find(|(_, other)| other == kind)?;
+            Some(format!("{word} {}", Word(name)))
+        });
+        write_list(f, (" [", "]"), marks.map(String::from).chain(locals))
     }
 }
 

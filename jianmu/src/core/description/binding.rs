@@ -39,7 +39,7 @@ pub(crate) struct KeyUse {
 #[derive(Debug, Default)]
 pub(crate) struct LoadedWiring {
     pub bindings: Vec<Binding>,
-    /// For a `match`, the pattern of each arm.
+    /// What each child is, as [`Written::arm`](crate::core::outline::Written::arm) says it.
     pub arms: Vec<String>,
 }
 
@@ -85,6 +85,10 @@ impl Entry {
             }
             None => tests.iter().map(|&(key, mode)| Binding::of_key(key, mode)).collect(),
         };
+        // The value of an assignment is known by how it is written.
+        let is_constant = |wire: &&Wire| wire.key.is_empty() && !wire.port.is_empty();
+        let constants = self.info.wires.iter().filter(is_constant).filter(|_| !tests.is_empty());
+        bindings.extend(constants.map(|wire| Binding::of_wire(wire, &[])));
         // In a `tree.yaml`, the host has bound these, or they are optional.
         for port in self.info.ports {
             if bindings.iter().all(|binding| binding.port != port.name) {

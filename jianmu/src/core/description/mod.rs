@@ -14,10 +14,18 @@ use std::sync::Arc;
 use self::binding::{LoadedWiring, Source};
 use self::nodes::{NodeDescription, PortDescription, SourcePosition, TreeDescription};
 use self::status::NodeStatus;
+use super::catching::ErrorPattern;
+use super::local_key::{LocalKey, SIGIL, spelled};
 use super::outline::{NodeInfo, Wire, Written};
 use super::safety::Safety;
 
 const ENDLESS_LOOP: &str = "repeat_forever";
+
+/// The kind of the node in a subtree that holds its caller's child.
+pub(crate) const CHILD: &str = "child";
+
+/// What stands in the place of an arm's pattern, for the undo of a saga's step.
+pub(crate) const UNDO: &str = "undo";
 
 /// Which item of a `for_each` is being worked on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +36,7 @@ pub(crate) struct Item {
 }
 
 /// The items that a node is inside, outermost first. It is one word, as most runs have none.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[allow(clippy::box_collection)]
 pub(crate) struct Items(Option<Box<Vec<Item>>>);
 
@@ -65,6 +73,7 @@ pub(crate) struct Entry {
     /// The first id after those of the nodes below it.
     pub end: u32,
     pub marking: Option<Safety>,
+    pub is_undo: bool,
     pub item: Option<usize>,
     pub running: bool,
     pub source: Option<SourcePosition>,
@@ -72,6 +81,14 @@ pub(crate) struct Entry {
     /// The same, unless it is the root of a `splice`: then this is that `splice`.
     pub in_parent: Option<&'static Written>,
     pub loaded: Option<Arc<LoadedWiring>>,
+    pub locals: Vec<LocalKey>,
+}
+
+impl Entry {
+    /// As [`Written::arm`], or [`UNDO`].
+    pub fn arm(&self) -> &'static str {
+        if self.is_undo { UNDO } else { self.in_parent.map_or("", |written| written.arm) }
+    }
 }
 
 /// The nodes of a tree, depth first, so that a node's id is its index.
@@ -80,6 +97,8 @@ pub(crate) struct Description {
     entries: Vec<Entry>,
     /// The signals that its nodes take.
     pub signals: Vec<super::signal::SignalType>,
+    /// What the arms of its `catch`es take.
+    pub error_patterns: Vec<ErrorPattern>,
 }
 
 impl Description {
@@ -127,6 +146,11 @@ impl Description {
         std::iter::successors(self.get(id), |entry| self.get(entry.parent?))
     }
 
+    /// The node `id`, and then those around it that are written in its tree, or in a tree that calls that.
+    fn scopes(&self, id: u32) -> impl Iterator<Item = &Entry> {
+        own_lineage(self.lineage(id), |entry| (entry.info.is_function, entry.info.kind))
+    }
+
     /// The nearest `repeat_forever` around the node `id`.
     pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
         let is_loop = |entry: &Entry| !entry.info.is_function && entry.info.kind == ENDLESS_LOOP;
@@ -145,7 +169,7 @@ impl Description {
 
     /// Whether a port of the node `id` is given a constant, directly or through the ports of subtrees.
     pub fn is_constant<'a>(&'a self, id: u32, mut port: &'a str) -> bool {
-        for call in self.lineage(id).filter(|entry| entry.info.is_function) {
+        for call in self.scopes(id).filter(|entry| entry.info.is_function) {
             if let Some(loaded) = &call.loaded {
                 let binding = loaded.bindings.iter().find(|binding| binding.port == port);
                 return binding
@@ -165,7 +189,7 @@ impl Description {
     pub fn is_stored(&self, id: u32, key: &'static str, unstored: &[&str]) -> bool {
         let root_of = |key: &'static str| key.split('.').next().unwrap_or_default();
         let mut root = root_of(key);
-        for call in self.lineage(id).filter(|entry| entry.info.is_function) {
+        for call in self.scopes(id).skip(1).filter(|entry| entry.info.is_function) {
             match call.info.wires.iter().find(|wire| wire.port == root) {
                 Some(wire) if wire.key.is_empty() => return false,
                 Some(wire) => root = root_of(wire.key),
@@ -193,7 +217,13 @@ impl Description {
 
     /// Why a run of this tree cannot be stored, if it cannot.
     pub fn unsaved(&self) -> Option<String> {
-        let (id, (name, ty)) = self.infos().find_map(|(id, info)| Some((id, info.unsaved?)))?;
+        let of_node = |id: u32, entry: &Entry| {
+            let local = entry.locals.iter().find_map(|it| Some((spelled(it.name), it.unsaved?)));
+            let can_wait = || (id..entry.end).any(|id| self.entries[id as usize].info.can_wait);
+            entry.info.unsaved.or(local.filter(|_| can_wait()))
+        };
+        let mut entries = (0..).zip(&self.entries);
+        let (id, (name, ty)) = entries.find_map(|(id, entry)| Some((id, of_node(id, entry)?)))?;
         let path = self.path(id, &[]);
         Some(format!(
             "`{name}` of `{path}` cannot be stored: its type `{ty}` is not `Serialize + Deserialize`"
@@ -242,7 +272,9 @@ impl Description {
         let some = |text: &'static str| Some(text).filter(|text| !text.is_empty());
         let port = |wire: &Wire| PortDescription {
             name: some(wire.port),
-            key: some(wire.key).map(Cow::Borrowed),
+            // The value of a port's expression is no key that the tree spells.
+            key: some(spelled(wire.key)).filter(|_| !wire.key.ends_with('#')).map(Cow::Borrowed),
+            is_local: wire.key.starts_with(SIGIL),
             state_key: None,
             writes: wire.writes,
         };
@@ -253,7 +285,7 @@ impl Description {
             kind: entry.info.kind.into(),
             is_function: entry.info.is_function,
             limit: entry.info.limit.map(|limit| limit.to_string()),
-            arm: entry.in_parent.and_then(|written| some(written.arm)),
+            arm: some(entry.arm()),
             doc: entry.info.doc,
             ports: entry.info.wires.iter().map(port).collect(),
             source: entry.source.clone(),
@@ -263,6 +295,24 @@ impl Description {
         tree.find_state_keys();
         tree
     }
+}
+
+/// Leaves out of a node's `lineage` each subtree that the node is only lent to, as a part of its child. `describe`
+/// says whether a node is a function, and gives its kind.
+pub(crate) fn own_lineage<'k, T>(
+    lineage: impl Iterator<Item = T>,
+    describe: impl Fn(&T) -> (bool, &'k str),
+) -> impl Iterator<Item = T> {
+    let mut open_subtrees = 0_usize;
+    lineage.enumerate().filter_map(move |(distance, node)| {
+        let is_own = open_subtrees == 0;
+        match describe(&node) {
+            (false, CHILD) if distance > 0 => open_subtrees += 1,
+            (true, _) if !is_own => open_subtrees -= 1,
+            _ => return is_own.then_some(node),
+        }
+        None
+    })
 }
 
 fn children_of(parents: impl ExactSizeIterator<Item = Option<usize>>) -> Vec<Vec<usize>> {

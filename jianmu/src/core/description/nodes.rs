@@ -56,11 +56,14 @@ impl TreeDescription {
         let mut scopes: Vec<Option<usize>> = Vec::with_capacity(self.len());
         for id in 0..self.len() {
             let (before, [node, ..]) = self.0.split_at_mut(id) else { break };
-            let scope = node
-                .parent
-                .and_then(|parent| before[parent].is_function.then_some(parent).or(scopes[parent]));
+            let scope = node.parent.and_then(|parent| match &before[parent] {
+                call if call.is_function => Some(parent),
+                // The keys of a subtree's child are those of its caller.
+                place if place.kind == super::CHILD => scopes[scopes[parent]?],
+                _ => scopes[parent],
+            });
             scopes.push(scope);
-            for port in &mut node.ports {
+            for port in node.ports.iter_mut().filter(|port| !port.is_local) {
                 port.state_key = port.key.as_deref().and_then(|key| match scope {
                     Some(subtree) => before[subtree].outer_key(key),
                     None => Some(key.to_owned()),
@@ -81,7 +84,7 @@ pub struct NodeDescription {
     pub(crate) is_function: bool,
     /// A loop's count, or a time limit.
     pub(crate) limit: Option<String>,
-    /// The pattern of the `match` arm that it is.
+    /// The pattern of the arm that it is; or `then`, `else` or `undo`.
     pub(crate) arm: Option<&'static str>,
     pub(crate) doc: &'static str,
     pub(crate) ports: Vec<PortDescription>,
@@ -159,6 +162,9 @@ impl NodeDescription {
 pub struct PortDescription {
     pub(crate) name: Option<&'static str>,
     pub(crate) key: Option<Cow<'static, str>>,
+    /// Whether the key is a `let`, a binding or an item.
+    #[serde(skip)]
+    pub(crate) is_local: bool,
     pub(crate) state_key: Option<String>,
     pub(crate) writes: bool,
 }
@@ -169,7 +175,7 @@ impl PortDescription {
         self.name
     }
 
-    /// The key, as the tree spells it. A constant, or the item of a `for_each`, has none.
+    /// The key, as the tree spells it. A constant, an expression, or the item that a `for_each` gives to a call, has none.
     pub fn key(&self) -> Option<&str> {
         self.key.as_deref()
     }

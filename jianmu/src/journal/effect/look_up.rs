@@ -1,12 +1,14 @@
 //! Deciding what is to be done about an effect, from what earlier attempts did.
 
 use super::{Cleared, Effect, Intent};
+use crate::core::catching::StoredError;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
 use crate::journal::record::{Life, Stage};
+use crate::journal::saga::Trace;
 use crate::journal::table::Table;
 
 const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its node's input has changed since; \
@@ -17,10 +19,7 @@ pub(crate) enum Found<'a> {
     Cleared(Cleared<'a>),
     Succeeded(Recorded<'a>),
     /// It failed before a resume.
-    Failed {
-        message: String,
-        is_fatal: bool,
-    },
+    Failed(StoredError),
     /// A limit or a guard kept it from running, before a resume.
     Refused(String),
     Denied(String),
@@ -46,10 +45,7 @@ enum Verdict {
         result: Json,
         is_from_host: bool,
     },
-    Failed {
-        message: String,
-        is_fatal: bool,
-    },
+    Failed(StoredError),
     Refused(String),
     Denied(String),
 }
@@ -70,9 +66,9 @@ impl<'a> Effect<'a> {
             Verdict::Succeeded { result, is_from_host } => {
                 Found::Succeeded(Recorded { effect: self, result, is_from_host })
             }
-            Verdict::Failed { message, is_fatal } => {
+            Verdict::Failed(error) => {
                 self.note_failure();
-                Found::Failed { message, is_fatal }
+                Found::Failed(error)
             }
             Verdict::Refused(reason) => Found::Refused(reason),
             Verdict::Denied(reason) => Found::Denied(reason),
@@ -141,7 +137,8 @@ impl<'a> Effect<'a> {
             }
             Stage::Failed(message) | Stage::FailedFatally(message) if is_replay => {
                 let is_fatal = matches!(record.stage, Stage::FailedFatally(_));
-                return Ok(Verdict::Failed { message: message.clone(), is_fatal });
+                let (message, patterns) = (message.clone(), record.patterns.clone());
+                return Ok(Verdict::Failed(StoredError { message, patterns, is_fatal }));
             }
             Stage::Refused(reason) if is_replay => return Ok(Verdict::Refused(reason.clone())),
             _ => return Ok(Verdict::New),
@@ -154,6 +151,7 @@ impl<'a> Effect<'a> {
         table.edit(&self.key, |record| {
             let details = record.edited.as_ref().unwrap_or(intent.details);
             record.subject = Some(Box::new(self.subject(intent.name, details)));
+            record.saga_step = self.cx.saga_step;
             if record.life == Life::Unstated {
                 record.life = self.life;
             }
@@ -209,6 +207,11 @@ impl<'a> Recorded<'a> {
                 table.places.note_reuse(effect.key.entry, name);
             }
             table.end_work(effect.key.entry, &effect.key.scope());
+            let saga_step = table.records.get(&effect.key).and_then(|record| record.saga_step);
+            if effect.cx.saga_step.is_some() && (saga_step.is_some() || effect.life == Life::Work) {
+                table.edit(&effect.key, |record| record.saga_step = effect.cx.saga_step);
+                table.tell_saga(&effect.key, Some(Trace::Happened));
+            }
             // A call whose result has reached the model is finished, and no later call takes it up.
             if is_from_host && effect.life == Life::ModelsCall {
                 table.set_stage(&effect.key, Stage::Done(result));

@@ -2,12 +2,14 @@
 
 use super::Found;
 use super::{Effect, Intent};
+use crate::core::catching::Patterns;
 use crate::core::encoding::json::Json;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 use crate::journal::claim::Activity;
 use crate::journal::ctx::Ctx;
 use crate::journal::record::{Life, Stage};
+use crate::journal::saga::Trace;
 use crate::journal::table::Table;
 use serde_json::Value;
 
@@ -34,7 +36,10 @@ impl Drop for Unsent<'_, '_> {
     fn drop(&mut self) {
         if self.is_withdrawn {
             let Effect { key, .. } = &*self.effect;
-            self.effect.journal().change(|table| table.remove(key));
+            self.effect.journal().change(|table| {
+                table.tell_saga(key, None);
+                table.remove(key);
+            });
         }
     }
 }
@@ -68,7 +73,11 @@ impl<'a> Cleared<'a> {
                 record.is_earlier = false;
                 record.subject = (safety == Safety::AtMostOnce)
                     .then(|| Box::new(effect.subject(intent.name, intent.details)));
+                record.saga_step = effect.cx.saga_step.filter(|_| safety != Safety::Harmless);
             });
+            if effect.cx.saga_step.is_some() {
+                table.tell_saga(&effect.key, Some(Trace::Begun));
+            }
             Ok(())
         });
         recorded.await;
@@ -161,7 +170,19 @@ impl<'a> Begun<'a> {
     }
 
     /// Records a failure. The steps inside it that have succeeded are remembered for its next attempt.
-    pub fn fail(self, message: String, is_fatal: bool) -> Ended<'a> {
+    pub fn fail(
+        self,
+        message: String,
+        error: Option<&(dyn std::error::Error + 'static)>,
+        is_fatal: bool,
+    ) -> Ended<'a> {
+        let Effect { cx, key, .. } = &self.0;
+        let trees = cx.tree().into_iter().chain(cx.shared.tree.get());
+        let patterns = error.map(|error| Patterns::of(error, trees)).unwrap_or_default();
+        self.0.journal().change(|table| {
+            table.tell_saga(key, None);
+            table.edit(key, |record| (record.patterns, record.saga_step) = (patterns, None));
+        });
         self.0.note_failure();
         let stage = match is_fatal {
             // A step of the whole run that has failed has not had its one time.
@@ -195,6 +216,9 @@ impl<'a> Begun<'a> {
                 table.end_work(key.entry, &key.scope());
             } else {
                 table.end_attempt(key.entry, &key.scope());
+            }
+            if effect.cx.saga_step.is_some() {
+                table.tell_saga(key, Some(Trace::Happened));
             }
             table.set_stage(key, stage);
             table.edit(key, |record| record.subject = None);

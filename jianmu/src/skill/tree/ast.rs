@@ -5,6 +5,8 @@ use std::time::Duration;
 
 pub(crate) use jianmu_rules::Composite;
 
+use crate::core::failure::FailureKind;
+
 #[derive(Debug)]
 pub(crate) struct Step {
     pub form: Form,
@@ -32,6 +34,24 @@ pub(crate) enum Form {
         to: Option<Key>,
     },
     Call(Call),
+    /// Its `then`, and its `else`.
+    If(Condition, Vec<Step>),
+    While(Condition, Box<Step>),
+    /// Its body, and an `OnFailure`.
+    Catch(Vec<Step>),
+    /// Each arm takes one kind of failure, or with `None` any.
+    OnFailure(Vec<(Option<FailureKind>, Step)>),
+    /// Stores the failure that its arm handles.
+    KeepFailure(Key),
+    /// Its steps and undos, and for each whether it is an undo.
+    Saga(Vec<Step>, Vec<bool>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Condition {
+    pub key: Key,
+    /// The text that the key is compared with, and whether the two must be equal. With `None`, the key must be `true`.
+    pub comparison: Option<(String, bool)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,6 +70,7 @@ pub(crate) enum Decorator {
     LoopUntilSuccess(u64),
     Timeout(Duration),
     Deadline(Duration),
+    Shield,
 }
 
 #[derive(Clone, Debug)]
@@ -85,10 +106,19 @@ impl fmt::Display for Key {
 }
 
 impl Step {
+    /// One with no `id`.
+    pub(crate) fn new(form: Form, line: u64) -> Self {
+        Self { form, id: None, line, shared: Vec::new() }
+    }
+
     pub(crate) fn children(&self) -> Vec<&Self> {
         match &self.form {
-            Form::Composite(_, children) => children.iter().collect(),
-            Form::Decorator(_, child) => vec![child],
+            Form::Composite(_, children)
+            | Form::If(_, children)
+            | Form::Catch(children)
+            | Form::Saga(children, _) => children.iter().collect(),
+            Form::Decorator(_, child) | Form::While(_, child) => vec![child],
+            Form::OnFailure(arms) => arms.iter().map(|(_, step)| step).collect(),
             Form::Match { cases, otherwise, .. } => {
                 cases.iter().map(|(_, step)| step).chain(otherwise.as_deref()).collect()
             }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::marker::PhantomData;
 use std::pin::Pin;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::ast::{Call, Composite, Decorator, Form, Key, Source, Step};
+use super::ast::{Call, Composite, Condition, Decorator, Form, Key, Source, Step};
 use super::keys::{Keys, inside};
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::PortValues;
@@ -14,14 +14,17 @@ use super::wiring;
 use crate::core::encoding::codec::CodecOf;
 use crate::core::failure::Reason;
 use crate::core::outline::NodeId;
-use crate::core::outline::Wire;
 use crate::tick::Tick;
 use crate::tick::node::{BoxNode, Node};
 use crate::tool::text_of;
 use crate::tree;
+use crate::tree::catch::{self, Catch, Handling};
+use crate::tree::chain::Chain;
 use crate::tree::inline::{Inline, Stop};
 use crate::tree::labelled::Labelled;
-use crate::tree::switch::Switch;
+use crate::tree::saga::Saga;
+use crate::tree::switch::{Choice, Switch};
+use crate::tree::while_loop::While;
 use crate::wiring::for_each::{ForEach, OnFailure, Plan, Wiring};
 use crate::wiring::identity::Digestible;
 use crate::wiring::leaf::{Leaf, begin_storing, sockets};
@@ -31,9 +34,43 @@ use crate::wiring::port::Lent;
 type Nodes = BTreeMap<String, Registered>;
 
 pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
+    let children = || Vec::from_iter(step.children().into_iter().map(|child| build(child, nodes)));
     let node = match &step.form {
-        Form::Composite(composite, children) => {
-            let children = children.iter().map(|child| build(child, nodes));
+        Form::If(condition, _) => Switch::new(
+            &Choice { kind: "if", wires: &[], reads_failure: false },
+            test(condition),
+            children(),
+        )
+        .boxed(),
+        Form::While(condition, body) => While::new(
+            &Choice { kind: "while", wires: &[], reads_failure: false },
+            test(condition),
+            build(body, nodes),
+        )
+        .boxed(),
+        Form::Catch(_) => Chain::new(Catch, children()).boxed(),
+        Form::OnFailure(arms) => {
+            let kinds = Vec::from_iter(arms.iter().map(|(kind, _)| *kind));
+            let choose = move |_: &mut Keys, tick: &Tick<'_>| {
+                let takes =
+                    |kind: &Option<_>| kind.is_none_or(|kind| kind == catch::failure_kind(tick));
+                kinds.iter().position(takes).ok_or(Stop::FailedInside)
+            };
+            let choice = &Choice { kind: "match", wires: &[], reads_failure: true };
+            Handling::new(&[], Switch::new(choice, choose, children())).boxed()
+        }
+        Form::KeepFailure(key) => {
+            let key = key.clone();
+            let keep = move |keys: &mut Keys, tick: &mut Tick<'_>| {
+                let failure = catch::failure(tick);
+                let value = json!({"path": failure.path(), "kind": failure.kind(), "message": failure.message()});
+                store(keys, &key, value, tick)
+            };
+            Inline::new("set", &[], keep).boxed()
+        }
+        Form::Saga(_, are_undos) => Saga::new(are_undos.clone(), children()).boxed(),
+        Form::Composite(composite, _) => {
+            let children = children();
             match composite {
                 Composite::Sequence => tree::sequence(children),
                 Composite::Selector => tree::selector(children),
@@ -96,6 +133,7 @@ fn failing(kind: &'static str, why: String) -> BoxNode<Keys> {
 
 fn decorate(decorator: &Decorator, child: BoxNode<Keys>) -> BoxNode<Keys> {
     match *decorator {
+        Decorator::Shield => tree::shield(child),
         Decorator::Invert => tree::invert(child),
         Decorator::ForceSuccess => tree::force_success(child),
         Decorator::ForceFailure => tree::force_failure(child),
@@ -115,6 +153,23 @@ fn decorate(decorator: &Decorator, child: BoxNode<Keys>) -> BoxNode<Keys> {
     }
 }
 
+/// A closure that gives 0 if the condition holds, and otherwise 1.
+fn test(condition: &Condition) -> impl Fn(&mut Keys, &Tick<'_>) -> Result<usize, Stop> + use<> {
+    let Condition { key, comparison } = condition.clone();
+    move |keys, _| {
+        let holds = match (keys.get(&key), &comparison) {
+            (None, _) => return Err(Stop::error(format!("the key `{key}` is absent"))),
+            (Some(value), Some((text, is_equal))) => (text_of(value) == *text) == *is_equal,
+            (Some(value), None) => value.as_bool().ok_or_else(|| {
+                Stop::error(format!(
+                    "the key `{key}` is not `true` or `false`; to compare it, add `is:`"
+                ))
+            })?,
+        };
+        Ok(usize::from(!holds))
+    }
+}
+
 fn choose(
     key: &Key,
     cases: &[(String, Step)],
@@ -126,12 +181,11 @@ fn choose(
     let arms =
         Vec::from_iter(arms.chain([otherwise.map_or_else(unmatched, |arm| build(arm, nodes))]));
     let (key, cases) = (key.clone(), Vec::from_iter(cases.iter().map(|(case, _)| case.clone())));
-    let choose = move |keys: &mut Keys| {
+    let choose = move |keys: &mut Keys, _: &Tick<'_>| {
         let value = keys.get(&key).map(text_of);
-        Some(cases.iter().position(|case| Some(case) == value.as_ref()).unwrap_or(cases.len()))
+        Ok(cases.iter().position(|case| Some(case) == value.as_ref()).unwrap_or(cases.len()))
     };
-    let wire = &[Wire { port: "", key: "", is_item: false, writes: false, constant: 0 }];
-    Switch::new(wire, choose, arms).boxed()
+    Switch::new(&Choice { kind: "match", wires: &[], reads_failure: false }, choose, arms).boxed()
 }
 
 fn for_each(

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use jianmu_rules::saga::{self, Part};
 use jianmu_rules::spelling::{near_miss, suggest};
 use jianmu_rules::{self as rules, Count, Mode, NONE, PortMeta};
 
-use super::ast::{Call, Decorator, Form, Key, Source, Step};
+use super::ast::{Call, Condition, Decorator, Form, Key, Source, Step};
 use super::check::{Contract, Signature};
 use super::mistake::{Mistakes, not_a_node};
 
@@ -86,11 +87,27 @@ impl<'a> Lowered<'a> {
         mistakes: &mut Mistakes,
     ) {
         let ((form, name), line) = (describe(step, known), step.line);
+        if let Form::Saga(children, are_undos) = &step.form {
+            for (part, below) in saga::layout(are_undos.iter().copied()) {
+                match part {
+                    Part::Form(form) => self.open(form, name, depth + below, line),
+                    Part::Child(index) => {
+                        self.add(&children[index], depth + below, known, mistakes)
+                    }
+                }
+            }
+            return;
+        }
         self.open(form, name, depth, line);
         step.shared.iter().for_each(|key| self.add_use(key, Mode::Share, None, line));
         match &step.form {
             Form::Has(key) => self.add_use(key, Mode::TestIsSet, None, line),
-            Form::Match { key, .. } => self.add_use(key, Mode::Read, None, line),
+            Form::Match { key, .. }
+            | Form::If(Condition { key, .. }, _)
+            | Form::While(Condition { key, .. }, _) => {
+                self.add_use(key, Mode::Read, None, line);
+            }
+            Form::KeepFailure(key) => self.add_use(key, Mode::Store, None, line),
             Form::Call(call) => {
                 self.call(call, None, known, mistakes);
                 call.to.iter().for_each(|key| self.add_use(key, Mode::Store, None, line));
@@ -101,7 +118,11 @@ impl<'a> Lowered<'a> {
                 self.open(call_form(body, known), &body.name, depth + 1, body.line);
                 self.call(body, Some(item), known, mistakes);
             }
-            Form::Composite(..) | Form::Decorator(..) => {}
+            Form::Composite(..)
+            | Form::Decorator(..)
+            | Form::Catch(_)
+            | Form::OnFailure(_)
+            | Form::Saga(..) => {}
         }
         let mut ids = HashSet::new();
         for child in step.children() {
@@ -207,12 +228,28 @@ fn describe<'a>(step: &'a Step, known: &BTreeMap<String, Signature>) -> (rules::
             let is_exhaustive = otherwise.is_some() && key.0.len() == 1;
             return (rules::Form::Match { is_exhaustive }, "match");
         }
+        // A key that is missing, or is no `true` or `false`, fails these before any child.
+        Form::If(..) => return (rules::Form::Match { is_exhaustive: false }, "if"),
+        Form::While(..) => (Rule::While, "while"),
+        Form::Catch(_) => return (rules::Form::Composite(rules::Composite::Selector), "catch"),
+        Form::OnFailure(arms) => {
+            let is_exhaustive = arms.iter().any(|(kind, _)| kind.is_none());
+            return (rules::Form::Match { is_exhaustive }, "catch");
+        }
+        Form::KeepFailure(_) => {
+            return (
+                rules::Form::Call { meta: rules::Meta::ASSIGNMENT, has_verdict: false },
+                "catch",
+            );
+        }
+        Form::Saga(..) => (Rule::Saga, "saga"),
         Form::ForEach { limit, skip_failed, .. } => {
             let is_concurrent = limit.is_some_and(|limit| limit > 1);
             return (rules::Form::ForEach { forgives: *skip_failed, is_concurrent }, "for_each");
         }
         Form::Call(call) => return (call_form(call, known), &call.name),
         Form::Decorator(decorator, _) => match *decorator {
+            Decorator::Shield => (Rule::Shield, "shield"),
             Decorator::Invert => (Rule::Invert, "invert"),
             Decorator::ForceSuccess => (Rule::ForceSuccess, "force_success"),
             Decorator::ForceFailure => (Rule::ForceFailure, "force_failure"),

@@ -116,3 +116,11 @@ fn constant(yaml: &Yaml) -> Result<Value, String> {
         }
     }
 }
+
+/// A value that a key is compared with, as a `match` has its cases.
+pub(super) fn compared(yaml: &Yaml) -> Result<String, String> {
+    match source(yaml)? {
+        Source::Constant(value) if yaml.scalar().is_some() && !value.is_null() => Ok(crate::tool::text_of(&value)),
+        _ => Err("needs a text, a number, `true` or `false`; to compare two keys, or to test for an absent one, use a node or `has`".into()),
+    }
+}

@@ -19,7 +19,22 @@ pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<
         plain(bindings)
     };
     match &step.form {
-        Form::Composite(..) | Form::Decorator(..) => Vec::new(),
+        Form::Composite(..) | Form::Decorator(..) | Form::Catch(_) | Form::Saga(..) => Vec::new(),
+        Form::If(condition, _) => {
+            let (bindings, arms) = (
+                vec![using(&condition.key, Mode::Read)],
+                ["then", "else"].map(String::from).into(),
+            );
+            vec![Arc::new(LoadedWiring { bindings, arms })]
+        }
+        Form::While(condition, _) => vec![plain(vec![using(&condition.key, Mode::Read)])],
+        Form::OnFailure(arms) => {
+            let arms = arms
+                .iter()
+                .map(|(kind, _)| kind.map_or("_".to_owned(), |kind| format!("{kind:?}")));
+            vec![Arc::new(LoadedWiring { bindings: Vec::new(), arms: arms.collect() })]
+        }
+        Form::KeepFailure(key) => vec![plain(vec![using(key, Mode::Store)])],
         Form::Has(key) => vec![plain(vec![using(key, Mode::TestIsSet)])],
         Form::Match { key, cases, .. } => {
             let arms = cases.iter().map(|(case, _)| case.clone()).chain(["_".to_owned()]).collect();

@@ -14,17 +14,20 @@ const LIMITS: Limits = Limits { depth: 64, values: 200_000, text_mib: 2 };
 /// A debug build of the YAML parser needs more than a thread's usual 2 MiB at that depth.
 const STACK_BYTES: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(super) struct Yaml {
     pub line: u64,
     pub data: Data,
 }
 
+#[derive(Clone)]
 pub(super) enum Data {
     Scalar(Value),
     List(Vec<Yaml>),
     Map(Vec<Entry>),
 }
 
+#[derive(Clone)]
 pub(super) struct Entry {
     pub name: String,
     pub line: u64,

@@ -39,6 +39,8 @@ function answers({ id, kind, name, details }, subject) {
       ];
     case "question":
       return [value("Answer", "primary", `${pretty(details)}\n\nYour answer, as text or as JSON`), deny("Decline")];
+    case "failed_undo":
+      return [button("Try again", "primary", approve), deny("Go on without it")];
     default:
       return [button("Run it again", "", approve), value("It happened", "", "Its result, as JSON"), deny("Give up")];
   }
@@ -47,8 +49,13 @@ function answers({ id, kind, name, details }, subject) {
 /** @param {RunRequest} request @param {Subject?} subject Without one, it only shows what was asked then. */
 function card(request, subject) {
   const { kind, name, note, details } = request;
-  const title =
-    kind === "approval" ? `Approve ${name}?` : kind === "question" ? `A question: ${name}` : `Did ${name} happen?`;
+  /** @type {Record<string, string>} */
+  const titles = {
+    approval: `Approve ${name}?`,
+    question: `A question: ${name}`,
+    failed_undo: `Could not undo ${name}`,
+  };
+  const title = titles[kind] ?? `Did ${name} happen?`;
   const buttons = subject && answers(request, subject);
   // Buttons that are equal are kept from one drawing to the next, so each names what it answers.
   buttons?.forEach((element) => (element.dataset.answers = encode({ ...subject, request: request.id })));

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use crate::core::catching::StoredError;
 use crate::core::encoding::json::Json;
 use crate::core::safety::Safety;
 use crate::journal::ctx::Ctx;
@@ -72,7 +73,7 @@ impl Host<'_> {
             }
             Found::Denied(reason)
             | Found::Refused(reason)
-            | Found::Failed { message: reason, .. } => {
+            | Found::Failed(StoredError { message: reason, .. }) => {
                 Some(Err(format!("was cut off, and the host gave it up: {reason}")))
             }
         }

@@ -1,5 +1,7 @@
 //! Reads a `tree.yaml`. A mistake is noted and the reading goes on, so that all are reported.
 
+mod control;
+
 use serde_json::Value;
 
 use super::ast::{Call, Composite, Decorator, Form, Step};
@@ -12,7 +14,7 @@ use jianmu_rules::spelling::{near_miss, suggest};
 const MAX_NODES: usize = 10_000;
 
 /// The forms other than composites, and the words that may stand beside each.
-const FORMS: [(&str, &[&str]); 12] = [
+const FORMS: [(&str, &[&str]); 17] = [
     ("invert", &[]),
     ("force_success", &[]),
     ("force_failure", &[]),
@@ -22,10 +24,19 @@ const FORMS: [(&str, &[&str]); 12] = [
     ("loop_until_success", &["do"]),
     ("timeout", &["do"]),
     ("deadline", &["do"]),
+    ("shield", &[]),
     ("has", &[]),
+    ("if", &["is", "is_not", "then", "else"]),
+    ("while", &["is", "is_not", "do"]),
+    ("catch", &["cases", "else", "to"]),
+    ("saga", &[]),
     ("match", &["cases", "else"]),
     ("for_each", &["as", "do", "limit", "skip_failed", "to"]),
 ];
+
+/// A node that the host has registered under one of these names is called by it.
+const YIELDING_WORDS: [&str; 8] =
+    ["catch", "if", "is", "is_not", "saga", "shield", "then", "while"];
 
 fn forms() -> impl Iterator<Item = &'static str> + Clone {
     Composite::ALL.iter().map(|(name, _)| *name).chain(FORMS.iter().map(|(name, _)| *name))
@@ -133,15 +144,21 @@ impl Parser<'_> {
         }
     }
 
+    fn is_word(&self, entry: &Entry, word: &str) -> bool {
+        entry.name.eq_ignore_ascii_case(word)
+            && !(YIELDING_WORDS.contains(&word) && self.known.contains(&entry.name.as_str()))
+    }
+
     fn map(&mut self, all: &[Entry], line: u64) -> Option<Step> {
-        let is_form = |entry: &&Entry| forms().any(|word| entry.name.eq_ignore_ascii_case(word));
-        let is_call = |entry: &&Entry| !options().any(|word| entry.name.eq_ignore_ascii_case(word));
+        let is_form = |entry: &&Entry| forms().any(|word| self.is_word(entry, word));
+        let is_call = |entry: &&Entry| !options().any(|word| self.is_word(entry, word));
         let Some(head) = all.iter().find(is_form).or_else(|| all.iter().find(is_call)) else {
             return self.refuse(line, || {
                 "this names no node; add a form such as `sequence:`, or a node to call".into()
             });
         };
-        let (words, word) = (Words { head, all }, head.name.to_ascii_lowercase());
+        let word = if is_form(&head) { head.name.to_ascii_lowercase() } else { String::new() };
+        let words = Words { head, all };
         self.spelling(words, words_beside(&word));
         let id = self.optional(words, "id", scalars::id);
         let shared = self.optional(words, "shared", scalars::keys).unwrap_or_default();
@@ -150,8 +167,8 @@ impl Parser<'_> {
 
     fn spelling(&mut self, words: Words<'_>, beside: &'static [&'static str]) {
         let (head, allowed) = (&words.head.name, beside.iter().copied().chain(["id"]));
-        for Entry { name, line, .. } in words.all {
-            let own = forms().chain(options()).find(|word| name.eq_ignore_ascii_case(word));
+        for entry @ Entry { name, line, .. } in words.all {
+            let own = forms().chain(options()).find(|word| self.is_word(entry, word));
             if let Some(word) = own.filter(|word| word != name) {
                 self.mistakes.add(*line, || {
                     format!("the format's words are in lower case: write `{word}`, not `{name}`")
@@ -185,6 +202,11 @@ impl Parser<'_> {
             "has" => return self.value(head, scalars::key).map(Form::Has),
             "match" => return self.switch(words),
             "for_each" => return self.for_each(words),
+            "if" => return self.if_form(words),
+            "while" => return self.while_form(words),
+            "catch" => return self.catch(words),
+            "saga" => return self.saga(words),
+            "shield" => Some(Decorator::Shield),
             "invert" => Some(Decorator::Invert),
             "force_success" => Some(Decorator::ForceSuccess),
             "force_failure" => Some(Decorator::ForceFailure),

@@ -1,34 +1,34 @@
-//! `for_each`: one leaf for each item of a list, a limited number at a time.
+//! `for_each`: one run of its body for each item of a list, a limited number at a time.
 //!
 //! Items start in order, and results are stored in that order once all have ended. When an item
 //! fails, the running ones are halted and the node fails, unless it skips or keeps failures that
 //! a retry may mend. The items are those that the list had on entry.
 
+mod progress;
+
 use std::pin::Pin;
 
 use pin_project_lite::pin_project;
 
+use self::progress::keep;
 use super::bells::Bells;
-use super::leaf::{Leaf, describe};
+use super::item_body::ItemBody;
 use super::list::{ItemTraits, Snapshot};
 use super::overwriting::Identified;
-use crate::core::description::{Description, Item};
+use crate::core::description::Item;
 use crate::core::encoding::codec::Codec;
-use crate::core::encoding::json::Json;
 use crate::core::failure::Failure;
 use crate::core::outline::{NodeId, NodeInfo, Outline, Wire};
 use crate::core::status::Status;
-use crate::core::store_error::StoreError;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::entry::Entry;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
+use crate::tick::stopping::Postponed;
 use crate::tick::unwind::Blame;
 use crate::tree::inline::Stop;
-
-/// The name under which the journal keeps the list, beside the results under their indices.
-const LIST: &str = "list";
+use crate::tree::limit::Limited;
 
 /// What a `for_each` says in its parentheses, and what its body calls.
 #[derive(Debug)]
@@ -78,7 +78,7 @@ struct Worker<L> {
 }
 
 pin_project! {
-    /// A `for_each` whose body is the leaf `L`, with items `I`, constants `C` and results `V`.
+    /// A `for_each` whose body is `L`, with items `I`, constants `C` and results `V`.
     pub struct ForEach<L, I, C, V, Count, Work, Store> {
         id: NodeId,
         plan: Plan<V>,
@@ -98,10 +98,11 @@ pin_project! {
         codec: Codec<V>,
         // The journal keeps each finished result under it, so a commit does not encode them all.
         entry: Entry,
+        postponed: Postponed,
     }
 }
 
-impl<L: Leaf, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, Store> {
+impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, Store> {
     pub(crate) fn new(
         plan: Plan<V>,
         make: impl Fn() -> L + Send + 'static,
@@ -125,6 +126,7 @@ impl<L: Leaf, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, Stor
             results: Vec::new(),
             codec,
             entry: Entry::default(),
+            postponed: Postponed::default(),
         }
     }
 
@@ -150,61 +152,81 @@ impl<L: Leaf, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, Stor
         let this = self.project();
         while this.workers.len() < workers {
             let leaf = Box::pin((this.make)());
-            Outline::number(this.body.index() + 1, |outline| leaf.describe_inside(outline));
+            Outline::number(this.body.index(), |outline| leaf.describe_body(this.body, outline));
             this.workers.push(Worker { leaf, item: None });
         }
     }
 
-    /// Hands the list to the journal, if the run is stored, and so is the key that the list comes from.
-    fn keep_list(self: Pin<&mut Self>, tick: &Tick<'_>) {
-        let this = self.project();
-        let Some(shared) = tick.run.shared.get().filter(|it| it.journal.is_attached()) else {
-            return;
-        };
-        let unstored = shared.unstored_keys.get().copied().unwrap_or_default();
-        let is_stored = |(list, tree): (&Wire, &Description)| {
-            tree.is_stored(this.id.index(), list.key, unstored)
-        };
-        if this.plan.wires.first().zip(tick.run.tree()).is_none_or(is_stored)
-            && let Some(list) = this.list.encode()
-        {
-            shared.journal.keep(this.entry.begin(&[], tick), LIST.to_owned(), Ok(list));
+    /// A tick on which the running items are being stopped. Each is halted as soon as it can be.
+    #[cold]
+    #[inline(never)]
+    fn stop<S>(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        Self: Node<S>,
+        Work: Fn(
+            &mut S,
+            (&Snapshot<I>, usize),
+            Pin<&mut L>,
+            &C,
+            &NodeId,
+            &mut Tick<'_>,
+        ) -> Result<V, Stop>,
+    {
+        let this = self.as_mut().project();
+        let (body, list) = (&*this.body, &*this.list);
+        for Worker { leaf, item } in this.workers.iter_mut() {
+            let Some(index) = *item else { continue };
+            let work = |tick: &mut Tick<'_>| {
+                let result = (this.wiring.work)(
+                    state,
+                    (list, index),
+                    leaf.as_mut(),
+                    this.constants,
+                    body,
+                    tick,
+                );
+                L::status(result.map(drop), body, tick)
+            };
+            let stop = |tick: &mut Tick<'_>| {
+                tick.stop_branch(body.index(), |tick| tick.node(body.index(), work))
+            };
+            if in_item(body, (list, index), tick, stop) {
+                (*item, tick.flags.has_halted) = (None, true);
+                leaf.as_mut().leave_item(tick);
+            }
         }
+        let can_halt = this.workers.iter().all(|worker| worker.item.is_none());
+        let status = this.postponed.finish(can_halt, this.id, tick);
+        status.inspect(|_| Node::<S>::halt(self, tick)).unwrap_or(Status::Running)
     }
+}
 
-    fn restore(
-        mut self: Pin<&mut Self>,
-        (count, started, busy): (usize, usize, Vec<usize>),
-        progress: &mut Progress<'_>,
-    ) {
-        if started > count || busy.iter().any(|index| *index >= started) {
-            return progress.refuse(&self.id, "", "it names an item that has not started");
-        }
-        self.as_mut().hire(busy.len());
-        let this = self.project();
-        *this.phase = Phase::RestoredWithoutList;
-        (*this.count, *this.started) = (count, started);
-        this.workers.iter_mut().zip(busy).for_each(|(worker, index)| worker.item = Some(index));
-        let Some(entry) = this.entry.get() else { return };
-        for (name, value) in progress.run.shared().journal.kept(entry) {
-            if name == LIST {
-                match this.list.restore(value.text().as_bytes()) {
-                    Ok(true) => *this.phase = Phase::Restored,
-                    Ok(false) => {}
-                    Err(error) => progress.refuse(this.id, LIST, error),
-                }
-                continue;
-            }
-            // With no key for them, results that an earlier release has kept are not needed.
-            let decoder = this.codec.functions.filter(|_| !this.codec.name.is_empty());
-            let Some((_, decode)) = decoder else { continue };
-            let index = name.parse().ok().filter(|index| *index < started);
-            match (index, decode(value.text().as_bytes())) {
-                (Some(index), Ok(value)) => this.results.push((index, value)),
-                (None, _) => progress.refuse(this.id, this.codec.name, "it has no such item"),
-                (_, Err(error)) => progress.refuse(this.id, this.codec.name, error),
-            }
-        }
+/// Does `work` inside one item.
+#[inline(always)]
+fn in_item<I, R>(
+    body: &NodeId,
+    (list, index): (&Snapshot<I>, usize),
+    tick: &mut Tick<'_>,
+    work: impl FnOnce(&mut Tick<'_>) -> R,
+) -> R {
+    tick.run.items.to_mut().push(Item { body: body.index(), index });
+    let identity = list.identities.get(index);
+    if let Some(identity) = identity {
+        tick.run.enter_frame(Frame(body.index(), identity));
+    }
+    let result = work(tick);
+    if identity.is_some() {
+        tick.run.leave_frame();
+    }
+    tick.run.items.to_mut().pop();
+    result
+}
+
+impl<L, I, C, V, Count, Work, Store> Limited for ForEach<L, I, C, V, Count, Work, Store> {
+    type Limit = u64;
+
+    fn set_limit(self: Pin<&mut Self>, limit: u64) {
+        self.project().plan.limit = limit;
     }
 }
 
@@ -214,20 +236,9 @@ impl<L, I, C, V, Count, Work, Store> Identified for ForEach<L, I, C, V, Count, W
     }
 }
 
-/// Hands a finished item's result to the journal, if the run is stored.
-fn keep<V>(value: &V, index: usize, codec: &Codec<V>, entry: &mut Entry, tick: &Tick<'_>) {
-    let shared = tick.run.shared.get().filter(|shared| shared.journal.is_attached());
-    if let (Some(shared), Some((encode, _))) = (shared, codec.functions) {
-        let refuse = |error| {
-            StoreError::Value(format!("item {index} of `{}` cannot be stored: {error}", codec.name))
-        };
-        let value = encode(value).map(Json::from).map_err(refuse);
-        shared.journal.keep(entry.begin(&[], tick), index.to_string(), value);
-    }
-}
-
 #[diagnostic::do_not_recommend]
-impl<S, L: Leaf, I, C, V, Count, Work, Store> Node<S> for ForEach<L, I, C, V, Count, Work, Store>
+impl<S, L: ItemBody, I, C, V, Count, Work, Store> Node<S>
+    for ForEach<L, I, C, V, Count, Work, Store>
 where
     I: Send + 'static,
     C: Send + 'static,
@@ -266,43 +277,36 @@ where
             }
         }
 
+        if self.postponed.must_stop(tick) {
+            return self.stop(state, tick);
+        }
+
         let this = self.as_mut().project();
         let (body, workers) = (&*this.body, this.workers.len());
         let mut advance = |worker: usize, tick: &mut Tick<'_>| {
-            let worker = &mut this.workers[worker];
-            while let Some(index) = worker.item.or_else(|| take_next(this.started, *this.count)) {
+            // An earlier entry may have had a higher limit, and left more workers.
+            let count = if (worker as u64) < this.plan.limit.max(1) { *this.count } else { 0 };
+            let (worker, list) = (&mut this.workers[worker], &*this.list);
+            while let Some(index) = worker.item.or_else(|| take_next(this.started, count)) {
                 worker.item = Some(index);
-                tick.run.items.to_mut().push(Item { body: body.index(), index });
-                let identity = this.list.identities.get(index);
-                if let Some(identity) = identity {
-                    tick.run.enter_frame(Frame(body.index(), identity));
-                }
-                let item_status = tick.node(body.index(), |tick| {
+                let work = |tick: &mut Tick<'_>| {
+                    let leaf = worker.leaf.as_mut();
                     let result = Blame::on(body, tick, |tick| {
-                        (this.wiring.work)(
-                            state,
-                            (this.list, index),
-                            worker.leaf.as_mut(),
-                            this.constants,
-                            body,
-                            tick,
-                        )
+                        (this.wiring.work)(state, (list, index), leaf, this.constants, body, tick)
                     });
                     let result = result.map(|value| {
                         keep(&value, index, this.codec, this.entry, tick);
                         this.results.push((index, value));
                     });
-                    Stop::status(result, L::IS_SYNC, body, tick)
-                });
-                if identity.is_some() {
-                    tick.run.leave_frame();
-                }
-                tick.run.items.to_mut().pop();
+                    L::status(result, body, tick)
+                };
+                let item_status =
+                    in_item(body, (list, index), tick, |tick| tick.node(body.index(), work));
                 if item_status == Status::Running {
                     return Status::Running;
                 }
                 worker.item = None;
-                worker.leaf.as_mut().leave(tick);
+                worker.leaf.as_mut().leave_item(tick);
                 if item_status == Status::Success {
                     continue;
                 }
@@ -347,9 +351,13 @@ where
             let results = this.results.drain(..).map(|(_, value)| value).collect();
             status = Stop::status((this.wiring.store)(state, results, tick), false, this.id, tick);
         }
-        if status != Status::Running {
-            Node::<S>::halt(self, tick);
-        } else if matches!(phase, Phase::Idle | Phase::RestoredWithoutList) {
+        if status == Status::Failure && tick.lingers_below(this.id) {
+            this.postponed.begin(status, None, tick);
+            status = self.as_mut().stop(state, tick);
+        } else if status != Status::Running {
+            Node::<S>::halt(self.as_mut(), tick);
+        }
+        if status == Status::Running && matches!(phase, Phase::Idle | Phase::RestoredWithoutList) {
             self.keep_list(tick);
         }
         status
@@ -360,32 +368,19 @@ where
         for worker in this.workers.iter_mut() {
             if worker.item.take().is_some() {
                 tick.flags.has_halted = true;
-                worker.leaf.as_mut().leave(tick);
+                worker.leaf.as_mut().leave_item(tick);
             }
         }
         *this.phase = Phase::Idle;
         (*this.count, *this.started) = (0, 0);
         this.results.clear();
         this.bells.clear();
+        this.postponed.clear();
         this.entry.end(tick);
     }
 
-    fn persist(mut self: Pin<&mut Self>, progress: &mut Progress<'_>) {
-        let busy: Vec<_> = self.workers.iter().filter_map(|worker| worker.item).collect();
-        let own = (self.phase != Phase::Idle).then_some((self.count, self.started, busy));
-        let Some(stored) = progress.value_if_any(&self.id, own) else { return };
-        let this = self.as_mut().project();
-        this.entry.persist(this.id, progress);
-        if progress.is_restoring() {
-            self.as_mut().restore(stored, progress);
-        }
-        let this = self.project();
-        for Worker { leaf, item } in this.workers.iter_mut() {
-            let Some(index) = *item else { continue };
-            progress.run.items.to_mut().push(Item { body: this.body.index(), index });
-            leaf.as_mut().persist(this.body, progress);
-            progress.run.items.to_mut().pop();
-        }
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        self.persist_items(progress);
     }
 
     fn describe(&self, outline: &mut Outline) {
@@ -401,7 +396,7 @@ where
             &self.id,
             |outline| {
                 let copies = self.workers.iter().map(|worker| (&*worker.leaf, worker.item));
-                outline.copies(copies, |leaf, outline| describe(leaf, &self.body, outline));
+                outline.copies(copies, |leaf, outline| leaf.describe_body(&self.body, outline));
             },
         );
     }

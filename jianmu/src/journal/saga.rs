@@ -1,0 +1,120 @@
+//! What a saga needs of the journal: whether a step has acted, and the host's word on what cannot be undone.
+//!
+//! Each step of a saga has an entry. Every effect in the step leaves a [`Trace`] there, under its idempotency key, since
+//! the effect's own record may be gone when the saga asks.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Journal;
+use super::answers::Asking;
+use super::record::{Key, Life, Record, Stage, Subject};
+use super::table::Table;
+use crate::core::encoding::json::Json;
+use crate::core::request::{Answer, RequestKind};
+
+/// The name of the request about a failed undo, in its entry.
+const UNDO: &str = "undo";
+
+/// What is known of an effect that has not failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Trace {
+    /// It may have happened.
+    Begun,
+    /// It was interrupted, and the host has said that it happened. Its node has not had that result.
+    Settled,
+    Happened,
+}
+
+impl Table {
+    /// Tells the saga around the effect at `key`, if there is one. With `None`, the effect has not happened.
+    pub fn tell_saga(&mut self, key: &Key, trace: Option<Trace>) {
+        let Some(entry) = self.records.get(key).and_then(|record| record.saga_step) else { return };
+        let own = Key { entry, name: self.seed_of(key).to_key(self.counters.nonce) };
+        match trace {
+            Some(trace) => self.put_trace(own, trace),
+            None => self.remove(&own),
+        }
+    }
+
+    fn put_trace(&mut self, key: Key, trace: Trace) {
+        if let Ok(trace) = Json::of(&trace) {
+            self.put(key, Record::new(Stage::Done(trace)));
+        }
+    }
+}
+
+impl Journal {
+    /// The traces in the step that has this entry.
+    pub fn traces(&self, step: u64) -> Vec<Trace> {
+        self.kept(step).iter().filter_map(|(_, trace)| trace.decode().ok()).collect()
+    }
+
+    /// Notes that a saga inside this step has done its work.
+    pub fn trace_inner_saga(&self, step: u64) {
+        let key = Key { entry: step, name: "saga".to_owned() };
+        self.change(|table| table.put_trace(key, Trace::Happened));
+    }
+
+    /// Notes that the step is about to be given the host's results.
+    pub fn hand_over_settled(&self, step: u64) {
+        for (name, trace) in self.kept(step) {
+            if trace.decode().is_ok_and(|trace: Trace| trace == Trace::Settled) {
+                self.change(|table| table.put_trace(Key { entry: step, name }, Trace::Happened));
+            }
+        }
+    }
+
+    pub fn has_unknown_outcome(&self, step: u64) -> bool {
+        has_unknown_outcome(&self.table(), step)
+    }
+
+    /// Waits until no outcome in the step is unknown.
+    pub async fn until_settled(&self, step: u64) {
+        self.until(|table, _| (!has_unknown_outcome(table, step)).then_some(())).await;
+    }
+
+    /// Asks whether to try again to undo the step `name` at `path`, unless `entry` has that request already.
+    pub fn ask_about_undo(&self, entry: u64, (path, name): (String, String), note: &str) {
+        let key = Key { entry, name: UNDO.to_owned() };
+        self.change(|table| {
+            if !table.records.contains_key(&key) {
+                table.put(key.clone(), Record::new(Stage::Unrecorded));
+                let subject = Subject { path, name, details: Value::Null };
+                let kind = RequestKind::FailedUndo;
+                table.open_request(&key, Asking { kind, subject, note, deadline: None });
+            }
+        });
+    }
+
+    /// Waits for the answer to [`ask_about_undo`](Self::ask_about_undo). Gives its request, and whether to try again.
+    pub async fn answer_about_undo(&self, entry: u64) -> (String, bool) {
+        let key = Key { entry, name: UNDO.to_owned() };
+        let answered = |table: &mut Table, _| match &table.records.get(&key)?.stage {
+            Stage::Asked { request, answer: Some(answer), .. } => {
+                Some((request.id.clone(), *answer == Answer::Approve))
+            }
+            _ => None,
+        };
+        let answer = self.until(answered).await;
+        self.change(|table| table.remove(&key));
+        answer
+    }
+
+    /// Tells the host of steps that a saga has had no chance to undo. The request outlasts the run.
+    pub fn report_lost_undos(&self, path: String, note: &str) {
+        self.change(|table| {
+            let key = Key { entry: table.new_entry(), name: UNDO.to_owned() };
+            let subject =
+                Some(Box::new(Subject { path, name: UNDO.to_owned(), details: Value::Null }));
+            let record = Record { life: Life::Request, subject, ..Record::new(Stage::Unrecorded) };
+            table.put(key.clone(), record);
+            table.put_to_host(&key, note);
+        });
+    }
+}
+
+fn has_unknown_outcome(table: &Table, step: u64) -> bool {
+    table.unknown.iter().any(|key| table.records[key].saga_step == Some(step))
+}

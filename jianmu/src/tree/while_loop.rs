@@ -1,0 +1,94 @@
+//! `while`: the condition is tested before each round, and a round that fails ends the loop with its failure.
+//!
+//! As in the other loops, the next round starts on a later tick. A round that has succeeded is forgotten, so the next
+//! is new work. One that has failed is remembered, so that a `retry` around the loop repeats none of its effects.
+
+use std::pin::Pin;
+
+use pin_project_lite::pin_project;
+
+use super::inline::Stop;
+use super::switch::Choice;
+use crate::core::outline::{NodeId, Outline};
+use crate::core::status::Status;
+use crate::tick::Tick;
+use crate::tick::node::Node;
+use crate::tick::progress::Progress;
+use crate::tick::unwind::Blame;
+
+pin_project! {
+    /// A `while`, whose closure `F` gives 0 for another round.
+    pub struct While<F, N> {
+        id: NodeId,
+        is_in_round: bool,
+        round_changed: bool,
+        choice: &'static Choice,
+        choose: F,
+        #[pin]
+        body: N,
+    }
+}
+
+impl<F, N> While<F, N> {
+    /// An idle one.
+    pub fn new(choice: &'static Choice, choose: F, body: N) -> Self {
+        Self { id: NodeId::new(), is_in_round: false, round_changed: false, choice, choose, body }
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<S, F, N: Node<S>> Node<S> for While<F, N>
+where
+    F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop> + Send + 'static,
+{
+    #[inline]
+    fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
+        let this = self.project();
+        let was_in_round = *this.is_in_round;
+        if !was_in_round {
+            match Blame::on(this.id, tick, |tick| (this.choose)(state, tick)) {
+                Ok(0) => {}
+                Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),
+                _ => return Status::Success,
+            }
+        }
+        let (status, changed) =
+            tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
+        let changed = changed || (was_in_round && *this.round_changed);
+        *this.is_in_round = status == Status::Running;
+        match status {
+            Status::Running => *this.round_changed = changed,
+            Status::Failure => return Status::Failure,
+            Status::Success => {
+                tick.end_round(this.id);
+                // A round that changes nothing is only polling.
+                if changed { tick.tick_again() } else { tick.poll_again() }
+            }
+        }
+        Status::Running
+    }
+
+    fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
+        let this = self.project();
+        if std::mem::take(this.is_in_round) || tick.is_unwinding() {
+            this.body.halt(tick);
+        }
+    }
+
+    fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
+        let this = self.project();
+        // It is in the form of the other loops, though no round is counted.
+        let mut stored = (0_u64, *this.is_in_round);
+        progress.value(this.id, &mut stored);
+        *this.is_in_round = stored.1;
+        if *this.is_in_round {
+            this.body.persist(progress);
+        }
+    }
+
+    fn describe(&self, outline: &mut Outline) {
+        outline.node(self.choice.info(), &self.id, |outline| {
+            outline.child(self.is_in_round, |outline| self.body.describe(outline));
+        });
+    }
+}

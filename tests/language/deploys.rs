@@ -1,0 +1,124 @@
+//! Runs that rest in these forms, in a tree that has changed.
+
+use jianmu::deploy::{self, Verdict};
+
+use super::*;
+use crate::durable::requests_of;
+
+/// A run of `old` has `answers` of its questions answered, and goes on in `new`. Gives all that has been said, or why it
+/// is refused. The check of the two shapes must foresee which.
+async fn deploy(
+    old: BoxNode<Shop>,
+    answers: usize,
+    new: impl Fn() -> BoxNode<Shop>,
+) -> Result<String, String> {
+    let (store, ledger) = (Memory::new(), Ledger::default());
+    let shop = || Shop { route: Route::Refund { order: 7, note: None }, ..shop() };
+    let runner = |tree| Runner::new(tree, shop()).extension(ledger.clone());
+    let mut run = runner(old).attach(store.clone(), "run").await.unwrap();
+    for _ in 0..answers {
+        let request = requests_of(&mut run).await.remove(0);
+        run.resolve(request.id(), Answer::Value(true.into())).await.unwrap();
+    }
+    requests_of(&mut run).await;
+    let shape = run.shape().to_string().parse().unwrap();
+    assert_eq!(shape, run.shape());
+    drop(run);
+    let found =
+        deploy::check_store(&store, |_| Some(runner(new()))).await.unwrap().findings()[0].clone();
+    let foreseen = deploy::check(&shape, &runner(new()));
+    let foreseen = foreseen.findings().iter().find(|it| it.position == found.position).unwrap();
+    let is_refused = |verdict: &Verdict| matches!(verdict, Verdict::Refused { .. });
+    assert_eq!(is_refused(&foreseen.verdict), is_refused(&found.verdict), "{foreseen:?} {found:?}");
+
+    let mut run = runner(new()).attach(store, "run").await.map_err(|error| error.to_string())?;
+    while let Outcome::Suspended(requests) = run.run().await.unwrap() {
+        run.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+    }
+    Ok(ledger.lines().join(" "))
+}
+
+#[tokio::test]
+async fn a_let_and_a_binding_follow_the_run_to_their_new_owners() {
+    let old = tree! { <Shop> match route {
+        Route::Refund { order, .. } => sequence { let code = name.to_uppercase(); route = Route::Talk, confirm(), say(what: format!("{order}{code}")) },
+        _ => refuse(),
+    } };
+    let new = || {
+        tree! { <Shop> match route {
+            Route::Refund { order, .. } => retry(2) { sequence {
+                let code = name.to_uppercase();
+                route = Route::Talk,
+                sequence { confirm(), say(what: format!("{order}{code}")), say(what: code) },
+            } },
+            _ => refuse(),
+        } }
+    };
+    assert_eq!(deploy(old, 0, new).await.unwrap(), "7ADA ADA");
+}
+
+#[tokio::test]
+async fn a_run_is_refused_for_a_binding_or_a_let_that_it_has_not_kept() {
+    let old = || tree! { <Shop> if let Route::Refund { .. } = route { confirm() } };
+    let binds = || tree! { <Shop> if let Route::Refund { order, .. } = route { sequence { confirm(), total = order } } };
+    assert!(deploy(old(), 0, binds).await.unwrap_err().contains("now uses the binding `order`"));
+    let declares = || tree! { <Shop> let before = total; sequence { if let Route::Refund { .. } = route { confirm() }, left = before } };
+    assert!(deploy(old(), 0, declares).await.unwrap_err().contains("it needs the key `before`"));
+}
+
+#[tokio::test]
+async fn a_run_stays_in_its_branch_when_the_condition_changes() {
+    let old = || tree! { <Shop> if total == 0 { sequence { confirm(), say(what = "then") } } else { refuse() } };
+    let changed = || tree! { <Shop> if total > 5 { sequence { confirm(), say(what = "then"), say(what: name) } } else { refuse() } };
+    assert_eq!(deploy(old(), 0, changed).await.unwrap(), "then Ada");
+    let swapped = || tree! { <Shop> if total != 0 { refuse() } else { sequence { confirm(), say(what = "then") } } };
+    assert!(deploy(old(), 0, swapped).await.unwrap_err().contains("another arm"));
+}
+
+#[tokio::test]
+async fn a_saga_undoes_the_steps_that_the_run_has_done_and_no_others() {
+    let old = || tree! { <Shop> saga { act(what = "a") -> _ undo { say(what = "un-a") }, #[id("b")] act(what = "b") -> _, confirm() } };
+    let new = || {
+        tree! { <Shop> saga {
+            #[id("new")] act(what = "new") -> _ undo { say(what = "un-new") },
+            act(what = "a") -> _ undo { say(what = "un-a") },
+            #[id("b")] act(what = "b") -> _ undo { say(what = "un-b") },
+            confirm(),
+            refuse(),
+        } }
+    };
+    assert_eq!(deploy(old(), 0, new).await.unwrap(), "a b un-b un-a");
+    let plain = tree! { <Shop> sequence { act(what = "a") -> _, #[id("b")] act(what = "b") -> _, confirm() } };
+    assert_eq!(deploy(plain, 0, new).await.unwrap(), "a b un-b un-a");
+
+    let without_undo = || tree! { <Shop> saga { act(what = "a") -> _, #[id("b")] act(what = "b") -> _, confirm() } };
+    assert!(deploy(old(), 0, without_undo).await.unwrap_err().contains("has no undo for it"));
+    let without_saga = || tree! { <Shop> sequence { act(what = "a") -> _, #[id("b")] act(what = "b") -> _, confirm() } };
+    assert!(deploy(old(), 0, without_saga).await.unwrap_err().contains("could not be undone"));
+}
+
+#[tokio::test]
+async fn a_saga_that_has_turned_back_goes_on_only_with_the_same_steps() {
+    let old = || tree! { <Shop> saga { act(what = "a") -> _ undo { confirm() }, refuse() } };
+    let mended = || tree! { <Shop> selector { saga { act(what = "a") -> _ undo { sequence { confirm(), say(what = "un-a") } }, refuse() }, say(what: name) } };
+    assert_eq!(deploy(old(), 0, mended).await.unwrap(), "a un-a Ada");
+    let longer = || tree! { <Shop> saga { say(what = "first"), act(what = "a") -> _ undo { confirm() }, refuse() } };
+    assert!(deploy(old(), 0, longer).await.unwrap_err().contains("its list of steps has changed"));
+}
+
+#[tokio::test]
+async fn items_and_children_go_on_with_their_own_keys() {
+    #[subtree]
+    fn announced(name: &str, body: impl Node) {
+        tree! { sequence { body(), say(what: name) } }
+    }
+    let old = tree! { <Shop> for_each(url in urls) { sequence { let page: String; act(what: url) -> page, confirm(), say(what: page) } } };
+    let new = || {
+        tree! { <Shop> for_each(url in urls) { sequence {
+            let page: String;
+            act(what: url) -> page,
+            announced(name = "!") { sequence { confirm(), say(what: page) } },
+        } } }
+    };
+    assert_eq!(deploy(old, 1, new).await.unwrap(), "a a bb bb ! ccc ccc !");
+}
