@@ -77,3 +77,7 @@ struct Signals;
 #[cfg(doctest)]
 #[doc = include_str!("deploying.md")]
 struct Deploying;
+
+#[cfg(doctest)]
+#[doc = include_str!("recovery.md")]
+struct Recovery;

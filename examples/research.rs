@@ -23,14 +23,7 @@ const MAX_CHARS: usize = 6000;
 struct Research {
     folder: PathBuf,
     question: String,
-    files: Option<Vec<PathBuf>>,
-    notes: Option<Vec<Notes>>,
-    task: Option<String>,
-    /// What the writer is told next: the task, and then each review.
-    prompt: Option<String>,
-    chat: Chat,
     draft: Option<String>,
-    evaluation: Option<Evaluation>,
     scores: Vec<f64>,
     best: Best,
 }
@@ -56,34 +49,20 @@ async fn list_files(folder: &Path) -> Result<Vec<PathBuf>, BoxError> {
 }
 
 #[node]
-async fn quote(file: &Path, question: &str) -> io::Result<String> {
+async fn quote(file: &Path) -> io::Result<String> {
     let bytes = tokio::fs::read(file).await?;
     let start: String = String::from_utf8_lossy(&bytes).chars().take(MAX_CHARS).collect();
     let name = file.file_name().unwrap_or_default().display();
-    Ok(format!("File: {name}\n\n{start}\n\nTake notes for this question: {question}"))
-}
-
-#[subtree]
-fn take_notes(file: &PathBuf, question: &str, agent: &Agent) -> Notes {
-    tree! { let prompt: String;
-        sequence { quote(file, question) -> prompt, ask(prompt, agent) -> return }
-    }
+    Ok(format!("File: {name}\n\n{start}"))
 }
 
 #[node]
-fn brief(question: &str, notes: &[Notes]) -> (String, String) {
+fn brief(question: &str, notes: &[Notes]) -> String {
     let mut task = format!("Answer in a short report that cites its files: {question}\n\nNotes:");
     for Notes { file, facts } in notes {
         task.extend(facts.iter().map(|fact| format!("\n- {fact} ({file})")));
     }
-    (task.clone(), task)
-}
-
-#[node]
-fn accept(evaluation: &Evaluation, scores: &mut Vec<f64>, prompt: &mut String) -> bool {
-    scores.push(evaluation.score);
-    *prompt = format!("Write the report again. The reviewer says: {}", evaluation.reflection);
-    evaluation.score >= GOOD_ENOUGH
+    task
 }
 
 async fn research() -> Result<(), BoxError> {
@@ -100,15 +79,28 @@ async fn research() -> Result<(), BoxError> {
     let reviewer = Agent::new(model).instructions(REVIEWER);
     let tree = tree! { <Research>
         sequence {
+            let files: Vec<PathBuf>; let notes: Vec<Notes>; let task: String;
             list_files(folder) -> files,
-            for_each(file in files, limit = 4) { take_notes(file, question, agent = reader) } -> notes,
-            brief(question, notes) -> (task, prompt),
+            for_each(file in files, limit = 4) {
+                sequence {
+                    let text: String;
+                    quote(file) -> text,
+                    ask(prompt: format!("{text}\n\nTake notes for this question: {question}"), agent = reader) -> return,
+                }
+            } -> notes,
+            brief(question, notes) -> task,
+            let chat = Chat::new();
+            // What the writer is told next: the task, and then each review.
+            let prompt = task;
             loop_until_success(3) {
                 sequence {
+                    let evaluation: Evaluation;
                     react(&mut chat, prompt, agent = writer) -> draft,
                     evaluate(task, answer: draft, agent = reviewer) -> evaluation,
                     keep_best(evaluation, answer: draft, &mut best),
-                    accept(evaluation, &mut scores, &mut prompt),
+                    scores = [&scores[..], &[evaluation.score]].concat(),
+                    prompt = format!("Write the report again. The reviewer says: {}", evaluation.reflection),
+                    check(|s| s.scores.last() >= Some(&GOOD_ENOUGH)),
                 }
             },
         }

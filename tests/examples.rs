@@ -168,3 +168,16 @@ fn the_explorer_finds_the_bug_in_one_tree_and_none_in_its_twin() {
         "{text}"
     );
 }
+
+#[test]
+fn each_order_ends_shipped_and_paid_or_refunded_and_released() {
+    let output = example("orders").arg("1").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
+    let endings = [
+        "To Lisbon: [Reserved, Charged, Shipped]. Succeeded",
+        "To the moon: [Reserved, Charged, Refunded, Released]. `reactive_sequence/saga/ship` failed: no carrier goes to the moon",
+        "To Oslo: [Reserved, Charged, Refunded, Released]. Cancelled",
+    ];
+    assert_eq!(Vec::from_iter(text.lines().take(3)), endings);
+}

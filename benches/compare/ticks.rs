@@ -9,7 +9,7 @@ use jianmu::BoxError;
 use jianmu::prelude::*;
 
 use crate::table::{best, job, row, time};
-use crate::trees::{self, Board, FRESH, add, add_later, holds, work};
+use crate::trees::{self, Board, FRESH, add, add_later, holds, pass, work};
 
 const BATCHES: u32 = 2000;
 
@@ -79,6 +79,38 @@ fn guards() {
     row("Tick 10 guards over a running action", time, ours, &others, Some(goal));
 }
 
+/// `by_hand` does what one tick of `runner` does.
+fn control(work: &str, mut runner: Runner<Board>, by_hand: impl Fn(&mut Board)) {
+    let mut board = FRESH;
+    let [ours, hand] = best(BATCHES, 500, [job(|| tick(&mut runner)), job(|| by_hand(black_box(&mut board)))]);
+    assert_eq!(board.counter, runner.state().counter);
+    row(work, time, ours, &[("by hand", hand)], Some(("1.25× by hand", ours <= 1.25 * hand)));
+}
+
+fn conditions() {
+    control("Tick 100 `if`s", trees::hundred_ifs(), |board| {
+        for _ in 0..100 {
+            if holds(&board.flag) {
+                add(&mut board.counter);
+            } else if work(&mut board.counter) == Status::Running {
+                return;
+            }
+        }
+    });
+    control("Tick a round of a `while` over 100 leaves", trees::endless_while(), |board| {
+        if holds(&board.flag) {
+            (0..100).for_each(|_| add(&mut board.counter));
+        }
+    });
+    control("Tick a round of 100 `while`s over one leaf each", trees::hundred_whiles(), |board| {
+        for _ in 0..100 {
+            if holds(&board.flag) {
+                pass(&board.flag);
+            }
+        }
+    });
+}
+
 fn async_leaves() {
     let (mut board, mut runner) = (FRESH, trees::hundred_async_leaves());
     let awaits = job(|| {
@@ -131,6 +163,7 @@ fn frame() {
 pub fn rows() -> Result<(), BoxError> {
     leaves::<100>("Tick 100 sync leaves", trees::hundred_leaves(), 1.1);
     guards();
+    conditions();
     leaves::<1000>("Tick 1,000 sync leaves", trees::thousand_leaves(), 2.0);
     async_leaves();
     frame();

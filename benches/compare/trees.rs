@@ -68,6 +68,35 @@ pub fn ten_guards() -> Runner<Board> {
     repeated!(reactive_sequence [holds(flag),] [*] work(&mut counter))
 }
 
+pub fn hundred_ifs() -> Runner<Board> {
+    repeated!(sequence [if holds(&flag) { add(&mut counter) } else { work(&mut counter) },] [* *])
+}
+
+/// Each tick is one round, which tests its condition and runs 100 leaves.
+pub fn endless_while() -> Runner<Board> {
+    macro_rules! tenfold {
+        ([$($child:tt)*]) => {
+            tree! { <Board> while holds(&flag) { sequence {
+                $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)*
+            } } }
+        };
+        ($($child:tt)*) => {
+            tenfold!([$($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)* $($child)*])
+        };
+    }
+    Runner::new(tenfold!(add(&mut counter),), FRESH)
+}
+
+/// A hundred loops, each of which makes one round of one leaf in each tick.
+pub fn hundred_whiles() -> Runner<Board> {
+    repeated!(parallel [while holds(&flag) { pass(flag) },] [* *])
+}
+
+#[node]
+pub fn pass(flag: &bool) {
+    black_box(flag);
+}
+
 #[derive(Default)]
 struct Bell {
     ring: Notify,

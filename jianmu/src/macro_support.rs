@@ -9,6 +9,7 @@ pub use std::sync::Arc;
 
 pub use jianmu_rules as rules;
 
+pub use crate::Failure;
 pub use crate::core::catching::{ErrorPattern, is_error};
 pub use crate::core::encoding::codec::{CodecOf, NoCodec};
 pub use crate::core::failure::Reason;
@@ -79,17 +80,6 @@ pub use crate::wiring::scoped::Spliced;
 pub use crate::wiring::subtree::{Slots, Subtree, View};
 pub use crate::wiring::sync_fn::{SyncFn, world};
 
-/// Says that `Self` has a node among its associated functions. `NAME` is a digest of that function's name.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` has no node of this name",
-    label = "not a node",
-    note = "to make an associated function a node, put `#[node]` on it, and on its `impl` too"
-)]
-pub trait HasNode<const NAME: u64> {
-    /// The node's marker struct.
-    type Node;
-}
-
 /// The traits whose methods stand in where no inherent method applies. The glob imports no name that a user would choose.
 pub mod fallbacks {
     pub use jianmu_macros::{
@@ -103,7 +93,7 @@ pub mod fallbacks {
     pub use super::{
         AnyCollection as _, AnyComputed as _, AnyConstant as _, AnyReturn as _, AnyType as _,
         ByHash as _, Compare as _, NeverReset as _, NoClone as _, NoCodec as _, NoDigest as _,
-        OpenPlain as _, Resolved as _, Unpeeled as _,
+        NoNode as _, OpenPlain as _, Resolved as _, Unpeeled as _,
     };
     #[cfg(feature = "agent")]
     pub use super::{Infallible as _, NoFiles as _, PlainReturn as _};

@@ -65,6 +65,8 @@ pub use jianmu_macros::State;
 /// The options `name = "…"` and `description = "…"` replace the function's name and doc in paths and
 /// descriptions. `unused = Type` settles a generic result that no key takes.
 ///
+/// For an associated function, put `#[node]` on its `impl` too.
+///
 /// ```
 /// #[jianmu::node]
 /// async fn load(path: &str, loads: &mut u32) -> std::io::Result<String> {
@@ -108,9 +110,12 @@ pub use jianmu_macros::roles;
 /// Makes a tree that is called like a node. The checks see its body in the place of each call, across
 /// crates too.
 ///
-/// Its keys are its parameters and its `let` lines, which are private and absent at each entry.
+/// Its keys are its parameters and its `let` lines, which are private and start afresh at each entry.
 /// `-> return` gives its result. It works on its caller's keys themselves, not on a copy. Statements
 /// before the `tree!` run once, when the tree is built. It takes the options of [`node`](macro@node).
+///
+/// A parameter `body: impl Node` is a child, which the tree runs as `body()` and the caller gives in braces.
+/// With `#[subtree(depth = 8)]`, it can call itself to that depth.
 ///
 /// ```
 /// use jianmu::prelude::*;
@@ -181,8 +186,9 @@ pub use jianmu_macros::tools;
 /// | `url` | The port `url` reads the key `url` |
 /// | `port: key`, `port: user.name` | It reads another key, or a field of one |
 /// | `&mut key`, `port: &mut key` | It reads and writes |
+/// | `port: format!("Check {claim}")` | An expression, in which a lower-case name is a key and `{ name }` is a Rust variable |
 /// | `port = expr` | A constant, evaluated once when the tree is built |
-/// | `-> key`, `-> (a, b)`, `-> _` | Where the result goes |
+/// | `-> key`, `-> (a, b)`, `-> User { name: a, .. }`, `-> _` | Where the result goes |
 ///
 /// | Form | Rule |
 /// |---|---|
@@ -195,11 +201,18 @@ pub use jianmu_macros::tools;
 /// | `timeout(duration) { … }` | Halts the child and fails when the time is up |
 /// | `deadline(duration) { … }` | The same, but a pause and downtime count |
 /// | `has(key)`, `check(\|s\| …)` | Conditions; after `has`, the key counts as written |
-/// | `match key { pattern => node, … }` | The arm is chosen on entry |
-/// | `for_each(x in key, limit = 4, skip_failed) { node(x) } -> key` | One call for each item; results in order. With `keep_failed`, each is a `Result` |
+/// | `if … { … } else { … }`, `if let`, `match` | The arm is chosen on entry. Bindings are read-only keys |
+/// | `while … { … }` | Tests before each round; a failing body fails it |
+/// | `let name = value;`, `let name: Type;`, `key = value` | A private key, at the root or in a `sequence`; an assignment |
+/// | `for_each(x in key, limit = 4, skip_failed) { … } -> key` | Runs the body for each item, and collects each `-> return` in order. With `keep_failed`, each is a `Result` |
+/// | `catch { node, ErrorType => node, failure => node }` | If the first node fails, runs the first arm that fits |
+/// | `saga { node undo { … }, … }` | A sequence that undoes its finished steps, in reverse, if it fails or is halted |
+/// | `shield { … }` | A halt waits for the child |
 /// | `splice(expr)` | Any node over the same state; the checks cannot see into it |
 /// | `#[id("name")]`, `#[shared(key)]` | Name a node; let branches share a written key |
 /// | `#[read_only]`, `#[idempotent]` | The steps and tool leaves below a node may be repeated |
+///
+/// A count or a duration may be a closure that reads keys on entry, as in `timeout(|s| s.sla)`.
 ///
 /// See the [crate's front page](crate) for an example.
 pub use jianmu_macros::tree;

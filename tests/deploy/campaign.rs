@@ -109,7 +109,10 @@ impl Site {
             is_running(id) || around.any(|outer| is_running(outer) && !has_running_child(outer))
         };
         let leaves = (0..nodes.len()).filter(|id| is_leaf(nodes[*id].name())).zip(tree.leaves());
-        let running = leaves.filter(|(id, _)| is_on_path(*id)).map(|it| it.1).collect();
+        let undos = (0..nodes.len())
+            .filter_map(|id| Some((id, nodes[id].name().strip_prefix("back")?.parse().ok()?)));
+        let running =
+            leaves.chain(undos).filter(|(id, _)| is_on_path(*id)).map(|it| it.1).collect();
         drop(runner);
         Ok(Some((site, running)))
     }
@@ -170,7 +173,14 @@ impl Pair {
         let place = |tree: &Tree, leaf: &u32| tree.leaves().iter().position(|it| it == leaf);
         let is_before = |tree: &Tree, one: &u32, other: &u32| place(tree, one) < place(tree, other);
         let holds_run = |leaves: &[u32]| running.iter().any(|it| leaves.contains(it));
+        let is_in_saga = self.old.has_in_saga(running);
         match &self.edit {
+            _ if is_in_saga
+                && self.old.undoable().iter().any(|it| !self.new.undoable().contains(it)) =>
+            {
+                true
+            }
+            Edit::Move(moved) if is_in_saga && self.old.has_in_saga(moved) => true,
             Edit::Add | Edit::Wrap(_) | Edit::Rework => false,
             Edit::Remove(leaves) => holds_run(leaves),
             Edit::Unwrap(form) => *form == Form::Repeat,
@@ -188,8 +198,9 @@ impl Pair {
     }
 
     fn has_loops(&self) -> bool {
-        self.old
-            .has(&|form| matches!(form, Form::Repeat | Form::Retry | Form::Leaf(Leaf::React, _)))
+        self.old.has(&|form| {
+            matches!(form, Form::Repeat | Form::While | Form::Retry | Form::Leaf(Leaf::React, _))
+        })
     }
 
     /// Deploys after so many moves. Gives `false` if the old tree ends first.
@@ -220,6 +231,7 @@ impl Pair {
                     // A failure halts the branches beside it, however far they have come.
                     let has_failed = status == Status::Failure;
                     self.check_counts(|deeds| &deeds.effects, &deeds, has_failed)?;
+                    self.check_counts(|deeds| &deeds.undos, &deeds, has_failed)?;
                     self.check_counts(
                         |deeds| &deeds.calls,
                         &deeds,

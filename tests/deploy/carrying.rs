@@ -404,7 +404,7 @@ async fn a_hand_written_composite_may_move_but_not_change_its_children() {
 #[tokio::test(start_paused = true)]
 async fn a_retry_whose_count_is_lowered_in_its_back_off_makes_no_further_try() {
     let tree = |count: u32| {
-        tree! { <Order> retry(count, backoff = 1h) { force_failure { note(what = "a") } } }
+        tree! { <Order> retry(count, backoff = std::time::Duration::from_secs(3600)) { force_failure { note(what = "a") } } }
     };
     let site = Site::default();
     let mut runner = site.deploy(tree(5)).await;

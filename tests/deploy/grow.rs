@@ -43,6 +43,8 @@ pub struct Deeds {
     pub effects: BTreeMap<u32, u32>,
     /// The same for plain code, which another attempt may repeat.
     pub calls: BTreeMap<u32, u32>,
+    /// How often each charge has been undone.
+    pub undos: BTreeMap<u32, u32>,
     pub idempotency_keys: BTreeSet<String>,
     pub approved: BTreeMap<u32, u32>,
     pub faults: Vec<String>,
@@ -83,6 +85,21 @@ async fn transfer(number: u32, cx: &Ctx) -> Result<(), StepError> {
         cx.step("pause", async |_| Ok::<_, String>(())).await.map_err(|error| error.to_string())
     };
     cx.step("transfer", slowly).await
+}
+
+#[node]
+async fn give_back(number: u32, cx: &Ctx) -> Result<(), StepError> {
+    cx.step("give back", async |key| {
+        with_deeds(cx, |deeds| {
+            deeds.idempotency_keys.insert(key);
+            *deeds.undos.entry(number).or_default() += 1;
+            if deeds.undos.get(&number) > deeds.effects.get(&number) {
+                deeds.faults.push(format!("{number} was undone more often than it happened"));
+            }
+        });
+        Ok::<_, String>(())
+    })
+    .await
 }
 
 /// Refunds.
@@ -135,6 +152,11 @@ fn serve_reworked(item: u32, number: u32) {
     }
 }
 
+#[subtree]
+fn guarding(body: impl Node) {
+    tree! { reactive_sequence { check(|_| true), body() } }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leaf {
     Charge,
@@ -147,7 +169,13 @@ pub enum Leaf {
     Wait,
     Write(usize),
     Read(usize),
-    ForEach { is_reworked: bool },
+    ForEach {
+        is_reworked: bool,
+    },
+    /// A `for_each` whose body is a tree.
+    Items {
+        is_reworked: bool,
+    },
     React,
 }
 
@@ -166,9 +194,19 @@ pub enum Form {
     Repeat,
     Timeout,
     ForceSuccess,
+    If,
+    While,
+    Catch,
+    /// Each step that is one `Leaf::Charge`, in any wrappers, has an undo.
+    Saga,
+    Shield,
+    /// A subtree that takes a child.
+    Child,
 }
 
-const WRAPPERS: [Form; 7] = [
+const WRAPPERS: [Form; 9] = [
+    Form::Shield,
+    Form::Child,
     Form::Sequence,
     Form::Parallel,
     Form::Guarded,
@@ -218,7 +256,7 @@ impl Grower {
 
     fn any_leaf(&mut self) -> Tree {
         let key = self.below(KEYS.len());
-        let leaf = match self.below(16) {
+        let leaf = match self.below(17) {
             0..=2 => Leaf::Charge,
             3 => Leaf::Transfer,
             4 | 5 => Leaf::Refund,
@@ -228,6 +266,7 @@ impl Grower {
             12 => Leaf::Read(key),
             13 => Leaf::ForEach { is_reworked: false },
             14 if std::mem::replace(&mut self.agents, 1) == 0 => Leaf::React,
+            15 => Leaf::Items { is_reworked: false },
             _ => Leaf::Consult,
         };
         self.leaf(leaf)
@@ -237,7 +276,7 @@ impl Grower {
         if depth == 0 || self.below(4) == 0 {
             return self.any_leaf();
         }
-        let (choice, width) = (self.below(12), 2 + self.below(2));
+        let (choice, width) = (self.below(18), 2 + self.below(2));
         let mut some = |count: usize| Vec::from_iter((0..count).map(|_| self.tree(depth - 1)));
         let (form, mut children) = match choice {
             0..=3 => (Form::Sequence, some(width)),
@@ -247,12 +286,20 @@ impl Grower {
             8 => (Form::Retry, some(1)),
             9 => (Form::Repeat, some(1)),
             10 => (Form::Guarded, some(1)),
+            11 => (Form::If, some(2)),
+            12 => (Form::While, some(1)),
+            13 | 14 => (Form::Catch, some(2)),
+            15 => (Form::Shield, some(1)),
+            16 => (Form::Child, some(1)),
             _ => (Form::Timeout, some(1)),
         };
-        if let Form::Retry | Form::Selector = form {
+        if let Form::Retry | Form::Selector | Form::Catch = form {
             let failing = self.leaf(if form == Form::Retry { Leaf::Flaky } else { Leaf::Decline });
-            children[0] =
-                Tree { form: Form::Sequence, children: vec![children[0].clone(), failing] };
+            let steps = vec![self.leaf(Leaf::Charge), children[0].clone(), failing];
+            children[0] = match self.below(2) {
+                0 => Tree { form: Form::Saga, children: steps },
+                _ => Tree { form: Form::Sequence, children: steps[1..].to_vec() },
+            };
         }
         Tree { form, children }
     }
@@ -326,7 +373,10 @@ impl Grower {
             }
             _ => match &mut self.pick(tree).form {
                 Form::Match { is_swapped: it }
-                | Form::Leaf(Leaf::ForEach { is_reworked: it }, _) => {
+                | Form::Leaf(
+                    Leaf::ForEach { is_reworked: it } | Leaf::Items { is_reworked: it },
+                    _,
+                ) => {
                     *it = true;
                     Some(Edit::Rework)
                 }
@@ -396,6 +446,16 @@ fn build_leaf(leaf: Leaf, number: u32, world: &World) -> BoxNode<Job> {
         Leaf::Write(_) => tree! { <Job> one() -> fourth }.boxed(),
         Leaf::ForEach { is_reworked: false } => tree! { <Job> for_each(item in items) { serve(item, number = number) } }.boxed(),
         Leaf::ForEach { .. } => tree! { <Job> for_each(item in items) { serve_reworked(item, number = number) } }.boxed(),
+        Leaf::Items { is_reworked: false } => tree! { <Job> for_each(item in items) { sequence {
+            let own = item + { number };
+            #[id("fee")] charge(number: own),
+            #[id("ask")] consult(number: own + 1),
+        } } },
+        Leaf::Items { .. } => tree! { <Job> for_each(item in items) { sequence {
+            let own = item + { number };
+            retry(2) { sequence { #[id("fee")] charge(number: own), #[id("ask")] consult(number: own + 1) } },
+            one() -> _,
+        } } },
         Leaf::React => tree! { <Job> react(chat: &mut chats.0, prompt = "Refund.", agent = refunder(number)) -> _ }.boxed(),
     };
     build::named(format!("n{number}"), node)
@@ -422,7 +482,7 @@ impl Tree {
     }
 
     fn takes_any_children(&self) -> bool {
-        matches!(self.form, Form::Sequence | Form::Selector | Form::Parallel)
+        matches!(self.form, Form::Sequence | Form::Selector | Form::Parallel | Form::Saga)
     }
 
     /// The numbers of its leaves, in the order in which they are built.
@@ -449,6 +509,19 @@ impl Tree {
             || self.children.iter().any(|child| child.runs_side_by_side(leaf, others))
     }
 
+    /// Whether any of `leaves` is inside a saga.
+    pub fn has_in_saga(&self, leaves: &[u32]) -> bool {
+        (self.form == Form::Saga && self.leaves().iter().any(|it| leaves.contains(it)))
+            || self.children.iter().any(|child| child.has_in_saga(leaves))
+    }
+
+    /// The numbers of the charges that have undos.
+    pub fn undoable(&self) -> Vec<u32> {
+        let steps =
+            self.children.iter().filter(|step| self.form == Form::Saga && step.undo().is_some());
+        steps.flat_map(Self::leaves).chain(self.children.iter().flat_map(Self::undoable)).collect()
+    }
+
     fn is_sound(&self) -> bool {
         self.written_after(0).is_some()
     }
@@ -459,15 +532,23 @@ impl Tree {
         match self.form {
             Form::Leaf(Leaf::Write(key), _) => Some(before | 1 << key),
             Form::Leaf(Leaf::Read(key), _) => (before & 1 << key != 0).then_some(before),
-            Form::Sequence => {
+            Form::Sequence | Form::Saga => {
                 self.children.iter().try_fold(before, |keys, child| child.written_after(keys))
             }
-            Form::Selector | Form::Match { .. } => {
+            Form::Selector | Form::Match { .. } | Form::If | Form::Catch => {
                 each.try_fold(u8::MAX, |all, keys| Some(all & keys?))
             }
-            Form::ForceSuccess => each.next()?.map(|_| before),
+            Form::ForceSuccess | Form::While => each.next()?.map(|_| before),
             _ => each.try_fold(before, |all, keys| Some(all | keys?)),
         }
+    }
+
+    fn undo(&self) -> Option<BoxNode<Job>> {
+        if let [only] = &self.children[..] {
+            return only.undo();
+        }
+        let Form::Leaf(Leaf::Charge, number) = self.form else { return None };
+        Some(build::named(format!("back{number}"), tree! { <Job> give_back(number = number) }))
     }
 
     pub fn build(&self, world: &World) -> BoxNode<Job> {
@@ -495,6 +576,17 @@ impl Tree {
             Form::Repeat => build::repeat(2, next()),
             Form::Timeout => build::timeout(Duration::from_secs(1_000_000), next()),
             Form::ForceSuccess => build::force_success(next()),
+            Form::If => tree! { <Job> if is_left { splice(next()) } else { splice(next()) } },
+            Form::While => {
+                tree! { <Job> let left = 2; while left > 0 { sequence { splice(next()), left = left - 1 } } }
+            }
+            Form::Catch => tree! { <Job> catch { splice(next()), _ => splice(next()) } },
+            Form::Saga => build::saga(children.zip(self.children.iter().map(Self::undo))),
+            Form::Shield => build::shield(next()),
+            Form::Child => {
+                let body = next();
+                tree! { <Job> guarding() { splice(body) } }
+            }
         }
     }
 }

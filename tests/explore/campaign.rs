@@ -34,6 +34,7 @@ fn explore_tree(seed: u64, max_disturbances: usize) -> Result<Report, Counterexa
         .always("no work is charged twice", |world, _| world.repeated() == 0)
         .always("no node succeeds without its own effect", |world, _| world.lost() == 0)
         .at_end("each piece of work has one key", |world, _, _| world.are_keys_right())
+        .at_end("a saga's step is kept or undone", |world, _, _| world.are_sagas_whole())
         .max_disturbances(max_disturbances)
         .max_schedules(SCHEDULES)
         .random_schedules(SCHEDULES)

@@ -10,7 +10,7 @@ use jianmu::tree as build;
 use jianmu::tree::Backoff;
 use jianmu::{BoxError, StepError};
 
-use super::oracle::{CUSTOMERS, Job, Kind, Round, World};
+use super::oracle::{CUSTOMERS, Job, Kind, Round, STEP, UNDO, World};
 
 #[node]
 async fn think(time: Duration) {
@@ -127,6 +127,11 @@ fn serve(world: &World, name: &str, customer: &str, time: Duration) -> String {
     tree! { sequence { charge(world, name, customer, time) -> return, wait(duration: time) } }
 }
 
+#[subtree]
+fn attempt(body: impl Node) {
+    tree! { retry(2) { body() } }
+}
+
 /// A scripted model that pays two invoices, and calls again for one whose call gave an error.
 fn payer() -> Model {
     Model::from_fn(|request| {
@@ -195,12 +200,23 @@ impl Grower {
         build::sequence([effect.boxed(), verify])
     }
 
-    fn each(&self, name: String, time: Duration) -> BoxNode<Job> {
+    fn each(&self, name: String, time: Duration, has_tree_body: bool) -> BoxNode<Job> {
         let world = self.world.clone();
-        let each = tree! { <Job>
-            for_each(customer in customers, limit = 2) {
-                serve(world = world.clone(), name = name.clone(), customer, time = time)
-            } -> receipts
+        let each = if has_tree_body {
+            tree! { <Job>
+                for_each(customer in customers, limit = 2) { sequence {
+                    let paid: String;
+                    charge(world = world.clone(), name = name.clone(), customer: customer.trim(), time = time) -> paid,
+                    wait(duration = time),
+                    return = paid,
+                } } -> receipts
+            }
+        } else {
+            tree! { <Job>
+                for_each(customer in customers, limit = 2) {
+                    serve(world = world.clone(), name = name.clone(), customer, time = time)
+                } -> receipts
+            }
         };
         let verify = build::condition("verify", move |job: &Job| {
             for (index, customer) in CUSTOMERS.iter().enumerate() {
@@ -227,7 +243,8 @@ impl Grower {
             3 => ("once", self.verified(tree! { <Job> charge_once(world = world, time = time) -> receipt }, |_| "fee".into())),
             4 => ("pay_out", self.verified(tree! { <Job> pay_out(name = name.clone(), world = world, time = time) -> receipt }, own(""))),
             5 => ("refund", self.verified(tree! { <Job> refund(name = name.clone(), world = world, time = time) -> receipt }, own(""))),
-            6 | 7 => ("for_each", self.each(name.clone(), time)),
+            6 => ("for_each", self.each(name.clone(), time, false)),
+            7 => ("for_each_tree", self.each(name.clone(), time, true)),
             8 if !std::mem::replace(&mut self.has_agents[0], true) => {
                 let agent = Agent::new(payer()).tools(tools![pay_invoice(world = world, time = time)]);
                 ("payer", tree! { <Job> react(chat: &mut invoices, prompt = "Pay.", agent = agent) -> _ }.boxed())
@@ -269,8 +286,21 @@ impl Grower {
         build::sequence([is_held, tree! { <Job> wait(duration = self.unit) }.boxed(), release])
     }
 
+    /// A charge with an undo, and then `rest`. Once the charge has been undone, it is new work.
+    fn saga(world: &World, name: &str, time: Duration, rest: BoxNode<Job>) -> BoxNode<Job> {
+        let part = |ends, node| Round::ending_on(ends, name, world, node).boxed();
+        let pay = |what: &'static str| tree! { <Job> charge(world = world.clone(), name = what, customer = "", time = time) -> _ };
+        let witness = world.clone();
+        let keep = build::condition("keep", move |_: &Job| {
+            witness.note(Kind::Kept, &witness.work(STEP), "");
+            true
+        });
+        let undo = part(&[Status::Success], pay(UNDO));
+        build::saga([(part(&[], pay(STEP)), Some(undo)), (rest, None), (part(&[], keep), None)])
+    }
+
     pub fn tree(&mut self, depth: u32) -> BoxNode<Job> {
-        const FORMS: [&str; 20] = [
+        const FORMS: [&str; 28] = [
             "sequence",
             "selector",
             "retry",
@@ -291,6 +321,14 @@ impl Grower {
             "timeout",
             "timeout",
             "deadline",
+            "if",
+            "while",
+            "catch",
+            "attempt",
+            "shield",
+            "saga",
+            "saga",
+            "saga",
         ];
         if depth == 0 || self.below(8) == 0 {
             return self.leaf();
@@ -298,6 +336,7 @@ impl Grower {
         let (form, name) = (FORMS[self.below(FORMS.len() as u64) as usize], self.new_name());
         let (world, limit, interlude) = (self.world.clone(), self.unit * 3 / 2, self.interlude());
         self.shape += &format!("{name}:{form} {{ ");
+        let time = self.unit * self.below(3) as u32;
         let mut child = || self.tree(depth - 1);
         let guard = |holds: bool| build::condition("guard", move |job: &Job| job.is_held != holds);
         let tree = match form {
@@ -329,6 +368,18 @@ impl Grower {
             "parallel_any" => build::parallel_any([child(), child()]),
             "race" => build::race([child(), child()]),
             "timeout" => build::timeout(limit, child()),
+            "if" => tree! { <Job> if is_held { splice(child()) } else { splice(child()) } },
+            "while" => {
+                let round = Round::ending_on(&[Status::Success], &name, &world, child());
+                tree! { <Job> let left = 2; while left > 0 { sequence { splice(round), left = left - 1 } } }
+            }
+            "catch" => tree! { <Job> catch { splice(child()), _ => splice(child()) } },
+            "attempt" => {
+                let body = child();
+                tree! { <Job> attempt() { splice(body) } }
+            }
+            "shield" => build::shield(child()),
+            "saga" => Self::saga(&world, &name, time, child()),
             _ => build::deadline(limit, child()),
         };
         self.shape += "} ";

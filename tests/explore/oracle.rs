@@ -15,6 +15,10 @@ use serde::{Deserialize, Serialize};
 /// One of them is there twice, so that two items are equal.
 pub const CUSTOMERS: [&str; 3] = ["ann", "bob", "ann"];
 
+/// The names of a saga's two charges.
+pub const STEP: &str = "step";
+pub const UNDO: &str = "undo";
+
 #[derive(State, Serialize, Deserialize)]
 pub struct Job {
     pub is_held: bool,
@@ -54,6 +58,8 @@ pub enum Kind {
     Mailed,
     /// A node has succeeded with a receipt that is not for its own work.
     WrongReceipt,
+    /// The saga around a charge has succeeded.
+    Kept,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -146,6 +152,17 @@ impl World {
         self.deeds(Kind::WrongReceipt).len()
     }
 
+    /// Whether each charge of a saga's step has been kept or undone, and nothing else has been undone.
+    pub fn are_sagas_whole(&self) -> bool {
+        let works = |kind| BTreeSet::from_iter(self.deeds(kind).into_iter().map(|deed| deed.work));
+        let (charged, kept) = (works(Kind::Charged), works(Kind::Kept));
+        charged.iter().all(|work| match (work.strip_suffix(STEP), work.strip_suffix(UNDO)) {
+            (Some(saga), _) => kept.contains(work) || charged.contains(&format!("{saga}{UNDO}")),
+            (_, Some(saga)) => charged.contains(&format!("{saga}{STEP}")),
+            _ => true,
+        })
+    }
+
     /// Whether all attempts at one piece of work had one key, which no other work had.
     pub fn are_keys_right(&self) -> bool {
         let (mut keys, mut works) =
@@ -170,24 +187,35 @@ pub struct Round {
     id: NodeId,
     name: String,
     world: World,
+    /// The results that end a round.
+    ends: &'static [Status],
     child: BoxNode<Job>,
 }
 
 impl Round {
     pub fn of(name: &str, world: &World, child: BoxNode<Job>) -> Self {
-        Self { id: NodeId::new(), name: name.to_owned(), world: world.clone(), child }
+        Self::ending_on(&[Status::Success, Status::Failure], name, world, child)
+    }
+
+    pub fn ending_on(
+        ends: &'static [Status],
+        name: &str,
+        world: &World,
+        child: BoxNode<Job>,
+    ) -> Self {
+        Self { id: NodeId::new(), name: name.to_owned(), world: world.clone(), ends, child }
     }
 }
 
 impl Node<Job> for Round {
     fn tick(self: Pin<&mut Self>, job: &mut Job, tick: &mut Tick<'_>) -> Status {
-        let Self { name, world, child, .. } = self.get_mut();
+        let Self { name, world, ends, child, .. } = self.get_mut();
         let counter = world.work(name);
         let round = job.rounds.get(&counter).copied().unwrap_or(0);
         world.0.lock().unwrap().rounds.push(format!("{name}={round}/"));
         let status = Pin::new(child).tick(job, tick);
         world.0.lock().unwrap().rounds.pop();
-        if status != Status::Running {
+        if ends.contains(&status) && !tick.is_stopping() {
             job.rounds.insert(counter, round + 1);
             tick.state_changed();
         }

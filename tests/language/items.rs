@@ -16,7 +16,7 @@ async fn items_that_run_side_by_side_each_have_their_own_keys() {
         tree! { <Shop> for_each(url in urls, limit = 3) { sequence {
             let page: String;
             page = url,
-            act(what: "fetch") -> _,
+            act(what = "fetch") -> _,
             confirm(),
             if page.len() == 2 { say(what = suffix) },
             count(page) -> return,

@@ -2,6 +2,7 @@
 
 mod cases;
 mod catalog;
+mod control;
 mod example;
 mod fuzz;
 mod jobs;

@@ -93,26 +93,26 @@ fn registry(ledger: &Ledger) -> Registry {
     Registry::new().nodes(nodes).tools(tools![wipe(ledger = ledger.clone())])
 }
 
-fn head(orchestration: &str, more: &str) -> String {
+pub fn head(orchestration: &str, more: &str) -> String {
     format!(
         "---\nname: my-job\ndescription: A job.\nexecution: bt\norchestration: {orchestration}\n{more}\n---\nUse it well."
     )
 }
 
-fn yaml_job(more: &str, tree: &str, ledger: &Ledger) -> SkillJob {
+pub fn yaml_job(more: &str, tree: &str, ledger: &Ledger) -> SkillJob {
     let (_root, skills) =
         catalog(&[("a/SKILL.md", &head("direct", more)), ("a/tree.yaml", tree)], registry(ledger));
     assert_eq!(skills.get("my-job").unwrap().missing(), None);
     SkillJob::new(skills)
 }
 
-async fn result_of(job: SkillJob, input: impl Into<Value>) -> Value {
+pub async fn result_of(job: SkillJob, input: impl Into<Value>) -> Value {
     let mut runner = errand(job, input);
     succeed(&mut runner).await;
     runner.into_state().result.unwrap()
 }
 
-fn lack(files: &[(&str, &str)]) -> String {
+pub fn lack(files: &[(&str, &str)]) -> String {
     let (root, skills) = catalog(files, registry(&Ledger::default()));
     assert!(skills.available().is_empty());
     skills.get("my-job").unwrap().missing().unwrap().replace(root.path().to_str().unwrap(), "")

@@ -4,10 +4,10 @@ use jianmu::prelude::*;
 struct Job { urgent: bool }
 
 #[node]
-async fn work() {}
+async fn work() -> bool { true }
 
 pub fn main() {
     let _ = tree! { <Job>
-        if urgent { work() }
+        if urgent { work(), work() }
     };
 }

@@ -10,17 +10,34 @@ macro_rules! twins {
 }
 
 twins! {
+    assignment_compound
+    assignment_race
+    assignment_wrong_type
+    binding_out_of_scope
+    binding_written
+    catch_not_an_error
+    catch_unwritten
     check_not_bool
     check_orders_option
     check_unknown_key
+    child_missing
+    child_unwanted
+    child_unwritten
     constant_for_mut_port
     constant_none
     constant_not_send
     constant_wrong_type
+    expression_after_equals
+    expression_lost_write
+    expression_unwritten
     for_each_inner_result
+    for_each_items_race
     for_each_mut
+    for_each_no_return
     for_each_not_a_list
     for_each_option
+    for_each_return_unwritten
+    for_each_return_wrong_type
     for_each_wrong_result
     grammar_assignment
     grammar_await
@@ -30,7 +47,6 @@ twins! {
     grammar_foreign_call
     grammar_foreign_form
     grammar_if
-    grammar_key_method
     grammar_let
     grammar_missing_comma
     grammar_no_count
@@ -53,6 +69,10 @@ twins! {
     has_unknown_key
     id_repeated
     id_unquoted
+    if_not_bool
+    if_reads_unwritten
+    if_rust_variable
+    if_unwritten
     key_after_equals
     key_is_the_state
     key_meant_as_constant
@@ -61,6 +81,9 @@ twins! {
     key_unknown_field
     key_unknown_mut
     key_unknown_output
+    let_in_selector
+    let_repeated
+    let_unwritten
     many_mistakes
     match_missing_arm
     match_unwritten
@@ -70,7 +93,6 @@ twins! {
     node_borrowed_result
     node_forgotten_attribute
     node_future_not_send
-    node_returns_tree
     node_half_typed
     node_local_async
     node_local_no_default
@@ -79,7 +101,9 @@ twins! {
     node_pattern_parameter
     node_port_not_clone
     node_read_port_not_clone
+    node_returns_tree
     node_unknown
+    node_unknown_associated
     node_unknown_option
     node_world_by_value
     nodes_missing_bind
@@ -108,8 +132,10 @@ twins! {
     result_not_a_tuple
     result_stored_twice
     result_tuple_length
+    result_unknown_field
     result_unused
     result_wrong_type
+    retry_count_from_key
     retry_not_a_count
     role_carry
     role_leaf_unknown_key
@@ -121,9 +147,12 @@ twins! {
     roles_given_a_tool
     roles_missing_bind
     roles_wrong_bind_type
+    saga_overwrites_undo_key
+    saga_undo_unwritten
     shared_lost_write
     shared_on_sequence
     shared_unknown_key
+    shield_guard
     signal_key
     signal_reply
     splice_not_a_node
@@ -137,10 +166,13 @@ twins! {
     state_unknown
     state_unknown_scope
     subtree_async
+    subtree_count_from_parameter
     subtree_half_typed
     subtree_names_state
     subtree_no_result
     subtree_no_tree
+    subtree_parameter_after_equals
+    subtree_recursive
     subtree_unknown_key
     subtree_unwritten_local
     subtree_writes_read_port
@@ -156,6 +188,7 @@ twins! {
     tools_missing_bind
     tools_unknown_bind
     tools_wrong_bind_type
+    undo_outside_saga
     unwritten_across_subtree_wait
     unwritten_after_reset
     unwritten_after_splice
@@ -169,4 +202,5 @@ twins! {
     unwritten_parent
     unwritten_selector
     unwritten_subtree_port
+    while_unwritten
 }

@@ -15,7 +15,9 @@ const KEY_SETS: [&[Key]; 9] = [
     &["a", "u", "u.x", "p", "p.x", "n"],
 ];
 
-const IN_TURN: [&str; 4] = ["sequence", "sequence", "sequence", "selector"];
+/// In a `saga`, every second child is the undo of the one before it. In a `catch`, the later children are arms.
+const IN_TURN: [&str; 7] =
+    ["sequence", "sequence", "sequence", "selector", "saga", "saga", "catch"];
 /// The composites that take `#[shared]`.
 pub const OVERLAPPING: [&str; 7] = [
     "reactive_sequence",
@@ -26,7 +28,8 @@ pub const OVERLAPPING: [&str; 7] = [
     "parallel_any",
     "race",
 ];
-const DECORATORS: [&str; 11] = [
+/// Those that end in `()` are subtrees that take a child.
+const DECORATORS: [&str; 18] = [
     "invert",
     "force_success",
     "force_success",
@@ -38,6 +41,13 @@ const DECORATORS: [&str; 11] = [
     "loop_until_success(2)",
     "loop_until_success(3, abort = |_| toss())",
     "timeout(SECOND * 3 / 2)",
+    "while toss()",
+    "if toss()",
+    "shield",
+    "shield",
+    "twice()",
+    "or_else()",
+    "watched()",
 ];
 
 pub fn is_option(key: Key) -> bool {
@@ -94,6 +104,17 @@ pub struct Leaf {
     pub act: Act,
     pub key: Key,
     pub is_async: bool,
+    /// Its port takes an expression over the key. A sync leaf that stores is then an assignment.
+    pub is_computed: bool,
+}
+
+/// How a choice on an `Option` key is written.
+#[derive(Clone, Copy)]
+pub enum Spelling {
+    Match,
+    IfNone,
+    IfSome,
+    IfLet,
 }
 
 pub enum Spec {
@@ -101,8 +122,12 @@ pub enum Spec {
     /// With `true`, it is a `check` of `is_some()`.
     Has(Key, bool),
     /// Its first arm is for `None`, and its second for the rest.
-    Match(Key, Vec<Spec>),
-    /// Its body, which is a leaf that stores nothing, and its limit.
+    Match(Key, Spelling, Vec<Spec>),
+    /// Its body runs while the key is absent, or with `true` while it is set.
+    While(Key, bool, Vec<Spec>),
+    /// A `let` that copies the key, and is read after the child.
+    Let(Key, Vec<Spec>),
+    /// Its body and its limit.
     ForEach(Vec<Spec>, u32),
     Form {
         head: &'static str,
@@ -133,9 +158,19 @@ impl Spec {
     /// A tree with about `size` leaves.
     fn grow(dice: &mut Dice, keys: &[Key], size: usize, is_shared: bool) -> Self {
         let key = dice.pick(keys);
+        let way_out =
+            Self::Leaf(Leaf { act: Act::Nothing, key, is_async: false, is_computed: false });
+        if dice.one_in(16) {
+            let child = Self::grow(dice, keys, size, is_shared);
+            let body = vec![Self::form("sequence", [child, way_out])];
+            return match dice.below(3) {
+                0 if is_option(key) => Self::While(key, dice.one_in(2), body),
+                1 => Self::ForEach(body, dice.pick(&[1, 1, 2])),
+                _ => Self::Let(key, body),
+            };
+        }
         if dice.one_in(5) {
             let (head, child) = (dice.pick(&DECORATORS), Self::grow(dice, keys, size, is_shared));
-            let way_out = Self::Leaf(Leaf { act: Act::Nothing, key, is_async: false });
             let child = if head == "repeat_forever" {
                 Self::form("sequence", [child, way_out])
             } else {
@@ -143,10 +178,12 @@ impl Spec {
             };
             return Self::form(head, [child]);
         }
-        if size > 1 && is_option(key) && dice.one_in(8) {
+        if size > 1 && is_option(key) && dice.one_in(6) {
             let arms =
                 [size / 2, size - size / 2].map(|size| Self::grow(dice, keys, size, is_shared));
-            return Self::Match(key, arms.into());
+            let spelling =
+                dice.pick(&[Spelling::Match, Spelling::IfNone, Spelling::IfSome, Spelling::IfLet]);
+            return Self::Match(key, spelling, arms.into());
         }
         if size > 1 {
             let overlaps = dice.one_in(2);
@@ -170,7 +207,8 @@ impl Spec {
             Take if !is_option(key) => Add,
             act => act,
         };
-        let leaf = Self::Leaf(Leaf { act, key, is_async: dice.below(5) < 2 });
+        let is_computed = matches!(act, Make | Read | Bump) && dice.one_in(3);
+        let leaf = Self::Leaf(Leaf { act, key, is_async: dice.below(5) < 2, is_computed });
         if !matches!(act, Make | Bump) && dice.one_in(8) {
             return Self::ForEach(vec![leaf], dice.pick(&[1, 1, 2]));
         }
@@ -179,9 +217,11 @@ impl Spec {
 
     pub fn children(&self) -> &[Self] {
         match self {
-            Self::Form { children, .. } | Self::Match(_, children) | Self::ForEach(children, _) => {
-                children
-            }
+            Self::Form { children, .. }
+            | Self::Match(_, _, children)
+            | Self::While(_, _, children)
+            | Self::Let(_, children)
+            | Self::ForEach(children, _) => children,
             _ => &[],
         }
     }
@@ -195,7 +235,10 @@ impl Spec {
         let used = |node: &Self| match *node {
             Self::Leaf(Leaf { act: Act::Nothing, .. }) | Self::Form { .. } => None,
             Self::Leaf(Leaf { act, key, .. }) => Some((key, act)),
-            Self::Has(key, _) | Self::Match(key, _) => Some((key, Act::Peek)),
+            Self::Has(key, _) | Self::Match(key, ..) | Self::While(key, ..) => {
+                Some((key, Act::Peek))
+            }
+            Self::Let(key, _) => Some((key, Act::Read)),
             Self::ForEach(..) => Some(("list", Act::Read)),
         };
         self.walk().into_iter().filter_map(used).collect()
@@ -212,7 +255,10 @@ impl Spec {
         guards.flat_map(Self::walk).any(|node| {
             matches!(
                 node,
-                Self::Has(..) | Self::Match(..) | Self::Form { head: "repeat(rounds())", .. }
+                Self::Has(..)
+                    | Self::Match(..)
+                    | Self::While(..)
+                    | Self::Form { head: "repeat(rounds())", .. }
             )
         })
     }

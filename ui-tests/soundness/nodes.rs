@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
+use jianmu::FailureKind;
 use jianmu::prelude::*;
 use jianmu::testing::{Disturbance, explore};
 use serde::{Deserialize, Serialize};
@@ -200,6 +201,35 @@ fn bump<T: Value>(key: &'static str, value: &T) -> Option<T> {
     let mut value = succeeds().then(|| value.clone())?;
     add(key, &mut value);
     Some(value)
+}
+
+#[node]
+fn look<T: Value>(value: &T) {}
+
+fn made<T: Value>(key: &'static str) -> T {
+    note_write(key);
+    T::random()
+}
+
+fn bumped<T: Value>(key: &'static str, value: &T) -> T {
+    let mut value = value.clone();
+    add(key, &mut value);
+    value
+}
+
+#[subtree]
+fn twice(body: impl Node) {
+    tree! { repeat(2) { body() } }
+}
+
+#[subtree]
+fn or_else(body: impl Node) {
+    tree! { selector { body(), slow_act() } }
+}
+
+#[subtree]
+fn watched(body: impl Node) {
+    tree! { reactive_sequence { act(), body() } }
 }
 
 #[node]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::grow::{Act, Key, Leaf, Spec, is_option};
+use super::grow::{Act, Key, Leaf, Spec, Spelling, is_option};
 
 /// How a subtree takes an `Option` key.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,22 +88,71 @@ impl Case {
     fn in_place(&mut self, spec: &Spec) -> String {
         let children = Vec::from_iter(spec.children().iter().map(|child| self.node(child)));
         match *spec {
-            Spec::Leaf(Leaf { act, key, is_async }) => {
+            Spec::Leaf(Leaf { act, key, is_async, is_computed }) => {
                 let slow = if is_async { "slow_" } else { "" };
+                let copy = if is_computed { ".clone()" } else { "" };
                 match act {
+                    Act::Make if is_computed && !is_async => format!("{key} = made({key:?})"),
+                    Act::Bump if is_computed && !is_async => {
+                        format!("{key} = bumped({key:?}, &{key})")
+                    }
                     Act::Nothing => format!("{slow}act()"),
                     Act::Make => format!("{slow}make(key = {key:?}) -> {key}"),
-                    Act::Read => format!("{slow}read(value: {key})"),
+                    Act::Read => format!("{slow}read(value: {key}{copy})"),
                     Act::Peek => format!("{slow}peek(value: {key})"),
                     Act::Add => format!("{slow}add(key = {key:?}, value: &mut {key})"),
                     Act::Take => format!("{slow}take(key = {key:?}, value: &mut {key})"),
-                    Act::Bump => format!("{slow}bump(key = {key:?}, value: {key}) -> {key}"),
+                    Act::Bump => format!("{slow}bump(key = {key:?}, value: {key}{copy}) -> {key}"),
                 }
             }
             Spec::Has(key, false) => format!("has({key})"),
             Spec::Has(key, true) => format!("check(|s| s.{key}.is_some())"),
-            Spec::Match(key, _) => {
-                format!("match {key} {{ None => {}, _ => {} }}", children[0], children[1])
+            Spec::Match(key, spelling, _) => {
+                let (none, some) = (&children[0], &children[1]);
+                match spelling {
+                    Spelling::Match => format!("match {key} {{ None => {none}, _ => {some} }}"),
+                    Spelling::IfNone => {
+                        format!("if {key}.is_none() {{ {none} }} else {{ {some} }}")
+                    }
+                    Spelling::IfSome => {
+                        format!("if {key}.is_some() {{ {some} }} else {{ {none} }}")
+                    }
+                    Spelling::IfLet => format!(
+                        "if let Some(bound) = {key} {{ sequence {{ {some}, look(value: bound) }} }} else {{ {none} }}"
+                    ),
+                }
+            }
+            Spec::While(key, is_set, _) => {
+                format!(
+                    "while {key}.{}() {{ {} }}",
+                    if is_set { "is_some" } else { "is_none" },
+                    children[0]
+                )
+            }
+            Spec::Let(key, _) => {
+                let copy = format!("copy{}", spec.walk().len());
+                format!("sequence {{ let {copy} = {key}; {}, look(value: {copy}) }}", children[0])
+            }
+            Spec::Form { head: "saga", .. } => {
+                let step = |pair: &[String]| {
+                    pair.get(1).map_or(pair[0].clone(), |undo| {
+                        format!("sequence {{ {} }} undo {{ {undo} }}", pair[0])
+                    })
+                };
+                format!("saga {{ {} }}", Vec::from_iter(children.chunks(2).map(step)).join(", "))
+            }
+            Spec::Form { head: "catch", .. } => {
+                let patterns = ["_ if toss()", "FailureKind::Condition"].iter().cycle();
+                let arms = patterns
+                    .zip(&children[2..])
+                    .map(|(pattern, arm)| format!("{pattern} => {arm}, "));
+                let last = if spec.walk().len().is_multiple_of(2) { "_" } else { "_ if toss()" };
+                format!(
+                    "catch {{ {}, {}{last} => {} }}",
+                    children[0],
+                    String::from_iter(arms),
+                    children[1]
+                )
             }
             Spec::ForEach(_, limit) => {
                 format!("for_each(item in list, limit = {limit}) {{ {} }}", children[0])

@@ -19,6 +19,7 @@ struct World {
     present: BTreeSet<Key>,
     abort: bool,
     matched: bool,
+    has_loop_ended: bool,
     has_missed: bool,
 }
 
@@ -41,7 +42,7 @@ impl World {
     }
 
     /// An async leaf needs its keys for as long as it runs, since a resume copies them again.
-    fn act(&mut self, Leaf { act, key, is_async }: Leaf) -> Status {
+    fn act(&mut self, Leaf { act, key, is_async, is_computed }: Leaf) -> Status {
         let needed = match act {
             Act::Read | Act::Add | Act::Bump => Some(key),
             Act::Make | Act::Take if key != root(key) => Some(root(key)),
@@ -54,7 +55,8 @@ impl World {
         if is_async && self.dice.one_in(2) {
             return Status::Running;
         }
-        let succeeds = !self.dice.one_in(3);
+        let is_assignment = is_computed && !is_async && act != Act::Read;
+        let succeeds = is_assignment || !self.dice.one_in(3);
         match act {
             Act::Take if self.dice.one_in(2) => self.clear(key),
             Act::Add | Act::Take => self.write(key),
@@ -65,21 +67,66 @@ impl World {
     }
 }
 
+fn toss() -> BoxNode<World> {
+    tree::leaf(
+        "toss",
+        |world: &mut World| if world.dice.one_in(2) { Status::Success } else { Status::Failure },
+    )
+}
+
+/// A leaf that notes whether the keys around `key` are absent, or with `is_needed` that key itself.
+fn look_at(key: Key, is_needed: bool) -> BoxNode<World> {
+    tree::leaf("look", move |world: &mut World| {
+        world.has_missed |=
+            (key != root(key) && !world.has(root(key))) || (is_needed && !world.has(key));
+        world.matched = world.has(key);
+        Status::Success
+    })
+}
+
+/// Runs `body` for as long as `test` succeeds.
+fn repeat_while(test: BoxNode<World>, body: BoxNode<World>) -> BoxNode<World> {
+    let note = |has_ended| {
+        tree::leaf("note", move |world: &mut World| {
+            world.has_loop_ended = has_ended;
+            Status::Failure
+        })
+    };
+    let round =
+        tree::sequence([tree::selector([test, note(true)]), tree::selector([body, note(false)])]);
+    tree::selector([
+        tree::repeat_forever(round),
+        tree::condition("ended", |world: &World| world.has_loop_ended),
+    ])
+}
+
 fn build(spec: &Spec, rounds: usize) -> BoxNode<World> {
     let mut children = spec.children().iter().map(|child| build(child, rounds));
     let head = match *spec {
+        Spec::Leaf(
+            leaf @ Leaf { act: Act::Read | Act::Bump, is_async: true, is_computed: true, .. },
+        ) => {
+            let act = if leaf.act == Act::Read { Act::Nothing } else { Act::Make };
+            return tree::sequence([
+                look_at(leaf.key, true),
+                build(&Spec::Leaf(Leaf { act, ..leaf }), rounds),
+            ]);
+        }
         Spec::Leaf(leaf) => return tree::leaf("leaf", move |world: &mut World| world.act(leaf)),
         Spec::Has(key, _) => return tree::condition("has", move |world: &World| world.has(key)),
-        Spec::Match(key, _) => {
-            let copy = tree::leaf("copy", move |world: &mut World| {
-                world.has_missed |= key != root(key) && !world.has(root(key));
-                world.matched = world.has(key);
-                Status::Success
-            });
+        Spec::Let(key, _) => return tree::sequence([look_at(key, true), children.next().unwrap()]),
+        Spec::While(key, is_set, _) => {
+            let holds = tree::condition("holds", move |world: &World| world.matched == is_set);
+            return repeat_while(
+                tree::sequence([look_at(key, false), holds]),
+                children.next().unwrap(),
+            );
+        }
+        Spec::Match(key, ..) => {
             let (none, some) = (children.next().unwrap(), children.next().unwrap());
             let arms =
                 tree! { <World> match matched { false => splice(none), true => splice(some) } };
-            return tree::sequence([copy, arms]);
+            return tree::sequence([look_at(key, false), arms]);
         }
         Spec::ForEach(ref body, _) => {
             return tree::sequence((0..rounds).map(|_| build(&body[0], rounds)));
@@ -107,6 +154,19 @@ fn build(spec: &Spec, rounds: usize) -> BoxNode<World> {
             tree::loop_until_success(3, |world: &World| world.abort, child())
         }
         "timeout(SECOND * 3 / 2)" => tree::timeout(SECOND, child()),
+        "while toss()" => repeat_while(toss(), child()),
+        "if toss()" => tree::selector([toss(), child()]),
+        "shield" => tree::shield(child()),
+        "twice()" => tree::repeat(2, child()),
+        "or_else()" => tree::selector([child(), toss()]),
+        "watched()" => tree::reactive_sequence([toss(), child()]),
+        "catch" => {
+            let body = child();
+            tree::selector(
+                [body].into_iter().chain(children.map(|arm| tree::sequence([toss(), arm]))),
+            )
+        }
+        "saga" => tree::saga(std::iter::from_fn(|| Some((children.next()?, children.next())))),
         other => panic!("unknown form `{other}`"),
     }
 }

@@ -64,8 +64,28 @@ pub fn claim_path(path: TokenStream) -> TokenStream {
     claimed.into_token_stream()
 }
 
+/// Declares `alias` for the marker struct of an associated function. Once its constant has failed, rustc says no more of it.
+fn declare_associated(alias: &Ident, owner: &Path, name: &str) -> TokenStream {
+    let (digest, text) = (key_digest(name), owner.to_token_stream().to_string().replace(' ', ""));
+    let message = format!(
+        "`{text}::{name}` is not a node: check its spelling, or put `#[node]` on that function, and on its `impl` too"
+    );
+    quote_spanned! {alias.span()=>
+        type #alias = <#owner as __j::HasNode<{
+            ::core::assert!(<__j::NodeOf<#owner, #digest>>::__EXISTS, #message);
+            #digest
+        }>>::Node;
+    }
+}
+
 /// Declares `alias` for the marker struct at `path`, and explains its absence.
 pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStream {
+    let mut owner = path.clone();
+    owner.segments.pop();
+    owner.segments.pop_punct();
+    if noun == "node" && owner.segments.last().is_some_and(|last| !is_variable(&last.ident)) {
+        return declare_associated(alias, &owner, name);
+    }
     let attributes = if noun == "node" {
         "`#[node]`, `#[subtree]` or `#[tool]`".into()
     } else {
@@ -83,14 +103,7 @@ pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStrea
         ),
     };
     let annotated = format_ident!("{name}_is_a_{noun}", span = alias.span());
-    let mut owner = path.clone();
-    owner.segments.pop();
-    owner.segments.pop_punct();
     let path = match noun {
-        "node" if owner.segments.last().is_some_and(|last| !is_variable(&last.ident)) => {
-            let digest = key_digest(name);
-            quote_spanned!(alias.span()=> <#owner as __j::HasNode<#digest>>::Node)
-        }
         "node" => quote!(a_node_is_a_function_with_the_node_attribute!(#path)),
         _ => quote!(#path),
     };

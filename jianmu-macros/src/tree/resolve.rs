@@ -7,8 +7,10 @@ use super::ast::{
     Amount, Arm, Body, Call, Choice, Composite, Decorator, Expression, ForEach, Key, Kind, Let,
     Local, LoopKind, Node, Output, Predicate, RETURN, Slot, SlotKind, Source, Subject, Tree,
 };
+use super::parse::format_arguments;
 use crate::errors::Errors;
 use crate::function::Function;
+use crate::function::types::mentions;
 use crate::tokens::name;
 
 /// A tree whose names have been resolved.
@@ -44,6 +46,8 @@ struct Resolver<'a> {
     /// How often the subtree's child has been used, and how many `for_each`s are around the present node.
     child_uses: usize,
     lists: usize,
+    /// How many Rust values of the nodes around have been refused.
+    refusals: usize,
 }
 
 /// `function` is the subtree whose body `tree` is, if it is one.
@@ -65,6 +69,7 @@ pub fn resolve(tree: Tree, function: Option<&Function>, errors: &Errors) -> Reso
         slots: Vec::new(),
         child_uses: 0,
         lists: 0,
+        refusals: 0,
     };
     if own_lets.iter().any(|declaration| declaration.value.is_some()) {
         root = starting_with(own_lets, root);
@@ -156,8 +161,40 @@ impl Resolver<'_> {
     }
 
     fn amount(&mut self, amount: &mut Amount) {
-        if let Amount::FromState(predicate) = amount {
-            self.predicate(predicate);
+        match amount {
+            Amount::FromState(predicate) => self.predicate(predicate),
+            Amount::Fixed(value) => {
+                self.refuse_parameter(value, |key| format!("read it on entry, with `|s| s.{key}`"))
+            }
+        }
+    }
+
+    /// Refuses a Rust value that is a subtree's parameter, or formats one. `advice` says how that key is read.
+    fn refuse_parameter(&mut self, value: &Expr, advice: impl FnOnce(&Ident) -> String) {
+        let Some(function) = self.function else { return };
+        let names = match value {
+            Expr::Macro(call) => Vec::from_iter(format_arguments(&call.mac).unwrap_or_default()),
+            other => vec![other.clone()],
+        };
+        let parameter = names.iter().find_map(|argument| {
+            let value = if let Expr::Assign(named) = argument { &*named.right } else { argument };
+            let Expr::Path(path) = value else { return None };
+            path.path.get_ident().filter(|ident| function.ports().any(|port| port.ident == **ident))
+        });
+        // A line before the tree may declare a Rust variable of that name.
+        let is_declared = |ident: &&Ident| {
+            function
+                .item
+                .block
+                .stmts
+                .iter()
+                .rev()
+                .skip(1)
+                .any(|line| mentions(line, &ident.to_string()))
+        };
+        if let Some(key) = parameter.filter(|ident| !is_declared(ident)) {
+            self.errors.add(key.span(), format!("the parameter `{key}` is a key, and has no value yet when the tree is built; {}", advice(key)));
+            self.refusals += 1;
         }
     }
 
@@ -177,7 +214,12 @@ impl Resolver<'_> {
         for binding in &mut call.bindings {
             match &mut binding.source {
                 Source::Read(key) | Source::Write(key) => self.key(key),
-                Source::Constant(_) => {}
+                Source::Constant(value) => {
+                    let port = &binding.port;
+                    self.refuse_parameter(value, |_| {
+                        format!("write `{port}:` in place of `{port} =`")
+                    });
+                }
                 Source::Expression(expression, value) => {
                     self.expression(expression);
                     value.slot = Some(self.new_slot(SlotKind::Port, None));
@@ -191,6 +233,15 @@ impl Resolver<'_> {
     }
 
     fn node(&mut self, node: &mut Node) {
+        let refusals = self.refusals;
+        self.node_parts(node);
+        // rustc would report the name too. The innermost node takes the refusal.
+        if self.refusals > refusals {
+            (self.refusals, node.kind) = (refusals, Kind::Invalid);
+        }
+    }
+
+    fn node_parts(&mut self, node: &mut Node) {
         let child = self.function.and_then(Function::child);
         match &mut node.kind {
             Kind::Call(call) if child.is_some_and(|child| call.path.is_ident(child)) => {
@@ -348,13 +399,13 @@ impl Resolver<'_> {
                 self.node(body);
                 body.owned.extend(self.leave(first));
                 *result = body.owned.iter().find(|key| key.has_slot(SlotKind::Result)).cloned();
-                self.check_result(result.as_ref(), body, &each.output);
+                self.check_result(result.as_ref(), body, &mut each.output);
             }
         }
         self.lists -= 1;
     }
 
-    fn check_result(&self, result: Option<&Key>, body: &mut Node, output: &Output) {
+    fn check_result(&self, result: Option<&Key>, body: &mut Node, output: &mut Output) {
         let message = match (result, output.keys().next()) {
             _ if body.descendants().iter().any(|node| matches!(node.kind, Kind::Invalid)) => return,
             (None, Some(key)) => format!("no node of this body gives the item's result, which `-> {key}` collects: write `-> return` after the one that does"),
@@ -362,7 +413,7 @@ impl Resolver<'_> {
             _ => return,
         };
         self.errors.add(body.span, message);
-        body.kind = Kind::Invalid;
+        (body.kind, *output) = (Kind::Invalid, Output::Verdict);
     }
 }
 

@@ -164,7 +164,7 @@ impl Route<'_> {
         let is_forgotten = |id| match new.form(id) {
             // Version 1 of the format keeps nothing of a leaf that has finished.
             Form::Leaf => new.nodes[id].marks.has_chat || old.is_v1,
-            Form::InTurn { composite, .. } => composite.is_reactive(),
+            Form::InTurn { composite, .. } => composite.is_reactive() || new.is_saga(id),
             form => matches!(
                 form,
                 Form::Loop(Decorator::Forever | Decorator::While | Decorator::UntilSuccess { .. })
@@ -173,24 +173,30 @@ impl Route<'_> {
         !new.branch(node).any(|id| is_forgotten(id) && has_effects(id))
     }
 
-    /// Refuses a `repeat` or a `for_each` that would go through finished rounds or items again.
+    /// Refuses a loop, a `for_each` or a saga that would go through finished rounds, items or undone steps again.
     fn check_rounds(&self, instance: &Instance, is_entered: bool) -> Result<(), Refusal> {
         let (matching, old, new) = (self.matching, self.matching.old, self.matching.new);
-        let is_counted = |form| matches!(form, Form::Loop(Decorator::Repeat(_)) | Form::ForEach);
+        let has_rounds = |shape: &Shape, node| {
+            use Decorator::{Repeat, UntilSuccess, While};
+            shape.is_saga(node)
+                || matches!(
+                    shape.form(node),
+                    Form::Loop(Repeat(_) | While | UntilSuccess { .. }) | Form::ForEach
+                )
+        };
         let has_had_rounds = |(was, fate): (&Instance, &Fate)| {
             let mut inside =
                 old.branch(was.node).skip(1).filter_map(|it| Some((it, matching.new_of(it)?)));
             let is_left =
                 is_entered && *fate == Fate::Running && self.strictness == Strictness::Restarting;
             (is_left || matches!(fate, Fate::Ended { .. } | Fate::MayHaveRun))
-                && is_counted(old.form(was.node))
+                && has_rounds(old, was.node)
                 && (matching.new_of(was.node) == Some(instance.node)
                     || inside.any(|(old, new)| {
                         matching.align(old, new).contains(&(was.node, instance.node))
                     }))
         };
-        let goes_back =
-            is_counted(new.form(instance.node)) && self.fates.iter().any(has_had_rounds);
+        let goes_back = has_rounds(new, instance.node) && self.fates.iter().any(has_had_rounds);
         if goes_back && !self.may_repeat(instance.node) {
             Err(Refusal::moved_ahead(new, instance.node))
         } else {

@@ -61,3 +61,25 @@ impl<P, const IS_RIGHT: bool> std::ops::Deref for CheckedPorts<P, IS_RIGHT> {
         &self.0
     }
 }
+
+/// Says that `Self` has a node among its associated functions. `NAME` is a digest of that function's name.
+pub trait HasNode<const NAME: u64> {
+    /// The node's marker struct.
+    type Node;
+}
+
+/// Learns whether `T` has that node.
+pub struct NodeOf<T, const NAME: u64>(PhantomData<T>);
+
+impl<T: HasNode<NAME>, const NAME: u64> NodeOf<T, NAME> {
+    /// It has.
+    pub const __EXISTS: bool = true;
+}
+
+/// The fallback of [`NodeOf`].
+pub trait NoNode {
+    /// It has not.
+    const __EXISTS: bool = false;
+}
+
+impl<T, const NAME: u64> NoNode for NodeOf<T, NAME> {}

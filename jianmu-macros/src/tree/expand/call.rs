@@ -410,7 +410,7 @@ impl Expander<'_> {
             let (target, note) = if text == RETURN {
                 (
                     if key.slot.is_some() {
-                        "another node of this body returns"
+                        "the result of an item is"
                     } else {
                         "the subtree returns"
                     }

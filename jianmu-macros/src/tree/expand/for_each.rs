@@ -40,21 +40,21 @@ impl Expander<'_> {
             (self.visit(&[Visit::new(list, "for_each", Need::Value, take)], None), absent(list));
         let take = self.scope.with_keys(&quote_spanned!(span=> #take #absent));
         let take_list = quote_spanned!(span=> |__state, __snapshot| #take);
-        let (parts, source) = match &each.body {
-            Body::Call(call) => (
-                self.over_call(each, call, take_list),
-                format!("this `for_each` of `{}` gives", call.name()),
-            ),
-            Body::Tree(body, result) => (
-                self.over_tree(each, (body, result.as_ref()), &take_list),
-                "this `for_each` gives".into(),
-            ),
+        let source = match &each.body {
+            Body::Call(call) => format!("this `for_each` of `{}` gives", call.name()),
+            Body::Tree(..) => "this `for_each` gives".into(),
         };
-        let Parts { before, make, take_list, constants, work, needs_copies, can_change } = parts;
         let store = match output.keys().next() {
             Some(_) => self.store(output, &source, "for_each"),
             None => quote!(__j::Ok(())),
         };
+        let Parts { before, make, take_list, constants, work, needs_copies, can_change } =
+            match &each.body {
+                Body::Call(call) => self.over_call(each, call, take_list),
+                Body::Tree(body, result) => {
+                    self.over_tree(each, (body, result.as_ref()), &take_list, &store)
+                }
+            };
         let guard = require_unchanged(&each.overwritten());
         let store = self.scope.with_keys(&quote!(#guard #store));
         let wires =
@@ -143,17 +143,23 @@ impl Expander<'_> {
         each: &ForEach,
         (body, result): (&Node, Option<&Key>),
         take_list: &TokenStream,
+        store: &TokenStream,
     ) -> Parts {
         let (span, text) = (at(each.list.span()), each.list.to_string());
         let slot = |key: &Key| key.slot.map(|slot| self.scope.slot_in_state(slot));
         let item = body.owned.iter().find(|key| key.has_slot(SlotKind::Item)).and_then(slot);
         let value = match (result.and_then(slot), each.output.keys().next()) {
             (Some(result), Some(_)) if each.on_failure == OnFailure::Keep => {
-                quote!(__j::required(#result.take()).map(__j::Ok))
+                quote!(__j::required(#result.take()).map(__j::Ok::<_, __j::Failure>))
             }
             (Some(result), Some(_)) => quote!(__j::required(#result.take())),
             _ => quote!(__j::Ok(())),
         };
+        // This closure never runs. It settles the type of an item's result, which a generic node in the body takes.
+        let settle_result = result.and(each.output.keys().next()).map(|_| {
+            let store = self.scope.with_keys(store);
+            quote!(let _ = __scope.inline("", &[], |__state, __tick| { let __value = ::std::vec![#value?]; #store });)
+        });
         let is_outermost = self.hoisted.is_none();
         self.hoisted.get_or_insert_default();
         let tree = self.node(body).tokens;
@@ -163,6 +169,7 @@ impl Expander<'_> {
             before: quote_spanned! {span=>
                 #(#hoisted)*
                 let __take_list = __scope.lister(|__state| &mut #item, #take_list);
+                #settle_result
                 let __make = __j::copies_of(move || __scope.body(#tree));
             },
             make: quote!(__make),

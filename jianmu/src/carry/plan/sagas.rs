@@ -26,14 +26,12 @@ impl Change<'_> {
             let child = saga.children(new).position(|child| running.contains(&child));
             let progress = match was {
                 Some((was, progress)) if !progress.goes_forward() || child.is_none() => {
-                    if !self.has_same_steps(was.node, saga.node)
-                        || child != progress.running_child()
-                    {
-                        let why = "the run is undoing this saga's steps, and its list of steps has changed; deploy the \
-                            old list until the run has left the saga";
-                        return Err(Refusal::new(old, was.node, why.to_owned()));
-                    }
-                    progress.clone()
+                    let carried = self.turning_back((was.node, progress), saga.node)?;
+                    carried.filter(|it| it.running_child() == child).ok_or_else(|| {
+                        let why = "the run is undoing this saga's steps, and the one that it is at has changed; deploy \
+                            the old step until the run has left the saga";
+                        Refusal::new(old, was.node, why.to_owned())
+                    })?
                 }
                 _ if running.iter().any(|child| new.is_undo(child.node)) => {
                     let why = "the run would go on inside an undo of this saga, whose steps have not failed; say where \
@@ -58,16 +56,73 @@ impl Change<'_> {
         Ok(found)
     }
 
-    fn has_same_steps(&self, was: usize, is: usize) -> bool {
+    /// The progress in the new `saga` of a run that goes forward no more. It is `None` if the run's step is not found.
+    fn turning_back(
+        &self,
+        (was, progress): (usize, &SagaProgress),
+        saga: usize,
+    ) -> Result<Option<SagaProgress>, Refusal> {
         let Matching { old, new, .. } = self.matching;
-        let is_same = |(old_child, new_child): (usize, usize)| {
-            let mut matched = old.branch(old_child).filter_map(|it| self.matching.new_of(it));
-            old.is_undo(old_child) == new.is_undo(new_child)
-                && matched.all(|it| new.branch(new_child).contains(&it))
-                && (old.is_undo(old_child) || self.old_nodes_of(new_child).next().is_some())
+        let (old_children, children) =
+            (Vec::from_iter(old.children(was)), Vec::from_iter(new.children(saga)));
+        let Some(&old_child) = old_children.get(progress.child) else { return Ok(None) };
+        let mut undos = self.heirs((was, &progress.undos), saga)?;
+        let child = if progress.phase == Phase::Over {
+            Some(0)
+        } else if old.is_undo(old_child) {
+            undos = self.heirs((was, &[&progress.undos[..], &[progress.child]].concat()), saga)?;
+            undos.pop()
+        } else {
+            // What becomes of a step that was cut short depends on what follows it: an undo, a step, or nothing.
+            let old_sequel = old_children.get(progress.child + 1).map(|next| old.is_undo(*next));
+            let mut steps =
+                (0..children.len()).filter(|index| self.is_part_of(children[*index], old_child));
+            steps.next().filter(|index| {
+                steps.next().is_none()
+                    && children.get(index + 1).map(|next| new.is_undo(*next)) == old_sequel
+            })
         };
-        old.children(was).count() == new.children(is).count()
-            && old.children(was).zip(new.children(is)).all(is_same)
+        Ok(child.map(|child| SagaProgress { phase: progress.phase, child, undos }))
+    }
+
+    fn is_part_of(&self, step: usize, old_step: usize) -> bool {
+        self.old_nodes_of(step).any(|it| self.matching.old.branch(old_step).contains(&it))
+    }
+
+    /// The indices of the undos in the new `saga` that stand for these undos of the old one, in the same order.
+    fn heirs(
+        &self,
+        (was, old_undos): (usize, &[usize]),
+        saga: usize,
+    ) -> Result<Vec<usize>, Refusal> {
+        let Matching { old, new, .. } = self.matching;
+        let (old_children, children) =
+            (Vec::from_iter(old.children(was)), Vec::from_iter(new.children(saga)));
+        let mut undos = Vec::new();
+        for old_undo in old_undos {
+            let Some(&[old_step, old_undo]) =
+                old_children.get(old_undo.saturating_sub(1)..=*old_undo)
+            else {
+                continue;
+            };
+            // A step that has only conditions is known by its undo.
+            let is_nameless = !old
+                .branch(old_step)
+                .any(|it| is_named(old, it) && old.form(it) != Form::Condition);
+            let is_heir = |undo: &usize| {
+                new.is_undo(children[*undo])
+                    && (self.is_part_of(children[undo - 1], old_step)
+                        || (is_nameless && self.is_part_of(children[*undo], old_undo)))
+            };
+            let heirs = Vec::from_iter((1..children.len()).filter(is_heir));
+            if heirs.is_empty() {
+                let why = "this step has finished, and the new saga has no undo for it; keep the step and its undo \
+                    until the run has left the saga";
+                return Err(Refusal::new(old, old_step, why.to_owned()));
+            }
+            undos.extend(Vec::from_iter(heirs.into_iter().filter(|undo| !undos.contains(undo))));
+        }
+        Ok(undos)
     }
 
     /// The old nodes that do the work of a new step.
@@ -88,25 +143,15 @@ impl Change<'_> {
         let children = Vec::from_iter(new.children(saga.node));
         let new_undos = Vec::from_iter((1..children.len()).filter(|it| new.is_undo(children[*it])));
         let old_children = Vec::from_iter(was.iter().flat_map(|(was, _)| old.children(was.node)));
-        let is_part_of = |undo: usize, old_step: usize| {
-            self.old_nodes_of(children[undo - 1]).any(|it| old.branch(old_step).contains(&it))
+        let mut undos = match was {
+            Some((was, progress)) => self.heirs((was.node, &progress.undos), saga.node)?,
+            None => Vec::new(),
         };
-        let mut undos = Vec::new();
-        for old_undo in was.iter().flat_map(|(_, progress)| &progress.undos) {
-            let Some(&old_step) = old_children.get(old_undo.wrapping_sub(1)) else { continue };
-            let heirs = Vec::from_iter(
-                new_undos.iter().copied().filter(|undo| is_part_of(*undo, old_step)),
-            );
-            if heirs.is_empty() {
-                let why = "this step has finished, and the new saga has no undo for it; keep the step and its undo \
-                    until the run has left the saga";
-                return Err(Refusal::new(old, old_step, why.to_owned()));
-            }
-            undos.extend(Vec::from_iter(heirs.into_iter().filter(|undo| !undos.contains(undo))));
-        }
         // A step that had an undo has finished only if the old saga says so, since a deploy may have passed over it.
         let had_undo = |undo: usize| {
-            old_children.windows(2).any(|pair| old.is_undo(pair[1]) && is_part_of(undo, pair[0]))
+            old_children
+                .windows(2)
+                .any(|pair| old.is_undo(pair[1]) && self.is_part_of(children[undo - 1], pair[0]))
         };
         let has_finished = |undo: usize| {
             let fate = |node| run.fates.get(&saga.at(old, node)).copied();

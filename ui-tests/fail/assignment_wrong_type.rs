@@ -1,0 +1,10 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, total: u32 }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        total = url.len()
+    };
+}

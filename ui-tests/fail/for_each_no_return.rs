@@ -1,0 +1,16 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, urls: Vec<String>, page: Option<String>, counts: Vec<usize> }
+
+#[node]
+async fn work() -> bool { true }
+
+#[node]
+fn count(page: &str) -> usize { page.len() }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        for_each(url in urls) { sequence { work(), count(page: url) -> _ } } -> counts
+    };
+}

@@ -1,0 +1,16 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { url: String, page: Option<String> }
+
+#[node]
+async fn fetch(url: &str) -> Option<String> { Some(url.to_owned()) }
+
+#[node]
+fn show(page: &str) -> bool { !page.is_empty() }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence { let text: String; force_success { fetch(url) -> text }, show(page: text) }
+    };
+}

@@ -1,0 +1,10 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { total: u32 }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence { let sum = total; sum = sum + 1, total = sum }
+    };
+}
