@@ -3,7 +3,7 @@
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::spanned::Spanned;
-use syn::{Expr, Macro, Stmt, parse_quote};
+use syn::{Expr, Generics, Macro, Stmt, parse_quote};
 
 use crate::errors::Errors;
 use crate::function::marker::Behaviour;
@@ -87,13 +87,13 @@ fn expand_level(function: &Function, level: Level<'_>, errors: &Errors) -> Token
                 name(function.ident())
             ),
         );
-        let behaviour = Behaviour { is_async: false, ..Behaviour::waiting(false) };
-        return function.marker(
-            &behaviour,
-            &TokenStream::new(),
-            &function.leaf_method(&generics, &placeholder(function)),
-        );
+        return bare_marker(function, &generics);
     };
+    if tree::is_in_editor() {
+        let (function_item, marker) =
+            (sketch(function, before, body), bare_marker(function, &generics));
+        return quote!(#function_item #marker);
+    }
 
     // The subtree's `Meta` names its nodes too, so `use` lines move out to where it can see them.
     let (mut items, lets): (Vec<_>, Vec<_>) =
@@ -120,6 +120,29 @@ fn expand_level(function: &Function, level: Level<'_>, errors: &Errors) -> Token
     let path = body.path.to_token_stream();
     let method = function.leaf_method(&generics, &quote!(#path!(@used); #(#lets)* #leaf));
     function.marker(&behaviour, &quote!(#(#items)* #generated), &method)
+}
+
+/// The marker struct of a subtree, with a leaf that does nothing.
+fn bare_marker(function: &Function, generics: &Generics) -> TokenStream {
+    let behaviour = Behaviour { is_async: false, ..Behaviour::waiting(false) };
+    function.marker(
+        &behaviour,
+        &TokenStream::new(),
+        &function.leaf_method(generics, &placeholder(function)),
+    )
+}
+
+/// For an editor, a function in which the subtree's parameters are variables.
+fn sketch(function: &Function, before: &[Stmt], body: &Macro) -> TokenStream {
+    let (ident, visibility, generics) =
+        (function.ident(), &function.item.vis, &function.item.sig.generics);
+    let inputs =
+        function.item.sig.inputs.iter().zip(&function.params).map(|(input, param)| match param {
+            Param::Child(name) => quote!(#name: ()),
+            _ => input.to_token_stream(),
+        });
+    let (path, tree) = (&body.path, tree::sketch_subtree(body.tokens.clone(), function));
+    quote!(#visibility fn #ident #generics(#(#inputs),*) { #(#before)* #path!(@used); #tree })
 }
 
 fn tree_macro(statement: &Stmt) -> Option<&Macro> {

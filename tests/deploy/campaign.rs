@@ -275,6 +275,9 @@ impl Pair {
             return Ok(());
         }
         let foreseen = self.foreseen.findings().iter().find(|it| it.position == position);
+        if foreseen.is_none() && self.foreseen.to_string().contains("too many combinations") {
+            return Ok(());
+        }
         let foreseen =
             &foreseen.ok_or_else(|| format!("the check does not list {position}"))?.verdict;
         let has = |key: &String| {

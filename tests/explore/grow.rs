@@ -300,7 +300,7 @@ impl Grower {
     }
 
     pub fn tree(&mut self, depth: u32) -> BoxNode<Job> {
-        const FORMS: [&str; 28] = [
+        const FORMS: [&str; 29] = [
             "sequence",
             "selector",
             "retry",
@@ -323,6 +323,7 @@ impl Grower {
             "deadline",
             "if",
             "while",
+            "while_counting",
             "catch",
             "attempt",
             "shield",
@@ -347,8 +348,14 @@ impl Grower {
             "retry_afresh" => {
                 build::retry_afresh(2, Backoff::default(), Round::of(&name, &world, child()))
             }
-            "repeat" => {
-                let rounds = build::repeat(2, Round::of(&name, &world, child()));
+            "repeat" | "while_counting" => {
+                let round = Round::of(&name, &world, child());
+                let rounds = match form {
+                    "repeat" => build::repeat(2, round),
+                    _ => {
+                        tree! { <Job> let left = 2; while left > 0 { sequence { splice(round), left = left - 1 } } }
+                    }
+                };
                 let from_the_first = build::leaf("reset", move |job: &mut Job| {
                     job.rounds.remove(&world.work(&name));
                     Status::Success
@@ -371,7 +378,7 @@ impl Grower {
             "if" => tree! { <Job> if is_held { splice(child()) } else { splice(child()) } },
             "while" => {
                 let round = Round::ending_on(&[Status::Success], &name, &world, child());
-                tree! { <Job> let left = 2; while left > 0 { sequence { splice(round), left = left - 1 } } }
+                tree! { <Job> while rounds.get(&{ world }.work(&{ name })) < Some(&2) { splice(round) } }
             }
             "catch" => tree! { <Job> catch { splice(child()), _ => splice(child()) } },
             "attempt" => {

@@ -106,6 +106,37 @@ async fn a_retry_does_not_repeat_the_effects_of_a_round_that_has_failed() {
 }
 
 #[tokio::test]
+async fn a_loop_that_counts_in_a_let_repeats_no_effect_when_it_starts_over() {
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            let round = 0;
+            while round < 3 { sequence {
+                act(what: format!("{round}")) -> receipt,
+                say(what: format!("got{receipt}")),
+                if round == 2 && total == 0 { sequence { total = 1, refuse() } },
+                round = round + 1,
+            } },
+        } } }
+    };
+    assert_eq!(run(tree, shop()).await.said, "0 got0 1 got1 2 got2 got0 got1 got2");
+}
+
+#[tokio::test]
+async fn a_loop_whose_let_outlasts_a_retry_goes_on_where_it_was() {
+    let tree = || {
+        tree! { <Shop> let round = 0_u32; let tries = 2_u32;
+            retry(|s| s.tries) { while round < 3 { sequence {
+                act(what = "take") -> _,
+                check(|s| s.round < 3),
+                if round == 1 && total == 0 { sequence { total = 1, refuse() } },
+                round = round + 1,
+            } } }
+        }
+    };
+    assert_eq!(run(tree, shop()).await.said, "take take take");
+}
+
+#[tokio::test]
 async fn a_while_proves_what_its_condition_says() {
     let tree = || {
         tree! { <Shop> sequence {
@@ -157,5 +188,5 @@ fn the_new_forms_are_described_with_their_arms_and_keys() {
     let json = serde_json::to_value(&nodes).unwrap();
     let arms =
         Vec::from_iter(json.as_array().unwrap().iter().filter_map(|node| node["arm"].as_str()));
-    assert_eq!(arms, ["then", "else", "undo"]);
+    assert_eq!(arms, ["then if twice > left", "else if !(twice > left)", "undo"]);
 }

@@ -76,6 +76,42 @@ async fn a_run_stays_in_its_branch_when_the_condition_changes() {
 }
 
 #[tokio::test]
+async fn a_run_never_goes_on_in_another_branch_that_starts_alike() {
+    let old = || tree! { <Shop> if total == 0 { sequence { confirm(), say(what = "home") } } else { sequence { confirm(), say(what = "abroad") } } };
+    let flipped = || tree! { <Shop> if total != 0 { sequence { confirm(), say(what = "abroad") } } else { sequence { confirm(), say(what = "home") } } };
+    let preceded = || {
+        tree! { <Shop>
+            if left == 7 { sequence { confirm(), say(what = "vip") } }
+            else if total == 0 { sequence { confirm(), say(what = "home") } }
+            else { sequence { confirm(), say(what = "abroad") } }
+        }
+    };
+    for ending in [deploy(old(), 0, flipped).await, deploy(old(), 0, preceded).await] {
+        assert!(
+            ending.as_ref().is_ok_and(|said| said == "home")
+                || ending.as_ref().is_err_and(|why| why.contains("the run rests there")),
+            "{ending:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_saga_that_is_being_undone_needs_no_key_of_its_later_steps() {
+    let tree = |is_new: bool| {
+        let saga = tree! { <Shop> sequence {
+            saga { act(what = "a") -> _ undo { sequence { confirm(), say(what = "un-a") } }, refuse(), act(what = "b") -> receipt },
+            say(what: receipt),
+        } };
+        if is_new {
+            tree! { <Shop> force_success { splice(saga) } }
+        } else {
+            saga
+        }
+    };
+    assert_eq!(deploy(tree(false), 0, || tree(true)).await.unwrap(), "a un-a");
+}
+
+#[tokio::test]
 async fn a_saga_undoes_the_steps_that_the_run_has_done_and_no_others() {
     let old = || tree! { <Shop> saga { act(what = "a") -> _ undo { say(what = "un-a") }, #[id("b")] act(what = "b") -> _, confirm() } };
     let new = || {
@@ -98,12 +134,12 @@ async fn a_saga_undoes_the_steps_that_the_run_has_done_and_no_others() {
 }
 
 #[tokio::test]
-async fn a_saga_that_has_turned_back_goes_on_only_with_the_same_steps() {
+async fn a_saga_that_has_turned_back_undoes_the_steps_that_it_had_done() {
     let old = || tree! { <Shop> saga { act(what = "a") -> _ undo { confirm() }, refuse() } };
     let mended = || tree! { <Shop> selector { saga { act(what = "a") -> _ undo { sequence { confirm(), say(what = "un-a") } }, refuse() }, say(what: name) } };
     assert_eq!(deploy(old(), 0, mended).await.unwrap(), "a un-a Ada");
-    let longer = || tree! { <Shop> saga { say(what = "first"), act(what = "a") -> _ undo { confirm() }, refuse() } };
-    assert!(deploy(old(), 0, longer).await.unwrap_err().contains("its list of steps has changed"));
+    let longer = || tree! { <Shop> saga { say(what = "first") undo { say(what = "wrong") }, act(what = "a") -> _ undo { confirm() }, refuse() } };
+    assert_eq!(deploy(old(), 0, longer).await.unwrap(), "a");
 }
 
 #[tokio::test]

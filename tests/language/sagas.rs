@@ -198,6 +198,54 @@ async fn an_idempotent_step_that_never_hears_back_is_put_to_the_host() {
     assert_eq!(ledger.lines(), ["charge", "charge"]);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_step_that_has_acted_and_does_not_end_is_put_to_the_host() {
+    let steps: [&dyn Fn() -> BoxNode<Shop>; 3] = [
+        &|| tree! { <Shop> sequence { act(what = "charge") -> _, wait_forever() } },
+        &|| tree! { <Shop> timeout(SECOND / 2) { sequence { act(what = "charge") -> _, wait(duration = SECOND) } } },
+        &|| tree! { <Shop> while true { sequence { act(what = "charge") -> _, wait(duration = 2 * SECOND) } } },
+    ];
+    for step in steps {
+        for (word, undone) in
+            [(Answer::Approve, "uncharge unreserve"), (Answer::Deny("no".into()), "unreserve")]
+        {
+            let tree = tree! { <Shop> deadline(SECOND) { saga {
+                act(what = "reserve") -> coupon undo { undo(receipt: coupon) },
+                splice(step()) undo { undo(receipt = "charge") },
+                say(what = "wrong"),
+            } } };
+            let (mut runner, ledger) = runner(tree, shop());
+            let request = answer(&mut runner, word).await;
+            assert!(
+                request.kind() == RequestKind::FailedUndo && request.note().contains("has acted"),
+                "{request:?}"
+            );
+            assert!(matches!(runner.run().await.unwrap(), Outcome::Failed(_)));
+            assert_eq!(ledger.lines().join(" "), format!("reserve charge {undone}"));
+            assert_eq!(runner.requests(), []);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_saga_that_has_succeeded_is_not_half_undone_by_another_attempt() {
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            saga {
+                act(what = "reserve") -> coupon undo { undo(receipt: coupon) },
+                #[idempotent] act(what = "mail") -> _ undo { say(what = "unmail") },
+                check(|s| s.total == 0),
+                act(what = "charge") -> receipt undo { undo(receipt) },
+            },
+            total = 1,
+            refuse(),
+        } } }
+    };
+    let (mut runner, ledger) = runner(tree(), shop());
+    assert!(matches!(runner.run().await.unwrap(), Outcome::Failed(_)));
+    assert_eq!(ledger.lines().join(" "), "reserve mail charge mail");
+}
+
 #[tokio::test]
 async fn an_undo_that_fails_is_put_to_the_host() {
     let (store, ledger) = (Memory::new(), Ledger::default());
@@ -214,7 +262,7 @@ async fn an_undo_that_fails_is_put_to_the_host() {
             .unwrap()
     };
     let request = answer(&mut attach().await, Answer::Approve).await;
-    assert_eq!(request.to_string(), "try again to undo payment?");
+    assert_eq!(request.to_string(), "undo payment?");
     assert_eq!(request.note(), "`saga/sequence/refuse` failed: no");
     answer(&mut attach().await, Answer::Deny("refunded by hand".into())).await;
     let Outcome::Failed(failure) = attach().await.run().await.unwrap() else {

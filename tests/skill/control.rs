@@ -46,7 +46,7 @@ async fn a_catch_chooses_by_the_kind_of_failure_and_can_read_it() {
     let tree = "
 catch: {if: $input, is: slow, then: {timeout: 1s, do: stall}, else: {shout: {word: $input}, to: result}}
 cases: {timed_out: {same: {value: late}, to: result}}
-else: {same: {value: $why}, to: result}
+else: {same: {value: $why.message}, to: result}
 to: why";
     let result = async |input| result_of(yaml_job("", tree, &Ledger::default()), input).await;
     assert_eq!((result("hi").await, result("slow").await), (json!("HI!"), json!("late")));

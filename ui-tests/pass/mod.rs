@@ -69,6 +69,7 @@ twins! {
     has_unknown_key
     id_repeated
     id_unquoted
+    if_has
     if_not_bool
     if_reads_unwritten
     if_rust_variable
@@ -82,6 +83,7 @@ twins! {
     key_unknown_mut
     key_unknown_output
     let_in_selector
+    let_of_option
     let_repeated
     let_unwritten
     many_mistakes
@@ -147,6 +149,7 @@ twins! {
     roles_given_a_tool
     roles_missing_bind
     roles_wrong_bind_type
+    saga_overwrites_undo_input
     saga_overwrites_undo_key
     saga_undo_unwritten
     shared_lost_write

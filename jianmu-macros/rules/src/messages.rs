@@ -190,6 +190,6 @@ pub(crate) const fn overwritten_before_undo(
     user(tree, writer)
         .and(&[" stores over `", key.as_str(), "`, which ", user(tree, reader).as_str()])
         .and(&[
-            " needs to undo an earlier step of this `saga`\ngive each step's result its own key",
+            " needs to undo an earlier step of this `saga`\ngive each step's result its own key, or have the undo read a copy that a `let` has made",
         ])
 }

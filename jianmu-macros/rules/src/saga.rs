@@ -1,5 +1,7 @@
 //! A saga in terms of the other forms, and the one rule that is its own.
 
+use core::ops::Range;
+
 use crate::NONE;
 use crate::findings::{Place, Report};
 use crate::flat::Flat;
@@ -40,7 +42,7 @@ pub fn layout(are_undos: impl IntoIterator<Item = bool>) -> Vec<(Part, usize)> {
     parts
 }
 
-/// Refuses a step that stores over an earlier step's result, if an undo needs that.
+/// Refuses a step that stores over an earlier step's input or result, if an undo needs that.
 pub(crate) const fn check(tree: &Flat<'_, '_>, report: &mut Report<'_>) {
     let mut node = 0;
     while node < tree.nodes.len() {
@@ -64,8 +66,8 @@ const fn check_undo(tree: &Flat<'_, '_>, undo: usize, report: &mut Report<'_>) {
     while read < tree.nodes[undo].uses_end {
         if tree.uses[read].touches()
             && !tree.uses[read].writes()
-            && first_store(tree, read, earlier, later) != NONE
-            && let store = first_store(tree, read, later, tree.nodes[undo].first_use)
+            && first_use(tree, read, earlier..later, false) != NONE
+            && let store = first_use(tree, read, later..tree.nodes[undo].first_use, true)
             && store != NONE
         {
             let text = messages::overwritten_before_undo(tree, store, read);
@@ -75,17 +77,23 @@ const fn check_undo(tree: &Flat<'_, '_>, undo: usize, report: &mut Report<'_>) {
     }
 }
 
-/// The first of the uses from `used` up to `end` that stores in the key of `read`, or `NONE`.
-const fn first_store(tree: &Flat<'_, '_>, read: usize, mut used: usize, end: usize) -> usize {
-    while used < end {
-        let store = &tree.uses[used];
-        if matches!(store.mode, Mode::Store)
-            && store.touches()
-            && tree.overlap(store.key, tree.uses[read].key)
+/// The first of `uses` that touches the key of `read`, or with `must_store` stores in it; or else `NONE`.
+const fn first_use(
+    tree: &Flat<'_, '_>,
+    read: usize,
+    uses: Range<usize>,
+    must_store: bool,
+) -> usize {
+    let mut index = uses.start;
+    while index < uses.end {
+        let used = &tree.uses[index];
+        if (!must_store || matches!(used.mode, Mode::Store))
+            && used.touches()
+            && tree.overlap(used.key, tree.uses[read].key)
         {
-            return used;
+            return index;
         }
-        used += 1;
+        index += 1;
     }
     NONE
 }

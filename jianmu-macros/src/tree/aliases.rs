@@ -64,6 +64,14 @@ pub fn claim_path(path: TokenStream) -> TokenStream {
     claimed.into_token_stream()
 }
 
+/// The type whose associated function `path` is, if it is one.
+pub fn owner_of(path: &Path) -> Option<Path> {
+    let mut owner = path.clone();
+    owner.segments.pop();
+    owner.segments.pop_punct();
+    owner.segments.last().is_some_and(|last| !is_variable(&last.ident)).then_some(owner)
+}
+
 /// Declares `alias` for the marker struct of an associated function. Once its constant has failed, rustc says no more of it.
 fn declare_associated(alias: &Ident, owner: &Path, name: &str) -> TokenStream {
     let (digest, text) = (key_digest(name), owner.to_token_stream().to_string().replace(' ', ""));
@@ -80,10 +88,7 @@ fn declare_associated(alias: &Ident, owner: &Path, name: &str) -> TokenStream {
 
 /// Declares `alias` for the marker struct at `path`, and explains its absence.
 pub fn declare(alias: &Ident, path: &Path, name: &str, noun: &str) -> TokenStream {
-    let mut owner = path.clone();
-    owner.segments.pop();
-    owner.segments.pop_punct();
-    if noun == "node" && owner.segments.last().is_some_and(|last| !is_variable(&last.ident)) {
+    if let Some(owner) = owner_of(path).filter(|_| noun == "node") {
         return declare_associated(alias, &owner, name);
     }
     let attributes = if noun == "node" {

@@ -7,6 +7,7 @@ mod expand;
 mod parse;
 mod resolve;
 mod scope;
+mod sketch;
 
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{quote, quote_spanned};
@@ -20,6 +21,7 @@ use self::expand::Expander;
 pub use self::parse::{Parser, group};
 use self::resolve::{Resolved, resolve};
 use self::scope::Scope;
+pub use self::sketch::is_in_editor;
 use crate::errors::Errors;
 use crate::function::Function;
 use crate::function::marker::Behaviour;
@@ -32,6 +34,7 @@ pub fn expand_root(body: TokenStream) -> TokenStream {
     }
     let errors = Errors::default();
     let value = match Parser::new(&errors).tree(body).map(|mut tree| (tree.state.take(), tree)) {
+        Some((Some(state), tree)) if is_in_editor() => return sketch::of_root(&tree, &state),
         Some((Some(state), tree)) => {
             let tree = resolve(tree, None, &errors);
             let scope = Scope::Root(&state, &tree.slots);
@@ -53,6 +56,14 @@ pub fn expand_root(body: TokenStream) -> TokenStream {
     let errors = errors.into_tokens();
     // With no value, the last error stands in its place, where it has every type.
     quote!({ #errors #value })
+}
+
+/// The statements that stand for the body of a `#[subtree]` in an editor.
+pub fn sketch_subtree(body: TokenStream, function: &Function) -> TokenStream {
+    Parser::new(&Errors::default())
+        .tree(body)
+        .map(|tree| sketch::of_subtree(&tree, function))
+        .unwrap_or_default()
 }
 
 /// What `#[subtree]` needs of its body.

@@ -4,8 +4,9 @@ use proc_macro2::Ident;
 use syn::{Expr, Member, Pat, Type};
 
 use super::ast::{
-    Amount, Arm, Body, Call, Choice, Composite, Decorator, Expression, ForEach, Key, Kind, Let,
-    Local, LoopKind, Node, Output, Predicate, RETURN, Slot, SlotKind, Source, Subject, Tree,
+    Amount, Arm, Body, Call, Choice, Composite, Decorator, Expression, ForEach, Key, Keyword, Kind,
+    Let, Local, LoopKind, Mode, Node, Output, Predicate, RETURN, Slot, SlotKind, Source, Subject,
+    Tree,
 };
 use super::parse::format_arguments;
 use crate::errors::Errors;
@@ -46,6 +47,11 @@ struct Resolver<'a> {
     /// How often the subtree's child has been used, and how many `for_each`s are around the present node.
     child_uses: usize,
     lists: usize,
+    /// How many nodes around the present one can enter it again for the same work, and the same for each slot's owner.
+    attempts: usize,
+    attempts_of_slots: Vec<usize>,
+    /// The names of a subtree's private keys.
+    locals: Vec<Ident>,
     /// How many Rust values of the nodes around have been refused.
     refusals: usize,
 }
@@ -69,14 +75,18 @@ pub fn resolve(tree: Tree, function: Option<&Function>, errors: &Errors) -> Reso
         slots: Vec::new(),
         child_uses: 0,
         lists: 0,
+        attempts: 0,
+        attempts_of_slots: Vec::new(),
+        locals: locals.iter().map(|it: &Local| it.ident.clone()).collect(),
         refusals: 0,
     };
     if own_lets.iter().any(|declaration| declaration.value.is_some()) {
         root = starting_with(own_lets, root);
         resolver.node(&mut root);
     } else {
-        let owned =
-            Vec::from_iter(own_lets.into_iter().map(|it| resolver.declare(&it.ident, it.ty)));
+        let owned = Vec::from_iter(
+            own_lets.into_iter().map(|it| resolver.declare(&it.ident, it.ty, false)),
+        );
         resolver.node(&mut root);
         root.owned.extend(owned);
     }
@@ -109,17 +119,18 @@ fn starting_with(lets: Vec<Let>, mut root: Node) -> Node {
 impl Resolver<'_> {
     fn new_slot(&mut self, kind: SlotKind, ty: Option<Type>) -> Slot {
         self.slots.push(ty);
-        Slot { number: self.slots.len() - 1, kind }
+        self.attempts_of_slots.push(self.attempts);
+        Slot { number: self.slots.len() - 1, kind, has_first_value: false }
     }
 
-    fn declare(&mut self, ident: &Ident, ty: Option<Type>) -> Key {
+    fn declare(&mut self, ident: &Ident, ty: Option<Type>, has_first_value: bool) -> Key {
         if self.names.iter().any(|other| name(&other.ident) == name(ident)) {
             self.errors.add(
                 ident.span(),
                 format!("`{ident}` has been declared already; give this key another name"),
             );
         }
-        let slot = Some(self.new_slot(SlotKind::Let, ty));
+        let slot = Some(Slot { has_first_value, ..self.new_slot(SlotKind::Let, ty) });
         self.names
             .push(Name { ident: ident.clone(), meaning: Meaning::Owned(SlotKind::Let, slot) });
         Key { slot, ..Key::new(ident.clone()) }
@@ -158,6 +169,13 @@ impl Resolver<'_> {
     fn predicate(&mut self, predicate: &mut Predicate) {
         let tests = predicate.tests.iter_mut().map(|(key, _)| key);
         predicate.reads.iter_mut().chain(tests).for_each(|key| self.key(key));
+        // The closure sees the value of such a `let`, and not an `Option`.
+        let plain =
+            predicate.reads.iter().filter(|key| key.slot.is_some_and(|slot| slot.has_first_value));
+        let plain = Vec::from_iter(
+            plain.map(|key| (Key { fields: Vec::new(), ..key.clone() }, Mode::Read)),
+        );
+        predicate.tests.extend(plain);
     }
 
     fn amount(&mut self, amount: &mut Amount) {
@@ -234,7 +252,10 @@ impl Resolver<'_> {
 
     fn node(&mut self, node: &mut Node) {
         let refusals = self.refusals;
+        let attempts = usize::from(may_attempt_again(&node.kind));
+        self.attempts += attempts;
         self.node_parts(node);
+        self.attempts -= attempts;
         // rustc would report the name too. The innermost node takes the refusal.
         if self.refusals > refusals {
             (self.refusals, node.kind) = (refusals, Kind::Invalid);
@@ -258,7 +279,10 @@ impl Resolver<'_> {
             }
             Kind::Has(key) => self.key(key),
             Kind::Check(predicate) => self.predicate(predicate),
-            Kind::Choice(choice) => self.choice(choice),
+            Kind::Choice(choice) => {
+                self.choice(choice);
+                choice.starts_over = choice.keyword == Keyword::While && self.counts_afresh(choice);
+            }
             Kind::ForEach(each) => self.for_each(each),
             Kind::Assign(key, value) => {
                 self.expression(value);
@@ -318,7 +342,7 @@ impl Resolver<'_> {
                 Kind::Let(declaration) => {
                     let Let { ident, ty, mut value } = *declaration;
                     value.iter_mut().for_each(|value| self.expression(value));
-                    let key = self.declare(&ident, ty);
+                    let key = self.declare(&ident, ty, value.is_some());
                     children
                         .extend(value.map(|value| {
                             Node::new(Kind::Assign(key, Box::new(value)), child.span)
@@ -352,6 +376,18 @@ impl Resolver<'_> {
             self.node(&mut arm.node);
             arm.node.owned.extend(self.leave(first));
         }
+    }
+
+    /// Whether the body of a loop writes a `let` that its condition reads, and no attempt at the loop finds that as it was left.
+    fn counts_afresh(&self, choice: &Choice) -> bool {
+        let matched = if let Subject::Key(key) = &choice.subject { Some(key) } else { None };
+        let read = choice.expressions().flat_map(|it| &it.keys).map(|(key, _)| key).chain(matched);
+        let mut fresh = read.filter(|key| match key.slot {
+            Some(slot) => self.attempts_of_slots[slot.number] == self.attempts,
+            None => self.attempts == 0 && self.locals.contains(&key.root),
+        });
+        let uses = Vec::from_iter(choice.arms.iter().flat_map(|arm| arm.node.uses()));
+        fresh.any(|key| uses.iter().any(|used| used.writes() && used.key.overlaps(key)))
     }
 
     fn for_each(&mut self, each: &mut ForEach) {
@@ -417,6 +453,16 @@ impl Resolver<'_> {
     }
 }
 
+/// Whether a node of this kind can enter a child again for the same work.
+fn may_attempt_again(kind: &Kind) -> bool {
+    match kind {
+        Kind::Decorator(Decorator::Loop(looping), _) => looping.kind == LoopKind::Retry,
+        Kind::Composite(composite, _) => composite.is_reactive(),
+        Kind::Call(call) => call.child.is_some(),
+        other => matches!(other, Kind::Saga(..)),
+    }
+}
+
 /// In `Some(page)` on the key `page`, the name goes on meaning the key.
 fn names_its_key(arm: &Arm, subject: &Subject) -> bool {
     let (Subject::Key(key), Pat::TupleStruct(some)) = (subject, &arm.pattern) else { return false };
@@ -424,9 +470,10 @@ fn names_its_key(arm: &Arm, subject: &Subject) -> bool {
     key.fields.is_empty() && some.path.is_ident("Some") && some.elems.iter().all(is_key)
 }
 
-/// Puts a `repeat` in a sequence. The journal knows an item by its body, and a round by its `repeat`, so those must differ.
+/// Puts a `repeat` or a `while` in a sequence. The journal knows an item by its body, and a round by its loop, so those must differ.
 fn set_apart(body: &mut Node) {
     if matches!(&body.kind, Kind::Decorator(Decorator::Loop(looping), _) if looping.kind == LoopKind::Repeat)
+        || matches!(&body.kind, Kind::Choice(choice) if choice.keyword == Keyword::While)
     {
         let repeat = std::mem::replace(body, Node::new(Kind::Invalid, body.span));
         body.kind = Kind::Composite(Composite::Sequence, vec![repeat]);

@@ -87,6 +87,12 @@ impl Scope<'_> {
         }
     }
 
+    /// Whether the slot is that of a `let` whose type rustc infers from its value.
+    pub fn is_untyped_let(&self, slot: Slot) -> bool {
+        let (Self::Root(_, slots) | Self::Subtree(_, _, slots)) = self;
+        slot.has_first_value && slots[slot.number].is_none()
+    }
+
     /// The place of a slot, as a field of a node's state.
     pub fn slot_in_state(&self, slot: Slot) -> TokenStream {
         let field = nested_field(slot.number);

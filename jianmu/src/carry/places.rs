@@ -20,11 +20,11 @@ pub(crate) struct NewPlaces<'a> {
 }
 
 /// The nodes around `id` that have frames, outermost first, each with the id in its frame. A round is known by its
-/// `repeat`, and an item by the body of its `for_each`.
+/// `repeat` or `while`, and an item by the body of its `for_each`.
 fn framed_ancestors(shape: &Shape, id: usize) -> Vec<(usize, u32)> {
     let mut found =
         Vec::from_iter(shape.ancestors(id).filter_map(|outer| match shape.form(outer) {
-            Form::Loop(Decorator::Repeat(_)) => Some((outer, outer as u32)),
+            Form::Loop(Decorator::Repeat(_) | Decorator::While) => Some((outer, outer as u32)),
             Form::ForEach => Some((outer, outer as u32 + 1)),
             _ => None,
         }));
@@ -86,7 +86,10 @@ impl<'a> NewPlaces<'a> {
         let matching = self.matching;
         let mut strays = matching.strays.iter().filter(|(was, _)| *was == old).map(|(_, is)| *is);
         let only_stray = strays.next().filter(|_| strays.next().is_none());
-        let heir = matching.new_of(old).or(only_stray).or(self.renamed.get(&old).copied())?;
+        let saga = matching.old.is_saga(old).then(|| matching.counterpart(old)).flatten();
+        let saga = saga.filter(|new| matching.new.is_saga(*new));
+        let heir =
+            matching.new_of(old).or(saga).or(only_stray).or(self.renamed.get(&old).copied())?;
         (matching.old.lists_around(old).count() == matching.new.lists_around(heir).count())
             .then_some(heir)
     }

@@ -10,7 +10,7 @@ use crate::core::store_error::StoreError;
 use crate::tick::progress::{NODE, PASSED, part_name};
 use crate::tick::watch::passed::{AwayBranch, Passed, PassedNode};
 use crate::tree::parallel::Mark;
-use crate::tree::saga::progress::SagaProgress;
+use crate::tree::saga::progress::{Phase, SagaProgress};
 
 /// A node, in one item of each `for_each` around it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -170,6 +170,9 @@ impl Position {
     /// The paths of the running nodes and of the ended branches beside them, whatever the items.
     pub fn describe(&self, shape: &Shape) -> String {
         let tips = self.tips(shape).into_iter().map(|tip| match shape.form(tip.node) {
+            _ if self.sagas.get(&tip).is_some_and(|saga| saga.phase == Phase::AskingAboutUndo) => {
+                (tip.node, " asking about an undo")
+            }
             _ if self.sagas.contains_key(&tip) => (tip.node, " waiting for the host"),
             Form::Loop(_) if !self.entering.contains(&tip) => (tip.node, " between two rounds"),
             _ => (tip.node, ""),

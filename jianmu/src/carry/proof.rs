@@ -308,7 +308,11 @@ impl<'a> Draft<'a> {
     /// What is left of a running node.
     fn rest(&mut self, instance: &Instance) {
         if let Some(progress) = self.position.sagas.get(instance) {
-            return self.rest_of_saga(instance, progress);
+            let must_fail = progress.must_fail(self.shape.children(instance.node).count());
+            let around = if must_fail { Decorator::ForceFailure } else { Decorator::Plain };
+            return self.node(rules::Form::Decorator(around), |draft| {
+                draft.rest_of_saga(instance, progress)
+            });
         }
         let (shape, form) = (self.shape, self.shape.form(instance.node));
         let running = self.position.running_children(shape, instance);

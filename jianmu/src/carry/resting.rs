@@ -97,9 +97,13 @@ fn add_saga(shape: &Shape, saga: &Instance, positions: &mut Vec<Position>) {
         let child = children.iter().position(|child| position.running.contains(child));
         position.sagas.insert(saga.clone(), at(child.unwrap_or(0), Phase::Forward, Phase::Undoing));
     }
-    let last =
-        at(children.len() - 1, Phase::Settling(Interruption::Halted), Phase::AskingAboutUndo);
-    positions.push(Position { sagas: [(saga.clone(), last)].into(), ..Position::default() });
+    let indices = || (0..children.len()).rev();
+    let is_undo = |index: &usize| shape.is_undo(children[*index].node);
+    for child in [indices().find(|it| !is_undo(it)), indices().find(is_undo)].into_iter().flatten()
+    {
+        let waiting = at(child, Phase::Settling(Interruption::Halted), Phase::AskingAboutUndo);
+        positions.push(Position { sagas: [(saga.clone(), waiting)].into(), ..Position::default() });
+    }
 }
 
 /// All `count` ways to take one position of each branch.

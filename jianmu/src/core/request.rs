@@ -19,7 +19,7 @@ pub enum RequestKind {
     /// [`Answer::Value`] says that it did happen, with that result, and [`Answer::Deny`] gives it up. The
     /// request stays open until it is answered, even after the run has ended.
     UnknownOutcome,
-    /// A `saga` could not undo a step, and [`Request::note`] says why. [`Answer::Approve`] lets it try again.
+    /// A `saga` could not undo a step, and [`Request::note`] says why. [`Answer::Approve`] lets it try.
     /// [`Answer::Deny`] leaves that step to the host, and the saga goes on with the earlier steps.
     FailedUndo,
 }
@@ -131,7 +131,7 @@ impl std::fmt::Display for Request {
         match self.kind {
             RequestKind::Approval => write!(f, "approve {name} {details}?"),
             RequestKind::Question => write!(f, "{name}: {details}"),
-            RequestKind::FailedUndo => write!(f, "try again to undo {name}?"),
+            RequestKind::FailedUndo => write!(f, "undo {name}?"),
             RequestKind::UnknownOutcome if details.is_null() => write!(f, "did {name} happen?"),
             RequestKind::UnknownOutcome => write!(f, "did {name} {details} happen?"),
         }

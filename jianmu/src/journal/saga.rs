@@ -2,6 +2,9 @@
 //!
 //! Each step of a saga has an entry. Every effect in the step leaves a [`Trace`] there, under its idempotency key, since
 //! the effect's own record may be gone when the saga asks.
+//!
+//! The saga itself has an entry that lasts as long as its work. There it notes the effects of its finished steps, and
+//! marks them as kept when it succeeds. Another attempt at the saga, which meets those effects again, does not undo them.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -10,6 +13,7 @@ use super::Journal;
 use super::answers::Asking;
 use super::record::{Key, Life, Record, Stage, Subject};
 use super::table::Table;
+use super::work::Frame;
 use crate::core::encoding::json::Json;
 use crate::core::request::{Answer, RequestKind};
 
@@ -27,7 +31,28 @@ pub(crate) enum Trace {
     Happened,
 }
 
+/// What a saga knows of an effect of a finished step.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Deed {
+    Open,
+    /// The saga has succeeded, so the effect stands.
+    Kept,
+}
+
 impl Table {
+    fn put_deed(&mut self, key: Key, deed: Deed) {
+        if let Ok(deed) = Json::of(&deed) {
+            self.put(key, Record { life: Life::Work, ..Record::new(Stage::Done(deed)) });
+        }
+    }
+
+    fn is_kept(&self, saga: &[Frame], name: &str) -> bool {
+        let key = self.places.entry_at(saga).map(|entry| Key { entry, name: name.to_owned() });
+        let stage = key.and_then(|key| self.records.get(&key)).map(|record| &record.stage);
+        matches!(stage, Some(Stage::Done(deed)) if deed.decode().is_ok_and(|deed: Deed| deed == Deed::Kept))
+    }
+
     /// Tells the saga around the effect at `key`, if there is one. With `None`, the effect has not happened.
     pub fn tell_saga(&mut self, key: &Key, trace: Option<Trace>) {
         let Some(entry) = self.records.get(key).and_then(|record| record.saga_step) else { return };
@@ -46,15 +71,41 @@ impl Table {
 }
 
 impl Journal {
-    /// The traces in the step that has this entry.
-    pub fn traces(&self, step: u64) -> Vec<Trace> {
-        self.kept(step).iter().filter_map(|(_, trace)| trace.decode().ok()).collect()
+    /// The traces in the step that has this entry, less those that the saga at this place has kept.
+    pub fn traces(&self, step: u64, saga: &[Frame]) -> Vec<Trace> {
+        let (traces, table) = (self.kept(step), self.table());
+        let open = traces.iter().filter(|(name, _)| !table.is_kept(saga, name));
+        open.filter_map(|(_, trace)| trace.decode().ok()).collect()
     }
 
-    /// Notes that a saga inside this step has done its work.
-    pub fn trace_inner_saga(&self, step: u64) {
-        let key = Key { entry: step, name: "saga".to_owned() };
-        self.change(|table| table.put_trace(key, Trace::Happened));
+    /// Notes the effects of a step that has finished. Gives `false` if it has some, and the saga has kept them all.
+    pub fn finish_step(&self, step: u64, saga: &[Frame]) -> bool {
+        let mut traces = self.kept(step);
+        if traces.is_empty() || saga.is_empty() {
+            return true;
+        }
+        let entry = self.entry_at(saga);
+        self.change(|table| {
+            table.remember(entry, saga);
+            traces.retain(|(name, _)| !table.is_kept(saga, name));
+            for (name, _) in &traces {
+                table.put_deed(Key { entry, name: name.clone() }, Deed::Open);
+            }
+        });
+        !traces.is_empty()
+    }
+
+    /// Notes that the saga at this place has succeeded. Its effects are now those of the `outer` saga's step around it.
+    pub fn keep_deeds(&self, saga: &[Frame], outer: Option<u64>) {
+        let Some(entry) = self.table().places.entry_at(saga) else { return };
+        for (name, _) in self.kept(entry) {
+            self.change(|table| {
+                if let Some(outer) = outer {
+                    table.put_trace(Key { entry: outer, name: name.clone() }, Trace::Happened);
+                }
+                table.put_deed(Key { entry, name }, Deed::Kept);
+            });
+        }
     }
 
     /// Notes that the step is about to be given the host's results.

@@ -305,6 +305,19 @@ impl<'a> Tick<'a> {
         self.flags.changed |= before;
         (result, changed)
     }
+
+    /// Ticks `part`, and says whether that now waits for what only the host or a far timer can bring.
+    pub(crate) fn watch_rest<R>(&mut self, part: impl FnOnce(&mut Self) -> R) -> (R, bool) {
+        let before = self.flags;
+        self.flags = Flags { again: false, polling: false, busy: false, is_held: false, ..before };
+        let result = part(self);
+        let rests = self.flags.is_idle() && !self.flags.is_held;
+        self.flags.again |= before.again;
+        self.flags.polling |= before.polling;
+        self.flags.busy |= before.busy;
+        self.flags.is_held |= before.is_held;
+        (result, rests)
+    }
 }
 
 impl fmt::Debug for Tick<'_> {

@@ -9,7 +9,7 @@ use crate::journal::work::{Frame, Region};
 /// What the nodes around the present one tell it. Only a tree that can have effects has one.
 #[derive(Debug, Default)]
 pub(crate) struct Work {
-    /// The rounds of a `repeat` and the items of a `for_each` that it is inside, outermost first.
+    /// The rounds of a `repeat` or a `while`, and the items of a `for_each` that it is inside, outermost first.
     pub frames: Vec<Frame>,
     /// How many time limits it is inside.
     pub time_limits: u32,
@@ -93,6 +93,12 @@ impl Tick<'_> {
         if let Some(region) = self.region_below(id) {
             self.run.shared().journal.end_work(region);
         }
+    }
+
+    /// Whether a node around `id` can make another attempt at its work, in a tree that can have effects.
+    pub(crate) fn may_attempt_again(&self, id: &NodeId) -> bool {
+        self.run.work.is_some()
+            && self.run.tree().is_some_and(|tree| tree.may_attempt_again(id.index()))
     }
 
     /// Makes the next entry of one child of `id` new work.

@@ -2,6 +2,9 @@
 //!
 //! As in the other loops, the next round starts on a later tick. A round that has succeeded is forgotten, so the next
 //! is new work. One that has failed is remembered, so that a `retry` around the loop repeats none of its effects.
+//!
+//! A loop that counts in a `let` starts over when it is entered again. Its rounds are remembered by their numbers, as
+//! those of a `repeat` are.
 
 use std::pin::Pin;
 
@@ -11,6 +14,7 @@ use super::inline::Stop;
 use super::switch::Choice;
 use crate::core::outline::{NodeId, Outline};
 use crate::core::status::Status;
+use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
@@ -20,6 +24,9 @@ pin_project! {
     /// A `while`, whose closure `F` gives 0 for another round.
     pub struct While<F, N> {
         id: NodeId,
+        starts_over: bool,
+        // It stays 0 unless rounds are remembered.
+        round: u64,
         is_in_round: bool,
         round_changed: bool,
         choice: &'static Choice,
@@ -32,7 +39,14 @@ pin_project! {
 impl<F, N> While<F, N> {
     /// An idle one.
     pub fn new(choice: &'static Choice, choose: F, body: N) -> Self {
-        Self { id: NodeId::new(), is_in_round: false, round_changed: false, choice, choose, body }
+        let (id, round, is_in_round, round_changed) = Default::default();
+        Self { id, starts_over: false, round, is_in_round, round_changed, choice, choose, body }
+    }
+
+    /// Says that what the condition counts in is made afresh for each attempt at the loop.
+    #[must_use]
+    pub fn starting_over(self) -> Self {
+        Self { starts_over: true, ..self }
     }
 }
 
@@ -48,22 +62,33 @@ where
         if !was_in_round {
             match Blame::on(this.id, tick, |tick| (this.choose)(state, tick)) {
                 Ok(0) => {}
-                Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),
-                _ => return Status::Success,
+                ended => {
+                    *this.round = 0;
+                    let Err(Stop::Failed(reason)) = ended else { return Status::Success };
+                    return tick.fail_for(this.id, reason);
+                }
             }
         }
+        tick.run.enter_frame(Frame(this.id.index(), *this.round));
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
+        if status == Status::Success && *this.starts_over && tick.may_attempt_again(this.id) {
+            *this.round = this.round.saturating_add(1);
+        } else if status == Status::Success {
+            tick.end_round(this.id);
+        }
+        tick.run.leave_frame();
         let changed = changed || (was_in_round && *this.round_changed);
         *this.is_in_round = status == Status::Running;
         match status {
             Status::Running => *this.round_changed = changed,
-            Status::Failure => return Status::Failure,
-            Status::Success => {
-                tick.end_round(this.id);
-                // A round that changes nothing is only polling.
-                if changed { tick.tick_again() } else { tick.poll_again() }
+            Status::Failure => {
+                *this.round = 0;
+                return Status::Failure;
             }
+            // A round that changes nothing is only polling.
+            Status::Success if changed => tick.tick_again(),
+            Status::Success => tick.poll_again(),
         }
         Status::Running
     }
@@ -73,16 +98,18 @@ where
         if std::mem::take(this.is_in_round) || tick.is_unwinding() {
             this.body.halt(tick);
         }
+        *this.round = 0;
     }
 
     fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
         let this = self.project();
-        // It is in the form of the other loops, though no round is counted.
-        let mut stored = (0_u64, *this.is_in_round);
+        let mut stored = (*this.round, *this.is_in_round);
         progress.value(this.id, &mut stored);
-        *this.is_in_round = stored.1;
+        (*this.round, *this.is_in_round) = stored;
         if *this.is_in_round {
+            progress.run.enter_frame(Frame(this.id.index(), *this.round));
             this.body.persist(progress);
+            progress.run.leave_frame();
         }
     }
 

@@ -57,8 +57,29 @@ impl<T: ?Sized> Computed<Option<&T>> {
     }
 }
 
+/// No type has it.
+#[diagnostic::on_unimplemented(
+    message = "a `let` is absent until it is written, so it cannot hold an `Option`",
+    label = "this is an `Option`",
+    note = "test the value where it is made, with `if let Some(name) = … {{ … }}`, or give it a default with `unwrap_or`"
+)]
+pub trait IsNoOption {}
+
+#[allow(missing_docs)]
+impl<T> Computed<&Option<T>> {
+    pub fn __refuse_option(self)
+    where
+        Option<T>: IsNoOption,
+    {
+    }
+}
+
 /// The fallback of [`Computed`].
-pub trait AnyComputed<T> {
+pub trait AnyComputed<T>: Sized {
+    /// Accepts it as the value of a `let`.
+    #[inline]
+    fn __refuse_option(self) {}
+
     /// Moves it to `slot`.
     fn __keep(self, slot: &mut Option<T>);
 }

@@ -10,6 +10,8 @@ pub struct Choice {
     pub subject: Subject,
     /// An `if` has two, and a `while` one.
     pub arms: Vec<Arm>,
+    /// Whether it is a `while` that counts in a `let`, which each attempt at the loop makes afresh.
+    pub starts_over: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +52,7 @@ pub struct Arm {
     pub node: Node,
 }
 
-fn alternatives(pattern: &Pat) -> Vec<&Pat> {
+pub fn alternatives(pattern: &Pat) -> Vec<&Pat> {
     match pattern {
         Pat::Or(or) => or.cases.iter().flat_map(alternatives).collect(),
         Pat::Paren(inner) => alternatives(&inner.pat),

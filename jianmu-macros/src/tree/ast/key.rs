@@ -21,6 +21,8 @@ pub struct Key {
 pub struct Slot {
     pub number: usize,
     pub kind: SlotKind,
+    /// Whether it is that of a `let` with a value.
+    pub has_first_value: bool,
 }
 
 /// As the engine's `LocalKind`.

@@ -7,7 +7,7 @@ mod uses;
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::{Expr, Member, Pat, Path, Type};
 
-pub use self::choice::{Arm, Choice, Keyword, Subject, is_on_option};
+pub use self::choice::{Arm, Choice, Keyword, Subject, alternatives, is_on_option};
 pub use self::key::{Key, Slot, SlotKind};
 pub use self::uses::Use;
 use crate::tokens::name;

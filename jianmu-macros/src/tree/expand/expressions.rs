@@ -100,13 +100,18 @@ impl Expander<'_> {
         } else {
             quote!(#rust)
         };
+        let may_be_option =
+            key.fields.is_empty() && key.slot.is_some_and(|slot| self.scope.is_untyped_let(slot));
+        let check = may_be_option
+            .then(|| quote_spanned!(span=> __j::Computed(&__value).__refuse_option();));
         let store =
             self.store_in(&[Some(key)], &Output::Verdict, "this value is", "the assignment");
         let wires = read_wires([value])
             .into_iter()
             .chain([constant_wire("value", &value.tokens), wire("", key, true)]);
-        let body =
-            self.scope.with_keys(&quote_spanned!(span=> #first #keys let __value = #rust; #store));
+        let body = self
+            .scope
+            .with_keys(&quote_spanned!(span=> #first #keys let __value = #rust; #check #store));
         quote_spanned!(span=> #constructors inline("set", &[#(#wires),*], move |__state, __tick| #body))
     }
 }

@@ -140,7 +140,7 @@ impl Expander<'_> {
                     let part = &key.fields[..key.fields.len() - written.fields.len()];
                     let value = required(quote!(#place.as_ref()));
                     (
-                        if slot.kind == SlotKind::Let {
+                        if slot.kind == SlotKind::Let && !slot.has_first_value {
                             quote!(&#place)
                         } else {
                             quote!(&(*#value) #(.#part)*)

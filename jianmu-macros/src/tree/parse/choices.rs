@@ -6,6 +6,7 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Expr, Pat, Token, parse_quote};
 
 use super::call::key;
+use super::conditions::is_name;
 use super::expression::{Bound, Rewriter};
 use super::forms::{no_output, refuse};
 use super::patterns::{bind_by_reference, bound_names, pattern_and_guard};
@@ -71,6 +72,12 @@ impl Head {
             );
             return Err(input.error(advice));
         }
+        if matches!(Expr::parse_without_eager_brace(&input.fork()), Ok(Expr::Call(call)) if is_name(&call.func, "has"))
+        {
+            return Err(input.error(format!(
+                "`has` is a node; in a condition, write `{keyword} key.is_some() {{ … }}`"
+            )));
+        }
         if input.parse::<Option<Token![let]>>()?.is_none() {
             return Ok((
                 Self::Condition(Expr::parse_without_eager_brace(input)?),
@@ -108,7 +115,7 @@ impl Head {
             }
         };
         let arms = arms.into_iter().map(|arm| arm.finish(borrowing)).collect();
-        Kind::Choice(Box::new(Choice { keyword, subject, arms }))
+        Kind::Choice(Box::new(Choice { keyword, subject, arms, starts_over: false }))
     }
 }
 
@@ -135,7 +142,13 @@ impl Parser<'_> {
     }
 
     pub(super) fn if_form(self, span: Span, input: ParseStream) -> syn::Result<Kind> {
+        let start = input.cursor();
         let (head, pattern) = Head::test(input, "if")?;
+        // A deploy knows each arm by the condition, as it knows that of a `match` by its pattern.
+        let tokens = std::iter::successors(start.token_tree(), |(_, rest)| rest.token_tree());
+        let condition =
+            tokens.take_while(|(_, rest)| *rest <= input.cursor()).map(|(token, _)| token);
+        let condition = TokenStream::from_iter(condition).to_string().replace(" :: ", "::");
         let then = self.block(input, "if")?;
         let otherwise = match input.parse::<Option<Token![else]>>()? {
             None => Node::new(Kind::Composite(Composite::Sequence, Vec::new()), span),
@@ -143,8 +156,8 @@ impl Parser<'_> {
             Some(_) => self.block(input, "else")?,
         };
         let arms = vec![
-            WrittenArm::new("then", pattern, then),
-            WrittenArm::new("else", parse_quote!(_), otherwise),
+            WrittenArm::new(&format!("then if {condition}"), pattern, then),
+            WrittenArm::new(&format!("else if !({condition})"), parse_quote!(_), otherwise),
         ];
         no_output(head.choice(Keyword::If, arms), "if", input)
     }
@@ -188,7 +201,8 @@ impl Parser<'_> {
             }
         }
         let arms = arms.into_iter().map(|arm| arm.finish(Bound::AsWritten)).collect();
-        let choice = Choice { keyword: Keyword::Match, subject: Subject::Failure, arms };
+        let choice =
+            Choice { keyword: Keyword::Match, subject: Subject::Failure, arms, starts_over: false };
         Ok(Kind::Catch(vec![body, Node::new(Kind::Choice(Box::new(choice)), span)]))
     }
 

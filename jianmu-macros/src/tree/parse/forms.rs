@@ -159,6 +159,11 @@ impl Parser<'_> {
                     format!("`{word}` needs its children in braces: `{word} {{ … }}`"),
                 );
             }
+            // A name that is being typed is completed only if the expansion has it.
+            (None, None, None) if crate::tree::is_in_editor() => {
+                let arguments = Group::new(Delimiter::Parenthesis, TokenStream::new());
+                return self.call(path, &arguments, input).map(Kind::Call);
+            }
             (None, None, None) => return refuse(span, habits::bare_name(&path, input)),
         };
         no_output(kind, &word, input)

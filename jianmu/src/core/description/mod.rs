@@ -162,6 +162,12 @@ impl Description {
         self.lineage(id).any(|entry| !entry.info.is_function && entry.info.kind == "retry")
     }
 
+    /// Whether a `retry`, a guard or a saga around the node `id` can enter it again for the same work.
+    pub fn may_attempt_again(&self, id: u32) -> bool {
+        let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
+        self.lineage(id).any(|entry| !entry.info.is_function && kinds.contains(&&*entry.info.kind))
+    }
+
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.
     pub fn marking(&self, id: u32) -> Option<Safety> {
         self.lineage(id).find_map(|entry| entry.marking)

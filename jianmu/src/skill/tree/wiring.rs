@@ -21,9 +21,16 @@ pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<
     match &step.form {
         Form::Composite(..) | Form::Decorator(..) | Form::Catch(_) | Form::Saga(..) => Vec::new(),
         Form::If(condition, _) => {
+            let key = &condition.key;
+            let test = match &condition.comparison {
+                Some((value, is_equal)) => {
+                    format!("{key} {} {value}", if *is_equal { "==" } else { "!=" })
+                }
+                None => key.to_string(),
+            };
             let (bindings, arms) = (
-                vec![using(&condition.key, Mode::Read)],
-                ["then", "else"].map(String::from).into(),
+                vec![using(key, Mode::Read)],
+                vec![format!("then if {test}"), format!("else if !({test})")],
             );
             vec![Arc::new(LoadedWiring { bindings, arms })]
         }

@@ -161,7 +161,8 @@ export class Tree {
         .map((port) => port.key)
         .join(", ");
     const wiring = [keys(false), keys(true) && `→ ${keys(true)}`].filter(Boolean).join(" ");
-    const detail = node.arm ? `if ${node.arm}` : wiring || node.limit || (node.kind === node.name ? "" : node.kind);
+    const arm = node.arm && (/^(then|else|undo)\b/.exec(node.arm)?.[0] ?? `if ${node.arm}`);
+    const detail = arm || wiring || node.limit || (node.kind === node.name ? "" : node.kind);
     const radius = node.is_function ? 6 : HEIGHT / 2;
     const sign = svg("text", { class: "sign", x: 17, y: 25 });
     const uses = svg("text", { class: "uses", x: WIDTH + 14, y: 12 });

@@ -6,6 +6,7 @@
 //! - If it has not acted, or has failed by itself, it is dropped.
 //! - If it has acted and has an undo, it is brought to its end, and is then undone first.
 //! - If it has acted, has no undo and is the last, it is brought to its end too. Then nothing is undone.
+//! - If it has acted, and waits for what may never come or has a loop with no count, the host is asked.
 //!
 //! A step that has been undone is new work when the saga is entered again.
 
@@ -23,6 +24,7 @@ use crate::core::failure::{FailureKind, Reason};
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
 use crate::journal::saga::Trace;
+use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::entry::Entry;
 use crate::tick::kept_cause::KeptCause;
@@ -30,7 +32,13 @@ use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 use crate::tick::stopping::{Linger, LingeringKind};
 
-/// A wait for the host. It gives the request that has been answered, if any, and whether to try again.
+/// What the host is told of a step that cannot be brought to its end.
+const UNFINISHED: &str = "the step has acted, and has not come to its end; `Approve` runs its undo now, without any \
+    result that the step has not stored";
+const UNHEARD: &str = "the step may have acted, and has not heard back; `Approve` sends it again under the same key, so \
+    that it can end";
+
+/// A wait for the host. It gives the request that has been answered, if any, and whether that was approved.
 type HostWait = Pin<Box<dyn Future<Output = Option<(String, bool)>> + Send>>;
 
 pin_project! {
@@ -50,6 +58,8 @@ struct Plan<U> {
     progress: SagaProgress,
     /// That of the present step, or of the request about an undo.
     entry: Entry,
+    /// Where the saga is in the run's work, as of this tick.
+    place: Vec<Frame>,
     cause: KeptCause,
     wait: Option<HostWait>,
     linger: Linger,
@@ -66,8 +76,11 @@ enum Next {
 impl<U, C> Saga<U, C> {
     /// An idle one.
     pub fn new(are_undos: U, children: C) -> Self {
-        let (id, progress, entry, cause, linger) = Default::default();
-        Self { plan: Plan { id, are_undos, progress, entry, cause, wait: None, linger }, children }
+        let (id, progress, entry, place, cause, linger) = Default::default();
+        Self {
+            plan: Plan { id, are_undos, progress, entry, place, cause, wait: None, linger },
+            children,
+        }
     }
 }
 
@@ -100,10 +113,15 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 self.end_step(status, tick)
             }
             Phase::Finishing => {
-                let status = tick.undisturbed(|tick| self.tick_step(tick, tick_child));
-                self.end_step(status, tick)
+                let (status, rests) = tick
+                    .watch_rest(|tick| tick.undisturbed(|tick| self.tick_step(tick, tick_child)));
+                if status == Status::Running && rests {
+                    self.offer_to_give_up(tick)
+                } else {
+                    self.end_step(status, tick)
+                }
             }
-            Phase::StoppingStep => {
+            Phase::StoppingStep(interruption) => {
                 let nodes = tick.nodes_of_child(&self.id, child);
                 if !tick.stop_nodes(nodes, |tick| self.tick_step(tick, &mut tick_child)) {
                     return Next::Wait;
@@ -111,7 +129,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 children.halt_at(child, tick);
                 tick.halted_child(&self.id, child);
                 tick.flags.has_halted = true;
-                self.enter(Phase::Settling(Interruption::Halted))
+                self.enter(Phase::Settling(interruption))
             }
             Phase::Settling(interruption) => self.settle(interruption, tick),
             Phase::Undoing => {
@@ -135,6 +153,9 @@ impl<U: AsRef<[bool]>> Plan<U> {
 
     fn end_step(&mut self, status: Status, tick: &mut Tick<'_>) -> Next {
         let was_finishing = self.progress.phase == Phase::Finishing;
+        if status != Status::Running {
+            self.wait = None;
+        }
         match status {
             Status::Running => Next::Wait,
             Status::Failure => {
@@ -145,11 +166,14 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 self.enter(Phase::Settling(Interruption::Failed { has_timed_out, was_finishing }))
             }
             Status::Success => {
+                let journal = &tick.run.shared().journal;
+                let is_open =
+                    self.entry.get().is_none_or(|step| journal.finish_step(step, &self.place));
                 self.entry.end(tick);
                 let (next, count) = (self.progress.child + 1, self.are_undos.as_ref().len());
                 let has_undo = self.is_undo(next);
                 // A deploy may have moved a finished step ahead, where it is passed.
-                if has_undo && !self.progress.undos.contains(&next) {
+                if has_undo && is_open && !self.progress.undos.contains(&next) {
                     self.progress.undos.push(next);
                 }
                 if was_finishing && next < count {
@@ -162,15 +186,17 @@ impl<U: AsRef<[bool]>> Plan<U> {
     }
 
     fn succeed(&mut self, tick: &mut Tick<'_>) -> Next {
-        if let Some(outer) = tick.run.work.as_ref().and_then(|work| work.saga_step) {
-            tick.run.shared().journal.trace_inner_saga(outer);
-        }
+        let outer = tick.run.work.as_ref().and_then(|work| work.saga_step);
+        tick.run.shared().journal.keep_deeds(&self.place, outer);
         self.progress.undos.clear();
         Next::End(Status::Success)
     }
 
     fn traces(&self, tick: &Tick<'_>) -> Vec<Trace> {
-        self.entry.get().map(|entry| tick.run.shared().journal.traces(entry)).unwrap_or_default()
+        self.entry
+            .get()
+            .map(|entry| tick.run.shared().journal.traces(entry, &self.place))
+            .unwrap_or_default()
     }
 
     /// Whether the present step, if it has acted, must be brought to its end.
@@ -184,6 +210,17 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 && tick.nodes_of_child(&self.id, child).filter(is_leaf).count() == 1)
     }
 
+    /// Whether the present step has a loop that may go on acting for ever, so that it is not brought to its end.
+    fn may_never_end(&self, tick: &Tick<'_>) -> bool {
+        let mut nodes = tick
+            .nodes_of_child(&self.id, self.progress.child)
+            .filter_map(|id| tick.run.tree()?.get(id));
+        nodes.any(|it| {
+            !it.info.is_function
+                && ["while", "repeat_forever", "loop_until_success"].contains(&&*it.info.kind)
+        })
+    }
+
     fn is_at_last_child(&self) -> bool {
         self.progress.child + 1 == self.are_undos.as_ref().len()
     }
@@ -195,9 +232,15 @@ impl<U: AsRef<[bool]>> Plan<U> {
         let has_inner_saga = lingering.contains(&LingeringKind::Saga);
         let is_shielded =
             !lingering.is_empty() && (self.is_undo(child + 1) || self.is_at_last_child());
-        let has_acted = self.traces(tick).contains(&Trace::Happened) && self.must_finish_step(tick);
+        let has_acted = self.traces(tick).contains(&Trace::Happened)
+            && self.must_finish_step(tick)
+            && !self.may_never_end(tick);
         let goes_on = !has_inner_saga && (is_shielded || has_acted);
-        self.enter(if goes_on { Phase::Finishing } else { Phase::StoppingStep })
+        self.enter(if goes_on {
+            Phase::Finishing
+        } else {
+            Phase::StoppingStep(Interruption::Halted)
+        })
     }
 
     /// Waits until no outcome in the step is unknown, and then decides what becomes of the step.
@@ -216,6 +259,9 @@ impl<U: AsRef<[bool]>> Plan<U> {
         self.wait = None;
         let traces = self.traces(tick);
         let (is_cut_short, was_finishing) = match interruption {
+            Interruption::GivenUp { is_to_be_undone } => {
+                return self.leave_step(is_to_be_undone, tick);
+            }
             Interruption::Halted => (true, false),
             Interruption::Failed { has_timed_out, was_finishing } => (has_timed_out, was_finishing),
         };
@@ -223,13 +269,40 @@ impl<U: AsRef<[bool]>> Plan<U> {
         if !(is_unfinished && self.must_finish_step(tick)) {
             return self.undo_next(tick);
         }
-        if was_finishing && !traces.contains(&Trace::Settled) {
-            let note = "it may have acted, and it cannot be brought to its end";
+        if self.may_never_end(tick) || (was_finishing && !traces.contains(&Trace::Settled)) {
+            let note = if self.can_only_try_again(tick) { UNHEARD } else { UNFINISHED };
             self.ask_host(self.progress.child, note, tick);
             return self.enter(Phase::AskingAboutStep);
         }
         shared.journal.hand_over_settled(entry);
         self.enter(Phase::Finishing)
+    }
+
+    /// Whether a step that has been cut short must run again before anything can be undone.
+    fn can_only_try_again(&self, tick: &Tick<'_>) -> bool {
+        !self.is_undo(self.progress.child + 1)
+            || (self.traces(tick).contains(&Trace::Begun) && !self.may_never_end(tick))
+    }
+
+    /// Lets the host end a wait of the step that is being brought to its end. The request goes if the step ends first.
+    fn offer_to_give_up(&mut self, tick: &mut Tick<'_>) -> Next {
+        let step = self.progress.child;
+        let is_shielded =
+            tick.run.lingering_in(tick.nodes_of_child(&self.id, step)).next().is_some();
+        if is_shielded || !self.is_undo(step + 1) {
+            return Next::Wait;
+        }
+        self.ask_host(step, UNFINISHED, tick);
+        self.hear_host(tick)
+    }
+
+    /// Leaves a step that has not ended, and turns to its undo, or else to those of the earlier steps.
+    fn leave_step(&mut self, is_to_be_undone: bool, tick: &mut Tick<'_>) -> Next {
+        let undo = self.progress.child + 1;
+        if is_to_be_undone && self.is_undo(undo) && !self.progress.undos.contains(&undo) {
+            self.progress.undos.push(undo);
+        }
+        self.undo_next(tick)
     }
 
     /// Leaves the present step or undo, and turns to the last finished step that is not undone.
@@ -272,13 +345,18 @@ impl<U: AsRef<[bool]>> Plan<U> {
     fn hear_host(&mut self, tick: &mut Tick<'_>) -> Next {
         let (shared, entry) = (tick.run.shared().clone(), self.entry.begin(&[], tick));
         let answer = async move { Some(shared.journal.answer_about_undo(entry).await) };
-        let Poll::Ready(Some((request, tries_again))) = self.wait_for_host(answer, tick) else {
+        let Poll::Ready(Some((request, is_approved))) = self.wait_for_host(answer, tick) else {
             return Next::Wait;
         };
         tick.run.emit(&self.id, || EventKind::Answered { request });
         match self.progress.phase {
-            Phase::AskingAboutStep if tries_again => self.enter(Phase::Finishing),
-            _ if tries_again => self.enter(Phase::Undoing),
+            Phase::Finishing => self
+                .enter(Phase::StoppingStep(Interruption::GivenUp { is_to_be_undone: is_approved })),
+            Phase::AskingAboutStep if is_approved && self.can_only_try_again(tick) => {
+                self.enter(Phase::Finishing)
+            }
+            Phase::AskingAboutStep => self.leave_step(is_approved, tick),
+            _ if is_approved => self.enter(Phase::Undoing),
             _ => self.undo_next(tick),
         }
     }
@@ -345,6 +423,7 @@ impl<S, U: AsRef<[bool]> + Send + 'static, C: Children<S>> Node<S> for Saga<U, C
         if plan.progress.phase == Phase::Idle && tick.flags.is_beaten {
             return Status::Running;
         }
+        tick.run.find_place(&plan.id, &mut plan.place);
         let mut status = loop {
             match plan.advance(children.as_mut(), state, tick) {
                 Next::GoOn => {}

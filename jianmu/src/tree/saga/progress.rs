@@ -19,12 +19,12 @@ pub(crate) enum Phase {
     /// A step runs.
     Forward,
     /// That step is to be halted, and a node inside it lingers.
-    StoppingStep,
+    StoppingStep(Interruption),
     /// That step has been cut short, and the host is to say what has become of its effects.
     Settling(Interruption),
     /// That step has acted, so it is brought to its end before anything is undone.
     Finishing,
-    /// That step may have acted and cannot be brought to its end. The host is asked whether to try again.
+    /// That step may have acted and cannot be brought to its end. The host is asked what is to become of it.
     AskingAboutStep,
     Undoing,
     /// That undo has failed. The host is asked whether to try again.
@@ -38,19 +38,35 @@ pub(crate) enum Phase {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Interruption {
     Halted,
-    Failed { has_timed_out: bool, was_finishing: bool },
+    /// It waited while it was being brought to its end, and the host has said to wait no longer.
+    GivenUp {
+        is_to_be_undone: bool,
+    },
+    Failed {
+        has_timed_out: bool,
+        was_finishing: bool,
+    },
 }
 
 impl SagaProgress {
     pub fn running_child(&self) -> Option<usize> {
         let is_running = matches!(
             self.phase,
-            Phase::Forward | Phase::StoppingStep | Phase::Finishing | Phase::Undoing
+            Phase::Forward | Phase::StoppingStep(_) | Phase::Finishing | Phase::Undoing
         );
         is_running.then_some(self.child)
     }
 
-    /// Whether its steps may still all succeed.
+    /// Whether the saga, which has so many children, can only fail from here on.
+    pub fn must_fail(&self, children: usize) -> bool {
+        match self.phase {
+            Phase::Idle | Phase::Forward => false,
+            Phase::Undoing | Phase::AskingAboutUndo | Phase::Over => true,
+            _ => self.child + 1 < children,
+        }
+    }
+
+    /// Whether no step has failed or been halted.
     pub fn goes_forward(&self) -> bool {
         matches!(self.phase, Phase::Idle | Phase::Forward)
     }

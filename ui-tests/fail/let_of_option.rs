@@ -1,0 +1,10 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { urls: Vec<String>, page: Option<String>, total: u32 }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        sequence { let first = urls.first().cloned(); if first.is_some() { total = 1 } }
+    };
+}
