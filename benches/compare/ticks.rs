@@ -82,7 +82,8 @@ fn guards() {
 /// `by_hand` does what one tick of `runner` does.
 fn control(work: &str, mut runner: Runner<Board>, by_hand: impl Fn(&mut Board)) {
     let mut board = FRESH;
-    let [ours, hand] = best(BATCHES, 500, [job(|| tick(&mut runner)), job(|| by_hand(black_box(&mut board)))]);
+    let [ours, hand] =
+        best(BATCHES, 500, [job(|| tick(&mut runner)), job(|| by_hand(black_box(&mut board)))]);
     assert_eq!(board.counter, runner.state().counter);
     row(work, time, ours, &[("by hand", hand)], Some(("1.25× by hand", ours <= 1.25 * hand)));
 }

@@ -32,12 +32,12 @@ else:
 async fn each_round_of_a_while_has_effects_of_its_own() {
     let tree = "
 sequence:
-  - {same: {value: 0}, to: result}
+  - {same: {value: A}, to: result}
   - while: $result
-    is_not: 3
-    do: {sequence: [{note: {what: round}}, {bump: {count: $result}}]}";
+    is_not: A!!!
+    do: {sequence: [{note: {what: round}}, {shout: {word: $result}, to: result}]}";
     let ledger = Ledger::default();
-    assert_eq!(result_of(yaml_job("", tree, &ledger), "").await, 3);
+    assert_eq!(result_of(yaml_job("", tree, &ledger), "").await, "A!!!");
     assert_eq!(ledger.lines(), ["round"; 3]);
 }
 

@@ -103,12 +103,18 @@ async fn a_redelivery_repeats_no_charge_and_loses_no_variable() {
             ledger,
             |ledger| tree! { <Post> repeat(9) { sequence { receive_mail() -> mail, cash(mail, ledger = ledger) } } },
         );
+        let tested = tree_role(
+            "tested",
+            ledger,
+            |ledger| tree! { <Post> while rounds == 0 { sequence { receive_mail() -> mail, cash(mail, ledger = ledger) } } },
+        );
         builder(ledger)
             .roles(roles![cashier(ledger = ledger.clone())])
+            .roles(tested)
             .roles(endless)
             .roles(counted)
     };
-    for role in ["cashier", "endless", "counted"] {
+    for role in ["cashier", "endless", "counted", "tested"] {
         for (swarm, ledger) in both(roles).await {
             named(&swarm, role, "c").await;
             let texts = ["a", "a", "bad", "bad", "b"];
@@ -125,6 +131,34 @@ async fn a_redelivery_repeats_no_charge_and_loses_no_variable() {
                 assert_eq!(swarm.request::<(u32, bool)>("c", ()).await.unwrap(), (3, true));
             }
         }
+    }
+}
+
+#[node]
+async fn book(what: &str, ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> {
+    charge(what, ledger, cx).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_preemption_and_a_kill_wait_for_the_undos_of_a_saga() {
+    let roles = |ledger: &Ledger| {
+        builder(ledger).roles(tree_role("booker", ledger, |ledger| {
+            tree! { <Post> saga {
+                book(what = "book", ledger = ledger.clone()) undo { sequence { wait(duration = SECOND), book(what = "cancel", ledger = ledger) } },
+                receive_mail() -> mail,
+            } }
+        }))
+    };
+    for (swarm, ledger) in both(roles).await {
+        let agent = named(&swarm, "booker", "b").await;
+        sleep(SECOND).await;
+        assert!(agent.preempt("a change of plan").await.unwrap());
+        sleep(9 * SECOND).await;
+        assert_eq!(ledger.lines(), ["book", "cancel", "book"]);
+        agent.kill().await.unwrap();
+        sleep(9 * SECOND).await;
+        assert_eq!(ledger.lines(), ["book", "cancel", "book", "cancel"]);
+        assert!(!agent.is_alive().await.unwrap() && swarm.requests().await.unwrap().is_empty());
     }
 }
 

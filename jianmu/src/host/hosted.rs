@@ -184,6 +184,8 @@ pub(crate) trait AnyRunner: Send {
     fn set_paused(&mut self, is_paused: bool);
     fn is_paused(&self) -> bool;
     fn restart(&mut self);
+    /// Says whether the tree can be halted now. If not, its shields and sagas begin to end.
+    fn wind_down(&mut self) -> bool;
     fn begin_attempt(&mut self);
     /// A fatal failure of its root.
     fn failure(&self, message: String) -> Failure;
@@ -286,6 +288,10 @@ impl<S: State + Serialize + DeserializeOwned> AnyRunner for TypedRunner<S> {
 
     fn restart(&mut self) {
         self.runner.restart();
+    }
+
+    fn wind_down(&mut self) -> bool {
+        self.runner.wind_down()
     }
 
     fn begin_attempt(&mut self) {

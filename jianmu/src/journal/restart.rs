@@ -15,7 +15,7 @@ pub(crate) struct WorkMark {
     /// An entry whose place has the rounds of `repeat`s in which the work began. A deploy keeps that up to date.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     in_rounds: Option<u64>,
-    /// An entry that is remembered for as long as the round of the `repeat_forever` around the work lasts.
+    /// An entry that is remembered for as long as the round of the `repeat_forever` or `while` around the work lasts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     endless_round: Option<u64>,
 }

@@ -32,11 +32,22 @@ impl<S: State> Runner<S> {
         None
     }
 
+    /// Says whether the tree can be halted now. If not, its next ticks only let its shields and sagas end.
+    pub(crate) fn wind_down(&mut self) -> bool {
+        let lingers = self.tree.is_running() && self.tree.run.has_lingering();
+        if lingers && self.run_stop().is_none() {
+            self.set_run_stop(Some(RunStop::Preemption));
+            self.tree.run.shared().waker.wake_by_ref();
+        }
+        !lingers
+    }
+
     fn end_stop(&mut self, stop: RunStop) -> Option<Status> {
         let reason = match stop {
             RunStop::Cancel => Reason::Cancelled,
             RunStop::TickLimit(ticks) => Reason::TickLimit(ticks),
             RunStop::TimeLimit(limit) => Reason::TimedOut(limit),
+            RunStop::Preemption => return Some(Status::Running),
             RunStop::Restart => {
                 self.start_afresh();
                 return None;

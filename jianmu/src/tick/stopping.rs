@@ -27,6 +27,8 @@ pub(crate) enum RunStop {
     TickLimit(u64),
     TimeLimit(Duration),
     Restart,
+    /// Its host waits until it can halt the tree, and then makes another attempt at the work.
+    Preemption,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -151,9 +151,11 @@ impl Description {
         own_lineage(self.lineage(id), |entry| (entry.info.is_function, entry.info.kind))
     }
 
-    /// The nearest `repeat_forever` around the node `id`.
+    /// The nearest `repeat_forever` or `while` around the node `id`.
     pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
-        let is_loop = |entry: &Entry| !entry.info.is_function && entry.info.kind == ENDLESS_LOOP;
+        let is_loop = |entry: &Entry| {
+            !entry.info.is_function && [ENDLESS_LOOP, "while"].contains(&&*entry.info.kind)
+        };
         (0..id)
             .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
     }

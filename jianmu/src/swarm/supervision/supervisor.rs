@@ -213,7 +213,7 @@ impl Supervisor {
         if is_due && !has_ticked {
             self.agent.look_at_orders();
         }
-        is_due && has_ticked
+        is_due && has_ticked && run.with(|runner| runner.wind_down())
     }
 
     pub fn is_preemption_due(&self) -> bool {
@@ -233,6 +233,8 @@ impl Supervisor {
             && self.agent.profile.is_queued()
             && !self.core.is_manual()
             && !drive.has_time_limit();
+        // A pre-emption that is due here waits for a saga or a shield.
+        let is_winding_down = self.is_preemption_due();
         let held = self.stored.as_mut().and_then(|stored| stored.held.as_mut());
         let mut driven = pin!(async move {
             if let Some(held) = held {
@@ -241,12 +243,18 @@ impl Supervisor {
             let ended = run.drive(drive, |_, _, nap| ControlFlow::<Stop, _>::Continue(nap)).await;
             Box::new(ended.map(Stop::from))
         });
-        let (has_new_orders, mut has_begun) = (&self.agent.has_new_orders, false);
+        let (agent, mut has_begun) = (&self.agent, false);
         poll_fn(|context| {
-            if std::mem::replace(&mut has_begun, true) && has_new_orders.load(Ordering::Acquire) {
+            if std::mem::replace(&mut has_begun, true)
+                && agent.has_new_orders.load(Ordering::Acquire)
+            {
                 return Poll::Ready(None);
             }
-            driven.as_mut().poll(context).map(Some)
+            let polled = driven.as_mut().poll(context);
+            if is_winding_down && run.with(|runner| runner.wind_down()) {
+                agent.look_at_orders();
+            }
+            polled.map(Some)
         })
         .await
     }
