@@ -9,7 +9,7 @@ use jianmu::BoxError;
 use jianmu::prelude::*;
 
 use crate::table::{best, job, row, time};
-use crate::trees::{self, Board, FRESH, add, add_later, holds, pass, work};
+use crate::trees::{self, Board, FRESH, add, add_apart, add_later, holds, work};
 
 const BATCHES: u32 = 2000;
 
@@ -98,16 +98,20 @@ fn conditions() {
             }
         }
     });
+    control(
+        "The same, with a leaf that is not inlined",
+        trees::hundred_ifs_over_calls(),
+        |board| {
+            for _ in 0..100 {
+                if holds(&board.flag) {
+                    add_apart(&mut board.counter);
+                }
+            }
+        },
+    );
     control("Tick a round of a `while` over 100 leaves", trees::endless_while(), |board| {
         if holds(&board.flag) {
             (0..100).for_each(|_| add(&mut board.counter));
-        }
-    });
-    control("Tick a round of 100 `while`s over one leaf each", trees::hundred_whiles(), |board| {
-        for _ in 0..100 {
-            if holds(&board.flag) {
-                pass(&board.flag);
-            }
         }
     });
 }

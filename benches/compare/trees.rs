@@ -87,14 +87,14 @@ pub fn endless_while() -> Runner<Board> {
     Runner::new(tenfold!(add(&mut counter),), FRESH)
 }
 
-/// A hundred loops, each of which makes one round of one leaf in each tick.
-pub fn hundred_whiles() -> Runner<Board> {
-    repeated!(parallel [while holds(&flag) { pass(flag) },] [* *])
+#[node]
+#[inline(never)]
+pub fn add_apart(counter: &mut u64) {
+    add(counter);
 }
 
-#[node]
-pub fn pass(flag: &bool) {
-    black_box(flag);
+pub fn hundred_ifs_over_calls() -> Runner<Board> {
+    repeated!(sequence [if holds(&flag) { add_apart(&mut counter) },] [* *])
 }
 
 #[derive(Default)]

@@ -29,10 +29,19 @@ impl Stop {
         Self::Failed(Reason::error(error))
     }
 
-    /// Fails for `reason` unless `holds`.
+    /// As [`if_none`](Self::if_none), for a condition.
     #[inline(always)]
     pub fn unless(holds: bool, reason: Reason) -> Result<(), Self> {
-        if holds { Ok(()) } else { Err(Self::Failed(reason)) }
+        Self::if_none(holds.then_some(()), reason)
+    }
+
+    /// Fails for `reason`, which must own nothing, if there is no value.
+    #[inline(always)]
+    pub fn if_none<T>(value: Option<T>, reason: Reason) -> Result<T, Self> {
+        let Some(value) = value else { return Err(Self::Failed(reason)) };
+        // Dropping it would be a call in every leaf's tick, which costs more than the rest of that.
+        std::mem::forget(reason);
+        Ok(value)
     }
 
     /// A `quiet` leaf tells listeners only of its failures, which keeps even that test off the tick path.

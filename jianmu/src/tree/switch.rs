@@ -47,6 +47,46 @@ impl<F, C> Switch<F, C> {
     pub fn new(choice: &'static Choice, choose: F, arms: C) -> Self {
         Self { id: NodeId::new(), running: Cursor::IDLE, choice, choose, arms }
     }
+
+    /// Ticks the `running` arm, or else the one that it chooses, by `tick_arm`.
+    #[inline(always)]
+    fn advance<S>(
+        self: Pin<&mut Self>,
+        running: Option<usize>,
+        state: &mut S,
+        tick: &mut Tick<'_>,
+        tick_arm: impl FnOnce(Pin<&mut C>, usize, &NodeId, &mut S, &mut Tick<'_>) -> Status,
+    ) -> Status
+    where
+        F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop>,
+    {
+        let this = self.project();
+        let choose = || Blame::on(this.id, tick, |tick| (this.choose)(state, tick));
+        let arm = match running.map_or_else(choose, Ok) {
+            Ok(arm) => arm,
+            Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),
+            Err(_) => return Status::Failure,
+        };
+        let status = tick_arm(this.arms, arm, this.id, state, tick);
+        if status == Status::Running {
+            *this.running = Cursor::at(arm);
+        }
+        status
+    }
+
+    /// The tick of an arm that is running, or in a run that is watched. It is kept out of the way of the others.
+    #[cold]
+    #[inline(never)]
+    fn tick_apart<S>(mut self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop>,
+        C: Children<S>,
+    {
+        let running = std::mem::take(self.as_mut().project().running).get();
+        self.advance(running, state, tick, |arms, arm, id, state, tick| {
+            tick.child(id, arm, |tick| arms.tick_at(arm, state, tick))
+        })
+    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -57,16 +97,10 @@ where
 {
     #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
-        let this = self.project();
-        let choose = || Blame::on(this.id, tick, |tick| (this.choose)(state, tick));
-        let arm = match this.running.get().map_or_else(choose, Ok) {
-            Ok(arm) => arm,
-            Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),
-            Err(_) => return Status::Failure,
-        };
-        let status = tick.child(this.id, arm, |tick| this.arms.tick_at(arm, state, tick));
-        *this.running = if status == Status::Running { Cursor::at(arm) } else { Cursor::IDLE };
-        status
+        if self.running != Cursor::IDLE || tick.is_watched() {
+            return self.tick_apart(state, tick);
+        }
+        self.advance(None, state, tick, |arms, arm, _, state, tick| arms.tick_at(arm, state, tick))
     }
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {

@@ -116,5 +116,5 @@ pub(crate) fn describe<L: Leaf>(leaf: &L, id: &NodeId, outline: &mut Outline) {
 /// The argument of a required port, which the leaf has already found to be there.
 #[inline(always)]
 pub fn required<T>(argument: Option<T>) -> Result<T, Stop> {
-    argument.ok_or(Stop::Failed(Reason::NoValue))
+    Stop::if_none(argument, Reason::NoValue)
 }

@@ -167,7 +167,7 @@ impl<I> Snapshot<I> {
         let is_same =
             |item: &&I| self.digests.get(index).is_none_or(|it| *it == (self.traits.digest)(item));
         let item = list.item(index).filter(|_| list.count() == self.count).filter(is_same);
-        item.ok_or(Stop::Failed(Reason::ListChanged(key)))
+        Stop::if_none(item, Reason::ListChanged(key))
     }
 
     /// The copies as JSON, if there are any and their type has serde.

@@ -62,7 +62,7 @@ impl<T, L, U> Step<Option<T>, Shape<After<L>, U>> {
     /// Fails on `None`.
     #[inline(always)]
     pub fn __peel_option(self) -> Step<T, Shape<L, U>> {
-        Step::new(self.0.and_then(|option| option.ok_or(Stop::Failed(Reason::NoValue))))
+        Step::new(self.0.and_then(|option| Stop::if_none(option, Reason::NoValue)))
     }
 }
 

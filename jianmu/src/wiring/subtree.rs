@@ -177,7 +177,7 @@ impl<P: Ports, R, L: Locals, U, B: AnyBody<P, (Option<R>, L)>> Subtree<P, R, L, 
             Status::Running => Err(Stop::Waiting),
             Status::Failure => Err(Stop::FailedInside),
             Status::Success => {
-                this.locals.0.take().or_else(*this.implied).ok_or(Stop::Failed(Reason::NoValue))
+                Stop::if_none(this.locals.0.take().or_else(*this.implied), Reason::NoValue)
             }
         }
     }

@@ -49,7 +49,7 @@ impl Memory for CtxSlot {
 /// The argument of a `#[world]` parameter.
 #[inline]
 pub fn world<'t, W: Any>(tick: &'t mut Tick<'_>) -> Result<&'t mut W, Stop> {
-    tick.world().ok_or(Stop::Failed(Reason::NoWorld(type_name::<W>())))
+    Stop::if_none(tick.world(), Reason::NoWorld(type_name::<W>()))
 }
 
 pin_project! {

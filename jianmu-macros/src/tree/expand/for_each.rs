@@ -177,7 +177,7 @@ impl Expander<'_> {
             constants: quote!(()),
             work: quote_spanned! {span=> {
                 if !__leaf.has_item() {
-                    let __item = __snapshot.copy(__index).ok_or(__j::Stop::Failed(__j::Reason::ListChanged(#text)))?;
+                    let __item = __j::Stop::if_none(__snapshot.copy(__index), __j::Reason::ListChanged(#text))?;
                     __j::Computed(__item).__keep(&mut #item);
                 }
                 __leaf.step(__state, __tick)?;
