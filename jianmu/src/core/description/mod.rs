@@ -154,7 +154,7 @@ impl Description {
     /// The nearest `repeat_forever` or `while` around the node `id`.
     pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
         let is_loop = |entry: &Entry| {
-            !entry.info.is_function && [ENDLESS_LOOP, "while"].contains(&&*entry.info.kind)
+            !entry.info.is_function && [ENDLESS_LOOP, "while"].contains(&entry.info.kind)
         };
         (0..id)
             .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
@@ -167,7 +167,7 @@ impl Description {
     /// Whether a `retry`, a guard or a saga around the node `id` can enter it again for the same work.
     pub fn may_attempt_again(&self, id: u32) -> bool {
         let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
-        self.lineage(id).any(|entry| !entry.info.is_function && kinds.contains(&&*entry.info.kind))
+        self.lineage(id).any(|entry| !entry.info.is_function && kinds.contains(&entry.info.kind))
     }
 
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.

@@ -217,7 +217,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
             .filter_map(|id| tick.run.tree()?.get(id));
         nodes.any(|it| {
             !it.info.is_function
-                && ["while", "repeat_forever", "loop_until_success"].contains(&&*it.info.kind)
+                && ["while", "repeat_forever", "loop_until_success"].contains(&it.info.kind)
         })
     }
 
