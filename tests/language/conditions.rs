@@ -137,6 +137,26 @@ async fn a_loop_whose_let_outlasts_a_retry_goes_on_where_it_was() {
 }
 
 #[tokio::test]
+async fn a_loop_starts_over_only_if_its_counter_depends_on_nothing_that_it_leaves() {
+    #[subtree]
+    fn take(what: &str, total: &mut u32) {
+        tree! { sequence { act(what) -> _, total = total + 1, if total == 2 { refuse() } } }
+    }
+    let loops: [&dyn Fn() -> BoxNode<Shop>; 4] = [
+        &|| tree! { <Shop> sequence { left = 0, while left < 3 { sequence { take(what: urls[left as usize], &mut total), left = left + 1 } } } },
+        &|| tree! { <Shop> let next = left; while next < 3 { sequence { take(what: urls[next as usize], &mut total), next = next + 1, left = next } } },
+        &|| tree! { <Shop> let rounds = 0; while !urls.is_empty() && rounds < 9 { sequence { take(what: urls[0], &mut total), urls = urls[1..], rounds = rounds + 1 } } },
+        &|| tree! { <Shop> let is_done = false; while !is_done { sequence { take(what: urls[left as usize], &mut total), left = left + 1, if left == 3 { is_done = true } } } },
+    ];
+    for looping in loops {
+        assert_eq!(
+            run(|| tree! { <Shop> retry(2) { splice(looping()) } }, shop()).await.said,
+            "a bb ccc"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_while_proves_what_its_condition_says() {
     let tree = || {
         tree! { <Shop> sequence {

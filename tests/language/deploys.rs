@@ -96,6 +96,20 @@ async fn a_run_never_goes_on_in_another_branch_that_starts_alike() {
 }
 
 #[tokio::test]
+async fn a_run_is_refused_if_its_pattern_has_come_to_mean_another_arm() {
+    let old = tree! { <Shop> match is_withdrawn { false => sequence { confirm(), say(what = "pay") }, true => sequence { confirm(), say(what = "refund") } } };
+    let new = || tree! { <Shop> match !is_withdrawn { true => sequence { confirm(), say(what = "pay") }, false => sequence { confirm(), say(what = "refund") } } };
+    assert!(deploy(old, 0, new).await.unwrap_err().contains("another arm"));
+}
+
+#[tokio::test]
+async fn the_finished_part_of_a_step_that_is_split_keeps_its_undo() {
+    let old = tree! { <Shop> saga { sequence { act(what = "pay") -> _, confirm() } undo { say(what = "refund") }, refuse() } };
+    let new = || tree! { <Shop> saga { act(what = "pay") -> _ undo { say(what = "refund") }, confirm(), refuse() } };
+    assert_eq!(deploy(old, 0, new).await.unwrap(), "pay refund");
+}
+
+#[tokio::test]
 async fn a_saga_that_is_being_undone_needs_no_key_of_its_later_steps() {
     let tree = |is_new: bool| {
         let saga = tree! { <Shop> sequence {

@@ -200,7 +200,9 @@ async fn an_idempotent_step_that_never_hears_back_is_put_to_the_host() {
 
 #[tokio::test(start_paused = true)]
 async fn a_step_that_has_acted_and_does_not_end_is_put_to_the_host() {
-    let steps: [&dyn Fn() -> BoxNode<Shop>; 3] = [
+    let steps: [&dyn Fn() -> BoxNode<Shop>; 5] = [
+        &|| tree! { <Shop> sequence { act(what = "charge") -> _, refuse() } },
+        &|| tree! { <Shop> sequence { act(what = "charge") -> _, saga { wait(duration = 2 * SECOND), say(what = "wrong") } } },
         &|| tree! { <Shop> sequence { act(what = "charge") -> _, wait_forever() } },
         &|| tree! { <Shop> timeout(SECOND / 2) { sequence { act(what = "charge") -> _, wait(duration = SECOND) } } },
         &|| tree! { <Shop> while true { sequence { act(what = "charge") -> _, wait(duration = 2 * SECOND) } } },
@@ -244,6 +246,24 @@ async fn a_saga_that_has_succeeded_is_not_half_undone_by_another_attempt() {
     let (mut runner, ledger) = runner(tree(), shop());
     assert!(matches!(runner.run().await.unwrap(), Outcome::Failed(_)));
     assert_eq!(ledger.lines().join(" "), "reserve mail charge mail");
+}
+
+#[tokio::test]
+async fn what_a_saga_may_undo_cannot_be_once_per_run() {
+    #[node]
+    async fn join(cx: &Ctx) -> Result<(), StepError> {
+        let note = async |_| {
+            ledger(cx).add("join");
+            Ok::<_, String>(())
+        };
+        cx.step("join", note).once_per_run().await
+    }
+    let ending =
+        run(|| tree! { <Shop> saga { join(), join() undo { say(what = "leave") } } }, shop()).await;
+    assert!(
+        ending.failure().ends_with("cannot be `once_per_run`") && ending.said == "join",
+        "{ending:?}"
+    );
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 mod aliases;
 mod ast;
+mod attempts;
 mod check;
 mod expand;
 mod parse;

@@ -8,6 +8,7 @@ use super::ast::{
     Let, Local, LoopKind, Mode, Node, Output, Predicate, RETURN, Slot, SlotKind, Source, Subject,
     Tree,
 };
+use super::attempts::{self, Write};
 use super::parse::format_arguments;
 use crate::errors::Errors;
 use crate::function::Function;
@@ -47,11 +48,8 @@ struct Resolver<'a> {
     /// How often the subtree's child has been used, and how many `for_each`s are around the present node.
     child_uses: usize,
     lists: usize,
-    /// How many nodes around the present one can enter it again for the same work, and the same for each slot's owner.
-    attempts: usize,
-    attempts_of_slots: Vec<usize>,
-    /// The names of a subtree's private keys.
-    locals: Vec<Ident>,
+    /// What the sequences around the present node have stored before it, within the innermost node that can attempt it again.
+    earlier_writes: Vec<Write>,
     /// How many Rust values of the nodes around have been refused.
     refusals: usize,
 }
@@ -75,9 +73,7 @@ pub fn resolve(tree: Tree, function: Option<&Function>, errors: &Errors) -> Reso
         slots: Vec::new(),
         child_uses: 0,
         lists: 0,
-        attempts: 0,
-        attempts_of_slots: Vec::new(),
-        locals: locals.iter().map(|it: &Local| it.ident.clone()).collect(),
+        earlier_writes: Vec::new(),
         refusals: 0,
     };
     if own_lets.iter().any(|declaration| declaration.value.is_some()) {
@@ -119,7 +115,6 @@ fn starting_with(lets: Vec<Let>, mut root: Node) -> Node {
 impl Resolver<'_> {
     fn new_slot(&mut self, kind: SlotKind, ty: Option<Type>) -> Slot {
         self.slots.push(ty);
-        self.attempts_of_slots.push(self.attempts);
         Slot { number: self.slots.len() - 1, kind, has_first_value: false }
     }
 
@@ -252,10 +247,12 @@ impl Resolver<'_> {
 
     fn node(&mut self, node: &mut Node) {
         let refusals = self.refusals;
-        let attempts = usize::from(may_attempt_again(&node.kind));
-        self.attempts += attempts;
+        let outer = attempts::may_attempt_again(&node.kind)
+            .then(|| std::mem::take(&mut self.earlier_writes));
         self.node_parts(node);
-        self.attempts -= attempts;
+        if let Some(outer) = outer {
+            self.earlier_writes = outer;
+        }
         // rustc would report the name too. The innermost node takes the refusal.
         if self.refusals > refusals {
             (self.refusals, node.kind) = (refusals, Kind::Invalid);
@@ -269,7 +266,9 @@ impl Resolver<'_> {
                 node.kind = self.child_place(call);
             }
             Kind::Call(call) => node.owned = self.call(call),
-            Kind::Composite(_, children) => node.owned = self.sequence(children),
+            Kind::Composite(composite, children) => {
+                node.owned = self.sequence(children, matches!(composite, Composite::Sequence))
+            }
             Kind::Catch(children) | Kind::Saga(children, _) => {
                 children.iter_mut().for_each(|child| self.node(child))
             }
@@ -281,7 +280,8 @@ impl Resolver<'_> {
             Kind::Check(predicate) => self.predicate(predicate),
             Kind::Choice(choice) => {
                 self.choice(choice);
-                choice.starts_over = choice.keyword == Keyword::While && self.counts_afresh(choice);
+                choice.starts_over = choice.keyword == Keyword::While
+                    && attempts::starts_over(choice, &self.earlier_writes);
             }
             Kind::ForEach(each) => self.for_each(each),
             Kind::Assign(key, value) => {
@@ -335,9 +335,10 @@ impl Resolver<'_> {
     }
 
     /// Turns each `let` among `children` into an assignment, or into nothing. Gives their keys.
-    fn sequence(&mut self, children: &mut Vec<Node>) -> Vec<Key> {
-        let first = self.names.len();
+    fn sequence(&mut self, children: &mut Vec<Node>, is_sequence: bool) -> Vec<Key> {
+        let (first, writes) = (self.names.len(), self.earlier_writes.len());
         for mut child in std::mem::take(children) {
+            let before = children.len();
             match child.kind {
                 Kind::Let(declaration) => {
                     let Let { ident, ty, mut value } = *declaration;
@@ -353,7 +354,11 @@ impl Resolver<'_> {
                     children.push(child);
                 }
             }
+            if is_sequence {
+                self.earlier_writes.extend(children[before..].iter().flat_map(attempts::stores));
+            }
         }
+        self.earlier_writes.truncate(writes);
         self.leave(first)
     }
 
@@ -376,18 +381,6 @@ impl Resolver<'_> {
             self.node(&mut arm.node);
             arm.node.owned.extend(self.leave(first));
         }
-    }
-
-    /// Whether the body of a loop writes a `let` that its condition reads, and no attempt at the loop finds that as it was left.
-    fn counts_afresh(&self, choice: &Choice) -> bool {
-        let matched = if let Subject::Key(key) = &choice.subject { Some(key) } else { None };
-        let read = choice.expressions().flat_map(|it| &it.keys).map(|(key, _)| key).chain(matched);
-        let mut fresh = read.filter(|key| match key.slot {
-            Some(slot) => self.attempts_of_slots[slot.number] == self.attempts,
-            None => self.attempts == 0 && self.locals.contains(&key.root),
-        });
-        let uses = Vec::from_iter(choice.arms.iter().flat_map(|arm| arm.node.uses()));
-        fresh.any(|key| uses.iter().any(|used| used.writes() && used.key.overlaps(key)))
     }
 
     fn for_each(&mut self, each: &mut ForEach) {
@@ -450,16 +443,6 @@ impl Resolver<'_> {
         };
         self.errors.add(body.span, message);
         (body.kind, *output) = (Kind::Invalid, Output::Verdict);
-    }
-}
-
-/// Whether a node of this kind can enter a child again for the same work.
-fn may_attempt_again(kind: &Kind) -> bool {
-    match kind {
-        Kind::Decorator(Decorator::Loop(looping), _) => looping.kind == LoopKind::Retry,
-        Kind::Composite(composite, _) => composite.is_reactive(),
-        Kind::Call(call) => call.child.is_some(),
-        other => matches!(other, Kind::Saga(..)),
     }
 }
 

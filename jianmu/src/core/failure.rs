@@ -496,6 +496,11 @@ pub enum StepError {
         resume; give each a `.key(…)`, or mark it `.read_only()` or `.idempotent()`"
     )]
     NeedsKey(String),
+    /// The step of this name is `once_per_run`, in an undo of a saga or in a step that has one. It has not run.
+    #[error(
+        "the step `{0}` is part of what a saga undoes and may then do again, so it cannot be `once_per_run`"
+    )]
+    CannotBeOncePerRun(String),
 }
 
 pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {

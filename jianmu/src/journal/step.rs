@@ -101,6 +101,9 @@ where
         let Self { cx, name, effect: work, key, safety, is_once_per_run } = self;
         let effect = cx.effect_of_step(&StepName { name: &name, key, safety, is_once_per_run });
         Box::pin(async move {
+            if is_once_per_run && cx.tree().is_some_and(|tree| tree.is_in_undoable_work(cx.node)) {
+                return Err(StepError::CannotBeOncePerRun(name));
+            }
             let Some(effect) = effect else { return Err(StepError::NeedsKey(name)) };
             if let Some(recorder) = cx.recorder_in_use()
                 && safety == Safety::AtMostOnce

@@ -3,7 +3,7 @@
 //! As in the other loops, the next round starts on a later tick. A round that has succeeded is forgotten, so the next
 //! is new work. One that has failed is remembered, so that a `retry` around the loop repeats none of its effects.
 //!
-//! A loop that counts in a `let` starts over when it is entered again. Its rounds are remembered by their numbers, as
+//! A loop whose counter is set afresh starts over when it is entered again. Its rounds are remembered by their numbers, as
 //! those of a `repeat` are.
 
 use std::pin::Pin;

@@ -10,7 +10,7 @@ pub struct Choice {
     pub subject: Subject,
     /// An `if` has two, and a `while` one.
     pub arms: Vec<Arm>,
-    /// Whether it is a `while` that counts in a `let`, which each attempt at the loop makes afresh.
+    /// Whether it is a `while` whose counter each attempt at the loop sets afresh.
     pub starts_over: bool,
 }
 

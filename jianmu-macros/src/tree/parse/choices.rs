@@ -114,7 +114,11 @@ impl Head {
                 (Subject::Value(value), borrowing)
             }
         };
-        let arms = arms.into_iter().map(|arm| arm.finish(borrowing)).collect();
+        let mut arms = Vec::from_iter(arms.into_iter().map(|arm| arm.finish(borrowing)));
+        // With another expression, the same pattern may be another arm.
+        if let (Keyword::Match, Subject::Value(value)) = (keyword, &subject) {
+            arms.iter_mut().for_each(|arm| arm.text = format!("{} in {}", arm.text, value.tokens));
+        }
         Kind::Choice(Box::new(Choice { keyword, subject, arms, starts_over: false }))
     }
 }

@@ -23,6 +23,11 @@ impl<'a> Arm<'a> {
         &self.shape.nodes[self.id].arm
     }
 
+    /// The keys that its `match` reads.
+    fn subject(&self) -> Vec<String> {
+        self.shape.nodes[self.switch].bindings.iter().map(ToString::to_string).collect()
+    }
+
     fn patterns_before(&self, end: usize) -> BTreeSet<&'a str> {
         let arms = self.shape.children(self.switch).take_while(|arm| *arm < end);
         arms.map(|arm| &*self.shape.nodes[arm].arm).collect()
@@ -49,11 +54,14 @@ impl<'a> Arm<'a> {
             && !self.has_sibling(new.pattern())
             && !alternatives(self.pattern()).is_disjoint(&alternatives(new.pattern()));
         if self.pattern() != new.pattern() && !is_edited {
-            return Some("the run rests there, and that node is now in another arm of its `match`");
+            return Some(
+                "the run rests there, and that node is now in another arm of its `match` or `if`",
+            );
         }
         // An arm such as `_` takes what the arms before it leave.
         let (earlier, now_earlier) = (self.patterns_before(self.id), new.patterns_before(new.id));
         let may_take_other_values = is_edited
+            || self.subject() != new.subject()
             || earlier
                 .symmetric_difference(&now_earlier)
                 .any(|other| may_overlap(self.pattern(), other));
@@ -69,9 +77,10 @@ impl<'a> Arm<'a> {
     }
 }
 
-/// A pattern less any guard, split at each `|` if that is plainly safe.
+/// A pattern less any guard and any expression that it is matched with, split at each `|` if that is plainly safe.
 fn alternatives(pattern: &str) -> BTreeSet<String> {
-    let pattern = pattern.split(" if ").next().unwrap_or_default();
+    let pattern =
+        pattern.split(" if ").next().and_then(|it| it.split(" in ").next()).unwrap_or_default();
     let parts =
         if pattern.contains(['(', '{']) { vec![pattern] } else { pattern.split(" | ").collect() };
     parts.into_iter().map(|part| part.replace(' ', "")).collect()

@@ -197,7 +197,7 @@ impl Change<'_> {
                     return Err(Refusal::at_running_node(old, was, why));
                 }
                 (Form::Match, None) => {
-                    "the run rests there, and that node is now inside a `match` that has not chosen it"
+                    "the run rests there, and that node is now inside a `match` or an `if` that has not chosen it"
                 }
                 (Form::ForEach, None) => {
                     "the run would go on inside a `for_each` that it has not entered"

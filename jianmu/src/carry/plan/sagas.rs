@@ -148,10 +148,11 @@ impl Change<'_> {
             None => Vec::new(),
         };
         // A step that had an undo has finished only if the old saga says so, since a deploy may have passed over it.
+        // But the running step may have been split, and then its first part has finished.
         let had_undo = |undo: usize| {
-            old_children
-                .windows(2)
-                .any(|pair| old.is_undo(pair[1]) && self.is_part_of(children[undo - 1], pair[0]))
+            let running = was.and_then(|(_, progress)| old_children.get(progress.child));
+            let mut others = old_children.windows(2).filter(|pair| Some(&pair[0]) != running);
+            others.any(|pair| old.is_undo(pair[1]) && self.is_part_of(children[undo - 1], pair[0]))
         };
         let has_finished = |undo: usize| {
             let fate = |node| run.fates.get(&saga.at(old, node)).copied();

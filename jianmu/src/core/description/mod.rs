@@ -170,6 +170,14 @@ impl Description {
         self.lineage(id).any(|entry| !entry.info.is_function && kinds.contains(&entry.info.kind))
     }
 
+    /// Whether the node `id` is in an undo of a saga, or in a step that has one.
+    pub fn is_in_undoable_work(&self, id: u32) -> bool {
+        let has_undo = |entry: &Entry| {
+            self.get(entry.end).is_some_and(|next| next.is_undo && next.parent == entry.parent)
+        };
+        self.lineage(id).any(|entry| entry.is_undo || has_undo(entry))
+    }
+
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.
     pub fn marking(&self, id: u32) -> Option<Safety> {
         self.lineage(id).find_map(|entry| entry.marking)

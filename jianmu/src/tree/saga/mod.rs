@@ -3,10 +3,10 @@
 //! The step that was under way decides what comes before that:
 //!
 //! - If an outcome in it is unknown, the saga waits until the host has settled that.
-//! - If it has not acted, or has failed by itself, it is dropped.
+//! - If it has not acted, it is dropped.
 //! - If it has acted and has an undo, it is brought to its end, and is then undone first.
 //! - If it has acted, has no undo and is the last, it is brought to its end too. Then nothing is undone.
-//! - If it has acted, and waits for what may never come or has a loop with no count, the host is asked.
+//! - If it has acted, and then fails, waits for what may never come or has a loop with no count, the host is asked.
 //!
 //! A step that has been undone is new work when the saga is entered again.
 
@@ -210,14 +210,16 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 && tick.nodes_of_child(&self.id, child).filter(is_leaf).count() == 1)
     }
 
-    /// Whether the present step has a loop that may go on acting for ever, so that it is not brought to its end.
-    fn may_never_end(&self, tick: &Tick<'_>) -> bool {
-        let mut nodes = tick
-            .nodes_of_child(&self.id, self.progress.child)
-            .filter_map(|id| tick.run.tree()?.get(id));
-        nodes.any(|it| {
-            !it.info.is_function
-                && ["while", "repeat_forever", "loop_until_success"].contains(&it.info.kind)
+    /// Whether the present step is not to be brought to its end: it has a loop that may act for ever, or a saga inside it
+    /// whose undone steps it would do again.
+    fn cannot_be_finished(&self, tick: &Tick<'_>) -> bool {
+        let nodes = tick.nodes_of_child(&self.id, self.progress.child);
+        let form =
+            |id| tick.run.tree()?.get(id).filter(|it| !it.info.is_function).map(|it| it.info.kind);
+        nodes.clone().any(|id| match form(id) {
+            Some("while" | "repeat_forever" | "loop_until_success") => true,
+            Some("saga") => id != nodes.start,
+            _ => false,
         })
     }
 
@@ -234,7 +236,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
             !lingering.is_empty() && (self.is_undo(child + 1) || self.is_at_last_child());
         let has_acted = self.traces(tick).contains(&Trace::Happened)
             && self.must_finish_step(tick)
-            && !self.may_never_end(tick);
+            && !self.cannot_be_finished(tick);
         let goes_on = !has_inner_saga && (is_shielded || has_acted);
         self.enter(if goes_on {
             Phase::Finishing
@@ -266,10 +268,14 @@ impl<U: AsRef<[bool]>> Plan<U> {
             Interruption::Failed { has_timed_out, was_finishing } => (has_timed_out, was_finishing),
         };
         let is_unfinished = traces.iter().any(|trace| is_cut_short || *trace != Trace::Happened);
-        if !(is_unfinished && self.must_finish_step(tick)) {
+        let has_undo = self.is_undo(self.progress.child + 1);
+        if traces.is_empty() || !(has_undo || (is_unfinished && self.must_finish_step(tick))) {
             return self.undo_next(tick);
         }
-        if self.may_never_end(tick) || (was_finishing && !traces.contains(&Trace::Settled)) {
+        if !is_unfinished
+            || self.cannot_be_finished(tick)
+            || (was_finishing && !traces.contains(&Trace::Settled))
+        {
             let note = if self.can_only_try_again(tick) { UNHEARD } else { UNFINISHED };
             self.ask_host(self.progress.child, note, tick);
             return self.enter(Phase::AskingAboutStep);
@@ -281,7 +287,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
     /// Whether a step that has been cut short must run again before anything can be undone.
     fn can_only_try_again(&self, tick: &Tick<'_>) -> bool {
         !self.is_undo(self.progress.child + 1)
-            || (self.traces(tick).contains(&Trace::Begun) && !self.may_never_end(tick))
+            || (self.traces(tick).contains(&Trace::Begun) && !self.cannot_be_finished(tick))
     }
 
     /// Lets the host end a wait of the step that is being brought to its end. The request goes if the step ends first.
