@@ -1,6 +1,6 @@
 //! Every position at which a tree can rest.
 
-use jianmu_rules::Composite;
+use jianmu_rules::{Composite, Decorator};
 
 use super::position::{Instance, Position};
 use super::shape::{Form, Shape};
@@ -37,6 +37,9 @@ impl RestingPositions {
         };
         if shape.is_saga(instance.node) {
             add_saga(shape, instance, &mut positions);
+        }
+        if form == Form::Decorator(Decorator::Shield) {
+            positions.extend(before_start(shape, instance));
         }
         if node.marks.waits || matches!(form, Form::Loop(_)) {
             positions.push(Position::default());
@@ -76,6 +79,7 @@ impl RestingPositions {
             let mut all = Position::default();
             for (positions, index) in branches.iter().zip(choice) {
                 all.running.extend(positions[index].running.iter().cloned());
+                all.entering.extend(positions[index].entering.iter().cloned());
                 all.ended.extend(positions[index].ended.clone());
                 all.sagas.extend(positions[index].sagas.clone());
             }
@@ -83,6 +87,18 @@ impl RestingPositions {
         };
         choices.into_iter().filter_map(combine).collect()
     }
+}
+
+/// The position of a shield that waits for its guards, if no leaf's is the same: at the start of the first composite in it.
+fn before_start(shape: &Shape, shield: &Instance) -> Option<Position> {
+    let (mut position, mut inner) = (Position::default(), shield.clone());
+    while matches!(shape.form(inner.node), Form::Decorator(_) | Form::Subtree) {
+        inner.node = shape.children(inner.node).next()?;
+        position.running.insert(inner.clone());
+    }
+    let has_children = inner.children(shape).next().is_some();
+    position.entering.insert(inner);
+    has_children.then_some(position)
 }
 
 /// Says where the saga stands in each of the `positions` inside it, and adds those at which it waits for the host.

@@ -96,7 +96,7 @@ impl<P: Ports, L: 'static> AnyBody<P, L> for OpenBody<P, L> {
     }
 }
 
-/// The end of a subtree's locals: the slots of the [keys of its nodes](super::local), which store those themselves.
+/// The end of a subtree's locals: the slots of the keys of its nodes, which store those themselves.
 #[derive(Default)]
 pub struct Slots<T>(pub T);
 
