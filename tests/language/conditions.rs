@@ -157,6 +157,39 @@ async fn a_loop_starts_over_only_if_its_counter_depends_on_nothing_that_it_leave
 }
 
 #[tokio::test]
+async fn a_loop_in_a_subtree_starts_over_if_its_caller_sets_the_counter() {
+    #[subtree]
+    fn take_three(left: &mut u32, total: &mut u32) {
+        tree! { while left < 3 { sequence {
+            act(what: format!("{left}")) -> _,
+            total = total + 1,
+            if total == 2 { refuse() },
+            left = left + 1,
+        } } }
+    }
+    #[subtree]
+    fn zero(left: &mut u32) {
+        tree! { left = 0 }
+    }
+    let trees: [&dyn Fn() -> BoxNode<Shop>; 3] = [
+        &|| {
+            tree! { <Shop> retry(2) { sequence { left = 0, take_three(&mut left, &mut total) } } }
+                .boxed()
+        },
+        &|| {
+            tree! { <Shop> retry(2) { sequence { zero(&mut left), take_three(&mut left, &mut total) } } }.boxed()
+        },
+        &|| {
+            tree! { <Shop> sequence { left = 0, retry(2) { take_three(&mut left, &mut total) } } }
+                .boxed()
+        },
+    ];
+    for tree in trees {
+        assert_eq!(run(tree, shop()).await.said, "0 1 2");
+    }
+}
+
+#[tokio::test]
 async fn a_while_proves_what_its_condition_says() {
     let tree = || {
         tree! { <Shop> sequence {

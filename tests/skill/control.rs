@@ -1,12 +1,15 @@
 //! `if`, `while`, `catch`, `saga` and `shield` in a `tree.yaml`.
 
+use std::time::Duration;
+
 use jianmu::RequestKind;
+use jianmu::model::Scripted;
 use jianmu::prelude::*;
 use jianmu::store::Memory;
 use serde_json::json;
 
-use super::errand;
-use super::trees::{head, lack, result_of, yaml_job};
+use super::trees::{head, lack, registry, result_of, yaml_job};
+use super::{catalog, errand};
 use crate::agent::failure_of;
 use crate::durable::{Ledger, requests_of};
 
@@ -78,6 +81,75 @@ saga:
     let failure = failure_of(&mut runner).await.to_string();
     assert!(failure.ends_with("no word"), "{failure}");
     assert_eq!(ledger.lines(), ["reserve", "charge", "pay 5", "release"]);
+}
+
+const STALLING_SAGA: &str = "
+saga:
+  - note: {what: reserve}
+    undo: {note: {what: release}}
+  - note: {what: charge}
+    undo: {pay: {cents: 5}, to: paid}
+  - stall: {}";
+
+#[tokio::test]
+async fn a_cancel_undoes_a_saga_inside_a_skill_across_kills() {
+    for is_killed_first in [false, true] {
+        let (store, ledger) = (Memory::new(), Ledger::default());
+        let attach = async || {
+            let job = yaml_job("", STALLING_SAGA, &ledger);
+            errand(job, "").attach(store.clone(), "run").await.unwrap()
+        };
+        let mut runner = attach().await;
+        assert!(tokio::time::timeout(Duration::from_millis(200), runner.run()).await.is_err());
+        if is_killed_first {
+            drop(runner);
+            runner = attach().await;
+        }
+        runner.handle().cancel();
+        let request = requests_of(&mut runner).await.remove(0);
+        assert_eq!(request.kind(), RequestKind::Approval);
+        drop(runner);
+        let mut runner = attach().await;
+        runner.resolve(request.id(), Answer::Approve).await.unwrap();
+        assert!(matches!(runner.run().await.unwrap(), Outcome::Cancelled));
+        assert_eq!(ledger.lines(), ["reserve", "charge", "pay 5", "release"]);
+        assert!(runner.requests().is_empty());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_undoes_a_saga_in_a_skill_that_a_model_has_called() {
+    #[derive(State, Default)]
+    struct Talk {
+        chat: Chat,
+    }
+    let tree = "saga: [{note: {what: reserve}, undo: {note: {what: release}}}, {stall: {}}]";
+    let ledger = Ledger::default();
+    let files = [("a/SKILL.md", &*head("direct", "")), ("a/tree.yaml", tree)];
+    let (_root, skills) = catalog(&files, registry(&ledger));
+    let agent = Agent::new(Scripted::new().call("skill_my_job", json!({ "input": "" }))).skills(skills);
+    let tree = tree! { <Talk>
+        timeout(Duration::from_secs(5)) { react(&mut chat, prompt = "Go.", agent = agent) -> _ }
+    };
+    let failure = failure_of(&mut Runner::new(tree, Talk::default())).await;
+    assert_eq!(failure.kind(), jianmu::FailureKind::TimedOut);
+    assert_eq!(ledger.lines(), ["reserve", "release"]);
+}
+
+#[tokio::test]
+async fn a_while_that_starts_over_repeats_no_effect() {
+    let tree = "
+retry: 2
+do:
+  sequence:
+    - {same: {value: A}, to: result}
+    - while: $result
+      is_not: A!!
+      do: {sequence: [{note: {what: round}}, {shout: {word: $result}, to: result}]}
+    - {shout: {word: $input}, to: result}";
+    let ledger = Ledger::default();
+    failure_of(&mut errand(yaml_job("", tree, &ledger), "")).await;
+    assert_eq!(ledger.lines(), ["round"; 2]);
 }
 
 #[test]

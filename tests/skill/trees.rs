@@ -77,7 +77,7 @@ fn wipe(#[bind] ledger: &Ledger) -> u32 {
     7
 }
 
-fn registry(ledger: &Ledger) -> Registry {
+pub fn registry(ledger: &Ledger) -> Registry {
     let nodes = nodes![
         split,
         shout(mark = "!"),

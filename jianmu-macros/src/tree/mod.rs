@@ -2,10 +2,9 @@
 
 mod aliases;
 mod ast;
-mod attempts;
 mod check;
 mod expand;
-mod parse;
+pub mod parse;
 mod resolve;
 mod scope;
 mod sketch;

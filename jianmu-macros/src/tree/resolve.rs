@@ -8,7 +8,6 @@ use super::ast::{
     Let, Local, LoopKind, Mode, Node, Output, Predicate, RETURN, Slot, SlotKind, Source, Subject,
     Tree,
 };
-use super::attempts::{self, Write};
 use super::parse::format_arguments;
 use crate::errors::Errors;
 use crate::function::Function;
@@ -48,8 +47,6 @@ struct Resolver<'a> {
     /// How often the subtree's child has been used, and how many `for_each`s are around the present node.
     child_uses: usize,
     lists: usize,
-    /// What the sequences around the present node have stored before it, within the innermost node that can attempt it again.
-    earlier_writes: Vec<Write>,
     /// How many Rust values of the nodes around have been refused.
     refusals: usize,
 }
@@ -73,7 +70,6 @@ pub fn resolve(tree: Tree, function: Option<&Function>, errors: &Errors) -> Reso
         slots: Vec::new(),
         child_uses: 0,
         lists: 0,
-        earlier_writes: Vec::new(),
         refusals: 0,
     };
     if own_lets.iter().any(|declaration| declaration.value.is_some()) {
@@ -247,12 +243,7 @@ impl Resolver<'_> {
 
     fn node(&mut self, node: &mut Node) {
         let refusals = self.refusals;
-        let outer = attempts::may_attempt_again(&node.kind)
-            .then(|| std::mem::take(&mut self.earlier_writes));
         self.node_parts(node);
-        if let Some(outer) = outer {
-            self.earlier_writes = outer;
-        }
         // rustc would report the name too. The innermost node takes the refusal.
         if self.refusals > refusals {
             (self.refusals, node.kind) = (refusals, Kind::Invalid);
@@ -266,9 +257,7 @@ impl Resolver<'_> {
                 node.kind = self.child_place(call);
             }
             Kind::Call(call) => node.owned = self.call(call),
-            Kind::Composite(composite, children) => {
-                node.owned = self.sequence(children, matches!(composite, Composite::Sequence))
-            }
+            Kind::Composite(_, children) => node.owned = self.sequence(children),
             Kind::Catch(children) | Kind::Saga(children, _) => {
                 children.iter_mut().for_each(|child| self.node(child))
             }
@@ -278,11 +267,7 @@ impl Resolver<'_> {
             }
             Kind::Has(key) => self.key(key),
             Kind::Check(predicate) => self.predicate(predicate),
-            Kind::Choice(choice) => {
-                self.choice(choice);
-                choice.starts_over = choice.keyword == Keyword::While
-                    && attempts::starts_over(choice, &self.earlier_writes);
-            }
+            Kind::Choice(choice) => self.choice(choice),
             Kind::ForEach(each) => self.for_each(each),
             Kind::Assign(key, value) => {
                 self.expression(value);
@@ -335,10 +320,9 @@ impl Resolver<'_> {
     }
 
     /// Turns each `let` among `children` into an assignment, or into nothing. Gives their keys.
-    fn sequence(&mut self, children: &mut Vec<Node>, is_sequence: bool) -> Vec<Key> {
-        let (first, writes) = (self.names.len(), self.earlier_writes.len());
+    fn sequence(&mut self, children: &mut Vec<Node>) -> Vec<Key> {
+        let first = self.names.len();
         for mut child in std::mem::take(children) {
-            let before = children.len();
             match child.kind {
                 Kind::Let(declaration) => {
                     let Let { ident, ty, mut value } = *declaration;
@@ -354,11 +338,7 @@ impl Resolver<'_> {
                     children.push(child);
                 }
             }
-            if is_sequence {
-                self.earlier_writes.extend(children[before..].iter().flat_map(attempts::stores));
-            }
         }
-        self.earlier_writes.truncate(writes);
         self.leave(first)
     }
 

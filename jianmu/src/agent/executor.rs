@@ -58,7 +58,8 @@ impl Leaf for Executor {
         let cx = ctx.enter_as(entry, id, tick);
         let probe = Probe::new(tick.run);
         let waker = probe.as_ref().map_or_else(|| tick.run.waker(), |it| &it.waker).clone();
-        let may_start = &mut || gate.pass(tick).is_ok();
+        let is_stopping = entry.pass_on_stop(tick);
+        let may_start = &mut || is_stopping || gate.pass(tick).is_ok();
         let polled = batch.poll(
             chat,
             (agent, cx, Keeper::Caller),
@@ -68,12 +69,12 @@ impl Leaf for Executor {
         if std::mem::take(&mut batch.wrote) {
             tick.state_changed();
         }
-        let Poll::Ready(result) = polled else {
+        let (Poll::Ready(result), false) = (polled, is_stopping) else {
             let is_storing = batch.is_storing(cx);
             tick.flags.busy |= is_storing;
             tick.flags.is_held |= is_storing;
             drop(waker);
-            entry.wait(probe, tick);
+            entry.wait(id, probe, tick);
             return Err(Stop::Waiting);
         };
         result.map_err(|error| Stop::Failed(Reason::error(Fatal::from(error))))

@@ -7,6 +7,7 @@
 //!    [`proof`] has the checker go over the rest of the run.
 //! 5. [`rewrite`] and [`places`]: the progress and the journal's places get the new shape's ids.
 
+pub(crate) mod counters;
 mod matching;
 pub(crate) mod migration;
 pub(crate) mod places;

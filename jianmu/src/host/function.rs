@@ -71,11 +71,12 @@ impl<F: Fn(Box<Ctx>) -> Call> Function<F> {
         if let Some(fault) = recorder.take_fault() {
             return Poll::Ready(Err(Fatal::new(fault).into()));
         }
+        self.entry.pass_on_stop(tick);
         let probe = Probe::new(tick.run);
         let waker = probe.as_ref().map_or_else(|| tick.run.waker(), |probe| &probe.waker);
         let Poll::Ready(result) = call.as_mut().poll(&mut Context::from_waker(waker)) else {
             let is_probed = probe.is_some();
-            self.entry.wait(probe, tick);
+            self.entry.wait(&self.id, probe, tick);
             if is_probed && recorder.note_wait() {
                 tick.run.shared().journal.keep_in_memory(recorder.entry);
             }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Journal;
+use super::lingering::{LingeringKind, LingeringTrees};
 use super::record::Key;
 
 /// What a future is doing about its effect.
@@ -65,6 +66,7 @@ pub(super) struct Claims {
     claimed: BTreeSet<Key>,
     /// The entries that wait for something which the journal does not know of, such as a Tokio timer.
     with_own_wakers: BTreeSet<u64>,
+    pub lingering: LingeringTrees,
     count: u64,
 }
 
@@ -111,6 +113,7 @@ impl Claims {
 
     pub fn forget_entry(&mut self, entry: u64) {
         self.with_own_wakers.remove(&entry);
+        self.lingering.forget(entry);
     }
 
     pub fn has_any(&self, entry: u64) -> bool {
@@ -159,6 +162,8 @@ pub(crate) struct Waiting {
     pub is_listening: bool,
     /// When the next timer of a tree inside it is due.
     pub alarm: Option<Duration>,
+    /// What a halt would have to wait for in a tree inside it.
+    pub lingering: Option<LingeringKind>,
 }
 
 impl Claim {
@@ -173,7 +178,8 @@ impl Journal {
         let table = &mut *self.table();
         table.expiries.remove(&entry);
         let claims = || table.claims.of_entry(entry);
-        let mut waiting = Waiting::default();
+        let lingering = table.claims.lingering.of(entry).map(|(_, kind)| kind).max();
+        let mut waiting = Waiting { lingering, ..Waiting::default() };
         let mut own_wakers = 0;
         for (_, claim) in claims() {
             waiting.is_held |= claim.is_held(table.flushes.stored);

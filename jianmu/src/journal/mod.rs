@@ -15,6 +15,7 @@ pub(crate) mod effect;
 mod identity;
 pub(crate) mod inbox;
 pub(crate) mod lasting;
+pub(crate) mod lingering;
 pub(crate) mod question;
 pub(crate) mod record;
 pub(crate) mod recorder;

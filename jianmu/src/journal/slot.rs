@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Journal;
 use super::ctx::Ctx;
+use super::lingering::LingeringKind;
 use super::record::{Key, Stage};
 use super::{claim::Activity, claim::ClaimId, record::Life, record::Record};
 use crate::core::encoding::json::Json;
@@ -90,9 +91,16 @@ impl<'a> InnerTree<'a> {
         self.journal.change(|table| table.set_stage(&self.key, Stage::Done(shape)));
     }
 
+    /// Whether its leaf is waiting to be halted.
+    pub fn is_stopping(&self) -> bool {
+        self.journal.table().claims.lingering.is_stopping(self.key.entry)
+    }
+
     /// Says what its leaves wait for.
     pub fn set_waiting(&self, waits: TreeWaits) {
-        self.journal.table().claims.edit(self.claim, |claim| {
+        let claims = &mut self.journal.table().claims;
+        claims.lingering.set(self.key.entry, self.number, waits.lingering);
+        claims.edit(self.claim, |claim| {
             claim.activity = if waits.is_idle { Activity::Queued } else { Activity::Working };
             claim.flush = if waits.is_held { u64::MAX } else { 0 };
             claim.asking = waits.asking;
@@ -112,10 +120,13 @@ pub(crate) struct TreeWaits {
     pub alarm: Option<Duration>,
     /// The address of the waker that this timer holds, or 0. The run needs no memory for that waker's sake.
     pub timer_waker: usize,
+    pub lingering: Option<LingeringKind>,
 }
 
 impl Drop for InnerTree<'_> {
     fn drop(&mut self) {
-        self.journal.table().claims.remove(self.claim);
+        let claims = &mut self.journal.table().claims;
+        claims.lingering.set(self.key.entry, self.number, None);
+        claims.remove(self.claim);
     }
 }

@@ -19,6 +19,7 @@ use tokio::time::Sleep;
 use super::carrying::{Carrying, NotCarried};
 use super::drive::Options;
 use super::skipped;
+use crate::carry::counters::loops_that_start_over;
 use crate::carry::plan::Advice;
 use crate::carry::shape::Shape;
 use crate::core::encoding::document::Document;
@@ -100,7 +101,14 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         let frames = vec![Frame::of_tree(in_journal.number)];
         // The time limits around the leaf that it runs in are around its own leaves too.
         let (deadline, saga_step) = (cx.deadline, cx.saga_step);
-        let work = Work { frames, time_limits: 1, deadline, saga_step, ..Work::default() };
+        let work = Work {
+            frames,
+            time_limits: 1,
+            deadline,
+            saga_step,
+            loops_that_start_over: loops_that_start_over(&within.tree),
+            ..Work::default()
+        };
         let mut run = RunState {
             work: Some(Box::new(work)),
             has_listeners: true.into(),
@@ -210,6 +218,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             asking: asking.unwrap_or_default(),
             alarm: self.tree.run.wake_at,
             timer_waker: self.sleep.as_ref().map_or(0, |_| task.waker().data().addr()),
+            lingering: self.tree.run.lingering_in(0..u32::MAX).max(),
         });
         Poll::Pending
     }
@@ -223,9 +232,15 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         if self.within.call_reset.as_ref().is_some_and(|due| due.swap(false, Ordering::Relaxed)) {
             self.state.__reset(Scope::Call);
         }
+        let is_stopping = self.in_journal.is_stopping();
         let ticked = catch_unwind(AssertUnwindSafe(|| {
-            self.tree
-                .tick(&mut self.state, None, |root, state, tick| Pin::new(root).tick(state, tick))
+            self.tree.tick(&mut self.state, None, |root, state, tick| {
+                if !is_stopping {
+                    return Pin::new(root).tick(state, tick);
+                }
+                tick.stop_branch(0, |tick| Pin::new(root).tick(state, tick));
+                Status::Running
+            })
         }));
         let (status, flags) = ticked.unwrap_or_else(|panic| {
             self.tree.run.cause.reason = Reason::panic(&*panic);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::attachment::Attachment;
 use super::drive::Options;
 use super::handle::{Controls, Handle};
+use crate::carry::counters::loops_that_start_over;
 use crate::carry::migration::Migration;
 use crate::core::clock::{Clock, Time};
 use crate::core::description::Description;
@@ -19,6 +20,7 @@ use crate::core::failure::Failure;
 use crate::core::hub::{Events, Hub};
 use crate::core::request::{Answer, Request};
 use crate::core::store_error::StoreError;
+use crate::tick::work::Work;
 
 use super::outcome::Outcome;
 use crate::core::outline::Outline;
@@ -68,8 +70,9 @@ impl<S: State> Runner<S> {
         let (controls, options, attachment, migrations) = Default::default();
         let mut runner = Self { state, tree, controls, options, attachment, migrations };
         if uses_ctx {
-            runner.description();
-            runner.tree.run.work = Some(Box::default());
+            let loops_that_start_over = loops_that_start_over(runner.description());
+            runner.tree.run.work =
+                Some(Box::new(Work { loops_that_start_over, ..Work::default() }));
         }
         if S::__HAS_CALL_KEYS {
             runner.tree.run.shared().call_reset.get_or_init(Default::default);

@@ -29,10 +29,18 @@ impl Entry {
 
     /// Ends the attempt, and withdraws its approvals and questions.
     #[inline]
-    pub fn end(&mut self, tick: &Tick<'_>) {
+    pub fn end(&mut self, tick: &mut Tick<'_>) {
         if let Some(entry) = self.0.take() {
-            tick.run.shared().journal.end_attempt(entry.get());
+            end(entry.get(), tick.run);
         }
+    }
+
+    /// Passes on to the trees inside the leaf that a halt is waiting for them, if one is. Says whether one is.
+    #[inline]
+    pub(crate) fn pass_on_stop(&self, tick: &Tick<'_>) -> bool {
+        let Some(entry) = self.get().filter(|_| tick.is_stopping()) else { return false };
+        tick.run.shared().journal.stop_inner_trees(entry);
+        true
     }
 
     /// Leaves the attempt with its records as they are, for a node that tidies them itself.
@@ -42,9 +50,9 @@ impl Entry {
 
     /// Notes that the node's future, which was polled with `probe` if there is one, is pending.
     #[inline]
-    pub(crate) fn wait(&self, probe: Option<Probe>, tick: &mut Tick<'_>) {
+    pub(crate) fn wait(&self, id: &NodeId, probe: Option<Probe>, tick: &mut Tick<'_>) {
         match self.get() {
-            Some(entry) => wait(entry, probe, tick),
+            Some(entry) => wait(entry, id, probe, tick),
             None => tick.note_pending(),
         }
     }
@@ -60,6 +68,7 @@ impl Entry {
     /// is halted before it runs. An item's identity is not known yet, so a leaf inside one must do without.
     pub fn persist_leaf(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
         self.persist(id, progress);
+        self.persist_lingering(id, progress);
         if let Some(entry) = self.get().filter(|_| progress.is_restoring())
             && progress.run.items.is_empty()
         {
@@ -68,11 +77,29 @@ impl Entry {
             progress.run.shared().journal.place_v1_entry(entry, &place);
         }
     }
+
+    fn persist_lingering(&self, id: &NodeId, progress: &mut Progress<'_>) {
+        let Some(entry) = self.get() else { return };
+        let mut trees = progress.run.shared().journal.lingering_trees(entry);
+        if !trees.is_empty() || progress.is_restoring() {
+            progress.field(id, "lingering-trees", &mut trees);
+        }
+        if progress.is_restoring() {
+            progress.run.shared().journal.restore_lingering_trees(entry, &trees);
+            progress.run.set_leaf_lingering(entry, id, trees.iter().map(|it| it.1).max());
+        }
+    }
 }
 
-fn wait(entry: u64, probe: Option<Probe>, tick: &mut Tick<'_>) {
+fn end(entry: u64, run: &mut RunState) {
+    run.end_leaf_lingering(entry);
+    run.shared().journal.end_attempt(entry);
+}
+
+fn wait(entry: u64, id: &NodeId, probe: Option<Probe>, tick: &mut Tick<'_>) {
     let waiting = tick.run.shared().journal.waiting(entry, probe.map(Probe::finish));
     tick.flags.is_held |= waiting.is_held;
+    tick.run.set_leaf_lingering(entry, id, waiting.lingering);
     if !waiting.is_parked {
         tick.note_pending();
     } else if waiting.is_listening {

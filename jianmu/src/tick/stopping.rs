@@ -15,6 +15,7 @@ use super::progress::Progress;
 use super::{RunState, Tick};
 use crate::core::outline::NodeId;
 use crate::core::status::Status;
+use crate::journal::lingering::LingeringKind;
 
 /// The name, in a reactive composite's progress, of the child that waits for a displaced one to stop.
 pub(crate) const WAITING_CHILD: &str = "waiting-child";
@@ -31,17 +32,13 @@ pub(crate) enum RunStop {
     Preemption,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum LingeringKind {
-    Shield,
-    Saga,
-}
-
 #[derive(Debug)]
 struct LingeringNode {
     number: u64,
     kind: LingeringKind,
     node: u32,
+    /// If it is a leaf with a tree inside, its entry.
+    entry: Option<u64>,
     /// The items of the `for_each`s around it.
     items: Vec<usize>,
 }
@@ -65,12 +62,7 @@ pub(crate) struct Linger(Option<u64>);
 
 impl Linger {
     pub fn begin(&mut self, kind: LingeringKind, id: &NodeId, run: &mut RunState) {
-        let (None, Some(work)) = (self.0, &mut run.work) else { return };
-        let Lingering { nodes, added } = &mut work.lingering;
-        *added += 1;
-        let items = run.items.iter().map(|item| item.index).collect();
-        nodes.push(LingeringNode { number: *added, kind, node: id.index(), items });
-        self.0 = Some(*added);
+        self.0 = self.0.or_else(|| run.add_lingering(kind, id, None));
     }
 
     /// Says whether a halt would have waited for the node until now.
@@ -82,6 +74,34 @@ impl Linger {
 }
 
 impl RunState {
+    /// Gives the node's number among the lingering ones.
+    fn add_lingering(
+        &mut self,
+        kind: LingeringKind,
+        id: &NodeId,
+        entry: Option<u64>,
+    ) -> Option<u64> {
+        let Lingering { nodes, added } = &mut self.work.as_mut()?.lingering;
+        *added += 1;
+        let items = self.items.iter().map(|item| item.index).collect();
+        nodes.push(LingeringNode { number: *added, kind, node: id.index(), entry, items });
+        Some(*added)
+    }
+
+    /// Says what a halt of the leaf `id` must wait for, in the trees inside its `entry`.
+    pub fn set_leaf_lingering(&mut self, entry: u64, id: &NodeId, kind: Option<LingeringKind>) {
+        self.end_leaf_lingering(entry);
+        if let Some(kind) = kind {
+            self.add_lingering(kind, id, Some(entry));
+        }
+    }
+
+    pub fn end_leaf_lingering(&mut self, entry: u64) {
+        if let Some(work) = &mut self.work {
+            work.lingering.nodes.retain(|node| node.entry != Some(entry));
+        }
+    }
+
     /// The kinds of the lingering nodes among `nodes`, in the present items.
     pub fn lingering_in(&self, nodes: Range<u32>) -> impl Iterator<Item = LingeringKind> {
         let is_inside = move |it: &&LingeringNode| {

@@ -11,6 +11,8 @@ use crate::journal::work::{Frame, Region};
 pub(crate) struct Work {
     /// The rounds of a `repeat` or a `while`, and the items of a `for_each` that it is inside, outermost first.
     pub frames: Vec<Frame>,
+    /// The `while`s of the whole tree whose counters each attempt sets afresh.
+    pub loops_that_start_over: Vec<u32>,
     /// How many time limits it is inside.
     pub time_limits: u32,
     /// The entries inside those that wait for an approval or an answer.
@@ -95,10 +97,9 @@ impl Tick<'_> {
         }
     }
 
-    /// Whether a node around `id` can make another attempt at its work, in a tree that can have effects.
-    pub(crate) fn may_attempt_again(&self, id: &NodeId) -> bool {
-        self.run.work.is_some()
-            && self.run.tree().is_some_and(|tree| tree.may_attempt_again(id.index()))
+    /// Whether the `while` of this `id` counts from its start again in another attempt.
+    pub(crate) fn starts_over(&self, id: &NodeId) -> bool {
+        self.run.work.as_ref().is_some_and(|work| work.loops_that_start_over.contains(&id.index()))
     }
 
     /// Makes the next entry of one child of `id` new work.

@@ -11,10 +11,11 @@ use serde::{Deserialize, Serialize};
 use super::inline::Gate;
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
+use crate::journal::lingering::LingeringKind;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::stopping::{Linger, LingeringKind};
+use crate::tick::stopping::Linger;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -24,7 +24,6 @@ pin_project! {
     /// A `while`, whose closure `F` gives 0 for another round.
     pub struct While<F, N> {
         id: NodeId,
-        starts_over: bool,
         // It stays 0 unless rounds are remembered.
         round: u64,
         is_in_round: bool,
@@ -40,13 +39,7 @@ impl<F, N> While<F, N> {
     /// An idle one.
     pub fn new(choice: &'static Choice, choose: F, body: N) -> Self {
         let (id, round, is_in_round, round_changed) = Default::default();
-        Self { id, starts_over: false, round, is_in_round, round_changed, choice, choose, body }
-    }
-
-    /// Says that what the condition counts in is made afresh for each attempt at the loop.
-    #[must_use]
-    pub fn starting_over(self) -> Self {
-        Self { starts_over: true, ..self }
+        Self { id, round, is_in_round, round_changed, choice, choose, body }
     }
 }
 
@@ -72,7 +65,7 @@ where
         tick.run.enter_frame(Frame(this.id.index(), *this.round));
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
-        if status == Status::Success && *this.starts_over && tick.may_attempt_again(this.id) {
+        if status == Status::Success && tick.starts_over(this.id) {
             *this.round = this.round.saturating_add(1);
         } else if status == Status::Success {
             tick.end_round(this.id);

@@ -171,9 +171,12 @@ where
     ) -> Result<R, Stop> {
         let mut this = self.project();
         let starting = this.future.is_none();
+        let is_stopping = C::EXISTS && this.entry.pass_on_stop(tick);
         if starting {
             require::<P>(&sockets)?;
-            this.gate.pass(tick)?;
+            if !is_stopping {
+                this.gate.pass(tick)?;
+            }
             let mut held = this
                 .spare
                 .take()
@@ -194,12 +197,16 @@ where
                 Originals::keep::<P>(this.originals, &sockets, stored_over, updates);
             }
             tick.flags.moved |= starting;
-            this.entry.wait(probe, tick);
+            this.entry.wait(id, probe, tick);
             return Err(Stop::Waiting);
         };
         this.future.set(None);
         this.entry.end(tick);
         held.ctx.leave();
+        if is_stopping {
+            *this.spare = Some(held);
+            return Err(Stop::Waiting);
+        }
         if !starting && let Some(originals) = this.originals {
             let meanwhile = Meanwhile {
                 stored_over: if result.is_ok() { *this.stored_over } else { 0 },

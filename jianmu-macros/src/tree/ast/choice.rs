@@ -10,8 +10,6 @@ pub struct Choice {
     pub subject: Subject,
     /// An `if` has two, and a `while` one.
     pub arms: Vec<Arm>,
-    /// Whether it is a `while` whose counter each attempt at the loop sets afresh.
-    pub starts_over: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

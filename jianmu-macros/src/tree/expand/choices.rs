@@ -43,10 +43,9 @@ impl Expander<'_> {
             (Keyword::While, [body]) => (quote!(While), self.node(&body.node)),
             _ => (quote!(Switch), self.children(&node.children())),
         };
-        let starting_over = choice.starts_over.then(|| quote!(.starting_over()));
         // The closure comes first, since it settles the types of the bindings.
         let built = arms.wrap(|arms| {
-            quote_spanned!(span=> { let __choose = #constructors chooser(move |__state, __tick| #choose); __j::#form::new(#info, __choose, #arms) #starting_over })
+            quote_spanned!(span=> { let __choose = #constructors chooser(move |__state, __tick| #choose); __j::#form::new(#info, __choose, #arms) })
         });
         match choice.subject {
             Subject::Failure => {

@@ -1,14 +1,13 @@
 //! The decorators, and their counts and durations.
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::Expr;
+use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 
+use super::advice::{FOR_AN_AMOUNT, with_advice};
 use super::{Built, Expander};
-use crate::tokens::{at, is_written_in_call};
+use crate::tokens::at;
 use crate::tree::ast::{Amount, Decorator, Kind, Loop, LoopKind, Node};
-use crate::tree::parse::is_variable;
 
 impl Expander<'_> {
     pub(super) fn decorator(&mut self, decorator: &Decorator, child: &Node, span: Span) -> Built {
@@ -59,13 +58,13 @@ impl Expander<'_> {
     /// A `u64`. A count from the state is set before each entry, by `limited`.
     pub(super) fn count(&mut self, count: Option<&Amount>, span: Span) -> TokenStream {
         let Some(Amount::Fixed(count)) = count else { return quote!(1) };
-        let count = with_advice(count);
+        let count = with_advice(count, FOR_AN_AMOUNT);
         self.once(quote_spanned!(span=> __j::count(#count)))
     }
 
     fn duration(&mut self, limit: &Amount, span: Span) -> TokenStream {
         let Amount::Fixed(limit) = limit else { return quote!(::core::time::Duration::ZERO) };
-        let limit = with_advice(limit);
+        let limit = with_advice(limit, FOR_AN_AMOUNT);
         self.once(quote_spanned!(span=> __j::duration(#limit)))
     }
 
@@ -79,18 +78,5 @@ impl Expander<'_> {
         let (read, constructors) =
             (self.amount(predicate, convert, &node.name()), self.scope.constructors());
         built.wrap(|node| quote!(#constructors limited(#node, move |__state| #read)))
-    }
-}
-
-/// If `value` is a name that rustc cannot find, its error says how a key is read.
-fn with_advice(value: &Expr) -> TokenStream {
-    match value {
-        Expr::Path(name)
-            if name.path.get_ident().is_some_and(is_variable)
-                && is_written_in_call(name.span()) =>
-        {
-            quote!(for_a_count_or_a_duration_from_a_key_write_a_closure_over_s!(#name))
-        }
-        _ => value.to_token_stream(),
     }
 }

@@ -1,5 +1,6 @@
 //! From a checked tree to the expression that builds it.
 
+mod advice;
 mod bounds;
 mod call;
 mod choices;
@@ -8,6 +9,7 @@ mod expressions;
 mod for_each;
 mod keys;
 mod predicates;
+mod results;
 mod source;
 
 use std::collections::HashSet;

@@ -119,7 +119,7 @@ impl Head {
         if let (Keyword::Match, Subject::Value(value)) = (keyword, &subject) {
             arms.iter_mut().for_each(|arm| arm.text = format!("{} in {}", arm.text, value.tokens));
         }
-        Kind::Choice(Box::new(Choice { keyword, subject, arms, starts_over: false }))
+        Kind::Choice(Box::new(Choice { keyword, subject, arms }))
     }
 }
 
@@ -205,8 +205,7 @@ impl Parser<'_> {
             }
         }
         let arms = arms.into_iter().map(|arm| arm.finish(Bound::AsWritten)).collect();
-        let choice =
-            Choice { keyword: Keyword::Match, subject: Subject::Failure, arms, starts_over: false };
+        let choice = Choice { keyword: Keyword::Match, subject: Subject::Failure, arms };
         Ok(Kind::Catch(vec![body, Node::new(Kind::Choice(Box::new(choice)), span)]))
     }
 

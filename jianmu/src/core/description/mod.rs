@@ -164,10 +164,12 @@ impl Description {
         self.lineage(id).any(|entry| !entry.info.is_function && entry.info.kind == "retry")
     }
 
-    /// Whether a `retry`, a guard or a saga around the node `id` can enter it again for the same work.
-    pub fn may_attempt_again(&self, id: u32) -> bool {
+    /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
+    pub fn attempter_of(&self, id: u32) -> Option<u32> {
         let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
-        self.lineage(id).any(|entry| !entry.info.is_function && kinds.contains(&entry.info.kind))
+        let attempts = |entry: &Entry| !entry.info.is_function && kinds.contains(&entry.info.kind);
+        let mut around = std::iter::successors(self.get(id)?.parent, |id| self.get(*id)?.parent);
+        around.find(|outer| self.get(*outer).is_some_and(attempts))
     }
 
     /// Whether the node `id` is in an undo of a saga, or in a step that has one.

@@ -1,28 +1,22 @@
 //! `saga`: steps in order. If one fails, or the saga is halted, the finished steps are undone, the last one first.
 //!
-//! The step that was under way decides what comes before that:
-//!
-//! - If an outcome in it is unknown, the saga waits until the host has settled that.
-//! - If it has not acted, it is dropped.
-//! - If it has acted and has an undo, it is brought to its end, and is then undone first.
-//! - If it has acted, has no undo and is the last, it is brought to its end too. Then nothing is undone.
-//! - If it has acted, and then fails, waits for what may never come or has a loop with no count, the host is asked.
-//!
+//! [`cut_short`] decides what becomes of the step that was under way.
 //! A step that has been undone is new work when the saga is entered again.
 
+mod cut_short;
 pub(crate) mod progress;
+mod requests;
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
 use self::progress::{Interruption, Phase, SagaProgress};
 use super::children::Children;
-use crate::core::event::EventKind;
 use crate::core::failure::{FailureKind, Reason};
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
+use crate::journal::lingering::LingeringKind;
 use crate::journal::saga::Trace;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
@@ -30,13 +24,7 @@ use crate::tick::entry::Entry;
 use crate::tick::kept_cause::KeptCause;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::stopping::{Linger, LingeringKind};
-
-/// What the host is told of a step that cannot be brought to its end.
-const UNFINISHED: &str = "the step has acted, and has not come to its end; `Approve` runs its undo now, without any \
-    result that the step has not stored";
-const UNHEARD: &str = "the step may have acted, and has not heard back; `Approve` sends it again under the same key, so \
-    that it can end";
+use crate::tick::stopping::Linger;
 
 /// A wait for the host. It gives the request that has been answered, if any, and whether that was approved.
 type HostWait = Pin<Box<dyn Future<Output = Option<(String, bool)>> + Send>>;
@@ -199,118 +187,6 @@ impl<U: AsRef<[bool]>> Plan<U> {
             .unwrap_or_default()
     }
 
-    /// Whether the present step, if it has acted, must be brought to its end.
-    ///
-    /// A last step that calls several nodes is not, since a later one of them might wait for days.
-    fn must_finish_step(&self, tick: &Tick<'_>) -> bool {
-        let (child, Some(tree)) = (self.progress.child, tick.run.tree()) else { return false };
-        let is_leaf = |id: &u32| tree.get(*id).is_some_and(|entry| entry.end == id + 1);
-        self.is_undo(child + 1)
-            || (self.is_at_last_child()
-                && tick.nodes_of_child(&self.id, child).filter(is_leaf).count() == 1)
-    }
-
-    /// Whether the present step is not to be brought to its end: it has a loop that may act for ever, or a saga inside it
-    /// whose undone steps it would do again.
-    fn cannot_be_finished(&self, tick: &Tick<'_>) -> bool {
-        let nodes = tick.nodes_of_child(&self.id, self.progress.child);
-        let form =
-            |id| tick.run.tree()?.get(id).filter(|it| !it.info.is_function).map(|it| it.info.kind);
-        nodes.clone().any(|id| match form(id) {
-            Some("while" | "repeat_forever" | "loop_until_success") => true,
-            Some("saga") => id != nodes.start,
-            _ => false,
-        })
-    }
-
-    fn is_at_last_child(&self) -> bool {
-        self.progress.child + 1 == self.are_undos.as_ref().len()
-    }
-
-    /// Acts on a halt that comes while a step runs.
-    fn interrupt(&mut self, tick: &mut Tick<'_>) -> Next {
-        let child = self.progress.child;
-        let lingering = Vec::from_iter(tick.run.lingering_in(tick.nodes_of_child(&self.id, child)));
-        let has_inner_saga = lingering.contains(&LingeringKind::Saga);
-        let is_shielded =
-            !lingering.is_empty() && (self.is_undo(child + 1) || self.is_at_last_child());
-        let has_acted = self.traces(tick).contains(&Trace::Happened)
-            && self.must_finish_step(tick)
-            && !self.cannot_be_finished(tick);
-        let goes_on = !has_inner_saga && (is_shielded || has_acted);
-        self.enter(if goes_on {
-            Phase::Finishing
-        } else {
-            Phase::StoppingStep(Interruption::Halted)
-        })
-    }
-
-    /// Waits until no outcome in the step is unknown, and then decides what becomes of the step.
-    fn settle(&mut self, interruption: Interruption, tick: &mut Tick<'_>) -> Next {
-        let (shared, entry) = (tick.run.shared().clone(), self.entry.begin(&[], tick));
-        if shared.journal.has_unknown_outcome(entry) {
-            let shared = shared.clone();
-            let settled = async move {
-                shared.journal.until_settled(entry).await;
-                None
-            };
-            if self.wait_for_host(settled, tick).is_pending() {
-                return Next::Wait;
-            }
-        }
-        self.wait = None;
-        let traces = self.traces(tick);
-        let (is_cut_short, was_finishing) = match interruption {
-            Interruption::GivenUp { is_to_be_undone } => {
-                return self.leave_step(is_to_be_undone, tick);
-            }
-            Interruption::Halted => (true, false),
-            Interruption::Failed { has_timed_out, was_finishing } => (has_timed_out, was_finishing),
-        };
-        let is_unfinished = traces.iter().any(|trace| is_cut_short || *trace != Trace::Happened);
-        let has_undo = self.is_undo(self.progress.child + 1);
-        if traces.is_empty() || !(has_undo || (is_unfinished && self.must_finish_step(tick))) {
-            return self.undo_next(tick);
-        }
-        if !is_unfinished
-            || self.cannot_be_finished(tick)
-            || (was_finishing && !traces.contains(&Trace::Settled))
-        {
-            let note = if self.can_only_try_again(tick) { UNHEARD } else { UNFINISHED };
-            self.ask_host(self.progress.child, note, tick);
-            return self.enter(Phase::AskingAboutStep);
-        }
-        shared.journal.hand_over_settled(entry);
-        self.enter(Phase::Finishing)
-    }
-
-    /// Whether a step that has been cut short must run again before anything can be undone.
-    fn can_only_try_again(&self, tick: &Tick<'_>) -> bool {
-        !self.is_undo(self.progress.child + 1)
-            || (self.traces(tick).contains(&Trace::Begun) && !self.cannot_be_finished(tick))
-    }
-
-    /// Lets the host end a wait of the step that is being brought to its end. The request goes if the step ends first.
-    fn offer_to_give_up(&mut self, tick: &mut Tick<'_>) -> Next {
-        let step = self.progress.child;
-        let is_shielded =
-            tick.run.lingering_in(tick.nodes_of_child(&self.id, step)).next().is_some();
-        if is_shielded || !self.is_undo(step + 1) {
-            return Next::Wait;
-        }
-        self.ask_host(step, UNFINISHED, tick);
-        self.hear_host(tick)
-    }
-
-    /// Leaves a step that has not ended, and turns to its undo, or else to those of the earlier steps.
-    fn leave_step(&mut self, is_to_be_undone: bool, tick: &mut Tick<'_>) -> Next {
-        let undo = self.progress.child + 1;
-        if is_to_be_undone && self.is_undo(undo) && !self.progress.undos.contains(&undo) {
-            self.progress.undos.push(undo);
-        }
-        self.undo_next(tick)
-    }
-
     /// Leaves the present step or undo, and turns to the last finished step that is not undone.
     fn undo_next(&mut self, tick: &mut Tick<'_>) -> Next {
         self.entry.end(tick);
@@ -336,73 +212,12 @@ impl<U: AsRef<[bool]>> Plan<U> {
         }
     }
 
-    /// The path and the name of a step.
-    fn name_step(&self, step: usize, tick: &Tick<'_>) -> (String, String) {
-        let id = tick.nodes_of_child(&self.id, step).start;
-        let entry = tick.run.tree().and_then(|tree| tree.get(id));
-        (tick.run.path_of(id), entry.map(|entry| entry.name.to_string()).unwrap_or_default())
-    }
-
-    fn ask_host(&mut self, step: usize, note: &str, tick: &Tick<'_>) {
-        let entry = self.entry.begin(&[], tick);
-        tick.run.shared().journal.ask_about_undo(entry, self.name_step(step, tick), note);
-    }
-
-    fn hear_host(&mut self, tick: &mut Tick<'_>) -> Next {
-        let (shared, entry) = (tick.run.shared().clone(), self.entry.begin(&[], tick));
-        let answer = async move { Some(shared.journal.answer_about_undo(entry).await) };
-        let Poll::Ready(Some((request, is_approved))) = self.wait_for_host(answer, tick) else {
-            return Next::Wait;
-        };
-        tick.run.emit(&self.id, || EventKind::Answered { request });
-        match self.progress.phase {
-            Phase::Finishing => self
-                .enter(Phase::StoppingStep(Interruption::GivenUp { is_to_be_undone: is_approved })),
-            Phase::AskingAboutStep if is_approved && self.can_only_try_again(tick) => {
-                self.enter(Phase::Finishing)
-            }
-            Phase::AskingAboutStep => self.leave_step(is_approved, tick),
-            _ if is_approved => self.enter(Phase::Undoing),
-            _ => self.undo_next(tick),
-        }
-    }
-
-    /// Polls the present wait, which is `wait` if there is none yet.
-    fn wait_for_host(
-        &mut self,
-        wait: impl Future<Output = Option<(String, bool)>> + Send + 'static,
-        tick: &mut Tick<'_>,
-    ) -> Poll<Option<(String, bool)>> {
-        let wait = self.wait.get_or_insert_with(|| Box::pin(wait));
-        let polled = wait.as_mut().poll(&mut Context::from_waker(tick.run.waker()));
-        if polled.is_ready() {
-            self.wait = None;
-        }
-        tick.flags.is_held |= polled.is_pending();
-        polled
-    }
-
     fn reset(&mut self, phase: Phase, tick: &mut Tick<'_>) {
         (self.progress.phase, self.progress.child, self.wait) = (phase, 0, None);
         self.progress.undos.clear();
         self.cause.clear();
         self.entry.end(tick);
         self.linger.end(tick.run);
-    }
-
-    /// Tells the host of the steps that a halt which did not wait leaves as they are.
-    fn report_lost_undos(&self, tick: &Tick<'_>) {
-        let SagaProgress { child, undos, .. } = &self.progress;
-        let undos = undos.iter().chain(Some(child).filter(|child| self.is_undo(**child)));
-        let steps = Vec::from_iter(undos.map(|undo| self.name_step(undo - 1, tick).1));
-        let shared = tick.run.shared();
-        if !steps.is_empty() && !shared.is_abandoned.load(std::sync::atomic::Ordering::Acquire) {
-            let note = format!(
-                "the saga was halted by a node that did not wait for it, so it has not undone `{}`",
-                steps.join("` and `")
-            );
-            shared.journal.report_lost_undos(tick.run.path(&self.id), &note);
-        }
     }
 }
 

@@ -1,0 +1,122 @@
+//! Whether a `while` starts over when a `retry`, a guard or a saga enters it again, or goes on where it was.
+//!
+//! It starts over if each attempt sets its counter afresh, from nothing that an earlier attempt has left. The engine then
+//! remembers its rounds by their numbers. Keys are followed through subtrees, so the counter may be the caller's.
+
+use jianmu_rules::{Composite, Mode};
+
+use super::shape::{Form, FullKey, Shape};
+use crate::core::description::Description;
+use crate::core::local_key::LocalKind;
+
+/// The ids of the `while`s that start over.
+pub(crate) fn loops_that_start_over(tree: &Description) -> Vec<u32> {
+    let loops = tree.infos().filter(|(_, info)| info.kind == "while" && !info.is_function);
+    let loops = Vec::from_iter(loops.filter_map(|(id, _)| Some((id, tree.attempter_of(id)?))));
+    if loops.is_empty() {
+        return Vec::new();
+    }
+    let shape = &Shape::of(tree);
+    let starts_over = |(id, attempter): &(u32, u32)| {
+        Loop { shape, id: *id as usize, attempter: *attempter as usize }.starts_over()
+    };
+    loops.into_iter().filter(starts_over).map(|(id, _)| id).collect()
+}
+
+/// A key that a node writes, and the keys on which the new value may depend.
+struct Write {
+    key: FullKey,
+    sources: Vec<FullKey>,
+}
+
+struct Loop<'a> {
+    shape: &'a Shape,
+    id: usize,
+    /// The nearest node around it that can enter it again for the same work.
+    attempter: usize,
+}
+
+impl Loop<'_> {
+    fn starts_over(&self) -> bool {
+        let before = Vec::from_iter((self.attempter + 1..self.id).flat_map(|id| self.writes(id)));
+        let body = Vec::from_iter(self.shape.branch(self.id).flat_map(|id| self.writes(id)));
+        let stored = self.stored_before();
+        let is_among = |key: &FullKey, keys: &[&FullKey]| keys.iter().any(|it| it.overlaps(key));
+        let is_own = |key: &FullKey| key.subtree.is_some_and(|owner| owner > self.attempter);
+        let is_set_afresh = |key: &FullKey| {
+            is_own(key)
+                || stored.iter().any(|it| it.overlaps(key) && it.name.len() <= key.name.len())
+        };
+        let written = Vec::from_iter(body.iter().map(|write| &write.key));
+        // What an earlier attempt leaves, and then all that is made of that.
+        let mut left = Vec::from_iter(written.iter().copied().filter(|key| !is_set_afresh(key)));
+        let builds_on_itself = |write: &&Write| {
+            !is_own(&write.key) && write.sources.iter().any(|it| it.overlaps(&write.key))
+        };
+        left.extend(before.iter().filter(builds_on_itself).map(|write| &write.key));
+        while let Some(write) = before.iter().chain(&body).find(|write| {
+            !is_among(&write.key, &left) && write.sources.iter().any(|it| is_among(it, &left))
+        }) {
+            left.push(&write.key);
+        }
+        let tested = self.tests(self.id);
+        tested.iter().any(|key| is_among(key, &written))
+            && !tested.iter().any(|key| is_among(key, &left))
+    }
+
+    /// The keys that a node looks at, other than through a port.
+    fn tests(&self, id: usize) -> Vec<FullKey> {
+        let bindings = self.shape.nodes[id].bindings.iter().filter(|it| it.port.is_empty());
+        let uses = bindings.filter_map(|it| it.key_use()).filter(|used| used.mode != Mode::Store);
+        uses.filter_map(|used| self.shape.follow(id, &used.key).ok()).collect()
+    }
+
+    /// The writes of one node. Each depends on the node's reads, and on the conditions around the node.
+    fn writes(&self, id: usize) -> Vec<Write> {
+        let shape = self.shape;
+        let is_apart = |outer: &usize| *outer >= self.id || shape.nodes[*outer].end <= self.id;
+        let conditions = shape.ancestors(id).take_while(is_apart).flat_map(|it| self.tests(it));
+        let mut sources = Vec::from_iter(conditions.chain(self.tests(id)));
+        let mut keys = Vec::new();
+        // What a subtree does with its ports shows in its own nodes.
+        for (key, mode) in shape.full_keys(id).filter(|_| shape.form(id) != Form::Subtree) {
+            if matches!(mode, Mode::Hold | Mode::Store) {
+                keys.push(key.clone());
+            }
+            if mode != Mode::Store {
+                sources.push(key);
+            }
+        }
+        let given = shape.nodes[id].locals.iter().filter(|(_, kind)| *kind != LocalKind::Let);
+        for (name, kind) in given {
+            keys.push(FullKey { subtree: Some(id), name: name.to_string() });
+            if *kind != LocalKind::Port {
+                sources.extend(shape.nodes[id].parent.into_iter().flat_map(|it| self.tests(it)));
+            }
+        }
+        keys.into_iter().map(|key| Write { key, sources: sources.clone() }).collect()
+    }
+
+    /// The keys that each attempt has stored in before it comes to the loop.
+    fn stored_before(&self) -> Vec<FullKey> {
+        let around = self.shape.ancestors(self.id).take_while(|outer| *outer > self.attempter);
+        let sequences = around.filter(|outer| self.is_sequence(*outer));
+        let earlier = sequences.flat_map(|outer| self.shape.children(outer));
+        earlier
+            .filter(|id| self.shape.nodes[*id].end <= self.id)
+            .flat_map(|id| self.stores(id))
+            .collect()
+    }
+
+    /// The keys that a node has stored in when it succeeds.
+    fn stores(&self, id: usize) -> Vec<FullKey> {
+        let own = self.shape.full_keys(id).filter(|(_, mode)| *mode == Mode::Store);
+        let runs_all = self.is_sequence(id) || self.shape.form(id) == Form::Subtree;
+        let below = self.shape.children(id).filter(|_| runs_all).flat_map(|it| self.stores(it));
+        own.map(|(key, _)| key).chain(below).collect()
+    }
+
+    fn is_sequence(&self, id: usize) -> bool {
+        matches!(self.shape.form(id), Form::InTurn { composite: Composite::Sequence, .. })
+    }
+}
