@@ -160,6 +160,27 @@ fn research_stops_when_its_budget_is_spent() {
 }
 
 #[test]
+fn investigate_edits_its_report_and_then_does_the_same_from_its_recording() {
+    let (folder, elsewhere) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let report = folder.path().join("report.md");
+    std::fs::write(folder.path().join("tea.md"), "Tea is a leaf.").unwrap();
+    let run = |task| {
+        std::fs::write(&report, "# Drinks\n\nTODO").unwrap();
+        let mut command = example("investigate");
+        command.arg(folder.path()).arg(task).arg(elsewhere.path().join("calls.json"));
+        let output = command.env_remove("JIANMU_MODEL").output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        (text(output.stdout), text(output.stderr), std::fs::read_to_string(&report).unwrap())
+    };
+    let (output, errors, written) = run("tea.md milk.md");
+    assert_eq!(written, "# Drinks\n\n- Tea is a leaf.\n", "{errors}");
+    assert!(output.contains("spent $0.00") && !output.contains("$0.0000"), "{output}");
+    assert_eq!(run("tea.md milk.md"), (output, String::new(), written));
+    let (_, errors, written) = run("cocoa.md");
+    assert!(errors.contains("cocoa.md") && written.ends_with("TODO"), "{errors}");
+}
+
+#[test]
 fn the_explorer_finds_the_bug_in_one_tree_and_none_in_its_twin() {
     let output = example("explore").output().unwrap();
     let text = String::from_utf8(output.stdout).unwrap();
