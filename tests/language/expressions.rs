@@ -204,3 +204,20 @@ async fn an_associated_function_is_a_node_and_a_struct_is_taken_apart() {
     let ending = run(tree, shop()).await;
     assert_eq!((&*ending.said, ending.shop.total), ("Dr Ada", 1));
 }
+
+#[test]
+fn a_port_whose_type_is_an_alias_of_an_option_sees_the_key_as_it_is() {
+    type Slot = Option<String>;
+    #[node]
+    fn take(from: &mut Slot) -> bool {
+        from.take().is_some()
+    }
+    #[node]
+    async fn is_empty(slot: &Slot) -> bool {
+        slot.is_none()
+    }
+    let tree = tree! { <Shop> sequence { take(from: &mut coupon), is_empty(slot: coupon), is_empty(slot = { Slot::None }) } };
+    let mut runner = Runner::new(tree, Shop { coupon: Some("C".into()), ..shop() });
+    assert_eq!(crate::durable::settle(&mut runner), Status::Success);
+    assert_eq!(runner.tick(), Status::Failure);
+}

@@ -10,6 +10,7 @@ use syn::Generics;
 use super::types::{Access, Need, first_argument, is_parameter, last_segment, mentions};
 use super::{Function, Marking, Port};
 use crate::tokens::{at, doc_text, imports, jianmu, name, nest, type_of};
+use crate::tree::parse::is_variable;
 
 /// The parts of a node's `Meta` that its signature does not give, as constant expressions.
 pub struct Behaviour {
@@ -51,7 +52,16 @@ impl Function {
     }
 
     pub fn ports_type(&self) -> TokenStream {
-        nest(self.ports().map(|port| port.ty.tokens(&self.generics)))
+        nest(self.ports().map(|port| port.ty.tokens(&self.generics, self.may_be_alias(port))))
+    }
+
+    /// Whether the port is a reference to a type that may be an `Option` under another name.
+    fn may_be_alias(&self, Port { ty, .. }: &Port) -> bool {
+        let is_named = last_segment(&ty.value).is_some_and(|it| !is_variable(&it.ident));
+        self.marking == Marking::Node
+            && ty.access != Access::Own
+            && is_named
+            && self.is_concrete(&ty.value)
     }
 
     pub fn unused_type(&self) -> TokenStream {
@@ -131,8 +141,7 @@ impl Function {
     fn port_meta(&self, position: usize, port: &Port, copies: bool) -> TokenStream {
         let Port { ident, ty, bound, .. } = port;
         let (name, mutable) = (name(ident), ty.access == Access::Write);
-        let (optional, whole, held) =
-            (ty.need != Need::Required, ty.need == Need::Whole, mutable && copies);
+        let held = mutable && copies;
         let is_str = ty.access == Access::Read
             && last_segment(&ty.value).is_some_and(|it| it.ident == "str");
         let ask = |is_worth_asking: bool, constant: TokenStream| {
@@ -142,6 +151,13 @@ impl Function {
             } else {
                 quote!(false)
             }
+        };
+        let (optional, whole) = match ty.need {
+            Need::Required => {
+                let is_option = ask(self.may_be_alias(port), quote!(__IS_OPTION));
+                (is_option.clone(), is_option)
+            }
+            need => (quote!(true), (need == Need::Whole).into_token_stream()),
         };
         let (merges, is_state) =
             (ask(held, quote!(__MERGES)), ask(ty.access != Access::Own, quote!(__IS_STATE)));

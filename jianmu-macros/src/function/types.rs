@@ -56,8 +56,8 @@ impl PortType {
         Self { access, need, value: value.clone() }
     }
 
-    /// Its type in `jianmu::macro_support`.
-    pub fn tokens(&self, generics: &Generics) -> TokenStream {
+    /// Its type in `jianmu::macro_support`. If it `may_be_alias`, rustc is asked whether it is an `Option`.
+    pub fn tokens(&self, generics: &Generics, may_be_alias: bool) -> TokenStream {
         let span = at(self.value.span());
         let marker = |name| Ident::new(name, span);
         let is_unsized = matches!(bare(&self.value), Type::Slice(_) | Type::TraitObject(_));
@@ -69,12 +69,15 @@ impl PortType {
             Access::Write => ("Write", "SameType"),
             Access::Own => ("Own", "SameType"),
         };
-        let need = marker(match self.need {
-            Need::Required => "Required",
-            Need::Optional => "Optional",
-            Need::Whole => "Whole",
-        });
         let (access, fit, value) = (marker(access), marker(fit), &self.value);
+        let need = match self.need {
+            Need::Required if may_be_alias => {
+                quote_spanned!(span=> WholeIf<{ <__j::TypeOf<#value>>::__IS_OPTION }>)
+            }
+            Need::Required => marker("Required").into_token_stream(),
+            Need::Optional => marker("Optional").into_token_stream(),
+            Need::Whole => marker("Whole").into_token_stream(),
+        };
         quote_spanned!(span=> __j::Port<__j::#access, __j::#need, __j::#fit, #value>)
     }
 

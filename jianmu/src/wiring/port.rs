@@ -117,6 +117,23 @@ impl Need for Optional {
     const REQUIRED: bool = false;
 }
 
+/// The need of a reference to a type, which is an `Option` by another name if `IS_OPTION`.
+pub type WholeIf<const IS_OPTION: bool> = <() as NeedOf<IS_OPTION>>::Need;
+
+/// Chooses for [`WholeIf`].
+pub trait NeedOf<const IS_OPTION: bool> {
+    /// The choice.
+    type Need: Need;
+}
+
+impl NeedOf<true> for () {
+    type Need = Whole;
+}
+
+impl NeedOf<false> for () {
+    type Need = Required;
+}
+
 /// How a key of type `K` is lent to a port of type `T`.
 pub trait Fit<K: ?Sized, T: ?Sized> {
     /// Converts the borrow.
