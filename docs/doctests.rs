@@ -15,6 +15,10 @@ struct Language;
 struct FromPyTrees;
 
 #[cfg(doctest)]
+#[doc = include_str!("conversations.md")]
+struct Conversations;
+
+#[cfg(doctest)]
 #[doc = include_str!("models.md")]
 struct Models;
 

@@ -1,125 +1,43 @@
 //! Examples, as real processes with their scripted models.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
-use std::time::Duration;
-
-use reqwest::{Client, Response, StatusCode};
-use serde_json::{Value, json};
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
 
 use crate::support::example;
 
-struct Support {
-    process: Child,
-    url: String,
-    client: Client,
+/// What a process of the support example prints for these lines.
+fn support(file: &Path, lines: &str) -> Vec<String> {
+    let mut command = example("support");
+    command.env_remove("JIANMU_MODEL");
+    let mut process = command
+        .arg(file)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    process.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
+    let output = process.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
 }
 
-impl Support {
-    fn start() -> Self {
-        let client = Client::builder().no_proxy().timeout(Duration::from_secs(30)).build().unwrap();
-        let mut command = example("support");
-        command.arg("0").env_remove("JIANMU_MODEL").stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut server = Self { process: command.spawn().unwrap(), url: String::new(), client };
-        let mut lines = BufReader::new(server.process.stdout.as_mut().unwrap()).lines();
-        server.url = lines.next().unwrap().unwrap();
-        assert!(server.url.starts_with("http://127.0.0.1:"), "{}", server.url);
-        server
-    }
+#[test]
+fn support_hands_over_talks_while_staff_decide_and_refunds_in_another_process() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("support.db");
+    let said =
+        support(&file, "ann: Hello\nann: Refund order 7\nbob: Refund order 9\nann: Any news?\n");
+    assert_eq!((&*said[0], &*said[3]), ("How can I help?", "Your refund waits for our staff."));
+    assert!(
+        said[1].contains("for staff") && said[1].contains('7') && said[2].contains('9'),
+        "{said:?}"
+    );
 
-    async fn post(&self, path: &str, body: Value) -> StatusCode {
-        self.client.post(format!("{}{path}", self.url)).json(&body).send().await.unwrap().status()
-    }
-
-    async fn listen(&self) -> Listener {
-        let response = self.client.get(format!("{}/events", self.url)).send().await.unwrap();
-        assert_eq!(response.headers()["content-type"], "text/event-stream");
-        Listener { response, unread: Vec::new() }
-    }
-}
-
-impl Drop for Support {
-    fn drop(&mut self) {
-        _ = self.process.kill();
-        _ = self.process.wait();
-    }
-}
-
-struct Listener {
-    response: Response,
-    unread: Vec<u8>,
-}
-
-impl Listener {
-    /// The next events, up to and including one of this type.
-    async fn until(&mut self, kind: &str) -> Vec<Value> {
-        let mut events: Vec<Value> = Vec::new();
-        while events.last().is_none_or(|event| event["type"] != kind) {
-            let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') else {
-                self.unread.extend(self.response.chunk().await.unwrap().expect("more events"));
-                continue;
-            };
-            let line: Vec<_> = self.unread.drain(..=end).collect();
-            let data = line.strip_prefix(b"data:");
-            events.extend(data.map(|data| serde_json::from_slice::<Value>(data).unwrap()));
-        }
-        events
-    }
-}
-
-fn fields<'a>(events: &'a [Value], kind: &str, field: &str) -> Vec<&'a str> {
-    let events = events.iter().filter(|event| event["type"] == kind);
-    events.map(|event| event[field].as_str().unwrap()).collect()
-}
-
-#[tokio::test]
-async fn support_streams_two_turns_and_refunds_once_approved() {
-    let server = Support::start();
-    let mut events = server.listen().await;
-    assert_eq!(server.post("/message", json!({ "text": "Order 42 is broken" })).await, 200);
-    let first = events.until("run_finished").await;
-    let pieces = fields(&first, "text", "text");
-    assert!(pieces.len() > 1 && pieces.concat().contains("order 42"), "{pieces:?}");
-
-    // Only the first turn named the order.
-    assert_eq!(server.post("/message", json!({ "text": "Refund it" })).await, 200);
-    let waiting = events.until("requested").await;
-    let request = &waiting.last().unwrap()["request"];
-    assert_eq!(request["details"], json!({ "order": 42 }));
-    assert!(fields(&waiting, "tool_started", "tool").is_empty());
-
-    let decision = json!({ "request": request["id"], "approve": true });
-    assert_eq!(server.post("/decision", decision).await, 200);
-    let second = events.until("run_finished").await;
-    assert_eq!(fields(&second, "tool_started", "tool"), ["refund"]);
-    assert!(fields(&second, "text", "text").concat().contains("order 42 has been refunded"));
-}
-
-#[tokio::test]
-async fn support_replays_an_open_approval_and_obeys_a_denial() {
-    let server = Support::start();
-    assert_eq!(server.post("/message", json!({ "text": "Refund order 7" })).await, 200);
-    let asked = server.listen().await.until("requested").await;
-    let mut reloaded = server.listen().await;
-    assert_eq!(reloaded.until("requested").await, asked);
-
-    let id = &asked.last().unwrap()["request"]["id"];
-    assert_eq!(server.post("/decision", json!({ "request": id, "approve": false })).await, 200);
-    let rest = reloaded.until("run_finished").await;
-    assert_eq!(fields(&rest, "answered", "request"), [id.as_str().unwrap()]);
-    assert!(fields(&rest, "tool_started", "tool").is_empty());
-    assert!(fields(&rest, "text", "text").concat().contains("staff said no"));
-    assert_eq!(server.post("/decision", json!({ "request": id, "approve": true })).await, 409);
-}
-
-#[tokio::test]
-async fn support_refuses_what_another_site_could_send() {
-    let server = Support::start();
-    let post = || server.client.post(format!("{}/message", server.url));
-    let plain = post().header("content-type", "text/plain").body(r#"{"text": "Hello"}"#);
-    assert_eq!(plain.send().await.unwrap().status(), 415);
-    let renamed = post().header("host", "shop.example").json(&json!({ "text": "Hello" }));
-    assert_eq!(renamed.send().await.unwrap().status(), 403);
+    let said = support(&file, "bob: /deny\nann: /approve\n");
+    assert!(said[0].contains("denied"), "{said:?}");
+    assert_eq!(said[1], "Billing says: order 7 has been refunded to ann");
 }
 
 /// Whether the pipeline succeeded on two small files, then its output and its errors.

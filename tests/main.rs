@@ -2,6 +2,7 @@
 
 mod agent;
 mod cluster;
+mod conversation;
 mod deploy;
 mod durable;
 mod effects;

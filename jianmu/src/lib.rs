@@ -116,7 +116,7 @@ pub use crate::core::description::nodes::{
     NodeDescription, PortDescription, SourcePosition, TreeDescription,
 };
 pub use crate::core::description::status::NodeStatus;
-pub use crate::core::event::{Event, EventKind};
+pub use crate::core::event::{Event, EventKind, TurnEnding};
 pub use crate::core::failure::StepError;
 pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
 pub use crate::core::hub::Events;

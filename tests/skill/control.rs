@@ -127,7 +127,8 @@ async fn a_timeout_undoes_a_saga_in_a_skill_that_a_model_has_called() {
     let ledger = Ledger::default();
     let files = [("a/SKILL.md", &*head("direct", "")), ("a/tree.yaml", tree)];
     let (_root, skills) = catalog(&files, registry(&ledger));
-    let agent = Agent::new(Scripted::new().call("skill_my_job", json!({ "input": "" }))).skills(skills);
+    let agent =
+        Agent::new(Scripted::new().call("skill_my_job", json!({ "input": "" }))).skills(skills);
     let tree = tree! { <Talk>
         timeout(Duration::from_secs(5)) { react(&mut chat, prompt = "Go.", agent = agent) -> _ }
     };

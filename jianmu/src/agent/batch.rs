@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::tool_call::{self, Finished, Planned, Turn};
+use super::tool_call::{self, Finished, GoAhead, Planned};
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::Message;
@@ -23,7 +23,7 @@ struct Call {
     index: usize,
     effect_name: String,
     shares_turn: bool,
-    turn: Turn,
+    turn: GoAhead,
     /// Whether it has something to do before its turn.
     starts_early: bool,
     future: Boxed<Finished>,
@@ -145,6 +145,9 @@ impl Batch {
             if let Some(tool) = finished.effect_of {
                 chat.count_effect(tool.spec().name());
             }
+            if finished.handoff.is_some() {
+                chat.handoff = finished.handoff;
+            }
             (next, failure) = (finished.next, finished.failure);
             false
         });
@@ -181,7 +184,7 @@ impl Batch {
 
 impl Call {
     fn new(planned: Planned, cx: &Ctx, keeper: Keeper) -> Self {
-        let turn = Turn::default();
+        let turn = GoAhead::default();
         Self {
             index: planned.index,
             effect_name: planned.effect_name.clone(),

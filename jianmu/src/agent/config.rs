@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::chat::Chat;
+use super::context::with_recall;
 use super::error::AgentError;
 use super::prompt::{ModelHook, Prompt};
 use crate::budget::Budget;
@@ -34,6 +35,9 @@ pub(crate) struct Config {
     pub hooks: Vec<Arc<dyn ModelHook>>,
     pub budgets: Vec<Budget>,
     pub soft_landing: bool,
+    pub compacts: bool,
+    /// Whether it has a [`Team`](super::Team)'s tool for handing off.
+    pub hands_off: bool,
     /// Whether its words are for another model, and so are not streamed as events.
     pub is_quiet: bool,
     /// What is wrong with the settings. It is reported on first use, so that building cannot fail.
@@ -64,6 +68,8 @@ impl Agent {
             hooks: Vec::new(),
             budgets: Vec::new(),
             soft_landing: false,
+            compacts: true,
+            hands_off: false,
             is_quiet: false,
             flaw: None,
             max_rounds: 25,
@@ -93,6 +99,11 @@ impl Agent {
     }
 
     pub(super) fn for_turn(&self, chat: &Chat) -> Cow<'_, Self> {
+        with_recall(self.narrowed(chat), chat)
+    }
+
+    /// This agent as the skills that are in force leave it.
+    pub(super) fn narrowed(&self, chat: &Chat) -> Cow<'_, Self> {
         match &self.0.narrow {
             Some(narrow) => Cow::Owned(self.clone().with(|agent| narrow(agent, chat.turn()))),
             None => Cow::Borrowed(self),
@@ -142,10 +153,17 @@ impl Agent {
     }
 
     /// Replaces how each call's prompt is built. `build` is given the default: the instructions, the
-    /// whole chat and every tool. For a history window, use `|prompt, _| prompt.keep_last(40)`.
+    /// chat as compaction has left it, and every tool. It may be called more than once for one call.
+    /// For a history window, use `|prompt, _| prompt.keep_last(40)`.
     #[must_use]
     pub fn context(self, build: impl Fn(&mut Prompt<'_>, &Ctx) + Send + Sync + 'static) -> Self {
         self.with(|agent| agent.context = Some(Arc::new(build)))
+    }
+
+    /// Has its model always sent the whole chat. A call that does not fit the model's window then fails.
+    #[must_use]
+    pub fn without_compaction(self) -> Self {
+        self.with(|agent| agent.compacts = false)
     }
 
     /// Adds a hook on its model calls.

@@ -3,7 +3,7 @@
 use crate::budget::BudgetSpent;
 use crate::core::BoxError;
 use crate::core::failure::Fatal;
-use crate::model::ModelError;
+use crate::model::{ModelError, ModelErrorKind};
 
 /// Why an agent's node failed. [`Failure::downcast_ref`](crate::Failure::downcast_ref) finds it, and
 /// the [`ModelError`] in it.
@@ -40,6 +40,12 @@ pub enum AgentError {
     /// The agent's settings contradict each other.
     #[error("{0}")]
     Config(String),
+}
+
+impl AgentError {
+    pub(super) fn is_overflow(&self) -> bool {
+        matches!(self, Self::Model(error) if error.kind() == ModelErrorKind::ContextOverflow)
+    }
 }
 
 impl From<AgentError> for Fatal {

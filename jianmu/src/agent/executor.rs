@@ -9,6 +9,7 @@ use jianmu_macros::leaf;
 use super::batch::Batch;
 use super::chat::Chat;
 use super::config::Agent;
+use super::turns::aside::Aside;
 use crate::core::failure::{Fatal, Reason};
 use crate::core::outline::NodeId;
 use crate::tick::Tick;
@@ -38,6 +39,7 @@ struct Executor {
     ctx: CtxSlot,
     entry: Entry,
     batch: Batch,
+    aside: Aside,
 }
 
 impl Leaf for Executor {
@@ -53,7 +55,8 @@ impl Leaf for Executor {
         tick: &mut Tick<'_>,
     ) -> Result<(), Stop> {
         require::<Self::Ports>(&sockets)?;
-        let (Self { gate, ctx, entry, batch }, (chat, (agent, ()))) = (self.get_mut(), sockets);
+        let (Self { gate, ctx, entry, batch, aside }, (chat, (agent, ()))) =
+            (self.get_mut(), sockets);
         let (chat, agent) = (required(chat.get_mut())?, required(agent.get())?);
         let cx = ctx.enter_as(entry, id, tick);
         let probe = Probe::new(tick.run);
@@ -66,6 +69,12 @@ impl Leaf for Executor {
             may_start,
             &mut Context::from_waker(&waker),
         );
+        if polled.is_ready() || chat.pending_calls().next().is_none() {
+            aside.abandon(cx);
+        } else if chat.serving().is_some() && !is_stopping {
+            batch.wrote |=
+                aside.poll(chat, (agent, cx), may_start, &mut Context::from_waker(&waker));
+        }
         if std::mem::take(&mut batch.wrote) {
             tick.state_changed();
         }
@@ -82,7 +91,7 @@ impl Leaf for Executor {
 
     fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.get_mut();
-        (this.gate, this.batch) = Default::default();
+        (this.gate, this.batch, this.aside) = Default::default();
         this.ctx.leave();
         this.entry.end(tick);
     }

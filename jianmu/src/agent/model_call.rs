@@ -1,18 +1,24 @@
 //! One round of an agent: its limits, its place in the journal, and its reply's place in the chat.
 
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chat::Chat;
 use super::config::{Agent, Config, TURN_BUDGET};
+use super::context::{Context, Window, with_recall};
 use super::error::AgentError;
-use super::model_request::{complete, started, stream};
+use super::model_request::{Sending, complete, started};
+use super::stream::Stream;
+use super::turns::steering::steered_round;
 use crate::budget::{BudgetSpent, Budgets};
 use crate::core::digest::digest;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
 use crate::core::safety::Safety;
 use crate::journal::ctx::Ctx;
-use crate::journal::effect::{Cleared, Found, Intent};
+use crate::journal::effect::{Begun, Cleared, Found, Intent};
 use crate::model::{Delta, Message, ToolSpec, Usage};
 
 const LAND: &str = "You cannot use any more tools. From what you have found so far, give your best final answer now, and say what is missing.";
@@ -22,14 +28,41 @@ const LAND: &str = "You cannot use any more tools. From what you have found so f
 pub(super) struct Ask<'a> {
     pub tools: &'a [ToolSpec],
     pub schema: Option<&'a Value>,
-    /// Whether the turn's limit on rounds, and soft landing, apply.
-    pub is_turn: bool,
+    pub purpose: Purpose,
+    /// What the journal calls it.
+    pub name: &'a str,
 }
+
+impl<'a> Ask<'a> {
+    pub fn new(purpose: Purpose, tools: &'a [ToolSpec], schema: Option<&'a Value>) -> Self {
+        Self { tools, schema, purpose, name: "model" }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// A round of the tool loop. The turn's limit on rounds, and soft landing, apply.
+    Turn,
+    Question,
+    /// An answer to the user, while the turn's calls wait for the host. Tools are withheld.
+    Aside,
+    /// Tools are withheld, and no listener gets the text.
+    Summary,
+}
+
+/// A call's record: the reply, what it cost, whether it was a soft landing, and the chat's view if that has changed.
+#[derive(Serialize, Deserialize)]
+struct Replied(
+    Message,
+    Option<Usage>,
+    bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<Context>>,
+);
 
 enum Call<'a> {
     New(Cleared<'a>),
-    /// The reply from before a resume, what it cost, and whether it was a soft landing.
-    Recorded((Message, Option<Usage>, bool)),
+    /// It was made before a resume.
+    Recorded(Replied),
 }
 
 /// A round of the tool loop.
@@ -41,8 +74,12 @@ pub(super) async fn turn_round(
 ) -> Result<(), AgentError> {
     chat.close_calls();
     let agent = agent.with_current_tools(cx).await?;
-    let agent = agent.for_turn(chat);
-    round(chat, &agent, Ask { tools: agent.0.tools.specs(), schema, is_turn: true }, cx).await
+    let agent = agent.narrowed(chat);
+    let ask = Ask::new(Purpose::Turn, agent.0.tools.specs(), schema);
+    if chat.serving().is_some() {
+        return Box::pin(steered_round(chat, &agent, ask, cx)).await;
+    }
+    round(chat, &agent, ask, cx).await
 }
 
 /// Sends the chat, and adds the reply to it. A failed call adds only what it cost.
@@ -52,8 +89,8 @@ pub(super) async fn round(
     ask: Ask<'_>,
     cx: &Ctx,
 ) -> Result<(), AgentError> {
-    let agent = &*agent.0;
-    if let Some(flaw) = &agent.flaw {
+    let config = &*agent.0;
+    if let Some(flaw) = &config.flaw {
         return Err(AgentError::Config(flaw.clone()));
     }
     chat.close_calls();
@@ -62,20 +99,12 @@ pub(super) async fn round(
     // Only a node that runs again from its top replays, so the history's length and end tell calls apart.
     let length = chat.messages().len() as u64;
     let input = cx.run_id().map(|_| {
-        digest([&length.to_le_bytes(), last.text().as_bytes(), agent.instructions.as_bytes()])
+        digest([&length.to_le_bytes(), last.text().as_bytes(), config.instructions.as_bytes()])
     });
-    let intent = Intent::plain("model", Safety::Harmless);
-    let call = match cx.effect_of_attempt("model", input).look_up(intent).await {
-        Found::Cleared(cleared) => Call::New(cleared),
-        Found::Succeeded(recorded) => match recorded.result.decode() {
-            Ok(reply) => Call::Recorded(reply),
-            Err(_) => Call::New(recorded.discard()),
-        },
-        _ => return Err(AgentError::Config("the record of a model call is damaged".to_owned())),
-    };
+    let call = look_up(ask.name, input, cx).await?;
 
-    let budgets = Budgets::new(&agent.budgets, cx);
-    if let Some((budget, model)) = budgets.with_cost_limit().zip(agent.model.without_prices()) {
+    let budgets = Budgets::new(&config.budgets, cx);
+    if let Some((budget, model)) = budgets.with_cost_limit().zip(config.model.without_prices()) {
         return Err(AgentError::Config(format!(
             "the budget `{budget}` limits cost, but the model `{model}` has no prices; \
              give it `Model::prices`"
@@ -83,32 +112,38 @@ pub(super) async fn round(
     }
     budgets.refresh(cx).await;
     let lands = match &call {
-        Call::New(_) => must_land(chat, agent, ask, &budgets, cx)?,
-        Call::Recorded((.., lands)) => *lands,
+        Call::New(_) => must_land(chat, config, ask, &budgets, cx)?,
+        Call::Recorded(Replied(_, _, lands, _)) => *lands,
     };
     if lands {
         chat.land(LAND);
     }
+    let has_no_calls = lands || matches!(ask.purpose, Purpose::Aside | Purpose::Summary);
     // Some servers call no tool once a schema is enforced. So with tools it is only described, until an
     // answer fails to parse.
-    let withholds_tools = lands || (ask.schema.is_some() && chat.repairs() > 0);
+    let withholds_tools = has_no_calls || (ask.schema.is_some() && chat.repairs() > 0);
     cx.reset_call_keys().await;
+    let stream = Stream::new(chat, config, cx);
+    let sending = Sending { agent, ask, withholds_tools, budgets: &budgets, stream: &stream, cx };
     let (message, usage) = match call {
-        Call::Recorded((message, usage, _)) => {
+        Call::Recorded(Replied(message, usage, _, context)) => {
             let tools = if withholds_tools { 0 } else { ask.tools.len() };
-            cx.emit(|| started(agent, chat.messages().len(), tools));
+            cx.emit(|| started(config, chat.messages().len(), tools));
             if !message.text().is_empty() {
-                stream(Delta::Text(message.text()), agent, cx);
+                stream.send(Delta::Text(message.text()));
             }
+            context.into_iter().for_each(|context| chat.set_context(*context));
             chat.count_round(usage);
             (message, usage)
         }
         Call::New(cleared) => {
-            let begun = cleared.begin(intent).await;
-            let (message, usage) =
-                complete(chat, agent, ask, withholds_tools, &budgets, cx).await?;
-            let message = if lands { message.with_tool_calls(Vec::new()) } else { message };
-            let ended = begun.succeed("model", || Json::of(&(&message, usage, lands)));
+            let sent = send_within_window(chat, sending, cleared, input).await;
+            let Sent { begun, message, usage, has_compacted } =
+                sent.inspect_err(|_| stream.end())?;
+            let message = if has_no_calls { message.with_tool_calls(Vec::new()) } else { message };
+            let context = has_compacted.then(|| Box::new(chat.context().clone()));
+            let ended = begun
+                .succeed("model", || Json::of(&Replied(message.clone(), usage, lands, context)));
             // A reply that asks for tools is committed with the first one's intent.
             if let Some(ended) = ended.ok().filter(|_| message.tool_calls().is_empty()) {
                 ended.stored().await;
@@ -116,8 +151,13 @@ pub(super) async fn round(
             (message, usage)
         }
     };
+    stream.end();
     cx.emit(|| EventKind::ModelFinished {
-        text: message.text().to_owned(),
+        text: if ask.purpose == Purpose::Summary {
+            String::new()
+        } else {
+            message.text().to_owned()
+        },
         calls: message.tool_calls().len(),
         input_tokens: usage.map(Usage::input),
         output_tokens: usage.map(Usage::output),
@@ -129,9 +169,73 @@ pub(super) async fn round(
     Ok(())
 }
 
+fn intent() -> Intent<'static> {
+    Intent::plain("model", Safety::Harmless)
+}
+
+async fn look_up<'a>(name: &str, input: Option<u64>, cx: &'a Ctx) -> Result<Call<'a>, AgentError> {
+    match cx.effect_of_attempt(name, input).look_up(intent()).await {
+        Found::Cleared(cleared) => Ok(Call::New(cleared)),
+        Found::Succeeded(recorded) => Ok(match recorded.result.decode() {
+            Ok(reply) => Call::Recorded(reply),
+            Err(_) => Call::New(recorded.discard()),
+        }),
+        _ => Err(AgentError::Config("the record of a model call is damaged".to_owned())),
+    }
+}
+
+/// A call that has its reply, which is not recorded yet.
+struct Sent<'a> {
+    begun: Begun<'a>,
+    message: Message,
+    usage: Option<Usage>,
+    has_compacted: bool,
+}
+
+/// Makes the call. It compacts the chat first if that is near the window, and again after each overflow.
+async fn send_within_window<'a>(
+    chat: &mut Chat,
+    sending: Sending<'a>,
+    mut cleared: Cleared<'a>,
+    input: Option<u64>,
+) -> Result<Sent<'a>, AgentError> {
+    let Sending { agent, ask, cx, .. } = sending;
+    let mut window = Window::new(chat, agent);
+    let mut has_compacted = window.make_room(chat, agent, ask, cx).await?;
+    loop {
+        let agent = &*with_recall(Cow::Borrowed(agent), chat);
+        let ask =
+            if ask.tools.is_empty() { ask } else { Ask { tools: agent.0.tools.specs(), ..ask } };
+        window.prepare(chat, agent, ask, cx);
+        let begun = cleared.begin(intent()).await;
+        let error = match complete(chat, Sending { agent, ask, ..sending }, &mut window).await {
+            Ok((message, usage)) => {
+                window.note_success(chat, agent, usage.map_or(0, Usage::input));
+                return Ok(Sent { begun, message, usage, has_compacted });
+            }
+            Err(error) => error,
+        };
+        // A summary is an effect of its own, which a shutdown may hold back, so this one must not be under way.
+        drop(begun);
+        if !(error.is_overflow() && window.shrink(chat, agent, ask, cx)) {
+            return Err(error);
+        }
+        if window.make_room(chat, agent, ask, cx).await? {
+            has_compacted = true;
+        } else if !window.doubts_overflow() {
+            return Err(error);
+        }
+        window.forget_sizes();
+        chat.uncount_round();
+        cx.uncount_use(ask.name);
+        let Call::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
+        cleared = again;
+    }
+}
+
 /// Whether the turn's next round would fail at a limit, or land.
 pub(super) fn is_at_limit(chat: &Chat, agent: &Agent, cx: &Ctx) -> bool {
-    let agent = &*agent.for_turn(chat);
+    let agent = &*agent.narrowed(chat);
     limit_reached(chat, &agent.0, true, &Budgets::new(&agent.0.budgets, cx), cx).is_some()
 }
 
@@ -159,11 +263,15 @@ fn must_land(
     budgets: &Budgets,
     cx: &Ctx,
 ) -> Result<bool, AgentError> {
-    let Some(limit) = limit_reached(chat, agent, ask.is_turn, budgets, cx) else {
+    let Some(limit) = limit_reached(chat, agent, ask.purpose == Purpose::Turn, budgets, cx) else {
         return Ok(false);
     };
     // A turn that has done nothing has nothing to sum up, and landing it would overspend without end.
-    if agent.soft_landing && ask.is_turn && chat.rounds() > 0 && !chat.was_cut_short() {
+    if agent.soft_landing
+        && ask.purpose == Purpose::Turn
+        && chat.rounds() > 0
+        && !chat.was_cut_short()
+    {
         Ok(true)
     } else {
         Err(limit)

@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 
 use super::chat::Chat;
-use super::config::Config;
+use super::config::{Agent, Config};
+use super::context::Window;
 use super::error::AgentError;
 use super::model_call::Ask;
 use super::prompt::Prompt;
+use super::stream::Stream;
 use super::tool_choice;
 use super::unbilled::Unbilled;
 use crate::budget::Budgets;
@@ -23,22 +25,30 @@ use crate::model::{
 const ANSWER_NOW: &str = "Your reply was empty. Give your answer now, from the results above.";
 const FILES_LEFT_OUT: &str = "[Here were pictures or PDFs, which you cannot be shown.]";
 
-/// Sends the chat, counts what that cost, and returns the reply as the hooks have left it.
-pub(super) async fn complete(
-    chat: &mut Chat,
-    agent: &Config,
-    ask: Ask<'_>,
-    withholds_tools: bool,
-    budgets: &Budgets,
+/// All that one call needs, but its chat.
+#[derive(Clone, Copy)]
+pub(super) struct Sending<'a> {
+    pub agent: &'a Agent,
+    pub ask: Ask<'a>,
+    pub withholds_tools: bool,
+    pub budgets: &'a Budgets,
+    pub stream: &'a Stream<'a>,
+    pub cx: &'a Ctx,
+}
+
+/// What is to be sent, before the hooks have seen it.
+pub(super) fn build_prompt<'a>(
+    chat: &'a Chat,
+    agent: &'a Config,
+    ask: Ask<'a>,
+    offers_tools: bool,
     cx: &Ctx,
-) -> Result<(Message, Option<Usage>), AgentError> {
-    let offers_tools = !withholds_tools && !ask.tools.is_empty();
-    let (settings, choice) = tool_choice::for_call(agent, chat.rounds(), offers_tools);
+) -> Prompt<'a> {
     let mut prompt = Prompt {
         instructions: Cow::from(&agent.instructions),
-        messages: chat.messages().into(),
+        messages: chat.context().view(chat),
         tools: ask.tools.into(),
-        settings,
+        settings: tool_choice::for_call(agent, chat.rounds(), offers_tools).0,
     };
     if !chat.notes().is_empty() {
         prompt.instructions_mut().extend(["\n\n", chat.notes()]);
@@ -46,6 +56,20 @@ pub(super) async fn complete(
     if let Some(context) = &agent.context {
         context(&mut prompt, cx);
     }
+    prompt
+}
+
+/// Sends the chat, counts what that cost, and returns the reply as the hooks have left it.
+pub(super) async fn complete(
+    chat: &mut Chat,
+    sending: Sending<'_>,
+    window: &mut Window,
+) -> Result<(Message, Option<Usage>), AgentError> {
+    let Sending { ask, withholds_tools, cx, .. } = sending;
+    let agent = &*sending.agent.0;
+    let offers_tools = !withholds_tools && !ask.tools.is_empty();
+    let choice = tool_choice::for_call(agent, chat.rounds(), offers_tools).1;
+    let mut prompt = build_prompt(chat, agent, ask, offers_tools, cx);
     for hook in &agent.hooks {
         if let Err(error) = hook.before(&mut prompt, cx).await {
             return Err(hook_failed(error, agent, cx).await);
@@ -70,7 +94,8 @@ pub(super) async fn complete(
     }
 
     cx.emit(|| started(agent, messages.len(), request.tools().len()));
-    let result = persevere(request, chat, agent, budgets, cx).await;
+    let result = persevere(request, chat, sending).await;
+    let result = result.and_then(|reply| window.check_reply(reply, request, chat, sending.agent));
     let usage = usage_of(&result);
     if is_whole && result.is_ok() {
         chat.memo.answered = chat.messages().len();
@@ -79,6 +104,7 @@ pub(super) async fn complete(
     match after_hooks(result, agent, cx).await {
         Ok(reply) => Ok((reply, usage)),
         Err(error) => {
+            sending.stream.clear();
             cx.emit(|| EventKind::ModelFailed { error: error.to_string() });
             Err(error)
         }
@@ -90,12 +116,11 @@ pub(super) async fn complete(
 async fn persevere(
     first: ModelRequest<'_>,
     chat: &Chat,
-    agent: &Config,
-    budgets: &Budgets,
-    cx: &Ctx,
+    Sending { agent, budgets, stream, cx, .. }: Sending<'_>,
 ) -> Result<Reply, ModelError> {
+    let agent = &*agent.0;
     let is_result = |message: &Message| message.role() == Role::Tool;
-    let mut listener = |delta: Delta<'_>| stream(delta, agent, cx);
+    let mut listener = |delta: Delta<'_>| stream.send(delta);
     let mut attempts = Attempts::new(&mut listener);
     let mut changed: Option<Vec<Message>> = None;
     let mut is_asking_for_answer = false;
@@ -205,15 +230,5 @@ fn requested(agent: &Config, request: ModelRequest<'_>) -> EventKind {
         model: agent.model.name().to_owned(),
         instructions: request.instructions().unwrap_or_default().to_owned(),
         messages: request.messages().iter().map(Message::to_visible_json).collect(),
-    }
-}
-
-pub(super) fn stream(delta: Delta<'_>, agent: &Config, cx: &Ctx) {
-    if !agent.is_quiet {
-        cx.emit(|| match delta {
-            Delta::Text(text) => EventKind::Text { text: text.to_owned() },
-            Delta::Reasoning(text) => EventKind::Reasoning { text: text.to_owned() },
-            Delta::Discard => EventKind::Discard {},
-        });
     }
 }

@@ -4,14 +4,17 @@ use jianmu_macros::node;
 
 use super::chat::Chat;
 use super::config::Agent;
+use super::converse::converse;
 use super::error::AgentError;
-use super::model_call::{Ask, round, turn_round};
+use super::model_call::{Ask, Purpose, round, turn_round};
 use super::output::{self, Output};
 use super::tool_choice;
 use crate::core::failure::Fatal;
 use crate::journal::ctx::Ctx;
 
-/// Asks the agent's model one question, with no history, tools or skills.
+/// Asks the agent's model one question, with no history, and none of the agent's own tools.
+///
+/// An agent that has skills may open and run those, in as many rounds as it needs.
 ///
 /// The key's type says what is asked for: see [`Output`]. With `-> _` it is text.
 ///
@@ -23,9 +26,14 @@ pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, 
     tool_choice::check(&agent.0)?;
     let (mut chat, schema) = (Chat::new(), output::schema::<T>());
     chat.enter_turn(prompt);
+    if agent.0.narrow.is_some() {
+        let agent =
+            agent.clone().with(|agent| (agent.tools, agent.tool_choice) = Default::default());
+        let parse = |answer: &str| output::parse(answer).map_err(|error| error.to_string());
+        return Ok(Box::pin(converse(&mut chat, &agent, schema.as_ref(), parse, cx)).await?);
+    }
     loop {
-        round(&mut chat, agent, Ask { tools: &[], schema: schema.as_ref(), is_turn: false }, cx)
-            .await?;
+        round(&mut chat, agent, Ask::new(Purpose::Question, &[], schema.as_ref()), cx).await?;
         if chat.pending_calls().next().is_some() {
             return Err(AgentError::BadOutput(
                 "it called a tool, though it was offered none".into(),

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::chat::Chat;
 use super::config::{Agent, TURN_BUDGET};
 use super::error::AgentError;
+use super::team::HAND_OFF;
 use crate::budget::{BudgetSpent, Budgets};
 use crate::core::BoxError;
 use crate::core::encoding::json::Json;
@@ -55,6 +56,7 @@ pub(super) struct Planned {
     pub starts_early: bool,
     /// Whether the journal knows it from before a resume. Guards have no say in it then.
     is_known: bool,
+    is_handoff: bool,
     call: ToolCall,
     rules: Rules,
     /// The agent, for a tool that may run nodes of its own.
@@ -66,6 +68,8 @@ pub(super) struct Finished {
     pub result: Message,
     /// The tool, if it is not read-only and the call succeeded.
     pub effect_of: Option<Arc<dyn Tool>>,
+    /// Whom the call has handed the chat to, if it has.
+    pub handoff: Option<Value>,
     pub next: Next,
     pub failure: Option<AgentError>,
 }
@@ -147,6 +151,8 @@ pub(super) async fn plan(
         let caller =
             invocation.filter(|invocation| invocation.traits.journaled).map(|_| agent.clone());
         planned.push(Planned {
+            is_handoff: agent.0.hands_off
+                && invocation.is_some_and(|it| it.call().name() == HAND_OFF),
             caller,
             index,
             effect_name,
@@ -272,8 +278,8 @@ impl Form for ForModel {
 }
 
 impl Planned {
-    pub async fn run(self, turn: Turn, keeper: Keeper, mut cx: Ctx) -> Finished {
-        let Self { effect_name, call, rules, caller, work, .. } = self;
+    pub async fn run(self, turn: GoAhead, keeper: Keeper, mut cx: Ctx) -> Finished {
+        let Self { effect_name, call, rules, caller, work, is_handoff, .. } = self;
         cx.inherited.extend(caller.map(|agent| Arc::new(agent) as _));
         let (tool, mut invocation) = match work {
             Ok(work) => work,
@@ -321,6 +327,8 @@ impl Planned {
         };
         Finished {
             effect_of: (has_succeeded && !is_read_only).then_some(form.0),
+            handoff: (has_succeeded && is_handoff)
+                .then(|| invocation.call().arguments()["to"].clone()),
             failure,
             ..finished(invocation.call(), result, &rules, &cx)
         }
@@ -329,9 +337,9 @@ impl Planned {
 
 /// Lets a call go. It needs no waker: the batch polls a call right after it has given it its turn.
 #[derive(Clone, Default)]
-pub(super) struct Turn(Arc<AtomicBool>);
+pub(super) struct GoAhead(Arc<AtomicBool>);
 
-impl Turn {
+impl GoAhead {
     pub fn give(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
@@ -367,5 +375,5 @@ fn finished(
         Some(text) => ToolOutput::beside_files_of(&result, text).into_message(call),
     };
     emit_finished(call, result.text(), result.is_error(), cx);
-    Finished { result, effect_of: None, next, failure: None }
+    Finished { result, effect_of: None, handoff: None, next, failure: None }
 }

@@ -2,13 +2,8 @@
 
 use crate::budget::Budgets;
 use crate::journal::ctx::Ctx;
+use crate::model::size::{BYTES_PER_TOKEN, Size};
 use crate::model::{Delta, Model, ModelRequest, Usage};
-
-/// About what tokenizers make of English text and of JSON.
-const BYTES_PER_TOKEN: usize = 4;
-
-/// About what a picture or a page of a PDF costs.
-const TOKENS_PER_FILE: usize = 1000;
 
 /// A call that is under way. If it is dropped, it charges an estimate to the budgets.
 pub(super) struct Unbilled<'a> {
@@ -45,19 +40,8 @@ impl<'a> Unbilled<'a> {
 impl Drop for Unbilled<'_> {
     fn drop(&mut self) {
         let Some(request) = self.request.filter(|_| !self.budgets.0.is_empty()) else { return };
-        let mut sent_bytes = request.instructions().unwrap_or_default().len();
-        let mut files = 0;
-        for message in request.messages() {
-            let calls = message.tool_calls().iter();
-            sent_bytes += message.text().len();
-            sent_bytes += calls.map(|call| call.arguments().to_string().len()).sum::<usize>();
-            files += message.images().len() + message.documents().len();
-        }
-        for tool in request.tools() {
-            sent_bytes += tool.description().len() + tool.parameters().to_string().len();
-        }
-        let input = sent_bytes.div_ceil(BYTES_PER_TOKEN) + files * TOKENS_PER_FILE;
-        let usage = Usage::new(input as u64, self.streamed_bytes.div_ceil(BYTES_PER_TOKEN) as u64);
+        let output = (self.streamed_bytes as u64).div_ceil(BYTES_PER_TOKEN);
+        let usage = Usage::new(Size::of_request(request).content_tokens(), output);
         self.budgets.add_tokens(Some(self.model.priced(usage)), self.cx);
     }
 }

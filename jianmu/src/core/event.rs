@@ -75,6 +75,36 @@ impl Event {
     }
 }
 
+/// What has come of a message to a conversation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum TurnEnding {
+    /// Its turn has succeeded. This is the text of the turn's last reply, which is empty if the turn had none.
+    Answered(String),
+    /// It was stopped, during its turn or before.
+    Stopped,
+    /// A later message has interrupted its turn. It stays in the chat.
+    Interrupted,
+    /// It is not in the chat, for this reason.
+    Refused(String),
+    /// Its turn has failed, for this reason. It stays in the chat.
+    Failed(String),
+}
+
+impl std::fmt::Display for TurnEnding {
+    /// The answer, or else what has happened, in square brackets.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Answered(answer) => f.write_str(answer),
+            Self::Stopped => f.write_str("[stopped]"),
+            Self::Interrupted => f.write_str("[interrupted]"),
+            Self::Refused(why) => write!(f, "[refused: {why}]"),
+            Self::Failed(why) => write!(f, "[failed: {why}]"),
+        }
+    }
+}
+
 /// What an [`Event`] reports. In JSON, the variant is the field `type`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -233,6 +263,30 @@ pub enum EventKind {
         request: u64,
         /// The reply, as JSON text.
         reply: String,
+    },
+    /// A conversation has taken up a message: it begins a turn, or steers the present one.
+    #[non_exhaustive]
+    MessageTaken {
+        /// The message's id.
+        message: String,
+        /// Its text.
+        text: String,
+    },
+    /// A conversation is done with a message. Each message has one such event.
+    #[non_exhaustive]
+    TurnEnded {
+        /// The message's id.
+        message: String,
+        /// What has come of it.
+        ending: TurnEnding,
+    },
+    /// From now on, the model is sent less of its chat.
+    #[non_exhaustive]
+    Compacted {
+        /// How many of the chat's first messages a summary stands for.
+        summarised: usize,
+        /// How many tool results after those are shortened.
+        shortened: usize,
     },
     /// A `log` node ran.
     #[non_exhaustive]

@@ -70,6 +70,10 @@ impl Hub {
         self.log.get_or_init(|| Log { run: run.into(), keeps_all, has_unstored, unstored }.into());
     }
 
+    pub fn last_number(&self) -> u64 {
+        self.last_number.load(Ordering::Relaxed)
+    }
+
     pub fn has_unstored(&self) -> bool {
         self.log.get().is_some_and(|log| log.has_unstored.load(Ordering::Acquire))
     }

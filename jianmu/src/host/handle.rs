@@ -65,6 +65,10 @@ impl RunHandle {
         &self.id
     }
 
+    pub(crate) fn store(&self) -> &dyn Store {
+        &*self.store
+    }
+
     /// Where the run stands.
     ///
     /// # Errors
@@ -117,7 +121,7 @@ impl RunHandle {
         Err(SignalError::NoReply(self.id.clone()).into())
     }
 
-    pub(super) async fn check_received(&self, signal: &SentSignal) -> Result<RunInfo, StoreError> {
+    pub(crate) async fn check_received(&self, signal: &SentSignal) -> Result<RunInfo, StoreError> {
         let run = self
             .store
             .run(&self.id)
@@ -132,7 +136,7 @@ impl RunHandle {
         Ok(run)
     }
 
-    pub(super) async fn deliver(
+    pub(crate) async fn deliver(
         &self,
         signal: SentSignal,
         key: Option<&str>,

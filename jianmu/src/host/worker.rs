@@ -30,6 +30,7 @@ use crate::deploy::check_runs;
 use crate::run::archive::stored_end;
 use crate::run::attach::check_id;
 use crate::run::outcome::RunError;
+use crate::run::pages::delete_run;
 use crate::run::runner::Runner;
 use crate::store::{Hold, Release, RunInfo, Store, StoreError};
 
@@ -170,15 +171,25 @@ impl Worker {
         id: &str,
         state: impl Serialize,
     ) -> Result<bool, StoreError> {
+        self.submit_encoded(tree, id, Some(&encode_state(&state))).await
+    }
+
+    /// With no `state`, the run has that of the tree's runner.
+    pub(crate) async fn submit_encoded(
+        &self,
+        tree: &str,
+        id: &str,
+        state: Option<&EncodedState>,
+    ) -> Result<bool, StoreError> {
         let (queue, tree) = self.find(tree)?;
         check_id(id)?;
-        let state = encode(&state).map(|state| state.bytes);
         let is_there = || async { Ok(self.store.run(id).await?.is_some()) };
         let hold = self.hold_unless(id, is_there).await?;
         // Another process may have submitted it just before.
         let existing = self.store.run(id).await?;
         if let (Some(hold), None) = (&hold, &existing) {
-            let run = tree.runner(Some(&state.map_err(unfit)?), &self.clock)?;
+            let state = state.cloned().transpose()?;
+            let run = tree.runner(state.as_deref(), &self.clock)?;
             run.attach(self.store.clone(), id.to_owned(), hold.clone()).await?;
         }
         if existing.as_ref().is_none_or(|run| !run.is_over() && run.queue.is_none()) {
@@ -204,10 +215,20 @@ impl Worker {
         signal: impl Signal,
     ) -> Result<bool, StoreError> {
         let signal = SentSignal::of(&signal)?;
-        SignalError::check_received(id, &signal.name, self.find(tree)?.1.signals())?;
+        self.check_received(tree, id, &signal)?;
         let (is_new, run) = (self.submit(tree, id, state).await?, self.handle(id));
         run.check_received(&signal).await?;
         run.deliver(signal, None).await.map(|_| is_new)
+    }
+
+    /// Refuses a signal that a new run of `tree` would never receive.
+    pub(crate) fn check_received(
+        &self,
+        tree: &str,
+        id: &str,
+        signal: &SentSignal,
+    ) -> Result<(), StoreError> {
+        Ok(SignalError::check_received(id, &signal.name, self.find(tree)?.1.signals())?)
     }
 
     /// Starts a finished run of `tree` afresh, with its state kept and passed through `change`. Gives `false`, and
@@ -333,7 +354,7 @@ impl Worker {
         match self.drive(&mut held).await {
             Ok(Some(release)) => held.release(release).await,
             Ok(None) => {
-                if let Err(error) = held.hold.delete().await {
+                if let Err(error) = delete_run(&*self.store, &held.id, &*held.hold).await {
                     tracing::warn!(run = held.id, %error, "a finished run is kept for now");
                 }
             }
@@ -392,6 +413,13 @@ impl Worker {
             }
         })
     }
+}
+
+/// A new run's state. The error counts only if the run turns out to be new.
+pub(crate) type EncodedState = Result<Vec<u8>, StoreError>;
+
+pub(crate) fn encode_state(state: &impl Serialize) -> EncodedState {
+    encode(state).map(|state| state.bytes).map_err(unfit)
 }
 
 fn unfit(error: serde_json::Error) -> StoreError {

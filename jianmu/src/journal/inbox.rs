@@ -88,6 +88,18 @@ impl Inbox {
         signals.pop_front()
     }
 
+    /// The signals of this name that wait, oldest first, each with its position.
+    pub fn waiting(&self, name: &str) -> impl Iterator<Item = &(u64, SentSignal)> {
+        self.waiting.get(name).into_iter().flatten()
+    }
+
+    /// As [`pop`](Self::pop), for the signal at `position`. Says whether that was waiting.
+    pub fn remove(&mut self, name: &str, position: u64) -> bool {
+        let Some(signals) = self.waiting.get_mut(name) else { return false };
+        let found = signals.binary_search_by_key(&position, |(position, _)| *position);
+        found.is_ok_and(|index| signals.remove(index).is_some())
+    }
+
     pub fn mark_taken(&mut self, position: u64) {
         match &mut self.unstored {
             Some(unstored) => unstored.bytes -= unstored.sizes.remove(&position).unwrap_or(0),

@@ -50,8 +50,17 @@ impl StoredLasting {
     }
 
     pub fn get<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        let part = key(name).part_name();
-        self.0.get(&part).map(|_| value(name, &self.0.read(&part)?)).transpose()
+        self.read(&key(name))
+    }
+
+    /// As [`Journal::note`].
+    pub fn note<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        self.read(&Key::of_run(name))
+    }
+
+    fn read<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>, StoreError> {
+        let part = key.part_name();
+        self.0.get(&part).map(|_| value(&key.name, &self.0.read(&part)?)).transpose()
     }
 
     /// Those whose names start with `prefix`, by name.

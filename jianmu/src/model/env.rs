@@ -53,6 +53,19 @@ impl Model {
     /// As [`from_env`](Self::from_env).
     pub fn from_vars(lookup: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
         let variable = |name: &str| lookup(name).filter(|value| !value.trim().is_empty());
+        let model = Self::named_by(variable)?;
+        let Some(window) = variable("JIANMU_CONTEXT_WINDOW") else { return Ok(model) };
+        let tokens = window.trim().parse::<std::num::NonZeroU64>().map_err(|_| {
+            let message = format!(
+                "JIANMU_CONTEXT_WINDOW is `{}`; set it to a number of tokens, such as 4096",
+                excerpt(&window)
+            );
+            ModelError::new(ModelErrorKind::Config, message)
+        })?;
+        Ok(model.context_window(tokens.get()))
+    }
+
+    fn named_by(variable: impl Fn(&str) -> Option<String>) -> Result<Self, ModelError> {
         let Some(choice) = variable("JIANMU_MODEL") else {
             return Err(bad_choice("is not set, or is empty"));
         };

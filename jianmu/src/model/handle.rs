@@ -24,6 +24,7 @@ pub struct Model {
     prices: Option<Prices>,
     /// A permit for each call that may be under way.
     permits: Option<Arc<Semaphore>>,
+    window: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -35,11 +36,16 @@ enum Backend {
 impl Model {
     /// Shares `provider`.
     pub fn new(provider: impl Provider) -> Self {
-        Self { backend: Backend::One(Arc::new(provider)), prices: None, permits: None }
+        Self {
+            backend: Backend::One(Arc::new(provider)),
+            prices: None,
+            permits: None,
+            window: None,
+        }
     }
 
     pub(super) fn of_pair(pair: Pair) -> Self {
-        Self { backend: Backend::Pair(Arc::new(pair)), prices: None, permits: None }
+        Self { backend: Backend::Pair(Arc::new(pair)), prices: None, permits: None, window: None }
     }
 
     /// Gives it prices, so that each call's [`Usage`](super::Usage) has a cost.
@@ -62,6 +68,30 @@ impl Model {
             permits.close();
         }
         Self { permits: Some(Arc::new(permits)), ..self }
+    }
+
+    /// Says how many tokens its context window holds, for the prompt and the reply together.
+    ///
+    /// An agent then compacts its chat before that is full. Without this, it does so after the first overflow.
+    #[must_use]
+    pub fn context_window(self, tokens: u64) -> Self {
+        Self { window: Some(tokens), ..self }
+    }
+
+    /// The context window that this model, or the first of a pair, has been given.
+    pub(crate) fn given_window(&self) -> Option<u64> {
+        match &self.backend {
+            Backend::Pair(pair) => self.window.or_else(|| pair.first.given_window()),
+            Backend::One(_) => self.window,
+        }
+    }
+
+    /// Whether its server may be one that drops a part of a long prompt, and says nothing.
+    pub(crate) fn may_cut_prompts(&self) -> bool {
+        match &self.backend {
+            Backend::One(provider) => matches!(provider.protocol(), "openai" | "anthropic"),
+            Backend::Pair(pair) => pair.first.may_cut_prompts() || pair.second.may_cut_prompts(),
+        }
     }
 
     /// The model's name.

@@ -13,6 +13,9 @@ use crate::core::encoding::codec::Encoded;
 /// The entry of metadata that marks [`Message::advice`].
 const ADVICE: &str = "jianmu.advice";
 
+/// The entry of metadata that marks a reply which was stopped.
+const CUT: &str = "jianmu.cut";
+
 /// Who speaks in a [`Message`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -139,6 +142,16 @@ impl Message {
         Self::new(Role::Assistant, text.into())
     }
 
+    /// What the model had said when it was stopped.
+    pub(crate) fn cut_reply(text: String) -> Self {
+        Self::assistant(text).with_metadata(CUT, true)
+    }
+
+    /// Whether it is only the start of a reply, because its turn was stopped or interrupted.
+    pub fn is_cut(&self) -> bool {
+        self.0.metadata.contains_key(CUT)
+    }
+
     /// The result of `call`.
     pub fn tool_result(call: &ToolCall, text: impl Into<String>) -> Self {
         Self::new(Role::Tool, text.into()).edit(|it| it.call_id = Some(call.id().to_owned()))
@@ -252,17 +265,15 @@ impl Message {
         (provider.source == source).then_some(&provider.data)
     }
 
-    pub(super) fn with_text(self, text: String) -> Self {
+    pub(crate) fn with_text(self, text: String) -> Self {
         self.edit(|it| it.text = text)
     }
 
-    #[cfg(feature = "http")]
-    pub(super) fn has_provider_data(&self) -> bool {
+    pub(crate) fn has_provider_data(&self) -> bool {
         self.0.provider.as_ref().is_some_and(|provider| !provider.data.is_null())
     }
 
-    #[cfg(feature = "http")]
-    pub(super) fn without_provider_data(self) -> Self {
+    pub(crate) fn without_provider_data(self) -> Self {
         self.edit(|it| it.provider = None)
     }
 

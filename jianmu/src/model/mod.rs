@@ -42,6 +42,7 @@ mod reply;
 mod request;
 mod scripted;
 mod settings;
+pub(crate) mod size;
 mod span;
 pub(crate) mod spec;
 pub(crate) mod thought;

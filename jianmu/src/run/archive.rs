@@ -99,6 +99,7 @@ pub(super) async fn fork(
     if !store.load(new_run, None).await?.is_empty() {
         return Err(StoreError::Exists(new_run.to_owned()));
     }
+    super::pages::copy(store, run, new_run).await?;
     // Its effects are its own, so its idempotency keys must differ.
     let mut header: Header = document.read(RUN)?;
     header.counters.nonce = Counters::default().nonce;

@@ -14,6 +14,7 @@ pub(crate) mod home;
 mod lookout;
 mod nested;
 pub(crate) mod outcome;
+pub(crate) mod pages;
 pub(crate) mod picture;
 mod publish;
 pub(crate) mod queue;

@@ -7,9 +7,9 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::archive;
 use super::delivery::{Delivered, Delivery, EventBatch, Subscription, Topic};
 use super::queue::{Claim, Release};
+use super::{archive, pages};
 use crate::core::encoding::document::Step;
 use crate::core::request::{Answer, Request};
 use crate::core::store_error::StoreError;
@@ -149,7 +149,7 @@ pub trait Store: Send + Sync + 'static {
 
     /// Removes a run that nobody holds.
     async fn delete(&self, run: &str) -> Result<(), StoreError> {
-        self.hold(run).await?.delete().await
+        pages::delete_run(self, run, &*self.hold(run).await?).await
     }
 }
 

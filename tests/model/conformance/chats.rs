@@ -174,3 +174,55 @@ pub async fn a_stored_chat_goes_on_with_any_other_model_instructions_and_tools(w
         assert_eq!(old_server.requests().len() + new_server.requests().len(), 3);
     }
 }
+
+pub async fn no_request_after_a_handoff_a_steer_or_a_compaction_is_refused(wire: Wire) {
+    use jianmu::agent::{OnMessage, Team, conversation, on_message, respond_as_team};
+    use jianmu::{EventKind, TurnEnding, Worker};
+
+    use crate::conversation::handoffs::{Desk, Support};
+    use crate::conversation::{ask, until_event};
+
+    /// Gives the terms.
+    #[tool(read_only)]
+    fn terms() -> String {
+        "A long clause. ".repeat(60)
+    }
+    let with_mistral = (wire.protocol == Protocol::Chat).then_some(wire.named("mistral-large"));
+    for wire in [wire.current()].into_iter().chain(with_mistral) {
+        let answer = || Said::text("So it is.").after_thinking();
+        let handoff = Said::call("hand_off", json!({ "to": "Billing" })).after_thinking();
+        let replies = [handoff, call("terms"), call("pay"), answer(), call("terms"), call("terms")];
+        let server = wire.serve(replies.into_iter().chain(vec![answer(); 20])).await;
+        let triage = Agent::new(wire.model(&server).context_window(1100)).instructions("Route.");
+        let billing = triage.clone().instructions("Bill.").tools(tools![terms, pay]);
+        let team = Team::new(
+            move |desk| if *desk == Desk::Triage { triage.clone() } else { billing.clone() },
+        );
+        let worker = Worker::new(Memory::new()).tree("support", move || {
+            let tree = tree! { <Support> conversation(&mut chat) { sequence {
+                on_message(action = OnMessage::Steer),
+                respond_as_team(&mut chat, in_charge: &mut desk, team = team.clone()) -> _,
+            } } };
+            Runner::new(tree, Support::default())
+        });
+        let chat = worker.conversation("support", "ann");
+        let talk = async {
+            let (turn, answered) =
+                (chat.say("Pay.").await.unwrap(), TurnEnding::Answered("So it is.".into()));
+            until_event(&turn, |it| {
+                matches!(it, EventKind::Requested { .. } | EventKind::TurnEnded { .. })
+            })
+            .await;
+            assert_eq!(ask(&chat, "Any news?").await, answered);
+            let request = chat.run().requests().await.unwrap().remove(0);
+            chat.run().resolve(request.id(), Answer::Approve).await.unwrap();
+            assert_eq!(turn.ending().await.unwrap(), answered);
+            for _ in 0..4 {
+                assert_eq!(ask(&chat, &"And so on. ".repeat(60)).await, answered);
+            }
+        };
+        worker.run(talk).await;
+        let sent = String::from_iter(server.requests().iter().map(|it| it.body.to_string()));
+        assert!(sent.contains("[Shortened.") && sent.contains("A summary of the conversation"));
+    }
+}

@@ -84,5 +84,6 @@ conformance! {
     chats::a_soft_landing_and_a_repair_keep_the_reasoning_and_forbid_calls,
     chats::plans_between_rounds_keep_the_roles_in_order,
     chats::an_empty_reply_after_results_is_asked_about_once_and_fails_nothing,
+    chats::no_request_after_a_handoff_a_steer_or_a_compaction_is_refused,
     chats::a_stored_chat_goes_on_with_any_other_model_instructions_and_tools,
 }

@@ -26,8 +26,12 @@ impl Chat {
             earlier_tokens,
             cut_short,
             stop,
+            handoff,
+            context,
+            conversing,
         } = self;
         (open, prompt, effects, stop) == (&other.open, &other.prompt, &other.effects, &other.stop)
+            && (handoff, context, conversing) == (&other.handoff, &other.context, &other.conversing)
             && (*rounds, *repairs, *usage) == (other.rounds, other.repairs, other.usage)
             && (*earlier_tokens, *cut_short) == (other.earlier_tokens, other.cut_short)
     }
@@ -70,6 +74,18 @@ impl Merge for Chat {
             (merged.earlier_tokens, merged.cut_short) = (self.earlier_tokens, self.cut_short);
             merged.effects = std::mem::take(&mut self.effects);
             merged.stop = self.stop.take();
+        }
+        if self.handoff != original.handoff {
+            merged.handoff = self.handoff.take();
+        }
+        if self.conversing != original.conversing {
+            merged.conversing = std::mem::take(&mut self.conversing);
+        }
+        // A view knows messages by their positions, and the host's messages may have moved the node's.
+        if self.context != original.context
+            && self.context.end() <= original.archived() + original.messages.len()
+        {
+            merged.set_context(std::mem::take(&mut self.context));
         }
         // If both have called a model, neither count of tokens holds the other.
         if self.usage != original.usage {

@@ -1,5 +1,6 @@
 //! A conversation, and the tool calls that are open in it.
 
+mod conversing;
 mod merge;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+pub(super) use self::conversing::Archive;
+use self::conversing::Conversing;
+use super::context::Context;
+use crate::model::size::Size;
 use crate::model::{CallEnding, Message, Role, ToolCall, Usage};
 
 const NOT_RUN: &str = "Error: this call was not run, because the agent was interrupted.";
@@ -43,8 +49,19 @@ pub struct Chat {
     /// Why a result policy has failed the turn, until the node has reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     stop: Option<String>,
+    /// Whom the model has handed the chat to, until a node has acted on that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) handoff: Option<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    context: Context,
+    #[serde(skip_serializing_if = "is_default")]
+    conversing: Conversing,
     #[serde(skip)]
     pub(super) memo: Memo,
+}
+
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// What spares a round a walk over the whole history. It says nothing that the messages do not.
@@ -52,6 +69,8 @@ pub struct Chat {
 pub(super) struct Memo {
     /// How many messages the last request that was answered had.
     pub answered: usize,
+    /// How many messages of the model's view have been measured, and their size.
+    pub measured: (usize, Size),
     /// No other chat has it. While a chat keeps it, its messages are only added to.
     branch: u64,
     /// The branch that it was copied from, and how many messages that had.
@@ -61,7 +80,12 @@ pub(super) struct Memo {
 impl Default for Memo {
     fn default() -> Self {
         static BRANCHES: AtomicU64 = AtomicU64::new(0);
-        Self { answered: 0, branch: BRANCHES.fetch_add(1, Ordering::Relaxed), fork: None }
+        Self {
+            answered: 0,
+            measured: Default::default(),
+            branch: BRANCHES.fetch_add(1, Ordering::Relaxed),
+            fork: None,
+        }
     }
 }
 
@@ -94,6 +118,9 @@ impl Chat {
     }
 
     /// The messages, oldest first. The agent's instructions are not among them.
+    ///
+    /// A stored [`conversation`](super::conversation) moves those that have been summarised to its store.
+    /// [`transcript`](Self::transcript) gives them all.
     pub fn messages(&self) -> &[Message] {
         &self.messages
     }
@@ -203,10 +230,16 @@ impl Chat {
             OpenCall::Finished(result) => Some(result),
             _ => None,
         }));
+        self.add_asides();
     }
 
     /// Gives every pending call a result, because servers refuse a history that lacks one.
     pub(super) fn close_calls(&mut self) {
+        self.close_calls_as(NOT_RUN, UNKNOWN);
+        self.add_asides();
+    }
+
+    fn close_calls_as(&mut self, not_run: &str, unknown: &str) {
         if self.open.is_empty() {
             return;
         }
@@ -214,10 +247,10 @@ impl Chat {
         self.messages.extend(calls.iter().zip(self.open.drain(..)).map(
             |(call, state)| match state {
                 OpenCall::Waiting => {
-                    Message::tool_error(call, NOT_RUN).with_ending(Some(CallEnding::NotRun))
+                    Message::tool_error(call, not_run).with_ending(Some(CallEnding::NotRun))
                 }
                 OpenCall::Begun => {
-                    Message::tool_error(call, UNKNOWN).with_ending(Some(CallEnding::Unknown))
+                    Message::tool_error(call, unknown).with_ending(Some(CallEnding::Unknown))
                 }
                 OpenCall::Finished(result) => result,
             },
@@ -254,10 +287,29 @@ impl Chat {
 
     /// The latest turn's messages, short of a reply whose calls are still open.
     pub(super) fn turn(&self) -> &[Message] {
-        let last_prompt = || self.messages.iter().rposition(|message| message.role() == Role::User);
-        let start = self.prompt.or_else(last_prompt).unwrap_or(0);
+        let start = self.turn_start();
         let open_reply = if self.open.is_empty() { 0 } else { self.settled() + 1 };
         self.messages.get(start..self.messages.len().saturating_sub(open_reply)).unwrap_or_default()
+    }
+
+    /// The position of the latest turn's prompt.
+    pub(super) fn turn_start(&self) -> usize {
+        let last_prompt = || self.messages.iter().rposition(|message| message.role() == Role::User);
+        self.prompt.or_else(last_prompt).unwrap_or(0)
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// For a change that leaves the model's view as it is.
+    pub(super) fn context_mut(&mut self) -> &mut Context {
+        &mut self.context
+    }
+
+    pub(super) fn set_context(&mut self, context: Context) {
+        self.context = context;
+        self.memo.measured = Default::default();
     }
 
     pub(super) fn turn_tokens(&self) -> u64 {
@@ -284,15 +336,27 @@ impl Chat {
 
     /// What the journal calls the call at `index` of the last reply: its place, never the provider's id.
     pub(super) fn effect_name(&self, index: usize) -> String {
-        format!("call{}.{index}", self.messages.len().saturating_sub(self.settled()))
+        format!(
+            "call{}.{index}",
+            self.archived() + self.messages.len().saturating_sub(self.settled())
+        )
     }
 
     pub(super) fn end_turn(&mut self) {
         self.prompt = None;
     }
 
-    /// The last message, if it is a reply that asks for no tool.
+    /// Whether its turn's prompt still waits for a node to take the answer.
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.prompt.is_some()
+    }
+
+    /// The last message, if it is a reply that asks for no tool, and no steering message waits.
     pub(super) fn answer(&self) -> Option<&Message> {
+        self.last_answer().filter(|_| !self.conversing.is_steered)
+    }
+
+    pub(super) fn last_answer(&self) -> Option<&Message> {
         self.messages
             .last()
             .filter(|last| last.role() == Role::Assistant && last.tool_calls().is_empty())
@@ -300,7 +364,16 @@ impl Chat {
 
     pub(super) fn count_round(&mut self, usage: Option<Usage>) {
         self.rounds = self.rounds.saturating_add(1);
-        self.usage += usage.unwrap_or_default();
+        self.add_usage(usage.unwrap_or_default());
+    }
+
+    /// Takes back a round that is made again.
+    pub(super) fn uncount_round(&mut self) {
+        self.rounds = self.rounds.saturating_sub(1);
+    }
+
+    pub(super) fn add_usage(&mut self, usage: Usage) {
+        self.usage += usage;
     }
 
     /// How often this turn has asked again for an answer that parses.
@@ -335,17 +408,28 @@ impl Clone for Chat {
             earlier_tokens,
             cut_short,
             stop,
+            handoff,
+            context,
+            conversing,
             memo,
         } = source;
         let known = self.memo.inherited(memo).or(memo.inherited(&self.memo)).unwrap_or(0);
         let rest = self.messages[known..].iter().zip(&messages[known..]);
         let shared = known + rest.take_while(|(ours, theirs)| ours.ptr_eq(theirs)).count();
         let fork = Some((memo.branch, messages.len()));
-        self.memo = Memo { answered: memo.answered, fork, ..Memo::default() };
+        self.memo =
+            Memo { answered: memo.answered, measured: memo.measured, fork, ..Memo::default() };
         self.messages.truncate(shared);
         self.messages.extend_from_slice(&messages[shared..]);
         self.open.clone_from(open);
         self.notes.clone_from(notes);
+        self.handoff.clone_from(handoff);
+        if self.context != *context {
+            self.context.clone_from(context);
+        }
+        if self.conversing != *conversing {
+            self.conversing.clone_from(conversing);
+        }
         if self.effects != *effects {
             self.effects.clone_from(effects);
         }

@@ -5,12 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Role;
+use crate::agent::turns::archive::move_to_store;
+use crate::agent::turns::turn::is_overflow;
 use crate::agent::{Agent, Chat, react};
 use crate::host::HostedRun;
 use crate::swarm::SwarmError;
 use crate::swarm::routing::ledger::Habit;
 use crate::swarm::tools::describe;
-use crate::{Ctx, Runner};
+use crate::{BoxNode, Ctx, Failure, Runner};
 
 #[derive(State, Default, Serialize, Deserialize)]
 struct Turns {
@@ -33,6 +35,9 @@ impl Role {
 
     /// As [`agent`](Self::agent), but its agents never end: after the task, each piece of mail begins a
     /// turn. A request gets the turn's answer as its reply. Nothing else is sent unless the model sends it.
+    ///
+    /// As in any [conversation](crate::agent::conversation), its chat is compacted, the summarised part moves to the store,
+    /// and a message that cannot fit the model's window is refused.
     pub fn responder(name: &str, agent: Agent) -> Self {
         Self::of_agent(name, agent, true)
     }
@@ -69,23 +74,48 @@ impl Role {
                 Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
                 other => Some(crate::tool::text_of(other)),
             };
-            let turn = tree! { <Turns>
-                sequence {
-                    next_prompt(task) -> prompt,
-                    react(&mut chat, prompt, agent = agent) -> answer,
-                    end_turn(&mut task, answer),
-                }
-            };
-            let turns = Turns { task, ..Turns::default() };
-            let runner = if goes_on {
-                Runner::new(crate::tree::repeat_forever(turn), turns)
-            } else {
-                Runner::new(turn, turns)
-            };
+            let tree = if goes_on { responding(agent) } else { one_turn(agent) };
+            let runner = Runner::new(tree, Turns { task, ..Turns::default() });
             Ok(HostedRun::supervised(runner, |turns| Ok(turns.answer.clone().into())))
         });
         Self { habit: Some(if goes_on { Habit::Serves } else { Habit::Finite }), ..role }
     }
+}
+
+fn one_turn(agent: Agent) -> BoxNode<Turns> {
+    tree! { <Turns>
+        sequence {
+            next_prompt(task) -> prompt,
+            react(&mut chat, prompt, agent = agent) -> answer,
+            end_turn(&mut task, answer),
+        }
+    }
+}
+
+fn responding(agent: Agent) -> BoxNode<Turns> {
+    tree! { <Turns>
+        repeat_forever {
+            sequence {
+                next_prompt(task) -> prompt,
+                catch {
+                    react(&mut chat, prompt, agent = agent) -> answer,
+                    failure if is_overflow(&failure) => refuse(failure, prompt, &mut chat) -> answer,
+                },
+                end_turn(&mut task, answer),
+                move_to_store(&mut chat),
+            }
+        }
+    }
+}
+
+/// Takes mail that the model's window cannot hold out of the chat, and gives the reply that says so.
+#[node]
+fn refuse(failure: &Failure, prompt: &str, chat: &mut Chat) -> Result<String, Failure> {
+    if !chat.take_back(|last| last.text() == prompt) {
+        return Err(failure.clone());
+    }
+    tracing::warn!(%failure, "a responder has refused a piece of mail");
+    Ok(format!("Refused: {}", failure.message()))
 }
 
 #[node]

@@ -1,0 +1,118 @@
+//! Having an agent's model summarise messages, in as many calls as its window needs.
+//!
+//! The calls go through the agent's context builder and hooks, so the summary shows the model nothing that those hide.
+
+use serde_json::json;
+
+use super::start_of;
+use crate::agent::model_call::{Ask, Purpose, round};
+use crate::agent::{Agent, AgentError, Chat};
+use crate::journal::ctx::Ctx;
+use crate::model::size::{BYTES_PER_TOKEN, Size};
+use crate::model::{Message, ModelError, ModelErrorKind, Role, ToolCall, ToolSpec};
+
+const INSTRUCTIONS: &str =
+    "You write summaries of conversations, so that an assistant can carry on without the original.";
+const HEADING: &str = "A summary of the conversation before this point:";
+const NO_SUMMARY: &str = "(The conversation begins here.)";
+const FILES: &str = "[Here were pictures or PDFs.]";
+const MAX_WORDS: u64 = 800;
+
+pub(super) struct Summary<'a> {
+    pub agent: &'a Agent,
+    pub tools: &'a [ToolSpec],
+    /// The tokens that the messages of one call may have.
+    pub room: u64,
+    pub cx: &'a Ctx,
+}
+
+impl Summary<'_> {
+    /// A message that stands for `so_far` and `messages`, of which the first has the position `from`. What the calls
+    /// use is added to `chat`.
+    pub async fn of(
+        &self,
+        messages: &[Message],
+        mut from: usize,
+        mut so_far: Option<Message>,
+        chat: &mut Chat,
+    ) -> Result<Message, AgentError> {
+        let request = Message::user(format!(
+            "Summarise the conversation above, with any summary at its start, in at most {} words. First list every fact that \
+            the user has stated: names, numbers, ids, wishes. Then say what has been decided and done, and what is still open. \
+            Write only the summary.",
+            (self.room / 12).min(MAX_WORDS)
+        ));
+        let rounds = messages.chunk_by(|_, next| next.role() == Role::Tool);
+        let mut rounds =
+            Vec::from_iter(rounds.map(|round| self.clipped(round))).into_iter().peekable();
+        loop {
+            let starts_with_user = rounds.peek().is_some_and(|round| round[0].role() == Role::User);
+            let opening = so_far.or_else(|| (!starts_with_user).then(|| Message::user(NO_SUMMARY)));
+            let mut sent = Vec::from_iter(opening);
+            let mut size = Size::of_messages(&sent) + Size::of_message(&request);
+            let first = from;
+            while let Some(round) = rounds.next_if(|round| {
+                from == first || (size + Size::of_messages(round)).tokens() <= self.room
+            }) {
+                size = size + Size::of_messages(&round);
+                from += round.len();
+                sent.extend(round);
+            }
+            sent.push(request.clone());
+            let summary = self.ask(sent, &format!("summary{first}-{from}"), chat).await?;
+            if rounds.peek().is_none() {
+                return Ok(summary);
+            }
+            so_far = Some(summary);
+        }
+    }
+
+    async fn ask(
+        &self,
+        messages: Vec<Message>,
+        name: &str,
+        chat: &mut Chat,
+    ) -> Result<Message, AgentError> {
+        let agent = self.agent.clone().instructions(INSTRUCTIONS).with(|it| it.is_quiet = true);
+        let ask = Ask { tools: self.tools, schema: None, purpose: Purpose::Summary, name };
+        let mut own_chat = Chat::from_iter(messages);
+        let result = round(&mut own_chat, &agent, ask, &self.cx.nested("summary")).await;
+        chat.add_usage(own_chat.usage());
+        result?;
+        match own_chat.answer().map(|answer| answer.text().trim()) {
+            Some(text) if !text.is_empty() => {
+                let text = start_of(text, bytes(self.room / 4));
+                Ok(Message::advice(format!("{HEADING}\n{text}")))
+            }
+            _ => {
+                Err(ModelError::new(ModelErrorKind::Empty, "the model has given no summary").into())
+            }
+        }
+    }
+
+    /// A message and its results, with no files or reasoning, and cut so that they fit in one call.
+    fn clipped(&self, round: &[Message]) -> Vec<Message> {
+        let fits = Size::of_messages(round).tokens() <= self.room / 2;
+        // Each result has a call, whose arguments take a share too.
+        let share = if fits { usize::MAX } else { bytes(self.room / 2) / (round.len() * 2 - 1) };
+        let clip_call = |call: &ToolCall| match call.arguments().to_string() {
+            text if text.len() > share => {
+                ToolCall::new(call.name(), json!({ "start": start_of(&text, share) }))
+                    .with_id(call.id())
+            }
+            _ => call.clone(),
+        };
+        let clip = |message: &Message| {
+            let calls = message.tool_calls().iter().map(clip_call).collect();
+            let text = start_of(message.text(), share).to_owned();
+            let clipped =
+                message.clone().without_provider_data().with_text(text).with_tool_calls(calls);
+            if message.has_files() { clipped.without_files(FILES) } else { clipped }
+        };
+        round.iter().map(clip).collect()
+    }
+}
+
+fn bytes(tokens: u64) -> usize {
+    usize::try_from(tokens.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX)
+}

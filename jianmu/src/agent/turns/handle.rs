@@ -1,0 +1,176 @@
+//! Talking to a stored conversation, from any process.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::signals::{Say, Stop};
+use super::turn::{NOTE, OpenTurn};
+use crate::core::event::{EventKind, TurnEnding};
+use crate::core::signal::{InboxEntry, SentSignal, Signal, SignalError};
+use crate::host::follow::StoredEvents;
+use crate::host::handle::RunHandle;
+use crate::host::worker::{EncodedState, Worker, encode_state};
+use crate::journal::lasting::StoredLasting;
+use crate::store::StoreError;
+
+/// A run whose tree has a [`conversation`](super::conversation), by its id. [`Worker::conversation`] gives one.
+#[derive(Clone, Debug)]
+pub struct Conversation {
+    run: RunHandle,
+    worker: Worker,
+    tree: String,
+    first_state: Option<Arc<EncodedState>>,
+}
+
+/// A message that has been said, and its turn.
+#[derive(Clone, Debug)]
+pub struct Turn {
+    run: RunHandle,
+    message: String,
+    /// The number of an event that is older than the message.
+    after: u64,
+}
+
+impl Worker {
+    /// The conversation `id`, which need not exist yet. This worker need not be running, and needs `tree` only to open
+    /// a new conversation.
+    pub fn conversation(&self, tree: &str, id: impl Into<String>) -> Conversation {
+        Conversation {
+            run: self.handle(id),
+            worker: self.clone(),
+            tree: tree.to_owned(),
+            first_state: None,
+        }
+    }
+}
+
+impl Conversation {
+    /// Sets the state that it has if [`say`](Self::say) opens it. By default that is the state of the tree's runner.
+    #[must_use]
+    pub fn opening_with(self, state: impl Serialize) -> Self {
+        Self { first_state: Some(Arc::new(encode_state(&state))), ..self }
+    }
+
+    /// Its run, for its state, its requests and its events.
+    pub fn run(&self) -> &RunHandle {
+        &self.run
+    }
+
+    /// Says something to it, and opens it first if need be. The message is stored when this returns.
+    ///
+    /// A message whose id the conversation has had before is dropped, and the [`Turn`] is that of the first. So to try
+    /// again after an error, say a clone of the same [`Say`].
+    ///
+    /// # Errors
+    ///
+    /// If the message is empty or no user's, and otherwise as [`Worker::start_or_send`].
+    pub async fn say(&self, message: impl Into<Say>) -> Result<Turn, StoreError> {
+        let say = message.into();
+        if let Some(flaw) = say.flaw() {
+            return Err(StoreError::Value(flaw.to_owned()));
+        }
+        let signal = SentSignal::of(&say)?;
+        let run = match self.run.check_received(&signal).await {
+            Err(StoreError::Signal(SignalError::NoSuchRun(_))) => {
+                self.worker.check_received(&self.tree, self.run.id(), &signal)?;
+                self.open().await?;
+                self.run.check_received(&signal).await?
+            }
+            // A process may have died while it opened the conversation, before that was in a queue.
+            Ok(run) if run.queue.is_none() && run.step == 1 => self.open().await.map(|()| run)?,
+            other => other?,
+        };
+        let is_new = self.run.deliver(signal, Some(&format!("say/{}", say.id()))).await?;
+        let after = if is_new { run.last_event } else { 0 };
+        Ok(Turn { run: self.run.clone(), message: say.id().to_owned(), after })
+    }
+
+    async fn open(&self) -> Result<(), StoreError> {
+        self.worker
+            .submit_encoded(&self.tree, self.run.id(), self.first_state.as_deref())
+            .await
+            .map(drop)
+    }
+
+    /// Stops the turn that is under way, or else that of the oldest message that waits. Gives `false` if there is none.
+    /// If that turn ends meanwhile, nothing is stopped.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn stop(&self) -> Result<bool, StoreError> {
+        match unended_messages(&self.run).await?.into_iter().next() {
+            Some(message) => self.run.send(Stop { message }).await.map(|()| true),
+            None => Ok(false),
+        }
+    }
+}
+
+/// The ids of the message whose turn is under way, and of those that wait.
+async fn unended_messages(run: &RunHandle) -> Result<Vec<String>, StoreError> {
+    // A message moves from the inbox to the turn, so in this order none is missed.
+    let inbox = run.store().inbox(run.id(), 0).await?;
+    let turn = StoredLasting::load(run.store(), run.id()).await?.note::<OpenTurn>(NOTE)?;
+    let mut messages = Vec::from_iter(turn.map(|turn| turn.message));
+    for (position, entry) in inbox {
+        if let InboxEntry::Signal(signal) = InboxEntry::from_bytes(run.id(), position, &entry)?
+            && signal.name == Say::NAME
+            && let Ok(say) = signal.value.decode::<Say>()
+        {
+            messages.push(say.id().to_owned());
+        }
+    }
+    Ok(messages)
+}
+
+impl Turn {
+    /// The message's id.
+    pub fn id(&self) -> &str {
+        &self.message
+    }
+
+    /// The conversation's events, from before this message. Its own begin with its
+    /// [`MessageTaken`](EventKind::MessageTaken), and end with its [`TurnEnded`](EventKind::TurnEnded).
+    pub fn events(&self) -> StoredEvents {
+        self.run.events(self.after)
+    }
+
+    /// Stops this turn, or withdraws the message if it still waits. It does nothing once the turn has ended.
+    ///
+    /// # Errors
+    ///
+    /// As [`RunHandle::send`].
+    pub async fn stop(&self) -> Result<(), StoreError> {
+        self.run.send(Stop::new(&self.message)).await
+    }
+
+    /// Waits for what comes of the message.
+    ///
+    /// # Errors
+    ///
+    /// [`SignalError::NoReply`], if the run ends first. Also if the run is set aside, the event has been pruned, or the
+    /// store fails.
+    pub async fn ending(&self) -> Result<TurnEnding, StoreError> {
+        let (mut events, mut last_chance) = (self.events(), u64::MAX);
+        while let Some(event) = events.recv().await? {
+            match event.kind() {
+                EventKind::TurnEnded { message, ending } if *message == self.message => {
+                    return Ok(ending.clone());
+                }
+                EventKind::Missed { .. }
+                    if !unended_messages(&self.run).await?.contains(&self.message) =>
+                {
+                    last_chance = self.run.info().await?.last_event;
+                }
+                _ if event.number() >= last_chance => {
+                    return Err(StoreError::NotFound(
+                        "the turn has ended, and its events have been pruned".to_owned(),
+                    ));
+                }
+                _ => {}
+            }
+        }
+        Err(SignalError::NoReply(self.run.id().to_owned()).into())
+    }
+}
