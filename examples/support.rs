@@ -9,6 +9,7 @@ mod common;
 
 use std::io::stdin;
 
+use jianmu::RequestKind::Approval;
 use jianmu::agent::{OnMessage, Team, conversation, on_message, respond_as_team};
 use jianmu::model::{Message, ModelRequest, Role, Settings, ToolCall};
 use jianmu::prelude::*;
@@ -86,7 +87,7 @@ async fn talk(worker: Worker) -> Result<(), BoxError> {
         let chat = worker.conversation("support", name).opening_with(state);
         let run = chat.run();
         let mut events = run.events(run.info().await.map_or(0, |info| info.last_event));
-        match (text, run.requests().await?.first()) {
+        match (text, run.requests().await?.iter().find(|it| it.kind() == Approval)) {
             ("/approve", Some(it)) => run.resolve(it.id(), Answer::Approve).await?,
             ("/deny", Some(it)) => run.resolve(it.id(), Answer::Deny("no".into())).await?,
             _ => drop(chat.say(text).await?),

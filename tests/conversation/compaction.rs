@@ -328,3 +328,27 @@ async fn ask_opens_its_agents_skills_and_has_none_of_its_tools() {
     let last = script.requests().pop().unwrap();
     assert_eq!((last.tools().len(), last.messages()[2].text()), (1, "Always rhyme."));
 }
+
+#[tokio::test]
+async fn a_low_limit_on_answers_leaves_room_for_a_summary() {
+    let script = Scripted::new().text("Summed up.").text("Fine.");
+    let agent = Agent::new(Model::new(script.clone()).context_window(1000));
+    succeed(&mut going_on(
+        agent.settings(jianmu::model::Settings::new().max_tokens(9)),
+        old_chat(14),
+    ))
+    .await;
+    let limits = Vec::from_iter(script.requests().iter().map(|it| it.settings().get_max_tokens()));
+    assert_eq!(limits, [Some(200), Some(9)]);
+}
+
+#[tokio::test]
+async fn messages_that_the_model_refuses_to_summarise_do_not_end_the_chat() {
+    let script = Scripted::new().fail(ModelError::new(ModelErrorKind::Refused, "filtered"));
+    let script = script.text("Summed up.").text("Fine.");
+    let mut runner =
+        going_on(Agent::new(Model::new(script.clone()).context_window(1000)), old_chat(17));
+    succeed(&mut runner).await;
+    assert!(script.requests()[1].messages()[0].text().contains("are left out"));
+    assert_eq!(runner.state().chat.messages().len(), 36);
+}

@@ -248,3 +248,26 @@ async fn the_turn_of_a_cancelled_run_is_not_taken_up_after_a_restart() {
     };
     worker.run(talk).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_and_a_retry_free_a_conversation_whose_message_made_a_node_panic() {
+    #[node]
+    fn parse(text: &str) {
+        assert_ne!(text, "boom");
+    }
+    let worker = Worker::new(Memory::new()).tree("talk", || {
+        Runner::new(
+            tree! { <Talk> conversation(&mut chat) { parse(text: chat.said()) } },
+            Talk::default(),
+        )
+    });
+    let chat = worker.conversation("talk", "ann");
+    let talk = async {
+        let turn = chat.say("boom").await.unwrap();
+        assert!(matches!(turn.ending().await, Err(StoreError::SetAside { .. })));
+        chat.stop().await.unwrap();
+        worker.retry("talk", "ann").await.unwrap();
+        assert_eq!(ask(&chat, "hi").await, answered(""));
+    };
+    worker.run(talk).await;
+}

@@ -181,6 +181,7 @@ twins! {
     subtree_writes_read_port
     subtree_wrong_result
     timeout_not_a_duration
+    tool_key_unwritten
     tool_mut_parameter
     tool_parameter_not_deserialize
     tool_result_not_serialize

@@ -110,6 +110,10 @@ impl Agent {
         }
     }
 
+    pub(crate) fn without_skills(self) -> Self {
+        self.with(|agent| agent.narrow = None)
+    }
+
     /// Replaces its model.
     #[must_use]
     pub fn model(self, model: impl Into<Model>) -> Self {

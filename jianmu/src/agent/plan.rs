@@ -35,8 +35,10 @@ impl Crew {
         let tools = Some(tools.collect::<String>())
             .filter(|tools| !tools.is_empty())
             .map(|tools| format!("\nThe assistant's tools:{tools}"));
-        let planner =
-            executor.clone().instructions(format!("{PLANNER}{}", tools.unwrap_or_default()));
+        let planner = executor
+            .clone()
+            .without_skills()
+            .instructions(format!("{PLANNER}{}", tools.unwrap_or_default()));
         Self { planner: quiet(planner), executor, reviewer: None, pass_mark: 0.0 }
     }
 

@@ -69,10 +69,12 @@ impl<'a> Compaction<'a> {
     }
 
     /// Has the model summarise all but the last messages, unless the view is small enough. An error changes nothing here.
+    /// It `is_needed` if the view does not fit the window without it.
     pub async fn summarise(
         &mut self,
         chat: &mut Chat,
         ask: Ask<'_>,
+        is_needed: bool,
         cx: &Ctx,
     ) -> Result<(), AgentError> {
         if self.tokens(chat) <= self.room / 2 {
@@ -88,7 +90,8 @@ impl<'a> Compaction<'a> {
             return Ok(());
         }
         let (from, so_far) = (self.context.summarised, self.context.summary.clone());
-        let summary = Summary { agent: self.agent, tools: ask.tools, room: self.room, cx };
+        let summary =
+            Summary { agent: self.agent, tools: ask.tools, room: self.room, is_needed, cx };
         self.context.summary = Some(summary.of(old, from, so_far, chat).await?);
         self.context.kept = kept;
         self.context.summarised = chat.archived() + end;
@@ -122,11 +125,20 @@ impl<'a> Compaction<'a> {
         let turn = chat.messages().get(start..end).unwrap_or_default();
         let fits = |prompt: &&Message| Size::of_message(prompt).tokens() <= self.room * 2 / 3;
         kept.extend(turn.first().filter(|it| it.role() == Role::User).filter(fits).cloned());
+        let last_result =
+            chat.messages().iter().rposition(|it| it.role() == Role::Tool).unwrap_or(usize::MAX);
         let mut index = start;
         for round in turn.chunk_by(|_, next| next.role() == Role::Tool) {
             let indices = index..index + round.len();
             index = indices.end;
-            if indices.clone().any(|index| self.opens_skill(chat, index)) {
+            let shown = |(index, message)| self.context.shown(chat.archived() + index, message);
+            let as_shown = Vec::from_iter(indices.clone().zip(round).map(shown));
+            // Without the turn's last results, its prompt would read as if nothing had been done about it.
+            if indices.contains(&last_result)
+                && Size::of_messages(&as_shown).tokens() <= self.room / 4
+            {
+                kept.extend(as_shown);
+            } else if indices.clone().any(|index| self.opens_skill(chat, index)) {
                 kept.extend(indices.zip(round).map(|(index, message)| {
                     if message.role() != Role::Tool || self.opens_skill(chat, index) {
                         return message.clone();

@@ -28,7 +28,7 @@ pub(super) struct Context {
     summarised: usize,
     #[serde(skip_serializing_if = "is_default")]
     summary: Option<Message>,
-    /// Those of them that are still sent: system messages, the turn's prompt and its open skills.
+    /// Those of them that are still sent: system messages, the turn's prompt, its open skills and its last results.
     #[serde(skip_serializing_if = "is_default")]
     kept: Vec<Message>,
     /// How many bytes are sent of the tool result at each of these positions.

@@ -15,6 +15,7 @@ const INSTRUCTIONS: &str =
     "You write summaries of conversations, so that an assistant can carry on without the original.";
 const HEADING: &str = "A summary of the conversation before this point:";
 const NO_SUMMARY: &str = "(The conversation begins here.)";
+const GAP: &str = "[Some later messages could not be summarised, and are left out.]";
 const FILES: &str = "[Here were pictures or PDFs.]";
 const MAX_WORDS: u64 = 800;
 
@@ -23,6 +24,8 @@ pub(super) struct Summary<'a> {
     pub tools: &'a [ToolSpec],
     /// The tokens that the messages of one call may have.
     pub room: u64,
+    /// Whether the chat cannot go on without it.
+    pub is_needed: bool,
     pub cx: &'a Ctx,
 }
 
@@ -47,7 +50,8 @@ impl Summary<'_> {
             Vec::from_iter(rounds.map(|round| self.clipped(round))).into_iter().peekable();
         loop {
             let starts_with_user = rounds.peek().is_some_and(|round| round[0].role() == Role::User);
-            let opening = so_far.or_else(|| (!starts_with_user).then(|| Message::user(NO_SUMMARY)));
+            let opening =
+                so_far.clone().or_else(|| (!starts_with_user).then(|| Message::user(NO_SUMMARY)));
             let mut sent = Vec::from_iter(opening);
             let mut size = Size::of_messages(&sent) + Size::of_message(&request);
             let first = from;
@@ -59,7 +63,15 @@ impl Summary<'_> {
                 sent.extend(round);
             }
             sent.push(request.clone());
-            let summary = self.ask(sent, &format!("summary{first}-{from}"), chat).await?;
+            let summary = match self.ask(sent, &format!("summary{first}-{from}"), chat).await {
+                // The same messages would get the same answer in every later turn.
+                Err(AgentError::Model(error)) if self.is_needed && is_lasting(&error) => {
+                    tracing::warn!(%error, "the model cannot summarise some messages, so it will not be sent them");
+                    let so_far = so_far.as_ref().map_or(HEADING, Message::text);
+                    Message::advice(format!("{}\n{GAP}", so_far.trim_end_matches(GAP).trim_end()))
+                }
+                other => other?,
+            };
             if rounds.peek().is_none() {
                 return Ok(summary);
             }
@@ -73,7 +85,14 @@ impl Summary<'_> {
         name: &str,
         chat: &mut Chat,
     ) -> Result<Message, AgentError> {
-        let agent = self.agent.clone().instructions(INSTRUCTIONS).with(|it| it.is_quiet = true);
+        let agent = self.agent.clone().instructions(INSTRUCTIONS).with(|agent| {
+            agent.is_quiet = true;
+            // A limit that suits the agent's answers may be too low for any summary.
+            if let Some(limit) = agent.settings.get_max_tokens() {
+                let needed = (self.room / 4).min(MAX_WORDS * 3) as u32;
+                agent.settings = agent.settings.clone().max_tokens(limit.max(needed));
+            }
+        });
         let ask = Ask { tools: self.tools, schema: None, purpose: Purpose::Summary, name };
         let mut own_chat = Chat::from_iter(messages);
         let result = round(&mut own_chat, &agent, ask, &self.cx.nested("summary")).await;
@@ -111,6 +130,13 @@ impl Summary<'_> {
         };
         round.iter().map(clip).collect()
     }
+}
+
+fn is_lasting(error: &ModelError) -> bool {
+    matches!(
+        error.kind(),
+        ModelErrorKind::Refused | ModelErrorKind::Empty | ModelErrorKind::Truncated
+    )
 }
 
 fn bytes(tokens: u64) -> usize {

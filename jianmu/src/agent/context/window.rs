@@ -87,15 +87,14 @@ impl Window {
                 return Ok(false);
             }
             let mut compaction = Compaction::new(chat, agent, room);
-            match Box::pin(compaction.summarise(chat, ask, cx)).await {
+            let is_needed = overhead + compaction.tokens(chat) > estimated(window, last_call);
+            match Box::pin(compaction.summarise(chat, ask, is_needed, cx)).await {
                 Err(error) if error.is_overflow() => {
                     window /= 2;
                     (self.tokens, self.has_overflowed) = (Some(window), true);
                     continue;
                 }
-                Err(error) if overhead + compaction.tokens(chat) > estimated(window, last_call) => {
-                    return Err(error);
-                }
+                Err(error) if is_needed => return Err(error),
                 Err(error) => {
                     tracing::warn!(%error, "a summary has failed, and the chat still fits without it")
                 }

@@ -71,14 +71,17 @@ impl Conversation {
             return Err(StoreError::Value(flaw.to_owned()));
         }
         let signal = SentSignal::of(&say)?;
+        let may_open = || self.worker.check_received(&self.tree, self.run.id(), &signal);
         let run = match self.run.check_received(&signal).await {
             Err(StoreError::Signal(SignalError::NoSuchRun(_))) => {
-                self.worker.check_received(&self.tree, self.run.id(), &signal)?;
+                may_open()?;
                 self.open().await?;
                 self.run.check_received(&signal).await?
             }
             // A process may have died while it opened the conversation, before that was in a queue.
-            Ok(run) if run.queue.is_none() && run.step == 1 => self.open().await.map(|()| run)?,
+            Ok(run) if run.queue.is_none() && run.step == 1 && may_open().is_ok() => {
+                self.open().await.map(|()| run)?
+            }
             other => other?,
         };
         let is_new = self.run.deliver(signal, Some(&format!("say/{}", say.id()))).await?;

@@ -37,7 +37,8 @@ async fn ask_caller(
     cx: &Ctx,
 ) -> Result<String, BoxError> {
     let caller = cx.calling_agent().ok_or("the skill has no model; give its job an agent")?;
-    let agent = caller.instructions(instructions.unwrap_or_default());
+    // With its skills, the model could call this very skill again.
+    let agent = caller.without_skills().instructions(instructions.unwrap_or_default());
     Ok(ask(&text_of(prompt), &agent, cx).await?)
 }
 
