@@ -25,6 +25,8 @@ use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 /// How many batches of events are read at once.
 const BATCHES: usize = 64;
 
+type Reading = Pin<Box<dyn Future<Output = Result<String, StoreError>> + Send>>;
+
 type ChatPort = (Port<Write, Required, SameType, Chat>, ());
 
 /// Waits for a message, and puts it in the chat. After a pre-emption, it goes back to the turn that was halted.
@@ -123,7 +125,7 @@ impl Leaf for Listener {
 #[derive(Default)]
 struct Closer {
     /// Reads the cut reply from the stored events, if another process has streamed it.
-    reading: Option<Pin<Box<dyn Future<Output = Result<String, StoreError>> + Send>>>,
+    reading: Option<Reading>,
 }
 
 impl Closer {
