@@ -43,6 +43,7 @@ async fn each_prefix_chooses_its_protocol_and_its_variables() {
             "JIANMU_MODEL" => Some(format!("{prefix}:mock")),
             "OPENAI_BASE_URL" => Some(server.base_url()),
             "GEMINI_BASE_URL" => Some(server.origin().to_owned()),
+            "JIANMU_CONTEXT_WINDOW" => Some("4096".to_owned()),
             _ => Some(name.to_owned()),
         });
         greet(model.unwrap()).await.unwrap();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jianmu_macros::{tool, tools};
 
+use crate::core::BoxError;
 use crate::store::{Store, StoreError, Swap};
 use crate::text::shorten;
 use crate::tool::ToolSet;
@@ -155,7 +156,7 @@ async fn write_memory(
 
 /// Gives a note from an earlier conversation.
 #[tool(read_only)]
-async fn read_memory(name: &str, #[bind] memories: &Memories) -> Result<String, crate::BoxError> {
+async fn read_memory(name: &str, #[bind] memories: &Memories) -> Result<String, BoxError> {
     Ok(memories.read(name).await?.ok_or("there is no note of that name; try `search_memory`")?)
 }
 
