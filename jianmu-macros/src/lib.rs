@@ -100,3 +100,12 @@ pub fn tree(body: TokenStream) -> TokenStream {
 pub fn claim_path(path: TokenStream) -> TokenStream {
     tree::claim_path(path.into()).into()
 }
+
+/// Puts more items after an item. `#[node]` cannot tell that it is inside an `impl`, where rustc drops the marker struct
+/// with one error. The items that depend on the marker are then dropped with it, and cause no further errors.
+#[doc(hidden)]
+#[proc_macro_attribute]
+pub fn followed_by(more: TokenStream, mut item: TokenStream) -> TokenStream {
+    item.extend(more);
+    item
+}

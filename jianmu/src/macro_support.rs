@@ -7,6 +7,7 @@ pub use std::option::Option::{self, None, Some};
 pub use std::result::Result::{self, Err, Ok};
 pub use std::sync::Arc;
 
+pub use jianmu_macros::followed_by;
 pub use jianmu_rules as rules;
 
 pub use crate::Failure;

@@ -202,11 +202,7 @@ impl Function {
         );
         let Behaviour { is_async, can_wait, can_fail, body, .. } = behaviour;
         let (is_tool, is_role) = (self.marking == Marking::Tool, self.marking == Marking::Role);
-        quote! {
-            #attributes
-            #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
-            #visibility struct #ident { #(#[doc(hidden)] pub #fields: #types,)* }
-
+        let implementation = quote! {
             #[allow(dead_code, private_interfaces, private_bounds)]
             const _: () = {
                 #imports
@@ -235,6 +231,12 @@ impl Function {
                     #methods
                 }
             };
+        };
+        quote! {
+            #[#private::followed_by(#implementation)]
+            #attributes
+            #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
+            #visibility struct #ident { #(#[doc(hidden)] pub #fields: #types,)* }
         }
     }
 }
