@@ -7,6 +7,7 @@ pub mod handoffs;
 mod kill;
 mod memories;
 mod real;
+mod responders;
 mod turns;
 
 use std::sync::{Arc, Mutex};

@@ -271,3 +271,23 @@ async fn a_stop_and_a_retry_free_a_conversation_whose_message_made_a_node_panic(
     };
     worker.run(talk).await;
 }
+
+#[tokio::test]
+#[cfg_attr(not(has_postgres), ignore = "needs PostgreSQL")]
+async fn a_conversation_on_postgres_is_talked_to_from_another_connection() {
+    let schema = crate::support::postgres::Schema::fresh();
+    let echo = Echo { pace: std::time::Duration::ZERO, ..Echo::new() };
+    let agent = Agent::new(Model::new(echo).context_window(1000));
+    let host = worker(schema.connect().await, agent.clone(), OnMessage::Queue);
+    let chat = worker(schema.connect().await, agent, OnMessage::Queue).conversation("talk", "ann");
+    let talk = async {
+        for turn in 0..12 {
+            let ending = ask(&chat, &format!("{turn} {}", "and so on ".repeat(60))).await;
+            assert!(ending.to_string().starts_with(&format!("re: {turn} ")), "{ending}");
+        }
+    };
+    host.run(talk).await;
+    let Talk { chat: held } = chat.run().state().await.unwrap();
+    assert!(held.messages().len() < 24);
+    assert_eq!(texts(&chat).await.len(), 24);
+}

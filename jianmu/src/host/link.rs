@@ -54,7 +54,7 @@ impl RunLink {
         Self(shared)
     }
 
-    pub(super) fn shared(&self) -> &Shared {
+    pub fn shared(&self) -> &Shared {
         &self.0
     }
 

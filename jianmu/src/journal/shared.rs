@@ -7,12 +7,14 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Journal;
-use super::inbox::Inbox;
+use super::inbox::{Added, Inbox};
 use crate::core::board::Board;
 use crate::core::clock::Time;
 use crate::core::description::{Description, Item};
 use crate::core::hub::Hub;
 use crate::core::lock;
+use crate::core::signal::{SentSignal, SignalError, check_key};
+use crate::core::store_error::StoreError;
 use crate::core::wake::WakeFlag;
 
 /// What the code around a node or a tool passes down to it, outermost first.
@@ -103,6 +105,20 @@ impl Shared {
     /// Reads or changes the inbox, which is made on first need.
     pub fn with_inbox<T>(&self, work: impl FnOnce(&mut Inbox) -> T) -> T {
         work(lock(&self.inbox).get_or_insert_default())
+    }
+
+    /// Gives a signal to a run that is in no store. Gives `false` if `key` has been used before.
+    pub fn add_signal(&self, signal: SentSignal, key: Option<&str>) -> Result<bool, StoreError> {
+        key.map_or(Ok(()), check_key)?;
+        match self.with_inbox(|inbox| inbox.add(signal, key)) {
+            Added::Full => Err(SignalError::InboxFull(String::new()).into()),
+            Added::Duplicate => Ok(false),
+            Added::New => {
+                self.has_arrivals.store(true, Ordering::Release);
+                self.waker.wake_by_ref();
+                Ok(true)
+            }
+        }
     }
 
     /// Whether entries have come to the inbox since this was last asked.

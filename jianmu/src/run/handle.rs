@@ -8,10 +8,9 @@ use std::time::Duration;
 use super::sending::{deliver, reply_in};
 use crate::core::event::EventKind;
 use crate::core::request::{Answer, AnswerError, Request};
-use crate::core::signal::{InboxEntry, SentSignal, Signal, SignalError, check_key};
+use crate::core::signal::{InboxEntry, SentSignal, Signal, SignalError};
 use crate::core::store_error::StoreError;
 use crate::core::{lock, unique};
-use crate::journal::inbox::Added;
 use crate::journal::shared::Shared;
 
 type Update<S> = Box<dyn FnOnce(&mut S) + Send>;
@@ -121,16 +120,9 @@ impl<S> Controls<S> {
             let is_restarted = self.shared.is_restarted.load(Ordering::Acquire);
             return deliver(&**store, run, &InboxEntry::Signal(signal), key, is_restarted).await;
         }
-        key.map_or(Ok(()), check_key)?;
-        match self.shared.with_inbox(|inbox| inbox.add(signal, key)) {
-            Added::Full => Err(SignalError::InboxFull(String::new()).into()),
-            Added::Duplicate => Ok(false),
-            Added::New => {
-                self.shared.has_arrivals.store(true, Ordering::Release);
-                self.post(true, |_| {});
-                Ok(true)
-            }
-        }
+        let is_new = self.shared.add_signal(signal, key)?;
+        self.post(is_new, |_| {});
+        Ok(is_new)
     }
 
     /// Drops a cancel that came too late for the run that it was meant for.

@@ -19,6 +19,8 @@ use super::routing::sending::Letter;
 use super::supervision::local::LocalAgent;
 use super::supervision::news::AgentNews;
 use super::{Address, Awaited, MailId, Profile, SwarmError};
+use crate::RunHandle;
+use crate::agent::turns::handle::{stop_present_turn, stop_unstored_turn};
 use crate::core::digest::digest;
 use crate::core::event::EventKind;
 use crate::core::lock;
@@ -319,6 +321,26 @@ impl AgentHandle {
             Ok(self.order(|live| live.orders.preemptions += 1).await?.is_some())
         };
         self.recorded(Action::Write, "preempt", preempt).await
+    }
+
+    /// Stops the turn that a [responder](super::Role::responder), or any agent with a conversation, is in. A request that has
+    /// begun the turn gets a reply that says so. Gives `false` if no turn is under way.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    pub async fn stop_turn(&self) -> Result<bool, SwarmError> {
+        let stop = async {
+            Ok(match (self.live().await?, self.run_id(), self.unstored_run()) {
+                (None, ..) | (_, None, None) => false,
+                (_, Some(run), _) => {
+                    let run = RunHandle::new(self.core().settings.store.clone(), run);
+                    self.in_store(|| stop_present_turn(&run)).await?
+                }
+                (_, None, Some(run)) => stop_unstored_turn(&run)?,
+            })
+        };
+        self.recorded(Action::Write, "stop_turn", stop).await
     }
 
     /// Makes it a member of a group, or a subscriber of a topic. It gets only what is sent from now on.

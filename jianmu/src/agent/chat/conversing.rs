@@ -54,7 +54,12 @@ impl Chat {
     /// Begins the turn of a conversation's message.
     pub(in crate::agent) fn serve(&mut self, message: Message) {
         self.conversing.serving = message.id().map(String::from);
-        self.begin_turn(message);
+        // A responder that release 0.1.0 stored may have this very prompt open, without an id.
+        let open_prompt = self.prompt.and_then(|index| self.messages.get_mut(index));
+        match open_prompt.filter(|open| open.id().is_none() && open.text() == message.text()) {
+            Some(open) => *open = message,
+            None => self.begin_turn(message),
+        }
     }
 
     /// Ends that turn, and leaves the chat ready for any next message.

@@ -8,6 +8,7 @@ use super::signals::{Say, Stop};
 use super::turn::{NOTE, OpenTurn};
 use crate::core::event::{EventKind, TurnEnding};
 use crate::core::signal::{InboxEntry, SentSignal, Signal, SignalError};
+use crate::host::RunLink;
 use crate::host::follow::StoredEvents;
 use crate::host::handle::RunHandle;
 use crate::host::worker::{EncodedState, Worker, encode_state};
@@ -103,11 +104,21 @@ impl Conversation {
     ///
     /// If the store fails.
     pub async fn stop(&self) -> Result<bool, StoreError> {
-        match unended_messages(&self.run).await?.into_iter().next() {
-            Some(message) => self.run.send(Stop { message }).await.map(|()| true),
-            None => Ok(false),
-        }
+        stop_present_turn(&self.run).await
     }
+}
+
+pub(crate) async fn stop_present_turn(run: &RunHandle) -> Result<bool, StoreError> {
+    match unended_messages(run).await?.into_iter().next() {
+        Some(message) => run.send(Stop { message }).await.map(|()| true),
+        None => Ok(false),
+    }
+}
+
+/// The same, for a run that is in no store.
+pub(crate) fn stop_unstored_turn(run: &RunLink) -> Result<bool, StoreError> {
+    let Some(turn) = OpenTurn::get(run.shared()) else { return Ok(false) };
+    run.shared().add_signal(SentSignal::of(&Stop::new(turn.message))?, None)
 }
 
 /// The ids of the message whose turn is under way, and of those that wait.

@@ -37,13 +37,13 @@ pub(super) fn open_turn(chat: &mut Chat, cx: &Ctx) {
 
 /// Succeeds when a stop or an interruption ends the turn.
 #[leaf]
-pub(super) fn listen(cx: &Ctx) {
+pub(crate) fn listen(cx: &Ctx) {
     Listener
 }
 
 /// Tells the senders how the turn has ended, and leaves the chat ready for the next.
 #[leaf]
-pub(super) fn close_turn(chat: &mut Chat, cx: &Ctx) {
+pub(crate) fn close_turn(chat: &mut Chat, cx: &Ctx) {
     Closer::default()
 }
 
@@ -94,7 +94,6 @@ impl Leaf for Opener {
 
     fn describe_inside(&self, outline: &mut Outline) {
         outline.receives(SignalType::of::<Say>());
-        outline.receives(SignalType::of::<StopSignal>());
     }
 }
 
@@ -120,6 +119,10 @@ impl Leaf for Listener {
     }
 
     fn leave(self: Pin<&mut Self>, _: &mut Tick<'_>) {}
+
+    fn describe_inside(&self, outline: &mut Outline) {
+        outline.receives(SignalType::of::<StopSignal>());
+    }
 }
 
 #[derive(Default)]

@@ -6,8 +6,8 @@
 
 pub(crate) mod archive;
 pub(super) mod aside;
-mod handle;
-mod leaves;
+pub(crate) mod handle;
+pub(crate) mod leaves;
 mod signals;
 pub(super) mod steering;
 pub(crate) mod turn;

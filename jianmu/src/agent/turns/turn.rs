@@ -13,9 +13,10 @@ use crate::model::{Message, ModelError, ModelErrorKind, Role};
 pub(super) const NOTE: &str = "/turn";
 
 const BUSY: &str = "the conversation is in the middle of a turn";
+const MAIL_GIVEN_UP: &str = "the agent has failed, and has gone on to other mail";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(in crate::agent) struct OpenTurn {
+pub(crate) struct OpenTurn {
     /// The id of the message that has begun it.
     pub message: String,
     /// The path of the node that has opened it.
@@ -33,7 +34,7 @@ pub(in crate::agent) struct OpenTurn {
 
 /// Where among the run's events the reply is that the model is giving.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(in crate::agent) struct Streaming {
+pub(crate) struct Streaming {
     pub path: String,
     /// The number of the last event before it.
     pub after: u64,
@@ -75,13 +76,30 @@ impl OpenTurn {
                 turn.report(say.id(), TurnEnding::Refused(flaw.to_owned()), shared);
                 continue;
             }
-            turn.announce(&say, shared);
-            turn.message = say.id().to_owned();
-            turn.keep(shared);
-            chat.serve(say.0);
+            turn.serve(say, chat, shared);
             return true;
         }
         false
+    }
+
+    /// Begins the turn of a message that has come as a swarm's mail. Mail that comes again goes on with its turn.
+    pub fn begin_for_mail(say: Say, chat: &mut Chat, path: String, shared: &Shared) {
+        match Self::get(shared) {
+            Some(turn) if turn.message == say.id() => return,
+            Some(mut turn) => {
+                turn.ending.get_or_insert(TurnEnding::Failed(MAIL_GIVEN_UP.to_owned()));
+                turn.end(chat, String::new(), shared);
+            }
+            None => {}
+        }
+        Self { path, ..Self::default() }.serve(say, chat, shared);
+    }
+
+    fn serve(mut self, say: Say, chat: &mut Chat, shared: &Shared) {
+        self.announce(&say, shared);
+        self.message = say.id().to_owned();
+        self.keep(shared);
+        chat.serve(say.0);
     }
 
     /// Acts on the signals that have come during the turn. Says whether the turn is to be halted.

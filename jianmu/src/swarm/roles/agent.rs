@@ -6,13 +6,17 @@ use serde_json::Value;
 
 use super::Role;
 use crate::agent::turns::archive::move_to_store;
-use crate::agent::turns::turn::is_overflow;
+use crate::agent::turns::leaves::{close_turn, listen};
+use crate::agent::turns::turn::{OpenTurn, is_overflow};
 use crate::agent::{Agent, Chat, react};
 use crate::host::HostedRun;
+use crate::model::Message;
 use crate::swarm::SwarmError;
 use crate::swarm::routing::ledger::Habit;
 use crate::swarm::tools::describe;
-use crate::{BoxNode, Ctx, Failure, Runner};
+use crate::{BoxNode, Ctx, Failure, Runner, TurnEnding};
+
+const STOPPED: &str = "Stopped: this turn was stopped before it had an answer";
 
 #[derive(State, Default, Serialize, Deserialize)]
 struct Turns {
@@ -36,8 +40,9 @@ impl Role {
     /// As [`agent`](Self::agent), but its agents never end: after the task, each piece of mail begins a
     /// turn. A request gets the turn's answer as its reply. Nothing else is sent unless the model sends it.
     ///
-    /// As in any [conversation](crate::agent::conversation), its chat is compacted, the summarised part moves to the store,
-    /// and a message that cannot fit the model's window is refused.
+    /// It is a [conversation](crate::agent::conversation) whose messages come as mail, and have the mail's id. So its turns
+    /// are among its events, [`AgentHandle::stop_turn`](crate::swarm::AgentHandle::stop_turn) stops one, its chat is compacted
+    /// and moves to the store, and mail that cannot fit the model's window is refused.
     pub fn responder(name: &str, agent: Agent) -> Self {
         Self::of_agent(name, agent, true)
     }
@@ -97,24 +102,38 @@ fn responding(agent: Agent) -> BoxNode<Turns> {
         repeat_forever {
             sequence {
                 next_prompt(task) -> prompt,
+                open_turn_of_mail(task, prompt, &mut chat),
                 catch {
-                    react(&mut chat, prompt, agent = agent) -> answer,
+                    race {
+                        sequence { listen(), answer = STOPPED.to_owned() },
+                        react(&mut chat, prompt, agent = agent) -> answer,
+                    },
                     failure if is_overflow(&failure) => refuse(failure, prompt, &mut chat) -> answer,
                 },
                 end_turn(&mut task, answer),
+                close_turn(&mut chat),
                 move_to_store(&mut chat),
             }
         }
     }
 }
 
+#[node]
+fn open_turn_of_mail(task: Option<&str>, prompt: &str, chat: &mut Chat, cx: &Ctx) {
+    let mail = cx.participant().ok().and_then(|own| own.mailbox.in_hand());
+    let id = mail.filter(|_| task.is_none()).map_or("task".to_owned(), |it| it.id().to_string());
+    OpenTurn::begin_for_mail(Message::user(prompt).with_id(id).into(), chat, cx.path(), &cx.shared);
+}
+
 /// Takes mail that the model's window cannot hold out of the chat, and gives the reply that says so.
 #[node]
-fn refuse(failure: &Failure, prompt: &str, chat: &mut Chat) -> Result<String, Failure> {
+fn refuse(failure: &Failure, prompt: &str, chat: &mut Chat, cx: &Ctx) -> Result<String, Failure> {
     if !chat.take_back(|last| last.text() == prompt) {
         return Err(failure.clone());
     }
     tracing::warn!(%failure, "a responder has refused a piece of mail");
+    let ending = TurnEnding::Refused(failure.message().to_owned());
+    OpenTurn::edit(&cx.shared, |turn| turn.ending = Some(ending));
     Ok(format!("Refused: {}", failure.message()))
 }
 

@@ -155,6 +155,10 @@ impl Mailbox {
         }
     }
 
+    pub fn in_hand(&self) -> Option<Mail> {
+        self.state().ledger.in_hand.as_ref().map(|held| held.mail.clone())
+    }
+
     pub fn unanswered_request(&self) -> Option<Mail> {
         let state = self.state();
         let held = state.ledger.in_hand.as_ref()?;
