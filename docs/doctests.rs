@@ -19,6 +19,10 @@ struct FromPyTrees;
 struct Conversations;
 
 #[cfg(doctest)]
+#[doc = include_str!("serving.md")]
+struct Serving;
+
+#[cfg(doctest)]
 #[doc = include_str!("models.md")]
 struct Models;
 

@@ -132,7 +132,8 @@ async fn handle_ticket(id: String, store: Memory, studio: Studio) -> Result<(), 
         }
     };
     let ticket = Ticket { complaint: "Order 17 arrived broken.".into(), ..Ticket::default() };
-    let mut runner = Runner::new(tree, ticket).wait_for_answers().attach(store, &id).await?;
+    let runner = Runner::new(tree, ticket).wait_for_answers().store_events(true);
+    let mut runner = runner.attach(store, &id).await?;
     studio.watch(&id, &mut runner);
     println!("{:?}", runner.run().await?);
     Ok(())

@@ -1,44 +1,6 @@
 //! Examples, as real processes with their scripted models.
 
-use std::io::Write;
-use std::path::Path;
-use std::process::Stdio;
-
 use crate::support::example;
-
-/// What a process of the support example prints for these lines.
-fn support(file: &Path, lines: &str) -> Vec<String> {
-    let mut command = example("support");
-    command.env_remove("JIANMU_MODEL");
-    let mut process = command
-        .arg(file)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    process.stdin.take().unwrap().write_all(lines.as_bytes()).unwrap();
-    let output = process.wait_with_output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout).unwrap().lines().map(String::from).collect()
-}
-
-#[test]
-fn support_hands_over_talks_while_staff_decide_and_refunds_in_another_process() {
-    let folder = tempfile::tempdir().unwrap();
-    let file = folder.path().join("support.db");
-    let said =
-        support(&file, "ann: Hello\nann: Refund order 7\nbob: Refund order 9\nann: Any news?\n");
-    assert_eq!((&*said[0], &*said[3]), ("How can I help?", "Your refund waits for our staff."));
-    assert!(
-        said[1].contains("for staff") && said[1].contains('7') && said[2].contains('9'),
-        "{said:?}"
-    );
-
-    let said = support(&file, "bob: /deny\nann: /approve\n");
-    assert!(said[0].contains("denied"), "{said:?}");
-    assert_eq!(said[1], "Billing says: order 7 has been refunded to ann");
-}
 
 /// Whether the pipeline succeeded on two small files, then its output and its errors.
 fn research(tokens: &str) -> (bool, String, String) {

@@ -19,8 +19,9 @@ const FLOORS: &[&[&str]] = &[
     &["agent"],
     &["skill"],
     &["swarm"],
-    &["progress", "studio", "testing"],
-    &["lib", "macros", "macro_support"],
+    &["progress", "serve", "studio", "testing"],
+    &["cli"],
+    &["lib", "macros", "macro_support", "main"],
 ];
 
 /// The floors below this one are the engine.

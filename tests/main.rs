@@ -1,6 +1,7 @@
 //! The test suite: one binary, a module for each subject.
 
 mod agent;
+mod cli;
 mod cluster;
 mod conversation;
 mod deploy;
@@ -14,6 +15,7 @@ mod language;
 mod mcp;
 mod model;
 mod observe;
+mod serve;
 mod signals;
 mod skill;
 mod store;

@@ -13,4 +13,5 @@ export default [
       ],
     },
   },
+  { files: ["**/*.mjs"], languageOptions: { globals: globals.node } },
 ];

@@ -33,12 +33,14 @@
 //! | `agent` | yes | Messages, providers, tools and agents |
 //! | `builtin` | yes | `tool::builtin`: file tools and a sandboxed shell |
 //! | `calculator` | no | `tool::builtin::calculator` |
+//! | `cli` | no | The program `jianmu`, which looks after stored runs |
 //! | `http` | yes | Clients for model servers, and `Model::from_env` |
 //! | `local` | no | `model::Local`, a model that runs in this process |
 //! | `mcp` | no | `tool::mcp`: tools from MCP servers |
 //! | `nats` | no | `store::Nats`, which keeps mail on NATS JetStream |
 //! | `postgres` | no | `store::Postgres`, for runs that several machines share |
 //! | `progress` | yes | `ProgressView`, which shows a run on the terminal |
+//! | `serve` | no | `serve`: routers for AG-UI, the AI SDK and MCP |
 //! | `skill` | yes | `skill`: SKILL.md files, catalogs and tree skills |
 //! | `sqlite` | yes | `store::Sqlite`, with SQLite compiled in |
 //! | `studio` | no | `studio`: a page that shows and steers runs |
@@ -48,7 +50,7 @@
 //! # Stability
 //!
 //! - A trait gains only methods that have defaults, so a wrapper should forward every method.
-//! - `serde`, `serde_json`, `schemars` and `async_trait` are the only other crates in the API.
+//! - `serde`, `serde_json`, `schemars`, `async_trait` and, in `serve`, `axum` are the only other crates in the API.
 //! - The text of errors, `Debug` output and names that start with `__` are not API.
 //! - `agent` turns on `serde_json/preserve_order` for the whole build, because a model writes a
 //!   schema's properties in the order in which it is given them.
@@ -57,7 +59,9 @@
 // The lower floors know nothing of features, so they hold code that only an upper floor calls.
 #![cfg_attr(
     not(all(
+        feature = "cli",
         feature = "mcp",
+        feature = "serve",
         feature = "skill",
         feature = "studio",
         feature = "swarm",
@@ -74,6 +78,9 @@ pub mod agent;
 #[cfg(feature = "agent")]
 mod budget;
 mod carry;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 mod core;
 pub mod deploy;
 mod host;
@@ -93,6 +100,8 @@ mod progress;
 #[cfg(any(feature = "http", feature = "mcp"))]
 mod redact;
 mod run;
+#[cfg(feature = "serve")]
+pub mod serve;
 #[cfg(feature = "skill")]
 pub mod skill;
 pub mod store;
@@ -102,7 +111,6 @@ pub mod studio;
 pub mod swarm;
 #[cfg(feature = "testing")]
 pub mod testing;
-#[cfg(any(feature = "agent", feature = "studio", feature = "testing"))]
 mod text;
 mod tick;
 #[cfg(feature = "agent")]

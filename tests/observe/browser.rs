@@ -110,7 +110,7 @@ async fn a_tree_of_a_thousand_nodes_is_followed_and_steered_by_keyboard() {
     studio.watch("crowd", &mut runner);
     let page = Browser::open(studio.url()).await;
     let run = tokio::spawn(async move { runner.run().await });
-    page.see(&node("reactive_sequence", "running"), "").await;
+    page.see(&node("reactive_sequence/work", "running"), "").await;
     assert_eq!(page.count(".node").await, 1000);
     page.photograph("thousand").await;
 
@@ -175,6 +175,7 @@ async fn the_example_shows_every_view() {
     page.click("#zoom-in", "").await;
     assert_ne!(view().await, before);
     page.click("#unfold", "").await;
+    page.click("#fit", "").await;
     page.see(".node[data-path$='run_tools'][data-status=running]", "").await;
 
     let colour =
@@ -183,14 +184,23 @@ async fn the_example_shows_every_view() {
     page.click("#theme", "").await;
     assert_ne!(colour().await, before);
     page.approve().await;
-    page.see("#standing", "succeeded").await;
+    page.see(".result", "I am sorry about the teapot").await;
+    page.click(".node[data-path$='find_customer'][data-status=success]", "").await;
+    page.see("#node .failure", "the directory is busy").await;
+    page.click("#tab-activity", "").await;
+    page.see("#activity", "refund was approved").await;
+    page.type_in("#scrub", &Key::Home).await;
+    page.see("#activity .empty", "").await;
+    assert_eq!(page.count("#tokens:empty").await, 1);
+    page.click("#present", "").await;
+    page.see("#tokens", "tokens in").await;
     page.click("#tab-state", "").await;
     page.click("#back", "").await;
     page.see("#state h3", "CHANGED IN STEP").await;
     page.photograph("timeline").await;
     page.click("#fork", "").await;
     page.photograph("fork").await;
-    page.click("#ask-send", "Fork").await;
+    page.type_in("#ask-text", &Key::Enter).await;
     page.see("#title", "ticket-17-from-").await;
     page.see("#standing", "succeeded").await;
     page.click("#tab-activity", "").await;
@@ -205,8 +215,50 @@ async fn the_example_shows_every_view() {
     page.see(&node("reporter", "running"), "").await;
     page.click("#tab-activity", "").await;
     page.see("#activity", "sport → agent editor").await;
+    page.see("#activity", "sport ← editor").await;
+    page.click("#cancel", "").await;
+    page.click("#ask-send", "Cancel the run").await;
+    page.see("#standing", "cancelled").await;
+    page.see(&node("reporter", "halted"), "").await;
+    assert_eq!(page.count("#notices p:not([hidden])").await, 0);
     page.photograph("agent").await;
 
     let foreign = "return performance.getEntriesByType('resource').filter((it) => !it.name.startsWith(arguments[0]))";
     assert_eq!(page.run(foreign, &[url.into()]).await, json!([]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[cfg_attr(not(has_browser), ignore = "needs chromedriver")]
+async fn a_reload_and_a_resize_keep_the_place_and_the_labels_stay_legible() {
+    let (studio, store) = (Studio::start().unwrap(), Memory::new());
+    let mut runner = desk(&Payments::default()).attach(store.clone(), "bill").await.unwrap();
+    runner.state_mut().go = true;
+    let _run = tokio::spawn(async move { runner.run().await });
+    let page = Browser::open(studio.watch_store(store).url()).await;
+    page.client.set_window_size(1280, 800).await.unwrap();
+    page.click("#index a", "bill").await;
+    page.see(".request button", "Approve").await;
+    page.click("#unfold", "").await;
+    let scale = "return document.querySelector('#tree > g').getCTM().a";
+    assert!(page.run(scale, &[]).await.as_f64().unwrap() > 0.9);
+    page.photograph("narrow").await;
+
+    page.click("#export summary", "").await;
+    page.see("#formats a", "Mermaid").await;
+    page.click("#zoom-out", "").await;
+    assert_eq!(page.count("#export[open]").await, 0);
+    page.type_in("#tree", &format!("{}{}", &*Key::Home, &*Key::Down)).await;
+    page.click("#back", "").await;
+    page.click("#forward", "").await;
+    let script = "return [document.getElementById('scrub').max, document.querySelector('#tree > g').getAttribute('transform')]";
+    let place = page.run(script, &[]).await;
+    let last_step = format!("Step {0} of {0}", place[0].as_str().unwrap());
+    page.see("#when", &last_step).await;
+    page.client.set_window_size(900, 800).await.unwrap();
+    page.client.refresh().await.unwrap();
+    page.see("#when", &last_step).await;
+    page.see("#node h2", "await_go").await;
+    page.see(".request button", "Approve").await;
+    assert_eq!(page.run(script, &[]).await, place);
+    page.photograph("small").await;
 }

@@ -185,7 +185,9 @@ async fn a_stored_run_is_drawn_without_its_code() {
     studio.watch_store(store);
     let subject = "kind=store&source=0&id=a%2Fb%20%26c";
     let moment = get(&studio, &format!("run?{subject}")).await["moment"].take();
-    assert_eq!(moment["statuses"], "rfiiirfrrrsr");
+    assert_eq!(moment["statuses"], "rffiirfrrrsr");
+    let jammed = get(&studio, &format!("run?{subject}&node=6")).await["moment"]["chosen"].take();
+    assert_eq!(jammed["failure"]["message"], "the gate is jammed");
     let stored =
         moment["tree"].as_array().unwrap().iter().map(|node| json!([node["name"], node["parent"]]));
     assert!(stored.eq(runner.describe().iter().map(|node| json!([node.name(), node.parent()]))));
@@ -202,8 +204,8 @@ async fn a_stored_run_is_drawn_without_its_code() {
     );
     assert_eq!(get(&studio, "run?kind=store&source=0&id=nosuch").await, "there is no run `nosuch`");
     assert_eq!(
-        act(&studio, subject, json!({ "order": "pause" })).await.unwrap_err(),
-        "this process does not run it"
+        act(&studio, subject, json!({ "order": "step" })).await.unwrap_err(),
+        "only a runner in this process takes single steps"
     );
 }
 
@@ -238,6 +240,7 @@ async fn an_agent_is_shown_and_steered_and_its_swarm_is_not_kept_running() {
     let swarm = Swarm::builder().roles(role).start().await.unwrap();
     studio.watch_swarm(&swarm);
     let agent = swarm.spawn_with(jianmu::swarm::Spawn::new("desk", ()).id("ann")).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(250)).await;
     let subject = "kind=swarm&source=0&id=ann";
     let view =
         until(&studio, &format!("run?{subject}"), |view| view["moment"]["standing"] == "running")
@@ -250,7 +253,10 @@ async fn an_agent_is_shown_and_steered_and_its_swarm_is_not_kept_running() {
     assert_eq!(get(&studio, "swarm?source=0").await["agents"][0]["paused"], true);
     act(&studio, subject, json!({ "order": "cancel" })).await.unwrap();
     assert!(matches!(agent.join::<Value>().await, Err(jianmu::swarm::SwarmError::Killed(_))));
-    assert!(get(&studio, &format!("run?{subject}")).await.as_str().unwrap().contains("killed"));
+    let view = get(&studio, &format!("run?{subject}&node=0")).await;
+    assert_eq!(view["moment"]["standing"], "cancelled");
+    assert!(view["moment"]["statuses"].as_str().unwrap().starts_with("hhi"), "{view}");
+    assert!(view["moment"]["chosen"]["seconds"].as_f64().unwrap() >= 0.2, "{view}");
     drop((agent, swarm));
     assert_eq!(get(&studio, &format!("run?{subject}")).await, "it is not here any more");
 }

@@ -2,6 +2,7 @@
 
 pub mod browser;
 pub mod crowd;
+pub mod desk;
 pub mod kill;
 pub mod nats;
 pub mod postgres;
@@ -46,4 +47,30 @@ pub fn untimed(event: &jianmu::Event) -> String {
     let mut json = serde_json::to_value(event).unwrap();
     json.as_object_mut().unwrap().retain(|name, _| name != "number" && name != "time");
     json.to_string()
+}
+
+/// A program that serves until it is dropped, which kills it, and whose first line is its address.
+pub struct Serving {
+    pub url: String,
+    process: std::process::Child,
+}
+
+impl Serving {
+    pub fn start(command: &mut Command) -> Self {
+        use std::io::BufRead;
+        let mut process = command.stdout(std::process::Stdio::piped()).spawn().unwrap();
+        let mut lines = std::io::BufReader::new(process.stdout.as_mut().unwrap()).lines();
+        Self { url: lines.next().unwrap().unwrap(), process }
+    }
+
+    pub fn port(&self) -> &str {
+        self.url.split(['/', ':']).nth(4).unwrap()
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        _ = self.process.kill();
+        _ = self.process.wait();
+    }
 }

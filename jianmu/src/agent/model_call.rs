@@ -9,7 +9,7 @@ use super::chat::Chat;
 use super::config::{Agent, Config, TURN_BUDGET};
 use super::context::{Context, Window, with_recall};
 use super::error::AgentError;
-use super::model_request::{Sending, complete, started};
+use super::model_request::{Sending, complete};
 use super::stream::Stream;
 use super::turns::steering::steered_round;
 use crate::budget::{BudgetSpent, Budgets};
@@ -128,7 +128,7 @@ pub(super) async fn round(
     let (message, usage) = match call {
         Call::Recorded(Replied(message, usage, _, context)) => {
             let tools = if withholds_tools { 0 } else { ask.tools.len() };
-            cx.emit(|| started(config, chat.messages().len(), tools));
+            cx.emit(|| stream.started(config, chat.messages().len(), tools));
             if !message.text().is_empty() {
                 stream.send(Delta::Text(message.text()));
             }

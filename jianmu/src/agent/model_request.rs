@@ -93,7 +93,7 @@ pub(super) async fn complete(
         request = request.with_described_schema(schema);
     }
 
-    cx.emit(|| started(agent, messages.len(), request.tools().len()));
+    cx.emit(|| sending.stream.started(agent, messages.len(), request.tools().len()));
     let result = persevere(request, chat, sending).await;
     let result = result.and_then(|reply| window.check_reply(reply, request, chat, sending.agent));
     let usage = usage_of(&result);
@@ -219,10 +219,6 @@ async fn tell_hooks(error: &ModelError, agent: &Config, cx: &Ctx) {
     for hook in &agent.hooks {
         hook.on_error(error, cx).await;
     }
-}
-
-pub(super) fn started(agent: &Config, messages: usize, tools: usize) -> EventKind {
-    EventKind::ModelStarted { model: agent.model.name().to_owned(), messages, tools }
 }
 
 fn requested(agent: &Config, request: ModelRequest<'_>) -> EventKind {

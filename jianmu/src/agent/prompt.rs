@@ -94,6 +94,12 @@ pub trait ModelHook: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Whether `after` may change or refuse a reply. If any hook's may, the user of a conversation gets each reply
+    /// only when it is whole, and a reply that is stopped is not kept.
+    fn changes_replies(&self) -> bool {
+        true
+    }
+
     /// Comes before `after` or `on_error`, with what all of the call's attempts used, if the server said.
     async fn on_usage(&self, usage: Usage, cx: &Ctx) {}
 

@@ -26,12 +26,17 @@ impl Streamed {
 pub(super) struct Stream<'a> {
     is_quiet: bool,
     streamed: Option<Arc<Streamed>>,
+    /// The position that the reply will have in its transcript.
+    position: usize,
     cx: &'a Ctx,
 }
 
 impl<'a> Stream<'a> {
     pub fn new(chat: &Chat, agent: &Config, cx: &'a Ctx) -> Self {
-        let turn = OpenTurn::of_chat(chat, &cx.shared).filter(|_| !agent.is_quiet);
+        let turn = OpenTurn::of_chat(chat, &cx.shared).filter(|_| {
+            // A hook may be there to take something out of the reply.
+            !agent.is_quiet && !agent.hooks.iter().any(|hook| hook.changes_replies())
+        });
         let streamed = turn.map(|mut turn| {
             turn.streaming =
                 Some(Streaming { path: cx.path(), after: cx.shared.events.last_number() });
@@ -40,7 +45,13 @@ impl<'a> Stream<'a> {
             cx.shared.set_extension(streamed.clone());
             streamed
         });
-        Self { is_quiet: agent.is_quiet, streamed, cx }
+        let position = chat.archived() + chat.messages().len();
+        Self { is_quiet: agent.is_quiet, streamed, position, cx }
+    }
+
+    pub fn started(&self, agent: &Config, messages: usize, tools: usize) -> EventKind {
+        let position = self.streamed.as_ref().map(|_| self.position);
+        EventKind::ModelStarted { model: agent.model.name().to_owned(), messages, tools, position }
     }
 
     pub fn send(&self, delta: Delta<'_>) {

@@ -2,58 +2,15 @@
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
 use super::description::Description;
 use super::description::nodes::TreeDescription;
-use super::description::status::NodeStatus;
 use super::encoding::codec::encode;
-use super::failure::{Cause, Failure, Reason};
+use super::failure::{Cause, Failure};
 use super::lock;
-
-/// What is known of a node's latest entry.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Mark {
-    /// How the latest entry to end did so.
-    ended: NodeStatus,
-    /// Above 1 in the body of a `for_each`.
-    pub running: u32,
-    pub entries: u64,
-    pub failures: u64,
-    /// Orders the entries of all nodes.
-    serial: u64,
-    began: Option<Instant>,
-    took: Duration,
-    failure: Option<(u32, Reason)>,
-}
-
-impl Mark {
-    pub(crate) fn begin(&mut self, serial: u64, now: Instant) {
-        (self.serial, self.began) = (serial, Some(now));
-        self.running += 1;
-        self.entries += 1;
-    }
-
-    pub(crate) fn end(&mut self, status: NodeStatus, took: Duration, cause: &Cause) {
-        (self.ended, self.took) = (status, took);
-        self.running -= 1;
-        if status == NodeStatus::Failure {
-            (self.failures, self.failure) =
-                (self.failures + 1, Some((cause.node, cause.reason.clone())));
-        }
-    }
-
-    pub fn status(&self) -> NodeStatus {
-        if self.running > 0 { NodeStatus::Running } else { self.ended }
-    }
-
-    /// How long it has run, or ran.
-    pub fn time(&self) -> Option<Duration> {
-        self.began.map(|began| if self.running > 0 { began.elapsed() } else { self.took })
-    }
-}
+use super::mark::{Mark, NodeFailure, NodeHistory};
 
 /// Where a whole run stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -118,23 +75,22 @@ impl Board {
         lock(&self.frame).ticks
     }
 
+    pub fn history(&self, mark: &Mark) -> NodeHistory {
+        mark.history(self.failure(mark).map(|failure| NodeFailure {
+            path: failure.path().to_owned(),
+            message: failure.message().to_owned(),
+        }))
+    }
+
     /// Why the node last failed.
     pub fn failure(&self, mark: &Mark) -> Option<Failure> {
         let (node, reason) = mark.failure.clone()?;
         Some(Cause { node, reason, ..Cause::default() }.to_failure(&self.tree))
     }
 
-    /// The tree with the statuses of the present pass: a node is idle again once a node above it restarts.
     pub fn describe(&self, frame: &Frame) -> TreeDescription {
         let mut tree = self.nodes.clone();
-        let mut floors = Vec::with_capacity(tree.len());
-        for (node, mark) in tree.0.iter_mut().zip(&frame.marks) {
-            let floor = node.parent.map_or(0, |parent| floors[parent]);
-            floors.push(mark.serial.max(floor));
-            if mark.serial >= floor || mark.running > 0 {
-                node.status = mark.status();
-            }
-        }
+        tree.show_marks(&frame.marks);
         tree.infer_statuses();
         tree
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::clock::from_unix_millis;
-use super::request::Request;
+use super::request::{Answer, Request};
 use super::status::Status;
 
 /// Something that happened in a run.
@@ -119,6 +119,9 @@ pub enum EventKind {
         messages: usize,
         /// How many tools it was offered.
         tools: usize,
+        /// If the reply is for the user of a conversation, who may see it as it comes: its position in the transcript.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        position: Option<usize>,
     },
     /// What a model is about to be sent. Only a reader that has asked, by [`Events::with_requests`](crate::Events::with_requests), gets it.
     #[non_exhaustive]
@@ -233,6 +236,11 @@ pub enum EventKind {
     Answered {
         /// The request's id.
         request: String,
+        /// The request's name.
+        #[serde(default)]
+        name: String,
+        /// The answer, with `null` in place of its value or its edited arguments, which may be secret.
+        answer: Answer,
     },
     /// A step or a tool did not run, because an earlier attempt had succeeded. Its recorded result is used.
     #[non_exhaustive]
@@ -306,6 +314,9 @@ pub enum EventKind {
     RunFinished {
         /// How.
         status: Status,
+        /// Whether its `Failure` is a cancel.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_cancelled: bool,
     },
     /// An agent was spawned.
     #[non_exhaustive]
@@ -364,6 +375,16 @@ pub enum EventKind {
         /// Its payload.
         payload: Value,
     },
+    /// An agent has taken mail from its mailbox.
+    #[non_exhaustive]
+    MailTaken {
+        /// The mail's id.
+        id: String,
+        /// The agent that sent it, unless the host did.
+        from: Option<String>,
+        /// Its payload.
+        payload: Value,
+    },
     /// Mail for an agent became a dead letter.
     #[non_exhaustive]
     MailSetAside {
@@ -404,4 +425,15 @@ pub enum EventKind {
         /// How many events it will not see.
         count: u64,
     },
+}
+
+impl EventKind {
+    pub(crate) fn answered(request: &Request, answer: &Answer) -> Self {
+        let answer = match answer {
+            Answer::Edit(_) => Answer::Edit(Value::Null),
+            Answer::Value(_) => Answer::Value(Value::Null),
+            plain => plain.clone(),
+        };
+        Self::Answered { request: request.id.clone(), name: request.name.clone(), answer }
+    }
 }

@@ -11,6 +11,7 @@ pub(crate) mod failure;
 pub(crate) mod future;
 pub(crate) mod hub;
 pub(crate) mod local_key;
+pub(crate) mod mark;
 pub(crate) mod outline;
 pub(crate) mod request;
 pub(crate) mod safety;

@@ -154,6 +154,12 @@ pub enum Answer {
     Value(Value),
 }
 
+/// What a person has typed, as JSON. A text that does not look like JSON is a string.
+pub(crate) fn typed_value(text: &str) -> serde_json::Result<Value> {
+    let is_plain = !text.trim_start().starts_with(['{', '[', '"']);
+    serde_json::from_str(text).or_else(|error| is_plain.then(|| text.into()).ok_or(error))
+}
+
 /// Why an [`Answer`] was refused. Nothing has changed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]

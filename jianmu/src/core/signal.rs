@@ -298,7 +298,16 @@ impl SentSignal {
         let value = Json::readable(signal).map_err(|error| {
             StoreError::Value(format!("the signal `{}` cannot be stored: {error}", T::NAME))
         })?;
-        let (name, bytes) = (T::NAME.to_owned(), value.text().len());
+        Self::named(T::NAME, value)
+    }
+
+    /// A signal whose type the sender does not have.
+    pub fn of_json(name: &str, value: &serde_json::Value) -> Result<Self, StoreError> {
+        Self::named(name, Json::of(value).map_err(StoreError::unencodable)?)
+    }
+
+    fn named(name: &str, value: Json) -> Result<Self, StoreError> {
+        let (name, bytes) = (name.to_owned(), value.text().len());
         if bytes > MAX_SIGNAL_BYTES {
             return Err(
                 SignalError::TooLarge { signal: name, bytes, limit: MAX_SIGNAL_BYTES }.into()

@@ -15,6 +15,8 @@ const BATCHES: usize = 64;
 /// The pauses between looks for what another process has stored.
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// What each of many readers adds to the shortest pause.
+const LOOK_SHARE: Duration = Duration::from_micros(500);
 
 /// Waits for a run's progress.
 pub(super) struct ProgressWatch {
@@ -23,11 +25,14 @@ pub(super) struct ProgressWatch {
     listener: Listener,
     /// How many looks in a row have found nothing.
     vain_looks: u64,
+    /// Whether the store has told of the run's progress, as it does when this process has the run.
+    is_told: bool,
 }
 
 impl ProgressWatch {
     pub fn new(store: Arc<dyn Store>, run: String) -> Self {
-        Self { listener: Listener::new(&*store, &run, Topic::Progress), store, run, vain_looks: 0 }
+        let listener = Listener::new(&*store, &run, Topic::Progress);
+        Self { listener, store, run, vain_looks: 0, is_told: false }
     }
 
     pub async fn info(&self) -> Result<RunInfo, StoreError> {
@@ -36,9 +41,18 @@ impl ProgressWatch {
 
     /// Returns when the run may have moved on.
     pub async fn wait(&mut self) {
+        self.wait_among(1).await;
+    }
+
+    /// The same, as one of so many `readers`, which together must not keep the store busy with vain looks.
+    async fn wait_among(&mut self, readers: usize) {
         self.vain_looks += 1;
-        let pause = Backoff::doubling(FIRST_PAUSE).up_to(LONGEST_PAUSE).after(self.vain_looks);
-        self.listener.news(Some(pause)).await;
+        let shortest = LOOK_SHARE.saturating_mul(readers.try_into().unwrap_or(u32::MAX));
+        let pause = match self.is_told {
+            true => LONGEST_PAUSE,
+            false => Backoff::doubling(FIRST_PAUSE).up_to(LONGEST_PAUSE).after(self.vain_looks),
+        };
+        self.is_told = self.listener.news(Some(pause.max(shortest))).await;
     }
 
     /// Waits until the run has finished or been set aside.
@@ -92,6 +106,23 @@ impl StoredEvents {
                 self.progress.wait().await;
             }
         }
+    }
+
+    /// The next event, unless its number is above `last`. It does not wait for one.
+    pub(crate) async fn recv_up_to(&mut self, last: u64) -> Result<Option<Event>, StoreError> {
+        if self.unread.is_empty() && self.last < last {
+            self.read().await?;
+        }
+        if self.unread.is_empty() {
+            self.unread = VecDeque::new();
+        }
+        let is_due = self.unread.front().is_some_and(|event| event.number() <= last);
+        Ok(if is_due { self.unread.pop_front() } else { None })
+    }
+
+    /// Returns when the run may have moved on. This is one of so many `readers` in its process.
+    pub(crate) async fn wait_among(&mut self, readers: usize) {
+        self.progress.wait_among(readers).await;
     }
 
     async fn read(&mut self) -> Result<(), StoreError> {

@@ -103,6 +103,31 @@ impl RunHandle {
         self.deliver(signal, Some(key)).await
     }
 
+    /// As [`send`](Self::send), or [`send_once`](Self::send_once) if there is a `key`, for a sender that does not have the
+    /// signal's type. The run passes over a value that does not fit.
+    pub(crate) async fn send_json(
+        &self,
+        name: &str,
+        value: &serde_json::Value,
+        key: Option<&str>,
+    ) -> Result<bool, StoreError> {
+        let signal = SentSignal::of_json(name, value)?;
+        self.check_received(&signal).await?;
+        self.deliver(signal, key).await
+    }
+
+    /// Lets a run that has been set aside be claimed again. Gives `false`, and does nothing, if it is not set aside.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such run, or the store fails.
+    pub async fn retry(&self) -> Result<bool, StoreError> {
+        let RunInfo { set_aside: Some(_), queue: Some(queue), .. } = self.info().await? else {
+            return Ok(false);
+        };
+        self.store.enqueue(&self.id, &queue).await.map(|()| true)
+    }
+
     /// Sends a signal, and waits for the tree's [`reply`](fn@crate::nodes::reply) to it.
     ///
     /// # Errors

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::link::RunLink;
-use crate::core::board::encode_state;
+use crate::core::board::{Board, encode_state};
 use crate::core::clock::Time;
 use crate::core::encoding::json::Json;
 use crate::core::failure::{Cause, Failure, Fatal, Reason};
@@ -166,6 +166,8 @@ pub(crate) trait AnyRunner: Send {
     fn commit(&mut self) -> Boxed<'static, Result<(), StoreError>>;
     fn forward_events(&mut self, hub: Arc<Hub>, agent: Arc<str>);
 
+    fn board(&mut self) -> Arc<Board>;
+
     fn begin_drive(&mut self) -> Drive;
     fn turn(&mut self, drive: &mut Drive) -> Result<Turn, RunError>;
     fn activity(&self, drive: &Drive) -> Activity;
@@ -224,6 +226,10 @@ impl<S: State + Serialize + DeserializeOwned> AnyRunner for TypedRunner<S> {
 
     fn forward_events(&mut self, hub: Arc<Hub>, agent: Arc<str>) {
         self.runner.forward_events(hub, agent);
+    }
+
+    fn board(&mut self) -> Arc<Board> {
+        self.runner.board(None)
     }
 
     fn begin_drive(&mut self) -> Drive {

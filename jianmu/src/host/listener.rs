@@ -29,8 +29,8 @@ impl Listener {
         self.subscription.is_some()
     }
 
-    /// Waits for news, but no longer than `limit`, if there is one.
-    pub async fn news(&self, limit: Option<Duration>) {
+    /// Waits for news, but no longer than `limit`, if there is one. Says whether there is news.
+    pub async fn news(&self, limit: Option<Duration>) -> bool {
         let told =
             poll_fn(
                 |task| if self.flag.poll(task.waker()) { Poll::Ready(()) } else { Poll::Pending },
@@ -39,6 +39,8 @@ impl Listener {
             Some(limit) => first(told, Box::pin(sleep(limit))).await,
             None => told.await,
         }
+        let is_told = self.flag.is_raised();
         self.flag.lower();
+        is_told
     }
 }

@@ -12,7 +12,7 @@ mod held;
 mod hosted;
 mod link;
 mod listener;
-mod retention;
+pub(crate) mod retention;
 mod stuck;
 pub(crate) mod worker;
 

@@ -24,7 +24,7 @@ pub(super) struct Retention {
 }
 
 /// How long ago a run finished. One that version 1 of the format stored does not say, and counts as old.
-pub(super) fn age(finished_at: Option<u64>, now: SystemTime) -> Duration {
+pub(crate) fn age(finished_at: Option<u64>, now: SystemTime) -> Duration {
     now.duration_since(from_unix_millis(finished_at.unwrap_or(0))).unwrap_or_default()
 }
 

@@ -82,7 +82,7 @@ pub struct Worker {
     stuck: Arc<StuckRuns>,
 }
 
-fn queue_of(tree: &str) -> String {
+pub(crate) fn queue_of(tree: &str) -> String {
     format!("tree/{tree}")
 }
 

@@ -72,7 +72,7 @@ impl Table {
         *earlier = Some(answer.clone());
         self.must_wake = true;
         if request.kind == RequestKind::UnknownOutcome {
-            let event = EventKind::Answered { request: id.to_owned() };
+            let event = EventKind::answered(request, &answer);
             self.events.push((0, Event::new(request.path.clone(), event)));
             self.settle(key, answer);
         }

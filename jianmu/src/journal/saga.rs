@@ -15,6 +15,7 @@ use super::record::{Key, Life, Record, Stage, Subject};
 use super::table::Table;
 use super::work::Frame;
 use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
 
 /// The name of the request about a failed undo, in its entry.
@@ -140,11 +141,11 @@ impl Journal {
     }
 
     /// Waits for the answer to [`ask_about_undo`](Self::ask_about_undo). Gives its request, and whether to try again.
-    pub async fn answer_about_undo(&self, entry: u64) -> (String, bool) {
+    pub async fn answer_about_undo(&self, entry: u64) -> (EventKind, bool) {
         let key = Key { entry, name: UNDO.to_owned() };
         let answered = |table: &mut Table, _| match &table.records.get(&key)?.stage {
             Stage::Asked { request, answer: Some(answer), .. } => {
-                Some((request.id.clone(), *answer == Answer::Approve))
+                Some((EventKind::answered(request, answer), *answer == Answer::Approve))
             }
             _ => None,
         };

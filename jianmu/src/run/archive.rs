@@ -105,6 +105,7 @@ pub(super) async fn fork(
     header.counters.nonce = Counters::default().nonce;
     // Its inbox is its own too, and starts empty.
     header.inbox = InboxProgress::default();
+    header.last_event = 0;
     document.set(
         RUN,
         Some(encode(&header).map_err(StoreError::unencodable)?),

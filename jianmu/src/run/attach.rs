@@ -13,6 +13,7 @@ use super::runner::Runner;
 use super::store::{Hold, RunStatus, Store};
 use crate::core::encoding::codec::encode_readable;
 use crate::core::encoding::document::Document;
+use crate::core::simulation::wall_time;
 use crate::core::state::State;
 use crate::core::store_error::StoreError;
 
@@ -91,6 +92,8 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
             attachment.state_changed = has_moved;
         }
         news.hand_over(&shared);
+        let watch = self.tree.run.watch();
+        watch.restore(super::marks::load(&attachment.document, watch.marks.len(), wall_time()));
 
         // From now on, the store takes the signals of this tree.
         if is_new || attachment.state_changed || attachment.unstored_signals.is_some() {

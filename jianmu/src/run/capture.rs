@@ -83,7 +83,7 @@ impl<S: 'static> Attachment<S> {
             document.set(&name, part, changes);
         }
 
-        let shared = tree.run.shared();
+        let shared = &tree.run.shared().clone();
         let taken = shared.with_inbox(|inbox| inbox.take_taken());
         let status = self.phase.status(suspended, self.inbox);
         if std::mem::take(&mut self.state_changed)
@@ -106,11 +106,14 @@ impl<S: 'static> Attachment<S> {
             counters: journal.counters,
             inbox: self.inbox,
             finished_at: self.finished_at,
+            last_event: shared.events.last_number(),
         })
         .map_err(StoreError::unencodable)?;
         for (name, part) in ticking.into_iter().chain([(RUN.to_owned(), header)]) {
             document.set(&name, Some(part), changes);
         }
+
+        super::marks::store(&mut tree.run, document, changes);
 
         self.step += 1;
         let changes = std::mem::take(changes);

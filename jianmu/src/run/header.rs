@@ -34,6 +34,13 @@ pub(super) struct Header {
     /// When the run finished, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_at: Option<u64>,
+    /// The number of the last event before this step, or 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub last_event: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 /// What a run has made of its inbox, beside the entries that it has removed from there.

@@ -12,6 +12,7 @@ pub(crate) mod handle;
 mod header;
 pub(crate) mod home;
 mod lookout;
+mod marks;
 mod nested;
 pub(crate) mod outcome;
 pub(crate) mod pages;

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::time::SystemTime;
 
 use super::archive::document;
 use super::header::{Header, Phase, RUN, TREE};
@@ -14,6 +15,7 @@ use crate::core::description::status::NodeStatus;
 use crate::core::encoding::document::STATE;
 use crate::core::failure::Failure;
 use crate::core::local_key::{SIGIL, spelled};
+use crate::core::mark::{Mark, NodeFailure, NodeHistory};
 use crate::core::request::Request;
 use crate::core::store_error::StoreError;
 use crate::journal::Journal;
@@ -25,15 +27,30 @@ pub(crate) struct Picture {
     pub standing: Standing,
     pub failure: Option<Failure>,
     pub requests: Vec<Request>,
+    /// The number of the last event before the step, or 0.
+    pub last_event: u64,
+    marks: Vec<Mark>,
 }
 
 impl Picture {
-    pub async fn load(store: &dyn Store, run: &str, step: u64) -> Result<Self, StoreError> {
+    /// The times of the running nodes are as of `now`.
+    pub async fn load(
+        store: &dyn Store,
+        run: &str,
+        step: u64,
+        now: SystemTime,
+    ) -> Result<Self, StoreError> {
         let document = document(store, run, Some(step)).await?;
         let shape = Shape::from_stored(document.get(TREE).unwrap_or_default())?;
         let mut tree = nodes(&shape);
         let requests = Journal::stored_requests(&document)?;
-        let (standing, root, failure) = match document.read::<Header>(RUN)?.phase {
+        let marks = super::marks::load(&document, tree.len(), now);
+        let Header { phase, inbox, last_event, .. } = document.read(RUN)?;
+        if !matches!(phase, Phase::Fresh) {
+            tree.show_marks(&marks);
+        }
+        let (standing, root, failure) = match phase {
+            Phase::Running if inbox.is_paused => (Standing::Paused, NodeStatus::Running, None),
             Phase::Fresh => (Standing::Idle, NodeStatus::Idle, None),
             Phase::Running if requests.is_empty() => (Standing::Running, NodeStatus::Running, None),
             Phase::Running => (Standing::Suspended, NodeStatus::Running, None),
@@ -51,7 +68,16 @@ impl Picture {
         }
         tree.infer_statuses();
         let state = document.get(STATE).unwrap_or(b"null").to_vec();
-        Ok(Self { tree, state, standing, failure, requests })
+        Ok(Self { tree, state, standing, failure, requests, last_event, marks })
+    }
+
+    pub fn history(&self, node: usize) -> Option<NodeHistory> {
+        let mark = self.marks.get(node)?;
+        let failure = mark.failure.as_ref().map(|(cause, reason)| NodeFailure {
+            path: self.tree.get(*cause as usize).map(|it| it.path.clone()).unwrap_or_default(),
+            message: reason.source().map(ToString::to_string).unwrap_or_default(),
+        });
+        Some(mark.history(failure))
     }
 }
 

@@ -183,6 +183,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
                 }
                 progress.parts.into_iter().for_each(|(name, part)| draft.set(&name, part.bytes));
             }
+            super::marks::carry(&old, &new, draft.document, draft.changes);
             draft.set(TREE, stored_shape);
         }
         self.state = state;

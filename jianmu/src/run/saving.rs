@@ -59,7 +59,13 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         }
         let state = encode_readable(&self.state, Default::default())
             .map_err(|error| StoreError::Value(format!("the state cannot be stored: {error}")))?;
-        let header = Header { phase, counters, inbox: InboxProgress::default(), finished_at: None };
+        let header = Header {
+            phase,
+            counters,
+            inbox: InboxProgress::default(),
+            finished_at: None,
+            last_event: 0,
+        };
         let header = encode(&header).map_err(StoreError::unencodable)?;
         for (name, part) in
             parts.into_iter().chain([(STATE.to_owned(), state), (RUN.to_owned(), header)])

@@ -40,6 +40,10 @@ impl<T: Store + ?Sized> Store for Arc<T> {
         T::requests(self, run).await
     }
 
+    async fn runs_with_requests(&self) -> Result<Vec<String>, StoreError> {
+        T::runs_with_requests(self).await
+    }
+
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         T::resolve(self, run, request, answer).await
     }

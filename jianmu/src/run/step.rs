@@ -214,7 +214,8 @@ impl<S: State> Runner<S> {
         if !(has_failed && journal.is_supervised()) {
             journal.clear();
         }
-        self.tree.run.emit(&NodeId::new(), || EventKind::RunFinished { status });
+        let is_cancelled = status == Status::Failure && !has_failed;
+        self.tree.run.emit(&NodeId::new(), || EventKind::RunFinished { status, is_cancelled });
         let outcome = self.attachment.is_some().then(|| self.outcome(status));
         if let Some((attachment, outcome)) = self.attachment.as_mut().zip(outcome) {
             attachment.finish(outcome, self.tree.run.time.wall());

@@ -47,6 +47,17 @@ pub trait Store: Send + Sync + 'static {
     /// The requests of a run that wait for an answer, oldest first.
     async fn requests(&self, run: &str) -> Result<Vec<Request>, StoreError>;
 
+    /// The ids of the runs that have a request which waits for an answer, in order.
+    async fn runs_with_requests(&self) -> Result<Vec<String>, StoreError> {
+        let mut found = Vec::new();
+        for run in self.runs().await? {
+            if !self.requests(&run.id).await?.is_empty() {
+                found.push(run.id);
+            }
+        }
+        Ok(found)
+    }
+
     /// Answers a request. The run's owner, now or later, acts on it.
     ///
     /// # Errors

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::routes::Refusal;
 use super::sources::Sources;
 use super::subject::{Name, Subject};
-use crate::core::request::Answer;
+use crate::core::request::{Answer, typed_value};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,6 +18,7 @@ pub(super) enum Order {
     Resume,
     Step,
     Cancel,
+    Retry,
 }
 
 /// JSON comes as the text that was typed, since a browser would round its large numbers.
@@ -29,6 +30,7 @@ pub(super) enum Action {
     Deny { request: String, text: String },
     Edit { request: String, text: String },
     Value { request: String, text: String },
+    Signal { name: String, text: String },
     Fork { step: u64, id: String },
 }
 
@@ -38,20 +40,21 @@ pub(super) async fn act(
     Json(action): Json<Action>,
 ) -> Result<Json<()>, Refusal> {
     let subject = Subject::find(&sources, name).await?;
-    let json = |text: &str| {
-        serde_json::from_str(text).map_err(|error| Refusal(format!("that is not JSON: {error}")))
-    };
+    let not_json = |error| Refusal(format!("that is not JSON: {error}"));
     match action {
         Action::Order(order) => subject.order(order).await,
         Action::Approve { request } => subject.resolve(&request, Answer::Approve).await,
         Action::Deny { request, text } => subject.resolve(&request, Answer::Deny(text)).await,
         Action::Edit { request, text } => {
-            subject.resolve(&request, Answer::Edit(json(&text)?)).await
+            subject
+                .resolve(&request, Answer::Edit(serde_json::from_str(&text).map_err(not_json)?))
+                .await
         }
         Action::Value { request, text } => {
-            let is_plain = !text.trim_start().starts_with(['{', '[', '"']);
-            let value = json(&text).or_else(|error| is_plain.then(|| text.into()).ok_or(error))?;
-            subject.resolve(&request, Answer::Value(value)).await
+            subject.resolve(&request, Answer::Value(typed_value(&text).map_err(not_json)?)).await
+        }
+        Action::Signal { name, text } => {
+            subject.send(&name, &typed_value(&text).map_err(not_json)?).await
         }
         Action::Fork { .. } if subject.is_agent() => {
             Err(Refusal::because("an agent of a swarm cannot be forked"))

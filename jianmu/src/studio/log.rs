@@ -1,8 +1,7 @@
-//! The latest events of a runner or a swarm.
+//! The latest events of a runner, a swarm or a stored run.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -11,8 +10,12 @@ use crate::core::clock::unix_millis;
 use crate::core::event::{Event, EventKind};
 use crate::core::hub::Events;
 use crate::core::lock;
+use crate::host::handle::RunHandle;
+use crate::store::StoreError;
 
 const MAX_ENTRIES: usize = 2000;
+/// How many entries the page shows.
+const MAX_SHOWN: usize = 300;
 /// Of one field of an event, and of a text that is being written.
 const MAX_CHARS: usize = 4000;
 const MAX_WRITERS: usize = 64;
@@ -22,6 +25,12 @@ struct Entry {
     number: u64,
     time: u64,
     event: Arc<Value>,
+    /// The event's number in its run.
+    #[serde(skip)]
+    in_run: u64,
+    /// The tokens that all events up to this one have read and written.
+    #[serde(skip)]
+    tokens: [u64; 2],
 }
 
 #[derive(Default)]
@@ -31,6 +40,8 @@ struct Entries {
     /// What models are writing, by agent and path.
     writing: BTreeMap<(Option<String>, String), String>,
     tokens: [u64; 2],
+    /// The number of the last event that has been read from a store.
+    last_stored: u64,
 }
 
 #[derive(Clone, Default)]
@@ -59,9 +70,44 @@ impl Log {
         log
     }
 
+    /// Adds the events of a stored run that it does not have yet.
+    pub async fn read_stored(&self, run: &RunHandle) -> Result<(), StoreError> {
+        let last = run.info().await?.last_event;
+        let after = lock(&self.0).last_stored;
+        let mut events = run.events(after);
+        while let Some(event) = events.recv_up_to(last).await? {
+            let entries = &mut *lock(&self.0);
+            // Another page may be reading the same events.
+            if event.number() > entries.last_stored {
+                entries.last_stored = event.number();
+                entries.add(&event);
+            }
+        }
+        Ok(())
+    }
+
+    /// The latest entries up to a step that was stored at `time`, after the event `last_event`. A step of release 0.1.0
+    /// has 0 for that.
+    pub fn up_to(&self, time: u64, last_event: u64, agent: Option<&str>) -> News {
+        let entries = lock(&self.0);
+        let is_before =
+            |entry: &&Entry| entry.time <= time && (last_event == 0 || entry.in_run <= last_event);
+        let is_wanted = |entry: &&Entry| agent.is_none() || entry.event["agent"].as_str() == agent;
+        let earlier = entries.latest.iter().rev().filter(is_before).filter(is_wanted);
+        let mut earlier = Vec::from_iter(earlier.take(MAX_SHOWN).cloned());
+        earlier.reverse();
+        let tokens = earlier.last().filter(|_| agent.is_none()).map(|last| last.tokens);
+        News {
+            count: earlier.last().map_or(0, |last| last.number),
+            entries: earlier,
+            writing: Vec::new(),
+            tokens,
+        }
+    }
+
     /// What has come after the entry `seen`, from one agent or from all.
     pub fn news(&self, seen: u64, agent: Option<&str>) -> News {
-        let Entries { latest, count, writing, tokens } = &*lock(&self.0);
+        let Entries { latest, count, writing, tokens, .. } = &*lock(&self.0);
         let is_wanted = |by: Option<&str>| agent.is_none() || by == agent;
         let new =
             latest.iter().filter(|it| it.number > seen && is_wanted(it.event["agent"].as_str()));
@@ -98,12 +144,20 @@ impl Entries {
             }
             _ => {}
         }
+        let (in_run, time) = (event.number(), unix_millis(event.time()));
         let mut event = serde_json::to_value(event).unwrap_or_default();
         event.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(clip);
         self.count += 1;
         self.latest.drain(..(self.latest.len() + 1).saturating_sub(MAX_ENTRIES));
-        let time = unix_millis(SystemTime::now());
-        self.latest.push_back(Entry { number: self.count, time, event: event.into() });
+        // A `Missed` has no time of its own.
+        let time = time.max(self.latest.back().map_or(0, |last| last.time));
+        self.latest.push_back(Entry {
+            number: self.count,
+            time,
+            event: event.into(),
+            in_run,
+            tokens: self.tokens,
+        });
     }
 
     fn write(&mut self, writer: (Option<String>, String), piece: &str) {

@@ -15,6 +15,7 @@
 
 mod act;
 mod guard;
+mod lists;
 mod log;
 mod routes;
 mod sources;

@@ -10,7 +10,7 @@ use axum::{Router, middleware};
 
 use super::guard::{self, Guard};
 use super::sources::Sources;
-use super::{act, view};
+use super::{act, lists, view};
 use crate::core::failure::error_chain;
 
 /// Above the arguments of any call that a person would edit.
@@ -22,24 +22,25 @@ macro_rules! assets {
     };
 }
 
-const ASSETS: [(&str, &str, &str); 13] = assets! {
+const ASSETS: [(&str, &str, &str); 16] = assets! {
     "text/html": "index.html";
     "text/css": "studio.css";
     "image/svg+xml": "icon.svg";
-    "text/javascript": "activity.js" "api.js" "conversation.js" "dom.js" "inspector.js" "main.js"
-        "requests.js" "run.js" "swarm.js" "tree.js";
+    "text/javascript": "activity.js" "api.js" "attention.js" "conversation.js" "dom.js" "inspector.js" "main.js"
+        "place.js" "requests.js" "result.js" "run.js" "swarm.js" "tree.js";
 };
 
 pub(super) fn router(guard: Guard, sources: Arc<Sources>) -> Router {
     let root = format!("/{}/", guard.token);
     let mut router = Router::new()
-        .route(&format!("{root}api/index"), get(view::index))
+        .route(&format!("{root}api/index"), get(lists::index))
+        .route(&format!("{root}api/attention"), get(lists::attention))
         .route(&format!("{root}api/run"), get(view::run))
         .route(&format!("{root}api/export"), get(view::export))
         .route(&format!("{root}api/act"), post(act::act));
     #[cfg(feature = "swarm")]
     {
-        router = router.route(&format!("{root}api/swarm"), get(view::swarm));
+        router = router.route(&format!("{root}api/swarm"), get(lists::swarm));
     }
     for (name, kind, text) in ASSETS {
         let path = format!("{root}{}", name.trim_end_matches("index.html"));

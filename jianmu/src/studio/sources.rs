@@ -1,6 +1,6 @@
 //! What the host has given Studio to show.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::act::Order;
@@ -14,6 +14,7 @@ use crate::store::Store;
 
 /// How many runners are still shown after they have been dropped.
 const MAX_DROPPED: usize = 100;
+const MAX_STORED_LOGS: usize = 16;
 
 pub(super) type OnFork = Arc<dyn Fn(String) + Send + Sync>;
 
@@ -22,6 +23,7 @@ pub(super) struct WatchedRunner {
     pub board: Arc<Board>,
     pub log: Log,
     pub run: Weak<Shared>,
+    pub signals: Vec<&'static str>,
     pub order: Box<dyn Fn(Order) + Send + Sync>,
 }
 
@@ -40,6 +42,8 @@ pub(super) struct Lists {
     #[cfg(feature = "swarm")]
     pub swarms: Vec<WatchedSwarm>,
     pub on_fork: Option<OnFork>,
+    /// The logs of the stored runs that have been looked at last, by store and id.
+    stored_logs: VecDeque<((usize, String), Log)>,
 }
 
 pub(super) struct Sources {
@@ -63,9 +67,10 @@ impl Sources {
             board: runner.board(encode),
             log: Log::of(runner.shared().events.subscribe(), &self.runtime),
             run: Arc::downgrade(runner.shared()),
+            signals: runner.signals(),
             order: Box::new(move |order| match order {
                 Order::Pause => handle.pause(),
-                Order::Resume => handle.resume(),
+                Order::Resume | Order::Retry => handle.resume(),
                 Order::Step => handle.step(),
                 Order::Cancel => handle.cancel(),
             }),
@@ -85,7 +90,18 @@ impl Sources {
     #[cfg(feature = "swarm")]
     pub fn add_swarm(&self, swarm: &crate::swarm::Swarm) {
         let (name, log) = (swarm.name().to_owned(), Log::of(swarm.events(), &self.runtime));
-        self.lists().swarms.push(WatchedSwarm { name, swarm: swarm.downgrade(), log });
+        self.lists().swarms.push(WatchedSwarm { name, swarm: swarm.watch(), log });
+    }
+
+    /// The log of the run `id` in the store `source`. It is empty until it is read from there.
+    pub fn stored_log(&self, source: usize, id: &str) -> Log {
+        let (logs, key) = (&mut self.lists().stored_logs, (source, id.to_owned()));
+        let known =
+            logs.iter().position(|(other, _)| *other == key).and_then(|index| logs.remove(index));
+        let log = known.map(|(_, log)| log).unwrap_or_default();
+        logs.push_front((key, log.clone()));
+        logs.truncate(MAX_STORED_LOGS);
+        log
     }
 
     pub fn set_on_fork(&self, forked: OnFork) {

@@ -10,7 +10,9 @@ use super::routes::Refusal;
 use super::sources::{Sources, WatchedRunner};
 use crate::core::board::{Board, Standing};
 use crate::core::request::{Answer, Request};
-use crate::store::Store;
+use crate::core::signal::{SentSignal, SignalError};
+use crate::host::handle::RunHandle;
+use crate::store::{RunInfo, RunStatus, Store};
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +34,7 @@ pub(super) struct Name {
 }
 
 enum Owner {
+    /// No runner in this process. Its store may take orders for it.
     Elsewhere,
     Runner(Arc<WatchedRunner>),
     #[cfg(feature = "swarm")]
@@ -49,8 +52,8 @@ pub(super) struct Subject {
     /// A log, and the agent whose part of it is meant.
     log: Option<(Log, Option<String>)>,
     owner: Owner,
-    /// How an agent has ended.
-    pub ending: Option<String>,
+    /// How an agent has ended, and the same in words.
+    pub ending: Option<(Standing, String)>,
 }
 
 pub(super) fn gone() -> Refusal {
@@ -76,12 +79,14 @@ impl Subject {
             }
             Kind::Store => {
                 let store = sources.lists().stores.get(source).cloned().ok_or_else(gone)?;
+                let log = sources.stored_log(source, &id);
+                log.read_stored(&RunHandle::new(store.clone(), &id)).await?;
                 let home = Some((store, id.clone()));
                 Ok(Self {
                     title: id,
                     board: None,
                     home,
-                    log: None,
+                    log: Some((log, None)),
                     ending: None,
                     owner: Owner::Elsewhere,
                 })
@@ -98,15 +103,25 @@ impl Subject {
                 let ending = match is_paused {
                     Some(_) => None,
                     None => Some(match agent.join::<serde_json::Value>().await {
-                        Ok(result) => format!("the agent `{id}` has succeeded, with {result}"),
-                        Err(error) => error.to_string(),
+                        Ok(result) => (Standing::Succeeded, crate::tool::text_of(&result)),
+                        Err(error @ crate::swarm::SwarmError::Killed(_)) => {
+                            (Standing::Cancelled, error.to_string())
+                        }
+                        Err(error) => (Standing::Failed, error.to_string()),
                     }),
                 };
+                let mut home = swarm.home(&agent);
+                // The run of an agent that has ended may have been deleted.
+                if let Some((store, run)) = &home
+                    && store.run(run).await?.is_none()
+                {
+                    home = None;
+                }
                 Ok(Self {
                     ending,
                     title: id.clone(),
-                    board: agent.board(),
-                    home: swarm.home(&agent),
+                    board: agent.board().or_else(|| agent.last_board().filter(|_| home.is_none())),
+                    home,
                     log: Some((watched.log, Some(id))),
                     owner: match is_paused {
                         Some(is_paused) => Owner::Agent { agent, is_paused },
@@ -132,8 +147,51 @@ impl Subject {
         self.log.as_ref().map(|(log, agent)| log.news(seen, agent.as_deref())).unwrap_or_default()
     }
 
+    /// The latest events up to a step. See [`Log::up_to`].
+    pub fn news_up_to(&self, time: u64, last_event: u64) -> News {
+        self.log
+            .as_ref()
+            .map(|(log, agent)| log.up_to(time, last_event, agent.as_deref()))
+            .unwrap_or_default()
+    }
+
+    /// Its handle, if it is in a store.
+    pub fn stored_run(&self) -> Option<RunHandle> {
+        self.home.as_ref().map(|(store, run)| RunHandle::new(store.clone(), run))
+    }
+
+    /// The names of the signals that it takes. `stored` is what its store says of it.
+    pub fn signals(&self, stored: Option<&RunInfo>) -> Vec<String> {
+        match (stored, &self.owner) {
+            (Some(run), _) if !run.status.has_finished() => run.signals.clone(),
+            (None, Owner::Runner(runner)) => {
+                runner.signals.iter().map(|name| (*name).to_owned()).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub async fn send(&self, signal: &str, value: &serde_json::Value) -> Result<(), Refusal> {
+        match (self.stored_run(), &self.owner) {
+            (Some(run), _) => run.send_json(signal, value, None).await?,
+            (None, Owner::Runner(runner)) => {
+                SignalError::check_received("", signal, &runner.signals)?;
+                runner
+                    .run
+                    .upgrade()
+                    .ok_or_else(gone)?
+                    .add_signal(SentSignal::of_json(signal, value)?, None)?
+            }
+            (None, _) => return Err(gone()),
+        };
+        Ok(())
+    }
+
     /// Where it stands, given what its board or its store says.
     pub fn standing(&self, said: Standing) -> Standing {
+        if let Some((ended, _)) = self.ending {
+            return ended;
+        }
         match self.owner {
             #[cfg(feature = "swarm")]
             Owner::Agent { is_paused: true, .. } => Standing::Paused,
@@ -141,10 +199,21 @@ impl Subject {
         }
     }
 
-    /// The orders that it takes while it stands so.
-    pub fn orders(&self, standing: Standing) -> &'static [Order] {
-        use Order::{Cancel, Pause, Resume, Step};
+    /// The orders that it takes now. `stored` is what its store says of it.
+    pub fn orders(&self, stored: Option<&RunInfo>) -> &'static [Order] {
+        use Order::{Cancel, Pause, Resume, Retry, Step};
+        let standing = self.board.as_ref().map_or(Standing::Running, |board| board.standing());
+        let unfinished = stored.filter(|run| !run.status.has_finished() && self.ending.is_none());
         match (&self.owner, standing) {
+            (Owner::Elsewhere, _) if unfinished.is_some_and(|run| run.set_aside.is_some()) => {
+                &[Retry, Cancel]
+            }
+            (Owner::Elsewhere, _)
+                if unfinished.is_some_and(|run| run.status == RunStatus::Paused) =>
+            {
+                &[Resume, Cancel]
+            }
+            (Owner::Elsewhere, _) if unfinished.is_some() => &[Pause, Cancel],
             (Owner::Elsewhere, _) | (Owner::Runner(_), Standing::Cancelled) => &[],
             (Owner::Runner(_), Standing::Paused) => &[Resume, Step, Cancel],
             // A tree with no store may start afresh.
@@ -169,7 +238,19 @@ impl Subject {
 
     pub async fn order(&self, order: Order) -> Result<(), Refusal> {
         match &self.owner {
-            Owner::Elsewhere => Err(Refusal::because("this process does not run it")),
+            Owner::Elsewhere => {
+                let run = self.stored_run().ok_or_else(gone)?;
+                match order {
+                    Order::Pause => Ok(run.pause().await?),
+                    Order::Resume => Ok(run.resume().await?),
+                    // No worker claims a run that is set aside.
+                    Order::Cancel => Ok(run.cancel().await.and(run.retry().await).map(drop)?),
+                    Order::Retry => Ok(run.retry().await.map(drop)?),
+                    Order::Step => {
+                        Err(Refusal::because("only a runner in this process takes single steps"))
+                    }
+                }
+            }
             Owner::Runner(runner) => {
                 (runner.order)(order);
                 Ok(())
@@ -177,7 +258,7 @@ impl Subject {
             #[cfg(feature = "swarm")]
             Owner::Agent { agent, .. } => match order {
                 Order::Pause => Ok(agent.pause().await?),
-                Order::Resume => Ok(agent.resume().await?),
+                Order::Resume | Order::Retry => Ok(agent.resume().await?),
                 Order::Cancel => Ok(agent.kill().await?),
                 Order::Step => Err(Refusal::because("an agent of a swarm takes no single steps")),
             },

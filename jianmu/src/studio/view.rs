@@ -1,13 +1,13 @@
-//! What the page is told. `assets/api.js` has the same shapes.
+//! What the page is told of one run. `assets/api.js` has the same shapes.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use axum::Json;
 use axum::extract::{Query, State};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::act::Order;
 use super::log::News;
@@ -15,71 +15,15 @@ use super::routes::Refusal;
 use super::sources::Sources;
 use super::subject::{Name, Subject};
 use crate::core::board::{Board, Standing};
-use crate::core::clock::unix_millis;
+use crate::core::clock::{from_unix_millis, unix_millis};
 use crate::core::description::nodes::TreeDescription;
 use crate::core::failure::Failure;
+use crate::core::mark::NodeHistory;
 use crate::core::request::Request;
 use crate::run::picture::Picture;
-use crate::store::{RunStatus, Store};
+use crate::store::{RunInfo, Store};
 
-/// How many runners, runs of a store, or agents of a swarm are listed.
-const MAX_LISTED: usize = 500;
 const MAX_STATE_BYTES: usize = 16 << 20;
-
-#[derive(Deserialize)]
-pub(super) struct Search {
-    #[serde(default)]
-    text: String,
-}
-
-pub(super) async fn index(
-    State(sources): State<Arc<Sources>>,
-    Query(Search { text }): Query<Search>,
-) -> Json<Value> {
-    let text = text.to_lowercase();
-    let matches = |name: &str| name.to_lowercase().contains(&text);
-    let (runners, stores) = {
-        let lists = sources.lists();
-        (lists.runners.clone(), lists.stores.clone())
-    };
-    let runners = runners.iter().rev().filter(|(_, runner)| matches(&runner.name));
-    let runners = Value::from_iter(runners.take(MAX_LISTED).map(|(source, runner)| {
-        let run = runner.board.home().map(|(_, run)| run);
-        let standing = match runner.board.standing() {
-            Standing::Suspended if runner.open_requests().is_empty() => Standing::Answered,
-            standing => standing,
-        };
-        json!({ "source": source, "name": runner.name, "standing": standing, "run": run })
-    }));
-    let mut listed = Vec::new();
-    for store in stores {
-        listed.push(match store.runs().await {
-            Ok(mut runs) => {
-                runs.retain(|run| matches(&run.id));
-                runs.sort_by_key(|run| {
-                    (run.status != RunStatus::Suspended, run.status != RunStatus::Running)
-                });
-                let shown = runs
-                    .iter()
-                    .take(MAX_LISTED)
-                    .map(|run| json!({ "id": run.id, "standing": run.status }));
-                json!({ "runs": Value::from_iter(shown), "total": runs.len() })
-            }
-            Err(error) => json!({ "runs": [], "total": 0, "error": error.to_string() }),
-        });
-    }
-    #[cfg(feature = "swarm")]
-    let swarms = Vec::from_iter(
-        sources
-            .lists()
-            .swarms
-            .iter()
-            .map(|swarm| Some(swarm.name.clone()).filter(|name| matches(name))),
-    );
-    #[cfg(not(feature = "swarm"))]
-    let swarms = Vec::<String>::new();
-    Json(json!({ "runners": runners, "stores": listed, "swarms": swarms }))
-}
 
 /// What the page wants, and what it has already.
 #[derive(Default, Deserialize)]
@@ -104,6 +48,11 @@ pub(super) struct RunView {
     news: News,
     /// The run's id in its store, and its latest step.
     stored: Option<(String, u64)>,
+    signals: Vec<String>,
+    /// Why it has been set aside.
+    stuck: Option<String>,
+    /// How an agent has ended.
+    ending: Option<String>,
     /// Left out if the page has it.
     moment: Option<Moment>,
 }
@@ -123,8 +72,18 @@ struct Moment {
     /// Why there is no state.
     lack: Option<String>,
     failure: Option<Failure>,
-    chosen: Option<Value>,
+    chosen: Option<Chosen>,
     step: Option<StoredStep>,
+}
+
+/// The node that the page has chosen.
+#[derive(Serialize)]
+struct Chosen {
+    node: usize,
+    #[serde(flatten)]
+    history: NodeHistory,
+    /// When its time was measured, if it may have run on since.
+    measured: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -135,6 +94,8 @@ struct StoredStep {
     /// The state after the step before.
     before: Option<Box<RawValue>>,
     requests: Vec<Request>,
+    /// The events up to it, if the page has asked for this very step.
+    news: Option<News>,
 }
 
 pub(super) async fn run(
@@ -152,14 +113,19 @@ pub(super) async fn run(
         moment.shape = format!("{:x}", digest.finish());
         moment.tree = Some(tree).filter(|_| moment.shape != wish.shape);
     }
-    let present = subject.board.as_ref().map_or(Standing::Running, |board| board.standing());
     Ok(Json(RunView {
-        orders: subject.orders(present),
+        orders: subject.orders(stored.as_ref()),
+        signals: subject.signals(stored.as_ref()),
+        stuck: stored
+            .as_ref()
+            .filter(|run| !run.status.has_finished())
+            .and_then(|run| run.set_aside.clone()),
         can_fork: !subject.is_agent(),
         requests: subject.requests().await?,
         news: subject.news(wish.seen),
         title: subject.title,
-        stored,
+        ending: subject.ending.map(|(_, words)| words),
+        stored: stored.map(|run| (run.id, run.step)),
         moment,
     }))
 }
@@ -184,14 +150,14 @@ async fn look(
     sources: &Sources,
     subject: &Subject,
     wish: &Wish,
-) -> Result<(Option<(String, u64)>, Option<Moment>), Refusal> {
+) -> Result<(Option<RunInfo>, Option<Moment>), Refusal> {
     let stored = match &subject.home {
-        Some((store, run)) => store.run(run).await?.map(|run| (run.id, run.step)),
+        Some((store, run)) => store.run(run).await?,
         None => None,
     };
     let mut moment = match (&subject.board, &subject.home, &stored) {
         (Some(board), ..) if subject.is_live() && wish.step.is_none() => Some(live(board, wish)),
-        (_, Some((store, run)), Some((_, last))) => {
+        (_, Some((store, run)), Some(RunInfo { step: last, .. })) => {
             let step = wish.step.unwrap_or(*last).min(*last);
             let is_known = wish.version == step_version(step, subject, wish);
             if is_known {
@@ -201,7 +167,10 @@ async fn look(
             }
         }
         (_, Some((_, run)), None) => return Err(Refusal(format!("there is no run `{run}`"))),
-        _ => return Err(Refusal(subject.ending.clone().unwrap_or("it has not started".into()))),
+        _ => Some(Moment {
+            lack: Some("Nothing is kept of its tree and its state.".to_owned()),
+            ..Moment::default()
+        }),
     };
     if let Some(moment) = moment.as_mut().filter(|_| wish.step.is_none()) {
         moment.standing = subject.standing(moment.standing);
@@ -218,16 +187,8 @@ fn live(board: &Board, wish: &Wish) -> Moment {
         Some(Err(why)) => (None, Some(format!("The state cannot be shown: {why}"))),
         None => (None, Some("This runner is watched without its state.".to_owned())),
     };
-    let chosen = wish.node.and_then(|node| frame.marks.get(node)).map(|mark| {
-        json!({
-            "node": wish.node,
-            "entries": mark.entries,
-            "failures": mark.failures,
-            "running": mark.running,
-            "last": mark.status(),
-            "seconds": mark.time().map(|time| time.as_secs_f64()),
-            "failure": board.failure(mark),
-        })
+    let chosen = wish.node.and_then(|node| {
+        Some(Chosen { node, history: board.history(frame.marks.get(node)?), measured: None })
     });
     let root = frame.marks.first().filter(|_| frame.standing == Standing::Failed);
     Moment {
@@ -243,7 +204,11 @@ fn live(board: &Board, wish: &Wish) -> Moment {
 }
 
 fn step_version(step: u64, subject: &Subject, wish: &Wish) -> String {
-    format!("step {step} {:?}", wish.step.is_none().then(|| subject.standing(Standing::Idle)))
+    format!(
+        "step {step} {:?} {:?}",
+        wish.node,
+        wish.step.is_none().then(|| subject.standing(Standing::Idle))
+    )
 }
 
 async fn past(
@@ -257,10 +222,15 @@ async fn past(
     let first = history.first().map_or(1, |first| first.number);
     let number = step.max(first);
     let time = history.iter().find(|it| it.number == number).map_or(0, |it| unix_millis(it.time));
-    let Picture { tree, state: bytes, standing, failure, requests } =
-        Picture::load(store, run, number).await?;
+    let now = if wish.step.is_some() { from_unix_millis(time) } else { SystemTime::now() };
+    let picture = Picture::load(store, run, number, now).await?;
+    let measured = wish.step.is_none().then(|| unix_millis(now));
+    let chosen =
+        wish.node.and_then(|node| Some(Chosen { node, history: picture.history(node)?, measured }));
+    let Picture { tree, state: bytes, standing, failure, requests, last_event, .. } = picture;
+    let news = wish.step.map(|_| subject.news_up_to(time, last_event));
     let before = match number > first {
-        true => state(&Picture::load(store, run, number - 1).await?.state).0,
+        true => state(&Picture::load(store, run, number - 1, now).await?.state).0,
         false => None,
     };
     let (state, lack) = state(&bytes);
@@ -268,10 +238,11 @@ async fn past(
         standing,
         tree: Some(with_docs(tree, subject, sources)),
         version: step_version(step, subject, wish),
-        step: Some(StoredStep { number, first, time, before, requests }),
+        step: Some(StoredStep { number, first, time, before, requests, news }),
         state,
         lack,
         failure,
+        chosen,
         ..Moment::default()
     })
 }
@@ -295,27 +266,4 @@ fn state(bytes: &[u8]) -> (Option<Box<RawValue>>, Option<String>) {
     }
     serde_json::from_slice(bytes)
         .map_or_else(|error| (None, Some(error.to_string())), |it| (Some(it), None))
-}
-
-#[cfg(feature = "swarm")]
-#[derive(Deserialize)]
-pub(super) struct SwarmWish {
-    source: usize,
-    #[serde(default)]
-    seen: u64,
-}
-
-#[cfg(feature = "swarm")]
-pub(super) async fn swarm(
-    State(sources): State<Arc<Sources>>,
-    Query(SwarmWish { source, seen }): Query<SwarmWish>,
-) -> Result<Json<Value>, Refusal> {
-    use super::subject::gone;
-    let watched = sources.lists().swarms.get(source).cloned().ok_or_else(gone)?;
-    let (total, agents) = match watched.swarm.upgrade() {
-        Some(swarm) => swarm.overview(MAX_LISTED).await?,
-        None => Default::default(),
-    };
-    let news = watched.log.news(seen, None);
-    Ok(Json(json!({ "title": watched.name, "agents": agents, "total": total, "news": news })))
 }

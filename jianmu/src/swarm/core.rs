@@ -1,8 +1,8 @@
 //! What all parts of one swarm share.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -18,6 +18,7 @@ use super::supervision::local::LocalAgent;
 use super::supervision::news::AgentNews;
 use super::weak_map::WeakMap;
 use super::{Limit, Role, SwarmError, ToolOrigin};
+use crate::core::board::Board;
 use crate::core::event::{Event, EventKind};
 use crate::core::lock;
 use crate::host::{Host, RunLink};
@@ -25,6 +26,11 @@ use crate::tool::ToolSet;
 
 /// How often what has no way to tell us of a change is looked at.
 pub(super) const POLL: Duration = Duration::from_millis(100);
+
+/// How many agents' boards are kept, beside those that a viewer asks for while their agents are in memory.
+pub(super) const MAX_BOARDS: usize = 500;
+
+type KeyedBoard = (Arc<str>, Arc<Board>);
 
 pub(super) struct Core {
     pub settings: Settings,
@@ -46,6 +52,8 @@ pub(super) struct Core {
     pub unsettled: Mutex<HashMap<Arc<str>, RunLink>>,
     /// The runs of the agents that this process has set aside, each with the step that it then had.
     pub unfit_agents: Mutex<HashMap<String, u64>>,
+    /// Once a viewer watches the swarm: the boards of the latest agents, by key, oldest first.
+    pub boards: OnceLock<Mutex<VecDeque<KeyedBoard>>>,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
@@ -78,6 +86,7 @@ impl Core {
             mailboxes: WeakMap::default(),
             news: WeakMap::default(),
             unsettled: Mutex::default(),
+            boards: OnceLock::new(),
             is_frozen: false.into(),
             is_closed: false.into(),
             stepper: Notify::new(),
@@ -133,6 +142,17 @@ impl Core {
         let mut agents = Vec::from_iter(lock(&self.local_agents).values().cloned());
         agents.sort_by_key(|agent| agent.profile.0.serial);
         agents
+    }
+
+    /// If a viewer watches the swarm, has the agent show itself on a board, which outlasts it.
+    pub fn keep_board(&self, agent: &Name, board: impl FnOnce() -> Option<Arc<Board>>) {
+        let Some((boards, board)) = self.boards.get().and_then(|it| Some((it, board()?))) else {
+            return;
+        };
+        let boards = &mut *lock(boards);
+        boards.retain(|(key, _)| *key != agent.key);
+        boards.drain(..(boards.len() + 1).saturating_sub(MAX_BOARDS));
+        boards.push_back((agent.key.clone(), board));
     }
 
     pub fn is_manual(&self) -> bool {

@@ -4,9 +4,11 @@ use std::sync::{Arc, Weak};
 
 use serde::Serialize;
 
+use super::core::MAX_BOARDS;
 use super::facade::Owner;
 use super::{AgentHandle, Awaited, Swarm, SwarmError};
 use crate::core::board::Board;
+use crate::core::lock;
 use crate::store::Store;
 
 /// A swarm that is not kept running.
@@ -32,7 +34,13 @@ pub(crate) struct AgentRow {
 }
 
 impl Swarm {
-    pub(crate) fn downgrade(&self) -> WeakSwarm {
+    /// Has its agents show themselves on boards from now on.
+    pub(crate) fn watch(&self) -> WeakSwarm {
+        let core = self.core();
+        core.boards.get_or_init(Default::default);
+        for agent in core.all_local().iter().rev().take(MAX_BOARDS).rev() {
+            core.keep_board(agent.profile.name(), || agent.link()?.board());
+        }
         WeakSwarm(Arc::downgrade(&self.0))
     }
 
@@ -81,5 +89,12 @@ impl AgentHandle {
     /// The board that it shows itself on from its next tick, if it runs in this process.
     pub(crate) fn board(&self) -> Option<Arc<Board>> {
         self.local()?.link()?.board()
+    }
+
+    /// The board as it has left it, if that is still kept.
+    pub(crate) fn last_board(&self) -> Option<Arc<Board>> {
+        let boards = lock(self.core().boards.get()?);
+        let found = boards.iter().find(|(key, _)| *key == self.profile().name().key);
+        found.map(|(_, board)| board.clone())
     }
 }

@@ -7,7 +7,6 @@ use jianmu_macros::node;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::ToolSet;
 use super::arguments::Checker;
 use super::checked::Checked;
 use super::function::{SharedTool, Traits};
@@ -16,6 +15,7 @@ use super::policy::Verdict;
 use super::rules::Rules;
 use super::sorted_sets;
 use super::span::ToText;
+use super::{ToolOutput, ToolSet};
 use crate::budget::Budgets;
 use crate::core::BoxError;
 use crate::core::digest::digest_value;
@@ -163,6 +163,25 @@ pub(crate) async fn call_shared(
         codec: CodecOf(PhantomData).__codec("result"),
         text: |text: &String| Ok(text.clone()),
         attempt: |tool, arguments, cx| tool.call(arguments, cx),
+    };
+    run(call, cx).await
+}
+
+/// As [`call_shared`], with the result's pictures and PDFs.
+pub(crate) async fn call_shared_with_files(
+    tool: &SharedTool,
+    arguments: Map<String, Value>,
+    cx: &Ctx,
+) -> Result<ToolOutput, BoxError> {
+    let call = LeafCall {
+        name: tool.spec().name(),
+        traits: Traits::of(&**tool),
+        arguments: Arguments(arguments),
+        checker: Checker::Tool(tool.clone()),
+        binds: tool.clone(),
+        codec: CodecOf(PhantomData).__codec("result"),
+        text: |output: &ToolOutput| Ok(output.text().to_owned()),
+        attempt: |tool, arguments, cx| tool.call_with_files(arguments, cx),
     };
     run(call, cx).await
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Chat, Memo, is_default};
+use super::{Chat, Memo, OpenCall, is_default};
 use crate::model::{Message, Role};
 
 const WAITING: &str = "This call has no result yet: it waits for a person's approval or answer, and you cannot withdraw it. \
@@ -109,6 +109,17 @@ impl Chat {
         &self.conversing.asides
     }
 
+    /// All the messages that it holds, each with the position that it has, or will have, in its transcript.
+    pub(crate) fn placed_messages(&self) -> impl Iterator<Item = (usize, &Message)> {
+        let results = self.open.iter().map(|call| match call {
+            OpenCall::Finished(result) => Some(result),
+            _ => None,
+        });
+        let all =
+            self.messages.iter().map(Some).chain(results).chain(self.asides().iter().map(Some));
+        (self.archived()..).zip(all).filter_map(|(position, message)| Some((position, message?)))
+    }
+
     /// Moves the asides among the messages, once no call is open.
     pub(super) fn add_asides(&mut self) {
         if self.open.is_empty() && !self.conversing.asides.is_empty() {
@@ -122,7 +133,7 @@ impl Chat {
     }
 
     /// How many messages come before the first that it holds.
-    pub(in crate::agent) fn archived(&self) -> usize {
+    pub(crate) fn archived(&self) -> usize {
         self.archive().map_or(0, |archive| archive.count)
     }
 

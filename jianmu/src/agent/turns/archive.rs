@@ -56,7 +56,14 @@ impl Chat {
     ///
     /// If the store fails, or lacks some of them.
     pub async fn transcript(&self, run: &RunHandle) -> Result<Vec<Message>, StoreError> {
-        let mut parts = vec![[self.messages(), self.asides()].concat()];
+        Ok([&self.archived_messages(run).await?, self.messages(), self.asides()].concat())
+    }
+
+    pub(crate) async fn archived_messages(
+        &self,
+        run: &RunHandle,
+    ) -> Result<Vec<Message>, StoreError> {
+        let mut parts = Vec::<Vec<Message>>::new();
         let mut next = self.archive().map(|archive| archive.last_page.clone());
         let mut pages = if next.is_some() {
             pages::read_all(run.store(), run.id()).await?

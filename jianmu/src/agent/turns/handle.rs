@@ -13,6 +13,7 @@ use crate::host::follow::StoredEvents;
 use crate::host::handle::RunHandle;
 use crate::host::worker::{EncodedState, Worker, encode_state};
 use crate::journal::lasting::StoredLasting;
+use crate::model::Message;
 use crate::store::StoreError;
 
 /// A run whose tree has a [`conversation`](super::conversation), by its id. [`Worker::conversation`] gives one.
@@ -30,7 +31,7 @@ pub struct Turn {
     run: RunHandle,
     message: String,
     /// The number of an event that is older than the message.
-    after: u64,
+    pub(crate) after: u64,
 }
 
 impl Worker {
@@ -50,7 +51,11 @@ impl Conversation {
     /// Sets the state that it has if [`say`](Self::say) opens it. By default that is the state of the tree's runner.
     #[must_use]
     pub fn opening_with(self, state: impl Serialize) -> Self {
-        Self { first_state: Some(Arc::new(encode_state(&state))), ..self }
+        self.opening_encoded(Some(encode_state(&state)))
+    }
+
+    pub(crate) fn opening_encoded(self, state: Option<EncodedState>) -> Self {
+        Self { first_state: state.map(Arc::new), ..self }
     }
 
     /// Its run, for its state, its requests and its events.
@@ -67,7 +72,11 @@ impl Conversation {
     ///
     /// If the message is empty or no user's, and otherwise as [`Worker::start_or_send`].
     pub async fn say(&self, message: impl Into<Say>) -> Result<Turn, StoreError> {
-        let say = message.into();
+        self.say_once(message.into()).await.map(|(turn, _)| turn)
+    }
+
+    /// Also gives whether the message is new.
+    pub(crate) async fn say_once(&self, say: Say) -> Result<(Turn, bool), StoreError> {
         if let Some(flaw) = say.flaw() {
             return Err(StoreError::Value(flaw.to_owned()));
         }
@@ -87,7 +96,7 @@ impl Conversation {
         };
         let is_new = self.run.deliver(signal, Some(&format!("say/{}", say.id()))).await?;
         let after = if is_new { run.last_event } else { 0 };
-        Ok(Turn { run: self.run.clone(), message: say.id().to_owned(), after })
+        Ok((Turn { run: self.run.clone(), message: say.id().to_owned(), after }, is_new))
     }
 
     async fn open(&self) -> Result<(), StoreError> {
@@ -124,18 +133,34 @@ pub(crate) fn stop_unstored_turn(run: &RunLink) -> Result<bool, StoreError> {
 /// The ids of the message whose turn is under way, and of those that wait.
 async fn unended_messages(run: &RunHandle) -> Result<Vec<String>, StoreError> {
     // A message moves from the inbox to the turn, so in this order none is missed.
-    let inbox = run.store().inbox(run.id(), 0).await?;
+    let waiting = StoredInbox::of(run).await?.messages;
     let turn = StoredLasting::load(run.store(), run.id()).await?.note::<OpenTurn>(NOTE)?;
-    let mut messages = Vec::from_iter(turn.map(|turn| turn.message));
-    for (position, entry) in inbox {
-        if let InboxEntry::Signal(signal) = InboxEntry::from_bytes(run.id(), position, &entry)?
-            && signal.name == Say::NAME
-            && let Ok(say) = signal.value.decode::<Say>()
-        {
-            messages.push(say.id().to_owned());
+    let waiting = waiting.iter().filter_map(Message::id).map(String::from);
+    Ok(turn.map(|turn| turn.message).into_iter().chain(waiting).collect())
+}
+
+/// What a stored conversation has been sent, and has not taken yet.
+#[derive(Default)]
+pub(crate) struct StoredInbox {
+    pub messages: Vec<Message>,
+    pub has_stop: bool,
+}
+
+impl StoredInbox {
+    pub async fn of(run: &RunHandle) -> Result<Self, StoreError> {
+        let mut inbox = Self::default();
+        for (position, entry) in run.store().inbox(run.id(), 0).await? {
+            let InboxEntry::Signal(signal) = InboxEntry::from_bytes(run.id(), position, &entry)?
+            else {
+                continue;
+            };
+            inbox.has_stop |= signal.name == Stop::NAME;
+            if signal.name == Say::NAME {
+                inbox.messages.extend(signal.value.decode::<Message>().ok());
+            }
         }
+        Ok(inbox)
     }
-    Ok(messages)
 }
 
 impl Turn {

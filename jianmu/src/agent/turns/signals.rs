@@ -22,7 +22,7 @@ impl Say {
     }
 
     /// Why no conversation takes it, if none does.
-    pub(super) fn flaw(&self) -> Option<&'static str> {
+    pub(crate) fn flaw(&self) -> Option<&'static str> {
         let Self(message) = self;
         if message.role() != Role::User || !message.tool_calls().is_empty() {
             Some("only a user's message can be said to a conversation")

@@ -10,7 +10,7 @@ use crate::core::failure::Failure;
 use crate::journal::shared::Shared;
 use crate::model::{Message, ModelError, ModelErrorKind, Role};
 
-pub(super) const NOTE: &str = "/turn";
+pub(crate) const NOTE: &str = "/turn";
 
 const BUSY: &str = "the conversation is in the middle of a turn";
 const MAIL_GIVEN_UP: &str = "the agent has failed, and has gone on to other mail";
@@ -21,6 +21,9 @@ pub(crate) struct OpenTurn {
     pub message: String,
     /// The path of the node that has opened it.
     pub path: String,
+    /// The number of the last event before it.
+    #[serde(default)]
+    pub after: u64,
     pub on_message: OnMessage,
     /// The position in the inbox and the id of each steering message that a model has been sent. Those stay in the
     /// inbox until the turn ends, because a model call that is halted leaves nothing in the chat.
@@ -96,6 +99,7 @@ impl OpenTurn {
     }
 
     fn serve(mut self, say: Say, chat: &mut Chat, shared: &Shared) {
+        self.after = shared.events.last_number();
         self.announce(&say, shared);
         self.message = say.id().to_owned();
         self.keep(shared);

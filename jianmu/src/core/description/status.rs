@@ -1,12 +1,12 @@
 //! Where a node stands, and what one node's standing says of its children's.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::nodes::TreeDescription;
 use crate::core::status::Status;
 
 /// Where a node stands in the present run, or stood at the end of the last.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum NodeStatus {

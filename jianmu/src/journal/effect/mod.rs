@@ -230,11 +230,11 @@ impl<'a> Effect<'a> {
                 );
             }
         });
-        let (request, answer) = self
+        let (event, answer) = self
             .wait(Activity::Idle, |effect, table| {
                 match table.records.get(&effect.key).map(|record| &record.stage) {
                     Some(Stage::Asked { request, answer: Some(answer), .. }) => {
-                        Ok((request.id.clone(), answer.clone()))
+                        Ok((EventKind::answered(request, answer), answer.clone()))
                     }
                     Some(&Stage::Asked { flush, .. }) => {
                         effect.wait_for_flush(table, flush);
@@ -244,7 +244,7 @@ impl<'a> Effect<'a> {
                 }
             })
             .await;
-        self.cx.emit(|| EventKind::Answered { request });
+        self.cx.emit(|| event);
         answer
     }
 

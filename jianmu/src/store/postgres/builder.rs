@@ -26,6 +26,7 @@ pub struct PostgresBuilder {
     lease: Duration,
     patience: Duration,
     roots: Vec<Vec<u8>>,
+    must_exist: bool,
 }
 
 impl PostgresBuilder {
@@ -37,6 +38,7 @@ impl PostgresBuilder {
             lease: Duration::from_secs(3),
             patience: Duration::from_secs(30),
             roots: Vec::new(),
+            must_exist: false,
         }
     }
 
@@ -71,6 +73,11 @@ impl PostgresBuilder {
         self
     }
 
+    /// Makes `connect` refuse a schema that holds no store, where it would make one.
+    pub(crate) fn existing(self) -> Self {
+        Self { must_exist: true, ..self }
+    }
+
     /// Connects, and makes or migrates the schema. It tries once.
     ///
     /// # Errors
@@ -93,6 +100,9 @@ impl PostgresBuilder {
             patience: self.patience,
             server,
         });
+        if self.must_exist {
+            schema::check_exists(&database, &self.schema).await?;
+        }
         schema::migrate(&database, &self.schema).await?;
         let heart = Heart { config, tls, schema: self.schema, lease: self.lease };
         let lease = Arc::new(heart.start(database.clone()).await?);

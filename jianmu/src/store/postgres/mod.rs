@@ -159,6 +159,11 @@ impl Store for Postgres {
             .collect()
     }
 
+    async fn runs_with_requests(&self) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT id FROM @runs WHERE key IN (SELECT run FROM @requests WHERE is_open AND answer IS NULL) ORDER BY id";
+        self.database.rows(sql, &[]).await?.iter().map(|row| text(column(row, 0)?)).collect()
+    }
+
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         let read = "SELECT run, request, answer, is_open FROM @requests
             WHERE run = (SELECT key FROM @runs WHERE sha256(id) = sha256($1)) AND sha256(id) = sha256($2)";

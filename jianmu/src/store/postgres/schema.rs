@@ -40,6 +40,16 @@ pub(super) fn check_name(name: &str) -> Result<(), StoreError> {
     )))
 }
 
+pub(super) async fn check_exists(database: &Database, name: &str) -> Result<(), StoreError> {
+    let sql = format!(
+        "SELECT FROM pg_tables WHERE schemaname = '{name}' AND tablename = 'jianmu_version'"
+    );
+    if database.attempt(&sql, &[]).await?.is_empty() {
+        return Err(StoreError::NotFound(format!("the schema `{name}` holds no jianmu store")));
+    }
+    Ok(())
+}
+
 pub(super) async fn migrate(database: &Database, name: &str) -> Result<(), StoreError> {
     let steps = String::from_iter(MIGRATIONS.iter().zip(1..).map(|(sql, version)| {
         format!(

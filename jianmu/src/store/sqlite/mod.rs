@@ -117,6 +117,11 @@ impl Store for Sqlite {
         self.0.ask(run, |database, run| database.requests(run)).await
     }
 
+    async fn runs_with_requests(&self) -> Result<Vec<String>, StoreError> {
+        let query = "SELECT id FROM runs WHERE key IN (SELECT run FROM requests WHERE is_open AND answer IS NULL) ORDER BY id";
+        self.0.ask("", move |database, _| database.rows(query, [], |row| Ok(row.get(0)?))).await
+    }
+
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
         let request = request.to_owned();
         self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await?;

@@ -11,6 +11,29 @@ function text(value) {
   return typeof value === "string" ? value : pretty(value).replace(/\n */g, " ");
 }
 
+/** The name of a Rust enum's variant, and what it holds. @param {unknown} value @returns {[string, unknown]} */
+function variant(value) {
+  return hasParts(value) ? Object.entries(value)[0] : [String(value), null];
+}
+
+/** @param {RunEvent} event @returns {[string, unknown]} */
+function answered({ name, answer }) {
+  const [kind, reason] = variant(answer);
+  /** @type {Record<string, string>} */
+  const words = { approve: "was approved", edit: "was approved, with other arguments", deny: "was denied" };
+  return [`${kind === "deny" ? "✕" : "✓"} ${name} ${words[kind] ?? "was answered"}`, reason];
+}
+
+/** @param {unknown} ending @returns {[string, unknown]} */
+function turnEnded(ending) {
+  const [kind, why] = variant(ending);
+  if (kind === "answered") return ["✓ The turn ended", null];
+  return [
+    kind === "failed" ? "✕ The turn failed" : `■ The ${kind === "refused" ? "message" : "turn"} was ${kind}`,
+    why,
+  ];
+}
+
 /** A headline and a body. @param {RunEvent} event @returns {[string, unknown]} */
 function summary(event) {
   const { type, path, agent, ...fields } = event;
@@ -37,7 +60,22 @@ function summary(event) {
       return [`Scored ${event.score} of 10`, event.reflection];
     case "requested":
       return [`? ${agent ?? "The run"} asks about ${hasParts(event.request) ? event.request.name : "a call"}`, null];
+    case "answered":
+      return answered(event);
+    case "message_taken":
+      return ["The user said", event.text];
+    case "turn_ended":
+      return turnEnded(event.ending);
+    case "signal_taken":
+      return [`Took the signal ${event.signal}`, null];
+    case "signal_unreadable":
+      return [`✕ The signal ${event.signal} does not fit its type`, event.error];
+    case "agent_killed":
+      return [`■ ${agent} was cancelled`, null];
+    case "mail_taken":
+      return [`${agent} ← ${event.from ?? "the host"}`, event.payload];
     case "run_finished":
+      if (event.is_cancelled) return ["■ The run was cancelled", null];
       return [event.status === "success" ? "✓ The run succeeded" : "✕ The run failed", null];
     case "mail_sent":
       return [`${agent ?? "The host"} → ${String(event.to).replaceAll("`", "")}`, event.payload];
@@ -91,6 +129,6 @@ export class Activity {
         body !== null && body !== "" && html("pre", {}, clip(text(body))),
       );
     });
-    return rows.length ? rows : [empty("Events show here while this process runs it.")];
+    return rows.length ? rows : [empty("No events. A run has them if a worker runs it, or this process watches it.")];
   }
 }

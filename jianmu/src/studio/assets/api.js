@@ -1,4 +1,4 @@
-// What the server says, in the shapes of `view.rs`, and how to ask it.
+// What the server says, in the shapes of `view.rs` and `lists.rs`, and how to ask it.
 
 /**
  * @typedef {{ kind: string, source: string, id: string }} Subject
@@ -13,12 +13,15 @@
  * @typedef {{ number: number, time: number, event: RunEvent }} Entry
  * @typedef {{ entries: Entry[], count: number, writing: [string, string][], tokens: number[]? }} News
  * @typedef {{ node: number, entries: number, failures: number, running: number, last: string, seconds: number?,
- *   failure: Failure? }} Chosen
- * @typedef {{ number: number, first: number, time: number, before: unknown, requests: RunRequest[] }} Step
+ *   failure: Failure?, measured: number? }} Chosen
+ * @typedef {{ number: number, first: number, time: number, before: unknown, requests: RunRequest[],
+ *   news: News? }} Step
  * @typedef {{ standing: string, shape: string, tree: TreeNode[]?, statuses: string, version: string,
  *   state: unknown, lack: string?, failure: Failure?, chosen: Chosen?, step: Step? }} Moment
  * @typedef {{ title: string, orders: string[], can_fork: boolean, requests: RunRequest[], news: News,
- *   stored: [string, number]?, moment: Moment? }} RunView
+ *   stored: [string, number]?, signals: string[], stuck: string?, ending: string?, moment: Moment? }} RunView
+ * @typedef {{ asking: { subject: Subject, name: string, requests: RunRequest[] }[],
+ *   stuck: { subject: Subject, name: string, reason: string }[], total: number }} Attention
  * @typedef {{ id: string, role: string, parent: string?, waits: string[], paused: boolean, asks: boolean,
  *   here: boolean }} Agent
  * @typedef {{ title: string, agents: Agent[], total: number, news: News }} SwarmView

@@ -12,7 +12,7 @@ const MAX_MESSAGES = 300;
 const SPEAKERS = /** @type {Record<string, string>} */ ({ user: "User", assistant: "Model", system: "System" });
 
 /** @param {unknown} value @param {string} path @returns {Generator<[string, Chat]>} */
-function* chats(value, path) {
+export function* chats(value, path) {
   if (!hasParts(value)) return;
   if (
     Array.isArray(value.messages) &&

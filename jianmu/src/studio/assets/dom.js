@@ -17,6 +17,7 @@ export const SIGNS = {
   answered: "…",
   unfinished: "…",
   stopped: "■",
+  stuck: "!",
 };
 
 /** @type {Record<string, string>} */
@@ -27,6 +28,9 @@ const WORDS = {
 };
 
 const MAX_SHOWN = 20_000;
+const NOTICE_MS = 6000;
+
+let noticeTimer = 0;
 
 /** @param {string} id */
 export function byId(id) {
@@ -135,15 +139,32 @@ export function report(work) {
   work.catch((error) => {
     notice.textContent = `That did not work: ${describe(error)}`;
     notice.hidden = false;
+    clearTimeout(noticeTimer);
+    noticeTimer = setTimeout(() => (notice.hidden = true), NOTICE_MS);
   });
+}
+
+/** Does `draw`. If that takes away the element that has the focus, gives the focus to its heir. @param {() => void} draw */
+export function keepingFocus(draw) {
+  const focused = document.activeElement;
+  const group = focused?.closest("#orders, #requests, #attention");
+  draw();
+  if (!focused || focused === document.body || (focused.isConnected && focused.checkVisibility())) return;
+  // A key that is pressed twice must not answer the next request, or cancel the run.
+  const heirs = group?.id === "orders" ? [...group.querySelectorAll("button:not(.danger)")] : [];
+  const heir = [...heirs, byId("tree"), byId("attention")].find((element) => element.checkVisibility());
+  /** @type {HTMLElement | undefined} */ (heir)?.focus();
 }
 
 /**
  * Asks in a dialog, which stays open with the error if `send` fails. Without `text` it only confirms.
- * @param {{ title: string, label: string, text?: string, verb: string }} question
- * @param {(text: string) => Promise<unknown>} send
+ * Enter sends a text of one line, Ctrl and Enter any text, and Shift and Enter adds a line.
+ * @param {{ title: string, label: string, text?: string, verb: string, choices?: string[] }} question
+ * @param {(text: string, choice: string) => Promise<unknown>} send
  */
-export function ask({ title, label, text, verb }, send) {
+export function ask({ title, label, text, verb, choices = [] }, send) {
+  const choice = /** @type {HTMLSelectElement} */ (byId("ask-choice"));
+  const form = /** @type {HTMLFormElement} */ (byId("ask-form"));
   const dialog = /** @type {HTMLDialogElement} */ (byId("ask"));
   const field = /** @type {HTMLTextAreaElement} */ (byId("ask-text"));
   setText(byId("ask-title"), title);
@@ -154,15 +175,29 @@ export function ask({ title, label, text, verb }, send) {
   field.value = text ?? "";
   field.rows = Math.min(16, field.value.split("\n").length + 1);
   byId("ask-close").onclick = () => dialog.close();
-  byId("ask-form").onsubmit = (event) => {
+  choice.hidden = !choices.length;
+  choice.replaceChildren(...choices.map((name) => html("option", {}, name)));
+  field.onkeydown = (event) => {
+    const sends = event.ctrlKey || event.metaKey || (!event.shiftKey && !field.value.includes("\n"));
+    if (event.key !== "Enter" || event.isComposing || !sends) return;
     event.preventDefault();
-    send(field.value).then(
+    form.requestSubmit();
+  };
+  let isSending = false;
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    if (isSending) return;
+    isSending = true;
+    send(field.value, choice.value).then(
       () => {
         dialog.close();
         // What opened it may be about to go.
-        byId("tree").focus();
+        byId(byId("run").hidden ? "attention" : "tree").focus();
       },
-      (error) => setText(byId("ask-error"), describe(error)),
+      (error) => {
+        isSending = false;
+        setText(byId("ask-error"), describe(error));
+      },
     );
   };
   dialog.showModal();

@@ -10,7 +10,7 @@ import { overlaps } from "./tree.js";
 const MAX_CHANGES = 100;
 
 /** @param {unknown} state @param {string} key */
-function valueAt(state, key) {
+export function valueAt(state, key) {
   return key.split(".").reduce((value, field) => (hasParts(value) ? value[field] : undefined), state);
 }
 
@@ -56,12 +56,13 @@ export function nodePanel(tree, moment, state, redraw) {
   const failed = `${moment.failure?.path.replace(/\[\d+\]/g, "")}/`;
   const failure =
     chosen?.failure ?? (status === "failure" && failed.startsWith(`${node.path}/`) ? moment.failure : null);
+  const since = chosen?.running && chosen.measured ? Math.max(0, Date.now() - chosen.measured) / 1000 : 0;
   const facts = Object.entries({
     Kind: node.limit ? `${node.kind}(${node.limit})` : node.kind,
     Arm: node.arm,
     Path: node.path,
     Source: node.source && `${node.source.file}:${node.source.line}:${node.source.column}`,
-    Time: typeof chosen?.seconds === "number" && duration(chosen.seconds) + (chosen.running ? " so far" : ""),
+    Time: typeof chosen?.seconds === "number" && duration(chosen.seconds + since) + (chosen.running ? " so far" : ""),
     Entries: chosen && `${chosen.entries.toLocaleString()}${chosen.running > 1 ? `, ${chosen.running} running` : ""}`,
     Failures: chosen?.failures ? chosen.failures.toLocaleString() : null,
     Earlier: status === "idle" && chosen?.last !== "idle" && chosen?.last,

@@ -1,8 +1,9 @@
 // The list of runs, the tabs, the theme, and the loop that asks the server.
 
-/** @import { Index, Subject } from "./api.js" */
+/** @import { Attention, Index, Subject } from "./api.js" */
 import { Refusal, call, encode } from "./api.js";
-import { SIGNS, byId, describe, empty, heading, html, patch, setText } from "./dom.js";
+import { AttentionPage } from "./attention.js";
+import { SIGNS, byId, describe, empty, heading, html, keepingFocus, patch, setText } from "./dom.js";
 import { ORDERS, RunPage } from "./run.js";
 import { SwarmPage } from "./swarm.js";
 import { Tree } from "./tree.js";
@@ -10,7 +11,7 @@ import { Tree } from "./tree.js";
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const tabs = [...byId("tabs").children].map((tab) => byId(tab.id));
 
-/** @type {RunPage | SwarmPage | null} */
+/** @type {RunPage | SwarmPage | AttentionPage | null} */
 let page = null;
 /** @type {Index} */
 let index = { runners: [], stores: [], swarms: [] };
@@ -43,7 +44,7 @@ const refresh = repeat(async () => {
   let trouble = "";
   try {
     const show = await asked?.load();
-    if (page === asked) show?.();
+    if (page === asked && show) keepingFocus(show);
   } catch (error) {
     trouble = page === asked ? describe(error) : "";
     if (trouble && error instanceof Refusal) {
@@ -69,6 +70,7 @@ function openTab(chosen) {
     tab.tabIndex = tab === chosen ? 0 : -1;
     byId(tab.getAttribute("aria-controls") ?? "").hidden = tab !== chosen;
   }
+  sessionStorage.setItem("tab", chosen.id);
   if (page instanceof RunPage) page.drawPanel();
 }
 
@@ -128,6 +130,8 @@ async function loadIndex() {
     location.replace(address("runner", runner.source));
   }
   drawIndex();
+  const { total } = /** @type {Attention} */ (await call("attention", {}));
+  setText(byId("needs-count"), total ? String(total) : "");
 }
 
 /** Goes to a run that has just been forked, if anything shows it. @param {string} run */
@@ -147,15 +151,14 @@ function route() {
   const query = new URLSearchParams(location.hash.slice(1));
   /** @type {Subject} */
   const subject = { kind: query.get("kind") ?? "", source: query.get("source") ?? "0", id: query.get("id") ?? "" };
-  const isSwarm = subject.kind === "swarm" && !subject.id;
-  byId("swarm").hidden = !isSwarm;
-  byId("run").hidden = isSwarm || !subject.kind;
-  for (const id of [...ORDERS, "notice"]) byId(id).hidden = true;
-  page = isSwarm
-    ? new SwarmPage(subject)
-    : subject.kind
-      ? new RunPage(subject, tree, refresh, (run) => void openFork(run))
-      : null;
+  const kind = subject.kind === "attention" ? "attention" : subject.kind === "swarm" && !subject.id ? "swarm" : "run";
+  if (page instanceof RunPage) page.leave();
+  for (const id of ["attention", "swarm", "run"]) byId(id).hidden = id !== kind || !subject.kind;
+  for (const id of [...ORDERS, "notice", "offline"]) byId(id).hidden = true;
+  byId("needs").setAttribute("aria-current", String(kind === "attention"));
+  if (kind === "attention") page = new AttentionPage();
+  else if (kind === "swarm") page = new SwarmPage(subject);
+  else page = subject.kind ? new RunPage(subject, tree, refresh, (run) => void openFork(run)) : null;
   drawIndex();
   refresh();
 }
@@ -191,11 +194,13 @@ byId("skip").onclick = () => {
   const wanted = document.querySelector("main:not([hidden]) :is(#requests button, #agents a)");
   (wanted instanceof HTMLElement ? wanted : byId("tree")).focus();
 };
-byId("export").onkeydown = ({ key }) => {
-  if (key === "Escape") byId("export").removeAttribute("open");
-};
+const closeExport = () => byId("export").removeAttribute("open");
+addEventListener("keydown", ({ key }) => key === "Escape" && closeExport());
+addEventListener("click", ({ target }) => (target instanceof Element && target.closest("summary")) || closeExport());
+addEventListener("focusin", ({ target }) => (target instanceof Element && target.closest("#export")) || closeExport());
 search.oninput = refreshIndex;
+addEventListener("pagehide", () => page instanceof RunPage && page.leave());
 addEventListener("hashchange", route);
 setTheme(localStorage.getItem("theme"));
-openTab(tabs[0]);
+openTab(tabs.find(({ id }) => id === sessionStorage.getItem("tab")) ?? tabs[0]);
 route();

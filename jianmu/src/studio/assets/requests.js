@@ -2,10 +2,11 @@
 
 /** @import { RunRequest, Subject } from "./api.js" */
 import { act, encode } from "./api.js";
-import { ask, button, html, pretty, report } from "./dom.js";
+import { ask, button, empty, html, pretty, report } from "./dom.js";
 
 /** A card takes no press this soon after it has appeared, since that was meant for the one before. */
 const ARMING_MS = 400;
+const MAX_CARDS = 20;
 
 /** @param {RunRequest} request @param {Subject} subject */
 function answers({ id, kind, name, details }, subject) {
@@ -73,7 +74,10 @@ function card(request, subject) {
   );
 }
 
-/** @param {RunRequest[]} requests @param {Subject?} subject */
-export function requestCards(requests, subject) {
-  return requests.slice(0, 20).map((request) => card(request, subject));
+/** @param {RunRequest[]} requests @param {Subject} subject @param {RunRequest[]} open Those that can be answered now. */
+export function requestCards(requests, subject, open = requests) {
+  const isOpen = (/** @type {RunRequest} */ request) => open.some(({ id }) => id === request.id);
+  const cards = requests.slice(0, MAX_CARDS).map((request) => card(request, isOpen(request) ? subject : null));
+  const more = requests.length - cards.length;
+  return more ? [...cards, empty(`${more} more requests show once these are answered.`)] : cards;
 }

@@ -5,12 +5,15 @@
 /** @import { Tree } from "./tree.js" */
 import { Activity } from "./activity.js";
 import { act, call, encode } from "./api.js";
+import { stuckCard } from "./attention.js";
 import { conversationPanel } from "./conversation.js";
 import { ask, byId, clock, follow, heading, html, patch, report, setText } from "./dom.js";
 import { nodePanel, statePanel } from "./inspector.js";
+import { recall, remember } from "./place.js";
 import { requestCards } from "./requests.js";
+import { resultCard } from "./result.js";
 
-export const ORDERS = ["pause", "resume", "step", "cancel"];
+export const ORDERS = ["pause", "resume", "step", "signal", "cancel"];
 
 const scrub = /** @type {HTMLInputElement} */ (byId("scrub"));
 
@@ -21,6 +24,7 @@ export class RunPage {
   /** @type {Moment?} */ #moment = null;
   /** @type {State} */ #state = { value: null, before: null, lack: null };
   #activity = new Activity();
+  /** The activity up to the stored step that is shown. @type {Activity?} */ #pastActivity = null;
   /** What the open panel was last drawn from. */ #drawn = "";
   #subject;
   #tree;
@@ -31,7 +35,9 @@ export class RunPage {
     this.#subject = subject;
     this.#tree = tree;
     this.#refresh = refresh;
-    tree.load([]);
+    const place = recall(encode(subject));
+    this.#step = place.step ?? null;
+    tree.open(place.tree);
     scrub.min = "1";
     byId("timeline").hidden = true;
     for (const panel of ["requests", "node", "state", "conversation", "activity"]) byId(panel).replaceChildren();
@@ -42,6 +48,17 @@ export class RunPage {
       ask(
         { title: `Cancel ${this.#view?.title}?`, label: "Its nodes are halted, and it ends.", verb: "Cancel the run" },
         () => give("cancel"),
+      );
+    byId("signal").onclick = () =>
+      ask(
+        {
+          title: "Send a signal",
+          choices: this.#view?.signals,
+          label: "Its value, as JSON",
+          text: "null",
+          verb: "Send",
+        },
+        (text, name) => act(subject, { signal: { name, text } }),
       );
     scrub.oninput = () => this.#travel(scrub.valueAsNumber);
     byId("back").onclick = () => this.#travel(scrub.valueAsNumber - 1);
@@ -58,6 +75,11 @@ export class RunPage {
         },
       );
     };
+  }
+
+  /** Remembers where the person is, for when they come back. */
+  leave() {
+    remember(encode(this.#subject), { step: this.#step, tree: this.#tree.place() });
   }
 
   /** @param {number?} step */
@@ -91,18 +113,26 @@ export class RunPage {
     [this.#view, this.#moment] = [view, moment];
     this.interval = moment.step ? 500 : 100;
     this.#activity.add(view.news);
+    const pastNews = step === null ? null : moment.step?.news;
+    this.#pastActivity = pastNews ? new Activity() : null;
+    if (pastNews) this.#pastActivity?.add(pastNews);
     this.#showTimeline(view, moment, step);
     if (view.moment?.tree) this.#tree.load(view.moment.tree);
     this.#tree.setStatuses(moment.statuses);
     const isAnswered = step === null && moment.standing === "suspended" && !view.requests.length;
     const isUnknown = step === null && moment.standing === "running" && moment.step;
-    heading(view.title, isAnswered ? "answered" : isUnknown ? "unfinished" : moment.standing, view.news.tokens);
+    const stuck = step === null && view.stuck;
+    const standing = stuck ? "stuck" : isAnswered ? "answered" : isUnknown ? "unfinished" : moment.standing;
+    heading(view.title, standing, (pastNews ?? view.news).tokens);
     byId("fork").hidden = !view.can_fork;
     for (const order of ORDERS) byId(order).hidden = !view.orders.includes(order);
-    patch(
-      byId("requests"),
-      step === null ? requestCards(view.requests, this.#subject) : requestCards(moment.step?.requests ?? [], null),
-    );
+    byId("signal").hidden = !view.signals.length;
+    const isLast = step === null || step >= (view.stored?.[1] ?? 0);
+    patch(byId("requests"), [
+      stuck && stuckCard(this.#subject, stuck),
+      ...requestCards(isLast ? view.requests : (moment.step?.requests ?? []), this.#subject, view.requests),
+      resultCard(this.#tree, moment, this.#state.value, step === null ? view.ending : null),
+    ]);
     const formats = Object.entries({ Mermaid: "mermaid", DOT: "dot", JSON: "json", Text: "text" });
     patch(
       byId("formats"),
@@ -119,7 +149,7 @@ export class RunPage {
     if (!stored) return;
     scrub.max = String(stored[1]);
     if (moment.step) scrub.min = String(moment.step.first);
-    if (this.#step === null) scrub.value = scrub.max;
+    if (step === this.#step) scrub.value = String(step ?? scrub.max);
     byId("timeline").classList.toggle("past", step !== null);
     byId("present").setAttribute("aria-pressed", String(step === null));
     setText(
@@ -135,17 +165,27 @@ export class RunPage {
     const [tree, moment, state] = [this.#tree, this.#moment, this.#state];
     const panel = document.querySelector("[role=tabpanel]:not([hidden])");
     if (!moment || !panel) return;
-    const writing = (!moment.step && this.#view?.news.writing) || [];
+    const activity = this.#pastActivity ?? this.#activity;
+    const writing = (!this.#pastActivity && this.#view?.news.writing) || [];
+    const isTicking = moment.chosen?.running && moment.chosen.measured;
     const redraw = () => this.drawPanel();
     /** @type {Record<string, [unknown, () => void]>} */
     const panels = {
       node: [
-        [moment.version, moment.chosen, moment.failure, tree.chosen, tree.status(tree.chosen ?? 0), tree.key],
+        [
+          moment.version,
+          moment.chosen,
+          moment.failure,
+          tree.chosen,
+          tree.status(tree.chosen ?? 0),
+          tree.key,
+          isTicking && Date.now(),
+        ],
         () => patch(panel, nodePanel(tree, moment, state, redraw)),
       ],
       state: [[moment.version, tree.key], () => patch(panel, statePanel(tree, moment, state, redraw))],
       conversation: [[moment.version, writing], () => follow(panel, conversationPanel(state.value, writing))],
-      activity: [this.#activity.seen, () => follow(panel, this.#activity.panel())],
+      activity: [activity.seen, () => follow(panel, activity.panel())],
     };
     const [inputs, draw] = panels[panel.id];
     const drawn = JSON.stringify([panel.id, inputs]);

@@ -60,7 +60,7 @@ export class SwarmPage {
         ? html("table", {}, html("thead", {}, head), html("tbody", {}, ...rows))
         : empty("No agent is alive."),
     ]);
-    this.#activity.add(news, ({ type }) => /^(mail|agent|limit|log|custom|missed|requested)/.test(type));
+    this.#activity.add(news, ({ type }) => /^(mail_se|agent|limit|log|custom|missed|requested|answered)/.test(type));
     follow(byId("mail"), this.#activity.panel(address));
   }
 }

@@ -1,9 +1,12 @@
 // The tree as SVG: layout, statuses, pan, zoom, folding and the keyboard.
 
 /** @import { TreeNode } from "./api.js" */
+/** @import { TreePlace } from "./place.js" */
 import { SIGNS, byId, clip, setText, svg } from "./dom.js";
 
-const [WIDTH, HEIGHT, COLUMN, ROW] = [178, 40, 212, 54];
+const [WIDTH, HEIGHT, COLUMN, ROW] = [168, 40, 194, 54];
+/** The smallest scale that it picks by itself. Below that, the labels are hard to read. */
+const LEGIBLE = 0.93;
 const STATUSES = /** @type {Record<string, string>} */ ({
   i: "idle",
   r: "running",
@@ -28,6 +31,9 @@ export class Tree {
   /** The visible nodes, depth first. @type {Map<number, Drawn>} */ #drawn = new Map();
   #statuses = "";
   #view = { x: 0, y: 0, scale: 1 };
+  /** Whether the person has panned or zoomed. Until then, the view follows the window and the run. */
+  #isMoved = false;
+  /** Where the person was, until there are nodes to go back to. @type {TreePlace | undefined} */ #wanted;
   #size = { width: 0, height: 0 };
   #canvas = byId("tree");
   #layer = svg("g", { role: "none" });
@@ -44,30 +50,63 @@ export class Tree {
       const { left, top } = this.#canvas.getBoundingClientRect();
       this.#zoom(Math.exp(-event.deltaY / 500), event.clientX - left, event.clientY - top);
     });
-    addEventListener("resize", () => this.#fit(0.6));
+    addEventListener("resize", () => this.#isMoved || this.#frame());
     byId("zoom-in").onclick = () => this.#zoom(1.25);
     byId("zoom-out").onclick = () => this.#zoom(0.8);
     byId("fit").onclick = () => this.#fit(0);
     byId("unfold").onclick = () => {
       this.#folded.clear();
       this.#draw();
-      this.#fit(0.5);
+      this.#frame();
     };
   }
 
-  /** @param {TreeNode[]} nodes */
+  /** Empties it, for another run. @param {TreePlace | undefined} place */
+  open(place) {
+    this.load([]);
+    this.#wanted = place ?? { chosen: null, folded: null, view: null };
+  }
+
+  /** @returns {TreePlace} */
+  place() {
+    const path = (/** @type {number} */ id) => this.nodes[id].path;
+    return (
+      this.#wanted ?? {
+        chosen: this.chosen === null ? null : path(this.chosen),
+        folded: [...this.#folded].map(path),
+        view: this.#isMoved ? this.#view : null,
+      }
+    );
+  }
+
+  /** Keeps the person's place, as far as the new nodes have it. @param {TreeNode[]} nodes */
   load(nodes) {
+    const { chosen, folded, view } = (this.#wanted = this.place());
+    if (nodes.length) this.#wanted = undefined;
+    const found = nodes.findIndex(({ path }) => path === chosen);
     this.nodes = nodes;
-    this.chosen = this.key = null;
+    this.chosen = found < 0 ? null : found;
+    this.key = null;
     this.#statuses = "";
     this.#children = nodes.map(() => []);
     nodes.forEach((node, id) => node.parent !== null && this.#children[node.parent].push(id));
     // A subtree is a detail of its caller.
-    this.#folded = new Set(
-      [...nodes.keys()].filter((id) => id > 0 && nodes[id].is_function && this.#children[id].length),
-    );
+    const isFolded = (/** @type {number} */ id) =>
+      folded?.includes(nodes[id].path) ?? (id > 0 && nodes[id].is_function);
+    this.#folded = new Set([...nodes.keys()].filter((id) => this.#children[id].length && isFolded(id)));
     this.#draw();
-    this.#fit(0.6);
+    this.#frame();
+    if (view) this.#view = { ...view };
+    if (view) this.#move(0, 0);
+  }
+
+  /** Shows all that is legible, and of a larger tree the part that matters. */
+  #frame() {
+    this.#fit(LEGIBLE);
+    this.#isMoved = false;
+    const isActive = (/** @type {number} */ id) => ["running", "failure"].includes(this.status(id));
+    const wanted = this.chosen ?? (isActive(0) ? [...this.#drawn.keys()].findLast(isActive) : undefined);
+    if (wanted !== undefined) this.#reveal(wanted);
   }
 
   /** @param {number} id */
@@ -80,6 +119,7 @@ export class Tree {
     const before = this.#statuses;
     this.#statuses = statuses;
     for (const [id, drawn] of this.#drawn) if (before[id] !== statuses[id]) this.#paint(id, drawn);
+    if (!before && statuses && !this.#isMoved) this.#frame();
   }
 
   /** @param {number} id */
@@ -139,7 +179,7 @@ export class Tree {
       const edge = from
         ? svg("path", {
             class: "edge",
-            d: `M${from.x + WIDTH} ${from.y + HEIGHT / 2}H${x - 16}V${y + HEIGHT / 2}H${x}`,
+            d: `M${from.x + WIDTH} ${from.y + HEIGHT / 2}H${x - 10}V${y + HEIGHT / 2}H${x}`,
           })
         : null;
       const drawn = { x, y, edge, ...this.#box(id, x, y) };
@@ -181,8 +221,8 @@ export class Tree {
       svg("rect", { class: "ring", x: -4, y: -4, width: WIDTH + 8, height: HEIGHT + 8, rx: radius + 4 }),
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: radius }),
       sign,
-      svg("text", { class: "name", x: 30, y: detail ? 17 : 25 }, clip(node.name, 18)),
-      detail && svg("text", { class: "detail", x: 30, y: 32 }, clip(detail, 24)),
+      svg("text", { class: "name", x: 30, y: detail ? 17 : 25 }, clip(node.name, 17)),
+      detail && svg("text", { class: "detail", x: 30, y: 32 }, clip(detail, 21)),
       uses,
     );
     if (this.#children[id].length) {
@@ -227,12 +267,18 @@ export class Tree {
     this.#layer.setAttribute("transform", `translate(${view.x} ${view.y}) scale(${view.scale})`);
   }
 
+  /** Pans, because the person asks for that. @param {number} dx @param {number} dy */
+  #move(dx, dy) {
+    this.#isMoved = true;
+    this.#pan(dx, dy);
+  }
+
   /** @param {number} factor */
   #zoom(factor, x = this.#canvas.clientWidth / 2, y = this.#canvas.clientHeight / 2) {
     const view = this.#view;
     const ratio = Math.min(3, Math.max(0.01, view.scale * factor)) / view.scale;
     view.scale *= ratio;
-    this.#pan((x - view.x) * (1 - ratio), (y - view.y) * (1 - ratio));
+    this.#move((x - view.x) * (1 - ratio), (y - view.y) * (1 - ratio));
   }
 
   /** @param {number} least The smallest scale, below which it shows the top left instead. */
@@ -240,7 +286,7 @@ export class Tree {
     const [width, height] = [this.#canvas.clientWidth - 40, this.#canvas.clientHeight - 84];
     const scale = Math.max(least, 0.01, Math.min(1.1, width / this.#size.width, height / this.#size.height));
     this.#view = { x: 20, y: 60, scale };
-    this.#pan(Math.max(0, width - this.#size.width * scale) / 2, Math.max(0, height - this.#size.height * scale) / 2);
+    this.#move(Math.max(0, width - this.#size.width * scale) / 2, Math.max(0, height - this.#size.height * scale) / 2);
   }
 
   /** @param {number} id */
@@ -263,7 +309,7 @@ export class Tree {
     this.#canvas.onpointermove = (event) => {
       const [dx, dy] = [event.clientX - last.clientX, event.clientY - last.clientY];
       [last, distance] = [event, distance + Math.hypot(dx, dy)];
-      this.#pan(dx, dy);
+      if (distance >= 4) this.#move(dx, dy);
     };
     this.#canvas.onpointerup = this.#canvas.onpointercancel = () => {
       this.#canvas.onpointermove = this.#canvas.onpointerup = this.#canvas.onpointercancel = null;
@@ -284,11 +330,11 @@ export class Tree {
     const go = (/** @type {number | null | undefined} */ next) => typeof next === "number" && this.choose(next);
     /** @type {Record<string, (() => unknown) | undefined>} */
     const keys = {
-      ArrowDown: () => (event.shiftKey ? this.#pan(0, -80) : go(visible[at + 1])),
-      ArrowUp: () => (event.shiftKey ? this.#pan(0, 80) : go(visible[Math.max(0, at - 1)])),
+      ArrowDown: () => (event.shiftKey ? this.#move(0, -80) : go(visible[at + 1])),
+      ArrowUp: () => (event.shiftKey ? this.#move(0, 80) : go(visible[Math.max(0, at - 1)])),
       ArrowRight: () =>
         event.shiftKey
-          ? this.#pan(-80, 0)
+          ? this.#move(-80, 0)
           : id === null
             ? go(visible[0])
             : this.#folded.has(id)
@@ -296,7 +342,7 @@ export class Tree {
               : go(this.#children[id][0]),
       ArrowLeft: () =>
         event.shiftKey
-          ? this.#pan(80, 0)
+          ? this.#move(80, 0)
           : id === null
             ? go(visible[0])
             : isOpen

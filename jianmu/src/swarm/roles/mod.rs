@@ -55,9 +55,11 @@ impl Role {
     }
 
     pub(super) fn make_run(&self, profile: &Profile, core: &Core) -> Result<HostedRun, SwarmError> {
-        (self.make)(self, profile, core).map_err(|error| {
+        let run = (self.make)(self, profile, core).map_err(|error| {
             SwarmError::Invalid(format!("the role `{}` cannot make this agent: {error}", self.name))
-        })
+        })?;
+        core.keep_board(profile.name(), || run.with(|runner| Some(runner.board())));
+        Ok(run)
     }
 
     /// A role whose agents are the runners that `make` gives for their tasks. An agent's result is its

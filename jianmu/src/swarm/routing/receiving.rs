@@ -10,6 +10,7 @@ use super::mailbox::{Mailbox, MailboxState};
 use super::participant::Participant;
 use crate::Ctx;
 use crate::core::digest::digest;
+use crate::core::event::EventKind;
 use crate::host::{Action, Recorder, WorkMark};
 use crate::mail::{Kind, Mail};
 use crate::swarm::Awaited;
@@ -84,6 +85,15 @@ impl Mailbox {
         }
         if !matches!(picked, Picked::Nothing) || state.ahead.len() != unread {
             state.save();
+        }
+        if let (Picked::Mail(mail), Some(agent)) = (&picked, &self.id)
+            && !matches!(want, Want::Look)
+        {
+            core.emit(Some(agent), || EventKind::MailTaken {
+                id: mail.id().to_string(),
+                from: mail.from().map(String::from),
+                payload: mail.json().clone(),
+            });
         }
         // Senders are let go when there is room for more than one piece each.
         if state.is_full && state.ahead.len() <= core.settings.mailbox_capacity / 2 {

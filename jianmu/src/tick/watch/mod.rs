@@ -8,15 +8,16 @@ pub(crate) mod spans;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use self::passed::Passed;
 use self::spans::NodeSpan;
 use super::{RunState, Tick};
-use crate::core::board::{Board, Mark, Standing};
+use crate::core::board::{Board, Standing};
 use crate::core::description::status::NodeStatus;
 use crate::core::failure::Reason;
 use crate::core::lock;
+use crate::core::mark::Mark;
 use crate::core::outline::NodeId;
 use crate::core::simulation;
 use crate::core::status::Status;
@@ -28,6 +29,8 @@ type Instance = (Vec<usize>, u32);
 struct Visit {
     instance: Instance,
     began: Instant,
+    /// How long it had run before a resume.
+    earlier: Duration,
     span: NodeSpan,
     /// How many reports of this same tick have not ended: a parent and a box may both give one.
     echoes: u32,
@@ -41,6 +44,8 @@ pub(crate) struct Watch {
     waiting: BTreeMap<Instance, Visit>,
     pub marks: Vec<Mark>,
     entries: u64,
+    /// How many nodes were running when the run was loaded, and have not been ticked or halted since.
+    resumed: usize,
     pub publisher: Option<Publisher>,
     pub passed: Passed,
 }
@@ -56,6 +61,7 @@ impl RunState {
                 stack: Vec::new(),
                 waiting: BTreeMap::new(),
                 entries: 0,
+                resumed: 0,
                 publisher: None,
                 passed: Passed::default(),
             })
@@ -120,6 +126,13 @@ impl Watch {
         self.marks.iter().map(|mark| mark.entries > 0)
     }
 
+    /// Goes on from the marks of a stored run, which has as many nodes.
+    pub fn restore(&mut self, marks: Vec<Mark>) {
+        self.entries = marks.iter().map(|mark| mark.serial).max().unwrap_or(0);
+        self.resumed = marks.iter().filter(|mark| mark.is_resumed()).count();
+        self.marks = marks;
+    }
+
     /// Gives `None` below a hand-written node that does not describe its children: their ids are all 0.
     fn find(&self, place: Place) -> Option<u32> {
         match place {
@@ -142,8 +155,10 @@ impl Watch {
         let visit = self.waiting.remove(&instance).unwrap_or_else(|| {
             let began = Instant::now();
             self.entries += 1;
-            self.marks[id as usize].begin(self.entries, began);
-            Visit { instance, began, span: NodeSpan::new(id, run), echoes: 0 }
+            let mark = &mut self.marks[id as usize];
+            self.resumed -= usize::from(mark.is_resumed());
+            let earlier = mark.begin(self.entries, began);
+            Visit { instance, began, earlier, span: NodeSpan::new(id, run), echoes: 0 }
         });
         visit.span.enter();
         self.stack.push(visit);
@@ -171,6 +186,13 @@ impl Watch {
     fn halt_from(&mut self, first: u32, top: u32, run: &RunState) {
         let last_child = |id: &usize| self.children.get(*id)?.last().copied();
         let last = std::iter::successors(Some(top as usize), last_child).last().unwrap_or(0) as u32;
+        if self.resumed > 0 {
+            let marks = self.marks.iter_mut().take(last as usize + 1).skip(first as usize);
+            for mark in marks.filter(|mark| mark.is_resumed()) {
+                mark.end(NodeStatus::Halted, mark.time().unwrap_or_default(), &run.cause);
+                self.resumed -= 1;
+            }
+        }
         if first > last || (self.waiting.is_empty() && self.passed.is_empty()) {
             return;
         }
@@ -196,7 +218,8 @@ impl Watch {
                 matches!(run.cause.reason, Reason::AbsentPort(_) | Reason::AbsentKey(_));
             simulation.node_fails(is_absent_key, &|| run.cause.to_failure(tree));
         }
-        self.marks[visit.instance.1 as usize].end(status, visit.began.elapsed(), &run.cause);
+        let took = visit.earlier + visit.began.elapsed();
+        self.marks[visit.instance.1 as usize].end(status, took, &run.cause);
         visit.span.end(status, run);
     }
 }

@@ -13,6 +13,7 @@ use pin_project_lite::pin_project;
 
 use self::progress::{Interruption, Phase, SagaProgress};
 use super::children::Children;
+use crate::core::event::EventKind;
 use crate::core::failure::{FailureKind, Reason};
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
@@ -27,7 +28,7 @@ use crate::tick::progress::Progress;
 use crate::tick::stopping::Linger;
 
 /// A wait for the host. It gives the request that has been answered, if any, and whether that was approved.
-type HostWait = Pin<Box<dyn Future<Output = Option<(String, bool)>> + Send>>;
+type HostWait = Pin<Box<dyn Future<Output = Option<(EventKind, bool)>> + Send>>;
 
 pin_project! {
     /// A `saga`. Its children are its steps, each followed by its undo if it has one.

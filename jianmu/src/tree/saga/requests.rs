@@ -23,10 +23,10 @@ impl<U: AsRef<[bool]>> Plan<U> {
     pub(super) fn hear_host(&mut self, tick: &mut Tick<'_>) -> Next {
         let (shared, entry) = (tick.run.shared().clone(), self.entry.begin(&[], tick));
         let answer = async move { Some(shared.journal.answer_about_undo(entry).await) };
-        let Poll::Ready(Some((request, is_approved))) = self.wait_for_host(answer, tick) else {
+        let Poll::Ready(Some((event, is_approved))) = self.wait_for_host(answer, tick) else {
             return Next::Wait;
         };
-        tick.run.emit(&self.id, || EventKind::Answered { request });
+        tick.run.emit(&self.id, || event);
         match self.progress.phase {
             Phase::Finishing => self
                 .enter(Phase::StoppingStep(Interruption::GivenUp { is_to_be_undone: is_approved })),
@@ -42,9 +42,9 @@ impl<U: AsRef<[bool]>> Plan<U> {
     /// Polls the present wait, which is `wait` if there is none yet.
     pub(super) fn wait_for_host(
         &mut self,
-        wait: impl Future<Output = Option<(String, bool)>> + Send + 'static,
+        wait: impl Future<Output = Option<(EventKind, bool)>> + Send + 'static,
         tick: &mut Tick<'_>,
-    ) -> Poll<Option<(String, bool)>> {
+    ) -> Poll<Option<(EventKind, bool)>> {
         let wait = self.wait.get_or_insert_with(|| Box::pin(wait));
         let polled = wait.as_mut().poll(&mut Context::from_waker(tick.run.waker()));
         if polled.is_ready() {

@@ -1,0 +1,5 @@
+//! The program `jianmu`.
+
+fn main() -> std::process::ExitCode {
+    jianmu::cli::main()
+}
