@@ -92,6 +92,31 @@ async fn test_elicitation(message: &str, cx: &Ctx) -> Result<String, StepError> 
     Ok(format!("User response: {answer}"))
 }
 
+/// Needs the client's model.
+#[tool(journaled)]
+async fn test_missing_capability(cx: &Ctx) -> Result<String, StepError> {
+    test_sampling("Hello", cx).await
+}
+
+/// Asks the user, with no arguments.
+#[tool(journaled)]
+async fn test_streaming_elicitation(cx: &Ctx) -> Result<String, StepError> {
+    test_elicitation("Who are you?", cx).await
+}
+
+/// Logs too.
+#[tool]
+async fn test_logging_tool(cx: &Ctx) -> &'static str {
+    test_tool_with_logging(cx).await
+}
+
+/// Fails, but only once it has become a task.
+#[tool]
+async fn failing_job() -> Result<String, &'static str> {
+    sleep(Duration::from_millis(1500)).await;
+    test_error_handling()
+}
+
 /// Greets.
 #[tool(read_only)]
 fn greet(name: Option<&str>) -> String {
@@ -152,6 +177,12 @@ fn with_schema() -> WithSchema {
 #[tokio::main]
 async fn main() -> Result<(), BoxError> {
     let tools = McpTools::new("conformance")
+        .tools(tools![
+            test_missing_capability,
+            test_streaming_elicitation,
+            test_logging_tool,
+            failing_job
+        ])
         .tools(tools![
             test_simple_text,
             test_image_content,

@@ -28,4 +28,5 @@ both=(tools-list tools-call-{simple-text,image,audio,embedded-resource,mixed-con
     json-schema-2020-12 dns-rebinding-protection server-sse-multiple-streams)
 run "--spec-version 2025-11-25" "${both[@]}" server-initialize server-session-lifecycle ping logging-set-level \
     tools-call-{with-logging,sampling,elicitation}
-run "--spec-version 2026-07-28" "${both[@]}" http-header-validation
+run "--spec-version 2026-07-28" "${both[@]}" server-stateless http-header-validation
+run "" tasks-{capability-negotiation,wire-fields,request-state-removal,mrtr-input,request-headers,dispatch-and-envelope}

@@ -120,7 +120,6 @@ async fn tools_a_tree_and_an_agent_are_offered_with_the_schemas_of_their_types()
         ("bill", json!({ "cents": 0 }), "the basket is empty"),
         ("bill", json!({ "cents": 1, "customer": "bob" }), "customer"),
         ("advise", json!({}), "task"),
-        ("refund", json!({}), "cannot ask"),
     ] {
         let result = call(name, arguments).await;
         assert!(
@@ -129,6 +128,9 @@ async fn tools_a_tree_and_an_agent_are_offered_with_the_schemas_of_their_types()
             "{result}"
         );
     }
+    assert!(
+        call("refund", json!({})).await["data"]["requiredCapabilities"]["elicitation"].is_object()
+    );
     assert_eq!(call("nosuch", json!({})).await["message"], "there is no tool `nosuch`");
 }
 

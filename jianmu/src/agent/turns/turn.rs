@@ -7,6 +7,7 @@ use super::signals::{Say, Stop, Waiting};
 use crate::agent::Chat;
 use crate::core::event::{Event, EventKind, TurnEnding};
 use crate::core::failure::Failure;
+use crate::journal::ctx::Ctx;
 use crate::journal::shared::Shared;
 use crate::model::{Message, ModelError, ModelErrorKind, Role};
 
@@ -86,7 +87,8 @@ impl OpenTurn {
     }
 
     /// Begins the turn of a message that has come as a swarm's mail. Mail that comes again goes on with its turn.
-    pub fn begin_for_mail(say: Say, chat: &mut Chat, path: String, shared: &Shared) {
+    pub fn begin_for_mail(say: Say, chat: &mut Chat, cx: &Ctx) {
+        let (path, shared) = (cx.path(), &*cx.shared);
         match Self::get(shared) {
             Some(turn) if turn.message == say.id() => return,
             Some(mut turn) => {
@@ -96,6 +98,12 @@ impl OpenTurn {
             None => {}
         }
         Self { path, ..Self::default() }.serve(say, chat, shared);
+    }
+
+    /// Has the present turn end as refused, because its message has been taken out of the chat.
+    pub fn refuse(failure: &Failure, cx: &Ctx) {
+        let ending = TurnEnding::Refused(failure.message().to_owned());
+        Self::edit(&cx.shared, |turn| turn.ending = Some(ending));
     }
 
     fn serve(mut self, say: Say, chat: &mut Chat, shared: &Shared) {

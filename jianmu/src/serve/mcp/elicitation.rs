@@ -2,7 +2,7 @@
 
 use rmcp::model::{ClientCapabilities, ElicitationSchema};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::core::request::{Answer, Request, RequestKind, typed_value};
 use crate::store::StoreError;
@@ -33,14 +33,16 @@ fn form_of(request: &Request) -> Form<'_> {
     }
 }
 
-pub(super) fn can_be_asked(request: &Request, client: &ClientCapabilities) -> bool {
+/// The capability that `client` lacks to be asked this, if it lacks one.
+pub(super) fn lacking_capability(request: &Request, client: &ClientCapabilities) -> Option<Value> {
     let client = json!(client);
+    // A client that names no mode takes forms.
+    let takes_forms = |modes: &Map<_, _>| modes.contains_key("form") || !modes.contains_key("url");
     match form_of(request) {
-        Form::Sampling => client["sampling"].is_object(),
-        // A client that names no mode takes forms.
-        _ => client["elicitation"]
-            .as_object()
-            .is_some_and(|it| it.contains_key("form") || !it.contains_key("url")),
+        Form::Sampling if client["sampling"].is_object() => None,
+        Form::Sampling => Some(json!({ "sampling": {} })),
+        _ if client["elicitation"].as_object().is_some_and(takes_forms) => None,
+        _ => Some(json!({ "elicitation": { "form": {} } })),
     }
 }
 

@@ -109,21 +109,18 @@ impl Handler {
                     task["resultType"] = "task".into();
                     return typed(task).map(CallToolResponse::Task);
                 }
+                Standing::Asking(requests) if is_legacy(context) => {
+                    self.ask(call, &requests[0], context).await?
+                }
                 Standing::Asking(requests) => {
-                    if let Some(request) =
-                        requests.iter().find(|it| !elicitation::can_be_asked(it, &client))
+                    if let Some(lacking) =
+                        requests.iter().find_map(|it| elicitation::lacking_capability(it, &client))
                     {
-                        let denial = Answer::Deny(
-                            "the user must be asked, and this client cannot ask them".to_owned(),
-                        );
-                        call.run.resolve(request.id(), denial).await.map_err(failed)?;
-                    } else if is_legacy(context) {
-                        self.ask(call, &requests[0], context).await?;
-                    } else {
-                        let asked = elicitation::input_requests(&requests);
-                        let result = json!({ "resultType": "input_required", "inputRequests": asked, "requestState": call.task });
-                        return typed(result).map(CallToolResponse::InputRequired);
+                        return Err(ErrorData::missing_required_client_capability(typed(lacking)?));
                     }
+                    let asked = elicitation::input_requests(&requests);
+                    let result = json!({ "resultType": "input_required", "inputRequests": asked, "requestState": call.task });
+                    return typed(result).map(CallToolResponse::InputRequired);
                 }
                 Standing::Working | Standing::WaitingForOperator => {
                     let news = events.wait_among(self.server.usage.open_responses());
@@ -143,19 +140,30 @@ impl Handler {
         request: &Request,
         context: &Context,
     ) -> Result<(), ErrorData> {
+        let deny = async |why: String| {
+            call.run
+                .resolve(request.id(), Answer::Deny(why))
+                .await
+                .map_err(|error| self.failed(error))
+        };
+        if elicitation::lacking_capability(
+            request,
+            &context.client_capabilities().unwrap_or_default(),
+        )
+        .is_some()
+        {
+            return deny("the user must be asked, and this client cannot ask them".to_owned())
+                .await;
+        }
         let response =
             match context.peer.send_request(typed(elicitation::input_request(request))?).await {
                 Ok(response) => json!(response),
                 Err(error) => {
-                    let denial = Answer::Deny(format!(
+                    return deny(format!(
                         "the client has not answered: {}",
                         shorten(&error.to_string(), 200)
-                    ));
-                    return call
-                        .run
-                        .resolve(request.id(), denial)
-                        .await
-                        .map_err(|error| self.failed(error));
+                    ))
+                    .await;
                 }
             };
         self.answer(call, |id| (id == request.id()).then(|| response.clone())).await

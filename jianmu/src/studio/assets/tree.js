@@ -204,7 +204,7 @@ export class Tree {
     const arm = node.arm && (/^(then|else|undo)\b/.exec(node.arm)?.[0] ?? `if ${node.arm}`);
     const detail = arm || wiring || node.limit || (node.kind === node.name ? "" : node.kind);
     const radius = node.is_function ? 6 : HEIGHT / 2;
-    const sign = svg("text", { class: "sign", x: 17, y: 25 });
+    const sign = svg("text", { class: "sign", x: 15, y: 25 });
     const uses = svg("text", { class: "uses", x: WIDTH + 14, y: 12 });
     const group = svg(
       "g",
@@ -221,8 +221,8 @@ export class Tree {
       svg("rect", { class: "ring", x: -4, y: -4, width: WIDTH + 8, height: HEIGHT + 8, rx: radius + 4 }),
       svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: radius }),
       sign,
-      svg("text", { class: "name", x: 30, y: detail ? 17 : 25 }, clip(node.name, 17)),
-      detail && svg("text", { class: "detail", x: 30, y: 32 }, clip(detail, 21)),
+      svg("text", { class: "name", x: 26, y: detail ? 17 : 25 }, clip(node.name, 17)),
+      detail && svg("text", { class: "detail", x: 26, y: 32 }, clip(detail, 21)),
       uses,
     );
     if (this.#children[id].length) {

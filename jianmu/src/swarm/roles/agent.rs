@@ -14,7 +14,7 @@ use crate::model::Message;
 use crate::swarm::SwarmError;
 use crate::swarm::routing::ledger::Habit;
 use crate::swarm::tools::describe;
-use crate::{BoxNode, Ctx, Failure, Runner, TurnEnding};
+use crate::{BoxNode, Ctx, Failure, Runner};
 
 const STOPPED: &str = "Stopped: this turn was stopped before it had an answer";
 
@@ -122,7 +122,7 @@ fn responding(agent: Agent) -> BoxNode<Turns> {
 fn open_turn_of_mail(task: Option<&str>, prompt: &str, chat: &mut Chat, cx: &Ctx) {
     let mail = cx.participant().ok().and_then(|own| own.mailbox.in_hand());
     let id = mail.filter(|_| task.is_none()).map_or("task".to_owned(), |it| it.id().to_string());
-    OpenTurn::begin_for_mail(Message::user(prompt).with_id(id).into(), chat, cx.path(), &cx.shared);
+    OpenTurn::begin_for_mail(Message::user(prompt).with_id(id).into(), chat, cx);
 }
 
 /// Takes mail that the model's window cannot hold out of the chat, and gives the reply that says so.
@@ -132,8 +132,7 @@ fn refuse(failure: &Failure, prompt: &str, chat: &mut Chat, cx: &Ctx) -> Result<
         return Err(failure.clone());
     }
     tracing::warn!(%failure, "a responder has refused a piece of mail");
-    let ending = TurnEnding::Refused(failure.message().to_owned());
-    OpenTurn::edit(&cx.shared, |turn| turn.ending = Some(ending));
+    OpenTurn::refuse(failure, cx);
     Ok(format!("Refused: {}", failure.message()))
 }
 
