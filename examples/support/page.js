@@ -44,7 +44,13 @@ function bubbles({ id, role, content, metadata, toolCalls = [] }) {
 /** @param {RunRequest} request */
 function card({ id = "", name, details, status }) {
   /** @type {Record<string, string>} */
-  const words = { approved: "✓ Approved", denied: "✕ Denied", closed: "Withdrawn", open: "It waits for an operator" };
+  const words = {
+    approved: "✓ Approved",
+    edited: "✓ Changed by an operator",
+    denied: "✕ Denied",
+    closed: "Withdrawn",
+    open: "It waits for an operator",
+  };
   const buttons = ["Approve", "Deny"].map((verb) => {
     const button = element("button", "", verb);
     Object.assign(button.dataset, { request: id, verb });

@@ -67,6 +67,7 @@ async fn operate(location: &str, store: impl Store + Clone) {
         ("send nosuch Packed", 3, "no run"),
         ("answer question", 2, "required"),
         ("prune", 2, "required"),
+        ("prune --json", 2, r#"{"error":"#),
         ("send signal Packed {oops", 2, "invalid value"),
         (&format!("answer question {question} --approve"), 4, "takes"),
         ("answer question 1 --value x", 4, "no request"),
@@ -90,7 +91,8 @@ async fn operate(location: &str, store: impl Store + Clone) {
     for (run, answer) in
         [("question", "blue"), ("approval", "paid 2"), ("signal", "A-7"), ("stuck", "mended")]
     {
-        assert!(matches!(worker.run(worker.handle(run).join()).await, Ok(Outcome::Succeeded)));
+        let outcome = worker.run(worker.handle(run).join()).await;
+        assert!(matches!(outcome, Ok(Outcome::Succeeded)), "{run}: {outcome:?}");
         assert_eq!(worker.handle(run).state::<Job>().await.unwrap().answer.unwrap(), answer);
     }
     assert!(matches!(

@@ -72,6 +72,27 @@ async fn an_approval_ends_the_stream_and_its_answer_carries_the_turn_on() {
 }
 
 #[tokio::test]
+async fn an_answer_that_comes_too_late_is_refused_and_a_replay_has_no_later_turns_request() {
+    let ledger = Ledger::default();
+    let site = Site::talking(clerk(&echo(), &ledger), OnMessage::Queue).await;
+    let ask = async |id: &str| {
+        let message = json!({ "id": id, "role": "user", "content": "call refund" });
+        Events::whole(site.run("ann", json!({ "messages": [message] }))).await
+    };
+    let first = ask("first").await.interrupt()["id"].clone();
+    Events::whole(site.resume("ann", &first, true.into())).await;
+    assert_eq!(refusal(site.resume("ann", &first, false.into())).await.0, 409);
+
+    let second = ask("second").await.interrupt()["id"].clone();
+    assert_eq!(ask("first").await.last()["outcome"], json!({ "type": "success" }));
+    site.post("ann", "/ag-ui/t/stop", json!({})).send().await.unwrap();
+    assert_eq!(ask("second").await.last()["outcome"]["type"], "cancelled");
+    assert_eq!(refusal(site.resume("ann", &second, true.into())).await.0, 409);
+    assert_eq!(refusal(site.say("ann", "reply-1 is taken")).await.0, 400);
+    assert_eq!(ledger.lines().len(), 1);
+}
+
+#[tokio::test]
 async fn a_question_is_a_call_for_the_client_of_the_ai_sdk() {
     let site = Site::talking(clerk(&echo(), &Ledger::default()), OnMessage::Queue).await;
     let asked = Events::whole(submit(&site, json!([said("call double")]))).await;

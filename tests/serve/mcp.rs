@@ -150,6 +150,9 @@ async fn a_call_that_suspends_asks_its_own_caller_and_goes_on_at_another_server(
             site.call("bob", &asks, "tools/call", again.clone()).await["message"],
             "there is no such task or call"
         );
+        let mut other = again.clone();
+        other["arguments"] = json!({ "order": 8 });
+        assert_eq!(site.call("ann", &asks, "tools/call", other).await["code"], -32602);
         for _ in 0..2 {
             assert_eq!(
                 site.call("ann", &asks, "tools/call", again.clone()).await["content"][0]["text"],
@@ -225,7 +228,12 @@ async fn it_is_served_on_standard_input_and_output() {
     let mcp =
         Mcp::builder().stdio("own", StdioServer::new(program).args(["--stdio"])).connect().await;
     let tools = mcp.tools().await.unwrap();
-    let tool = tools.get(tools.specs()[0].name()).unwrap();
+    let tool = tools
+        .specs()
+        .iter()
+        .find(|spec| spec.name().ends_with("test_simple_text"))
+        .map(|spec| spec.name().to_owned());
+    let tool = tools.get(&tool.unwrap()).unwrap();
     let text = tool.call(&json!({}), &Ctx::for_test()).await.unwrap();
     assert_eq!(text, "This is a simple text response for testing.");
 }

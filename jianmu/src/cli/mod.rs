@@ -18,13 +18,14 @@ use self::output::printable;
 
 /// Does what the process's arguments say.
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let wants_json = arguments.json;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime
-        .map_err(CliError::from)
-        .and_then(|runtime| runtime.block_on(commands::run(arguments)))
-    {
+    let (wants_json, result) = match Arguments::try_parse() {
+        Ok(arguments) => (arguments.json, run(arguments)),
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--json") => {
+            (true, Err(CliError::Usage(error.to_string())))
+        }
+        Err(error) => error.exit(),
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         // Whoever reads has seen enough, as `head` does.
         Err(CliError::Io(error)) if error.kind() == std::io::ErrorKind::BrokenPipe => {
@@ -40,4 +41,9 @@ pub fn main() -> ExitCode {
             ExitCode::from(error.exit_code())
         }
     }
+}
+
+fn run(arguments: Arguments) -> Result<(), CliError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(commands::run(arguments))
 }

@@ -154,6 +154,11 @@ impl Follower {
     fn hear(&mut self, event: &Event) {
         match event.kind() {
             _ if self.target.ending.is_some() => {}
+            // The events of its own turn have been pruned, and this one is of a later turn.
+            EventKind::MessageTaken { message, .. }
+                if self.target.is_known_to_have_ended
+                    && *message != self.target.id
+                    && !self.taken.contains(&self.target.id) => {}
             EventKind::MessageTaken { message, .. } => _ = self.taken.insert(message.clone()),
             EventKind::TurnEnded { message, ending } if *message == self.target.id => {
                 self.target.ending = Some(ending.clone());
@@ -184,8 +189,11 @@ impl Follower {
         }
         self.send_history(&mut snapshot).await?;
 
-        let (own, others) =
-            requests.into_iter().partition::<Vec<_>, _>(|it| self.thread.is_for_caller(it));
+        // The requests of a later turn are for that turn's stream.
+        let asker = snapshot.turn.as_ref().and_then(|turn| snapshot.find(&turn.message));
+        let is_earlier = position.zip(asker).is_some_and(|(own, asker)| own < asker.position);
+        let requests = requests.into_iter().filter(|_| !(is_earlier && ending.is_some()));
+        let (own, others) = requests.partition::<Vec<_>, _>(|it| self.thread.is_for_caller(it));
         self.client.send_state(&snapshot.state);
         self.client.send_status(match &snapshot.turn {
             Some(_) if !self.has_begun() => Status::Queued,

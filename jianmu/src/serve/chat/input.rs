@@ -23,6 +23,11 @@ pub(super) fn message(id: Option<String>, pieces: Vec<Piece>) -> Result<Message,
         Refusal::bad("the user's message needs an `id`, by which it is stored only once")
     })?;
     check_name("a message's id", &id)?;
+    if id.strip_prefix("reply-").is_some_and(|position| position.parse::<usize>().is_ok()) {
+        return Err(Refusal::bad(format!(
+            "`{id}` is the kind of id that replies have; choose another"
+        )));
+    }
     let (mut texts, mut message) = (Vec::new(), Message::user("").with_id(id));
     for piece in pieces {
         let (url, name) = match piece {
@@ -51,11 +56,13 @@ pub(super) fn message(id: Option<String>, pieces: Vec<Piece>) -> Result<Message,
 }
 
 /// A client's answer to a request.
+#[derive(Clone)]
 pub(super) struct Response {
     pub request: String,
     pub given: Given,
 }
 
+#[derive(Clone)]
 pub(super) enum Given {
     Approval {
         is_approved: bool,

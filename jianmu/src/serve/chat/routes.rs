@@ -20,11 +20,10 @@ use super::input;
 use super::thread::{Asked, Past, Present, Thread};
 use super::transcript::{Item, Said};
 use crate::core::event::TurnEnding;
-use crate::core::request::{Answer, AnswerError, Request};
+use crate::core::request::{Answer, Request};
 use crate::model::Message;
 use crate::serve::guard::Caller;
 use crate::serve::refusal::Refusal;
-use crate::store::StoreError;
 
 /// Puts updates in the words of one protocol. Each string is the data of one server-sent event.
 pub(super) trait Protocol: Send + 'static {
@@ -54,7 +53,7 @@ pub(super) async fn begin<P: Protocol>(
     start: Start,
 ) -> Result<Option<Begun>, Refusal> {
     let before = if message.is_none() { thread.present().await? } else { None };
-    let last_request = responses.last().map(|response| response.request.clone());
+    let last_response = responses.last().cloned();
     let answers = thread.answer(responses).await?;
     let (present, start) = match message {
         Some(message) => {
@@ -63,28 +62,14 @@ pub(super) async fn begin<P: Protocol>(
             (thread.present().await?, Start::Message(id, after))
         }
         None => {
-            if let Some(request) = last_request.filter(|_| answers.is_empty()) {
-                check_was_asked(&thread, before.as_ref(), request).await?;
+            if let Some(response) = last_response.filter(|_| answers.is_empty()) {
+                thread.check_is_repeat(response).await?;
             }
             (before, start)
         }
     };
     let follow = |present| Follower::new(thread, &present, start, P::TAKES_HISTORY);
     Ok(present.map(follow).map(|follower| Begun { follower, answers }))
-}
-
-/// A client whose stream broke sends its answer again. An answer to a request that never was is refused.
-async fn check_was_asked(
-    thread: &Thread,
-    present: Option<&Present>,
-    request: String,
-) -> Result<(), StoreError> {
-    let Past { asked, .. } =
-        thread.past(present.map_or(0, |present| present.info.last_event)).await?;
-    if asked.iter().any(|asked| asked.request.id() == request) {
-        return Ok(());
-    }
-    Err(AnswerError::NotOpen(crate::text::shorten(&request, 100).into_owned()).into())
 }
 
 /// The response that streams `first`, and then what `follower` gives.
@@ -187,7 +172,8 @@ fn describe(
     let status = match answer {
         None if open.iter().any(|it| it.id() == request.id()) => "open",
         None => "closed",
-        Some(Answer::Approve | Answer::Edit(_)) => "approved",
+        Some(Answer::Approve) => "approved",
+        Some(Answer::Edit(_)) => "edited",
         Some(Answer::Deny(_)) => "denied",
         Some(Answer::Value(_)) => "answered",
     };

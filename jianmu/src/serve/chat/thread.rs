@@ -1,19 +1,20 @@
 //! One caller's conversation, as its store has it.
 
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use serde_json::Value;
 
 use super::Site;
-use super::input::Response;
+use super::input::{Given, Response};
 use super::transcript::{Item, Said, items};
 use crate::agent::turns::handle::StoredInbox;
 use crate::agent::turns::turn::{NOTE, OpenTurn};
 use crate::agent::{Chat, Conversation, Say, Stop};
 use crate::core::encoding::document::STATE;
 use crate::core::event::{EventKind, TurnEnding};
-use crate::core::request::{Answer, Request};
+use crate::core::request::{Answer, AnswerError, Request};
 use crate::host::handle::RunHandle;
 use crate::journal::lasting::StoredLasting;
 use crate::model::Message;
@@ -21,6 +22,7 @@ use crate::run::archive::document;
 use crate::serve::limits::check_name;
 use crate::serve::refusal::Refusal;
 use crate::store::{RunInfo, StoreError};
+use crate::text::shorten;
 
 pub(super) struct Thread {
     pub site: Arc<Site>,
@@ -146,13 +148,7 @@ impl Thread {
         for Response { request, given } in responses {
             let Some(index) = open.iter().position(|it| it.id() == request) else { continue };
             let request = open.remove(index);
-            if !self.is_for_caller(&request) {
-                return Err(Refusal::new(
-                    StatusCode::FORBIDDEN,
-                    "only an operator can answer that request",
-                ));
-            }
-            let answer = given.into_answer(&request)?;
+            let answer = self.callers_answer(&request, given)?;
             request.admit(&answer, None, true).map_err(StoreError::from)?;
             answers.push((request, answer));
         }
@@ -160,6 +156,46 @@ impl Thread {
             self.run().resolve(request.id(), answer.clone()).await?;
         }
         Ok(answers)
+    }
+
+    fn callers_answer(&self, request: &Request, given: Given) -> Result<Answer, Refusal> {
+        if !self.is_for_caller(request) {
+            return Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "only an operator can answer that request",
+            ));
+        }
+        given.into_answer(request)
+    }
+
+    /// A client whose stream broke answers again. Any other answer to a request that is not open is refused.
+    pub async fn check_is_repeat(
+        &self,
+        Response { request, given }: Response,
+    ) -> Result<(), Refusal> {
+        let find = async || {
+            let info = self.run().store().run(self.run().id()).await?;
+            let past = self.past(info.map_or(0, |info| info.last_event)).await?;
+            let asked = past.asked.into_iter().find(|asked| asked.request.id() == request);
+            asked.ok_or_else(|| {
+                StoreError::from(AnswerError::NotOpen(shorten(&request, 100).into()))
+            })
+        };
+        let asked = find().await?;
+        let answer = self.callers_answer(&asked.request, given)?;
+        let taken = match asked.answer {
+            Some(taken) => taken,
+            // The store knows an answer until the run has acted on it, and the events know it from then on.
+            None => match self.run().resolve(&request, answer.clone()).await {
+                Ok(()) => return Ok(()),
+                Err(refusal) => find().await?.answer.ok_or(refusal)?,
+            },
+        };
+        // Events do not hold an answer's value.
+        match discriminant(&taken) == discriminant(&answer) {
+            true => Ok(()),
+            false => Err(StoreError::from(AnswerError::AlreadyAnswered(request)).into()),
+        }
     }
 
     /// What its stored events say, up to the event `last`.

@@ -1,9 +1,10 @@
 //! The run of one call, as its store has it. A task is the same thing, so any process can say how it stands.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::elicitation;
 use super::handler::Handler;
+use crate::core::digest::digest_canonical;
 use crate::core::encoding::document::STATE;
 use crate::core::request::Request;
 use crate::core::unique;
@@ -20,7 +21,8 @@ const POLL_INTERVAL: u64 = 500;
 
 pub(super) struct CallRun<'a> {
     handler: &'a Handler,
-    /// What the client knows it by: the tree's name, a dot, and a random number. A finished run does not say which tree it is of.
+    /// What the client knows it by: the tree's name, a dot, a random number, and the [`input_digest`].
+    /// A finished run does not say which tree it is of.
     pub task: String,
     pub run: RunHandle,
 }
@@ -39,6 +41,11 @@ pub(super) fn error_result(text: impl Into<String>) -> Value {
     json!({ "content": [{ "type": "text", "text": text.into() }], "isError": true })
 }
 
+/// Ties a call's retries to its tool and its arguments.
+pub(super) fn input_digest(tool: &str, arguments: &Map<String, Value>) -> String {
+    format!("{:016x}", digest_canonical(0, &json!([tool, arguments])))
+}
+
 impl<'a> CallRun<'a> {
     fn new(handler: &'a Handler, task: String) -> Self {
         let run =
@@ -50,8 +57,9 @@ impl<'a> CallRun<'a> {
         handler: &'a Handler,
         tree: &str,
         state: &EncodedState,
+        input: &str,
     ) -> Result<Self, StoreError> {
-        let call = Self::new(handler, format!("{tree}.{:016x}{:016x}", unique(), unique()));
+        let call = Self::new(handler, format!("{tree}.{:016x}{:016x}{input}", unique(), unique()));
         handler.server.worker.submit_encoded(tree, call.run.id(), Some(state)).await?;
         Ok(call)
     }

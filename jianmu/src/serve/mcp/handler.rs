@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::call::{CallRun, Standing, error_result};
+use super::call::{CallRun, Standing, error_result, input_digest};
 use super::{McpTools, elicitation};
 use crate::core::event::EventKind;
 use crate::core::failure::error_chain;
@@ -220,8 +220,14 @@ impl ServerHandler for Handler {
         context: Context,
     ) -> Result<CallToolResponse, ErrorData> {
         let failed = |error| self.failed(error);
+        let arguments = request.arguments.unwrap_or_default();
+        let input = input_digest(&request.name, &arguments);
         let (call, after) = if let Some(task) = request.request_state {
             let call = self.find(task).await?;
+            if !call.task.ends_with(&input) {
+                let why = "that `requestState` is of a call with another tool or other arguments";
+                return Err(ErrorData::invalid_params(why, None));
+            }
             let after = call.run.info().await.map_err(failed)?.last_event;
             self.answer(&call, |id| request.input_responses.as_ref()?.get(id).cloned()).await?;
             (call, after)
@@ -232,13 +238,9 @@ impl ServerHandler for Handler {
                     None,
                 )
             };
-            match self
-                .tools
-                .prepare(&self.caller, &request.name, request.arguments.unwrap_or_default())
-                .ok_or_else(unknown)?
-            {
+            match self.tools.prepare(&self.caller, &request.name, arguments).ok_or_else(unknown)? {
                 Ok((tree, state)) => {
-                    (CallRun::start(self, &tree, &state).await.map_err(failed)?, 0)
+                    (CallRun::start(self, &tree, &state, &input).await.map_err(failed)?, 0)
                 }
                 Err(flaw) => {
                     return typed(error_result(error_chain(&*flaw)))
