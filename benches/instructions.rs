@@ -6,6 +6,9 @@
 #[path = "compare/rally.rs"]
 #[allow(dead_code)]
 mod rally;
+#[path = "compare/stored_trees.rs"]
+#[allow(dead_code)]
+mod stored_trees;
 #[path = "compare/trees.rs"]
 mod trees;
 
@@ -14,9 +17,14 @@ use std::hint::black_box;
 use gungraun::{
     Callgrind, EventKind, LibraryBenchmarkConfig, library_benchmark, library_benchmark_group, main,
 };
+use jianmu::agent::{conversation, respond};
+use jianmu::model::{Message, Reply};
+use jianmu::nodes::receive;
 use jianmu::prelude::*;
 use jianmu::store::Memory;
-use trees::Board;
+use jianmu::{TurnEnding, Worker};
+use stored_trees::Work;
+use trees::{Board, Talk};
 
 const TIMES: usize = 1000;
 
@@ -95,6 +103,61 @@ fn resume((store, runner): (Memory, fn() -> Runner<Order>)) {
     });
 }
 
+#[library_benchmark]
+#[bench::beside_a_megabyte(args = [stored_trees::beside_a_document(1_000_000, TIMES as u32)], config = most(9_999_001))]
+#[bench::adding_to_a_list(args = [stored_trees::adding_to_a_list(10_000, TIMES as u32)], config = most(9_999_002))]
+fn stored_step(runner: Runner<Work>) {
+    runtime()
+        .block_on(async { stored_trees::finish(&mut stored_trees::attached(runner).await).await });
+}
+
+#[derive(Signal, serde::Serialize, serde::Deserialize)]
+struct Paid(u32);
+
+#[derive(State, Default, serde::Serialize, serde::Deserialize)]
+struct Till {
+    paid: Option<Paid>,
+}
+
+/// It is stored, and taken by a run that waits for it.
+#[library_benchmark(config = most(9_999_003))]
+fn signal() {
+    let runner = || {
+        let tree = tree! { <Till> repeat(TIMES as u32) { receive() -> paid } };
+        Runner::new(tree, Till::default())
+    };
+    let worker = Worker::new(Memory::new()).tree("till", runner);
+    let send_all = async {
+        worker.submit("till", "run", Till::default()).await.unwrap();
+        let run = worker.handle("run");
+        for cents in 0..TIMES as u32 {
+            run.send(Paid(cents)).await.unwrap();
+            tokio::task::yield_now().await;
+        }
+        assert!(matches!(run.join().await, Ok(Outcome::Succeeded)));
+    };
+    runtime().block_on(worker.run(send_all));
+}
+
+/// With a stand-in model whose window is 4,096 tokens, so some turns compact the chat.
+#[library_benchmark(config = most(9_999_004))]
+fn turn() {
+    let worker = Worker::new(Memory::new()).tree("talk", || {
+        let model = Model::from_fn(|_| Ok(Reply::new(Message::assistant("So it is. ".repeat(15)))));
+        let agent = Agent::new(model.context_window(4096));
+        let tree =
+            tree! { <Talk> conversation(&mut chat) { respond(&mut chat, agent = agent) -> _ } };
+        Runner::new(tree, Talk::default())
+    });
+    let chat = worker.conversation("talk", "run");
+    runtime().block_on(worker.run(async {
+        for _ in 0..TIMES {
+            let said = chat.say("And so on. ".repeat(15)).await.unwrap();
+            assert!(matches!(said.ending().await, Ok(TurnEnding::Answered(_))));
+        }
+    }));
+}
+
 #[library_benchmark(config = most(8_500))]
 fn message() {
     runtime().block_on(async {
@@ -107,5 +170,5 @@ fn runtime() -> tokio::runtime::Runtime {
     tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap()
 }
 
-library_benchmark_group!(name = all; benchmarks = tick, wake, round, resume, message);
+library_benchmark_group!(name = all; benchmarks = tick, wake, round, resume, stored_step, signal, turn, message);
 main!(library_benchmark_groups = all);

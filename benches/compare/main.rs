@@ -10,6 +10,8 @@ mod model_server;
 mod rally;
 mod rig_agent;
 mod rounds;
+mod steps;
+mod stored_trees;
 mod table;
 mod ticks;
 mod trees;
@@ -18,10 +20,11 @@ use jianmu::BoxError;
 
 type Part = fn() -> Result<(), BoxError>;
 
-const PARTS: [(&str, Part); 6] = [
+const PARTS: [(&str, Part); 7] = [
     ("ticks", ticks::rows),
     ("rounds", rounds::rows),
     ("http", http::rows),
+    ("steps", steps::rows),
     ("durable", durable::rows),
     ("mail", mail::rows),
     ("build", build::rows),

@@ -79,6 +79,14 @@ pub fn expand(item: TokenStream) -> TokenStream {
         let key = ident.as_ref().map(name).unwrap_or_default();
         quote!(#key => __j::Some(__j::Key(__j::Lent::Shared(&self.#ident)).__open().presence()),)
     });
+    let changed_by_nodes_alone = keys
+        .iter()
+        .zip(scopes.iter().zip(&signals))
+        .filter(|(_, (scope, signal))| scope.is_none() && signal.is_none());
+    let addresses = changed_by_nodes_alone.map(|(Field { ident, .. }, _)| {
+        let key = ident.as_ref().map(name).unwrap_or_default();
+        quote!(if __j::starts_at(&self.#ident, __address) { return __j::Some(#key); })
+    });
     let key_impls = keys.iter().zip(scopes.iter().zip(&signals)).map(|(key, (scope, signal))| {
         let digest = key_digest(&key.ident.as_ref().map(name).unwrap_or_default());
         let when = match *scope {
@@ -128,6 +136,11 @@ pub fn expand(item: TokenStream) -> TokenStream {
                         #(#presences)*
                         _ => __j::None,
                     }
+                }
+
+                fn __key_at(&self, __address: ::core::primitive::usize) -> __j::Option<&'static ::core::primitive::str> {
+                    #(#addresses)*
+                    __j::None
                 }
 
                 fn __swap_unstored(&mut self, other: &mut Self) {

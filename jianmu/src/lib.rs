@@ -128,6 +128,7 @@ pub use crate::core::event::{Event, EventKind, TurnEnding};
 pub use crate::core::failure::StepError;
 pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
 pub use crate::core::hub::Events;
+pub use crate::core::list::List;
 pub use crate::core::outline::{NodeId, NodeInfo, Outline};
 pub use crate::core::request::{Answer, AnswerError, Request, RequestKind};
 pub use crate::core::signal::{Asked, Signal, SignalError};

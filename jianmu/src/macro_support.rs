@@ -18,7 +18,7 @@ pub use crate::core::local_key::LocalKind;
 pub use crate::core::outline::{Site, Wire, Written};
 pub use crate::core::safety::Safety;
 pub use crate::core::signal::{SignalType, set_key};
-pub use crate::core::state::{HasKey, Presence, Scope};
+pub use crate::core::state::{HasKey, Presence, Scope, starts_at};
 pub use crate::nodes::depth::too_deep;
 #[cfg(feature = "skill")]
 pub use crate::skill::{

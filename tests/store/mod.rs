@@ -8,6 +8,7 @@ mod fixture;
 mod growth;
 mod kill;
 mod kill_trees;
+mod large_state;
 mod mail;
 mod nats;
 mod postgres;

@@ -76,7 +76,7 @@ impl Leaf for Executor {
                 aside.poll(chat, (agent, cx), may_start, &mut Context::from_waker(&waker));
         }
         if std::mem::take(&mut batch.wrote) {
-            tick.state_changed();
+            tick.keys_changed();
         }
         let (Poll::Ready(result), false) = (polled, is_stopping) else {
             let is_storing = batch.is_storing(cx);

@@ -100,6 +100,8 @@ pub struct NodeInfo {
     pub(crate) doc: &'static str,
     pub(crate) wires: &'static [Wire],
     pub(crate) ports: &'static [PortMeta<'static>],
+    /// Whether `wires` has every key that it can change. That is not known of a hand-written node.
+    pub(crate) names_its_keys: bool,
     pub(crate) uses_ctx: bool,
     /// Whether `kind` is the name of a user's function.
     pub(crate) is_function: bool,
@@ -120,6 +122,7 @@ impl NodeInfo {
             doc: "",
             wires: &[],
             ports: &[],
+            names_its_keys: false,
             uses_ctx: false,
             is_function: false,
             can_wait: false,
@@ -127,6 +130,10 @@ impl NodeInfo {
             limit: None,
             unsaved: None,
         }
+    }
+
+    pub(crate) const fn built_in(kind: &'static str) -> Self {
+        Self { names_its_keys: true, ..Self::new(kind) }
     }
 
     /// Says what the node is for.
@@ -351,7 +358,7 @@ impl Outline {
         let &Meta { name: kind, doc, ports, uses_ctx, can_wait, .. } = meta;
         let has_result = wires.iter().any(|wire| wire.port.is_empty() && wire.writes);
         let (can_run_on, can_wait) = (can_wait.applies(!has_result), can_wait != When::Never);
-        let info = NodeInfo { is_function: true, can_wait, can_run_on, ..NodeInfo::new(kind) };
+        let info = NodeInfo { is_function: true, can_wait, can_run_on, ..NodeInfo::built_in(kind) };
         NodeInfo { doc, wires, ports, uses_ctx, ..info }
     }
 

@@ -46,6 +46,13 @@ pub trait State: Send + 'static {
         None
     }
 
+    /// The key that starts at this address, unless a reset or a signal can change it.
+    #[doc(hidden)]
+    fn __key_at(&self, address: usize) -> Option<&'static str> {
+        let _ = address;
+        None
+    }
+
     /// Swaps the keys that serde skips.
     #[doc(hidden)]
     fn __swap_unstored(&mut self, other: &mut Self) {
@@ -85,4 +92,9 @@ pub enum Scope {
     Step,
     /// Before each model call.
     Call,
+}
+
+/// Whether `key` starts at `address`. One of no size shares its address with its neighbour.
+pub fn starts_at<T>(key: &T, address: usize) -> bool {
+    size_of::<T>() > 0 && std::ptr::from_ref(key).addr() == address
 }

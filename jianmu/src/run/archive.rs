@@ -80,7 +80,7 @@ pub(super) async fn prune(
     run: &str,
     step: u64,
 ) -> Result<(), StoreError> {
-    let snapshot = document(store, run, Some(step)).await?.snapshot();
+    let snapshot = document(store, run, Some(step)).await?.snapshot(None);
     store.compact(run, Step::new(step, true, snapshot)).await
 }
 
@@ -115,7 +115,7 @@ pub(super) async fn fork(
     let opened = Journal::stored_requests(&document)?;
     let status = header.phase.status(!opened.is_empty(), header.inbox);
     hold.commit(Commit {
-        step: Step::new(1, true, document.snapshot()),
+        step: Step::new(1, true, document.snapshot(None)),
         status,
         opened,
         closed: Vec::new(),

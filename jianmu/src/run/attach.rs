@@ -6,13 +6,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::attachment::Attachment;
+use super::capture::Pace;
 use super::header::Header;
 use super::lookout::Lookout;
 use super::resume::{Draft, Resumed};
 use super::runner::Runner;
 use super::store::{Hold, RunStatus, Store};
-use crate::core::encoding::codec::encode_readable;
-use crate::core::encoding::document::Document;
+use crate::core::encoding::document::{Document, STATE};
+use crate::core::encoding::state::StoredState;
 use crate::core::simulation::wall_time;
 use crate::core::state::State;
 use crate::core::store_error::StoreError;
@@ -64,7 +65,8 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         let is_new = steps.is_empty();
         let info = if is_new { None } else { store.run(&id).await? };
         let document = Document::replay(&id, &steps)?;
-        let mut attachment = Attachment::new(hold.clone(), document, lookout, encode_readable::<S>);
+        let mut attachment =
+            Attachment::new(hold.clone(), document, lookout, StoredState::update::<S>);
         attachment.step = steps.last().map_or(0, |step| step.number);
         attachment.loaded_step = attachment.step;
         attachment.bytes_since_snapshot = steps.iter().skip(1).map(|step| step.data.len()).sum();
@@ -80,25 +82,29 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         shared.unstored_keys.get_or_init(|| S::__UNSTORED);
         let news = attachment.lookout.look(hold.clone(), &shared, true).await?;
         let draft = Draft { document: &mut attachment.document, changes: &mut attachment.changes };
-        if is_new {
+        let other_keys = if is_new {
             self.begin_document(draft)?;
+            Vec::new()
         } else {
             let Resumed { header, other_keys, has_moved, .. } =
                 self.resume(draft, !news.answers.is_empty())?;
             let Header { phase, inbox, finished_at, .. } = header;
             attachment.status = Some(phase.status(shared.journal.has_open_requests(), inbox));
             (attachment.phase, attachment.inbox) = (phase, inbox);
-            (attachment.finished_at, attachment.other_keys) = (finished_at, other_keys);
-            attachment.state_changed = has_moved;
-        }
+            (attachment.finished_at, attachment.state_changed) = (finished_at, has_moved);
+            other_keys
+        };
+        attachment.stored_state = StoredState::new(attachment.document.take(STATE), other_keys);
         news.hand_over(&shared);
         let watch = self.tree.run.watch();
+        watch.touches.note_unnamed();
         watch.restore(super::marks::load(&attachment.document, watch.marks.len(), wall_time()));
 
         // From now on, the store takes the signals of this tree.
         if is_new || attachment.state_changed || attachment.unstored_signals.is_some() {
             let is_suspended = attachment.status == Some(RunStatus::Suspended);
-            let capture = attachment.capture(&self.state, &mut self.tree, is_suspended)?;
+            let pace = if is_suspended { Pace::Suspended } else { Pace::Resting };
+            let capture = attachment.capture(&self.state, &mut self.tree, pace)?;
             shared.journal.stored(capture.store(hold).await?, &shared.waker);
         }
         let is_paused = attachment.inbox.is_paused;
@@ -114,7 +120,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         let captured = self.attachment.as_mut().map(|attachment| {
             Ok::<_, StoreError>((
                 attachment.hold.clone()?,
-                attachment.capture(&self.state, &mut self.tree, false)?,
+                attachment.capture(&self.state, &mut self.tree, Pace::Resting)?,
             ))
         });
         async move {

@@ -11,14 +11,14 @@ use std::time::{Duration, SystemTime};
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 
-use super::capture::Capture;
+use super::capture::{Capture, Pace};
 use super::header::{InboxProgress, Phase};
 use super::lookout::{Lookout, News};
 use super::outcome::Outcome;
 use super::store::{Hold, RunStatus};
 use crate::core::clock::unix_millis;
-use crate::core::encoding::codec::Part;
 use crate::core::encoding::document::{Changes, Document};
+use crate::core::encoding::state::{StoredState, Update};
 use crate::core::store_error::StoreError;
 use crate::journal::shared::Shared;
 use crate::tick::Flags;
@@ -57,12 +57,11 @@ pub(crate) struct Attachment<S> {
     flight: Option<Flight>,
     /// Whether the flight is a commit.
     is_committing: bool,
+    /// All of the run but its state, once it is attached.
     pub(super) document: Document,
+    pub(super) stored_state: StoredState,
+    pub(super) update_state: Update<S>,
     pub(super) phase: Phase,
-    pub(super) encode_state: fn(&S, Part) -> serde_json::Result<Part>,
-    pub(super) spare: Part,
-    /// The stored keys that the state's type lacks, which are written back with it.
-    pub(super) other_keys: Vec<u8>,
     last_look: LastLook,
     /// When the tree was last ticked with a request open, on the runner's clock.
     pub last_tick: Option<Duration>,
@@ -93,7 +92,7 @@ impl<S: 'static> Attachment<S> {
         hold: Arc<dyn Hold>,
         document: Document,
         lookout: Lookout,
-        encode_state: fn(&S, Part) -> serde_json::Result<Part>,
+        update_state: Update<S>,
     ) -> Self {
         Self {
             hold: Ok(hold),
@@ -101,9 +100,8 @@ impl<S: 'static> Attachment<S> {
             is_committing: false,
             document,
             phase: Phase::Fresh,
-            encode_state,
-            spare: Part::default(),
-            other_keys: Vec::new(),
+            stored_state: StoredState::default(),
+            update_state,
             last_look: LastLook::NotNeeded,
             last_tick: None,
             changes: Changes::default(),
@@ -215,7 +213,7 @@ impl<S: 'static> Attachment<S> {
     }
 
     /// After a tick: starts a commit if one is due, or else a look for news, or else stores events.
-    pub fn send(&mut self, state: &S, tree: &mut RootTree<S>, flags: Flags) {
+    pub fn send(&mut self, state: &S, tree: &mut RootTree<S>, flags: Flags, is_paused: bool) {
         self.state_changed |= flags.changed;
         self.unsaved_ticks = self.unsaved_ticks.saturating_add(1);
         let shared = tree.run.shared().clone();
@@ -233,7 +231,16 @@ impl<S: 'static> Attachment<S> {
         }
         if is_commit_due && self.is_free() {
             self.unsaved_ticks = 0;
-            match self.capture(state, tree, flags.is_idle() && journal.has_open_requests()) {
+            let waits_for_time =
+                !(flags.wants_tick() || flags.polling || flags.is_held) && tree.run.pending == 0;
+            let pace = if flags.is_idle() && journal.has_open_requests() {
+                Pace::Suspended
+            } else if flags.is_idle() || waits_for_time || is_paused || !tree.is_running() {
+                Pace::Resting
+            } else {
+                Pace::Working
+            };
+            match self.capture(state, tree, pace) {
                 Ok(Capture { commit: None, chores, flush }) if chores.is_empty() => {
                     journal.stored(flush, &shared.waker);
                 }

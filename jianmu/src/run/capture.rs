@@ -8,13 +8,13 @@ use tokio::time::Instant;
 use super::attachment::Attachment;
 use super::delivery::EventBatch;
 use super::header::{Header, Phase, RUN};
-use super::state::add_members;
 use super::store::{Commit, Hold, RunStatus};
 use crate::core::encoding::codec::encode;
-use crate::core::encoding::document::{STATE, Step};
+use crate::core::encoding::document::Step;
 use crate::core::store_error::StoreError;
 use crate::journal::Chore;
 use crate::journal::shared::Shared;
+use crate::tick::RunState;
 use crate::tick::node::Node;
 use crate::tick::progress::{NODE, Progress, Saved};
 use crate::tick::root::RootTree;
@@ -23,6 +23,16 @@ use crate::tick::root::RootTree;
 /// snapshots take a bounded share of the space, and loading a bounded multiple of the least time.
 const SNAPSHOT_RATIO: usize = 4;
 const SNAPSHOT_FLOOR: usize = 64 * 1024;
+
+/// What a run is about to do. Unless it works on, its whole state is compared with what is stored.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Working,
+    /// It has ended, is paused, or waits only for a signal or a timer.
+    Resting,
+    /// It waits only for an answer.
+    Suspended,
+}
 
 /// What brings the store up to now.
 pub(super) struct Capture {
@@ -49,7 +59,7 @@ impl<S: 'static> Attachment<S> {
         &mut self,
         state: &S,
         tree: &mut RootTree<S>,
-        suspended: bool,
+        pace: Pace,
     ) -> Result<Capture, StoreError> {
         // A run may rest with no progress to store, and a deploy must still know that it has started.
         if tree.is_running()
@@ -85,18 +95,15 @@ impl<S: 'static> Attachment<S> {
 
         let shared = &tree.run.shared().clone();
         let taken = shared.with_inbox(|inbox| inbox.take_taken());
-        let status = self.phase.status(suspended, self.inbox);
+        let status = self.phase.status(pace == Pace::Suspended, self.inbox);
         if std::mem::take(&mut self.state_changed)
-            || !changes.is_empty()
+            || !self.changes.is_empty()
             || self.status != Some(status)
+            || (pace != Pace::Working && self.stored_state.is_provisional())
         {
-            let encoded = (self.encode_state)(state, std::mem::take(&mut self.spare));
-            let mut encoded = encoded.map_err(|error| {
-                StoreError::Value(format!("the state cannot be stored: {error}"))
-            })?;
-            add_members(&mut encoded.bytes, &self.other_keys);
-            self.spare = document.set(STATE, Some(encoded), changes).unwrap_or_default();
+            self.capture_state(state, &mut tree.run, pace)?;
         }
+        let Self { document, changes, stored_state, .. } = self;
         let has_news = !taken.is_empty() || self.unstored_signals.is_some();
         if changes.is_empty() && self.status == Some(status) && !has_news {
             return Ok(Capture { commit: None, chores: journal.chores, flush: journal.flush });
@@ -118,8 +125,10 @@ impl<S: 'static> Attachment<S> {
         self.step += 1;
         let changes = std::mem::take(changes);
         let is_snapshot = self.step == 1
-            || self.bytes_since_snapshot > SNAPSHOT_FLOOR.max(SNAPSHOT_RATIO * document.size());
-        let data = if is_snapshot { document.snapshot() } else { changes.into_bytes() };
+            || self.bytes_since_snapshot
+                > SNAPSHOT_FLOOR.max(SNAPSHOT_RATIO * (document.size() + stored_state.size()));
+        let data =
+            if is_snapshot { document.snapshot(Some(stored_state)) } else { changes.into_bytes() };
         self.bytes_since_snapshot =
             if is_snapshot { 0 } else { self.bytes_since_snapshot + data.len() };
         self.status = Some(status);
@@ -136,6 +145,23 @@ impl<S: 'static> Attachment<S> {
             sync,
         };
         Ok(Capture { commit: Some(commit), chores: journal.chores, flush: journal.flush })
+    }
+
+    fn capture_state(
+        &mut self,
+        state: &S,
+        run: &mut RunState,
+        pace: Pace,
+    ) -> Result<(), StoreError> {
+        let touches = run.watch.as_ref().map(|watch| &watch.touches).zip(run.tree());
+        let known =
+            touches.filter(|(touches, tree)| pace == Pace::Working && touches.are_known(tree));
+        let is_touched = known.map(|(touches, tree)| move |key: &str| touches.include(key, tree));
+        let is_touched = is_touched.as_ref().map(|it| it as _);
+        (self.update_state)(&mut self.stored_state, state, is_touched, &mut self.changes)
+            .map_err(|error| StoreError::Value(format!("the state cannot be stored: {error}")))?;
+        run.watch().touches.clear();
+        Ok(())
     }
 }
 

@@ -72,7 +72,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         {
             document.set(&name, Some(part), &mut changes);
         }
-        Ok(document.snapshot())
+        Ok(document.snapshot(None))
     }
 
     /// Takes up the run that [`save`](Self::save) has given, as [`attach`](Self::attach) takes up a stored one: through

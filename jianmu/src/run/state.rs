@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use crate::core::digest::digest_value;
 use crate::core::encoding::codec::{Part, decode, encode};
 use crate::core::encoding::somes::MARK;
+use crate::core::encoding::state::add_members;
 use crate::core::store_error::StoreError;
 
 /// A value that any field which is read at all will refuse, or be changed by.
@@ -108,15 +109,6 @@ pub(super) fn rename_key(stored: &[u8], from: &str, to: &str) -> Result<Vec<u8>,
     keys.into_iter().for_each(|(key, value)| push_member(&mut all, &key, &stored[value]));
     add_members(&mut renamed, &all);
     Ok(renamed)
-}
-
-/// Adds `members`, each after a comma, to the JSON object in `object`.
-pub(super) fn add_members(object: &mut Vec<u8>, members: &[u8]) {
-    if !members.is_empty() && object.pop_if(|last| *last == b'}').is_some() {
-        let is_empty = object.as_slice() == b"{";
-        object.extend(&members[usize::from(is_empty)..]);
-        object.push(b'}');
-    }
 }
 
 fn push_member(members: &mut Vec<u8>, name: &str, value: &[u8]) {

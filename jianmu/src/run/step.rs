@@ -184,8 +184,9 @@ impl<S: State> Runner<S> {
             self.apply_orders();
             Flags::default()
         };
+        let is_paused = self.is_paused();
         let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
-        attachment.send(&self.state, &mut self.tree, flags);
+        attachment.send(&self.state, &mut self.tree, flags, is_paused);
         let status = match (attachment.error().cloned(), attachment.outcome()) {
             (Some(error), _) => {
                 self.tree.abandon();

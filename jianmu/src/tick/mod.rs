@@ -227,6 +227,13 @@ impl<'a> Tick<'a> {
     /// Says that the node wrote to the state.
     #[inline]
     pub fn state_changed(&mut self) {
+        self.keys_changed();
+        self.run.watch.iter_mut().for_each(|watch| watch.touches.note_unnamed());
+    }
+
+    /// Says that the node wrote to keys that it is wired to.
+    #[inline]
+    pub(crate) fn keys_changed(&mut self) {
         (self.flags.changed, self.flags.has_written) = (true, true);
     }
 

@@ -101,7 +101,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo::new(O::NAME), &self.id, |outline| {
+        outline.node(NodeInfo::built_in(O::NAME), &self.id, |outline| {
             self.children.describe_all(&|index| self.running == Cursor::at(index), outline);
         });
     }

@@ -101,7 +101,11 @@ where
 
     fn describe(&self, outline: &mut Outline) {
         let (wires, can_run_on) = (self.wires, self.kind != "set");
-        outline.node(NodeInfo { wires, can_run_on, ..NodeInfo::new(self.kind) }, &self.id, |_| {});
+        outline.node(
+            NodeInfo { wires, can_run_on, ..NodeInfo::built_in(self.kind) },
+            &self.id,
+            |_| {},
+        );
     }
 }
 

@@ -346,7 +346,7 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
             | Rounds::UntilSuccess(n) => Some(Limit::Rounds(n)),
         };
         outline.node(
-            NodeInfo { limit, ..NodeInfo::new(self.rounds.name()) },
+            NodeInfo { limit, ..NodeInfo::built_in(self.rounds.name()) },
             &self.id,
             |outline| {
                 outline.child(self.child_running, |outline| self.child.describe(outline));

@@ -227,7 +227,7 @@ where
     fn describe(&self, outline: &mut Outline) {
         let is_running =
             |index: usize| self.marks.as_ref().get(index).is_some_and(|mark| mark.is_running());
-        outline.node(NodeInfo::new(self.policy.name()), &self.id, |outline| {
+        outline.node(NodeInfo::built_in(self.policy.name()), &self.id, |outline| {
             self.children.describe_all(&is_running, outline);
         });
     }

@@ -82,7 +82,7 @@ impl<S, M: Mapping, N: Node<S>> Node<S> for Remap<M, N> {
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo::new(M::NAME), &self.id, |outline| self.child.describe(outline));
+        outline.node(NodeInfo::built_in(M::NAME), &self.id, |outline| self.child.describe(outline));
     }
 }
 

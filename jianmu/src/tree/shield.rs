@@ -96,8 +96,13 @@ impl<S, N: Node<S>> Node<S> for Shield<N> {
 
     fn describe(&self, outline: &mut Outline) {
         // A halt finds it by the tree's description.
-        outline.node(NodeInfo { uses_ctx: true, ..NodeInfo::new("shield") }, &self.id, |outline| {
-            outline.child(self.phase == Phase::Shielding, |outline| self.child.describe(outline));
-        });
+        outline.node(
+            NodeInfo { uses_ctx: true, ..NodeInfo::built_in("shield") },
+            &self.id,
+            |outline| {
+                outline
+                    .child(self.phase == Phase::Shielding, |outline| self.child.describe(outline));
+            },
+        );
     }
 }

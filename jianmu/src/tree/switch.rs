@@ -26,7 +26,11 @@ pub struct Choice {
 
 impl Choice {
     pub(super) fn info(&self) -> NodeInfo {
-        NodeInfo { wires: self.wires, uses_ctx: self.reads_failure, ..NodeInfo::new(self.kind) }
+        NodeInfo {
+            wires: self.wires,
+            uses_ctx: self.reads_failure,
+            ..NodeInfo::built_in(self.kind)
+        }
     }
 }
 

@@ -215,7 +215,7 @@ impl<S, N: Node<S>> Node<S> for Timeout<N> {
             Window::Timeout(_) => "timeout",
             Window::Deadline(_) => "deadline",
         };
-        let info = NodeInfo { limit: Some(Limit::Time(self.limit)), ..NodeInfo::new(kind) };
+        let info = NodeInfo { limit: Some(Limit::Time(self.limit)), ..NodeInfo::built_in(kind) };
         outline.node(info, &self.id, |outline| self.child.describe(outline));
     }
 }

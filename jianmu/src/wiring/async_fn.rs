@@ -224,7 +224,7 @@ where
         *this.spare = Some(held);
         tick.flags.changed = true;
         if P::WRITES {
-            tick.state_changed();
+            tick.keys_changed();
         }
         result.map_err(|stop| stop.map_or(Stop::Waiting, |stop| *stop))
     }

@@ -115,7 +115,7 @@ impl<P: Ports, L> Node<OpenView<'_, P, L>> for ChildPlace {
     }
 
     fn describe(&self, outline: &mut Outline) {
-        outline.node(NodeInfo::new(CHILD), &self.id, |outline| {
+        outline.node(NodeInfo::built_in(CHILD), &self.id, |outline| {
             if let Some(child) = self.child.0.get() {
                 child.describe(outline);
             }

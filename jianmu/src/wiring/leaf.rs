@@ -96,7 +96,7 @@ pub fn begin_storing(tick: &mut Tick<'_>) -> Result<(), Stop> {
     if tick.flags.is_beaten {
         return Err(Stop::Waiting);
     }
-    tick.state_changed();
+    tick.keys_changed();
     Ok(())
 }
 

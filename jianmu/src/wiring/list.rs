@@ -39,7 +39,7 @@ macro_rules! lists {
     )*};
 }
 
-lists!(Vec<T>; VecDeque<T>; [T]; Box<[T]>; Arc<[T]>; [T; N], N;);
+lists!(Vec<T>; crate::core::list::List<T>; VecDeque<T>; [T]; Box<[T]>; Arc<[T]>; [T; N], N;);
 
 /// Copies an item to its place in a list, whose buffers are reused.
 type CopyItem<I> = fn(&I, usize, &mut Vec<I>);

@@ -91,7 +91,7 @@ where
         let this = self.project();
         require::<P>(&sockets)?;
         if P::WRITES {
-            tick.state_changed();
+            tick.keys_changed();
         }
         (this.call)(sockets, this.memory, id, tick)
     }

@@ -9,7 +9,7 @@ impl Chat {
     fn added_to(&self, original: &Self) -> Option<&[Message]> {
         let (earlier, added) = self.messages.split_at_checked(original.messages.len())?;
         let is_copy = original.memo.inherited(&self.memo) == Some(earlier.len());
-        (is_copy || earlier == original.messages).then_some(added)
+        (is_copy || earlier == original.messages()).then_some(added)
     }
 
     fn has_same_turn(&self, other: &Self) -> bool {

@@ -13,6 +13,7 @@ use serde_json::Value;
 pub(super) use self::conversing::Archive;
 use self::conversing::Conversing;
 use super::context::Context;
+use crate::core::list::List;
 use crate::model::size::Size;
 use crate::model::{CallEnding, Message, Role, ToolCall, Usage};
 
@@ -29,7 +30,7 @@ pub struct Chat {
     #[serde(skip_serializing_if = "String::is_empty")]
     notes: String,
     // What changes on every round comes last, so that a checkpoint differs only at its end.
-    messages: Vec<Message>,
+    messages: List<Message>,
     /// The last reply's calls whose results are not yet among the messages.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     open: Vec<OpenCall>,

@@ -79,12 +79,12 @@ impl Leaf for Opener {
                 return Ok(());
             }
             turn.end(chat, Streamed::take(&shared).unwrap_or_default(), &shared);
-            tick.state_changed();
+            tick.keys_changed();
         }
         if chat.serving().is_none() && !has_signals(tick) {
             return Err(Stop::Waiting);
         }
-        tick.state_changed();
+        tick.keys_changed();
         if OpenTurn::begin(chat, tick.run.path(id), &shared) { Ok(()) } else { Err(Stop::Waiting) }
     }
 
@@ -175,7 +175,7 @@ impl Leaf for Closer {
             return Err(Stop::Waiting);
         };
         turn.end(required(chat.get_mut())?, cut, tick.run.shared());
-        tick.state_changed();
+        tick.keys_changed();
         Ok(())
     }
 

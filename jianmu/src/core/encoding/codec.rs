@@ -3,7 +3,6 @@
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
 use std::marker::PhantomData;
-use std::ops::Range;
 
 use serde::de::DeserializeOwned;
 use serde::ser::Error as _;
@@ -11,6 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{CompactFormatter, Formatter};
 
+use super::growth::{PlacedList, Prefix, opening_list};
+use super::part::FieldStart;
+pub use super::part::Part;
 use super::somes::{self, MARK};
 use super::survey::{SomeNull, survey};
 
@@ -25,17 +27,6 @@ thread_local! {
     static ENCODING: Cell<bool> = const { Cell::new(false) };
     /// The number of the `Encoded` whose JSON is being written.
     static FROZEN: Cell<Option<u64>> = const { Cell::new(None) };
-}
-
-/// An encoded value.
-#[derive(Clone, Debug, Default)]
-pub struct Part {
-    pub(crate) bytes: Vec<u8>,
-    /// Where each object field that is not inside an array starts, so that fields are compared one by one.
-    pub(crate) fields: Vec<usize>,
-    /// Where each `Encoded` is, and its number. A reused buffer mostly has them in place already.
-    frozen: Vec<(Range<usize>, u64)>,
-    some_nulls: Vec<SomeNull>,
 }
 
 impl Part {
@@ -54,16 +45,6 @@ impl Part {
             _ => Ok(self),
         }
     }
-
-    /// Its JSON with only the first of each run of messages, so that a long history is not read at every commit.
-    fn abridged(&self) -> Option<Vec<u8>> {
-        let (mut abridged, mut done) = (Vec::new(), 0);
-        for pair in self.frozen.windows(2).filter(|pair| pair[0].0.end + 1 == pair[1].0.start) {
-            abridged.extend(&self.bytes[done..pair[0].0.end]);
-            done = pair[1].0.end;
-        }
-        (done > 0).then(|| [&abridged[..], &self.bytes[done..]].concat())
-    }
 }
 
 fn some_null(found: &SomeNull, reader: &str) -> serde_json::Error {
@@ -72,12 +53,6 @@ fn some_null(found: &SomeNull, reader: &str) -> serde_json::Error {
     serde_json::Error::custom(format!(
         "{holder} holds a `Some` of `null`, which {reader} as `None`"
     ))
-}
-
-impl From<Vec<u8>> for Part {
-    fn from(bytes: Vec<u8>) -> Self {
-        Self { bytes, ..Self::default() }
-    }
 }
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> serde_json::Result<Part> {
@@ -122,7 +97,10 @@ pub(crate) fn exact_value(value: &(impl Serialize + ?Sized)) -> serde_json::Resu
     }
 }
 
-fn encode_reusing<T: Serialize + ?Sized>(value: &T, mut buffer: Part) -> serde_json::Result<Part> {
+pub(super) fn encode_reusing<T: Serialize + ?Sized>(
+    value: &T,
+    mut buffer: Part,
+) -> serde_json::Result<Part> {
     struct Restore(bool);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -132,10 +110,19 @@ fn encode_reusing<T: Serialize + ?Sized>(value: &T, mut buffer: Part) -> serde_j
     let _restore = Restore(ENCODING.replace(true));
     let some_nulls = survey(value)?;
     buffer.fields.clear();
+    buffer.lists.clear();
+    buffer.is_plain = false;
     let draft = RefCell::new(Draft { part: buffer, written: 0, frozen: 0 });
     value.serialize(&mut serde_json::Serializer::with_formatter(
         Output(&draft),
-        Marker { draft: &draft, depth: 0, arrays: 0, nulls: 0, some_nulls: &some_nulls },
+        Marker {
+            draft: &draft,
+            depth: 0,
+            arrays: 0,
+            list: None,
+            nulls: 0,
+            some_nulls: &some_nulls,
+        },
     ))?;
     let Draft { mut part, written, frozen } = draft.into_inner();
     part.bytes.truncate(written);
@@ -229,11 +216,13 @@ impl Write for Output<'_> {
     }
 }
 
-/// Writes compact JSON, and notes where fields start.
+/// Writes compact JSON, and notes where fields and lists are.
 struct Marker<'a> {
     draft: &'a RefCell<Draft>,
     depth: usize,
     arrays: usize,
+    /// The outermost array, if that is a `List`, and where its items start.
+    list: Option<(Prefix, usize)>,
     /// How many `null`s it has written, and those to come that need marks.
     nulls: usize,
     some_nulls: &'a [SomeNull],
@@ -260,11 +249,19 @@ impl Formatter for Marker<'_> {
 
     fn begin_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
         self.arrays += 1;
-        self.descend().and_then(|()| CompactFormatter.begin_array(writer))
+        self.descend().and_then(|()| CompactFormatter.begin_array(writer))?;
+        if self.arrays == 1 {
+            self.list = opening_list().map(|items| (items, self.draft.borrow().written));
+        }
+        Ok(())
     }
 
     fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
         (self.arrays, self.depth) = (self.arrays - 1, self.depth - 1);
+        if let Some((items, start)) = self.list.take_if(|_| self.arrays == 0) {
+            let Draft { part, written, .. } = &mut *self.draft.borrow_mut();
+            part.lists.push(PlacedList { items, place: start..*written });
+        }
         CompactFormatter.end_array(writer)
     }
 
@@ -285,7 +282,7 @@ impl Formatter for Marker<'_> {
         CompactFormatter.begin_object_key(writer, first)?;
         if self.arrays == 0 {
             let Draft { part, written, .. } = &mut *self.draft.borrow_mut();
-            part.fields.push(*written);
+            part.fields.push(FieldStart { at: *written, is_outermost: self.depth == 1 });
         }
         Ok(())
     }

@@ -23,8 +23,9 @@ pub(crate) enum Piece {
 impl Part {
     /// What comes before the first field, and then each field.
     fn segments(&self) -> impl Iterator<Item = Range<usize>> {
-        let ends = self.fields.iter().copied().chain([self.bytes.len()]);
-        [0].into_iter().chain(self.fields.iter().copied()).zip(ends).map(|(start, end)| start..end)
+        let starts = self.fields.iter().map(|field| field.at);
+        let ends = starts.clone().chain([self.bytes.len()]);
+        [0].into_iter().chain(starts).zip(ends).map(|(start, end)| start..end)
     }
 
     /// A segment's field name, near enough: a wrong match costs only space.

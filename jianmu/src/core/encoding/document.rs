@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 
 use super::codec::Part;
 use super::diff::{Piece, apply, diff};
+use super::state::StoredState;
 use crate::core::digest::digest;
 use crate::core::store_error::StoreError;
 
@@ -44,8 +45,8 @@ pub(crate) struct Document {
 #[derive(Default)]
 pub(crate) struct Changes {
     /// `None` removes the part.
-    edits: Vec<(String, Option<Vec<Piece>>)>,
-    literals: Vec<u8>,
+    pub(super) edits: Vec<(String, Option<Vec<Piece>>)>,
+    pub(super) literals: Vec<u8>,
 }
 
 impl Changes {
@@ -111,14 +112,21 @@ impl Document {
         Some(())
     }
 
-    /// The whole document as one step.
-    pub fn snapshot(&self) -> Vec<u8> {
-        let edits = self
-            .parts
-            .iter()
-            .map(|(name, part)| (name.clone(), Some(vec![Piece::New(part.bytes.len())])));
-        let literals = Vec::from_iter(self.parts.values().map(|part| &part.bytes[..])).concat();
-        Changes { edits: edits.collect(), literals }.into_bytes()
+    /// The whole document as one step, with the `state` if that is kept apart.
+    pub fn snapshot(&self, state: Option<&StoredState>) -> Vec<u8> {
+        let parts = self.parts.iter().map(|(name, part)| (name.as_str(), part.bytes.len()));
+        let edits = parts
+            .chain(state.map(|state| (STATE, state.size())))
+            .map(|(name, size)| (name.to_owned(), Some(vec![Piece::New(size)])));
+        let literals = self.parts.values().map(|part| &part.bytes[..]);
+        let literals =
+            Vec::from_iter(literals.chain(state.into_iter().flat_map(StoredState::bytes)));
+        Changes { edits: edits.collect(), literals: literals.concat() }.into_bytes()
+    }
+
+    /// Takes a part away, to be kept apart. That is no change to the run.
+    pub fn take(&mut self, name: &str) -> Option<Part> {
+        self.parts.remove(name).inspect(|part| self.size -= part.bytes.len())
     }
 
     pub fn size(&self) -> usize {
@@ -146,13 +154,8 @@ impl Document {
             .take_while(move |name| name.starts_with(prefix))
     }
 
-    /// Sets or removes a part, and notes any change. Gives back the old part, for its buffers.
-    pub(crate) fn set(
-        &mut self,
-        name: &str,
-        part: Option<Part>,
-        changes: &mut Changes,
-    ) -> Option<Part> {
+    /// Sets or removes a part, and notes any change.
+    pub(crate) fn set(&mut self, name: &str, part: Option<Part>, changes: &mut Changes) {
         let (name, old) = self
             .parts
             .remove_entry(name)
@@ -172,6 +175,5 @@ impl Document {
             self.size += part.bytes.len();
             self.parts.insert(name, part);
         }
-        old
     }
 }

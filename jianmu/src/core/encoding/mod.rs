@@ -6,6 +6,10 @@
 pub(crate) mod codec;
 mod diff;
 pub(crate) mod document;
+mod fields;
+pub(crate) mod growth;
 pub(crate) mod json;
+mod part;
 pub(crate) mod somes;
+pub(crate) mod state;
 mod survey;

@@ -1,6 +1,7 @@
 //! A walk over a value before it is encoded. It finds what JSON would silently turn into `null`: NaN and
 //! infinity, which are refused, and `Some(null)`, which is marked.
 
+use std::any::type_name;
 use std::cell::{Cell, RefCell};
 use std::fmt::Display;
 
@@ -21,16 +22,24 @@ pub(crate) struct SomeNull {
 }
 
 #[derive(Default)]
-struct Nulls {
-    count: Cell<usize>,
+struct Findings {
+    nulls: Cell<usize>,
     in_somes: RefCell<Vec<SomeNull>>,
+    refuses_cells: bool,
+}
+
+/// Whether anything in `value` can change behind a shared reference, as far as the names of its types say. Stable Rust
+/// has no trait for that. A wrong yes costs only time.
+pub(super) fn holds_a_cell<T: Serialize + ?Sized>(value: &T) -> bool {
+    let findings = Findings { refuses_cells: true, ..Findings::default() };
+    Survey { field: "", depth: 0, somes: 0, findings: &findings }.enter(value).is_err()
 }
 
 /// Refuses NaN and infinity, and lists each `Some(null)`.
 pub(crate) fn survey(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Vec<SomeNull>> {
-    let nulls = Nulls::default();
-    value.serialize(Survey { field: "", depth: 0, somes: 0, nulls: &nulls })?;
-    Ok(nulls.in_somes.into_inner())
+    let findings = Findings::default();
+    value.serialize(Survey { field: "", depth: 0, somes: 0, findings: &findings })?;
+    Ok(findings.in_somes.into_inner())
 }
 
 #[derive(Clone, Copy)]
@@ -41,15 +50,23 @@ struct Survey<'a> {
     depth: usize,
     /// How many `Some`s are directly around it.
     somes: usize,
-    nulls: &'a Nulls,
+    findings: &'a Findings,
 }
 
 impl Survey<'_> {
+    fn enter<T: Serialize + ?Sized>(self, value: &T) -> Outcome {
+        const CELLS: [&str; 5] = ["Mutex<", "RwLock<", "OnceLock<", "atomic::", "cell::"];
+        if self.findings.refuses_cells && CELLS.iter().any(|cell| type_name::<T>().contains(cell)) {
+            return Err(serde_json::Error::custom("it holds a cell"));
+        }
+        value.serialize(self)
+    }
+
     fn null(self) -> Outcome {
-        let Self { field, somes, nulls, .. } = self;
-        let position = nulls.count.replace(nulls.count.get() + 1);
+        let Self { field, somes, findings, .. } = self;
+        let position = findings.nulls.replace(findings.nulls.get() + 1);
         if somes > 0 {
-            nulls.in_somes.borrow_mut().push(SomeNull { position, somes, field });
+            findings.in_somes.borrow_mut().push(SomeNull { position, somes, field });
         }
         Ok(())
     }
@@ -121,7 +138,7 @@ impl ser::Serializer for Survey<'_> {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Outcome {
-        value.serialize(Self { somes: self.somes + 1, ..self })
+        Self { somes: self.somes + 1, ..self }.enter(value)
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
@@ -129,7 +146,7 @@ impl ser::Serializer for Survey<'_> {
         _: &'static str,
         value: &T,
     ) -> Outcome {
-        value.serialize(self)
+        self.enter(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -139,7 +156,7 @@ impl ser::Serializer for Survey<'_> {
         _: &'static str,
         value: &T,
     ) -> Outcome {
-        value.serialize(Self { somes: 0, ..self })
+        Self { somes: 0, ..self }.enter(value)
     }
 }
 
@@ -154,7 +171,7 @@ macro_rules! descend {
                 if self.depth > MAX_DEPTH {
                     return Err(serde_json::Error::custom(too_deep()));
                 }
-                value.serialize(Self { depth: self.depth + 1, somes: 0, ..*self })
+                Self { depth: self.depth + 1, somes: 0, ..*self }.enter(value)
             })+
 
             fn end(self) -> Outcome {

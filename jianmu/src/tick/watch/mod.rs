@@ -1,10 +1,11 @@
-//! Following a run node by node, for traces and for viewers.
+//! Following a run node by node, for traces, for viewers and for commits.
 //!
 //! A parent tells the watch of each child that it ticks, so a tree that nobody watches pays one test for
 //! each composite, and nothing for a leaf.
 
 pub(crate) mod passed;
 pub(crate) mod spans;
+mod touches;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use self::passed::Passed;
 use self::spans::NodeSpan;
+use self::touches::{Advance, Touches};
 use super::{RunState, Tick};
 use crate::core::board::{Board, Standing};
 use crate::core::description::status::NodeStatus;
@@ -48,6 +50,7 @@ pub(crate) struct Watch {
     resumed: usize,
     pub publisher: Option<Publisher>,
     pub passed: Passed,
+    pub touches: Touches,
 }
 
 impl RunState {
@@ -57,6 +60,7 @@ impl RunState {
             let children = self.tree().map(|tree| tree.children()).unwrap_or_default();
             Box::new(Watch {
                 marks: vec![Mark::default(); children.len()],
+                touches: Touches::new(children.len()),
                 children,
                 stack: Vec::new(),
                 waiting: BTreeMap::new(),
@@ -151,6 +155,7 @@ impl Watch {
         let Some(id) = id.filter(|id| Some(*id) != top) else {
             return self.stack.last_mut().into_iter().for_each(|visit| visit.echoes += 1);
         };
+        self.touches.note(id, Advance::Ticked);
         let instance = instance(id, run);
         let visit = self.waiting.remove(&instance).unwrap_or_else(|| {
             let began = Instant::now();
@@ -218,6 +223,7 @@ impl Watch {
                 matches!(run.cause.reason, Reason::AbsentPort(_) | Reason::AbsentKey(_));
             simulation.node_fails(is_absent_key, &|| run.cause.to_failure(tree));
         }
+        self.touches.note(visit.instance.1, Advance::Ended);
         let took = visit.earlier + visit.began.elapsed();
         self.marks[visit.instance.1 as usize].end(status, took, &run.cause);
         visit.span.end(status, run);
@@ -293,6 +299,7 @@ pub(crate) struct Publisher {
 
 impl Watch {
     pub fn state_changed(&mut self) {
+        self.touches.note_unnamed();
         self.publisher.iter_mut().for_each(|publisher| publisher.is_stale = true);
     }
 

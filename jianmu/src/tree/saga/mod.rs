@@ -305,7 +305,7 @@ impl<S, U: AsRef<[bool]> + Send + 'static, C: Children<S>> Node<S> for Saga<U, C
     fn describe(&self, outline: &mut Outline) {
         let running = self.plan.progress.running_child();
         // It keeps records in the journal, and a halt finds it by the tree's description.
-        let info = NodeInfo { uses_ctx: true, can_wait: true, ..NodeInfo::new("saga") };
+        let info = NodeInfo { uses_ctx: true, can_wait: true, ..NodeInfo::built_in("saga") };
         outline.node(info, &self.plan.id, |outline| {
             for child in 0..self.children.count() {
                 if self.plan.is_undo(child) {

@@ -391,7 +391,7 @@ where
                 can_wait: true,
                 // A failure has a path, for which the tree must be described.
                 uses_ctx: matches!(self.plan.on_failure, OnFailure::Keep(_)),
-                ..NodeInfo::new("for_each")
+                ..NodeInfo::built_in("for_each")
             },
             &self.id,
             |outline| {
