@@ -224,3 +224,22 @@ async fn a_bad_submission_leaves_nothing() {
     assert_eq!(store.runs().await.unwrap(), []);
     assert!(submit(&worker, "two", "a").await);
 }
+
+#[tokio::test]
+async fn a_stop_in_the_middle_of_a_claim_counts_as_no_crash() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = jianmu::store::Sqlite::open(folder.path().join("runs.db")).await.unwrap();
+    let runner = || Runner::new(tree! { <Job> size = 1 }, Job::default());
+    let worker = Worker::new(store).max_crashes(1).tree("job", runner);
+    for polls in 1..20 {
+        let id = polls.to_string();
+        worker.submit("job", &id, Job::default()).await.unwrap();
+        let stop_soon = async {
+            for _ in 0..polls {
+                tokio::task::yield_now().await;
+            }
+        };
+        worker.run(stop_soon).await;
+        assert_eq!(worker.run(worker.join(&id)).await.unwrap().set_aside, None);
+    }
+}

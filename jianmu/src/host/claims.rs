@@ -19,6 +19,8 @@ const INNOCENT: u32 = 1;
 const PROBATION: Duration = Duration::from_secs(5);
 /// How often a host that has found no suspect looks again.
 const SUSPECT_INTERVAL: Duration = Duration::from_millis(250);
+/// How long a stop waits for the store to answer a claim.
+const CLAIM_GRACE: Duration = Duration::from_secs(2);
 /// The pause after the store has failed.
 pub(super) const PAUSE: Duration = Duration::from_millis(500);
 
@@ -52,6 +54,8 @@ pub(crate) struct Host {
     pub(super) load: watch::Sender<Load>,
     pub(super) alarms: Alarms,
     is_stopping: watch::Sender<bool>,
+    /// Whether a claim is with the store.
+    is_claiming: watch::Sender<bool>,
 }
 
 /// Whether a suspect may be started.
@@ -73,8 +77,8 @@ impl Suspects {
 
 impl Host {
     pub fn new(store: Arc<dyn Store>, limits: HostLimits) -> Arc<Self> {
-        let (load, alarms, is_stopping) = Default::default();
-        Arc::new(Self { store, limits, load, alarms, is_stopping })
+        let (load, alarms, is_stopping, is_claiming) = Default::default();
+        Arc::new(Self { store, limits, load, alarms, is_stopping, is_claiming })
     }
 
     /// Ends the claiming, and has each run that is being driven handed over.
@@ -109,7 +113,13 @@ impl Host {
             while tasks.try_join_next().is_some() {}
             tasks.spawn(attend(run));
         });
-        first(self.stopping(), first(claiming, self.alarms.keep_ringing(&*self.store))).await;
+        let stopped = async {
+            self.stopping().await;
+            // The runs of a claim that was dropped would be taken to have crashed.
+            let mut is_claiming = self.is_claiming.subscribe();
+            let _ = timeout(CLAIM_GRACE, is_claiming.wait_for(|is_claiming| !is_claiming)).await;
+        };
+        first(stopped, first(claiming, self.alarms.keep_ringing(&*self.store))).await;
         while tasks.join_next().await.is_some() {}
     }
 
@@ -170,7 +180,13 @@ impl Host {
         if limit == 0 {
             return Vec::new();
         }
-        match self.store.claim(queues, limit, max_crashes).await {
+        if self.is_stopping() {
+            return std::future::pending().await;
+        }
+        self.is_claiming.send_replace(true);
+        let claims = self.store.claim(queues, limit, max_crashes).await;
+        self.is_claiming.send_replace(false);
+        match claims {
             Ok(claims) => claims,
             Err(error) => {
                 tracing::warn!(%error, "a host waits for its store");
