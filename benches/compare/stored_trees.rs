@@ -105,7 +105,7 @@ pub async fn finish(runner: &mut Runner<Work>) {
         match runner.run().await {
             Ok(Outcome::Succeeded) => return,
             Ok(Outcome::Suspended(requests)) => {
-                runner.answer(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+                runner.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
             }
             other => panic!("{other:?}"),
         }

@@ -331,6 +331,14 @@ fn edit(
         11 => spare.iter_mut().for_each(|spare| std::mem::swap(spare, book)),
         12 => book.index.push(std::mem::take(log)),
         13 => {}
+        14 => *log = log.clone().clone(),
+        // The copy and its original gain different items.
+        15 => {
+            *spare = Some(book.clone());
+            book.pages.extend([Some(Some(number)); 300]);
+            spare.iter_mut().for_each(|spare| spare.pages.extend([None; 400]));
+        }
+        16 => log.push(large()),
         _ => log.push(text),
     }
 }
@@ -346,7 +354,7 @@ proptest! {
     #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn after_any_edits_each_step_holds_the_state(script in prop::collection::vec((0..18u8, any::<u8>()), 1..40)) {
+    fn after_any_edits_each_step_holds_the_state(script in prop::collection::vec((0..20u8, any::<u8>()), 1..40)) {
         let mut expected = Library { untouched: large(), ..Library::default() };
         let (store, seen) = (Memory::new(), Arc::<Mutex<Vec<Value>>>::default());
         let (steps, edits_to_make, shown, states) = (script.len(), script.clone(), store.clone(), seen.clone());

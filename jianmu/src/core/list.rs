@@ -13,7 +13,7 @@ use super::encoding::growth::Edition;
 /// [`push`](Self::push) and `extend` keep that knowledge. After any other change, the next commit encodes all items.
 /// It has every method of `Vec`, and is stored as one is, so a key can change from either type to the other.
 ///
-/// An async node works on a copy of its keys, which costs the whole list. Add to a long one in a sync node.
+/// An async node works on a copy of its keys, so it still clones each item. A sync node clones none.
 ///
 /// ```
 /// use jianmu::List;
@@ -43,6 +43,16 @@ impl<T> List<T> {
     /// Adds an item at the end.
     pub fn push(&mut self, item: T) {
         self.items.push(item);
+    }
+}
+
+impl<T: Clone> List<T> {
+    /// Makes it a copy of `source`, whose first `shared` items it has already.
+    pub(crate) fn catch_up(&mut self, source: &Self, shared: usize) {
+        let items = self.deref_mut();
+        items.truncate(shared);
+        items.extend_from_slice(&source[shared..]);
+        self.edition = source.edition.of_copy(source.len());
     }
 }
 
@@ -82,11 +92,12 @@ impl<T> Default for List<T> {
 
 impl<T: Clone> Clone for List<T> {
     fn clone(&self) -> Self {
-        self.items.clone().into()
+        Self { items: self.items.clone(), edition: self.edition.of_copy(self.len()) }
     }
 
     fn clone_from(&mut self, source: &Self) {
         self.deref_mut().clone_from(source);
+        self.edition = source.edition.of_copy(source.len());
     }
 }
 

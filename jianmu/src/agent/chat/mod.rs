@@ -420,8 +420,7 @@ impl Clone for Chat {
         let fork = Some((memo.branch, messages.len()));
         self.memo =
             Memo { answered: memo.answered, measured: memo.measured, fork, ..Memo::default() };
-        self.messages.truncate(shared);
-        self.messages.extend_from_slice(&messages[shared..]);
+        self.messages.catch_up(messages, shared);
         self.open.clone_from(open);
         self.notes.clone_from(notes);
         self.handoff.clone_from(handoff);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::growth::{PlacedList, Prefix, opening_list};
+use super::growth::{Opening, PlacedList, opening_list};
 use super::part::FieldStart;
 pub use super::part::Part;
 use super::somes::{self, MARK};
@@ -222,7 +222,7 @@ struct Marker<'a> {
     depth: usize,
     arrays: usize,
     /// The outermost array, if that is a `List`, and where its items start.
-    list: Option<(Prefix, usize)>,
+    list: Option<(Opening, usize)>,
     /// How many `null`s it has written, and those to come that need marks.
     nulls: usize,
     some_nulls: &'a [SomeNull],
@@ -251,16 +251,16 @@ impl Formatter for Marker<'_> {
         self.arrays += 1;
         self.descend().and_then(|()| CompactFormatter.begin_array(writer))?;
         if self.arrays == 1 {
-            self.list = opening_list().map(|items| (items, self.draft.borrow().written));
+            self.list = opening_list().map(|opening| (opening, self.draft.borrow().written));
         }
         Ok(())
     }
 
     fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
         (self.arrays, self.depth) = (self.arrays - 1, self.depth - 1);
-        if let Some((items, start)) = self.list.take_if(|_| self.arrays == 0) {
+        if let Some((opening, start)) = self.list.take_if(|_| self.arrays == 0) {
             let Draft { part, written, .. } = &mut *self.draft.borrow_mut();
-            part.lists.push(PlacedList { items, place: start..*written });
+            part.lists.push(PlacedList { opening, place: start..*written });
         }
         CompactFormatter.end_array(writer)
     }

@@ -52,8 +52,8 @@ impl Part {
         let fields = self.fields.drain(self.fields.partition_point(|field| field.at < at)..);
         rest.fields.extend(fields.map(|field| FieldStart { at: field.at - at, ..field }));
         let lists = self.lists.drain(self.lists.partition_point(|list| list.place.start <= at)..);
-        rest.lists.extend(lists.map(|PlacedList { items, place }| PlacedList {
-            items,
+        rest.lists.extend(lists.map(|PlacedList { opening, place }| PlacedList {
+            opening,
             place: place.start - at..place.end - at,
         }));
         rest
@@ -64,8 +64,8 @@ impl Part {
         self.bytes.extend_from_slice(&rest.bytes);
         self.fields
             .extend(rest.fields.iter().map(|field| FieldStart { at: at + field.at, ..*field }));
-        self.lists.extend(rest.lists.iter().map(|PlacedList { items, place }| PlacedList {
-            items: *items,
+        self.lists.extend(rest.lists.iter().map(|PlacedList { opening, place }| PlacedList {
+            opening: *opening,
             place: at + place.start..at + place.end,
         }));
     }

@@ -141,7 +141,7 @@ impl StoredState {
                 }
                 News::Grown(index, mut new) => {
                     let (old, added) = (key.lists[index].clone(), new.lists[index].clone());
-                    let needs_comma = !old.place.is_empty() && !added.place.is_empty();
+                    let needs_comma = !added.place.is_empty();
                     let mut tail = Part::from(Vec::from_iter(needs_comma.then_some(b',')));
                     tail.append(&new.split_off(added.place.start));
                     pieces.push(Piece::Old(offset, old.place.end));
@@ -151,7 +151,7 @@ impl StoredState {
                     key.is_plain = new.is_plain;
                     let end = old.place.end + usize::from(needs_comma) + added.place.len();
                     key.lists[index] =
-                        PlacedList { items: added.items, place: old.place.start..end };
+                        PlacedList { opening: added.opening, place: old.place.start..end };
                 }
             }
             offset += length;
@@ -265,19 +265,19 @@ fn encode_key(key: &impl Serialize, old: &Part) -> serde_json::Result<News> {
         })
     };
     let longest = old.lists.iter().enumerate().max_by_key(|(_, list)| list.place.len());
-    let longest = longest.filter(|_| old.is_plain);
-    let (mut new, omissions) = encode(longest.map(|(_, list)| list.items))?;
+    let longest = longest.filter(|(_, list)| old.is_plain && !list.place.is_empty());
+    let (mut new, omissions) = encode(longest.map(|(_, list)| list.opening.items))?;
     let Some((index, list)) = longest.filter(|_| omissions > 0) else {
         let is_same = new.bytes == old.bytes && new.lists.is_empty() && old.lists.is_empty();
         return Ok(if is_same { News::Unchanged } else { News::Replaced(new) });
     };
     let is_in_place = new.lists.get(index).is_some_and(|grown| {
-        grown.items.edition == list.items.edition
+        grown.opening.omitted == list.opening.items.count
             && new.bytes[..grown.place.start] == old.bytes[..list.place.start]
     });
     match omissions == PASSES && is_in_place {
         true => {
-            new.is_plain = !growth::without(Some(list.items), || holds_a_cell(key)).0;
+            new.is_plain = !growth::without(Some(list.opening.items), || holds_a_cell(key)).0;
             Ok(News::Grown(index, new))
         }
         false => Ok(News::Replaced(encode(None)?.0)),
