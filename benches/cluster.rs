@@ -1,6 +1,7 @@
-//! Durable steps a second on PostgreSQL beside `pgbench`, and the time of a claim among many suspended runs.
+//! Durable effects a second on PostgreSQL beside `pgbench`, and the time of a claim among many suspended runs.
 //!
-//! It starts a throwaway server. Workers are processes. Each effect does nothing, and its intent is a step.
+//! It starts a throwaway server. Workers are processes. Each effect does nothing.
+//! With `DBOS_PYTHON` set to a Python that has `dbos`, it measures that too.
 
 #[path = "../tests/support/postgres.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -18,8 +19,10 @@ use jianmu::store::{Postgres, Release, RunStatus};
 use jianmu::{BoxError, StepError, Worker};
 use serde::{Deserialize, Serialize};
 
-/// The runs of each worker, and as many clients for `pgbench`.
-const RUNS_EACH: usize = 8;
+/// How many workers there are, and how many runs each has.
+const LOADS: [(usize, usize); 4] = [(1, 8), (2, 8), (4, 8), (1, 256)];
+/// `pgbench` has a client for each run, up to this, which PostgreSQL's default `max_connections` allows.
+const MAX_CLIENTS: usize = 64;
 const SECONDS: u64 = 3;
 const REPEATS: usize = 3;
 const CLAIMS: usize = 200;
@@ -55,14 +58,18 @@ async fn steps(store: &Postgres) -> Result<u64, BoxError> {
     Ok(store.runs().await?.iter().map(|run| run.step).sum())
 }
 
-/// Gives the steps a second, and the mean size of a step.
-async fn run_workers(url: &str, schema: &str, workers: usize) -> Result<(f64, usize), BoxError> {
+/// Gives the effects a second, the steps of an effect, and the mean size of a step.
+async fn run_workers(
+    url: &str,
+    schema: &str,
+    (workers, runs_each): (usize, usize),
+) -> Result<(f64, f64, usize), BoxError> {
     let (store, client) = connect(url, schema).await?;
-    for run in 0..workers * RUNS_EACH {
+    for run in 0..workers * runs_each {
         client.submit("act", &run.to_string(), Count::default()).await?;
     }
     let mut command = tokio::process::Command::new(std::env::current_exe()?);
-    command.args(["worker", url, schema]).kill_on_drop(true);
+    command.args([&runs_each.to_string(), url, schema]).kill_on_drop(true);
     let processes = Result::<Vec<_>, _>::from_iter((0..workers).map(|_| command.spawn()))?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     let (before, start) = (steps(&store).await?, Instant::now());
@@ -70,12 +77,19 @@ async fn run_workers(url: &str, schema: &str, workers: usize) -> Result<(f64, us
     let rate = (steps(&store).await? - before) as f64 / start.elapsed().as_secs_f64();
     drop(processes);
     let sample = store.load("0", None).await?;
-    Ok((rate, sample.iter().map(|step| step.data.len()).sum::<usize>() / sample.len()))
+    let step = sample.last().ok_or("the run has no step")?.number;
+    let count: Count = serde_json::from_value(store.state_at("0", Some(step)).await?)?;
+    let steps_each = step as f64 / count.done as f64;
+    Ok((
+        rate / steps_each,
+        steps_each,
+        sample.iter().map(|step| step.data.len()).sum::<usize>() / sample.len(),
+    ))
 }
 
 fn output(command: &mut Command) -> Result<String, BoxError> {
     let output = command.stderr(Stdio::inherit()).output()?;
-    output.status.success().then_some(()).ok_or("a PostgreSQL program failed")?;
+    output.status.success().then_some(()).ok_or("a program has failed")?;
     Ok(String::from_utf8(output.stdout)?)
 }
 
@@ -91,6 +105,14 @@ fn pgbench(url: &str, clients: usize, bytes: usize) -> Result<f64, BoxError> {
         output(Command::new("pgbench").args(options.split(' ')).arg(script.path()).arg(url))?;
     let rate = report.split("tps = ").nth(1).and_then(|rest| rest.split(' ').next());
     Ok(rate.ok_or("pgbench gave no rate")?.parse()?)
+}
+
+/// The steps a second of so many DBOS workflows in one process, if DBOS is to be had.
+fn dbos(url: &str, runs: usize) -> Result<Option<f64>, BoxError> {
+    let Some(python) = std::env::var_os("DBOS_PYTHON") else { return Ok(None) };
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/dbos_steps.py");
+    let url = url.replacen("postgres://", "postgresql://", 1);
+    Ok(Some(output(Command::new(python).args([script, &url, &runs.to_string()]))?.trim().parse()?))
 }
 
 /// A store in which a worker has run 1,000 runs until they asked their question, with their rows `times` over.
@@ -136,27 +158,39 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    if let [_, _, url, schema] = &Vec::from_iter(std::env::args())[..] {
+    if let [_, runs, url, schema] = &Vec::from_iter(std::env::args())[..] {
         let (_, worker) = connect(url, schema).await?;
-        return worker.concurrency(RUNS_EACH).run(std::future::pending()).await;
+        return worker.concurrency(runs.parse()?).run(std::future::pending()).await;
     }
     let server = postgres::Server::start();
     server.sql("ALTER SYSTEM SET fsync = on");
     server.restart();
     let url = server.url();
-    println!("workers  steps/s  pgbench  ratio  bytes");
-    for workers in [1, 2, 4] {
-        let (mut ours, mut theirs, mut bytes) = (Vec::new(), Vec::new(), 0);
+    println!("workers  runs  effects/s  pgbench  ratio  steps each  bytes");
+    for load @ (workers, runs_each) in LOADS {
+        let runs = workers * runs_each;
+        let (mut ours, mut theirs, mut steps, mut bytes) = (Vec::new(), Vec::new(), 0.0, 0);
         // They take turns, so that both meet the same load.
         for repeat in 0..REPEATS {
             let rate;
-            (rate, bytes) =
-                run_workers(&url, &format!("steps_{workers}_{repeat}"), workers).await?;
+            (rate, steps, bytes) =
+                run_workers(&url, &format!("steps_{runs}_{repeat}"), load).await?;
             ours.push(rate);
-            theirs.push(pgbench(&url, workers * RUNS_EACH, bytes)?);
+            theirs.push(pgbench(&url, runs.min(MAX_CLIENTS), bytes)?);
         }
         let (ours, theirs) = (median(ours), median(theirs));
-        println!("{workers:>7}{ours:>9.0}{theirs:>9.0}{:>7.2}{bytes:>7}", ours / theirs);
+        println!(
+            "{workers:>7}{runs:>6}{ours:>11.0}{theirs:>9.0}{:>7.2}{steps:>12.2}{bytes:>7}",
+            ours / theirs
+        );
+        if load == LOADS[0]
+            && let Some(peer) = dbos(&url, runs)?
+        {
+            println!(
+                "DBOS makes {peer:.0} steps a second, and jianmu {:.1} times as many",
+                ours / peer
+            );
+        }
     }
     let stores = [suspended(&server, 1).await?, suspended(&server, 100).await?];
     let mut times = [Vec::new(), Vec::new()];

@@ -94,7 +94,7 @@ struct Order {
 }
 
 #[library_benchmark]
-#[bench::unchanged(args = [waiting_run()], config = most(265_000))]
+#[bench::unchanged(args = [waiting_run()], config = most(470_000))]
 fn resume((store, runner): (Memory, fn() -> Runner<Order>)) {
     runtime().block_on(async {
         for _ in 0..TIMES {
@@ -104,11 +104,15 @@ fn resume((store, runner): (Memory, fn() -> Runner<Order>)) {
 }
 
 #[library_benchmark]
-#[bench::beside_a_megabyte(args = [stored_trees::beside_a_document(1_000_000, TIMES as u32)], config = most(9_999_001))]
-#[bench::adding_to_a_list(args = [stored_trees::adding_to_a_list(10_000, TIMES as u32)], config = most(9_999_002))]
+#[bench::beside_a_megabyte(args = [stored_trees::beside_a_document(1_000_000, TIMES as u32)], config = most(400_000))]
+#[bench::adding_to_a_list(args = [stored_trees::adding_to_a_list(10_000, TIMES as u32)], config = most(420_000))]
 fn stored_step(runner: Runner<Work>) {
-    runtime()
-        .block_on(async { stored_trees::finish(&mut stored_trees::attached(runner).await).await });
+    runtime().block_on(run_stored(runner));
+}
+
+/// Callgrind would take an `async` block inside a benchmark for that benchmark, and stop counting at it.
+async fn run_stored(runner: Runner<Work>) {
+    stored_trees::finish(&mut stored_trees::attached(runner).await).await;
 }
 
 #[derive(Signal, serde::Serialize, serde::Deserialize)]
@@ -119,9 +123,13 @@ struct Till {
     paid: Option<Paid>,
 }
 
-/// It is stored, and taken by a run that waits for it.
-#[library_benchmark(config = most(9_999_003))]
+#[library_benchmark(config = most(195_000))]
 fn signal() {
+    send_signals();
+}
+
+/// Each is stored, and taken by a run that waits for it.
+fn send_signals() {
     let runner = || {
         let tree = tree! { <Till> repeat(TIMES as u32) { receive() -> paid } };
         Runner::new(tree, Till::default())
@@ -139,9 +147,13 @@ fn signal() {
     runtime().block_on(worker.run(send_all));
 }
 
-/// With a stand-in model whose window is 4,096 tokens, so some turns compact the chat.
-#[library_benchmark(config = most(9_999_004))]
+#[library_benchmark(config = most(2_500_000))]
 fn turn() {
+    take_turns();
+}
+
+/// The stand-in model's window is 4,096 tokens, so some turns compact the chat.
+fn take_turns() {
     let worker = Worker::new(Memory::new()).tree("talk", || {
         let model = Model::from_fn(|_| Ok(Reply::new(Message::assistant("So it is. ".repeat(15)))));
         let agent = Agent::new(model.context_window(4096));

@@ -34,6 +34,9 @@ pub struct Job {
 
 impl Default for Job {
     fn default() -> Self {
+        // So large that a commit passes over it, or over its old messages.
+        let mut invoices = Chat::new();
+        invoices.set_notes("Be brief. ".repeat(110));
         Self {
             is_held: false,
             interludes: 0,
@@ -41,7 +44,7 @@ impl Default for Job {
             customers: CUSTOMERS.map(String::from).into(),
             receipt: None,
             receipts: None,
-            invoices: Chat::new(),
+            invoices,
             support: Chat::new(),
         }
     }
