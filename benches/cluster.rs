@@ -129,6 +129,8 @@ async fn suspended(server: &postgres::Server, times: usize) -> Result<Postgres, 
     let copies = format!("generate_series(10000, {}, 10000) AS copy", (times - 1) * 10_000);
     server.sql(&format!(
         "SET search_path = suspended_{times};
+        -- The worker has handed its last runs back as due, before it had parked them.
+        UPDATE runs SET due = NULL;
         INSERT INTO runs (key, id, status, step, queue, due) OVERRIDING SYSTEM VALUE
             SELECT key + copy, id || ('/' || copy)::bytea, status, step, queue, due FROM runs, {copies};
         INSERT INTO steps SELECT run + copy, number, token, time, is_snapshot, data FROM steps, {copies};

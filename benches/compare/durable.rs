@@ -16,7 +16,6 @@ use crate::trees;
 const ROUNDS: usize = 120;
 const WINDOW: Range<usize> = 80..ROUNDS;
 const REPEATS: usize = 7;
-const GOAL: f64 = 0.2e-3;
 
 /// A round's cost near round 100, with this many runs at once in one file.
 async fn stored(path: &Path, runs: usize) -> Result<f64, BoxError> {
@@ -65,7 +64,13 @@ pub async fn rows() -> Result<(), BoxError> {
     }
     let [one, many, bare] = [0, 1, 2].map(|who| median(costs.iter().map(|costs| costs[who])));
     let others = [("bare commits", bare)];
-    row("A round on SQLite at round 100, CPU", time, one, &others, Some(("200 µs", one <= GOAL)));
-    row("The same with 32 runs at once", time, many, &others, Some(("200 µs", many <= GOAL)));
+    row(
+        "A round on SQLite at round 100, CPU",
+        time,
+        one,
+        &others,
+        Some(("1.5×", one <= 1.5 * bare)),
+    );
+    row("The same with 32 runs at once", time, many, &others, Some(("0.75×", many <= 0.75 * bare)));
     Ok(())
 }
