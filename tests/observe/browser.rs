@@ -127,7 +127,11 @@ async fn a_tree_of_a_thousand_nodes_is_followed_and_steered_by_keyboard() {
         491 - frame % 10,
         490 - frame % 10
     );
-    page.see(&node(&failed, "failure"), "✕").await;
+    // It may be out of view.
+    crate::cluster::until("the guard has failed", async || {
+        page.count(&node(&failed, "failure")).await == 1
+    })
+    .await;
 
     page.type_in("#tree", &format!("{}{}", &*Key::Home, &*Key::Left)).await;
     assert_eq!(page.count(".node").await, 1);

@@ -165,7 +165,7 @@ impl ToolSet {
             .get(self.specs.iter().position(|spec| spec.name().eq_ignore_ascii_case(name.trim()))?)
     }
 
-    #[cfg(any(feature = "skill", feature = "swarm"))]
+    #[cfg(any(feature = "serve", feature = "skill", feature = "swarm"))]
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<dyn Tool>> {
         self.tools.iter()
     }
