@@ -157,7 +157,6 @@ async fn a_tool_is_forced_in_the_first_round_of_each_turn_only() {
     }
 }
 
-/// M10
 #[tokio::test]
 async fn notes_follow_the_instructions_and_stay_out_of_the_history() {
     let script = Scripted::new().text("one").text("two");
@@ -174,7 +173,6 @@ async fn notes_follow_the_instructions_and_stay_out_of_the_history() {
     assert_eq!(sent[1].messages().len(), 3);
 }
 
-/// M6, P1
 #[tokio::test]
 async fn the_host_can_begin_a_turn_with_any_message() {
     let script = Scripted::new().text("one").text("two").text("three");

@@ -113,7 +113,6 @@ async fn its_result_needs_only_serialize() {
     succeed(&mut attached(tree! { <Keys> receipt() -> _ }, &Memory::new()).await).await;
 }
 
-/// T13
 #[tokio::test]
 async fn any_tool_of_a_set_is_a_leaf_under_approval_and_the_journal() {
     let (ledger, store) = (Ledger::default(), Memory::new());

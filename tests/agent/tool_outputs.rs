@@ -147,7 +147,6 @@ async fn a_hook_changes_the_text_and_if_it_fails_the_files_are_withheld_too() {
     assert!(result.is_error() && result.images().is_empty() && result.documents().is_empty());
 }
 
-/// O2
 #[tokio::test]
 async fn each_attempt_has_an_event_and_the_last_ones_files_are_kept() {
     for has_hooks in [false, true] {
@@ -242,7 +241,6 @@ async fn a_finished_call_is_replayed_though_its_source_has_withdrawn_the_tool() 
     assert_eq!(runner.state().answer.as_deref(), Some("true secret sales"));
 }
 
-/// T4
 #[tokio::test]
 async fn a_format_wraps_results_and_errors_after_result_policies_have_seen_them() {
     let policy = ToolPolicy::new()
@@ -265,7 +263,6 @@ async fn a_format_wraps_results_and_errors_after_result_policies_have_seen_them(
     );
 }
 
-/// T11
 #[tokio::test]
 async fn a_chat_counts_the_turns_effects_across_a_resume() {
     #[tool(read_only)]

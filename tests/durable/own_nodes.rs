@@ -60,7 +60,6 @@ impl Node<Names> for Twice {
     }
 }
 
-/// D2
 #[tokio::test]
 async fn a_decorator_keeps_its_own_progress_and_its_childs() {
     let store = Memory::new();

@@ -61,7 +61,6 @@ async fn a_signal_may_come_early_or_wake_a_parked_run(site: &Site) {
     site.server.run(client).await;
 }
 
-/// H6
 async fn a_guard_is_tripped_and_a_run_cancelled_from_outside(site: &Site) {
     let (withdrawn, cancelled) = (site.submit("order", "w").await, site.submit("order", "c").await);
     let client = async {
@@ -131,7 +130,6 @@ async fn requests_are_answered_in_order_and_a_pause_holds_them(site: &Site) {
     site.server.run(client).await;
 }
 
-/// O5
 async fn events_are_numbered_and_followed_from_any_number(site: &Site) {
     let run = site.submit("till", "t").await;
     let read = async |after| {

@@ -17,7 +17,6 @@ fn sleeper() -> Runner<Order> {
     Runner::new(tree! { <Order> wait(duration = DAY) }, Order::default())
 }
 
-/// H6
 #[tokio::test(start_paused = true)]
 async fn a_parked_run_follows_the_workers_clock_or_its_runners() {
     for is_workers in [true, false] {

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 #[test]
 #[cfg_attr(not(has_skill_cases), ignore = "needs other people's skill files in JIANMU_SKILL_CASES")]
-fn k1_k2_k7_real_files_load_as_expected() {
+fn real_files_load_as_expected() {
     let root = Path::new(env!("SKILL_CASES"));
     let expected = fs::read(root.join("expected.json")).unwrap();
     let cases: Map<String, Value> = serde_json::from_slice(&expected).unwrap();

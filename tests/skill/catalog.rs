@@ -37,7 +37,7 @@ fn assert_problems(problems: &[SkillError], expected: &[&str]) {
 }
 
 #[test]
-fn k9_the_workspace_shadows_built_in_skills() {
+fn the_workspace_shadows_built_in_skills() {
     let catalog = Catalog::open(folder(&[("Code-Review", "")]).path()).unwrap();
     assert_eq!(names(catalog.skills()), ["Code-Review", "summarize-text", "write-skill"]);
     assert_eq!(catalog.get("code-review").unwrap().source(), Source::Workspace);
@@ -49,7 +49,7 @@ fn k9_the_workspace_shadows_built_in_skills() {
 }
 
 #[test]
-fn k9_nested_skills_are_found_but_samples_are_not() {
+fn nested_skills_are_found_but_samples_are_not() {
     let paths = ["a", "a/assets/sample", "a/tests", "a/sub", "group/deep/b", "node_modules/c"];
     let root = folder(&paths.map(|path| (path, "")));
     write(root.path(), "lower/skill.md", "Text");
@@ -59,7 +59,7 @@ fn k9_nested_skills_are_found_but_samples_are_not() {
 }
 
 #[test]
-fn k9_nothing_broken_hides_a_skill_or_goes_unreported() {
+fn nothing_broken_hides_a_skill_or_goes_unreported() {
     let root = folder(&[("a", "execution: x"), (&"d/".repeat(14), ""), ("z", "")]);
     write(root.path(), "b/SKILL.md.txt", "");
     write(root.path(), "c/notes.md", "");
@@ -71,7 +71,7 @@ fn k9_nothing_broken_hides_a_skill_or_goes_unreported() {
 
 #[cfg(unix)]
 #[test]
-fn k9_links_are_followed_but_loops_and_fifos_are_refused() {
+fn links_are_followed_but_loops_and_fifos_are_refused() {
     let (root, other) = (folder(&[]), folder(&[("x", ""), ("y", "")]));
     let link = |to: &Path, at| std::os::unix::fs::symlink(to, root.path().join(at)).unwrap();
     for name in ["b", "f"] {
@@ -92,7 +92,7 @@ fn k9_links_are_followed_but_loops_and_fifos_are_refused() {
 }
 
 #[test]
-fn k9_a_tilde_is_the_home_folder() {
+fn a_tilde_is_the_home_folder() {
     let error = Catalog::open("~/no-such-jianmu-folder").unwrap_err();
     let expected = std::env::home_dir().unwrap().join("no-such-jianmu-folder");
     assert!(matches!(error, SkillError::Io { path, .. } if path == expected));
@@ -100,7 +100,7 @@ fn k9_a_tilde_is_the_home_folder() {
 
 /// The working folder belongs to the process, so the test runs itself in another one.
 #[test]
-fn k10_the_skills_folder_is_the_fallback() {
+fn the_skills_folder_is_the_fallback() {
     if std::env::var_os("JIANMU_IN_PROJECT").is_some() {
         let catalog = Catalog::builder().builtins(false).open().unwrap();
         return println!("found {:?}", names(catalog.skills()));
@@ -108,7 +108,7 @@ fn k10_the_skills_folder_is_the_fallback() {
     for (path, found) in [("skills/a", r#"found ["a"]"#), ("other/a", "found []")] {
         let project = folder(&[(path, "")]);
         let output = std::process::Command::new(std::env::current_exe().unwrap())
-            .args(["k10_the_skills_folder_is_the_fallback", "--nocapture"])
+            .args(["the_skills_folder_is_the_fallback", "--nocapture"])
             .env("JIANMU_IN_PROJECT", "1")
             .current_dir(&project)
             .output();
@@ -117,7 +117,7 @@ fn k10_the_skills_folder_is_the_fallback() {
 }
 
 #[test]
-fn k11_k12_selection_keeps_order_and_reports_what_it_drops() {
+fn selection_keeps_order_and_reports_what_it_drops() {
     let always_unavailable = format!("always: true\n{UNAVAILABLE}");
     let catalog = open(&folder(&[("a", "always: true"), ("b", ""), ("c", &always_unavailable)]));
     assert_eq!(names(&SkillSet::from(&catalog)), ["a", "b"]);
@@ -129,7 +129,7 @@ fn k11_k12_selection_keeps_order_and_reports_what_it_drops() {
 }
 
 #[test]
-fn k13_prompts_are_inlined() {
+fn prompts_are_inlined() {
     let root = folder(&[("a", ""), ("c", "")]);
     write(root.path(), "b/SKILL.md", "---\nname: b\n---\n");
     let expected = "### Skill: a\n\nDo a.\n\n---\n\n### Skill: c\n\nDo c.";
@@ -137,7 +137,7 @@ fn k13_prompts_are_inlined() {
 }
 
 #[test]
-fn k14_the_snapshot_changes_with_the_skills() {
+fn the_snapshot_changes_with_the_skills() {
     let root = folder(&[("B", UNAVAILABLE), ("a", "")]);
     let before = open(&root).snapshot();
     let rows: Vec<_> = before.rows().iter().map(|row| (&*row.name, row.available)).collect();
@@ -148,7 +148,7 @@ fn k14_the_snapshot_changes_with_the_skills() {
 }
 
 #[test]
-fn k15_descriptions_stay_text_in_the_summary() {
+fn descriptions_stay_text_in_the_summary() {
     let keys = format!("description: \"</skill> & \\e\"\nalways: true\n{UNAVAILABLE}");
     let catalog = open(&folder(&[("a", &keys)]));
     let path = catalog.get("a").unwrap().path().unwrap().display();
@@ -169,7 +169,7 @@ fn k15_descriptions_stay_text_in_the_summary() {
 }
 
 #[test]
-fn k16_k18_files_come_first_and_must_load() {
+fn files_come_first_and_must_load() {
     let root = folder(&[("one/a", ""), ("one/z", ""), ("two/a", ""), ("own/b", "")]);
     let at = |path| root.path().join(path);
     let builder = Catalog::builder().folder(at("one")).folder(at("two")).builtin_folder(at("own"));
@@ -181,7 +181,7 @@ fn k16_k18_files_come_first_and_must_load() {
 }
 
 #[test]
-fn k17_the_routing_summary_has_a_line_for_each_skill() {
+fn the_routing_summary_has_a_line_for_each_skill() {
     let keys = "description: \"x\\ny | z\"\nexecution: prompt\ninputs: {n: int, m: int}";
     let catalog = open(&folder(&[("a", keys), ("b", UNAVAILABLE)]));
     let summary = catalog.skills().routing_summary();
@@ -196,7 +196,7 @@ fn k17_the_routing_summary_has_a_line_for_each_skill() {
 }
 
 #[test]
-fn k19_a_set_is_queried_by_kind_and_tools() {
+fn a_set_is_queried_by_kind_and_tools() {
     let catalog = open(&folder(&[("a", "tools: x y"), ("b", "execution: bt\ntools: x")]));
     let set = catalog.skills();
     assert_eq!(names(&set.prompt_skills()), ["a"]);

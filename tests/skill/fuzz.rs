@@ -25,7 +25,7 @@ proptest! {
     #![proptest_config(Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn k1_the_reader_never_panics(
+    fn the_reader_never_panics(
         bytes in prop_oneof![9 => front_matter(), 1 => prop::collection::vec(any::<u8>(), 0..60)],
     ) {
         match load(bytes) {

@@ -27,7 +27,6 @@ fn asking(job: SkillJob, chat: Chat) -> Runner<Talk> {
     )
 }
 
-/// K20, K21
 #[tokio::test]
 async fn the_chat_is_shared_only_as_the_job_says() {
     let chat = Chat::from_iter([
@@ -55,7 +54,6 @@ async fn the_chat_is_shared_only_as_the_job_says() {
     assert_eq!(script.requests()[0].instructions(), Some("### Skill: rate\n\nRate it."));
 }
 
-/// K1
 #[tokio::test]
 async fn outputs_are_asked_for_checked_and_repaired() {
     let script = Scripted::new()
@@ -74,7 +72,6 @@ async fn outputs_are_asked_for_checked_and_repaired() {
     assert!(script.requests()[1].messages()[2].text().contains("`stars` is missing"));
 }
 
-/// K20
 #[tokio::test]
 async fn the_keys_type_takes_the_place_of_the_outputs() {
     #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
@@ -96,7 +93,6 @@ async fn the_keys_type_takes_the_place_of_the_outputs() {
     assert_eq!(runner.state().verdict, Some(Verdict { good: true }));
 }
 
-/// K6
 #[tokio::test(start_paused = true)]
 async fn it_times_out_and_is_pre_empted() {
     let job = || {

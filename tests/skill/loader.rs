@@ -26,7 +26,7 @@ fn warned_lines(skill: &Skill) -> Vec<usize> {
 }
 
 #[test]
-fn k1_keys_are_read_and_have_defaults() {
+fn keys_are_read_and_have_defaults() {
     let plain = with("");
     assert_eq!((plain.name(), plain.description()), ("demo", "Shows."));
     assert_eq!((plain.prompt(), plain.source()), ("One\n---\nTwo", Source::File));
@@ -38,7 +38,7 @@ fn k1_keys_are_read_and_have_defaults() {
 }
 
 #[test]
-fn k1_other_ways_of_saving_give_the_same_skill() {
+fn other_ways_of_saving_give_the_same_skill() {
     let clean = text("allowed-tools: a");
     for variant in [
         clean.replace('\n', "\r\n"),
@@ -55,14 +55,14 @@ fn k1_other_ways_of_saving_give_the_same_skill() {
 }
 
 #[test]
-fn k1_a_name_is_taken_as_written() {
+fn a_name_is_taken_as_written() {
     for name in ["12306", "1.10", "007", "0x1F", "yes", "True", "../up"] {
         assert_eq!(load(format!("---\nname: {name}\n---")).unwrap().name(), name);
     }
 }
 
 #[test]
-fn k1_a_slip_warns_with_its_line_and_costs_no_other_key() {
+fn a_slip_warns_with_its_line_and_costs_no_other_key() {
     let skill = load("\n---\nname: a\ndescription: Use when: x\ntools: [b]\n---\n").unwrap();
     assert_eq!((skill.description(), skill.tools()), ("Use when: x", &["b".to_owned()][..]));
     assert!(skill.warnings()[0].to_string().contains("SKILL.md:4: `description` is not valid"));
@@ -77,7 +77,7 @@ fn k1_a_slip_warns_with_its_line_and_costs_no_other_key() {
 }
 
 #[test]
-fn k1_bad_files_are_refused_with_the_cause() {
+fn bad_files_are_refused_with_the_cause() {
     assert!(refusal("---\nname: a\n").contains(":1: the front matter has no closing"));
     assert!(refusal(b"---\nname: caf\xe9\n---").contains(":2: not UTF-8"));
     assert!(refusal(b"-\0-\0-\0").contains("UTF-16"));
@@ -88,7 +88,7 @@ fn k1_bad_files_are_refused_with_the_cause() {
 }
 
 #[test]
-fn k1_an_alias_bomb_is_never_expanded() {
+fn an_alias_bomb_is_never_expanded() {
     let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9));
     let bomb = format!("a0: &a0 [x]\n{}", (1..12).map(level).collect::<String>());
     let refused = refusal(text(&bomb));
@@ -100,7 +100,7 @@ fn k1_an_alias_bomb_is_never_expanded() {
 }
 
 #[test]
-fn k1_a_folder_gives_its_skill_and_bundled_files() {
+fn a_folder_gives_its_skill_and_bundled_files() {
     let root = tempfile::tempdir().unwrap();
     let file = write(root.path(), "a/skill.MD", text(""));
     for path in ["a/scripts/run.sh", "a/notes.md", "a/.env", "outside"] {
@@ -115,7 +115,7 @@ fn k1_a_folder_gives_its_skill_and_bundled_files() {
 }
 
 #[test]
-fn k1_inputs_and_outputs_become_schemas() {
+fn inputs_and_outputs_become_schemas() {
     let properties = json!({"a": {"type": "string"}, "b": {"type": "integer"}});
     let schema = json!({"type": "object", "properties": properties, "required": ["a"]});
     for inputs in [&schema.to_string(), "{a: str, b: {type: int, required: false}}"] {
@@ -128,7 +128,7 @@ fn k1_inputs_and_outputs_become_schemas() {
 }
 
 #[test]
-fn k1_constraints_are_flat_or_grouped() {
+fn constraints_are_flat_or_grouped() {
     let skill = with(
         "constraints:\n  timeout: 1.5\n  execution: {max_iterations: 3}\n  \
          budget: {total_tokens: 90}\n  max_tokens: 100\n  guard: {max_tool_calls: 0}",
@@ -141,7 +141,7 @@ fn k1_constraints_are_flat_or_grouped() {
 }
 
 #[test]
-fn k2_tools_come_in_several_forms() {
+fn tools_come_in_several_forms() {
     for tools in ["[a, b]", "a, b", "a b", "{builtin: [a, b]}"] {
         assert_eq!(with(&format!("tools: {tools}")).tools(), ["a", "b"]);
     }
@@ -153,7 +153,7 @@ fn k2_tools_come_in_several_forms() {
 }
 
 #[test]
-fn k3_execution_and_orchestration() {
+fn execution_and_orchestration_are_read_and_bad_values_refused() {
     let modes = |skill: Skill| (skill.execution(), skill.orchestration());
     assert_eq!(modes(with("execution: ''")), (Execution::Prompt, Orchestration::React));
     let direct = with("execution: ' BT '\norchestration: Direct");
@@ -164,7 +164,7 @@ fn k3_execution_and_orchestration() {
 }
 
 #[test]
-fn k7_k8_requirements_decide_availability() {
+fn requirements_decide_availability() {
     let skill = with(
         "metadata:\n  vendor:\n    os: [plan9, beos]\n    requires:\n      bins: [no-such-a]\n      \
          anyBins: [no-such-b, no-such-c]\n      env: [PATH, JIANMU_UNSET]",

@@ -42,7 +42,6 @@ fn opening() -> Scripted {
     Scripted::new().call("open_skill", json!({ "name": " Narrow " }))
 }
 
-/// K21
 #[tokio::test]
 async fn summary_mode_shows_descriptions_and_opens_on_request() {
     let absent = (
@@ -77,7 +76,6 @@ async fn summary_mode_shows_descriptions_and_opens_on_request() {
     );
 }
 
-/// K21
 #[tokio::test]
 async fn full_mode_inlines_and_needs_no_tool() {
     let ((_root, skills), script) =
@@ -110,7 +108,6 @@ async fn no_path_leads_out_of_a_skills_folder() {
     );
 }
 
-/// K2
 #[tokio::test]
 async fn an_open_skill_narrows_the_tools_until_the_turn_ends() {
     let skill = with("allowed-tools: Read, WebFetch\ntools: [stamp]");
@@ -143,7 +140,6 @@ async fn another_products_tool_list_narrows_nothing() {
     assert_eq!(offered(&script.requests()[1]), ["shell", "open_skill"]);
 }
 
-/// K2
 #[tokio::test]
 async fn tools_entry_names_registered_tools() {
     let files = [("a/SKILL.md", &*with("tools_entry: [stamp]"))];

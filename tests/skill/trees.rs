@@ -139,7 +139,6 @@ sequence:
 ";
 const SIGNATURE: &str = "inputs: {text: string, at: {type: string, required: false}, least: {type: integer, default: 3}}\noutputs: {shouts: array, count: integer, first: string, wiped: string}\nrequired: [shouts]";
 
-/// K4, K5
 #[tokio::test]
 async fn a_tree_yaml_runs_over_registered_nodes() {
     let job = yaml_job(SIGNATURE, EVERY_FORM, &Ledger::default());
@@ -172,7 +171,6 @@ async fn inputs_and_outputs_are_checked() {
     );
 }
 
-/// K20
 #[tokio::test]
 async fn a_failure_names_the_node_and_leaves_nothing_for_the_next_run() {
     let mut runner = errand(
@@ -193,7 +191,6 @@ async fn a_failure_names_the_node_and_leaves_nothing_for_the_next_run() {
     );
 }
 
-/// K4
 #[test]
 fn a_tree_that_cannot_run_is_listed_with_the_reason() {
     let skill = ("a/SKILL.md", &*head("direct", "required: [words]"));
@@ -352,7 +349,6 @@ async fn a_run_goes_on_in_a_changed_tree_yaml_unless_its_node_is_gone() {
     assert_eq!(ledger.lines(), ["before", "pay 5"]);
 }
 
-/// K6
 #[tokio::test(start_paused = true)]
 async fn the_timeout_constraint_halts_the_tree() {
     let start = tokio::time::Instant::now();
@@ -394,7 +390,6 @@ async fn tools_in_the_tree_are_under_the_agents_guards_and_the_skills_limits() {
     assert_eq!(ledger.lines(), ["wipe"]);
 }
 
-/// K5
 #[tokio::test]
 async fn a_tree_yaml_can_ask_the_jobs_model() {
     let script = Scripted::new().text("Bonjour");
@@ -563,7 +558,6 @@ async fn a_for_each_takes_one_item_at_a_time_unless_it_has_a_limit() {
     }
 }
 
-/// K5, N14
 #[tokio::test]
 async fn a_compiled_tree_asks_the_jobs_model_and_resets_its_keys_for_each_call() {
     #[derive(State, Default, Serialize, Deserialize)]

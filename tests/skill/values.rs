@@ -19,7 +19,6 @@ fn greet(name: &str) -> String {
 const DIRECT: &str =
     "---\r\nname: grüß\r\ndescription: d\r\nexecution: bt\r\norchestration: direct\r\n---\r\n";
 
-/// K13
 #[tokio::test]
 async fn both_files_are_read_in_any_marked_encoding_and_the_raw_text_is_kept() {
     let tree = "greet: {name: Zoë}\r\nto: result\r\n";
@@ -81,7 +80,6 @@ async fn a_tree_skill_runs_with_no_argument_dropped() {
     assert_has(results[2], "`options.dryRun` would be ignored");
 }
 
-/// K20
 #[tokio::test]
 async fn a_schema_given_at_run_time_replaces_the_skills_outputs() {
     let skill = load("---\nname: a\ndescription: d\noutputs: {summary: string}\n---\nGo.").unwrap();

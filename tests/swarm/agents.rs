@@ -30,7 +30,6 @@ fn parrot() -> Agent {
     }))
 }
 
-/// W5, W6, W26
 #[tokio::test(start_paused = true)]
 async fn a_model_spawns_sends_lists_and_waits() {
     let ledger = Ledger::default();
@@ -165,7 +164,6 @@ impl ToolProvider for Source {
     }
 }
 
-/// W5, W8, W9, W25, W30
 #[tokio::test]
 async fn providers_are_opened_in_order_explained_and_closed_in_reverse() {
     let (ledger, script) = (
@@ -211,7 +209,6 @@ async fn providers_are_opened_in_order_explained_and_closed_in_reverse() {
     );
 }
 
-/// T2
 #[tokio::test]
 async fn a_providers_tools_can_vary_by_agent() {
     struct ByRole;
@@ -274,7 +271,6 @@ async fn on_the_real_model_one_agent_reaches_another() {
     assert!(sent[0].starts_with("agent `bob`") && sent[0].contains("Friday"), "{sent:?}");
 }
 
-/// W5, W25
 #[tokio::test(start_paused = true)]
 async fn a_role_can_be_given_only_some_tools() {
     let script = Scripted::new().text("done");
@@ -290,7 +286,6 @@ async fn a_role_can_be_given_only_some_tools() {
     assert!(message(swarm.spawn("typo", "go").await).contains("there is no tool named `send`"));
 }
 
-/// W1, W24
 #[tokio::test(start_paused = true)]
 async fn the_host_and_agents_can_see_who_is_there() {
     #[role]
@@ -314,7 +309,6 @@ async fn the_host_and_agents_can_see_who_is_there() {
     assert!(swarm.members(&team).await.unwrap().is_empty());
 }
 
-/// W5
 #[tokio::test]
 async fn an_agents_model_is_chosen_by_its_profile() {
     let large = Scripted::new().text("large");

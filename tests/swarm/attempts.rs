@@ -40,7 +40,6 @@ async fn payer(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
     Err("the receipt could not be mailed".into())
 }
 
-/// H2
 #[tokio::test(start_paused = true)]
 async fn a_restart_repeats_no_charge_send_request_or_spawn() {
     for (swarm, ledger) in
@@ -89,7 +88,6 @@ fn tree_role<N: Node<Post>>(name: &str, ledger: &Ledger, tree: fn(Ledger) -> N) 
     Role::tree(name, move |()| Runner::new(tree(ledger.clone()), Post::default()))
 }
 
-/// H2
 #[tokio::test(start_paused = true)]
 async fn a_redelivery_repeats_no_charge_and_loses_no_variable() {
     let roles = |ledger: &Ledger| {
@@ -276,7 +274,6 @@ async fn bomb(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
     }
 }
 
-/// H3
 #[tokio::test(start_paused = true)]
 async fn mail_that_keeps_killing_the_process_becomes_a_dead_letter() {
     let (ledger, store) = (Ledger::default(), Memory::new());
@@ -347,7 +344,6 @@ async fn foreman(cx: &Ctx) -> Result<(), SwarmError> {
     Ok(())
 }
 
-/// H4
 #[tokio::test]
 async fn handing_out_jobs_is_no_chain_of_hops_and_an_echo_is() {
     let swarm = Swarm::builder().roles(roles![mirror, boss, foreman]).start().await.unwrap();

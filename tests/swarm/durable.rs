@@ -73,7 +73,6 @@ fn assert_done_once(replies: Vec<String>, ledger: &Ledger, doubts: usize) {
     );
 }
 
-/// D8
 #[tokio::test(start_paused = true)]
 async fn a_crash_after_any_round_repeats_no_send_and_no_spawn() {
     for rounds in 1.. {
@@ -127,7 +126,6 @@ async fn a_failed_commit_pauses_one_agent_and_loses_nothing() {
     }
 }
 
-/// D9
 #[tokio::test(start_paused = true)]
 async fn an_approval_is_answered_through_the_store_while_the_swarm_is_down() {
     let (ledger, store) = (Ledger::default(), Memory::new());
@@ -261,7 +259,6 @@ async fn a_stored_run_that_is_no_agent_sends_and_spawns_once() {
     );
 }
 
-/// D10, D11
 #[tokio::test(start_paused = true)]
 async fn a_snapshot_brings_back_agents_positions_groups_and_mail() {
     let (ledger, store, group) = (Ledger::default(), Memory::new(), Address::group("g"));

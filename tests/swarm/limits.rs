@@ -137,7 +137,6 @@ async fn neither_spawning_nor_restarting_nor_a_new_process_refills_the_budget() 
     );
 }
 
-/// W2
 #[tokio::test(start_paused = true)]
 async fn an_agents_own_budget_is_for_each_of_its_runs() {
     let model = Model::from_fn(|_| {
@@ -211,7 +210,6 @@ async fn a_timer_or_other_work_beside_a_wait_is_not_idle() {
     }
 }
 
-/// W8
 #[tokio::test]
 async fn settings_are_checked_at_the_start() {
     assert!(

@@ -16,7 +16,6 @@ async fn crier(to: Address, cx: &Ctx) -> Result<(), SwarmError> {
     cx.send(to, "hear").await.map(drop)
 }
 
-/// W14, W15
 #[tokio::test(start_paused = true)]
 async fn groups_and_topics_reach_their_present_members_but_not_the_sender() {
     let (ledger, group) = (Ledger::default(), Address::group("g"));
@@ -102,7 +101,6 @@ async fn counter(to: &str, count: u32, cx: &Ctx) -> Result<(), SwarmError> {
     Ok(())
 }
 
-/// W16
 #[tokio::test(start_paused = true)]
 async fn a_full_mailbox_holds_its_sender_back_and_loses_nothing() {
     let ledger = Ledger::default();
@@ -153,7 +151,6 @@ async fn many_senders_keep_their_order_across_threads() {
     assert!(waits(&swarm).await.is_empty() && dead_letters(&swarm).await.is_empty());
 }
 
-/// W17
 #[tokio::test(start_paused = true)]
 async fn mail_that_keeps_failing_is_set_aside_and_blocks_no_other() {
     let ledger = Ledger::default();

@@ -13,7 +13,6 @@ fn statuses<const N: usize>(pairs: [(&str, Status); N]) -> BTreeMap<String, Stat
     pairs.into_iter().map(|(id, status)| (id.to_owned(), status)).collect()
 }
 
-/// W21, W22
 #[tokio::test]
 async fn a_step_is_one_tick_and_nothing_runs_between_steps() {
     let ledger = Ledger::default();
@@ -54,7 +53,6 @@ async fn caller(cx: &Ctx) -> Result<(), SwarmError> {
     Ok(())
 }
 
-/// W23
 #[tokio::test(start_paused = true)]
 async fn running_until_idle_gives_the_same_order_each_time() {
     for store in [None, None, Some(Memory::new())] {
@@ -92,7 +90,6 @@ async fn running_until_idle_gives_the_same_order_each_time() {
     }
 }
 
-/// W19, W21, W23
 #[tokio::test]
 async fn starting_all_ends_manual_mode() {
     let swarm = builder(&Ledger::default()).manual().start().await.unwrap();

@@ -27,7 +27,6 @@ async fn waiter(what: &str, #[bind] token: &Arc<()>, cx: &Ctx) -> Result<String,
     })
 }
 
-/// H5
 #[tokio::test(start_paused = true)]
 async fn whatever_it_waits_for_it_leaves_memory_and_is_woken() {
     let token = Arc::new(());

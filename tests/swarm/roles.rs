@@ -19,7 +19,6 @@ async fn sum(a: u32, b: Option<u32>) -> Result<u32, &'static str> {
     a.checked_add(b.unwrap_or(1)).ok_or("too large")
 }
 
-/// W4, W10
 #[tokio::test(flavor = "multi_thread")]
 async fn a_function_is_spawned_and_joined_even_after_its_end() {
     let swarm = Swarm::builder().roles(roles![shout(mark = "!"), sum]).start().await.unwrap();
@@ -37,7 +36,6 @@ async fn a_function_is_spawned_and_joined_even_after_its_end() {
     assert_eq!(shout("still a function", ""), "STILL A FUNCTION");
 }
 
-/// W1, W10, W24
 #[tokio::test]
 async fn a_refused_spawn_leaves_nothing() {
     let swarm =
@@ -70,7 +68,6 @@ async fn a_refused_spawn_leaves_nothing() {
             .contains("not a group or a topic")
     );
     assert_eq!(ids(&swarm).await, ["a"]);
-    // W27
     let existing = swarm.spawn_with(Spawn::new("echo", ()).id("a").or_existing()).await.unwrap();
     assert_eq!(existing.profile().role(), "deaf");
     assert!(swarm.agent("nobody").await.unwrap().is_none());
@@ -106,7 +103,6 @@ struct Desk {
     total: Option<u32>,
 }
 
-/// W3, W7, W27, W28, W29
 #[tokio::test]
 async fn a_tree_role_spawns_sends_and_waits_with_nodes() {
     let ledger = Ledger::default();
@@ -182,7 +178,6 @@ async fn halting_a_role_leaf_kills_its_agent() {
     );
 }
 
-/// W27, W28
 #[tokio::test]
 async fn the_nodes_fail_outside_a_swarm() {
     let mut runner = Runner::new(tree! { <()> send_mail(to = "a", payload = "") }, ());
@@ -194,7 +189,6 @@ async fn asker(cx: &Ctx) -> Result<u32, jianmu::StepError> {
     cx.question("size", "Which?").await
 }
 
-/// D9
 #[tokio::test]
 async fn a_question_is_answered_from_outside() {
     let swarm = Swarm::builder().roles(roles![asker]).start().await.unwrap();
@@ -212,7 +206,6 @@ async fn a_question_is_answered_from_outside() {
     assert_eq!(requests_of(&mut alone).await.len(), 1);
 }
 
-/// W3
 #[tokio::test]
 async fn a_role_is_made_from_the_whole_profile_and_can_refuse_it() {
     let role = Role::from_profile("desk", |profile| {

@@ -169,7 +169,6 @@ async fn size_of(run: &str, store: &Memory) -> usize {
     store.load(run, None).await.unwrap()[0].data.len()
 }
 
-/// H5
 #[tokio::test(start_paused = true)]
 async fn a_loop_keeps_a_bounded_journal_unless_that_would_lose_a_variable() {
     for (role, is_bounded, last) in [
@@ -198,7 +197,6 @@ async fn a_loop_keeps_a_bounded_journal_unless_that_would_lose_a_variable() {
     }
 }
 
-/// H2
 #[tokio::test(start_paused = true)]
 async fn bad_mail_does_not_cost_a_role_its_sum() {
     for role in ["carrier", "summer"] {
@@ -274,7 +272,6 @@ async fn impatient(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
     }
 }
 
-/// H1
 #[tokio::test(start_paused = true)]
 async fn a_wait_that_timed_out_shifts_no_mail_in_a_replay() {
     let (ledger, store) = (Ledger::default(), Memory::new());

@@ -12,7 +12,6 @@ use serde_json::json;
 use super::{builder, ids, message, named, waits};
 use crate::durable::Ledger;
 
-/// W1
 #[tokio::test]
 async fn a_group_and_an_agent_have_profiles() {
     let swarm = builder(&Ledger::default()).start().await.unwrap();
@@ -29,7 +28,6 @@ async fn a_group_and_an_agent_have_profiles() {
     assert_eq!(agent.profile().budget().map(|budget| budget.tokens_used()), Some(0));
 }
 
-/// W9
 #[tokio::test]
 async fn a_swarm_starts_again_after_it_is_closed() {
     let builder = builder(&Ledger::default());
@@ -41,7 +39,6 @@ async fn a_swarm_starts_again_after_it_is_closed() {
     }
 }
 
-/// W10
 #[tokio::test(start_paused = true)]
 async fn the_host_gives_a_child_its_parent() {
     let ledger = Ledger::default();
@@ -76,7 +73,6 @@ fn act(seen: u32, actions: &mut Vec<u32>) -> Status {
     Status::Running
 }
 
-/// W10, W21, W24
 #[tokio::test]
 async fn a_step_takes_an_observation_and_its_actions_are_read() {
     let robot = Role::tree("robot", |()| {
@@ -97,7 +93,6 @@ async fn a_step_takes_an_observation_and_its_actions_are_read() {
     assert!(waits(&stored).await.is_empty());
 }
 
-/// K1
 #[tokio::test]
 async fn a_skill_goes_to_the_role_that_it_names() {
     let folder = tempfile::tempdir().unwrap();

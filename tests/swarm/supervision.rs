@@ -22,7 +22,6 @@ fn flaky(outcome: &str, #[bind] ledger: &Ledger) -> Result<(), &'static str> {
     }
 }
 
-/// W20
 #[tokio::test(start_paused = true)]
 async fn restarts_follow_the_policy_and_back_off() {
     let cases = [
@@ -84,7 +83,6 @@ async fn ancestor(generations: u32, cx: &Ctx) -> Result<(), SwarmError> {
     cx.receive().await.map(drop)
 }
 
-/// W11, O6
 #[tokio::test(start_paused = true)]
 async fn a_kill_takes_attached_descendants_first_and_spares_the_detached() {
     let swarm = builder(&Ledger::default()).roles(roles![ancestor]).start().await.unwrap();
@@ -114,7 +112,6 @@ async fn starting_afresh_kills_attached_children_without_a_notice() {
     assert_eq!(ids(&swarm).await, ["ancestor-1", "deaf-3", "ancestor-4", "deaf-5"]);
 }
 
-/// W12, W13, W18, O6
 #[tokio::test(start_paused = true)]
 async fn a_paused_agent_takes_no_work_and_a_pre_empted_one_gets_its_mail_again() {
     let ledger = Ledger::default();
@@ -153,7 +150,6 @@ async fn a_paused_agent_takes_no_work_and_a_pre_empted_one_gets_its_mail_again()
     );
 }
 
-/// W12
 #[tokio::test(start_paused = true)]
 async fn waking_makes_guards_look_again() {
     #[node]
@@ -182,7 +178,6 @@ fn herald(cx: &Ctx) {
     cx.announce("news", 7);
 }
 
-/// O5, O6, O7
 #[tokio::test]
 async fn one_stream_has_the_swarms_events_and_its_runners() {
     let swarm = builder(&Ledger::default()).roles(roles![herald]).start().await.unwrap();
@@ -216,7 +211,6 @@ async fn holder(#[bind] token: &Arc<()>) {
     std::future::pending().await
 }
 
-/// W9, W19, W30
 #[tokio::test(start_paused = true)]
 async fn closing_or_dropping_the_swarm_stops_its_agents() {
     for closes in [true, false] {

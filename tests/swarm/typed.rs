@@ -29,7 +29,6 @@ async fn lead(text: &str, cx: &Ctx) -> Result<u32, SwarmError> {
     cx.spawn_role::<scale>((words as u32, Some(10))).await?.join().await
 }
 
-/// U10
 #[tokio::test(start_paused = true)]
 async fn tasks_messages_replies_and_results_keep_their_types() {
     let builder = Swarm::builder().roles(roles![counter, scale, lead]);

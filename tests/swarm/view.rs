@@ -49,7 +49,6 @@ async fn settle() {
     tokio::time::sleep(Duration::from_secs(1)).await;
 }
 
-/// W24
 #[tokio::test(start_paused = true)]
 async fn the_inbox_shows_what_is_still_to_be_received_and_takes_nothing() {
     for swarm in [roles(), roles().attach(Memory::new(), "s")] {
@@ -75,7 +74,6 @@ async fn the_inbox_shows_what_is_still_to_be_received_and_takes_nothing() {
     }
 }
 
-/// W24
 #[tokio::test]
 async fn the_state_is_read_while_it_waits_is_paused_or_has_ended() {
     let swarm = roles().attach(Memory::new(), "s").manual().start().await.unwrap();
