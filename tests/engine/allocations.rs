@@ -87,7 +87,7 @@ fn the_counter_sees_an_allocation() {
 }
 
 #[test]
-fn sync_nodes() {
+fn sync_nodes_allocate_nothing() {
     #[node]
     fn length(
         text: &str,
@@ -103,7 +103,7 @@ fn sync_nodes() {
 }
 
 #[test]
-fn failing_conditions() {
+fn failing_conditions_allocate_nothing() {
     #[node]
     fn no() -> bool {
         false
@@ -122,7 +122,7 @@ fn failing_conditions() {
 }
 
 #[test]
-fn every_form() {
+fn no_form_of_the_language_allocates() {
     #[node]
     async fn below(item: u32, limit: u32) -> bool {
         item < limit
@@ -153,7 +153,7 @@ fn every_form() {
 }
 
 #[test]
-fn an_async_node_that_is_halted_and_restarted() {
+fn an_async_node_that_is_halted_and_restarted_allocates_nothing() {
     #[node]
     async fn hang(text: &str, buffer: &mut String, _cx: &Ctx) {
         buffer.clear();
@@ -166,7 +166,7 @@ fn an_async_node_that_is_halted_and_restarted() {
 }
 
 #[test]
-fn async_nodes_with_str_ports_under_run() {
+fn async_nodes_with_str_ports_allocate_nothing_under_run() {
     let tree = tree! { <Keys>
         reactive_sequence {
             check(|s| !s.open),

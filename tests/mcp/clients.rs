@@ -63,7 +63,7 @@ fn config_with(fields: Value) -> String {
 }
 
 #[tokio::test]
-async fn claude_desktop() {
+async fn the_config_of_claude_desktop_is_read() {
     let project = Project::new();
     let config = json!({ "globalShortcut": "", "preferences": {}, "mcpServers": {
         "old": { "command": "absent", "disabled": true },
@@ -78,7 +78,7 @@ async fn claude_desktop() {
 }
 
 #[tokio::test]
-async fn claude_code() {
+async fn the_config_of_claude_code_is_read() {
     let args = [
         "server.sh",
         "${UNSET:-north}",
@@ -92,7 +92,7 @@ async fn claude_code() {
 }
 
 #[tokio::test]
-async fn claude_codes_servers_for_the_present_project() {
+async fn claude_codes_servers_for_the_present_project_are_read() {
     let project = Project::new();
     let servers = json!({ "mcpServers": { "s": { "command": "sh", "args": [project.path().join("server.sh")] } } });
     let (here, other) =
@@ -102,7 +102,7 @@ async fn claude_codes_servers_for_the_present_project() {
 }
 
 #[tokio::test]
-async fn a_plugin_of_claude_code() {
+async fn the_config_of_a_claude_code_plugin_is_read() {
     let project = Project::new();
     let args = ["${CLAUDE_PLUGIN_ROOT}/server.sh", "${CLAUDE_PROJECT_DIR}", "${user_config.shop}"];
     let servers = json!({ "s": { "command": "sh", "args": args } });
@@ -114,7 +114,7 @@ async fn a_plugin_of_claude_code() {
 }
 
 #[tokio::test]
-async fn cursor() {
+async fn the_config_of_cursor_is_read() {
     let project = Project::new();
     let env_file = "\u{feff}# The till\r\nexport SHOP_A=two words # note\r\n\r\nSHOP_B = 'pa$$ ${x} #1'\r\n\
                     SHOP_C=\"${CARGO_PKG_NAME}\"\r\nSHOP_D=a$b=#c\r\nSHOP_E=\r\nSHOP_F=lost";
@@ -130,7 +130,7 @@ async fn cursor() {
 }
 
 #[tokio::test]
-async fn vs_code() {
+async fn the_config_of_vs_code_is_read() {
     let project = Project::new();
     let config = r#"{
         // The till

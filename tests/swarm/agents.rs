@@ -89,7 +89,6 @@ async fn a_model_spawns_sends_lists_and_waits() {
     assert_eq!(ledger.lines(), ["e: done"]);
 }
 
-/// Trap 25
 #[tokio::test(start_paused = true)]
 async fn a_responder_answers_requests_and_is_otherwise_silent() {
     let ledger = Ledger::default();
