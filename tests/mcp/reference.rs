@@ -86,7 +86,7 @@ async fn try_everything(mcp: Mcp, mut kill: impl AsyncFnMut()) {
 
 #[tokio::test]
 #[cfg_attr(not(has_mcp_servers), ignore = "needs JIANMU_MCP_SERVERS")]
-async fn everything_over_stdio() {
+async fn the_everything_server_works_over_stdio() {
     let program = reference_server("everything");
     let pid_file = tempfile::NamedTempFile::new().unwrap();
     let server = killable(&program, Path::new("stdio"), pid_file.path());
@@ -98,7 +98,7 @@ async fn everything_over_stdio() {
 
 #[tokio::test]
 #[cfg_attr(not(has_mcp_servers), ignore = "needs JIANMU_MCP_SERVERS")]
-async fn filesystem_over_stdio() {
+async fn the_filesystem_server_works_over_stdio() {
     let program = reference_server("filesystem");
     let folder = tempfile::tempdir().unwrap();
     let (pid_file, path) = (folder.path().join("pid"), folder.path().join("note"));
@@ -127,7 +127,7 @@ async fn serve_http(program: &Path) -> Child {
     not(all(has_mcp_servers, has_sandbox)),
     ignore = "needs JIANMU_MCP_SERVERS and bubblewrap"
 )]
-async fn everything_over_http() {
+async fn the_everything_server_works_over_http() {
     const INSIDE: &str = "JIANMU_TEST_HAS_OWN_NETWORK";
     let program = reference_server("everything");
     if std::env::var_os(INSIDE).is_none() {

@@ -91,7 +91,7 @@ async fn assert_resumes(path: &Path) {
 }
 
 #[tokio::test]
-async fn a_garbage_header() {
+async fn a_garbage_header_is_refused() {
     let (_folder, path) = ready().await;
     let mut bytes = fs::read(&path).unwrap();
     bytes[..100].fill(b'?');
@@ -101,7 +101,7 @@ async fn a_garbage_header() {
 }
 
 #[tokio::test]
-async fn a_file_cut_short() {
+async fn a_file_cut_short_is_refused() {
     let (_folder, path) = ready().await;
     let bytes = fs::read(&path).unwrap();
     fs::write(&path, &bytes[..bytes.len() / 2]).unwrap();
@@ -120,7 +120,7 @@ fn flip(path: &Path, offset: usize, bits: u8) {
 }
 
 #[tokio::test]
-async fn a_flipped_bit_in_a_step() {
+async fn a_flipped_bit_in_a_step_is_refused() {
     let (_folder, path) = ready().await;
     for offset in [1, 10, 30, 100] {
         flip(&path, offset, 1);
@@ -132,7 +132,7 @@ async fn a_flipped_bit_in_a_step() {
 }
 
 #[tokio::test]
-async fn a_newer_step_format() {
+async fn a_newer_step_format_is_refused() {
     let (_folder, path) = ready().await;
     flip(&path, 0, b'2' ^ b'9');
     assert!(matches!(refusal(&path, "upgrade jianmu").await, StoreError::Newer { found: 9, .. }));
@@ -141,7 +141,7 @@ async fn a_newer_step_format() {
 }
 
 #[tokio::test]
-async fn a_newer_database() {
+async fn a_newer_database_is_refused() {
     let (_folder, path) = ready().await;
     Connection::open(&path).unwrap().pragma_update(None, "user_version", 9).unwrap();
     let error = refusal_at_the_door(&path, "upgrade jianmu").await;
@@ -149,7 +149,7 @@ async fn a_newer_database() {
 }
 
 #[tokio::test]
-async fn a_foreign_database() {
+async fn a_foreign_database_is_refused() {
     for mode in ["DELETE", "WAL"] {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("shop.db");
@@ -160,7 +160,7 @@ async fn a_foreign_database() {
 }
 
 #[tokio::test]
-async fn a_read_only_file() {
+async fn a_read_only_file_is_refused() {
     let (_folder, path) = ready().await;
     let writable = path.metadata().unwrap().permissions();
     let mut read_only = writable.clone();
@@ -172,7 +172,7 @@ async fn a_read_only_file() {
 }
 
 #[tokio::test]
-async fn a_path_that_is_no_file() {
+async fn a_path_that_is_no_file_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     refusal(&folder.path().join("absent/runs.db"), "runs.db`: its folder does not exist").await;
     refusal(folder.path(), "it is a folder").await;
@@ -214,14 +214,14 @@ mod full_disk {
     }
 
     #[tokio::test]
-    async fn from_the_start() {
+    async fn a_disk_that_is_full_from_the_start_lets_no_effect_run() {
         let (_folder, path) = ready().await;
         assert_eq!(run_out_of_space(&path, 0), 0);
         assert_resumes(&path).await;
     }
 
     #[tokio::test]
-    async fn in_the_middle_of_a_run() {
+    async fn a_disk_that_fills_during_a_run_loses_and_repeats_no_effect() {
         // About a page apart, so that both intents and results are refused.
         for blocks in (128..192).step_by(8) {
             let (_folder, path) = ready().await;
