@@ -9,7 +9,7 @@ use syn::spanned::Spanned;
 use syn::{Attribute, FnArg, GenericParam, ImplItem, ImplItemFn, ItemImpl, Pat, Type};
 
 use crate::errors::Errors;
-use crate::function::remove_own_attributes;
+use crate::function::{Marking, remove_own_attributes};
 use crate::tokens::{jianmu, key_digest, name};
 
 pub fn expand(options: &TokenStream, mut block: ItemImpl) -> TokenStream {
@@ -54,6 +54,23 @@ pub fn expand(options: &TokenStream, mut block: ItemImpl) -> TokenStream {
     quote!(#block #nodes #errors)
 }
 
+/// Whether the attribute at `span` stands directly in an `impl`. The compiler does not tell a macro that, so this reads the
+/// source, and says no where there is none. It only decides which error a mistake gets.
+pub fn is_written_in_impl(span: proc_macro::Span) -> bool {
+    let is_indented = span.column() > 1;
+    let file = span.local_file().filter(|_| is_indented);
+    let Some(source) = file.and_then(|path| std::fs::read_to_string(path).ok()) else {
+        return false;
+    };
+    let mut lines = Vec::from_iter(source.lines().take(span.line()).map(String::from));
+    let Some(last_line) = lines.last_mut() else { return false };
+    *last_line = last_line.chars().take(span.column() - 1).collect();
+    let Some(start) = lines.iter().rposition(|line| line.trim_start().starts_with("impl")) else {
+        return false;
+    };
+    syn::parse_str::<ItemImpl>(&(lines[start..].join("\n") + "fn node() {} }")).is_ok()
+}
+
 fn free_node(function: &ImplItemFn, attribute: &Attribute, owner: &Type) -> TokenStream {
     let mut signature = function.sig.clone();
     let mut arguments = Vec::new();
@@ -77,13 +94,15 @@ fn free_node(function: &ImplItemFn, attribute: &Attribute, owner: &Type) -> Toke
     };
     let (conditions, docs, digest) = (kept(&["cfg"]), kept(&["doc"]), key_digest(&name(ident)));
     let free = without_self(signature.to_token_stream(), owner);
+    let free =
+        quote!(#(#docs)* pub #free { <#owner>::#ident::<#(#generics),*>(#(#arguments),*) #wait });
+    let options = attribute.meta.require_list().map(|list| list.tokens.clone()).unwrap_or_default();
+    let node = crate::function::expand(options, free, Marking::Node, crate::node::expand);
     quote! {
         #(#conditions)*
         #[allow(private_interfaces, private_bounds, unreachable_pub, missing_docs)]
         const _: () = {
-            #attribute
-            #(#docs)*
-            pub #free { <#owner>::#ident::<#(#generics),*>(#(#arguments),*) #wait }
+            #node
 
             impl #jianmu::macro_support::HasNode<#digest> for #owner {
                 type Node = #ident;

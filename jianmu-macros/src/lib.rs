@@ -39,6 +39,13 @@ pub fn node(options: TokenStream, item: TokenStream) -> TokenStream {
     if let Ok(block) = syn::parse(item.clone()) {
         return associated::expand(&options.into(), block).into();
     }
+    if associated::is_written_in_impl(proc_macro::Span::call_site()) {
+        // The function is left as it is. A tree that names it is told to mark the `impl` too.
+        return function::expand(options.into(), item.into(), function::Marking::Node, |_, _| {
+            proc_macro2::TokenStream::new()
+        })
+        .into();
+    }
     function::expand(options.into(), item.into(), function::Marking::Node, node::expand).into()
 }
 
@@ -101,7 +108,7 @@ pub fn claim_path(path: TokenStream) -> TokenStream {
     tree::claim_path(path.into()).into()
 }
 
-/// Puts more items after an item. `#[node]` cannot tell that it is inside an `impl`, where rustc drops the marker struct
+/// Puts more items after an item. An attribute cannot always tell that it is inside an `impl`, where rustc drops the marker struct
 /// with one error. The items that depend on the marker are then dropped with it, and cause no further errors.
 #[doc(hidden)]
 #[proc_macro_attribute]

@@ -96,6 +96,7 @@ twins! {
     node_forgotten_attribute
     node_future_not_send
     node_half_typed
+    node_in_unmarked_impl
     node_local_async
     node_local_no_default
     node_method

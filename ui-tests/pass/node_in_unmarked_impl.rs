@@ -1,0 +1,18 @@
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job {}
+
+struct Api;
+
+#[node]
+impl Api {
+    #[node]
+    fn get() {}
+}
+
+pub fn main() {
+    let _ = tree! { <Job>
+        Api::get()
+    };
+}
