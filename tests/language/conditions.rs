@@ -157,6 +157,41 @@ async fn a_loop_starts_over_only_if_its_counter_depends_on_nothing_that_it_leave
 }
 
 #[tokio::test]
+async fn a_loop_goes_on_under_an_inner_node_and_starts_over_under_the_one_that_sets_its_counter() {
+    /// Fails in its second and its fourth round of all, or withdraws the work there.
+    #[subtree]
+    fn take_three(left: &mut u32, total: &mut u32, is_withdrawn: &mut bool, withdraws: bool) {
+        tree! { while left < 3 { sequence {
+            act(what: format!("{left}")) -> _,
+            total = total + 1,
+            if total == 2 || total == 4 {
+                if withdraws { sequence { is_withdrawn = true, wait_forever() } } else { refuse() }
+            },
+            left = left + 1,
+        } } }
+    }
+    let looping = |withdraws: bool| tree! { <Shop> take_three(&mut left, &mut total, &mut is_withdrawn, withdraws = withdraws) };
+    let interrupted = |work: BoxNode<Shop>| {
+        tree! { <Shop> reactive_selector {
+            sequence { check(|s| s.is_withdrawn), confirm(), is_withdrawn = false, confirm(), refuse() },
+            splice(work),
+        } }
+    };
+    let fails_once =
+        || tree! { <Shop> if receipt.is_none() { sequence { receipt = String::new(), refuse() } } };
+    let trees: [&dyn Fn() -> BoxNode<Shop>; 4] = [
+        &|| tree! { <Shop> retry(3) { sequence { left = 0, retry(2) { splice(looping(false)) } } } },
+        &|| tree! { <Shop> retry(3) { sequence { left = 0, splice(interrupted(looping(true))), splice(fails_once()) } } },
+        &|| tree! { <Shop> retry(3) { sequence { left = 0, reactive_sequence { check(|s| s.total < 99), splice(looping(false)) } } } },
+        &|| interrupted(tree! { <Shop> sequence { left = 0, retry(2) { splice(looping(true)) } } }),
+    ];
+    for tree in trees {
+        let ending = run(tree, shop()).await;
+        assert_eq!((&*ending.said, ending.shop.left), ("0 1 2", 3));
+    }
+}
+
+#[tokio::test]
 async fn a_loop_in_a_subtree_starts_over_if_its_caller_sets_the_counter() {
     #[subtree]
     fn take_three(left: &mut u32, total: &mut u32) {

@@ -2,25 +2,32 @@
 //!
 //! It starts over if each attempt sets its counter afresh, from nothing that an earlier attempt has left. The engine then
 //! remembers its rounds by their numbers. Keys are followed through subtrees, so the counter may be the caller's.
+//!
+//! One loop can do both: it goes on after a guard just around it, and starts over under a `retry` further out.
 
 use jianmu_rules::{Composite, Mode};
 
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::Description;
 use crate::core::local_key::LocalKind;
+use crate::tick::counted::CountedLoop;
 
-/// The ids of the `while`s that start over.
-pub(crate) fn loops_that_start_over(tree: &Description) -> Vec<u32> {
+/// The `while`s that some node around them starts over.
+pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
     let loops = tree.infos().filter(|(_, info)| info.kind == "while" && !info.is_function);
     let loops = Vec::from_iter(loops.filter_map(|(id, _)| Some((id, tree.attempter_of(id)?))));
     if loops.is_empty() {
         return Vec::new();
     }
     let shape = &Shape::of(tree);
-    let starts_over = |(id, attempter): &(u32, u32)| {
-        Loop { shape, id: *id as usize, attempter: *attempter as usize }.starts_over()
+    let counted = |(id, nearest): (u32, u32)| {
+        let mut attempters = std::iter::successors(Some(nearest), |it| tree.attempter_of(*it));
+        let restarted_by = attempters.find(|attempter| {
+            Loop { shape, id: id as usize, attempter: *attempter as usize }.starts_over()
+        })?;
+        Some(CountedLoop { id, restarted_by, can_go_on: restarted_by != nearest })
     };
-    loops.into_iter().filter(starts_over).map(|(id, _)| id).collect()
+    loops.into_iter().filter_map(counted).collect()
 }
 
 /// A key that a node writes, and the keys on which the new value may depend.
@@ -32,7 +39,7 @@ struct Write {
 struct Loop<'a> {
     shape: &'a Shape,
     id: usize,
-    /// The nearest node around it that can enter it again for the same work.
+    /// A node around it that can enter it again for the same work.
     attempter: usize,
 }
 

@@ -12,6 +12,9 @@ impl Frame {
     /// From this value on, the last frame of a place marks where some work began, and stands for no leaf.
     pub const FIRST_MARK: u64 = u64::MAX - 1;
 
+    /// The last frame of a place with this value is a bookmark: the frame before it is the round at which a `while` has stopped.
+    pub const BOOKMARK: u64 = Self::FIRST_MARK - 1;
+
     /// The first frame of all that runs in the nested tree of this number.
     pub fn of_tree(number: u64) -> Self {
         Self(u32::MAX, number)

@@ -19,7 +19,7 @@ use tokio::time::Sleep;
 use super::carrying::{Carrying, NotCarried};
 use super::drive::Options;
 use super::skipped;
-use crate::carry::counters::loops_that_start_over;
+use crate::carry::counters::counted_loops;
 use crate::carry::plan::Advice;
 use crate::carry::shape::Shape;
 use crate::core::encoding::document::Document;
@@ -106,7 +106,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             time_limits: 1,
             deadline,
             saga_step,
-            loops_that_start_over: loops_that_start_over(&within.tree),
+            counted_loops: counted_loops(&within.tree),
             ..Work::default()
         };
         let mut run = RunState {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::attachment::Attachment;
 use super::drive::Options;
 use super::handle::{Controls, Handle};
-use crate::carry::counters::loops_that_start_over;
+use crate::carry::counters::counted_loops;
 use crate::carry::migration::Migration;
 use crate::core::clock::{Clock, Time};
 use crate::core::description::Description;
@@ -70,9 +70,8 @@ impl<S: State> Runner<S> {
         let (controls, options, attachment, migrations) = Default::default();
         let mut runner = Self { state, tree, controls, options, attachment, migrations };
         if uses_ctx {
-            let loops_that_start_over = loops_that_start_over(runner.description());
-            runner.tree.run.work =
-                Some(Box::new(Work { loops_that_start_over, ..Work::default() }));
+            let counted_loops = counted_loops(runner.description());
+            runner.tree.run.work = Some(Box::new(Work { counted_loops, ..Work::default() }));
         }
         if S::__HAS_CALL_KEYS {
             runner.tree.run.shared().call_reset.get_or_init(Default::default);

@@ -1,5 +1,6 @@
 //! Nodes, and what a runner lends to them for one tick.
 
+pub(crate) mod counted;
 pub(crate) mod ctx_slot;
 pub(crate) mod entry;
 pub(crate) mod kept_cause;

@@ -1,5 +1,6 @@
 //! Which piece of work the node that is being ticked belongs to, and how composites end one.
 
+use super::counted::CountedLoop;
 use super::stopping::{Lingering, RunStop};
 use super::{RunState, Tick};
 use crate::core::outline::NodeId;
@@ -11,8 +12,8 @@ use crate::journal::work::{Frame, Region};
 pub(crate) struct Work {
     /// The rounds of a `repeat` or a `while`, and the items of a `for_each` that it is inside, outermost first.
     pub frames: Vec<Frame>,
-    /// The `while`s of the whole tree whose counters each attempt sets afresh.
-    pub loops_that_start_over: Vec<u32>,
+    /// The `while`s of the whole tree whose rounds are remembered by their numbers.
+    pub counted_loops: Vec<CountedLoop>,
     /// How many time limits it is inside.
     pub time_limits: u32,
     /// The entries inside those that wait for an approval or an answer.
@@ -97,11 +98,6 @@ impl Tick<'_> {
         }
     }
 
-    /// Whether the `while` of this `id` counts from its start again in another attempt.
-    pub(crate) fn starts_over(&self, id: &NodeId) -> bool {
-        self.run.work.as_ref().is_some_and(|work| work.loops_that_start_over.contains(&id.index()))
-    }
-
     /// Makes the next entry of one child of `id` new work.
     pub(crate) fn forget_child(&self, id: &NodeId, child: usize) {
         if let Some(region) = self.region_of_child(id, child) {
@@ -141,6 +137,7 @@ impl Tick<'_> {
         if let Some((before, branch)) =
             before.and_then(|it| Some((it, self.region_of_child(id, it)?)))
         {
+            self.restart_loops_in(id, branch.clone());
             if before > now {
                 journal.set_preempted(branch, id.index(), true);
             } else if status == Status::Running {
@@ -152,7 +149,7 @@ impl Tick<'_> {
         }
     }
 
-    fn region_below(&self, id: &NodeId) -> Option<Region<'_>> {
+    pub(super) fn region_below(&self, id: &NodeId) -> Option<Region<'_>> {
         let frames = &self.run.work.as_ref()?.frames;
         Some(Region { frames, nodes: id.index() + 1..self.run.tree()?.get(id.index())?.end })
     }

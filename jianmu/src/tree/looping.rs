@@ -220,6 +220,9 @@ impl<A, N> Loop<A, N> {
             return Status::Running;
         }
         this.pause.clear();
+        if !*this.child_running && matches!(this.rounds, Rounds::Retry(_)) {
+            tick.restart_loops(this.id);
+        }
         let is_in_frame = tick.run.work.is_some() && this.rounds.are_numbered();
         if is_in_frame {
             tick.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));

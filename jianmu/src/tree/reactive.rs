@@ -77,6 +77,9 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
             return self.stop(state, tick);
         }
         let mut this = self.as_mut().project();
+        if *this.running == Cursor::IDLE {
+            tick.restart_loops(this.id);
+        }
         let stop = tick
             .guarded(|tick| this.children.as_mut().tick_from(this.id, 0, O::GO_ON, state, tick));
 

@@ -4,7 +4,7 @@
 //! is new work. One that has failed is remembered, so that a `retry` around the loop repeats none of its effects.
 //!
 //! A loop whose counter is set afresh starts over when it is entered again. Its rounds are remembered by their numbers, as
-//! those of a `repeat` are.
+//! those of a `repeat` are; see [`counted`](crate::tick::counted).
 
 use std::pin::Pin;
 
@@ -54,9 +54,10 @@ where
         let was_in_round = *this.is_in_round;
         if !was_in_round {
             match Blame::on(this.id, tick, |tick| (this.choose)(state, tick)) {
+                Ok(0) if *this.round == 0 => *this.round = tick.take_bookmark(this.id),
                 Ok(0) => {}
                 ended => {
-                    *this.round = 0;
+                    tick.leave_bookmark(this.id, std::mem::take(this.round));
                     let Err(Stop::Failed(reason)) = ended else { return Status::Success };
                     return tick.fail_for(this.id, reason);
                 }
@@ -65,7 +66,7 @@ where
         tick.run.enter_frame(Frame(this.id.index(), *this.round));
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
-        if status == Status::Success && tick.starts_over(this.id) {
+        if status == Status::Success && tick.counted_loop(this.id.index()).is_some() {
             *this.round = this.round.saturating_add(1);
         } else if status == Status::Success {
             tick.end_round(this.id);
@@ -76,7 +77,7 @@ where
         match status {
             Status::Running => *this.round_changed = changed,
             Status::Failure => {
-                *this.round = 0;
+                tick.leave_bookmark(this.id, std::mem::take(this.round));
                 return Status::Failure;
             }
             // A round that changes nothing is only polling.
@@ -91,7 +92,7 @@ where
         if std::mem::take(this.is_in_round) || tick.is_unwinding() {
             this.body.halt(tick);
         }
-        *this.round = 0;
+        tick.leave_bookmark(this.id, std::mem::take(this.round));
     }
 
     fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {

@@ -95,7 +95,10 @@ impl<U: AsRef<[bool]>> Plan<U> {
             Phase::Idle | Phase::Forward if child >= self.are_undos.as_ref().len() => {
                 self.succeed(tick)
             }
-            Phase::Idle => self.enter(Phase::Forward),
+            Phase::Idle => {
+                tick.restart_loops(&self.id);
+                self.enter(Phase::Forward)
+            }
             Phase::Forward if tick.is_stopping() => self.interrupt(tick),
             Phase::Forward => {
                 let status = tick.unbeaten(|tick| self.tick_step(tick, tick_child));
@@ -120,7 +123,10 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 tick.flags.has_halted = true;
                 self.enter(Phase::Settling(interruption))
             }
-            Phase::Settling(interruption) => self.settle(interruption, tick),
+            Phase::Settling(interruption) => {
+                tick.restart_loops(&self.id);
+                self.settle(interruption, tick)
+            }
             Phase::Undoing => {
                 let undo = |tick: &mut Tick<'_>| tick.child(&self.id, child, tick_child);
                 let status = tick.undisturbed(|tick| in_step(None, tick, undo));
@@ -207,6 +213,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 self.undo_next(tick)
             }
             Status::Failure => {
+                tick.restart_loops(&self.id);
                 self.ask_host(step, &super::catch::failure(tick).to_string(), tick);
                 self.enter(Phase::AskingAboutUndo)
             }
