@@ -15,6 +15,7 @@ mod language;
 mod mcp;
 mod model;
 mod observe;
+mod python;
 mod serve;
 mod signals;
 mod skill;
