@@ -7,85 +7,81 @@ mod released {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("language.md")]
-struct Language;
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 #[cfg(doctest)]
 #[doc = include_str!("from-py-trees.md")]
 struct FromPyTrees;
 
 #[cfg(doctest)]
-#[doc = include_str!("conversations.md")]
-struct Conversations;
+#[doc = include_str!("recipes/chat-service.md")]
+struct ChatService;
 
 #[cfg(doctest)]
-#[doc = include_str!("serving.md")]
-struct Serving;
+#[doc = include_str!("recipes/deploy.md")]
+struct Deploy;
 
 #[cfg(doctest)]
-#[doc = include_str!("models.md")]
-struct Models;
+#[doc = include_str!("recipes/fan-out.md")]
+struct FanOut;
 
 #[cfg(doctest)]
-#[doc = include_str!("tools.md")]
-struct Tools;
+#[doc = include_str!("recipes/game-character.md")]
+struct GameCharacter;
 
 #[cfg(doctest)]
-#[doc = include_str!("mcp.md")]
-struct Mcp;
+#[doc = include_str!("recipes/payment.md")]
+struct Payment;
 
 #[cfg(doctest)]
-#[doc = include_str!("effects.md")]
-struct Effects;
+#[doc = include_str!("recipes/production.md")]
+struct Production;
 
 #[cfg(doctest)]
-#[doc = include_str!("durability.md")]
-struct Durability;
+#[doc = include_str!("recipes/testing.md")]
+struct Testing;
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("agents.md")]
+#[doc = include_str!("reference/agents.md")]
 struct Agents;
 
 #[cfg(doctest)]
-#[doc = include_str!("skills.md")]
+#[doc = include_str!("reference/built-in-tools.md")]
+struct BuiltInTools;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/language.md")]
+struct Language;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/mcp.md")]
+struct Mcp;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/models.md")]
+struct Models;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/observing.md")]
+struct Observing;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/serving.md")]
+struct Serving;
+
+#[cfg(doctest)]
+#[doc = include_str!("reference/skills.md")]
 struct Skills;
 
 #[cfg(doctest)]
-#[doc = include_str!("swarm.md")]
-struct Swarm;
+#[doc = include_str!("reference/stores.md")]
+struct Stores;
 
 #[cfg(doctest)]
-#[doc = include_str!("scaling.md")]
-struct Scaling;
-
-#[cfg(doctest)]
-#[doc = include_str!("observing.md")]
-struct Observing;
+#[doc = include_str!("reference/swarms.md")]
+struct Swarms;
 
 #[cfg(doctest)]
 #[doc = include_str!("tutorial.md")]
 struct Tutorial;
-
-#[cfg(doctest)]
-#[doc = include_str!("from-langgraph.md")]
-struct FromLangGraph;
-
-#[cfg(doctest)]
-#[doc = include_str!("testing.md")]
-struct Testing;
-
-#[cfg(doctest)]
-#[doc = include_str!("signals.md")]
-struct Signals;
-
-#[cfg(doctest)]
-#[doc = include_str!("deploying.md")]
-struct Deploying;
-
-#[cfg(doctest)]
-#[doc = include_str!("recovery.md")]
-struct Recovery;
