@@ -1,25 +1,28 @@
 //! A stored run: read, forked, pruned, attached to and run on.
 //!
 //! The input is steps between NUL bytes, without their versions and checksums, which a mutation would
-//! never get right. For the same reason the first has no lengths: it is a line `NAME JSON` for each part.
+//! never get right. For the same reason the first has no lengths: it is a line for each part, with the
+//! part's name, a tab, and its JSON.
 #![no_main]
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use jianmu::model::{Message, Reply, ToolCall, Usage};
 use jianmu::nodes::{wait, wait_forever};
 use jianmu::prelude::*;
 use jianmu::skill::{Catalog, Registry, SkillJob, run_skill};
-use jianmu::store::{Claim, Commit, Hold, Release, RunInfo, Step, StepInfo, StoreError, Swap};
+use jianmu::store::{
+    Claim, Commit, Hold, Memory, Release, RunInfo, RunStatus, Step, StepInfo, StoreError, Swap,
+};
 use jianmu::{ManualClock, Request, RequestKind, RunError, StepError, async_trait};
 use jianmu_fuzz::block_on;
 use libfuzzer_sys::fuzz_target;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const RUN: &str = "run";
@@ -148,7 +151,7 @@ fn halves(bytes: &[u8], between: u8) -> (&[u8], &[u8]) {
 }
 
 fn snapshot_of(lines: &[u8]) -> Vec<u8> {
-    let parts = lines.split(|byte| *byte == b'\n').map(|line| halves(line, b' '));
+    let parts = lines.split(|byte| *byte == b'\n').map(|line| halves(line, b'\t'));
     let (edits, literals): (Vec<_>, Vec<_>) = parts
         .filter(|(name, _)| !name.is_empty())
         .map(|(name, json)| ((String::from_utf8_lossy(name), [json.len()]), json))
@@ -162,10 +165,33 @@ fn lines_of(snapshot: &Step, keep: impl Fn(&str) -> bool) -> Vec<u8> {
     for (name, [length]) in serde_json::from_slice::<Vec<(String, [usize; 1])>>(edits).unwrap() {
         let json = literals.split_off(..length).unwrap();
         if keep(&name) {
-            lines.extend([name.as_bytes(), b" ", json, b"\n"].concat());
+            lines.extend([name.as_bytes(), b"\t", json, b"\n"].concat());
         }
     }
     lines
+}
+
+/// Whether a part is a node's mark. Marks hold measured times, which would make the seeds differ
+/// from run to run, so the dictionary supplies them instead.
+fn is_mark(name: &str) -> bool {
+    name.starts_with("mark/")
+}
+
+/// The body of a step, without its edits to marks.
+fn without_marks(step: &Step) -> Vec<u8> {
+    let (edits, mut literals) = halves(unseal(step), b'\n');
+    let edits: Vec<(String, Option<Vec<Value>>)> = serde_json::from_slice(edits).unwrap();
+    let (mut kept_edits, mut kept_literals) = (Vec::new(), Vec::new());
+    for (name, pieces) in edits {
+        // A piece that is a number takes that many bytes of the literals.
+        let length: u64 = pieces.iter().flatten().filter_map(Value::as_u64).sum();
+        let literal = literals.split_off(..length as usize).unwrap();
+        if !is_mark(&name) {
+            kept_edits.push((name, pieces));
+            kept_literals.extend(literal);
+        }
+    }
+    [serde_json::to_vec(&kept_edits).unwrap(), b"\n".to_vec(), kept_literals].concat()
 }
 
 /// The part `tree`, which is long and would draw most mutations. An input may still replace it.
@@ -175,9 +201,26 @@ static TREE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     lines_of(&store.of(RUN)[0], |name| name == "tree")
 });
 
+/// Sets the run's nonce to 1. A new run or a fork gets a random nonce, which would make the seeds
+/// differ from run to run.
+fn with_fixed_nonce(lines: Vec<u8>) -> Vec<u8> {
+    let lines = String::from_utf8(lines).unwrap();
+    let (before, nonce_and_rest) = lines.split_once("\"nonce\":").unwrap();
+    let rest = nonce_and_rest.trim_start_matches(|it: char| it.is_ascii_digit());
+    format!("{before}\"nonce\":1{rest}").into_bytes()
+}
+
+/// A store with a run that has not ticked yet.
+async fn new_run() -> Steps {
+    let store = Steps::default();
+    attach(&store, &ManualClock::new()).await.unwrap();
+    let lines = with_fixed_nonce(lines_of(&store.of(RUN)[0], |_| true));
+    Steps::holding([&snapshot_of(&lines)[..]])
+}
+
 /// Writes each stage of a real run, alone and with the step that follows it.
 async fn write_seeds(folder: &Path) {
-    let (store, clock) = (Steps::default(), ManualClock::new());
+    let (store, clock) = (new_run().await, ManualClock::new());
     let mut runner = attach(&store, &clock).await.unwrap();
     while advance(&mut runner, &clock).await == Status::Running {}
     assert!(runner.failure().unwrap().path().ends_with("deadline"), "{:?}", runner.failure());
@@ -186,10 +229,11 @@ async fn write_seeds(folder: &Path) {
         let name = step.number.to_string();
         store.fork(RUN, step.number, &name).await.unwrap();
         let snapshot = &store.of(&name)[0];
-        let mut seed = lines_of(snapshot, |name| name != "tree" || step.number == 1);
+        let keep = |name: &str| !is_mark(name) && (name != "tree" || step.number == 1);
+        let mut seed = with_fixed_nonce(lines_of(snapshot, keep));
         std::fs::write(folder.join(&name), &seed).unwrap();
         if let Some(next) = steps.get(step.number as usize) {
-            seed.extend([b"\0", unseal(next)].concat());
+            seed.extend([&b"\0"[..], &without_marks(next)].concat());
             std::fs::write(folder.join(name + "-next"), seed).unwrap();
         }
     }
@@ -226,28 +270,43 @@ fuzz_target!(
     |data: &[u8]| {
         let mut bodies = data.split(|byte| *byte == 0);
         let first = snapshot_of(&[&TREE, bodies.next().unwrap()].concat());
-        let steps = [seal(&first)].into_iter().chain(bodies.map(seal));
-        let steps = (1..).zip(steps).map(|(number, data)| Step::new(number, number == 1, data));
-        let runs = HashMap::from([(RUN.to_owned(), steps.collect())]);
-        block_on(resume(Steps(Arc::new(Mutex::new(runs)))));
+        block_on(resume(Steps::holding([&first[..]].into_iter().chain(bodies))));
     }
 );
 
-/// Keeps steps and nothing else. The library's stores take only those that a runner has made.
-/// The target needs none of the methods that panic, so reaching one is a finding.
+/// A store that takes any steps. The library's stores take only those that a runner has made.
+/// It has no queues, and leaves open requests to the runner.
 #[derive(Clone, Default)]
-struct Steps(Arc<Mutex<HashMap<String, Vec<Step>>>>);
+struct Steps {
+    runs: Arc<Mutex<BTreeMap<String, Vec<Step>>>>,
+    /// Keeps the records, which belong to no run.
+    records: Memory,
+}
 
 impl Steps {
+    /// A store whose one run has these steps. The first is a snapshot.
+    fn holding<'a>(bodies: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        let steps =
+            (1..).zip(bodies).map(|(number, body)| Step::new(number, number == 1, seal(body)));
+        let store = Self::default();
+        store.runs.lock().unwrap().insert(RUN.to_owned(), steps.collect());
+        store
+    }
+
     fn of(&self, run: &str) -> Vec<Step> {
-        self.0.lock().unwrap().get(run).cloned().unwrap_or_default()
+        self.runs.lock().unwrap().get(run).cloned().unwrap_or_default()
+    }
+
+    fn info(&self, run: &str) -> Option<RunInfo> {
+        let last = self.of(run).pop()?;
+        Some(RunInfo::new(run.to_owned(), RunStatus::Running, last.number, None))
     }
 }
 
 #[async_trait]
 impl Store for Steps {
     async fn hold(&self, run: &str) -> Result<Box<dyn Hold>, StoreError> {
-        Ok(Box::new(Held(self.clone(), run.to_owned())))
+        Ok(Box::new(Held { store: self.clone(), run: run.to_owned() }))
     }
 
     async fn load(&self, run: &str, step: Option<u64>) -> Result<Vec<Step>, StoreError> {
@@ -259,7 +318,7 @@ impl Store for Steps {
     async fn compact(&self, run: &str, snapshot: Step) -> Result<(), StoreError> {
         let later = self.of(run).into_iter().filter(|it| it.number > snapshot.number);
         let steps = [snapshot.clone()].into_iter().chain(later).collect();
-        self.0.lock().unwrap().insert(run.to_owned(), steps);
+        self.runs.lock().unwrap().insert(run.to_owned(), steps);
         Ok(())
     }
 
@@ -268,44 +327,48 @@ impl Store for Steps {
     }
 
     async fn runs(&self) -> Result<Vec<RunInfo>, StoreError> {
-        unimplemented!()
+        let ids = Vec::from_iter(self.runs.lock().unwrap().keys().cloned());
+        Ok(ids.iter().filter_map(|id| self.info(id)).collect())
     }
 
-    async fn run(&self, _: &str) -> Result<Option<RunInfo>, StoreError> {
-        unimplemented!()
+    async fn run(&self, run: &str) -> Result<Option<RunInfo>, StoreError> {
+        Ok(self.info(run))
     }
 
-    async fn history(&self, _: &str) -> Result<Vec<StepInfo>, StoreError> {
-        unimplemented!()
+    async fn history(&self, run: &str) -> Result<Vec<StepInfo>, StoreError> {
+        Ok(self.of(run).iter().map(|step| StepInfo::new(step.number, UNIX_EPOCH)).collect())
     }
 
     async fn requests(&self, _: &str) -> Result<Vec<Request>, StoreError> {
-        unimplemented!()
+        Ok(Vec::new())
     }
 
-    async fn records(&self, _: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        unimplemented!()
+    async fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        self.records.records(prefix).await
     }
 
-    async fn swap_records(&self, _: Vec<Swap>) -> Result<bool, StoreError> {
-        unimplemented!()
+    async fn swap_records(&self, swaps: Vec<Swap>) -> Result<bool, StoreError> {
+        self.records.swap_records(swaps).await
     }
 
     async fn enqueue(&self, _: &str, _: &str) -> Result<(), StoreError> {
-        unimplemented!()
+        Err(StoreError::Refused("it has no queues".into()))
     }
 
     async fn claim(&self, _: &[String], _: usize, _: u32) -> Result<Vec<Claim>, StoreError> {
-        unimplemented!()
+        Ok(Vec::new())
     }
 }
 
-struct Held(Steps, String);
+struct Held {
+    store: Steps,
+    run: String,
+}
 
 #[async_trait]
 impl Hold for Held {
     async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
-        self.0.0.lock().unwrap().entry(self.1.clone()).or_default().push(commit.step);
+        self.store.runs.lock().unwrap().entry(self.run.clone()).or_default().push(commit.step);
         Ok(())
     }
 
@@ -314,10 +377,11 @@ impl Hold for Held {
     }
 
     async fn delete(&self) -> Result<(), StoreError> {
-        unimplemented!()
+        self.store.runs.lock().unwrap().remove(&self.run);
+        Ok(())
     }
 
     async fn release(&self, _: Release) -> Result<(), StoreError> {
-        unimplemented!()
+        Ok(())
     }
 }

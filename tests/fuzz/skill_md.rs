@@ -5,6 +5,8 @@ use std::hint::black_box;
 use std::sync::LazyLock;
 
 use jianmu::skill::Catalog;
+// This links the mutator of the feature `unguided`.
+use jianmu_fuzz as _;
 use libfuzzer_sys::fuzz_target;
 use tempfile::TempDir;
 

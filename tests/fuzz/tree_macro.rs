@@ -21,6 +21,8 @@ mod tokens;
 #[path = "../../jianmu-macros/src/tree/mod.rs"]
 mod tree;
 
+// This links the mutator of the feature `unguided`.
+use jianmu_fuzz as _;
 use libfuzzer_sys::{Corpus, fuzz_target};
 use proc_macro2::TokenStream;
 
