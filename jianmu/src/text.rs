@@ -41,6 +41,11 @@ pub(crate) fn decode(bytes: &[u8]) -> Result<String, DecodeError> {
     }
 }
 
+/// Writes `bytes` in lower-case hexadecimal.
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 #[cfg(all(test, any(feature = "builtin", feature = "mcp")))]
 mod tests {
     use super::{DecodeError, decode};

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokenizers::Tokenizer;
 
+use super::bad_model;
 use super::network::{Network, Shape, check_family, fastest_form};
-use super::source::{Parts, is_plain};
-use super::unfit;
+use super::source::{Parts, is_safe_name};
 use crate::core::BoxError;
 use crate::model::ModelError;
 
@@ -63,13 +63,13 @@ pub(super) fn is_needed(name: &str) -> bool {
         || (name.starts_with("model") && name.ends_with(".safetensors"))
 }
 
-pub(super) fn is_whole(folder: &Path) -> bool {
+pub(super) fn is_complete(folder: &Path) -> bool {
     [CONFIG, TOKENIZER, TOKENIZER_CONFIG].iter().all(|name| folder.join(name).exists())
         && shards(folder).is_ok_and(|shards| shards.iter().all(|shard| shard.exists()))
 }
 
 fn unreadable(path: &Path, error: impl std::fmt::Display) -> ModelError {
-    unfit(format!("cannot read `{}`: {error}", path.display()))
+    bad_model(format!("cannot read `{}`: {error}", path.display()))
 }
 
 fn text(path: &Path) -> Result<String, ModelError> {
@@ -86,7 +86,11 @@ fn shards(folder: &Path) -> Result<BTreeSet<PathBuf>, ModelError> {
         return Ok([folder.join(WEIGHTS)].into());
     }
     let Index { weight_map } = json(&folder.join(INDEX))?;
-    Ok(weight_map.values().filter(|name| is_plain(name)).map(|name| folder.join(name)).collect())
+    Ok(weight_map
+        .values()
+        .filter(|name| is_safe_name(name))
+        .map(|name| folder.join(name))
+        .collect())
 }
 
 pub(super) fn shape(folder: &Path) -> Result<Shape, ModelError> {
@@ -102,7 +106,7 @@ pub(super) fn shape(folder: &Path) -> Result<Shape, ModelError> {
         ("quantized safetensors", !config["quantization_config"].is_null()),
     ];
     if let Some((extra, _)) = extras.iter().find(|(_, is_used)| *is_used) {
-        return Err(unfit(format!("it uses {extra}, which is not supported")));
+        return Err(bad_model(format!("it uses {extra}, which is not supported")));
     }
     let sizes = Config::deserialize(&config).map_err(|error| unreadable(&path, error))?;
     Ok(Shape {

@@ -11,14 +11,14 @@ use candle_core::quantized::{GgmlDType, QTensor};
 use tokenizers::Tokenizer;
 use tokenizers::pre_tokenizers::{byte_level::ByteLevel, digits::Digits, sequence::Sequence};
 
+use super::bad_model;
 use super::network::{Network, Shape, check_family, fastest_form};
 use super::source::Parts;
-use super::unfit;
 use crate::model::ModelError;
 
 pub(super) fn open(path: &Path) -> Result<Parts, ModelError> {
     let unreadable = |error: candle_core::Error| {
-        unfit(format!("cannot read `{}` as GGUF: {error}", path.display()))
+        bad_model(format!("cannot read `{}` as GGUF: {error}", path.display()))
     };
     let reader = || File::open(path).map(BufReader::new).map_err(candle_core::Error::from);
     let content = reader().and_then(|mut file| Content::read(&mut file)).map_err(unreadable)?;
@@ -26,12 +26,12 @@ pub(super) fn open(path: &Path) -> Result<Parts, ModelError> {
     let family = text("general.architecture").unwrap_or_else(|| "unknown".into());
     check_family(&family)?;
     if text(&format!("{family}.rope.scaling.type")).is_some_and(|it| it != "none") {
-        return Err(unfit("it uses scaled positions, which is not supported"));
+        return Err(bad_model("it uses scaled positions, which is not supported"));
     }
 
     let words = text("tokenizer.ggml.pre").unwrap_or_else(|| "unknown".into());
     if !["smollm", "qwen2"].contains(&&*words) {
-        return Err(unfit(format!(
+        return Err(bad_model(format!(
             "its tokenizer is `{words}`, and `smollm` and `qwen2` are supported"
         )));
     }

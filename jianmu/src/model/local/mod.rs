@@ -161,7 +161,7 @@ impl fmt::Debug for Local {
 }
 
 /// The model's files are at fault.
-fn unfit(why: impl fmt::Display) -> ModelError {
+fn bad_model(why: impl fmt::Display) -> ModelError {
     ModelError::new(ModelErrorKind::Config, why.to_string())
 }
 

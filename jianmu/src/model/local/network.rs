@@ -11,7 +11,7 @@ use candle_nn::ops::{rms_norm, softmax_last_dim};
 use candle_nn::rotary_emb::{rope, rope_i};
 use rayon::prelude::*;
 
-use super::unfit;
+use super::bad_model;
 use crate::model::ModelError;
 use crate::model::error::excerpt;
 
@@ -22,7 +22,7 @@ const MAX_LAYERS: usize = 1024;
 pub(super) fn check_family(family: &str) -> std::result::Result<(), ModelError> {
     match family {
         "llama" | "qwen2" | "qwen3" => Ok(()),
-        _ => Err(unfit(format!(
+        _ => Err(bad_model(format!(
             "its architecture is `{}`; supported are SmolLM2 (`llama`), Qwen2.5 (`qwen2`) and Qwen3 (`qwen3`)",
             excerpt(family)
         ))),
@@ -55,11 +55,11 @@ pub(super) fn fastest_form(shape: &[usize]) -> GgmlDType {
 }
 
 fn vector(weights: Weights, name: &str) -> Loaded<Option<Tensor>> {
-    weights(name)?.map(|tensor| tensor.dequantize(&Device::Cpu)).transpose().map_err(unfit)
+    weights(name)?.map(|tensor| tensor.dequantize(&Device::Cpu)).transpose().map_err(bad_model)
 }
 
 fn required<T>(found: Option<T>, name: &str) -> Loaded<T> {
-    found.ok_or_else(|| unfit(format!("its weights have no `{name}`")))
+    found.ok_or_else(|| bad_model(format!("its weights have no `{name}`")))
 }
 
 fn norm(weights: Weights, name: &str) -> Loaded<Tensor> {
@@ -75,8 +75,8 @@ struct Linear {
 impl Linear {
     fn find(weights: Weights, name: &str) -> Loaded<Option<Self>> {
         let Some(weight) = weights(&format!("{name}.weight"))? else { return Ok(None) };
-        let (outputs, _) = weight.shape().dims2().map_err(unfit)?;
-        let weight = QMatMul::from_arc(Arc::new(weight)).map_err(unfit)?;
+        let (outputs, _) = weight.shape().dims2().map_err(bad_model)?;
+        let weight = QMatMul::from_arc(Arc::new(weight)).map_err(bad_model)?;
         Ok(Some(Self { weight, bias: vector(weights, &format!("{name}.bias"))?, outputs }))
     }
 
@@ -198,7 +198,7 @@ impl Network {
             || heads == 0
             || heads.checked_rem(key_heads) != Some(0)
         {
-            return Err(unfit(format!(
+            return Err(bad_model(format!(
                 "it cannot have {layers} layers of {heads} heads that share {key_heads} keys"
             )));
         }

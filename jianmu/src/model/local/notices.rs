@@ -5,7 +5,7 @@ use std::io::Write;
 use indicatif::{DecimalBytes, ProgressBar, ProgressStyle};
 
 pub(super) struct Notices<'a> {
-    /// `local:NAME`
+    /// The model's name in messages, as `local:NAME`.
     title: &'a str,
     is_quiet: bool,
 }
@@ -29,8 +29,14 @@ impl<'a> Notices<'a> {
         self.say(format_args!("Waiting for another process, which is downloading {}.", self.title));
     }
 
-    pub fn downloading(&self, bytes: u64, cache: &std::path::Path) -> Download<'_> {
-        let (title, size, cache) = (self.title, DecimalBytes(bytes), cache.display());
+    pub fn rate_limited(&self, wait: std::time::Duration) {
+        self.say(format_args!("Waiting {wait:?} for Hugging Face's rate limit."));
+    }
+
+    pub fn downloading(&self, bytes: u64, cache: &std::path::Path) -> DownloadProgress<'_> {
+        let title = self.title;
+        let size = DecimalBytes(bytes);
+        let cache = cache.display();
         self.say(format_args!(
             "Downloading {title} ({size}) from Hugging Face, into {cache}.\n\
              To use a hosted model instead, press Ctrl-C and set JIANMU_MODEL=openai:NAME and OPENAI_API_KEY, \
@@ -38,21 +44,24 @@ impl<'a> Notices<'a> {
         ));
         let bar = if self.is_quiet { ProgressBar::hidden() } else { ProgressBar::no_length() };
         let style = "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {eta} left";
-        ProgressStyle::with_template(style).into_iter().for_each(|style| bar.set_style(style));
+        if let Ok(style) = ProgressStyle::with_template(style) {
+            bar.set_style(style);
+        }
         bar.set_length(bytes);
-        Download { notices: self, bar, tenths: 0 }
+        DownloadProgress { notices: self, bar, tenths: 0 }
     }
 }
 
-/// A bar on a terminal, and elsewhere a line for each tenth.
-pub(super) struct Download<'a> {
+/// Shows how far a download is: as a bar on a terminal, and elsewhere as a line for each tenth.
+pub(super) struct DownloadProgress<'a> {
     notices: &'a Notices<'a>,
     bar: ProgressBar,
     tenths: u64,
 }
 
-impl Download<'_> {
-    pub fn reach(&mut self, bytes: u64) {
+impl DownloadProgress<'_> {
+    /// Shows that `bytes` have arrived in all.
+    pub fn set(&mut self, bytes: u64) {
         self.bar.set_position(bytes);
         let tenths = bytes.saturating_mul(10) / self.bar.length().unwrap_or(1).max(1);
         if self.bar.is_hidden() && tenths > self.tenths {
@@ -62,7 +71,7 @@ impl Download<'_> {
     }
 }
 
-impl Drop for Download<'_> {
+impl Drop for DownloadProgress<'_> {
     fn drop(&mut self) {
         self.bar.finish_and_clear();
     }

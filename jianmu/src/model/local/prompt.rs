@@ -5,9 +5,9 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Value, json};
 
+use super::bad_model;
 use super::reader::{CALL_END, CALL_START};
 use super::session::Question;
-use super::unfit;
 use super::vocabulary::Vocabulary;
 use crate::core::failure::error_chain;
 use crate::model::error::excerpt;
@@ -44,12 +44,16 @@ impl Template {
     ) -> Result<Self, ModelError> {
         let source = source.or_else(|| vocabulary.has("<|im_start|>").then(|| CHAT_ML.into()));
         let source = source
-            .ok_or_else(|| unfit("it has no chat template; use an instruction-tuned model"))?;
+            .ok_or_else(|| bad_model("it has no chat template; use an instruction-tuned model"))?;
         let dialect =
             if source.contains(CALL_START) { Dialect::EachTagged } else { Dialect::OneList };
         let mut environment = Environment::new();
         environment.set_syntax(
-            SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build().map_err(unfit)?,
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()
+                .map_err(bad_model)?,
         );
         environment.set_fuel(Some(FUEL));
         environment
@@ -63,7 +67,7 @@ impl Template {
         });
         environment
             .add_template_owned("chat", source)
-            .map_err(|error| unfit(format!("its chat template is unreadable: {error}")))?;
+            .map_err(|error| bad_model(format!("its chat template is unreadable: {error}")))?;
         Ok(Self { environment, dialect, tokens })
     }
 

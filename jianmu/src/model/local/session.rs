@@ -9,7 +9,7 @@ use super::prompt::Template;
 use super::reader::{Piece, Reader, THOUGHT_START};
 use super::source::Parts;
 use super::vocabulary::Vocabulary;
-use super::{fault, grammar, sampling, unfit};
+use super::{bad_model, fault, grammar, sampling};
 use crate::model::error::excerpt;
 use crate::model::{
     Message, ModelError, ModelErrorKind, ModelRequest, Reply, Settings, ToolChoice, ToolSpec, Usage,
@@ -73,7 +73,7 @@ impl Session {
     ) -> Result<Self, ModelError> {
         let vocabulary = Vocabulary::new(tokenizer, end_token.as_deref())?;
         let template = Template::new(template, [start_token, end_token], &vocabulary)?;
-        let mut grammars = ParserFactory::new_simple(&vocabulary.tokens).map_err(unfit)?;
+        let mut grammars = ParserFactory::new_simple(&vocabulary.tokens).map_err(bad_model)?;
         grammars.quiet();
         Ok(Self { network, vocabulary, template, grammars, seen: Vec::new() })
     }
@@ -146,7 +146,7 @@ impl Session {
             true => format!("{} bytes", text.len()),
             false => match self.vocabulary.encode(text)? {
                 tokens if tokens.is_empty() => {
-                    return Err(unfit("its chat template gives no prompt"));
+                    return Err(bad_model("its chat template gives no prompt"));
                 }
                 tokens if tokens.len() < context => return Ok(tokens),
                 tokens => format!("{} tokens", tokens.len()),

@@ -7,7 +7,7 @@ use tokenizers::Tokenizer;
 use super::hub::Hub;
 use super::network::Network;
 use super::notices::Notices;
-use super::{folder, gguf, unfit};
+use super::{bad_model, folder, gguf};
 use crate::model::ModelError;
 use crate::model::error::excerpt;
 
@@ -32,7 +32,7 @@ impl Source {
         }
         let parts = Vec::from_iter(name.split('/'));
         let (repo, gguf) = match parts[..] {
-            _ if !parts.iter().all(|part| is_plain(part)) => (None, None),
+            _ if !parts.iter().all(|part| is_safe_name(part)) => (None, None),
             [owner, repo] if !is_gguf(repo) => (Some(format!("{owner}/{repo}")), None),
             [owner, repo, file] if is_gguf(file) => {
                 (Some(format!("{owner}/{repo}")), Some(file.into()))
@@ -40,7 +40,7 @@ impl Source {
             _ => (None, None),
         };
         repo.map(|repo| Self::Hub { repo, gguf }).ok_or_else(|| {
-            unfit(format!(
+            bad_model(format!(
                 "there is no folder or file `{}`, and that is no `OWNER/REPO` or `OWNER/REPO/FILE.gguf` for Hugging Face",
                 excerpt(name)
             ))
@@ -58,7 +58,7 @@ impl Source {
 }
 
 /// Whether it can be one step of a path or an address, and lead nowhere else.
-pub(super) fn is_plain(name: &str) -> bool {
+pub(super) fn is_safe_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))
 }

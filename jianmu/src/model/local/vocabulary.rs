@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokenizers::Tokenizer;
 
 use super::reader::MARKERS;
-use super::{fault, unfit};
+use super::{bad_model, fault};
 use crate::model::ModelError;
 
 /// A non-character, at which a text is cut before it becomes tokens.
@@ -21,9 +21,9 @@ pub(super) struct Vocabulary {
 
 impl Vocabulary {
     pub fn new(mut tokenizer: Tokenizer, end_token: Option<&str>) -> Result<Self, ModelError> {
-        tokenizer.with_padding(None).with_truncation(None).map_err(unfit)?;
-        let json = serde_json::to_value(&tokenizer).map_err(unfit)?;
-        let mut bytes = llguidance::token_bytes_from_tokenizer_json(&json).map_err(unfit)?;
+        tokenizer.with_padding(None).with_truncation(None).map_err(bad_model)?;
+        let json = serde_json::to_value(&tokenizer).map_err(bad_model)?;
+        let mut bytes = llguidance::token_bytes_from_tokenizer_json(&json).map_err(bad_model)?;
         // To a grammar, these are text, whether or not they are tokens of their own.
         for marker in MARKERS {
             let token = tokenizer.token_to_id(marker).and_then(|id| bytes.get_mut(id as usize));
@@ -31,8 +31,9 @@ impl Vocabulary {
         }
         let ends = end_token.into_iter().chain(["<|im_end|>", "<|endoftext|>"]);
         let ends = Vec::from_iter(ends.filter_map(|token| tokenizer.token_to_id(token)));
-        let end =
-            *ends.first().ok_or_else(|| unfit("its tokenizer has no token that ends a reply"))?;
+        let end = *ends
+            .first()
+            .ok_or_else(|| bad_model("its tokenizer has no token that ends a reply"))?;
         let trie =
             TokTrie::from(&TokRxInfo::new(bytes.len() as u32, end), &bytes).with_eos_tokens(&ends);
         let controls =

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -22,6 +23,8 @@ enum Trouble {
     /// The weights break off after 1,000 bytes, and no more come.
     Cut,
     Garbled,
+    /// The next request is answered with a 429 that has this header.
+    RateLimited(&'static str),
 }
 
 #[derive(Default)]
@@ -38,13 +41,24 @@ struct Mock {
     record: Arc<Mutex<Record>>,
 }
 
-fn listing(repo: &Path) -> Value {
+/// One file of the listing, and the `Link` header that leads to the next.
+fn page(repo: &Path, cursor: usize) -> (Value, String) {
+    let files = listing(repo);
+    let mut link = String::new();
+    if cursor + 1 < files.len() {
+        // The address has no host, so the client must keep to its endpoint.
+        link =
+            format!("Link: <?cursor=0>; rel=\"first\", <?cursor={}>; rel=\"next\"\r\n", cursor + 1);
+    }
+    (json!([files[cursor]]), link)
+}
+
+fn listing(repo: &Path) -> Vec<Value> {
     let list = |entry: std::io::Result<fs::DirEntry>| {
         let (name, bytes) = entry
             .map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()))
             .unwrap();
-        let sum =
-            String::from_iter(Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")));
+        let sum = crate::text::hex(&Sha256::digest(&bytes));
         json!({ "path": name, "oid": sum[..40], "size": bytes.len(), "lfs": (name == WEIGHTS).then(|| json!({ "oid": sum })) })
     };
     fs::read_dir(repo).unwrap().map(list).collect()
@@ -57,11 +71,18 @@ fn serve(mut stream: TcpStream, repo: &Path, record: &Mutex<Record>) {
     let from = head
         .split_once("range: bytes=")
         .map_or(0, |(_, rest)| rest.split('-').next().unwrap().parse().unwrap());
-    let (status, mut body) = match head.split(' ').nth(1).unwrap() {
+    let mut headers = String::new();
+    let (mut status, mut body) = match head.split(' ').nth(1).unwrap() {
         "/api/models/team/tiny/revision/main" => {
             (200, json!({ "sha": "abc123" }).to_string().into())
         }
-        "/api/models/team/tiny/tree/main" => (200, listing(repo).to_string().into()),
+        path if path.starts_with("/api/models/team/tiny/tree/abc123") => {
+            let cursor =
+                path.split_once("?cursor=").map_or(0, |(_, cursor)| cursor.parse().unwrap());
+            let (files, link) = page(repo, cursor);
+            headers = link;
+            (200, files.to_string().into())
+        }
         path => match path.strip_prefix("/team/tiny/resolve/abc123/") {
             Some(name) => (
                 if from > 0 { 206 } else { 200 },
@@ -74,12 +95,17 @@ fn serve(mut stream: TcpStream, repo: &Path, record: &Mutex<Record>) {
     match record.trouble {
         Trouble::Cut if head.contains(WEIGHTS) => body.truncate(1000 - from),
         Trouble::Garbled if head.contains(WEIGHTS) => body[5000] ^= 1,
+        Trouble::RateLimited(header) => {
+            status = 429;
+            headers = format!("{header}\r\n");
+            record.trouble = Trouble::None;
+        }
         _ => {}
     }
     record.requests.push(head);
     let _ = write!(
         stream,
-        "HTTP/1.1 {status} -\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
+        "HTTP/1.1 {status} -\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
     );
     let _ = stream.write_all(&body);
 }
@@ -140,6 +166,43 @@ async fn a_model_is_downloaded_once_into_the_usual_cache() {
     hub.prepare("team/tiny", &[]).await.unwrap();
     assert_eq!(hub.requests(), "");
     hub.prepare("team/tiny/tiny.gguf", &[]).await.unwrap();
+}
+
+#[tokio::test]
+async fn every_page_of_the_resolved_commit_is_listed() {
+    let hub = Mock::new(Trouble::None);
+    hub.prepare("team/tiny", &[]).await.unwrap();
+    let pages = hub.requests().matches("/tree/abc123").count();
+    assert!(pages > 1 && pages == listing(hub.repo.path()).len() && hub.has_weights());
+}
+
+#[tokio::test]
+async fn the_token_comes_from_the_file_that_hf_token_path_names() {
+    for (contents, is_sent) in [("hf_in_file\n", true), ("\n", false)] {
+        let hub = Mock::new(Trouble::None);
+        let file = hub.home.path().join("elsewhere");
+        fs::write(&file, contents).unwrap();
+        let variables = [("HF_TOKEN", ""), ("HF_TOKEN_PATH", file.to_str().unwrap())];
+        hub.prepare("team/tiny", &variables).await.unwrap();
+        let requests = hub.requests();
+        assert_eq!(requests.contains("authorization"), is_sent);
+        assert_eq!(requests.contains("bearer hf_in_file"), is_sent);
+    }
+}
+
+#[tokio::test]
+async fn a_rate_limit_is_waited_for_unless_it_is_too_long() {
+    for header in [r#"RateLimit: "api";r=0;t=1"#, "RateLimit: \"api\";r=9;t=9999\r\nRetry-After: 1"]
+    {
+        let hub = Mock::new(Trouble::RateLimited(header));
+        let start = Instant::now();
+        hub.prepare("team/tiny", &[]).await.unwrap();
+        assert!(start.elapsed() >= Duration::from_secs(2) && hub.has_weights());
+    }
+    let hub = Mock::new(Trouble::RateLimited(r#"RateLimit: "api";r=0;t=9999"#));
+    let error = hub.prepare("team/tiny", &[]).await.unwrap_err();
+    assert_eq!(error.kind(), ModelErrorKind::RateLimit);
+    assert_eq!(error.retry_after(), Some(Duration::from_secs(9999)));
 }
 
 #[tokio::test]

@@ -22,7 +22,7 @@ impl Tokens {
     pub fn new(folder: Option<&Path>, server: &str, url: &str) -> Self {
         let Some(folder) = folder else { return Self::Memory(InMemoryCredentialStore::new()) };
         let hash = Sha256::digest(format!("{url} {server}"));
-        let name = String::from_iter(hash[..16].iter().map(|byte| format!("{byte:02x}")));
+        let name = crate::text::hex(&hash[..16]);
         Self::File(folder.join(name).with_extension("json"))
     }
 }
