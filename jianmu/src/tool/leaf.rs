@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 
 use jianmu_macros::node;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::arguments::Checker;
@@ -149,39 +150,43 @@ pub async fn call_tool<A: Serialize + Sync>(
     call_shared(tool, arguments, cx).await
 }
 
+/// Calls a tool of a [`ToolSet`] as a leaf, and gives the text of its result.
 pub(crate) async fn call_shared(
     tool: &SharedTool,
     arguments: Map<String, Value>,
     cx: &Ctx,
 ) -> Result<String, BoxError> {
-    let call = LeafCall {
-        name: tool.spec().name(),
-        traits: Traits::of(&**tool),
-        arguments: Arguments(arguments),
-        checker: Checker::Tool(tool.clone()),
-        binds: tool.clone(),
-        codec: CodecOf(PhantomData).__codec("result"),
-        text: |text: &String| Ok(text.clone()),
-        attempt: |tool, arguments, cx| tool.call(arguments, cx),
-    };
-    run(call, cx).await
+    let text: ToText<String> = |text| Ok(text.clone());
+    run_shared(tool, arguments, text, |tool, arguments, cx| tool.call(arguments, cx), cx).await
 }
 
-/// As [`call_shared`], with the result's pictures and PDFs.
+/// Like [`call_shared`], but the result keeps its pictures and PDFs.
 pub(crate) async fn call_shared_with_files(
     tool: &SharedTool,
     arguments: Map<String, Value>,
     cx: &Ctx,
 ) -> Result<ToolOutput, BoxError> {
+    let text: ToText<ToolOutput> = |output| Ok(output.text().to_owned());
+    run_shared(tool, arguments, text, |tool, arguments, cx| tool.call_with_files(arguments, cx), cx)
+        .await
+}
+
+async fn run_shared<V: Serialize + DeserializeOwned + Send + 'static>(
+    tool: &SharedTool,
+    arguments: Map<String, Value>,
+    text: ToText<V>,
+    attempt: for<'a> fn(&'a SharedTool, &'a Value, &'a Ctx) -> Attempt<'a, V>,
+    cx: &Ctx,
+) -> Result<V, BoxError> {
     let call = LeafCall {
         name: tool.spec().name(),
         traits: Traits::of(&**tool),
         arguments: Arguments(arguments),
         checker: Checker::Tool(tool.clone()),
         binds: tool.clone(),
-        codec: CodecOf(PhantomData).__codec("result"),
-        text: |output: &ToolOutput| Ok(output.text().to_owned()),
-        attempt: |tool, arguments, cx| tool.call_with_files(arguments, cx),
+        codec: CodecOf::<V>(PhantomData).__codec("result"),
+        text,
+        attempt,
     };
     run(call, cx).await
 }
