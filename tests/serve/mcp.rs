@@ -39,6 +39,13 @@ fn add_tax(cents: &mut u32) -> Result<(), &'static str> {
     (*cents > 0).then_some(()).ok_or("the basket is empty")
 }
 
+#[test]
+fn a_tree_whose_input_is_not_an_object_is_refused() {
+    let order = |cents: u32, _: &str| Order { cents, ..Order::default() };
+    let error = McpTools::new("shop").tree("bill", "", order, |order| order.cents).unwrap_err();
+    assert!(error.to_string().contains("`bill` must be a struct"), "{error}");
+}
+
 async fn shop(store: &Memory, ledger: &Ledger) -> Site {
     let tools = McpTools::new("shop")
         .tools(tools![refund(ledger = ledger.clone()), double])
@@ -48,7 +55,8 @@ async fn shop(store: &Memory, ledger: &Ledger) -> Site {
             "Adds the tax.",
             |basket: Basket, caller| Order { customer: caller.into(), cents: basket.cents },
             |order| Bill { payer: order.customer, cents: order.cents },
-        );
+        )
+        .unwrap();
     let worker = Worker::new(store.clone()).mcp_tools(&tools);
     let worker = worker
         .tree("bill", || Runner::new(tree! { <Order> add_tax(&mut cents) }, Order::default()));

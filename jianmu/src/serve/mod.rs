@@ -45,7 +45,7 @@ use tokio::net::TcpListener;
 pub use self::chat::Chats;
 pub use self::guard::local_user;
 use self::limits::{Limits, Usage};
-pub use self::mcp::McpTools;
+pub use self::mcp::{InputNotAnObject, McpTools};
 use crate::core::future::Boxed;
 use crate::core::request::{Request, RequestKind};
 use crate::host::worker::Worker;

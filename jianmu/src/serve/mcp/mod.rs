@@ -10,7 +10,7 @@ use axum::Router;
 use rmcp::ServiceExt;
 
 use self::handler::Handler;
-pub use self::offer::McpTools;
+pub use self::offer::{InputNotAnObject, McpTools};
 use super::Server;
 
 impl Server {

@@ -37,6 +37,14 @@ pub struct McpTools {
     policy: Option<ToolPolicy>,
 }
 
+/// The error of [`McpTools::tree`]. To mend it, put the input in a struct, such as `struct Input { cents: u32 }`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the arguments of the tool `{tool}` must be a struct with named fields")]
+pub struct InputNotAnObject {
+    tool: String,
+}
+
+/// A worker's tree that is offered as a tool.
 struct OfferedTree {
     spec: ToolSpec,
     output_schema: Value,
@@ -73,7 +81,7 @@ impl Worker {
         self.tree(&tools.own_tree(), move || {
             let tree = tree! { <Call> call_tool(caller, tool, arguments, offer = offer.clone()) -> output };
             let runner = Runner::new(tree, Call::default());
-            offer.policy.iter().fold(runner, |runner, policy| runner.extension(policy.clone()))
+            match &offer.policy { Some(policy) => runner.extension(policy.clone()), None => runner }
         })
     }
 }
@@ -103,26 +111,25 @@ impl McpTools {
     /// Offers the worker's tree `name` as a tool. `first_state` makes a run's state from the arguments and the caller's
     /// name, and `result` picks from its last state what the caller gets. The schemas come from their types.
     ///
-    /// # Panics
+    /// # Errors
     ///
-    /// If `Input` is no struct with named fields, since a tool's arguments are an object.
+    /// If `Input` is not read from a JSON object, as a struct with named fields is. MCP allows no other arguments.
     pub fn tree<Input, S, Output>(
         mut self,
         name: &str,
         description: &str,
         first_state: impl Fn(Input, &str) -> S + Send + Sync + 'static,
         result: impl Fn(S) -> Output + Send + Sync + 'static,
-    ) -> Self
+    ) -> Result<Self, InputNotAnObject>
     where
         Input: DeserializeOwned + JsonSchema,
         S: Serialize + DeserializeOwned,
         Output: Serialize + JsonSchema,
     {
         let input_schema = schema_of::<Input>();
-        assert!(
-            input_schema["type"] == "object",
-            "the arguments of the tool `{name}` must be a struct with named fields"
-        );
+        if input_schema["type"] != "object" {
+            return Err(InputNotAnObject { tool: name.to_owned() });
+        }
         self.trees.push(Arc::new(OfferedTree {
             spec: ToolSpec::new(name, description, input_schema),
             output_schema: schema_of::<Output>(),
@@ -131,7 +138,7 @@ impl McpTools {
             }),
             result: Box::new(move |state| serde_json::to_value(result(decode(state)?))),
         }));
-        self
+        Ok(self)
     }
 
     pub(super) fn own_tree(&self) -> String {
