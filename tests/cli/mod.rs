@@ -82,6 +82,8 @@ async fn operate(location: &str, store: impl Store + Clone) {
 
     json("fork question second --tree job");
     json("cancel second");
+    let (code, text) = jianmu(location, &format!("answer second {question} --value red"));
+    assert!(code == 4 && text.contains("is being cancelled"), "{text}");
     json(&format!("answer question {question} --value blue"));
     json(&format!(r#"answer approval {approval} --edit {{"cents":2}}"#));
     let send = r#"send signal Packed {"label":"A-7"} --key once"#;
