@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::claims::Host;
 use super::held::HeldRun;
-use super::worker::{Tree, Trees};
+use super::worker::{RegisteredTree, Trees};
 use crate::carry::report::Verdict;
 use crate::core::{lock, unique};
 use crate::run::archive::document;
@@ -90,7 +90,7 @@ impl StuckRuns {
         &self,
         host: &Arc<Host>,
         queue: &str,
-        tree: &dyn Tree,
+        tree: &dyn RegisteredTree,
         mut attend: impl FnMut(HeldRun),
     ) -> Result<(), StoreError> {
         let (store, prefix) = (&*host.store, prefix_of_runs(queue));
@@ -123,7 +123,7 @@ impl StuckRuns {
 pub(super) async fn refusal(
     store: &dyn Store,
     id: &str,
-    tree: &dyn Tree,
+    tree: &dyn RegisteredTree,
 ) -> Result<Option<String>, StoreError> {
     let stored = match document(store, id, None).await {
         Err(error) if !error.may_pass() => return Ok(Some(error.to_string())),
