@@ -28,12 +28,12 @@ pub use jianmu_macros::Signal;
 /// Updates from a [`Handle`](crate::Handle) are applied after the reset. An `Option` key can only use
 /// `"run"`.
 ///
-/// `#[state(signal = Type)]` lets a [`Signal`](trait@crate::Signal) set the key before any tick, so that a guard can
-/// be tripped from outside. A `bool` becomes true, a `Vec` gets the signal at its end, and a key of the signal's own
-/// type, or an `Option` of it, holds the latest one.
+/// `#[state(signal = Type)]` lets a [`Signal`](trait@crate::Signal) set the key between two ticks, so that a
+/// sender outside the run can change what a guard sees. A `bool` key becomes true. A `Vec` key gets the
+/// signal appended. A key of the signal's own type, or an `Option` of it, holds the latest signal.
 ///
-/// A key marked `#[serde(skip)]` is left out of a store, and keeps the value that the runner was made
-/// with. A stored run cannot count on such a key's last write after a wait.
+/// A key marked `#[serde(skip)]` is not stored. After a resume it has the value that the runner was made
+/// with, so a stored run cannot rely on what it wrote there before a wait.
 ///
 /// ```
 /// #[derive(jianmu::State)]
@@ -63,7 +63,7 @@ pub use jianmu_macros::State;
 /// written back when it returns, `Ok` or `Err`. A halted one writes nothing.
 ///
 /// The options `name = "…"` and `description = "…"` replace the function's name and doc in paths and
-/// descriptions. `unused = Type` settles a generic result that no key takes.
+/// descriptions. If the result is generic, `unused = Type` says which type it has when no key takes it.
 ///
 /// For an associated function, put `#[node]` on its `impl` too.
 ///
@@ -78,9 +78,9 @@ pub use jianmu_macros::node;
 /// Makes a [`NodeSet`](crate::skill::NodeSet) of nodes, subtrees and tools that skills can call:
 /// `nodes![parse, fetch(http = client), ask::<Verdict>(agent = judge)]`.
 ///
-/// A port that is given a value here is the host's, and no skill sees it; a tool's `#[bind]` parameters
-/// must be. The others are filled from JSON, so they must be `Clone + Deserialize`. A `&mut` port and
-/// the result must be `Serialize`.
+/// A port that is given a value here keeps that value, and no skill sees the port. Every `#[bind]` parameter
+/// of a tool must be given one. The other ports are filled from JSON, so they must be `Clone + Deserialize`.
+/// A `&mut` port and the result must be `Serialize`.
 #[cfg(feature = "skill")]
 pub use jianmu_macros::nodes;
 /// Makes a function, sync or async, a role that a [`Swarm`](crate::swarm::Swarm) can spawn agents of. It

@@ -1,4 +1,5 @@
-//! What agents send each other. Stores keep it, so it sits below both them and the swarm.
+//! The messages that agents send each other. Stores keep them, so this module is below both the stores and
+//! the swarm.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,16 +12,16 @@ use serde_json::Value;
 use crate::core::clock::from_unix_millis;
 use crate::core::failure::Failure;
 
-/// Whom mail is for. Text converts into the id of an agent.
+/// The recipient of mail. A string converts into the address of the agent with that id.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Address {
     /// One agent, which must be alive.
     Agent(Arc<str>),
-    /// Every present member of a group, bar the sender. It must have one.
+    /// Every present member of a group, except the sender. Sending fails if there is none.
     Group(Arc<str>),
-    /// Every present subscriber of a topic, bar the sender. It may have none.
+    /// Every present subscriber of a topic, except the sender. There may be none.
     Topic(Arc<str>),
     /// The host, in a reply.
     Host,
@@ -67,7 +68,7 @@ impl fmt::Display for Address {
     }
 }
 
-/// Tells one piece of mail from every other. Those of one sender rise.
+/// The unique id of one piece of mail. A sender's later mail has higher ids.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct MailId {
     /// The sender's key, which no later agent of the same id shares.
@@ -86,11 +87,11 @@ impl fmt::Display for MailId {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Ending {
-    /// It has a result, which joining it gives.
+    /// The agent has a result. Join the agent to get it.
     Succeeded,
-    /// It failed, and is not restarted again.
+    /// The agent has failed, and is not restarted again.
     Failed(Failure),
-    /// It was killed, or the agent that it was attached to ended.
+    /// The agent was killed, or the agent that it was attached to ended.
     Killed,
 }
 
@@ -108,12 +109,12 @@ impl fmt::Display for Ending {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     Plain,
-    /// Its sender waits for the reply.
+    /// A message whose sender waits for the reply.
     Request,
     Reply(MailId),
-    /// This request has become a dead letter; the payload says why.
+    /// Says that the request with this id has become a dead letter. The payload says why.
     Refusal(MailId),
-    /// The sender, a child, has ended; the payload says how.
+    /// Says that the sender, a child, has ended. The payload says how.
     Notice,
 }
 
@@ -154,7 +155,7 @@ impl Mail {
         }))
     }
 
-    /// What its replies name it by.
+    /// The mail's id, which a reply gives as its [`reply_to`](Self::reply_to).
     pub fn id(&self) -> &MailId {
         &self.0.id
     }
@@ -226,7 +227,7 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    /// One as a store reads it back.
+    /// Makes a dead letter, as a store does when it reads one back.
     pub fn new(agent: impl Into<String>, mail: Mail, reason: impl Into<String>) -> Self {
         Self { agent: agent.into(), mail, reason: reason.into() }
     }

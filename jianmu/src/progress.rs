@@ -20,8 +20,9 @@ const MAX_PATHS: usize = 4;
 /// How many characters of the text that is being written are shown.
 const TAIL: usize = 240;
 
-/// Shows the running nodes, the text that a model is writing and the tokens spent, on standard error, until
-/// it is dropped. Where that is no terminal, it does nothing and costs nothing.
+/// Shows a run's progress on standard error: the running nodes, the text that a model is writing, and the
+/// tokens spent. It is shown until it is dropped. If standard error is not a terminal, it does nothing and
+/// costs nothing.
 ///
 /// ```
 /// use jianmu::prelude::*;
@@ -47,7 +48,7 @@ impl ProgressView {
         Self::start(|| (Some(runner.board(None)), runner.shared().events.subscribe()))
     }
 
-    /// A view of a swarm: what its latest agents to act are doing.
+    /// A view of a swarm, which shows the agents that have acted most recently.
     #[cfg(feature = "swarm")]
     pub fn of_swarm(swarm: &crate::swarm::Swarm) -> Self {
         Self::start(|| (None, swarm.events()))
@@ -64,14 +65,19 @@ impl ProgressView {
             return Self { bar, painter: None };
         }
         let style = ProgressStyle::with_template("{spinner:.blue} {elapsed:.dim} {msg}");
-        style.into_iter().for_each(|style| bar.set_style(style));
-        let ((board, mut events), (stop, stopped), painted) =
-            (connect(), mpsc::channel(), bar.clone());
+        if let Ok(style) = style {
+            bar.set_style(style);
+        }
+        let (board, mut events) = connect();
+        let (stop, stopped) = mpsc::channel();
+        let painted = bar.clone();
         let paint = move || {
             let mut screen = Screen::default();
             while stopped.recv_timeout(FRAME) == Err(mpsc::RecvTimeoutError::Timeout) {
                 // A run that is faster than this thread must not keep it from drawing.
-                std::iter::from_fn(|| events.try_recv()).take(8192).for_each(|it| screen.note(&it));
+                for event in std::iter::from_fn(|| events.try_recv()).take(8192) {
+                    screen.note(&event);
+                }
                 painted.set_message(screen.text(board.as_deref()));
                 painted.tick();
             }
@@ -91,6 +97,7 @@ impl Drop for ProgressView {
     }
 }
 
+/// What the view shows, as worked out from the events so far.
 #[derive(Default)]
 struct Screen {
     input_tokens: u64,
@@ -133,7 +140,7 @@ impl Screen {
         }
     }
 
-    /// Of several models that write at once, the first is followed to its end.
+    /// Appends streamed text. If several models write at once, only the first is shown, until it ends.
     fn write(&mut self, event: &Event, text: &str) {
         let writer = (event.agent().map(String::from), event.path().to_owned());
         if self.tail.is_empty() || self.writer == writer {
@@ -144,17 +151,24 @@ impl Screen {
     }
 
     fn text(&self, board: Option<&Board>) -> String {
-        let tokens = format!("{} tokens in, {} out", self.input_tokens, self.output_tokens);
-        let agents = self.agents.iter().map(|(agent, path)| format!("  {agent}: {path}"));
-        let tail =
-            (!self.tail.is_empty()).then(|| format!("  │ {}", String::from_iter(&self.tail)));
-        let lines = [format!("{tokens}  {}", self.doing)].into_iter();
-        let lines =
-            lines.chain(board.into_iter().flat_map(running_paths)).chain(agents).chain(tail);
-        Vec::from_iter(lines.map(|line| one_line(&line))).join("\n")
+        let mut lines = vec![format!(
+            "{} tokens in, {} out  {}",
+            self.input_tokens, self.output_tokens, self.doing
+        )];
+        if let Some(board) = board {
+            lines.extend(running_paths(board));
+        }
+        for (agent, path) in &self.agents {
+            lines.push(format!("  {agent}: {path}"));
+        }
+        if !self.tail.is_empty() {
+            lines.push(format!("  │ {}", String::from_iter(&self.tail)));
+        }
+        Vec::from_iter(lines.iter().map(|line| one_line(line))).join("\n")
     }
 }
 
+/// A line for each running node that has no running child.
 fn running_paths(board: &Board) -> Vec<String> {
     let marks = board.frame().marks;
     let is_running =

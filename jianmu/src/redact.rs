@@ -4,13 +4,13 @@ use std::fmt;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-/// What a server encodes when it puts a secret in a URL.
+/// The characters that a server percent-encodes when it puts a secret in a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A shorter secret, such as `none`, is hidden only where it stands as a word of its own.
 pub(crate) const DISTINCTIVE_LENGTH: usize = 8;
 
-/// The strings that no message may show.
+/// Every way in which the secrets may be written. No message may show any of these strings.
 #[derive(Clone, Default)]
 pub(crate) struct Spellings(Vec<String>);
 
@@ -33,6 +33,7 @@ impl Spellings {
         self.0.dedup();
     }
 
+    /// Replaces each secret in `text` with `[redacted]`.
     pub fn hide(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, secret| hide(&text, secret))
     }
@@ -44,7 +45,7 @@ impl fmt::Debug for Spellings {
     }
 }
 
-/// As JSON writers that keep to ASCII spell it.
+/// `json` with each character outside ASCII as a `\u` escape, as some JSON writers give it.
 fn in_ascii(json: &str) -> String {
     let escaped = |unit: u16| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
@@ -54,7 +55,8 @@ fn in_ascii(json: &str) -> String {
 }
 
 fn hide(text: &str, secret: &str) -> String {
-    let (mut hidden, mut copied) = (String::new(), 0);
+    let mut hidden = String::new();
+    let mut copied = 0;
     for (start, _) in text.match_indices(secret) {
         let end = start + secret.len();
         let inside_a_word = text[..start].ends_with(char::is_alphanumeric)

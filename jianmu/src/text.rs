@@ -1,4 +1,5 @@
-//! Other people's text: reading it from bytes, and keeping it short.
+//! Small helpers for text: decoding a file's bytes, shortening, and hexadecimal. Those last two are a few lines each,
+//! which is not worth a dependency.
 
 use std::borrow::Cow;
 

@@ -15,11 +15,13 @@ use crate::tool::schema::Parameters;
 use crate::tool::{Tool, ToolSet};
 
 impl Agent {
-    /// This agent as a tool with one parameter, `task`. Each call is a conversation of its own.
+    /// Makes this agent a tool for another agent. The tool has one parameter, `task`, and each call starts a
+    /// new conversation.
     ///
-    /// It runs inside its caller: it is halted with it, counts against its budgets, and is journaled
-    /// call by call. Its requests suspend the whole run, and its events have the caller's path and then
-    /// `/name`. Its failure is a result for the caller's model.
+    /// The agent runs inside its caller: it is halted with the caller, and counts against the caller's
+    /// budgets. Each of its model calls and tool calls is journaled. An approval or question in it suspends
+    /// the whole run. Its events have the caller's path followed by `/name`. If it fails, the caller's model
+    /// reads the error as the tool's result.
     pub fn into_tool(self, name: &str, description: &str) -> ToolSet {
         let parameters = Parameters::default().with::<String>(
             "task",
@@ -43,7 +45,9 @@ impl Tool for AgentTool {
     }
 
     async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
-        let (agent, cx, mut chat) = (&self.agent, &cx.nested(self.spec.name()), Chat::new());
+        let agent = &self.agent;
+        let cx = &cx.nested(self.spec.name());
+        let mut chat = Chat::new();
         chat.enter_turn(&argument::<String>(arguments, "task")?);
         let span = tracing::info_span!(
             target: "jianmu",

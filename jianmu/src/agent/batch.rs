@@ -1,4 +1,5 @@
-//! The calls of one reply: all are checked, approvals are asked for at once, and they run in turn.
+//! Runs the tool calls of one reply. All the calls are checked first, and all their approvals are asked for at once.
+//! The calls then run in order, and neighbours that may run in parallel do so.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -6,27 +7,27 @@ use std::task::{Context, Poll};
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::tool_call::{self, Finished, GoAhead, Planned};
+use super::tool_call::{self, FinishedCall, PlannedCall, StartPermit};
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::Message;
 use crate::tool::Next;
-use crate::tool::invoke::Keeper;
+use crate::tool::invoke::StoredBy;
 
 /// However many calls a model makes, no more than this run together.
-const MAX_TOGETHER: usize = 32;
+const MAX_PARALLEL_CALLS: usize = 32;
 
 type Boxed<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 
-struct Call {
-    /// Its position in the reply.
+struct RunningCall {
+    /// The position of the call in the reply.
     index: usize,
     effect_name: String,
-    shares_turn: bool,
-    turn: GoAhead,
-    /// Whether it has something to do before its turn.
+    is_parallel: bool,
+    permit: StartPermit,
+    /// Whether the call is polled before it has its permit.
     starts_early: bool,
-    future: Boxed<Finished>,
+    future: Boxed<FinishedCall>,
 }
 
 #[derive(Default)]
@@ -35,8 +36,8 @@ enum Stage {
     New,
     /// The agent's sources are being asked for their tools.
     Listing(Boxed<Result<Agent, AgentError>>),
-    Checking(Boxed<Result<Vec<Planned>, AgentError>>),
-    Running(Vec<Call>),
+    Checking(Boxed<Result<Vec<PlannedCall>, AgentError>>),
+    Running(Vec<RunningCall>),
 }
 
 impl Stage {
@@ -46,7 +47,8 @@ impl Stage {
             .map(|(index, call)| (index, chat.effect_name(index), call.clone()))
             .collect();
         let agent = agent.for_turn(chat).into_owned();
-        let earlier = agent.0.max_turn_calls.map_or(0, |_| tool_call::made(chat, &agent));
+        let earlier =
+            agent.0.max_turn_calls.map_or(0, |_| tool_call::calls_made_in_turn(chat, &agent));
         Self::Checking(Box::pin(tool_call::plan(calls, earlier, agent, cx.copy())))
     }
 }
@@ -54,9 +56,10 @@ impl Stage {
 #[derive(Default)]
 pub(super) struct Batch {
     stage: Stage,
-    /// The commit that must land before anything more starts, or a crash would make a result unknown.
+    /// The number of the flush that stores the results so far. No further call starts until that is stored, or a
+    /// crash would leave a finished call with an unknown outcome.
     flush: u64,
-    /// Whether the chat has been written since this was last taken.
+    /// Whether the chat has changed since the caller last reset this.
     pub wrote: bool,
     /// Why the turn fails, once the results so far are stored.
     failure: Option<AgentError>,
@@ -67,7 +70,7 @@ impl Batch {
     pub fn poll(
         &mut self,
         chat: &mut Chat,
-        (agent, cx, keeper): (&Agent, &Ctx, Keeper),
+        (agent, cx, stored_by): (&Agent, &Ctx, StoredBy),
         may_start: &mut dyn FnMut() -> bool,
         task: &mut Context<'_>,
     ) -> Poll<Result<(), AgentError>> {
@@ -91,7 +94,10 @@ impl Batch {
                 Stage::Checking(checking) => {
                     let planned = std::task::ready!(checking.as_mut().poll(task))?;
                     self.stage = Stage::Running(
-                        planned.into_iter().map(|planned| Call::new(planned, cx, keeper)).collect(),
+                        planned
+                            .into_iter()
+                            .map(|planned| RunningCall::new(planned, cx, stored_by))
+                            .collect(),
                     );
                 }
                 // A message from the host closes the calls, and the chat then says that they were cut off.
@@ -101,18 +107,24 @@ impl Batch {
                     self.stage = Stage::New;
                 }
                 Stage::Running(calls) => {
-                    let group = if calls[0].shares_turn {
-                        calls.iter().take(MAX_TOGETHER).take_while(|call| call.shares_turn).count()
+                    let group = if calls[0].is_parallel {
+                        calls
+                            .iter()
+                            .take(MAX_PARALLEL_CALLS)
+                            .take_while(|call| call.is_parallel)
+                            .count()
                     } else {
                         1
                     };
                     if is_stored
-                        && calls[..group].iter().any(|call| !call.turn.has_come())
+                        && calls[..group].iter().any(|call| !call.permit.is_given())
                         && may_start()
                     {
-                        calls[..group].iter().for_each(|call| call.turn.give());
+                        for call in &calls[..group] {
+                            call.permit.give();
+                        }
                     }
-                    if !self.advance(chat, cx, keeper, task) {
+                    if !self.advance(chat, cx, stored_by, task) {
                         return Poll::Pending;
                     }
                 }
@@ -125,20 +137,24 @@ impl Batch {
         &mut self,
         chat: &mut Chat,
         cx: &Ctx,
-        keeper: Keeper,
+        stored_by: StoredBy,
         task: &mut Context<'_>,
     ) -> bool {
         let Stage::Running(calls) = &mut self.stage else { return false };
-        let (before, mut next, mut failure) = (calls.len(), Next::Continue, None);
+        let before = calls.len();
+        let mut next = Next::Continue;
+        let mut failure = None;
         calls.retain_mut(|call| {
-            let is_active = (call.turn.has_come() || call.starts_early)
+            let is_active = (call.permit.is_given() || call.starts_early)
                 && next == Next::Continue
                 && failure.is_none();
-            let Some(Poll::Ready(finished)) = is_active.then(|| call.future.as_mut().poll(task))
-            else {
-                self.wrote |= is_active
-                    && cx.progress_of(&call.effect_name) == Some(Progress::Begun)
-                    && chat.begin_call(call.index);
+            if !is_active {
+                return true;
+            }
+            let Poll::Ready(finished) = call.future.as_mut().poll(task) else {
+                if cx.progress_of(&call.effect_name) == Some(Progress::Begun) {
+                    self.wrote |= chat.begin_call(call.index);
+                }
                 return true;
             };
             chat.finish_call(call.index, finished.result);
@@ -148,7 +164,8 @@ impl Batch {
             if finished.handoff.is_some() {
                 chat.handoff = finished.handoff;
             }
-            (next, failure) = (finished.next, finished.failure);
+            next = finished.next;
+            failure = finished.failure;
             false
         });
         if calls.len() == before {
@@ -163,14 +180,15 @@ impl Batch {
             Next::Fail(reason) => chat.stop_turn(reason),
             Next::Continue => {}
         }
-        if keeper == Keeper::Caller {
+        if stored_by == StoredBy::Caller {
             self.flush = cx.shared.journal.flush(false);
         }
-        (self.wrote, self.failure) = (true, failure);
+        self.wrote = true;
+        self.failure = failure;
         true
     }
 
-    /// Whether it waits for the store, and so not only for the host.
+    /// Whether the batch is waiting for results to be stored.
     pub fn is_storing(&self, cx: &Ctx) -> bool {
         !cx.shared.journal.is_stored(self.flush)
     }
@@ -182,16 +200,16 @@ impl Batch {
     }
 }
 
-impl Call {
-    fn new(planned: Planned, cx: &Ctx, keeper: Keeper) -> Self {
-        let turn = GoAhead::default();
+impl RunningCall {
+    fn new(planned: PlannedCall, cx: &Ctx, stored_by: StoredBy) -> Self {
+        let permit = StartPermit::default();
         Self {
             index: planned.index,
             effect_name: planned.effect_name.clone(),
-            shares_turn: planned.shares_turn,
-            turn: turn.clone(),
+            is_parallel: planned.is_parallel,
+            permit: permit.clone(),
             starts_early: planned.starts_early,
-            future: Box::pin(planned.run(turn, keeper, cx.copy())),
+            future: Box::pin(planned.run(permit, stored_by, cx.copy())),
         }
     }
 }

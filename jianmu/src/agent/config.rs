@@ -13,16 +13,21 @@ use crate::journal::ctx::Ctx;
 use crate::model::{Message, Model, Settings, ToolChoice};
 use crate::tool::{ToolPolicy, ToolSet};
 
-/// What errors call the limits of one turn, which only skills set.
+/// The budget's name in an error about the limits of one turn. Only skills set such limits.
 pub(super) const TURN_BUDGET: &str = "skill";
 
 type BuildContext = Arc<dyn Fn(&mut Prompt<'_>, &Ctx) + Send + Sync>;
 type Narrow = Arc<dyn Fn(&mut Config, &[Message]) + Send + Sync>;
 
-/// A model with instructions, tools and limits. It holds no conversation, and a clone is cheap.
+/// A model with instructions, tools and limits.
+///
+/// Pass it as the port `agent` of [`ask`](struct@super::ask), [`react`](super::react) or another agent node;
+/// the [module](super) has a whole example. An agent holds no conversation: that is in a [`Chat`]. So one
+/// agent can serve many runs, and a clone is cheap.
 #[derive(Clone)]
 pub struct Agent(pub(crate) Arc<Config>);
 
+/// The settings of an [`Agent`], whose methods describe most of the fields.
 #[derive(Clone)]
 pub(crate) struct Config {
     pub model: Model,
@@ -36,21 +41,21 @@ pub(crate) struct Config {
     pub budgets: Vec<Budget>,
     pub soft_landing: bool,
     pub compacts: bool,
-    /// Whether it has a [`Team`](super::Team)'s tool for handing off.
+    /// Whether the agent has a [`Team`](super::Team)'s tool for handing off.
     pub hands_off: bool,
-    /// Whether its words are for another model, and so are not streamed as events.
+    /// Whether the agent writes for another model, so that its text is not streamed as events.
     pub is_quiet: bool,
     /// What is wrong with the settings. It is reported on first use, so that building cannot fail.
     pub flaw: Option<String>,
     pub max_rounds: u32,
     pub max_repairs: u32,
-    /// Fits these settings to the present turn, as the skills that are in force ask.
+    /// Changes these settings for the present turn, as the skills that are in force ask.
     pub narrow: Option<Narrow>,
     pub max_turn_tokens: Option<u64>,
     pub max_turn_calls: Option<u64>,
     /// A tool that `max_turn_calls` neither counts nor refuses.
     pub free_tool: Option<&'static str>,
-    /// Why skills that it was given are not on offer.
+    /// A reason for each skill that the agent was given but cannot offer.
     pub absent_skills: Arc<[String]>,
 }
 
@@ -98,11 +103,13 @@ impl Agent {
         }
     }
 
+    /// This agent as it is in the chat's present turn: narrowed by skills, and with any tool for recalling
+    /// summarised results.
     pub(super) fn for_turn(&self, chat: &Chat) -> Cow<'_, Self> {
         with_recall(self.narrowed(chat), chat)
     }
 
-    /// This agent as the skills that are in force leave it.
+    /// This agent with the tools and limits that the skills in force leave it.
     pub(super) fn narrowed(&self, chat: &Chat) -> Cow<'_, Self> {
         match &self.0.narrow {
             Some(narrow) => Cow::Owned(self.clone().with(|agent| narrow(agent, chat.turn()))),
@@ -114,7 +121,7 @@ impl Agent {
         self.with(|agent| agent.narrow = None)
     }
 
-    /// Replaces its model.
+    /// Replaces the agent's model.
     #[must_use]
     pub fn model(self, model: impl Into<Model>) -> Self {
         self.with(|agent| agent.model = model.into())
@@ -132,8 +139,8 @@ impl Agent {
         self.with(|agent| agent.settings = settings)
     }
 
-    /// Adds tools. If two have the same name, or one a name or schema that servers refuse, the agent's
-    /// first model call fails before anything is sent, and says so.
+    /// Adds tools. A mistake is reported by the agent's first model call, which fails before anything is
+    /// sent: two tools with the same name, or a name or schema that servers refuse.
     #[must_use]
     pub fn tools(self, tools: ToolSet /* as from `tools![first, second]` */) -> Self {
         self.with(|agent| {
@@ -142,15 +149,15 @@ impl Agent {
         })
     }
 
-    /// Sets the guards, hooks and limits of its tool calls.
+    /// Sets the guards, hooks and limits of the agent's tool calls.
     #[must_use]
     pub fn tool_policy(self, policy: ToolPolicy) -> Self {
         self.with(|agent| agent.tool_policy = Some(Arc::new(policy)))
     }
 
-    /// Sets which tool the model must call in the first round of each turn. Later rounds are free, so
-    /// that it can answer. A `tool_choice` among the settings' extras that forces a call is treated alike.
-    /// To give both, or to force a call with no tools, fails the agent's first call.
+    /// Sets which tool the model must call in the first round of each turn. Later rounds are free, so that
+    /// the model can answer. A `tool_choice` in the settings' extras that forces a call is treated the same
+    /// way. The agent's first call fails if both are given, or if a call is forced and there are no tools.
     #[must_use]
     pub fn tool_choice(self, choice: ToolChoice) -> Self {
         self.with(|agent| agent.tool_choice = Some(choice))
@@ -164,26 +171,28 @@ impl Agent {
         self.with(|agent| agent.context = Some(Arc::new(build)))
     }
 
-    /// Has its model always sent the whole chat. A call that does not fit the model's window then fails.
+    /// Turns compaction off, so that the model is always sent the whole chat. A call that does not fit the
+    /// model's context window then fails.
     #[must_use]
     pub fn without_compaction(self) -> Self {
         self.with(|agent| agent.compacts = false)
     }
 
-    /// Adds a hook on its model calls.
+    /// Adds a hook that sees, and may change, each of the agent's model calls.
     #[must_use]
     pub fn hook(self, hook: impl ModelHook) -> Self {
         self.with(|agent| agent.hooks.push(Arc::new(hook)))
     }
 
-    /// Adds a budget that it, and the agents that it calls as tools, count against.
+    /// Adds a budget. The agent counts against it, and so do the agents that it calls as tools.
     #[must_use]
     pub fn budget(self, budget: Budget) -> Self {
         self.with(|agent| agent.budgets.push(budget))
     }
 
-    /// Makes a turn that runs out of rounds or tokens end with one more call, offered no tools, that
-    /// asks for the best answer so far. [`Chat::was_cut_short`](super::Chat::was_cut_short) then says so.
+    /// Lets a turn that runs out of rounds or tokens end with an answer instead of an error. One more model
+    /// call, with no tools, asks for the best answer so far.
+    /// [`Chat::was_cut_short`](super::Chat::was_cut_short) tells you that this has happened.
     #[must_use]
     pub fn soft_landing(self) -> Self {
         self.with(|agent| agent.soft_landing = true)
@@ -213,7 +222,8 @@ impl fmt::Debug for Agent {
 }
 
 impl Ctx {
-    /// The agent whose model has called this skill or this `journaled` tool, if one has.
+    /// The agent whose model called the skill or the `journaled` tool that this context is in, if there is
+    /// one.
     pub fn calling_agent(&self) -> Option<Agent> {
         self.inherited::<Agent>().as_deref().cloned()
     }

@@ -10,9 +10,10 @@ use super::model_call::turn_round;
 use super::nodes::take_parsed;
 use crate::core::future::yield_once;
 use crate::journal::ctx::Ctx;
-use crate::tool::invoke::Keeper;
+use crate::tool::invoke::StoredBy;
 
-/// Carries on the chat's turn until `parse` accepts an answer. After a crash, the journal replays it.
+/// Runs rounds of the chat's turn until `parse` accepts an answer. After a crash, the journal replays the
+/// finished rounds.
 pub(crate) async fn converse<T>(
     chat: &mut Chat,
     agent: &Agent,
@@ -24,13 +25,13 @@ pub(crate) async fn converse<T>(
         turn_round(chat, agent, schema, cx).await?;
         let mut batch = Batch::default();
         std::future::poll_fn(|task| {
-            batch.poll(chat, (agent, cx, Keeper::Journal), &mut || true, task)
+            batch.poll(chat, (agent, cx, StoredBy::Journal), &mut || true, task)
         })
         .await?;
         if let Some(answer) = take_parsed(chat, agent, &parse)? {
             return Ok(answer);
         }
-        // With an instant model, guards and timers would otherwise never get a turn.
+        // With a model that answers at once, the tree's guards and timers would otherwise never be ticked.
         yield_once().await;
     }
 }

@@ -8,15 +8,16 @@ use crate::model::{ModelError, ModelErrorKind};
 /// Why an agent's node failed. [`Failure::downcast_ref`](crate::Failure::downcast_ref) finds it, and
 /// the [`ModelError`] in it.
 ///
-/// Each is [`Fatal`] to the agent's own loop. Only those that no retry can mend also stop a `retry` around it:
-/// a spent budget, a refused key, an account with no credit, and settings that cannot work.
+/// Every such error ends the agent's own loop, because it is [`Fatal`] there. A `retry` around the agent
+/// still tries again, unless no retry can help: after a spent budget, a refused key, an account with no
+/// credit, or settings that cannot work.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AgentError {
     /// The model call failed.
     #[error("{0}")]
     Model(#[from] ModelError),
-    /// The model used all of these rounds without giving an answer.
+    /// The model used this many rounds, which is its limit, without giving an answer.
     #[error("the model gave no answer in {0} rounds; raise `Agent::max_rounds` if it needs more")]
     RoundLimit(u32),
     /// The model's answers did not fit the key's type, even when it was asked again.
@@ -34,7 +35,7 @@ pub enum AgentError {
     /// A result policy ended the turn, for this reason.
     #[error("stopped after a tool's result: {0}")]
     Stopped(String),
-    /// There is nothing to send.
+    /// The chat has no messages to send.
     #[error("the chat has no messages to send; add one, or begin a turn first")]
     NoMessages,
     /// The agent's settings contradict each other.

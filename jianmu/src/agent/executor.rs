@@ -1,5 +1,5 @@
-//! The node that runs tools. It writes each result to the chat as it arrives, which an ordinary async
-//! node could not, so a halt loses none.
+//! The node that runs tools. It is a hand-written leaf, so that it can write each result to the chat as it
+//! arrives. An ordinary async node writes only when it ends, so a halt would lose the results so far.
 
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -16,7 +16,7 @@ use crate::tick::Tick;
 use crate::tick::ctx_slot::CtxSlot;
 use crate::tick::entry::{Entry, Probe};
 use crate::tick::progress::Progress;
-use crate::tool::invoke::Keeper;
+use crate::tool::invoke::StoredBy;
 use crate::tree::inline::{Gate, Stop};
 use crate::wiring::leaf::{Leaf, Sockets, require, required};
 use crate::wiring::port::{Borrowed, Port, Read, Required, SameType, Write};
@@ -55,9 +55,10 @@ impl Leaf for Executor {
         tick: &mut Tick<'_>,
     ) -> Result<(), Stop> {
         require::<Self::Ports>(&sockets)?;
-        let (Self { gate, ctx, entry, batch, aside }, (chat, (agent, ()))) =
-            (self.get_mut(), sockets);
-        let (chat, agent) = (required(chat.get_mut())?, required(agent.get())?);
+        let Self { gate, ctx, entry, batch, aside } = self.get_mut();
+        let (chat, (agent, ())) = sockets;
+        let chat = required(chat.get_mut())?;
+        let agent = required(agent.get())?;
         let cx = ctx.enter_as(entry, id, tick);
         let probe = Probe::new(tick.run);
         let waker = probe.as_ref().map_or_else(|| tick.run.waker(), |it| &it.waker).clone();
@@ -65,7 +66,7 @@ impl Leaf for Executor {
         let may_start = &mut || is_stopping || gate.pass(tick).is_ok();
         let polled = batch.poll(
             chat,
-            (agent, cx, Keeper::Caller),
+            (agent, cx, StoredBy::Caller),
             may_start,
             &mut Context::from_waker(&waker),
         );
@@ -91,7 +92,9 @@ impl Leaf for Executor {
 
     fn leave(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.get_mut();
-        (this.gate, this.batch, this.aside) = Default::default();
+        this.gate = Gate::default();
+        this.batch = Batch::default();
+        this.aside = Aside::default();
         this.ctx.leave();
         this.entry.end(tick);
     }

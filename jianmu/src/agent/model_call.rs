@@ -29,7 +29,7 @@ pub(super) struct Ask<'a> {
     pub tools: &'a [ToolSpec],
     pub schema: Option<&'a Value>,
     pub purpose: Purpose,
-    /// What the journal calls it.
+    /// The call's name in the journal.
     pub name: &'a str,
 }
 
@@ -43,26 +43,29 @@ impl<'a> Ask<'a> {
 pub(super) enum Purpose {
     /// A round of the tool loop. The turn's limit on rounds, and soft landing, apply.
     Turn,
+    /// The one question of an `ask` node.
     Question,
     /// An answer to the user, while the turn's calls wait for the host. Tools are withheld.
     Aside,
-    /// Tools are withheld, and no listener gets the text.
+    /// A summary for compaction. Tools are withheld, and no listener gets the text.
     Summary,
 }
 
-/// A call's record: the reply, what it cost, whether it was a soft landing, and the chat's view if that has changed.
+/// What the journal stores of a model call: the reply, what it cost, whether it was a soft landing, and the
+/// chat's compaction state if that has changed.
 #[derive(Serialize, Deserialize)]
-struct Replied(
+struct RecordedReply(
     Message,
     Option<Usage>,
     bool,
     #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<Context>>,
 );
 
-enum Call<'a> {
+/// What the journal knows of a model call that is about to be made.
+enum Lookup<'a> {
     New(Cleared<'a>),
-    /// It was made before a resume.
-    Recorded(Replied),
+    /// The call was made before a resume, and has this record.
+    Recorded(RecordedReply),
 }
 
 /// A round of the tool loop.
@@ -112,8 +115,8 @@ pub(super) async fn round(
     }
     budgets.refresh(cx).await;
     let lands = match &call {
-        Call::New(_) => must_land(chat, config, ask, &budgets, cx)?,
-        Call::Recorded(Replied(_, _, lands, _)) => *lands,
+        Lookup::New(_) => must_land(chat, config, ask, &budgets, cx)?,
+        Lookup::Recorded(RecordedReply(_, _, lands, _)) => *lands,
     };
     if lands {
         chat.land(LAND);
@@ -126,24 +129,27 @@ pub(super) async fn round(
     let stream = Stream::new(chat, config, cx);
     let sending = Sending { agent, ask, withholds_tools, budgets: &budgets, stream: &stream, cx };
     let (message, usage) = match call {
-        Call::Recorded(Replied(message, usage, _, context)) => {
+        Lookup::Recorded(RecordedReply(message, usage, _, context)) => {
             let tools = if withholds_tools { 0 } else { ask.tools.len() };
             cx.emit(|| stream.started(config, chat.messages().len(), tools));
             if !message.text().is_empty() {
                 stream.send(Delta::Text(message.text()));
             }
-            context.into_iter().for_each(|context| chat.set_context(*context));
+            if let Some(context) = context {
+                chat.set_context(*context);
+            }
             chat.count_round(usage);
             (message, usage)
         }
-        Call::New(cleared) => {
+        Lookup::New(cleared) => {
             let sent = send_within_window(chat, sending, cleared, input).await;
             let Sent { begun, message, usage, has_compacted } =
                 sent.inspect_err(|_| stream.end())?;
             let message = if has_no_calls { message.with_tool_calls(Vec::new()) } else { message };
             let context = has_compacted.then(|| Box::new(chat.context().clone()));
-            let ended = begun
-                .succeed("model", || Json::of(&Replied(message.clone(), usage, lands, context)));
+            let ended = begun.succeed("model", || {
+                Json::of(&RecordedReply(message.clone(), usage, lands, context))
+            });
             // A reply that asks for tools is committed with the first one's intent.
             if let Some(ended) = ended.ok().filter(|_| message.tool_calls().is_empty()) {
                 ended.stored().await;
@@ -173,12 +179,16 @@ fn intent() -> Intent<'static> {
     Intent::plain("model", Safety::Harmless)
 }
 
-async fn look_up<'a>(name: &str, input: Option<u64>, cx: &'a Ctx) -> Result<Call<'a>, AgentError> {
+async fn look_up<'a>(
+    name: &str,
+    input: Option<u64>,
+    cx: &'a Ctx,
+) -> Result<Lookup<'a>, AgentError> {
     match cx.effect_of_attempt(name, input).look_up(intent()).await {
-        Found::Cleared(cleared) => Ok(Call::New(cleared)),
+        Found::Cleared(cleared) => Ok(Lookup::New(cleared)),
         Found::Succeeded(recorded) => Ok(match recorded.result.decode() {
-            Ok(reply) => Call::Recorded(reply),
-            Err(_) => Call::New(recorded.discard()),
+            Ok(reply) => Lookup::Recorded(reply),
+            Err(_) => Lookup::New(recorded.discard()),
         }),
         _ => Err(AgentError::Config("the record of a model call is damaged".to_owned())),
     }
@@ -228,12 +238,12 @@ async fn send_within_window<'a>(
         window.forget_sizes();
         chat.uncount_round();
         cx.uncount_use(ask.name);
-        let Call::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
+        let Lookup::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
         cleared = again;
     }
 }
 
-/// Whether the turn's next round would fail at a limit, or land.
+/// Whether the turn's next round would fail at a limit, or be a soft landing.
 pub(super) fn is_at_limit(chat: &Chat, agent: &Agent, cx: &Ctx) -> bool {
     let agent = &*agent.narrowed(chat);
     limit_reached(chat, &agent.0, true, &Budgets::new(&agent.0.budgets, cx), cx).is_some()
@@ -255,7 +265,8 @@ fn limit_reached(
     }
 }
 
-/// Whether a limit has been reached, and this call is to be the last. With no soft landing, that fails.
+/// Whether this call must be a soft landing, because a limit has been reached. If the turn cannot land
+/// softly, the limit is the error.
 fn must_land(
     chat: &Chat,
     agent: &Config,

@@ -24,11 +24,14 @@ use crate::journal::ctx::Ctx;
 #[node(unused = String)]
 pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, Fatal> {
     tool_choice::check(&agent.0)?;
-    let (mut chat, schema) = (Chat::new(), output::schema::<T>());
+    let mut chat = Chat::new();
+    let schema = output::schema::<T>();
     chat.enter_turn(prompt);
     if agent.0.narrow.is_some() {
-        let agent =
-            agent.clone().with(|agent| (agent.tools, agent.tool_choice) = Default::default());
+        let agent = agent.clone().with(|agent| {
+            agent.tools = Default::default();
+            agent.tool_choice = None;
+        });
         let parse = |answer: &str| output::parse(answer).map_err(|error| error.to_string());
         return Ok(Box::pin(converse(&mut chat, &agent, schema.as_ref(), parse, cx)).await?);
     }
@@ -66,7 +69,7 @@ pub async fn call_model(chat: &mut Chat, agent: &Agent, cx: &Ctx) -> Result<(), 
     call_model_for::<String>(chat, agent, cx).await
 }
 
-/// As [`call_model()`], but the model is asked to give its final answer as a `T`.
+/// Like [`call_model()`], but the model is asked to give its final answer as a `T`.
 ///
 /// # Errors
 ///
@@ -93,6 +96,8 @@ pub fn take_answer<T: Output>(chat: &mut Chat, agent: &Agent) -> Result<Option<T
     Ok(take_parsed(chat, agent, |answer| output::parse(answer).map_err(|error| error.to_string()))?)
 }
 
+/// Takes the chat's answer, if there is one and `parse` accepts it. If `parse` refuses it, asks the model to
+/// repair it.
 pub(super) fn take_parsed<T>(
     chat: &mut Chat,
     agent: &Agent,

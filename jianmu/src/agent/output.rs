@@ -9,11 +9,12 @@ use serde_json::Value;
 use crate::model::json_answer::find_json;
 use crate::tool::schema::{Parameters, schema_of};
 
-/// The field that carries an answer that is not an object, since servers want one at the root.
+/// The field that wraps an answer which is not an object. Servers accept only an object at the root of a
+/// schema.
 const WRAPPER: &str = "value";
 
-/// A type that a model's answer can be stored as: `String` gets the text, and any other is asked
-/// for as JSON.
+/// A type that a model's answer can be stored as. A `String` gets the text. For any other type, the model is
+/// asked for JSON in the type's schema. Derive `Deserialize` and `JsonSchema`, and your type has this trait.
 #[diagnostic::on_unimplemented(
     message = "a model's answer cannot be stored as `{Self}`",
     label = "the key must be a `String`, or `Deserialize + JsonSchema`",
@@ -55,12 +56,14 @@ pub(crate) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
     find_json(answer, read).map_err(serde::de::Error::custom)
 }
 
+/// Takes an answer out of its [`WRAPPER`]. Some models leave the wrapper out.
 fn unwrapped(answer: &Value) -> &Value {
     let is_alone = answer.as_object().is_some_and(|fields| fields.len() == 1);
     answer.get(WRAPPER).filter(|_| is_alone).unwrap_or(answer)
 }
 
-/// Serde would read a struct from a list, and one whose fields are all optional from any object at all.
+/// Refuses two things that serde would accept: a list for a struct, and an unrelated object for a struct
+/// whose fields are all optional.
 fn check_object<'a>(answer: &'a Value, schema: &Value) -> Result<&'a Value, String> {
     let fields = answer.as_object().ok_or("it is not a JSON object")?;
     let takes_other_fields = ["anyOf", "oneOf", "allOf", "$ref", "patternProperties"]

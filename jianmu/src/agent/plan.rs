@@ -13,7 +13,8 @@ use crate::model::Message;
 
 const PLANNER: &str = "You plan for an assistant. Read the conversation, and write a short numbered list of the steps that are still needed to answer the user. Do not answer the user yourself.";
 
-/// The agents of [`plan_execute`].
+/// The agents of [`plan_execute`]: one that plans, one that carries the plan out, and optionally one that
+/// reviews.
 #[derive(Clone, Debug)]
 pub struct Crew {
     planner: Agent,
@@ -23,22 +24,18 @@ pub struct Crew {
 }
 
 impl Crew {
-    /// A crew with no reviewer, whose planner is `executor` under built-in instructions. The executor's
-    /// `max_rounds` limits the rounds.
+    /// Makes a crew with no reviewer. Its planner is a copy of `executor` with built-in instructions for
+    /// planning. The executor's `max_rounds` limits the rounds.
     pub fn new(executor: Agent) -> Self {
-        let tools = executor
-            .0
-            .tools
-            .specs()
-            .iter()
-            .map(|tool| format!("\n- {}: {}", tool.name(), tool.description()));
-        let tools = Some(tools.collect::<String>())
-            .filter(|tools| !tools.is_empty())
-            .map(|tools| format!("\nThe assistant's tools:{tools}"));
-        let planner = executor
-            .clone()
-            .without_skills()
-            .instructions(format!("{PLANNER}{}", tools.unwrap_or_default()));
+        let mut instructions = PLANNER.to_owned();
+        let tools = executor.0.tools.specs();
+        if !tools.is_empty() {
+            instructions += "\nThe assistant's tools:";
+        }
+        for tool in tools {
+            instructions += &format!("\n- {}: {}", tool.name(), tool.description());
+        }
+        let planner = executor.clone().without_skills().instructions(instructions);
         Self { planner: quiet(planner), executor, reviewer: None, pass_mark: 0.0 }
     }
 
@@ -60,13 +57,13 @@ fn quiet(agent: Agent) -> Agent {
     agent.with(|agent| agent.is_quiet = true)
 }
 
-/// A round that can only fail or land needs no plan.
+/// Whether the executor is at a limit. Its next round can then only fail or land softly, and needs no plan.
 #[node]
 fn at_limit(chat: &Chat, agent: &Agent, cx: &Ctx) -> bool {
     is_at_limit(chat, agent, cx)
 }
 
-/// Whether the answer is to stand unreviewed.
+/// Whether the answer is accepted without a review, because the turn has ended in a soft landing.
 #[node]
 fn lands(chat: &mut Chat, executor: &Agent, reviewer: &Agent, cx: &Ctx) -> bool {
     if executor.0.soft_landing && Budgets::new(&reviewer.0.budgets, cx).check_tokens(cx).is_err() {
@@ -90,8 +87,8 @@ pub fn follow_plan(plan: &str, chat: &mut Chat) {
 /// Only the executor is streamed. A plan or a review comes whole, in a `ModelFinished` event under the path
 /// `plan` or `review`. Their tokens count against a [`Budget`](super::Budget), and are not in [`Chat::usage`].
 ///
-/// Once the executor is at a limit, nothing more is planned. With a [soft landing](Agent::soft_landing), its last
-/// answer stands unreviewed, as does one that the reviewer has no tokens left for.
+/// Once the executor is at a limit, nothing more is planned. With a [soft landing](Agent::soft_landing), its
+/// last answer is accepted without a review. So is an answer that the reviewer has no tokens left for.
 #[subtree(unused = String)]
 pub fn plan_execute<T: Output>(chat: &mut Chat, prompt: &str, crew: &Crew) -> T {
     tree! {

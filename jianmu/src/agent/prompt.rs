@@ -8,7 +8,8 @@ use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
 use crate::model::{Message, ModelError, Role, Settings, ToolSpec, Usage};
 
-/// What one model call will send. Changing it leaves the chat as it is.
+/// What one model call will send. [`Agent::context`](super::Agent::context) and [`ModelHook::before`] get it.
+/// A change affects that call only, and leaves the chat as it is.
 #[derive(Debug)]
 pub struct Prompt<'a> {
     pub(super) instructions: Cow<'a, str>,
@@ -33,7 +34,7 @@ impl Prompt<'_> {
         &self.messages
     }
 
-    /// The history, to change. A call that is left without its result fails the node.
+    /// The history, to change. If a tool call is left without its result, the node fails.
     pub fn messages_mut(&mut self) -> &mut Vec<Message> {
         self.messages.to_mut()
     }
@@ -43,7 +44,8 @@ impl Prompt<'_> {
         &self.tools
     }
 
-    /// The tools that are offered, to change. Only a guard keeps a tool from being run.
+    /// The tools that are offered, to change. Removing a tool only hides it from the model. To keep it from
+    /// being run, use a guard.
     pub fn tools_mut(&mut self) -> &mut Vec<ToolSpec> {
         self.tools.to_mut()
     }
@@ -53,7 +55,7 @@ impl Prompt<'_> {
         self.settings.to_mut()
     }
 
-    /// Keeps about the last `count` messages, and never parts a call from its result.
+    /// Keeps about the last `count` messages, and never separates a tool call from its result.
     ///
     /// Earlier turns are dropped whole. If the present turn alone is too long, its older rounds are
     /// dropped. System messages, that turn's user message and its last round are always kept.
@@ -63,16 +65,17 @@ impl Prompt<'_> {
         else {
             return;
         };
-        let is = |role| move |message: &Message| message.role() == role;
-        let (messages, window) = (&self.messages, &self.messages[earliest..]);
+        let has_role = |role| move |message: &Message| message.role() == role;
+        let messages = &self.messages;
+        let window = &messages[earliest..];
         let start = window
             .iter()
-            .position(is(Role::User))
-            .or_else(|| window.iter().position(is(Role::Assistant)));
+            .position(has_role(Role::User))
+            .or_else(|| window.iter().position(has_role(Role::Assistant)));
         let last_round =
             || messages.iter().rposition(|message| message.role() != Role::Tool).unwrap_or(0);
         let start = start.map_or_else(last_round, |start| earliest + start);
-        let question = messages.iter().rposition(is(Role::User));
+        let question = messages.iter().rposition(has_role(Role::User));
         let kept = messages.iter().enumerate().filter(|(index, message)| {
             *index >= start || Some(*index) == question || message.role() == Role::System
         });
@@ -84,26 +87,31 @@ impl Prompt<'_> {
 #[async_trait]
 #[allow(unused_variables)]
 pub trait ModelHook: Send + Sync + 'static {
-    /// Comes after [`Agent::context`](super::Agent::context), and may change what is sent.
+    /// Is called before each model call, after [`Agent::context`](super::Agent::context). It may change what
+    /// is sent.
     async fn before(&self, prompt: &mut Prompt<'_>, cx: &Ctx) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// May change the reply before it is stored. Its text has already been streamed.
+    /// Is called with each reply, and may change it before it is stored. See also
+    /// [`changes_replies`](Self::changes_replies).
     async fn after(&self, reply: &mut Message, cx: &Ctx) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// Whether `after` may change or refuse a reply. If any hook's may, the user of a conversation gets each reply
-    /// only when it is whole, and a reply that is stopped is not kept.
+    /// Whether `after` may change or refuse a reply. If this is true of any hook, the user of a conversation
+    /// gets each reply only when it is whole, and a reply that is stopped midway is not kept. Elsewhere, a
+    /// reply's text is streamed before `after` sees it.
     fn changes_replies(&self) -> bool {
         true
     }
 
-    /// Comes before `after` or `on_error`, with what all of the call's attempts used, if the server said.
+    /// Is called before `after` or `on_error`, with what all of the call's attempts used, if the server
+    /// reported that.
     async fn on_usage(&self, usage: Usage, cx: &Ctx) {}
 
-    /// Comes after a call that failed, once its retries and any fallback have. It also comes after any of
-    /// the agent's hooks has failed, with an error of the kind [`Hook`](crate::model::ModelErrorKind::Hook).
+    /// Is called when a model call has failed, after its retries and any fallback. It is also called when any
+    /// of the agent's hooks has failed, with an error of the kind
+    /// [`Hook`](crate::model::ModelErrorKind::Hook).
     async fn on_error(&self, error: &ModelError, cx: &Ctx) {}
 }

@@ -20,12 +20,13 @@ use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::{CallEnding, Message, ToolCall, ToolSpec};
 use crate::tool::arguments::Checker;
-use crate::tool::checked::Checked;
+use crate::tool::checked::CheckedCall;
 use crate::tool::function::Traits;
 use crate::tool::invoke::{
-    Attempt, Ending, Form, Invocation, Keeper, WITHHELD, denied_by_policy, emit_finished,
+    Attempt, CallAdapter, CallOutcome, Invocation, StoredBy, WITHHELD, denied_by_policy,
+    emit_finished,
 };
-use crate::tool::rules::Rules;
+use crate::tool::policies::Policies;
 use crate::tool::{Batching, Next, Tool, ToolOutput, Verdict};
 
 const TAKEN_UP: &str = "(This is the result of the same call from before, which was interrupted. It has not run again.)";
@@ -47,47 +48,53 @@ impl NoResult {
     }
 }
 
-/// A call that has been past the hooks and guards.
-pub(super) struct Planned {
+/// A call that the hooks and guards have seen. It is ready to run, or has been refused.
+pub(super) struct PlannedCall {
+    /// The position of the call in the reply.
     pub index: usize,
+    /// The name of the call in the journal.
     pub effect_name: String,
-    /// Whether it may run beside its neighbours.
-    pub shares_turn: bool,
+    /// Whether the call may run at the same time as the calls next to it.
+    pub is_parallel: bool,
+    /// Whether the call is polled before it may start, to ask for its approval or to be replayed.
     pub starts_early: bool,
-    /// Whether the journal knows it from before a resume. Guards have no say in it then.
+    /// Whether the journal has the call from before a resume. The guards are not asked again then.
     is_known: bool,
     is_handoff: bool,
     call: ToolCall,
-    rules: Rules,
+    policies: Policies,
     /// The agent, for a tool that may run nodes of its own.
     caller: Option<Agent>,
     work: Result<(Arc<dyn Tool>, Invocation), NoResult>,
 }
 
-pub(super) struct Finished {
+/// The result of a call, and what it means for the turn.
+pub(super) struct FinishedCall {
     pub result: Message,
     /// The tool, if it is not read-only and the call succeeded.
     pub effect_of: Option<Arc<dyn Tool>>,
-    /// Whom the call has handed the chat to, if it has.
+    /// The team member that the call has handed the chat to, if it was a handoff.
     pub handoff: Option<Value>,
     pub next: Next,
     pub failure: Option<AgentError>,
 }
 
-/// Checks every call, given with its position and the name of its effect, before any runs.
+/// Checks all the calls of a reply before any of them runs. Each comes with its position and its name in the journal.
+/// If a guard denies one call, the others that have not begun are refused too.
 pub(super) async fn plan(
     calls: Vec<(usize, String, ToolCall)>,
     mut calls_made: u64,
     agent: Agent,
     cx: Ctx,
-) -> Result<Vec<Planned>, AgentError> {
-    let (rules, budgets) =
-        (Rules::new(agent.0.tool_policy.clone(), &cx), Budgets::new(&agent.0.budgets, &cx));
-    let (mut planned, mut denial) = (Vec::with_capacity(calls.len()), None);
+) -> Result<Vec<PlannedCall>, AgentError> {
+    let policies = Policies::new(agent.0.tool_policy.clone(), &cx);
+    let budgets = Budgets::new(&agent.0.budgets, &cx);
+    let mut planned = Vec::with_capacity(calls.len());
+    let mut denial = None;
     for (index, effect_name, call) in calls {
         let progress = cx.progress_of(&effect_name);
         let is_known = progress.is_some();
-        let is_counted = counts(&call, &agent);
+        let is_counted = counts_against_limit(&call, &agent);
         let limit = agent.0.max_turn_calls.filter(|_| is_counted && !is_known);
         let spent = BudgetSpent::check(
             TURN_BUDGET,
@@ -115,12 +122,12 @@ pub(super) async fn plan(
                 } else {
                     ToolCall::new(name, call.arguments().clone()).with_id(call.id())
                 };
-                let checked = Checked::new(named, Checker::Tool(tool.clone()), &rules, &cx);
+                let checked = CheckedCall::new(named, Checker::Tool(tool.clone()), &policies, &cx);
                 let checked = checked.await.map_err(AgentError::Hook)?;
                 let ask = match &checked.flaw {
                     _ if is_known => Ok(None),
                     Some(flaw) => Err(NoResult::error(flaw.clone())),
-                    None => match rules.verdict(&checked.call, &cx).await {
+                    None => match policies.verdict(&checked.call, &cx).await {
                         Verdict::Allow => Ok(None),
                         Verdict::Ask(why) => Ok(Some(why)),
                         Verdict::Deny(reason) => {
@@ -133,15 +140,23 @@ pub(super) async fn plan(
                     },
                 };
                 ask.map(|ask| {
-                    let (traits, rules, budgets) =
-                        (Traits::of(&*tool), rules.clone(), budgets.clone());
-                    (tool, Invocation { checked, traits, ask, rules, budgets })
+                    let traits = Traits::of(&*tool);
+                    (
+                        tool,
+                        Invocation {
+                            checked,
+                            traits,
+                            ask,
+                            policies: policies.clone(),
+                            budgets: budgets.clone(),
+                        },
+                    )
                 })
             }
         };
         let invocation = work.as_ref().ok().map(|(_, invocation)| invocation);
-        let shares_turn = match rules.batching() {
-            _ if rules.is_judged(invocation.map_or(&call, Invocation::call)) => false,
+        let is_parallel = match policies.batching() {
+            _ if policies.is_judged(invocation.map_or(&call, Invocation::call)) => false,
             Batching::Auto => invocation.is_none_or(|invocation| invocation.traits.read_only),
             Batching::Serial => false,
             Batching::Parallel => true,
@@ -150,23 +165,24 @@ pub(super) async fn plan(
             invocation.is_some_and(|invocation| is_known || invocation.needs_approval());
         let caller =
             invocation.filter(|invocation| invocation.traits.journaled).map(|_| agent.clone());
-        planned.push(Planned {
+        planned.push(PlannedCall {
             is_handoff: agent.0.hands_off
                 && invocation.is_some_and(|it| it.call().name() == HAND_OFF),
             caller,
             index,
             effect_name,
-            shares_turn,
+            is_parallel,
             starts_early,
             is_known,
             call,
-            rules: rules.clone(),
+            policies: policies.clone(),
             work,
         });
     }
     if let Some(denial) = denial {
         for other in planned.iter_mut().filter(|other| other.work.is_ok() && !other.is_known) {
-            (other.work, other.starts_early) = (Err(NoResult::refused(denial.clone())), false);
+            other.work = Err(NoResult::refused(denial.clone()));
+            other.starts_early = false;
         }
     }
     Ok(planned)
@@ -192,7 +208,8 @@ impl Tool for Withdrawn {
     }
 }
 
-/// An answer of "no such tool" would throw away the call's approval and its progress.
+/// Stops a resumed run that has an unfinished call of a tool which the agent no longer has. To tell the model
+/// "no such tool" instead would throw away the call's approval and its progress.
 async fn refuse_resume<T>(call: &ToolCall, agent: &Agent, cx: &Ctx) -> T {
     let causes: String = agent.0.absent_skills.iter().map(|why| format!("\n{why}")).collect();
     let error = StoreError::Value(format!(
@@ -204,14 +221,14 @@ async fn refuse_resume<T>(call: &ToolCall, agent: &Agent, cx: &Ctx) -> T {
     std::future::pending().await
 }
 
-fn counts(call: &ToolCall, agent: &Agent) -> bool {
+fn counts_against_limit(call: &ToolCall, agent: &Agent) -> bool {
     let tool = agent.0.tools.get(call.name()).filter(|_| call.malformed().is_none());
     tool.is_some_and(|tool| Some(tool.spec().name()) != agent.0.free_tool)
 }
 
-/// The turn's finished calls that count against a skill's limit. They are read from the chat, so that
-/// a resumed run agrees.
-pub(super) fn made(chat: &Chat, agent: &Agent) -> u64 {
+/// How many finished calls of this turn count against a skill's limit. The number is worked out from the chat, so
+/// that a resumed run gets the same one.
+pub(super) fn calls_made_in_turn(chat: &Chat, agent: &Agent) -> u64 {
     let was_refused = |result: &Message| {
         matches!(
             result.ending(),
@@ -223,17 +240,19 @@ pub(super) fn made(chat: &Chat, agent: &Agent) -> u64 {
         .iter()
         .enumerate()
         .flat_map(|(at, reply)| reply.tool_calls().iter().zip(&turn[at + 1..]));
-    let earlier = answered.filter(|(call, result)| counts(call, agent) && !was_refused(result));
+    let earlier =
+        answered.filter(|(call, result)| counts_against_limit(call, agent) && !was_refused(result));
     let reply = chat.messages().iter().map(Message::tool_calls).rfind(|calls| !calls.is_empty());
-    let in_reply = reply.unwrap_or_default().iter().filter(|call| counts(call, agent)).count();
-    let to_come = chat.unfinished().filter(|(_, call)| counts(call, agent)).count();
+    let in_reply =
+        reply.unwrap_or_default().iter().filter(|call| counts_against_limit(call, agent)).count();
+    let to_come = chat.unfinished().filter(|(_, call)| counts_against_limit(call, agent)).count();
     (earlier.count() + in_reply.saturating_sub(to_come)) as u64
 }
 
-/// A tool's result, as a model reads it.
-struct ForModel(Arc<dyn Tool>);
+/// Calls a tool for a model, which reads the result as text and files.
+struct ModelAdapter(Arc<dyn Tool>);
 
-impl Form for ForModel {
+impl CallAdapter for ModelAdapter {
     type Value = ToolOutput;
 
     fn attempt<'a>(&'a self, arguments: &'a Value, cx: &'a Ctx) -> Attempt<'a, ToolOutput> {
@@ -255,7 +274,7 @@ impl Form for ForModel {
         is_edited: bool,
     ) -> Result<ToolOutput, BoxError> {
         let finish = |mut text: String| {
-            invocation.rules.cap(&mut text);
+            invocation.policies.cap(&mut text);
             if is_edited {
                 let arguments = invocation.call().arguments();
                 text.push_str(&format!("\n(The host changed the arguments to {arguments}.)"));
@@ -277,79 +296,80 @@ impl Form for ForModel {
     }
 }
 
-impl Planned {
-    pub async fn run(self, turn: GoAhead, keeper: Keeper, mut cx: Ctx) -> Finished {
-        let Self { effect_name, call, rules, caller, work, is_handoff, .. } = self;
+impl PlannedCall {
+    pub async fn run(self, permit: StartPermit, stored_by: StoredBy, mut cx: Ctx) -> FinishedCall {
+        let Self { effect_name, call, policies, caller, work, is_handoff, .. } = self;
         cx.inherited.extend(caller.map(|agent| Arc::new(agent) as _));
         let (tool, mut invocation) = match work {
             Ok(work) => work,
             Err(mut refusal) => {
-                rules.cap(&mut refusal.text);
-                return finished(&call, Err(refusal), &rules, &cx);
+                policies.cap(&mut refusal.text);
+                return finished(&call, Err(refusal), &policies, &cx);
             }
         };
         let is_read_only = invocation.traits.read_only;
         let effect = cx.effect_of_call(&effect_name, invocation.checked.digest, is_read_only);
-        let form = ForModel(tool);
-        let ending = invocation.run(effect, turn.comes(), &form, keeper, &cx).await;
+        let adapter = ModelAdapter(tool);
+        let ending = invocation.run(effect, permit.wait(), &adapter, stored_by, &cx).await;
         // A result that can end the turn must not overtake the calls before it.
-        if rules.is_judged(invocation.call()) {
-            turn.comes().await;
+        if policies.is_judged(invocation.call()) {
+            permit.wait().await;
         }
 
         let has_succeeded = matches!(
             ending,
-            Ending::Succeeded(_)
-                | Ending::TakenUp(_)
-                | Ending::HookFailed { has_succeeded: true, .. }
+            CallOutcome::Succeeded(_)
+                | CallOutcome::TakenUp(_)
+                | CallOutcome::HookFailed { has_succeeded: true, .. }
         );
         let no_result = |ending, mut text| {
-            rules.cap(&mut text);
+            policies.cap(&mut text);
             Err(NoResult { text, ending: Some(ending) })
         };
         let mut failure = None;
         let result = match ending {
-            Ending::Succeeded(output) => Ok(output),
-            Ending::TakenUp(output) => {
+            CallOutcome::Succeeded(output) => Ok(output),
+            CallOutcome::TakenUp(output) => {
                 let text = format!("{}\n{TAKEN_UP}", output.text());
                 Ok(output.with_text(text))
             }
-            Ending::Failed(error) => Err(NoResult::error(error.to_string())),
-            Ending::HookFailed { error, .. } => {
+            CallOutcome::Failed(error) => Err(NoResult::error(error.to_string())),
+            CallOutcome::HookFailed { error, .. } => {
                 failure = Some(AgentError::Hook(error));
                 Err(NoResult::error(WITHHELD.to_owned()))
             }
-            Ending::Refused(reason) => no_result(CallEnding::Refused, reason.to_string()),
-            Ending::Denied(reason) => no_result(CallEnding::Denied, reason),
-            Ending::CutOff(error) => {
+            CallOutcome::Refused(reason) => no_result(CallEnding::Refused, reason.to_string()),
+            CallOutcome::Denied(reason) => no_result(CallEnding::Denied, reason),
+            CallOutcome::CutOff(error) => {
                 Err(NoResult { text: error.to_string(), ending: Some(CallEnding::Unknown) })
             }
         };
-        Finished {
-            effect_of: (has_succeeded && !is_read_only).then_some(form.0),
+        FinishedCall {
+            effect_of: (has_succeeded && !is_read_only).then_some(adapter.0),
             handoff: (has_succeeded && is_handoff)
                 .then(|| invocation.call().arguments()["to"].clone()),
             failure,
-            ..finished(invocation.call(), result, &rules, &cx)
+            ..finished(invocation.call(), result, &policies, &cx)
         }
     }
 }
 
-/// Lets a call go. It needs no waker: the batch polls a call right after it has given it its turn.
+/// The batch's permission for a call to start. It needs no waker, because the batch polls the call right after it
+/// has given the permit.
 #[derive(Clone, Default)]
-pub(super) struct GoAhead(Arc<AtomicBool>);
+pub(super) struct StartPermit(Arc<AtomicBool>);
 
-impl GoAhead {
+impl StartPermit {
     pub fn give(&self) {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    pub fn has_come(&self) -> bool {
+    pub fn is_given(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }
 
-    async fn comes(&self) {
-        std::future::poll_fn(|_| if self.has_come() { Poll::Ready(()) } else { Poll::Pending })
+    async fn wait(&self) {
+        std::future::poll_fn(|_| if self.is_given() { Poll::Ready(()) } else { Poll::Pending })
             .await;
     }
 }
@@ -357,17 +377,17 @@ impl GoAhead {
 fn finished(
     call: &ToolCall,
     result: Result<ToolOutput, NoResult>,
-    rules: &Rules,
+    policies: &Policies,
     cx: &Ctx,
-) -> Finished {
+) -> FinishedCall {
     let result = match result {
         Ok(output) => output.into_message(call),
         Err(NoResult { text, ending }) => {
             Message::tool_error(call, format!("Error: {text}")).with_ending(ending)
         }
     };
-    let next = rules.judge(call, &result);
-    let result = match rules.format(call, &result) {
+    let next = policies.judge(call, &result);
+    let result = match policies.format(call, &result) {
         None => result,
         Some(text) if result.is_error() => {
             Message::tool_error(call, text).with_ending(result.ending())
@@ -375,5 +395,5 @@ fn finished(
         Some(text) => ToolOutput::beside_files_of(&result, text).into_message(call),
     };
     emit_finished(call, result.text(), result.is_error(), cx);
-    Finished { result, effect_of: None, handoff: None, next, failure: None }
+    FinishedCall { result, effect_of: None, handoff: None, next, failure: None }
 }

@@ -21,14 +21,26 @@ const COST: &str = "cost";
 
 /// A limit on tokens, cost and tool calls. Clones share what has been spent.
 ///
-/// Give it to [`Agent::budget`](crate::agent::Agent::budget), which covers the agents that it calls as
-/// tools too, or to [`Runner::extension`](crate::Runner::extension) for a whole run. Once tokens or cost are
-/// used up no model call starts, so the calls under way can overshoot, and their answers are kept. A
-/// tool call past the limit is refused, and the model is told.
+/// Give it to [`Agent::budget`](crate::agent::Agent::budget), which also covers the agents that the agent
+/// calls as tools, or to [`Runner::extension`](crate::Runner::extension) for a whole run. Once the tokens or
+/// the cost are used up, no model call starts. Calls that are under way finish and their answers are kept, so
+/// the limit can be overshot. A tool call past the limit is refused, and the model is told.
 ///
-/// What stored runs spend is kept in their store under the budget's name, across runs, restarts and processes.
-/// So put in the name whatever the limit is for, such as a customer, a run's id or a month. A model call that is
-/// halted is charged an estimate, of a token for every four bytes that it was sent and had streamed.
+/// ```
+/// use jianmu::agent::{Agent, Budget};
+/// use jianmu::model::Scripted;
+///
+/// let budget = Budget::new("customer-17/2026-03").max_tokens(100_000).max_tool_calls(50);
+/// let agent = Agent::new(Scripted::new()).budget(budget.clone());
+/// assert_eq!(budget.tokens_used(), 0);
+/// ```
+///
+/// What stored runs spend is kept in their store under the budget's name, across runs, restarts and
+/// processes. It never resets. So put in the name whatever the limit is for, such as a customer, a run's id
+/// or a month.
+///
+/// A model call that is halted is charged an estimate: one token for every four bytes that were sent and
+/// streamed.
 #[derive(Clone, Debug)]
 pub struct Budget {
     name: Arc<str>,
@@ -37,9 +49,10 @@ pub struct Budget {
     input_tokens: Option<u64>,
     output_tokens: Option<u64>,
     tool_calls: Option<u64>,
-    /// In billionths, as all costs are here.
+    /// In billionths of the currency, like every cost in this module.
     cost: Option<u64>,
     account: Arc<Mutex<Account>>,
+    /// Held while the budget's spending is written to a store.
     writing: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -48,14 +61,16 @@ pub struct Budget {
 enum Home {
     /// In the store, under the budget's name.
     Store,
-    /// In its own journal, under the budget's name and this. Such a budget ends with the run.
+    /// In the run's own journal, under the budget's name followed by this suffix. Such a budget ends with the
+    /// run.
     #[cfg_attr(not(any(feature = "skill", feature = "swarm")), allow(dead_code))]
     Run(String),
-    /// A swarm stores what all its agents spend, and is told of each charge.
+    /// With a swarm, which stores what all its agents spend. It is notified of each charge.
     #[cfg_attr(not(feature = "swarm"), allow(dead_code))]
     Swarm(Arc<Notify>),
 }
 
+/// Amounts of each thing that a budget limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Spent {
     input: u64,
@@ -66,6 +81,14 @@ pub(crate) struct Spent {
 }
 
 impl Spent {
+    fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    fn minus(self, other: Self) -> Self {
+        self.combine(other, u64::saturating_sub)
+    }
+
     fn combine(self, other: Self, by: fn(u64, u64) -> u64) -> Self {
         Self {
             input: by(self.input, other.input),
@@ -76,6 +99,7 @@ impl Spent {
     }
 }
 
+/// What has been spent of one budget. All its clones share this.
 #[derive(Debug, Default)]
 struct Account {
     total: Spent,
@@ -83,12 +107,12 @@ struct Account {
     shares: HashMap<(u64, u64), Spent>,
     /// What a swarm has spent and not yet stored.
     unstored: Spent,
-    /// What its store last said.
+    /// What the swarm's store held when it was last read.
     #[cfg(feature = "swarm")]
     stored: Spent,
 }
 
-/// A [`Budget`] has run out. That stops a `retry`.
+/// The error of work that a [`Budget`] has refused. A `retry` does not try again after it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BudgetSpent {
@@ -98,8 +122,8 @@ pub struct BudgetSpent {
     pub used: u64,
     /// What was allowed.
     pub limit: u64,
-    /// Of what: `tokens`, `input tokens`, `output tokens`, `tool calls`, or `cost`, which is counted in
-    /// billionths.
+    /// What `used` and `limit` count: `tokens`, `input tokens`, `output tokens`, `tool calls` or `cost`. Cost
+    /// is counted in billionths of the currency.
     pub unit: &'static str,
 }
 
@@ -122,14 +146,19 @@ impl std::error::Error for BudgetSpent {
 }
 
 impl BudgetSpent {
+    /// Fails if `used` has reached `limit`.
     pub(crate) fn check(
         budget: &str,
         unit: &'static str,
         used: u64,
         limit: Option<u64>,
     ) -> Result<(), Self> {
-        let reached = limit.filter(|limit| used >= *limit);
-        reached.map_or(Ok(()), |limit| Err(Self { budget: budget.to_owned(), used, limit, unit }))
+        match limit {
+            Some(limit) if used >= limit => {
+                Err(Self { budget: budget.to_owned(), used, limit, unit })
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -149,7 +178,7 @@ impl Budget {
         }
     }
 
-    /// One for the call that `cx` belongs to, which a resume finds again.
+    /// A budget for the one call that `cx` belongs to. A resumed run finds its spending again.
     #[cfg(feature = "skill")]
     pub(crate) fn of_call(name: &str, cx: &Ctx) -> Self {
         Self { home: Home::Run(format!("/{}", cx.idempotency_key())), ..Self::new(name) }
@@ -179,8 +208,8 @@ impl Budget {
         Self { tool_calls: Some(limit), ..self }
     }
 
-    /// Limits what model calls cost, in the currency of the models' [`Prices`](crate::model::Prices).
-    /// An agent whose model has none then fails, before it calls.
+    /// Limits what model calls cost, in the currency of the models' [`Prices`](crate::model::Prices). An
+    /// agent whose model has no prices then fails before it calls the model.
     #[must_use]
     pub fn max_cost(self, limit: f64) -> Self {
         Self { cost: Some(to_billionths(limit)), ..self }
@@ -226,7 +255,8 @@ impl Budget {
         self.read_spending(&**store).await.map(drop)
     }
 
-    /// Adds `cost`, if `allows` the total so far, and has a stored run keep it.
+    /// Checks the total so far with `allows`, and then adds `cost`, if there is one. A stored run keeps the
+    /// charge.
     fn charge(
         &self,
         cost: Option<Spent>,
@@ -239,22 +269,21 @@ impl Budget {
             Home::Run(instance) if journal.is_attached() => Some(self.note_name(instance)),
             _ => None,
         };
-        let share = note.as_ref().map(|note| {
-            let (share, stored) = (
-                shares.entry(journal.identity()).or_default(),
-                journal.note(note).unwrap_or_default(),
-            );
-            *total = total
-                .combine(Spent::combine(stored, *share, u64::saturating_sub), u64::saturating_add);
-            *share = share.combine(stored, u64::max);
-            share
-        });
+        let mut share = None;
+        if let Some(note) = &note {
+            // A resumed run brings what it spent earlier. The total gets the part that it has not counted yet.
+            let counted = shares.entry(journal.identity()).or_default();
+            let stored: Spent = journal.note(note).unwrap_or_default();
+            *total = total.plus(stored.minus(*counted));
+            *counted = counted.combine(stored, u64::max);
+            share = Some(counted);
+        }
         allows(*total)?;
         let Some(cost) = cost else { return Ok(()) };
-        *total = total.combine(cost, u64::saturating_add);
+        *total = total.plus(cost);
         match (&self.home, cx.shared.home()) {
             (Home::Swarm(swarm), _) => {
-                *unstored = unstored.combine(cost, u64::saturating_add);
+                *unstored = unstored.plus(cost);
                 swarm.notify_one();
             }
             (Home::Store, Some((store, _))) => {
@@ -264,15 +293,15 @@ impl Budget {
             _ => {}
         }
         if let Some((note, share)) = note.zip(share) {
-            *share = share.combine(cost, u64::saturating_add);
+            *share = share.plus(cost);
             journal.set_note(note, share);
         }
         Ok(())
     }
 }
 
-/// A [`Budget`]'s limits, as an agent's profile stores them: on tokens, input, output, tool calls and,
-/// only if there is one, cost.
+/// A [`Budget`]'s name and limits, as an agent's profile stores them. The limits are on tokens, input tokens,
+/// output tokens and tool calls, and then on cost if there is such a limit.
 #[cfg(feature = "swarm")]
 pub(crate) type Limits = (Arc<str>, Vec<Option<u64>>);
 
@@ -298,7 +327,7 @@ impl Budget {
         }
     }
 
-    /// The same limits, as an ordinary budget.
+    /// The same limits, with the spending kept in the store instead of in one run.
     pub(crate) fn apart_from_run(self) -> Self {
         Self { home: Home::Store, ..self }
     }
@@ -307,18 +336,21 @@ impl Budget {
         Self { home: Home::Swarm(charged), ..self }
     }
 
-    /// What the store is to hold in place of `stored`, and the part of it that is new.
+    /// Gives the total that the store is to hold in place of `stored`, and the part of that total which is
+    /// new.
     pub(crate) fn to_store(&self, stored: Spent) -> (Spent, Spent) {
         let unstored = lock(&self.account).unstored;
-        (stored.combine(unstored, u64::saturating_add), unstored)
+        (stored.plus(unstored), unstored)
     }
 
-    /// Notes that the store holds this, and takes in what others have added to it.
+    /// Notes that the result of [`to_store`](Self::to_store) is stored, and counts what other processes have
+    /// spent.
     pub(crate) fn stored(&self, (all, new): (Spent, Spent)) {
         let Account { total, unstored, stored, .. } = &mut *lock(&self.account);
-        let others = all.combine(new, u64::saturating_sub).combine(*stored, u64::saturating_sub);
-        *total = total.combine(others, u64::saturating_add);
-        (*unstored, *stored) = (unstored.combine(new, u64::saturating_sub), all);
+        let spent_by_others = all.minus(new).minus(*stored);
+        *total = total.plus(spent_by_others);
+        *unstored = unstored.minus(new);
+        *stored = all;
     }
 }
 
@@ -327,7 +359,7 @@ impl Budget {
 pub(crate) struct Budgets(pub Vec<Budget>);
 
 impl Budgets {
-    /// An agent's `own`, those of the agents around it, a swarm's, and the run's.
+    /// Collects an agent's `own` budgets, those of the agents around it, its swarm's, and the run's.
     pub fn new(own: &[Budget], cx: &Ctx) -> Self {
         let outer = [cx.inherited::<Self>(), cx.extension::<Self>()];
         let outer = outer.iter().flatten().flat_map(|outer| &outer.0);
@@ -342,10 +374,12 @@ impl Budgets {
 
     /// Makes the agents and tools that run in `cx` count against these too.
     pub fn hand_down(&self, cx: &mut Ctx) {
-        cx.inherited.extend((!self.0.is_empty()).then(|| Arc::new(self.clone()) as _));
+        if !self.0.is_empty() {
+            cx.inherited.push(Arc::new(self.clone()));
+        }
     }
 
-    /// The name of one that limits cost, if any does.
+    /// The name of a budget that limits cost, if there is one.
     pub fn with_cost_limit(&self) -> Option<&str> {
         self.0.iter().find(|budget| budget.cost.is_some()).map(|budget| &*budget.name)
     }
@@ -360,7 +394,7 @@ impl Budgets {
         }
     }
 
-    /// Fails if the tokens or the cost of any are used up.
+    /// Fails if any of the budgets has no tokens or no cost left.
     pub fn check_tokens(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
         self.0.iter().try_for_each(|budget| {
             budget.charge(None, cx, |Spent { input, output, cost, .. }| {
@@ -379,17 +413,26 @@ impl Budgets {
             tool_calls: 0,
             cost: usage.cost_billionths(),
         });
-        self.0.iter().for_each(|budget| _ = budget.charge(cost, cx, |_| Ok(())));
+        for budget in &self.0 {
+            // The call has been made, so nothing can refuse the charge.
+            let _ = budget.charge(cost, cx, |_| Ok(()));
+        }
     }
 
-    /// All are asked before any is charged, so that a refusal costs none of them.
+    /// Charges one tool call to every budget, unless one of them has no calls left.
     pub fn take_tool_call(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
-        [None, Some(Spent { tool_calls: 1, ..Spent::default() })].into_iter().try_for_each(|cost| {
-            self.0.iter().try_for_each(|budget| {
-                budget.charge(cost, cx, |total| {
-                    budget.within("tool calls", total.tool_calls, budget.tool_calls)
-                })
+        let charge = |budget: &Budget, cost| {
+            budget.charge(cost, cx, |total| {
+                budget.within("tool calls", total.tool_calls, budget.tool_calls)
             })
-        })
+        };
+        // Every budget is asked before any is charged, so that a refusal costs the others nothing.
+        for budget in &self.0 {
+            charge(budget, None)?;
+        }
+        for budget in &self.0 {
+            charge(budget, Some(Spent { tool_calls: 1, ..Spent::default() }))?;
+        }
+        Ok(())
     }
 }

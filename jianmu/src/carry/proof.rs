@@ -56,7 +56,7 @@ pub(super) fn needs(
     position: &Position,
     unproven: &BTreeSet<(usize, FullKey)>,
 ) -> Vec<Need> {
-    let mut draft = Draft::new(shape, position);
+    let mut draft = CheckerTree::new(shape, position);
     draft.rest(&Instance::ROOT);
     draft
         .unwritten()
@@ -69,7 +69,7 @@ pub(super) fn needs(
 /// is one that it is given, or one that the node can do without.
 pub(super) fn unproven(shape: &Shape) -> BTreeSet<(usize, FullKey)> {
     let idle = Position::default();
-    let mut draft = Draft::new(shape, &idle);
+    let mut draft = CheckerTree::new(shape, &idle);
     draft.whole(&Instance::ROOT, Passing::Nothing);
     draft.unwritten().into_iter().map(|need| (need.reader.node, need.key)).collect()
 }
@@ -77,7 +77,7 @@ pub(super) fn unproven(shape: &Shape) -> BTreeSet<(usize, FullKey)> {
 /// Whether a node that uses `used` counts on the key `written` being still so after a wait.
 pub(crate) fn outlives_a_wait(shape: &Shape, written: &FullKey, used: &FullKey) -> bool {
     let idle = Position::default();
-    let mut draft = Draft { needs_optional_keys: false, ..Draft::new(shape, &idle) };
+    let mut draft = CheckerTree { needs_optional_keys: false, ..CheckerTree::new(shape, &idle) };
     draft.whole(&Instance::ROOT, Passing::Nothing);
     let (found, depth) = (draft.follow_keys(), written.name.matches('.').count());
     let mut uses = found.uses.iter().zip(&draft.origins);
@@ -86,7 +86,7 @@ pub(crate) fn outlives_a_wait(shape: &Shape, written: &FullKey, used: &FullKey) 
 
 /// The keys that every run has written when it rests at `position`, or `None` if no run gets there.
 pub(super) fn written(shape: &Shape, position: &Position) -> Option<BTreeSet<FullKey>> {
-    let mut draft = Draft::new(shape, position);
+    let mut draft = CheckerTree::new(shape, position);
     draft.past(&Instance::ROOT);
     let unused = draft.key_number(&FullKey { subtree: Some(usize::MAX), name: String::new() });
     let found = draft.follow_keys();
@@ -103,7 +103,7 @@ enum Passing {
 }
 
 /// A tree for the checker, as it is put together.
-struct Draft<'a> {
+struct CheckerTree<'a> {
     shape: &'a Shape,
     position: &'a Position,
     nodes: Vec<rules::Node<'static>>,
@@ -116,7 +116,7 @@ struct Draft<'a> {
     needs_optional_keys: bool,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> CheckerTree<'a> {
     fn new(shape: &'a Shape, position: &'a Position) -> Self {
         let (nodes, uses, origins, keys, numbers) = Default::default();
         Self {

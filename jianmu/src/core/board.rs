@@ -1,4 +1,5 @@
-//! Where a run shows itself to viewers. The run overwrites it, so a viewer that stalls costs nothing.
+//! The board: the latest picture of a run, which Studio and the progress view read. The run overwrites it
+//! after each tick, so a viewer that stalls costs the run nothing.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
@@ -12,7 +13,7 @@ use super::failure::{Cause, Failure};
 use super::lock;
 use super::mark::{Mark, NodeFailure, NodeHistory};
 
-/// Where a whole run stands.
+/// The status of a whole run, as a viewer shows it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Standing {
@@ -21,26 +22,27 @@ pub(crate) enum Standing {
     Running,
     Paused,
     Suspended,
-    /// It has its answers, and waits for a host to run it again.
+    /// The run's requests have been answered, and it waits for a host to run it again.
     Answered,
-    /// It was halted: dropped, or restarted.
+    /// The run was halted, because its runner was dropped or restarted.
     Stopped,
     Succeeded,
     Failed,
     Cancelled,
 }
 
-/// A run after one of its ticks.
+/// The picture of a run after one of its ticks.
 #[derive(Clone, Default)]
 pub(crate) struct Frame {
+    /// What is known of each node, by the node's index.
     pub marks: Vec<Mark>,
     pub standing: Standing,
     pub ticks: u64,
-    /// As JSON, or why it cannot be.
+    /// The state as JSON, or why it cannot be encoded.
     pub state: Option<Arc<Result<Vec<u8>, String>>>,
     /// Counts the changes to `state`.
     pub version: u64,
-    /// Where the run is stored. Only the runner's floor knows the type.
+    /// The run's store and id. The type is erased because `core` cannot name the `Store` trait.
     pub home: Option<Arc<dyn Any + Send + Sync>>,
 }
 
@@ -52,6 +54,7 @@ pub(crate) fn encode_state<S: Serialize + 'static>(state: &dyn Any) -> Result<Ve
     encode(&state.downcast_ref::<S>()).map(|part| part.bytes).map_err(|error| error.to_string())
 }
 
+/// A run's tree, and its latest [`Frame`].
 pub(crate) struct Board {
     tree: Description,
     pub nodes: TreeDescription,

@@ -11,13 +11,14 @@ pub trait Clock: Send + Sync + 'static {
     /// The time since some fixed moment. It never goes back.
     fn now(&self) -> Duration;
 
-    /// The time by which a stored run's waits and deadlines go on while nobody runs it.
+    /// The wall-clock time. A stored run uses it to count the time that has passed while no process ran it.
     fn wall(&self) -> SystemTime {
         wall_time()
     }
 }
 
-/// A clock that the host moves, such as a game's. Clones share one time, which is its wall time too.
+/// A clock that moves only when the host calls [`advance`](Self::advance), for games and tests. Clones share
+/// one time. Its wall time starts at 1970.
 #[derive(Clone, Debug, Default)]
 pub struct ManualClock {
     nanos: Arc<AtomicU64>,
@@ -29,7 +30,7 @@ impl ManualClock {
         Self::default()
     }
 
-    /// Moves the time on. It stops at about 584 years.
+    /// Moves the time forward. It stops at about 584 years.
     pub fn advance(&self, by: Duration) {
         let by = u64::try_from(by.as_nanos()).unwrap_or(u64::MAX);
         let add = |now: u64| Some(now.saturating_add(by));
@@ -50,15 +51,16 @@ impl Clock for ManualClock {
 /// The clock of one runner.
 #[derive(Clone, Default)]
 pub(crate) enum Time {
+    /// No timer has read the clock yet. The first reading starts it.
     #[default]
     Unread,
-    /// Tokio's, which needs no runtime and can be paused in tests.
+    /// Tokio's clock, counted from the first reading. It needs no runtime, and tests can pause it.
     Since(tokio::time::Instant),
-    /// The box makes it one word, which keeps a runner small.
+    /// The host's clock. The extra box makes the pointer one word, which keeps a runner small.
     Host(Arc<Box<dyn Clock>>),
 }
 
-/// A moment on a runner's clock, which any thread can hold against the present.
+/// A moment on a runner's clock. It carries the clock, so any thread can tell whether it has passed.
 #[derive(Clone)]
 pub(crate) struct Moment(Time, Duration);
 
@@ -67,7 +69,8 @@ impl Moment {
         self.0.clone().now() >= self.1
     }
 
-    /// Each nested tree has a clock of its own, so this compares the times that are left.
+    /// Whether this moment comes first. Each nested tree has a clock of its own, so this compares the times
+    /// that are left.
     pub fn is_before(&self, other: &Self) -> bool {
         let left = |Self(time, moment): &Self| moment.saturating_sub(time.clone().now());
         left(self) < left(other)

@@ -1,4 +1,5 @@
-//! Digests that are stored, and so never change.
+//! Digests that are stored, and so must never change. They are written here, so that no update of a dependency can
+//! change them.
 
 use std::hash::{Hash, Hasher};
 

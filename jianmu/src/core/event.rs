@@ -10,7 +10,11 @@ use super::clock::from_unix_millis;
 use super::request::{Answer, Request};
 use super::status::Status;
 
-/// Something that happened in a run.
+/// Something that happened in a run, such as a piece of a model's answer or the end of a tool call.
+/// [`kind`](Self::kind) says what it was.
+///
+/// Read a runner's events with [`Runner::events`](crate::Runner::events), and a stored run's with
+/// [`RunHandle::events`](crate::RunHandle::events).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(default)]
@@ -41,8 +45,8 @@ impl Event {
         Self { agent, ..self }
     }
 
-    /// Its place among its run's events, from 1. Give the last number that you have seen to
-    /// [`RunHandle::events`](crate::RunHandle::events), to read on from there.
+    /// The event's position among its run's events, from 1. To read on after a break, give the last number
+    /// that you have seen to [`RunHandle::events`](crate::RunHandle::events).
     ///
     /// A `Missed` event has the number 0, and a `ModelRequest` has that of the event before it.
     pub fn number(&self) -> u64 {
@@ -75,20 +79,21 @@ impl Event {
     }
 }
 
-/// What has come of a message to a conversation.
+/// How a conversation has dealt with one message.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TurnEnding {
-    /// Its turn has succeeded. This is the text of the turn's last reply, which is empty if the turn had none.
+    /// The message's turn has succeeded. This is the text of the turn's last reply, or is empty if the turn
+    /// had none.
     Answered(String),
-    /// It was stopped, during its turn or before.
+    /// The message was stopped, during its turn or before that began.
     Stopped,
-    /// A later message has interrupted its turn. It stays in the chat.
+    /// A later message has interrupted the turn. The message stays in the chat.
     Interrupted,
-    /// It is not in the chat, for this reason.
+    /// The message was refused for this reason, and is not in the chat.
     Refused(String),
-    /// Its turn has failed, for this reason. It stays in the chat.
+    /// The turn has failed for this reason. The message stays in the chat.
     Failed(String),
 }
 
@@ -119,7 +124,8 @@ pub enum EventKind {
         messages: usize,
         /// How many tools it was offered.
         tools: usize,
-        /// If the reply is for the user of a conversation, who may see it as it comes: its position in the transcript.
+        /// The reply's position in the transcript, if the user of a conversation may see the reply as it
+        /// arrives.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         position: Option<usize>,
     },
@@ -145,7 +151,8 @@ pub enum EventKind {
         /// The piece.
         text: String,
     },
-    /// The text and reasoning since this node's last `ModelStarted` are void, and it is trying again.
+    /// A model call is being tried again. Throw away the text and reasoning that came since this node's last
+    /// `ModelStarted`.
     #[non_exhaustive]
     Discard {},
     /// A model call gave its reply.
@@ -166,10 +173,10 @@ pub enum EventKind {
         /// What the call cost, if the model has prices.
         cost: Option<f64>,
     },
-    /// A model call failed, so its text and reasoning are void.
+    /// A model call failed. Throw away the text and reasoning that it has streamed.
     #[non_exhaustive]
     ModelFailed {
-        /// Why.
+        /// The error's text.
         error: String,
     },
     /// A tool call began.
@@ -191,8 +198,8 @@ pub enum EventKind {
         tool: String,
         /// The number of the attempt that follows: 2 for the first retry.
         attempt: u32,
-        /// Why the last one failed. It is withheld if the call has hooks, since they may be there to
-        /// take something out of an error, and see only the call's final one.
+        /// Why the last attempt failed. It is `None` if the call has hooks: they may be there to remove
+        /// secrets from an error, and they see only the call's final error.
         error: Option<String>,
     },
     /// A guard or the host denied a tool call, which then finishes with an error.
@@ -256,7 +263,8 @@ pub enum EventKind {
         /// The signal's name.
         signal: String,
     },
-    /// A signal does not fit the type that the tree has for it. The run passes it over, and it stays in the inbox.
+    /// A signal cannot be read as the type that the tree has for it. The run skips it, and it stays in the
+    /// inbox.
     #[non_exhaustive]
     SignalUnreadable {
         /// The signal's name.
@@ -302,19 +310,19 @@ pub enum EventKind {
         /// Its message.
         message: String,
     },
-    /// A leaf failed, or an async node, a `for_each` or a subtree finished. A sync node's success is not
-    /// told: guards succeed on every tick.
+    /// A leaf failed, or an async node, a `for_each` or a subtree finished. A sync node's success gives no
+    /// event, because guards succeed on every tick.
     #[non_exhaustive]
     NodeFinished {
-        /// How.
+        /// Whether the node succeeded or failed.
         status: Status,
     },
     /// The run ended.
     #[non_exhaustive]
     RunFinished {
-        /// How.
+        /// Whether the run succeeded or failed.
         status: Status,
-        /// Whether its `Failure` is a cancel.
+        /// Whether the run was cancelled. Its status is then `Failure`.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         is_cancelled: bool,
     },
@@ -353,7 +361,7 @@ pub enum EventKind {
     /// An agent cannot be stored or loaded. It stays as it was last stored, and does nothing.
     #[non_exhaustive]
     AgentStuck {
-        /// Why.
+        /// What went wrong.
         error: String,
     },
     /// An agent succeeded, or failed and is not restarted.
@@ -390,7 +398,7 @@ pub enum EventKind {
     MailSetAside {
         /// The mail's id.
         id: String,
-        /// Why.
+        /// Why the mail was not handled.
         reason: String,
     },
     /// A send or a spawn was refused by one of the swarm's limits.
@@ -411,15 +419,15 @@ pub enum EventKind {
         /// Its name.
         snapshot: String,
     },
-    /// The host, a node or a tool told the listeners something of its own.
+    /// An event that the host, a node or a tool has emitted itself.
     #[non_exhaustive]
     Custom {
-        /// What kind of thing it is.
+        /// The name that the sender gave it.
         name: String,
-        /// The rest.
+        /// The data that the sender gave it.
         payload: Value,
     },
-    /// This reader fell behind.
+    /// This reader fell behind, and events were dropped for it. The run never waits for a reader.
     #[non_exhaustive]
     Missed {
         /// How many events it will not see.

@@ -8,23 +8,25 @@ use super::description::nodes::TreeDescription;
 use super::description::status::NodeStatus;
 use super::failure::{Cause, Reason};
 
-/// What is known of a node's latest entry.
+/// The history of one node. An entry is one execution of the node, from its first tick to its end.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Mark {
-    /// How the latest entry to end did so. It is `Running` from a resume until the running entry goes on or is halted.
+    /// How the last finished entry ended. After a resume it is `Running`, until the entry that was running
+    /// goes on or is halted.
     pub ended: NodeStatus,
-    /// Above 1 in the body of a `for_each`.
+    /// How many entries are running. It can be above 1 in the body of a `for_each`.
     pub running: u32,
     pub entries: u64,
     pub failures: u64,
-    /// Orders the entries of all nodes.
+    /// The number of the latest entry, counted over all the run's nodes.
     pub serial: u64,
     pub began: Option<Instant>,
-    /// How long the latest entry took. While it runs, this is its time before `began`.
+    /// How long the latest entry took. While that entry runs, this is the time that it had run before
+    /// `began`.
     pub took: Duration,
     /// The node that has caused its last failure, and why.
     pub failure: Option<(u32, Reason)>,
-    /// Whether it has changed since the run's last commit.
+    /// Whether the mark has changed since the run's last commit.
     pub is_unstored: bool,
 }
 
@@ -50,12 +52,14 @@ impl Mark {
         self.ended == NodeStatus::Running
     }
 
-    /// Gives how long this entry had run before a resume.
+    /// Notes that an entry begins, or goes on after a resume. Gives how long it had run before the resume.
     pub fn begin(&mut self, serial: u64, now: Instant) -> Duration {
         if self.is_resumed() {
-            (self.ended, self.took) = (NodeStatus::Idle, self.time().unwrap_or_default());
+            self.took = self.time().unwrap_or_default();
+            self.ended = NodeStatus::Idle;
         } else {
-            (self.serial, self.took) = (serial, Duration::ZERO);
+            self.serial = serial;
+            self.took = Duration::ZERO;
             self.entries += 1;
             self.is_unstored = true;
         }
@@ -79,7 +83,7 @@ impl Mark {
         if self.running > 0 { NodeStatus::Running } else { self.ended }
     }
 
-    /// How long it has run, or ran.
+    /// How long the latest entry has run so far, or how long it took.
     pub fn time(&self) -> Option<Duration> {
         let began = self.began.filter(|_| self.status() == NodeStatus::Running);
         (self.entries > 0).then(|| self.took + began.map_or(Duration::ZERO, |it| it.elapsed()))
@@ -98,7 +102,8 @@ impl Mark {
 }
 
 impl TreeDescription {
-    /// Gives the nodes the statuses of the present pass: a node is idle again once a node above it restarts.
+    /// Sets each node's status from its mark. A node is shown as idle again once a node above it has been
+    /// entered anew.
     pub(crate) fn show_marks(&mut self, marks: &[Mark]) {
         let mut floors = Vec::with_capacity(self.len());
         for (node, mark) in self.0.iter_mut().zip(marks) {

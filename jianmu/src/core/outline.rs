@@ -11,11 +11,12 @@ use jianmu_rules::{Meta, Mode, PortMeta, When};
 use super::catching::ErrorPattern;
 use super::description::binding::LoadedWiring;
 use super::description::nodes::SourcePosition;
-use super::description::{Description, Entry};
+use super::description::{DescribedNode, Description};
 use super::local_key::LocalKey;
 use super::safety::Safety;
 
-/// A node's place in its tree. A node keeps one, and the runner fills it in.
+/// A node's position in its tree. A hand-written [`Node`](crate::Node) keeps one in a field, and passes it to
+/// [`Outline::node`], where the runner fills it in.
 #[derive(Debug, Default)]
 pub struct NodeId(Cell<u32>);
 
@@ -60,21 +61,21 @@ pub struct Site {
 /// Where a node of a `tree!` is written, and where its children are.
 #[derive(Debug)]
 pub struct Written {
-    /// Its line and its column.
+    /// The node's line and column.
     pub at: (u32, u32),
-    /// The pattern of the arm that it is; `then` or `else`; or empty.
+    /// If the node is an arm of its parent: the arm's pattern, or `then` or `else`. Otherwise empty.
     pub arm: &'static str,
     /// Whether that arm is entered only if the key is set.
     pub proves_key: bool,
     /// The keys that it tests or matches on.
     pub tests: &'static [(&'static str, Mode)],
-    /// What it calls. That is kept here, so that a leaf holds only its id.
+    /// What the node calls. It is kept in this constant, so that the leaf itself holds only its id.
     pub site: Option<&'static Site>,
     /// Its children that are written in the same tree.
     pub children: &'static [Written],
 }
 
-/// A file, and the nodes written in it that the walk has yet to meet under the present parent.
+/// A file's name, and the children of the present parent that the walk has not reached yet.
 type Siblings = (&'static str, &'static [Written]);
 
 /// What a decorator has in its parentheses.
@@ -93,21 +94,21 @@ impl fmt::Display for Limit {
     }
 }
 
-/// What a node says of itself to an [`Outline`].
+/// The description that a hand-written node gives of itself to [`Outline::node`].
 #[derive(Clone, Debug)]
 pub struct NodeInfo {
     pub(crate) kind: &'static str,
     pub(crate) doc: &'static str,
     pub(crate) wires: &'static [Wire],
     pub(crate) ports: &'static [PortMeta<'static>],
-    /// Whether `wires` has every key that it can change. That is not known of a hand-written node.
+    /// Whether `wires` has every key that the node can change. For a hand-written node that is not known.
     pub(crate) names_its_keys: bool,
     pub(crate) uses_ctx: bool,
     /// Whether `kind` is the name of a user's function.
     pub(crate) is_function: bool,
-    /// Whether it is a function that can wait.
+    /// Whether the node is a function that can wait.
     pub(crate) can_wait: bool,
-    /// Whether it can return `Running`, as a sync function can too.
+    /// Whether the node can return `Running`. A sync function can do that too.
     pub(crate) can_run_on: bool,
     pub(crate) limit: Option<Limit>,
     /// The name and type of a value of the node's that cannot be stored.
@@ -144,19 +145,20 @@ impl NodeInfo {
     }
 }
 
-/// A name and a doc that replace those of the next node, and a mark for it.
+/// What the tree's attributes say of the next node, such as its `#[id]` and its doc comment.
 #[derive(Clone, Debug, Default)]
 pub struct Label {
     pub(crate) name: Option<Cow<'static, str>>,
     pub(crate) doc: Option<&'static str>,
-    /// What the tree says of the effects in and below that node.
+    /// Whether the tree marks the effects in and below the node as `#[read_only]` or `#[idempotent]`.
     pub(crate) marking: Option<Safety>,
-    /// Whether its count or its time comes from the state, and so is not known yet.
+    /// Whether the node's count or duration comes from the state, and so is not known yet.
     pub(crate) has_open_limit: bool,
-    /// Whether it undoes the step before it.
+    /// Whether the node undoes the step before it, in a saga.
     pub(crate) is_undo: bool,
 }
 
+/// Why the tree is being walked.
 #[derive(Debug)]
 enum Purpose {
     /// Gives ids, and allocates nothing.
@@ -181,7 +183,7 @@ pub struct Outline {
     root: Option<(&'static str, &'static Written)>,
     /// What the next call is, in a tree that no `tree!` wrote.
     site: Option<&'static Site>,
-    /// How the next nodes are wired, in a `tree.yaml`; the very next is last.
+    /// How the next nodes of a `tree.yaml` are wired. It is a stack, so the very next node is last.
     loaded: Vec<Arc<LoadedWiring>>,
     /// The keys that are the next node's own.
     locals: Vec<LocalKey>,
@@ -253,7 +255,9 @@ impl Outline {
         let after_failure = std::mem::replace(&mut self.after_failure, own);
         children(self);
         self.after_failure = after_failure;
-        (self.parent, self.siblings) = outer;
+        let (parent, siblings) = outer;
+        self.parent = parent;
+        self.siblings = siblings;
     }
 
     /// Whether this is the walk that gives ids.
@@ -289,17 +293,19 @@ impl Outline {
         }
     }
 
-    /// Gives the parent and the siblings to go back to.
+    /// Adds a node and makes it the present parent. Gives the parent and the siblings to restore after its
+    /// children.
     fn open(&mut self, mut info: NodeInfo, id: &NodeId) -> (Option<u32>, Siblings) {
         self.share_next_id(id);
         self.uses_ctx |= info.uses_ctx;
-        let (label, item) = (std::mem::take(&mut self.label), self.item.take());
+        let label = std::mem::take(&mut self.label);
+        let item = self.item.take();
         let in_parent = self.siblings.1.split_off_first();
         let written = self.root.take().or(in_parent.map(|written| (self.siblings.0, written)));
         if let Purpose::Describe(found) | Purpose::ListRunning(found) = &mut self.purpose {
             info.doc = label.doc.unwrap_or(info.doc);
             info.limit = info.limit.filter(|_| !label.has_open_limit);
-            found.push(Entry {
+            found.push(DescribedNode {
                 name: label.name.unwrap_or(Cow::Borrowed(info.kind)),
                 info,
                 marking: label.marking,
@@ -357,7 +363,8 @@ impl Outline {
         };
         let &Meta { name: kind, doc, ports, uses_ctx, can_wait, .. } = meta;
         let has_result = wires.iter().any(|wire| wire.port.is_empty() && wire.writes);
-        let (can_run_on, can_wait) = (can_wait.applies(!has_result), can_wait != When::Never);
+        let can_run_on = can_wait.applies(!has_result);
+        let can_wait = can_wait != When::Never;
         let info = NodeInfo { is_function: true, can_wait, can_run_on, ..NodeInfo::built_in(kind) };
         NodeInfo { doc, wires, ports, uses_ctx, ..info }
     }
@@ -377,7 +384,7 @@ impl Outline {
         }
     }
 
-    /// The outermost label wins.
+    /// Labels the next node. If it gets several labels, the outermost wins.
     pub(crate) fn label_next(&mut self, label: &Label) {
         if !matches!(self.purpose, Purpose::Number) {
             self.label.name = self.label.name.take().or_else(|| label.name.clone());
@@ -394,9 +401,11 @@ impl Outline {
         describe: impl Fn(T, &mut Self),
     ) {
         let lists_items = matches!(self.purpose, Purpose::ListRunning(_));
-        let body = (self.siblings, self.site);
+        let (siblings, site) = (self.siblings, self.site);
         for (copy, item) in copies.take(if lists_items { usize::MAX } else { 1 }) {
-            ((self.siblings, self.site), self.item) = (body, item.filter(|_| lists_items));
+            self.siblings = siblings;
+            self.site = site;
+            self.item = item.filter(|_| lists_items);
             self.child(item.is_some(), |outline| describe(copy, outline));
         }
     }

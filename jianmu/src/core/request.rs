@@ -24,7 +24,12 @@ pub enum RequestKind {
     FailedUndo,
 }
 
-/// Something that a run asks of its host.
+/// Something that a run asks of its host, which is the program that runs it: an approval, a question, or what became
+/// of an effect.
+///
+/// A run that waits for requests ends in [`Outcome::Suspended`](crate::Outcome::Suspended). Answer each with
+/// [`Runner::resolve`](crate::Runner::resolve) and run it again. For a worker's run, use
+/// [`RunHandle::requests`](crate::RunHandle::requests) and [`RunHandle::resolve`](crate::RunHandle::resolve).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Request {
     pub(crate) id: String,
@@ -41,12 +46,12 @@ pub struct Request {
 }
 
 impl Request {
-    /// What it is answered by. It is never used again in its run.
+    /// The id to give to `resolve` with the answer. No other request of the run ever has it.
     pub fn id(&self) -> &str {
         &self.id
     }
 
-    /// What it is about.
+    /// What kind of request it is, which decides the answers that it takes.
     pub fn kind(&self) -> RequestKind {
         self.kind
     }
@@ -71,17 +76,18 @@ impl Request {
         &self.key
     }
 
-    /// Why it is asked, or what was wrong with the last answer. It may be empty.
+    /// Why the host is asked, or what was wrong with the last answer. It may be empty.
     pub fn note(&self) -> &str {
         &self.note
     }
 
     /// Decides whether `answer` is to be recorded, given any `earlier` one and whether the request is
-    /// still open. The same answer again is harmless, and gives `false`.
+    /// still open. The same answer again is harmless, and gives `false`. Only the author of a
+    /// [`Store`](crate::store::Store) needs this.
     ///
     /// # Errors
     ///
-    /// If it has another answer, has been withdrawn, is past its `deadline`, or does not take this kind.
+    /// If the request has another answer, has been withdrawn, is past its `deadline`, or does not take this kind.
     pub fn admit(
         &self,
         answer: &Answer,
@@ -138,14 +144,14 @@ impl std::fmt::Display for Request {
     }
 }
 
-/// The host's answer to a [`Request`]. [`RequestKind`] says which suit which.
+/// The host's answer to a [`Request`]. [`RequestKind`] says which answers each kind of request takes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Answer {
-    /// Run it.
+    /// Let the tool or the effect run.
     Approve,
-    /// Do not run it. A model is told this reason.
+    /// Refuse the request. A model is told this reason.
     Deny(String),
     /// Run the tool, with these arguments instead. If the tool refuses them, the run asks for the approval
     /// again, and the new request's [`note`](Request::note) says why.
@@ -167,16 +173,16 @@ pub enum AnswerError {
     /// There is no such request, its branch was halted, or its time has run out.
     #[error("no request `{0}` is open: it has been withdrawn, was answered long ago, or never was")]
     NotOpen(String),
-    /// It has a different answer.
+    /// The request already has a different answer.
     #[error("the request `{0}` already has another answer")]
     AlreadyAnswered(String),
-    /// It does not take this kind of answer.
+    /// The request does not take this kind of answer.
     #[error("the request `{id}` takes {takes}")]
     #[non_exhaustive]
     Unsuitable {
         /// The request's id.
         id: String,
-        /// What it takes.
+        /// The answers that it takes, in words.
         takes: &'static str,
     },
 }

@@ -16,11 +16,11 @@ pub trait State: Send + 'static {
     #[doc(hidden)]
     const __UNSTORED: &'static [&'static str] = &[];
 
-    /// The signals that set its keys.
+    /// The signals that set keys of the state.
     #[doc(hidden)]
     const __SIGNALS: &'static [super::signal::SignalType] = &[];
 
-    /// Sets the keys of the signal `name`.
+    /// Writes the signal `name` to each key that it sets.
     #[doc(hidden)]
     fn __set_by_signal(
         &mut self,
@@ -63,17 +63,18 @@ pub trait State: Send + 'static {
 /// Whether a key has a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Presence {
-    /// It is an `Option`, and `Some`.
+    /// The key is an `Option`, and is `Some`.
     Set,
-    /// It is an `Option`, and `None`.
+    /// The key is an `Option`, and is `None`.
     Absent,
-    /// It is no `Option`, so its value does not show whether anything has written it.
+    /// The key is not an `Option`, so its value does not show whether anything has written it.
     Plain,
 }
 
 /// A state that has the key whose name has this digest.
 pub trait HasKey<const NAME: u64> {
-    /// The state itself. For a state that lacks the key this is no type, so rustc says no more about the key.
+    /// The state's own type. If the state lacks the key, this type does not resolve, so rustc reports no
+    /// second error about the key.
     type Same;
 
     /// Gives the state back.
@@ -94,7 +95,8 @@ pub enum Scope {
     Call,
 }
 
-/// Whether `key` starts at `address`. One of no size shares its address with its neighbour.
+/// Whether `key` starts at `address`. A zero-sized key never does, since it shares its address with its
+/// neighbour.
 pub fn starts_at<T>(key: &T, address: usize) -> bool {
     size_of::<T>() > 0 && std::ptr::from_ref(key).addr() == address
 }

@@ -11,10 +11,10 @@ use super::signal::SignalError;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// Another owner has the run.
+    /// Another runner or worker is running this run. Only one may hold a run at a time.
     #[error("the run `{0}` is held by another owner")]
     Held(String),
-    /// This owner no longer has the run.
+    /// This runner no longer holds the run, for example because its lease ran out.
     #[error("the hold on the run `{0}` has been lost; attach to it again")]
     Lost(String),
     /// There is no such run, or no such step of it.
@@ -27,7 +27,7 @@ pub enum StoreError {
     #[error("the tree has changed since the run was stored: at `{path}`, {difference}")]
     #[non_exhaustive]
     TreeChanged {
-        /// The node that keeps it from going on.
+        /// The path of the node that keeps the run from going on.
         path: String,
         /// Why, and what would mend it.
         difference: String,
@@ -38,7 +38,7 @@ pub enum StoreError {
     /// What is stored is damaged.
     #[error("the store is corrupt: {0}")]
     Corrupt(String),
-    /// A later release wrote it.
+    /// A later release of jianmu wrote the data.
     #[error(
         "it was stored in format {found}, and this release reads up to {known}; upgrade jianmu"
     )]
@@ -60,7 +60,7 @@ pub enum StoreError {
     SetAside {
         /// The run's id.
         run: String,
-        /// Why.
+        /// Why it was set aside.
         reason: String,
     },
     /// An answer has been stored, but its run does not go on until a release that fits it is deployed, or someone
@@ -70,7 +70,7 @@ pub enum StoreError {
     Stuck {
         /// The run's id.
         run: String,
-        /// Why.
+        /// Why it is stuck.
         reason: String,
     },
     /// The server refuses the login, or cannot be trusted. A setting must change.
@@ -82,12 +82,13 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// Whether the same may work later, with nothing mended.
+    /// Whether the same call may succeed later, without anyone changing anything.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Backend(_) | Self::Held(_) | Self::Lost(_))
     }
 
-    /// Whether a host should wait, and not blame the run. A login that is refused is refused for every run.
+    /// Whether a host should wait instead of counting the error against the run. That includes a refused
+    /// login, which affects every run alike.
     pub(crate) fn may_pass(&self) -> bool {
         self.is_transient() || matches!(self, Self::Refused(_))
     }
@@ -100,7 +101,7 @@ impl StoreError {
         Self::Value(format!("a value cannot be stored: {error}"))
     }
 
-    /// A [`StoreError::Backend`].
+    /// Wraps a database's own error as a [`StoreError::Backend`]. It is for authors of a store.
     pub fn backend(error: impl Into<BoxError>) -> Self {
         Self::Backend(error.into().into())
     }

@@ -6,9 +6,9 @@ use std::task::{Wake, Waker};
 
 use super::lock;
 
-/// An item of a `for_each` has been woken.
+/// Only items of a `for_each` have been woken, so the tick may skip the other items.
 const NARROW: u8 = 1;
-/// Anything else has.
+/// Something else has been woken.
 const BROAD: u8 = 2;
 
 /// The waker that every future of a run is polled with, whichever task is driving the run.
@@ -19,21 +19,23 @@ pub(crate) struct WakeFlag {
 }
 
 impl WakeFlag {
-    /// Lowers the signal, and says whether only narrow wakers had raised it. Call it before a tick, so that a
-    /// wake during the tick is kept.
+    /// Lowers the flag, and gives whether only narrow wakers had raised it. Call it before a tick, so that a
+    /// wake during the tick is not lost.
     pub fn lower(&self) -> bool {
         self.raised.swap(0, Ordering::AcqRel) == NARROW
     }
 
-    /// Whether the signal is raised; if not, `driver` is woken when it is.
+    /// Whether the flag is raised. If it is not, `driver` is woken when it is.
     pub fn poll(&self, driver: &Waker) -> bool {
-        self.is_raised() || {
-            match &mut *lock(&self.driver) {
-                Some(known) => known.clone_from(driver),
-                unknown => *unknown = Some(driver.clone()),
-            }
-            self.is_raised()
+        if self.is_raised() {
+            return true;
         }
+        match &mut *lock(&self.driver) {
+            Some(known) => known.clone_from(driver),
+            unknown => *unknown = Some(driver.clone()),
+        }
+        // The flag may have been raised before the waker was in place.
+        self.is_raised()
     }
 
     pub fn is_raised(&self) -> bool {

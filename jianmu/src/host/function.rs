@@ -24,12 +24,12 @@ use crate::tick::entry::{Entry, Probe};
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 
-type Call = Boxed<'static, Result<Value, BoxError>>;
+type FunctionFuture = Boxed<'static, Result<Value, BoxError>>;
 
 /// The supervised run of the function `name`. `start` is called for each attempt.
 pub(crate) fn function_runner(
     name: &'static str,
-    start: impl Fn(Box<Ctx>) -> Call + Send + Unpin + 'static,
+    start: impl Fn(Box<Ctx>) -> FunctionFuture + Send + Unpin + 'static,
 ) -> HostedRun {
     let function = Function {
         id: NodeId::new(),
@@ -57,10 +57,10 @@ struct Function<F> {
     entry: Entry,
     /// It outlasts a failed attempt, for the next one to replay.
     recorder: Option<Arc<Recorder>>,
-    call: Option<Call>,
+    call: Option<FunctionFuture>,
 }
 
-impl<F: Fn(Box<Ctx>) -> Call> Function<F> {
+impl<F: Fn(Box<Ctx>) -> FunctionFuture> Function<F> {
     fn poll(&mut self, tick: &mut Tick<'_>) -> Poll<Result<Value, BoxError>> {
         let call = self.call.get_or_insert_with(|| {
             let mut cx = CtxSlot::default().enter_as(&mut self.entry, &self.id, tick).copy();
@@ -91,7 +91,7 @@ impl<F: Fn(Box<Ctx>) -> Call> Function<F> {
     }
 }
 
-impl<F: Fn(Box<Ctx>) -> Call + Send + Unpin + 'static> Node<Returned> for Function<F> {
+impl<F: Fn(Box<Ctx>) -> FunctionFuture + Send + Unpin + 'static> Node<Returned> for Function<F> {
     fn tick(self: Pin<&mut Self>, state: &mut Returned, tick: &mut Tick<'_>) -> Status {
         let this = self.get_mut();
         let Poll::Ready(result) = this.poll(tick) else { return Status::Running };

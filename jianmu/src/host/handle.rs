@@ -15,9 +15,10 @@ use crate::run::outcome::Outcome;
 use crate::run::sending::{deliver, reply_in};
 use crate::store::{RunInfo, Store, StoreError};
 
-/// A stored run, by its id. It works in any process, whoever runs the run, and while nobody does.
+/// A handle to a stored run, with which to signal, answer, cancel, read or wait for it. It works in any process, whether
+/// or not a worker is running the run. Get one from [`Worker::handle`](crate::Worker::handle) or [`RunHandle::new`].
 ///
-/// What it sends is stored when the call returns. The run acts on all of it in the order of sending.
+/// A signal or an order is stored by the time that the call returns. The run acts on them in the order of sending.
 ///
 /// ```
 /// use jianmu::nodes::receive;
@@ -96,7 +97,7 @@ impl RunHandle {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`send`](Self::send).
     pub async fn send_once(&self, key: &str, signal: impl Signal) -> Result<bool, StoreError> {
         let signal = SentSignal::of(&signal)?;
         self.check_received(&signal).await?;
@@ -176,7 +177,8 @@ impl RunHandle {
         }
     }
 
-    /// Has the run halted, and ended as cancelled. It does nothing to a run that has finished.
+    /// Tells the run to halt and end as cancelled. This returns once the order is stored; [`join`](Self::join) waits for
+    /// the end. It does nothing to a run that has finished.
     ///
     /// # Errors
     ///
@@ -185,7 +187,7 @@ impl RunHandle {
         self.order(InboxEntry::Cancel).await
     }
 
-    /// Has the run stop between two ticks, until [`resume`](Self::resume) or [`cancel`](Self::cancel). The pause
+    /// Tells the run to stop between two ticks, until [`resume`](Self::resume) or [`cancel`](Self::cancel). The pause
     /// outlasts the run's owner. A `timeout` stands still meanwhile, and signals wait.
     ///
     /// # Errors

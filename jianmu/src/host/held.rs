@@ -42,7 +42,7 @@ impl From<ControlFlow<Stop, Outcome>> for Stop {
 
 /// What a run takes of its host's `concurrency`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum ConcurrencySlot {
     Taken,
     /// It waits in memory, and takes a place again when it goes on.
     Free,
@@ -60,7 +60,7 @@ pub(crate) struct HeldRun {
     /// How many claims of it in a row have ended in a crash.
     pub crashes: u32,
     last_panic: Option<String>,
-    place: Place,
+    place: ConcurrencySlot,
     since: Instant,
     /// How many commits it had made when last looked at, and until when the last one keeps it in memory.
     linger: (u64, Instant),
@@ -73,7 +73,7 @@ impl HeldRun {
         run.queue = claim.queue;
         run.crashes = claim.crashes;
         run.last_panic = claim.reason;
-        run.set_place(Place::Taken);
+        run.set_place(ConcurrencySlot::Taken);
         run
     }
 
@@ -88,7 +88,7 @@ impl HeldRun {
             hold: hold.into(),
             crashes: 0,
             last_panic: None,
-            place: Place::Exempt,
+            place: ConcurrencySlot::Exempt,
             since: now,
             linger: (0, now),
             release_watch: None,
@@ -100,9 +100,9 @@ impl HeldRun {
         Arc::downgrade(self.release_watch.get_or_insert_default())
     }
 
-    fn set_place(&mut self, place: Place) {
-        let was_busy = std::mem::replace(&mut self.place, place) == Place::Taken;
-        match (was_busy, place == Place::Taken) {
+    fn set_place(&mut self, place: ConcurrencySlot) {
+        let was_busy = std::mem::replace(&mut self.place, place) == ConcurrencySlot::Taken;
+        match (was_busy, place == ConcurrencySlot::Taken) {
             (false, true) => self.host.load.send_modify(|load| load.busy += 1),
             (true, false) => self.host.load.send_modify(|load| load.busy -= 1),
             _ => {}
@@ -111,7 +111,7 @@ impl HeldRun {
 
     /// Stops counting it against the host's `concurrency`.
     pub fn exempt(&mut self) {
-        self.set_place(Place::Exempt);
+        self.set_place(ConcurrencySlot::Exempt);
     }
 
     /// Why it must not be run as it stands, if it has crashed too often.
@@ -174,8 +174,12 @@ impl HeldRun {
             self.linger = (runner.commits(), now + LINGER);
         }
         let activity = runner.activity(drive);
-        if self.place != Place::Exempt {
-            self.set_place(if activity == Activity::Busy { Place::Taken } else { Place::Free });
+        if self.place != ConcurrencySlot::Exempt {
+            self.set_place(if activity == Activity::Busy {
+                ConcurrencySlot::Taken
+            } else {
+                ConcurrencySlot::Free
+            });
         }
         if activity == Activity::Waits && may_park {
             if now >= self.linger.1 || is_stopping {

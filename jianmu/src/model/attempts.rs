@@ -1,11 +1,11 @@
-//! The account of a call that takes several attempts.
+//! Keeps track of a model call that takes several attempts.
 
 use std::mem::take;
 
 use super::usage::add_known;
 use super::{Delta, DeltaSink, ModelError, Reply, Usage};
 
-/// Tells listeners when pieces are void, and adds up what every attempt cost.
+/// Adds up what the attempts cost, and tells listeners to discard the text of an attempt that failed.
 pub(crate) struct Attempts<'a> {
     deltas: DeltaSink<'a>,
     has_streamed: bool,
@@ -22,7 +22,7 @@ impl<'a> Attempts<'a> {
         (self.deltas)(delta);
     }
 
-    /// Writes off a failed attempt that another will follow.
+    /// Ends a failed attempt that another will follow: counts its cost, and discards what it streamed.
     pub fn write_off(&mut self, error: &ModelError) {
         self.spent = add_known(self.spent, error.usage());
         if take(&mut self.has_streamed) {

@@ -100,7 +100,7 @@ pub(super) fn portable_id(mut number: u64) -> String {
     std::iter::repeat_with(next_digit).take(PORTABLE_ID_LENGTH).collect()
 }
 
-/// The first two values in `text`, less leading placeholders and exact repeats.
+/// The first two JSON values in `text`, not counting a leading `{}` or an exact repeat.
 fn json_values(text: &str) -> serde_json::Result<Vec<Value>> {
     let mut values = Vec::new();
     for value in serde_json::Deserializer::from_str(text).into_iter() {

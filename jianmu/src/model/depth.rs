@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// For arguments and for provider data. It leaves room for the state around a stored message.
+/// The limit for a call's arguments and for provider data. It is well below the store's limit, since a stored message
+/// is itself nested in a state.
 pub(super) const MAX_DEPTH: usize = 32;
 
 /// Whether lists and objects nest more than [`MAX_DEPTH`] levels deep.
@@ -29,11 +30,15 @@ pub(super) fn parse_pruned(text: &str) -> serde_json::Result<Value> {
 /// Writes `null` for each list or object that is more than `levels` deep.
 #[cfg(feature = "http")]
 fn prune(text: &str, levels: usize) -> String {
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     let mut kept = String::new();
     for c in text.chars() {
         let is_syntax = !in_string;
-        in_string ^= c == '"' && !escaped;
+        if c == '"' && !escaped {
+            in_string = !in_string;
+        }
         escaped = in_string && c == '\\' && !escaped;
         if is_syntax && matches!(c, '[' | '{') {
             if depth == levels {

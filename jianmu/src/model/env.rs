@@ -25,6 +25,7 @@ impl Model {
     /// | `ANTHROPIC_API_KEY` | The key. Local servers need none. |
     /// | `GEMINI_BASE_URL` | The server. Google's own by default. |
     /// | `GEMINI_API_KEY` | The key. Local servers need none. |
+    /// | `JIANMU_CONTEXT_WINDOW` | The model's [context window](Self::context_window), in tokens. Optional. |
     ///
     /// `openai:` speaks Responses to OpenAI's own server, and Chat Completions to any other.
     /// `openai-responses:` and `openai-chat:` speak one of them to any server.
@@ -105,7 +106,8 @@ impl Model {
     }
 }
 
-/// Lossy, so that a garbled base URL is an error rather than a fall back to the maker's.
+/// Reads an environment variable. One that is not UTF-8 still counts as set, so that a garbled base URL is an
+/// error and the key is not sent to the default server.
 pub(super) fn variable(name: &str) -> Option<String> {
     Some(std::env::var_os(name)?.to_string_lossy().into_owned()).filter(|value| !value.is_empty())
 }

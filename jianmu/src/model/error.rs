@@ -13,7 +13,7 @@ use crate::core::failure::{UNMENDABLE, Unmendable};
 pub enum ModelErrorKind {
     /// The model is not set up to be called.
     Config,
-    /// The request is at fault, by our own checks or by the server's.
+    /// The request is invalid, by jianmu's own checks or by the server's.
     InvalidRequest,
     /// The server could not be reached.
     Connection,
@@ -45,9 +45,10 @@ pub enum ModelErrorKind {
     Hook,
 }
 
-/// A failed model call. Nothing of its reply may be acted on.
+/// A failed model call. [`kind`](Self::kind) says why it failed. Do not act on any text that was streamed
+/// before the error.
 ///
-/// One of the kind `Auth`, `Quota` or `Config` stops a `retry`.
+/// A `retry` does not try again after an error of the kind `Auth`, `Quota` or `Config`.
 #[derive(Debug)]
 pub struct ModelError {
     kind: ModelErrorKind,

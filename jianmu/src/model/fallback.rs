@@ -6,7 +6,7 @@ use super::attempts::Attempts;
 use super::handle::WantsContent;
 use super::{Delta, DeltaSink, Model, ModelError, ModelErrorKind, ModelRequest, Reply};
 
-/// A pair's models may be pairs, so its futures are boxed.
+/// Each model of a pair may itself be a pair. The futures are recursive, and so must be boxed.
 type Boxed<'a, T> = Pin<Box<dyn Future<Output = Result<T, ModelError>> + Send + 'a>>;
 
 impl Model {
@@ -14,7 +14,7 @@ impl Model {
     ///
     /// `other` is not asked after a refusal, a truncated reply, a mistake in the configuration or
     /// an invalid request (except a 404, which means that the model is gone). Each call starts with
-    /// this model, whose name the pair keeps. Usage counts both, and each has a span of its own.
+    /// this model, and the result has this model's name. A reply's usage counts both models, and each has its own span.
     ///
     /// ```
     /// use jianmu::model::{Model, Scripted};
@@ -28,6 +28,7 @@ impl Model {
     }
 }
 
+/// A model and its fallback.
 pub(super) struct Pair {
     pub first: Model,
     pub second: Model,

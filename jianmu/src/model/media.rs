@@ -17,7 +17,7 @@ const PDF: &str = "application/pdf";
 /// ```
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Image(Source);
+pub struct Image(MediaSource);
 
 /// A PDF for a model, added with [`Message::with_document`](super::Message::with_document).
 ///
@@ -28,13 +28,13 @@ pub struct Image(Source);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Document {
     name: String,
-    source: Source,
+    source: MediaSource,
 }
 
 /// Where the bytes of a picture or a PDF are.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Source {
+enum MediaSource {
     Inline { media_type: String, data: String },
     Link { url: String },
 }
@@ -42,12 +42,12 @@ enum Source {
 impl Image {
     /// The contents of an image file, with a media type such as `image/png`.
     pub fn bytes(media_type: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
-        Self(Source::Inline { media_type: media_type.into(), data: STANDARD.encode(bytes) })
+        Self(MediaSource::Inline { media_type: media_type.into(), data: STANDARD.encode(bytes) })
     }
 
     /// An image that the model's server fetches. A base64 `data:` URL is taken as bytes.
     pub fn url(url: impl Into<String>) -> Self {
-        Self(Source::from_url(url.into()))
+        Self(MediaSource::from_url(url.into()))
     }
 
     /// The media type and the bytes in base64, unless the image is a link.
@@ -64,13 +64,14 @@ impl Image {
 impl Document {
     /// The contents of a PDF file. The model is told its `name`.
     pub fn pdf(name: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
-        let source = Source::Inline { media_type: PDF.to_owned(), data: STANDARD.encode(bytes) };
+        let source =
+            MediaSource::Inline { media_type: PDF.to_owned(), data: STANDARD.encode(bytes) };
         Self { name: name.into(), source }
     }
 
     /// A PDF that the model's server fetches. A base64 `data:` URL is taken as bytes.
     pub fn url(name: impl Into<String>, url: impl Into<String>) -> Self {
-        Self { name: name.into(), source: Source::from_url(url.into()) }
+        Self { name: name.into(), source: MediaSource::from_url(url.into()) }
     }
 
     /// The file's name.
@@ -89,7 +90,7 @@ impl Document {
     }
 }
 
-impl Source {
+impl MediaSource {
     fn from_url(url: String) -> Self {
         match url.strip_prefix("data:").and_then(|rest| rest.split_once(";base64,")) {
             Some((kind, data)) => Self::Inline { media_type: kind.into(), data: data.into() },
@@ -112,7 +113,7 @@ impl Source {
     }
 }
 
-impl fmt::Debug for Source {
+impl fmt::Debug for MediaSource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Inline { media_type, data } => {

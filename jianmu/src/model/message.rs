@@ -1,4 +1,4 @@
-//! One turn of a conversation.
+//! One message of a conversation.
 
 use std::fmt;
 use std::sync::Arc;
@@ -35,17 +35,19 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum CallEnding {
-    /// A guard or a limit kept it from running.
+    /// A guard or a limit kept the call from running.
     Refused,
-    /// The host denied it.
+    /// The host denied the call.
     Denied,
-    /// The agent was interrupted before the call's turn.
+    /// The agent was interrupted before the call started.
     NotRun,
-    /// It was cut off, and may have had its effect.
+    /// The call was cut off, and may have had its effect.
     Unknown,
 }
 
-/// One turn of a conversation. A clone shares its content.
+/// One message of a conversation. Make one with [`user`](Self::user), [`assistant`](Self::assistant),
+/// [`system`](Self::system) or [`tool_result`](Self::tool_result). A clone shares its content, so it is
+/// cheap.
 ///
 /// Its JSON form is a stored format, and leaves out what is empty:
 ///
@@ -127,7 +129,8 @@ impl Message {
         Self::new(Role::User, text.into())
     }
 
-    /// Another model's advice, which stands in the user's place without the user's authority.
+    /// A user message that holds another model's advice. It is marked, because it does not have the user's
+    /// authority.
     pub(crate) fn advice(text: String) -> Self {
         Self::user(text).with_metadata(ADVICE, true)
     }
@@ -147,7 +150,7 @@ impl Message {
         Self::assistant(text).with_metadata(CUT, true)
     }
 
-    /// Whether it is only the start of a reply, because its turn was stopped or interrupted.
+    /// Whether the message is only the start of a reply, because its turn was stopped or interrupted.
     pub fn is_cut(&self) -> bool {
         self.0.metadata.contains_key(CUT)
     }
@@ -202,8 +205,9 @@ impl Message {
         })
     }
 
-    /// Attaches what the server named by `source` wants back with this message, such as signed
-    /// reasoning. For provider authors. A reply whose data nests over 32 levels deep is refused.
+    /// Attaches data that the server named `source` wants sent back with this message, such as signed
+    /// reasoning. Only the author of a [`Provider`](super::Provider) needs this. A reply whose data nests
+    /// over 32 levels deep is refused.
     #[must_use]
     pub fn with_provider_data(self, source: impl Into<String>, data: Value) -> Self {
         let source = source.into();
@@ -249,12 +253,12 @@ impl Message {
         self.0.is_error
     }
 
-    /// The id that the host gave it.
+    /// The id from [`with_id`](Self::with_id).
     pub fn id(&self) -> Option<&str> {
         self.0.id.as_deref()
     }
 
-    /// The entries that the host gave it.
+    /// The entries from [`with_metadata`](Self::with_metadata).
     pub fn metadata(&self) -> &Map<String, Value> {
         &self.0.metadata
     }

@@ -49,7 +49,7 @@ impl Reply {
         &self.message
     }
 
-    /// Gives up the message.
+    /// Takes the message out of the reply.
     pub fn into_message(self) -> Message {
         self.message
     }
@@ -68,7 +68,7 @@ pub enum Delta<'a> {
     Text(&'a str),
     /// More of the model's reasoning, which is no part of the answer.
     Reasoning(&'a str),
-    /// The pieces so far are void: another attempt follows.
+    /// Throw away the pieces so far: that attempt has failed, and another follows.
     Discard,
 }
 

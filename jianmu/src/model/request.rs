@@ -21,7 +21,8 @@ pub enum ToolChoice {
     Named(String),
 }
 
-/// What a model is asked. It borrows everything, so making one copies no history.
+/// One request to a model. Start with [`new`](Self::new), add to it with the `with_` methods, and pass it to
+/// [`Model::complete`](super::Model::complete). It borrows everything, so making one copies no history.
 #[derive(Clone, Copy, Debug)]
 pub struct ModelRequest<'a> {
     messages: &'a [Message],
@@ -35,12 +36,12 @@ pub struct ModelRequest<'a> {
     /// Tools that earlier requests of the conversation offered, and this one does not.
     #[cfg_attr(not(feature = "http"), allow(dead_code))]
     withheld_tools: &'a [ToolSpec],
-    /// How many of the messages have passed the check before.
+    /// How many messages at the start have been checked in an earlier request, and need no second check.
     checked: usize,
 }
 
 impl<'a> ModelRequest<'a> {
-    /// Asks for the turn that follows `messages`.
+    /// Makes a request for the reply that follows `messages`.
     pub fn new(messages: &'a [Message]) -> Self {
         static NOTHING_SET: Settings = Settings::new();
         Self {
@@ -121,7 +122,8 @@ impl<'a> ModelRequest<'a> {
         self.output_schema
     }
 
-    /// Says that a request with only the first `count` messages has been answered.
+    /// Notes that the first `count` messages were in a request that was answered, so that they are not
+    /// checked again.
     pub(crate) fn after_answered(self, count: usize) -> Self {
         Self { checked: count, ..self }
     }
@@ -146,7 +148,8 @@ impl<'a> ModelRequest<'a> {
         Self { output_schema: None, ..self }
     }
 
-    /// Offers no tools. A server that binds its reasoning to them is still sent them, as forbidden.
+    /// Offers no tools. A server whose signed reasoning depends on the tools is still sent them, with calls
+    /// forbidden.
     pub(crate) fn withholding_tools(self) -> Self {
         Self { tools: &[], withheld_tools: self.tools, tool_choice: &ToolChoice::Auto, ..self }
     }
@@ -156,7 +159,7 @@ impl<'a> ModelRequest<'a> {
         self.withheld_tools
     }
 
-    /// Finds what any server would refuse, where the cause can still be named.
+    /// Refuses a request that any server would refuse. Here the error can still name the cause.
     pub(super) fn check(&self) -> Result<(), ModelError> {
         check_messages(self.messages, self.checked)?;
         check_tools(self.tools, self.tool_choice)?;
@@ -164,7 +167,8 @@ impl<'a> ModelRequest<'a> {
     }
 }
 
-/// Each role holds only what it may, and each call has one result, before any other message.
+/// Checks the messages from position `from` on. Each may hold only what its role allows, and each tool call
+/// must have exactly one result, before any other message.
 fn check_messages(messages: &[Message], from: usize) -> Result<(), ModelError> {
     let mut unanswered: Vec<&ToolCall> = Vec::new();
     for (index, message) in messages.iter().enumerate().skip(from) {

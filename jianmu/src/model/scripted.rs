@@ -15,7 +15,8 @@ use super::{
 
 /// A model that plays a script, one step for each request, and records what it is asked.
 ///
-/// Clones share the script and the record, so keep one to look at afterwards.
+/// Clones share the script and the recorded requests, so keep a clone to call [`requests`](Self::requests) on
+/// afterwards. A request that comes after the last step fails.
 ///
 /// ```
 /// use jianmu::model::{Model, Scripted};
@@ -32,14 +33,14 @@ pub struct Scripted(Arc<Mutex<Script>>);
 
 #[derive(Debug, Default)]
 struct Script {
-    steps: VecDeque<Step>,
+    steps: VecDeque<ScriptStep>,
     requests: Vec<RecordedRequest>,
     /// The pause before each word.
     pace: Option<Duration>,
 }
 
 #[derive(Debug)]
-enum Step {
+enum ScriptStep {
     Reply(Reply),
     Fail(ModelError),
     Stall,
@@ -67,23 +68,23 @@ impl Scripted {
     /// Adds any reply, such as one with several calls or with usage.
     #[must_use]
     pub fn reply(self, reply: Reply) -> Self {
-        self.then(Step::Reply(reply))
+        self.then(ScriptStep::Reply(reply))
     }
 
     /// Adds a failure.
     #[must_use]
     pub fn fail(self, error: ModelError) -> Self {
-        self.then(Step::Fail(error))
+        self.then(ScriptStep::Fail(error))
     }
 
     /// Adds a step that never answers. The next request gets the next step.
     #[must_use]
     pub fn stall(self) -> Self {
-        self.then(Step::Stall)
+        self.then(ScriptStep::Stall)
     }
 
-    /// Makes it wait this long before each word of every reply, so that a run can be stopped in the
-    /// middle of one. It then needs a Tokio runtime.
+    /// Makes the model wait this long before each word of every reply, so that a test can stop a run in the
+    /// middle of a reply. The model then needs a Tokio runtime.
     #[must_use]
     pub fn pace(self, pause: Duration) -> Self {
         self.script().pace = Some(pause);
@@ -95,7 +96,7 @@ impl Scripted {
         self.script().requests.clone()
     }
 
-    fn then(self, step: Step) -> Self {
+    fn then(self, step: ScriptStep) -> Self {
         self.script().steps.push_back(step);
         self
     }
@@ -104,7 +105,7 @@ impl Scripted {
         lock(&self.0)
     }
 
-    fn next_step(&self, request: ModelRequest<'_>) -> Step {
+    fn next_step(&self, request: ModelRequest<'_>) -> ScriptStep {
         let mut script = self.script();
         script.requests.push(RecordedRequest::new(request));
         script.steps.pop_front().unwrap_or_else(|| {
@@ -112,7 +113,7 @@ impl Scripted {
                 "the scripted model has no step left for request {}; add one to its script",
                 script.requests.len()
             );
-            Step::Fail(ModelError::new(ModelErrorKind::Config, message))
+            ScriptStep::Fail(ModelError::new(ModelErrorKind::Config, message))
         })
     }
 }
@@ -130,7 +131,7 @@ impl Provider for Scripted {
     ) -> Result<Reply, ModelError> {
         let pace = self.script().pace;
         match self.next_step(request) {
-            Step::Reply(reply) => {
+            ScriptStep::Reply(reply) => {
                 for word in words(&reply) {
                     if let Some(pause) = pace {
                         tokio::time::sleep(pause).await;
@@ -139,8 +140,8 @@ impl Provider for Scripted {
                 }
                 Ok(reply)
             }
-            Step::Fail(error) => Err(error),
-            Step::Stall => std::future::pending().await,
+            ScriptStep::Fail(error) => Err(error),
+            ScriptStep::Stall => std::future::pending().await,
         }
     }
 }
@@ -236,7 +237,9 @@ where
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         let reply = (self.0)(&request)?;
-        words(&reply).for_each(|word| deltas(Delta::Text(word)));
+        for word in words(&reply) {
+            deltas(Delta::Text(word));
+        }
         Ok(reply)
     }
 }

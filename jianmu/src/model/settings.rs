@@ -51,7 +51,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Nothing set.
+    /// Makes settings with nothing set.
     pub const fn new() -> Self {
         Self {
             temperature: None,

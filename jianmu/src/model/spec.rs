@@ -21,7 +21,8 @@ pub struct ToolSpec {
     pub(super) rewritten: Rewritten,
 }
 
-/// The parameters as servers take them. Each form is worked out once, and shared by a spec's clones.
+/// The parameters' schema, rewritten for each kind of server. Each form is computed once, and shared by the
+/// spec's clones.
 #[derive(Clone, Default)]
 #[cfg_attr(not(feature = "http"), allow(dead_code))]
 pub(super) struct Rewritten(pub Arc<Forms>);
@@ -54,12 +55,12 @@ impl ToolSpec {
         Self { name: name.into(), description: description.into(), parameters, rewritten }
     }
 
-    /// The name that the model calls it by.
+    /// The name by which the model calls the tool.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it does, in the model's terms.
+    /// The text that tells the model what the tool does.
     pub fn description(&self) -> &str {
         &self.description
     }

@@ -21,13 +21,13 @@ pub(crate) fn ends_in_thought(text: &str) -> bool {
 /// Passes deltas on, with the text of a leading block as reasoning. A tag may come in pieces.
 pub(super) struct ThoughtFilter<'a> {
     deltas: DeltaSink<'a>,
-    place: Place,
+    place: FilterState,
     /// Text that may turn out to be part of a tag.
     held: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum FilterState {
     Start,
     InThought,
     /// The blank lines between the block and the answer.
@@ -37,7 +37,7 @@ enum Place {
 
 impl<'a> ThoughtFilter<'a> {
     pub fn new(deltas: DeltaSink<'a>) -> Self {
-        Self { deltas, place: Place::Start, held: String::new() }
+        Self { deltas, place: FilterState::Start, held: String::new() }
     }
 
     pub fn report(&mut self, delta: Delta<'_>) {
@@ -45,7 +45,7 @@ impl<'a> ThoughtFilter<'a> {
             Delta::Text(text) => self.read(text),
             Delta::Reasoning(_) => (self.deltas)(delta),
             Delta::Discard => {
-                self.place = Place::Start;
+                self.place = FilterState::Start;
                 self.held.clear();
                 (self.deltas)(delta);
             }
@@ -55,20 +55,20 @@ impl<'a> ThoughtFilter<'a> {
     /// Reports what is left of a reply whose whole text is `text`.
     pub fn finish(self, text: &str) {
         match self.place {
-            Place::Start if !self.held.is_empty() => (self.deltas)(Delta::Text(&self.held)),
+            FilterState::Start if !self.held.is_empty() => (self.deltas)(Delta::Text(&self.held)),
             // The block was never closed, so it stays the reply's text.
-            Place::InThought => (self.deltas)(Delta::Text(text)),
+            FilterState::InThought => (self.deltas)(Delta::Text(text)),
             _ => {}
         }
     }
 
     fn read(&mut self, text: &str) {
         match self.place {
-            Place::Start => self.read_start(text),
-            Place::InThought => self.read_thought(text),
-            Place::AfterThought if text.trim_start().is_empty() => {}
-            Place::AfterThought => self.begin_answer(text.trim_start()),
-            Place::InAnswer => (self.deltas)(Delta::Text(text)),
+            FilterState::Start => self.read_start(text),
+            FilterState::InThought => self.read_thought(text),
+            FilterState::AfterThought if text.trim_start().is_empty() => {}
+            FilterState::AfterThought => self.begin_answer(text.trim_start()),
+            FilterState::InAnswer => (self.deltas)(Delta::Text(text)),
         }
     }
 
@@ -84,7 +84,7 @@ impl<'a> ThoughtFilter<'a> {
         }
         let held = std::mem::take(&mut self.held);
         if let Some(thought) = held.trim_start().strip_prefix(OPEN) {
-            self.place = Place::InThought;
+            self.place = FilterState::InThought;
             self.read_thought(thought);
         } else if may_open(held.trim_start()) {
             self.held = held;
@@ -97,7 +97,7 @@ impl<'a> ThoughtFilter<'a> {
         let text = std::mem::take(&mut self.held) + text;
         if let Some((thought, answer)) = text.split_once(CLOSE) {
             self.report_thought(thought);
-            self.place = Place::AfterThought;
+            self.place = FilterState::AfterThought;
             return self.read(answer);
         }
         let tag_start = text.rfind('<').filter(|start| CLOSE.starts_with(&text[*start..]));
@@ -113,7 +113,7 @@ impl<'a> ThoughtFilter<'a> {
     }
 
     fn begin_answer(&mut self, text: &str) {
-        self.place = Place::InAnswer;
+        self.place = FilterState::InAnswer;
         (self.deltas)(Delta::Text(text));
     }
 }

@@ -102,7 +102,10 @@ impl Leaf for WaitForever {
     type Shape = Shape<NoLayers, AsDeclared>;
 
     fn step(mut self: Pin<&mut Self>, (): (), _: &NodeId, tick: &mut Tick<'_>) -> Result<(), Stop> {
-        tick.flags.moved |= !std::mem::replace(&mut self.entered, true);
+        if !self.entered {
+            self.entered = true;
+            tick.flags.moved = true;
+        }
         Err(Stop::Waiting)
     }
 

@@ -1,4 +1,7 @@
 //! How much one caller may ask for.
+//!
+//! The rate limit is the generic cell rate algorithm, which takes three lines here. A crate such as `governor` would
+//! need a second map of callers, beside the one that counts their open responses.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -52,7 +55,8 @@ pub(super) struct Permit {
 
 impl Usage {
     pub fn admit(self: &Arc<Self>, caller: &str, limits: Limits) -> Result<Permit, Refusal> {
-        let (callers, now) = (&mut *lock(&self.callers), Instant::now());
+        let callers = &mut *lock(&self.callers);
+        let now = Instant::now();
         if callers.len() == callers.capacity() {
             callers.retain(|_, it| it.paid_until > now || Arc::strong_count(&it.responses) > 1);
             callers.reserve(callers.len());

@@ -4,11 +4,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::link::link;
-use super::requirements::Programs;
+use super::requirements::ProgramLookup;
 use super::set::Members;
 use super::{Registry, Skill, SkillError, SkillSet, Snapshot, Source, builtin, discover, load};
 
-/// The skills of some folders, available or not, as they were when it was opened. Cheap to clone.
+/// Every skill that was found in some folders, including those that cannot run on this machine.
+///
+/// Open a catalog, then give it to [`Agent::skills`](crate::agent::Agent::skills), or choose some of its
+/// skills with [`select`](Self::select). The files are read once, when the catalog is opened. It is cheap to
+/// clone.
 #[derive(Clone, Debug)]
 pub struct Catalog {
     skills: SkillSet,
@@ -16,16 +20,17 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// The skills under `folder`, then the built-in ones whose names are still free.
+    /// Reads the skills under `folder`, and adds each built-in skill whose name none of them has.
     ///
     /// # Errors
     ///
-    /// If `folder` cannot be listed. Trouble inside it goes to [`left_out`](Self::left_out).
+    /// If `folder` cannot be listed. A problem with a file inside it is no error:
+    /// [`left_out`](Self::left_out) lists those.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self, SkillError> {
         Self::builder().folder(folder).open()
     }
 
-    /// For several folders, single files, or other built-in skills.
+    /// Starts a catalog of several folders, single files, or other built-in skills.
     pub fn builder() -> CatalogBuilder {
         CatalogBuilder {
             files: vec![],
@@ -41,7 +46,7 @@ impl Catalog {
         &self.problems
     }
 
-    /// The skill of this name, trimmed and in any letter case, even if it is unavailable.
+    /// Finds a skill by name, even if it is unavailable. Letter case and surrounding spaces are ignored.
     pub fn get(&self, name: &str) -> Option<&Skill> {
         self.skills.get(name)
     }
@@ -51,10 +56,12 @@ impl Catalog {
         &self.skills
     }
 
-    /// The skills that can run here. The others are listed by [`SkillSet::left_out`].
+    /// The skills that can run on this machine. [`SkillSet::left_out`] lists the others.
     pub fn available(&self) -> SkillSet {
         let mut members = Members::default();
-        self.skills.iter().for_each(|skill| members.add_if_available(skill));
+        for skill in &self.skills {
+            members.add_if_available(skill);
+        }
         members.into_set()
     }
 
@@ -77,7 +84,7 @@ impl Catalog {
         members.into_set()
     }
 
-    /// A record of the catalog, to compare with that of a later one.
+    /// Records what the catalog holds. Compare two snapshots to find out whether any skill has changed.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot::of(&self.skills)
     }
@@ -104,13 +111,13 @@ impl CatalogBuilder {
         self
     }
 
-    /// Adds one skill, given as to [`Skill::load`].
+    /// Adds one skill, by the path of its SKILL.md or of its folder.
     pub fn file(mut self, path: impl AsRef<Path>) -> Self {
         self.files.push(path.as_ref().into());
         self
     }
 
-    /// Whether to add the built-in skills. The default is yes.
+    /// Sets whether the built-in skills are added. By default they are.
     pub fn builtins(mut self, builtins: bool) -> Self {
         self.builtins = builtins;
         self
@@ -122,7 +129,8 @@ impl CatalogBuilder {
         self
     }
 
-    /// Sets the nodes, tools and trees that the skills may use. One that needs others is unavailable.
+    /// Sets the nodes, tools and trees that the skills may use. A skill that needs anything else is
+    /// unavailable.
     pub fn registry(mut self, registry: Registry) -> Self {
         self.registry = registry;
         self
@@ -137,7 +145,7 @@ impl CatalogBuilder {
         if self.files.is_empty() && self.folders.is_empty() && Path::new("skills").is_dir() {
             self.folders.push("skills".into());
         }
-        let programs = &mut Programs::default();
+        let programs = &mut ProgramLookup::default();
         let mut loaded = Vec::new();
         for path in &self.files {
             loaded.push(Ok(load::file(discover::one(path)?, Source::File, programs)?));
@@ -159,7 +167,7 @@ impl CatalogBuilder {
 
         let mut members = Members::default();
         for skill in loaded {
-            match skill.map(|skill| self.admit(skill)) {
+            match skill.map(|skill| self.link_and_log(skill)) {
                 Ok(skill) => members.add(skill),
                 Err(problem) => members.left_out.push(problem),
             }
@@ -171,7 +179,8 @@ impl CatalogBuilder {
         Ok(Catalog { skills: members.into_set(), problems })
     }
 
-    fn admit(&self, skill: Skill) -> Skill {
+    /// Logs the skill's warnings, and links the skill to the registry.
+    fn link_and_log(&self, skill: Skill) -> Skill {
         for warning in skill.warnings() {
             tracing::debug!(%warning, "a skill loaded with a warning");
         }

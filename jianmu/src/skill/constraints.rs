@@ -7,11 +7,12 @@ use serde_json::Value;
 use super::duration;
 use super::front_matter::{FrontMatter, same_key};
 
-/// The limits that are taken from the top level too, where a lost indentation puts them.
+/// The limits that are also read from the top level of the front matter, where they land if the author
+/// forgets to indent them.
 pub(super) const LIMIT_KEYS: [&str; 5] =
     ["timeout", "max_rounds", "max_iterations", "max_tokens", "max_tool_calls"];
 
-/// The limits under a skill's `constraints` key. Of two values for one limit, the lower holds.
+/// The limits under a skill's `constraints` key. If a limit is given twice, the lower value counts.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Constraints {
     timeout: Option<Duration>,
@@ -41,6 +42,7 @@ impl Constraints {
         self.max_tool_calls
     }
 
+    /// Reads the limits. A limit that cannot be read makes the skill unavailable.
     pub(super) fn read(front: &mut FrontMatter) -> Self {
         let mut constraints = Self::default();
         for key in LIMIT_KEYS {
@@ -74,8 +76,9 @@ impl Constraints {
         constraints
     }
 
+    /// Sets the limit that `key` names. The error completes a sentence that starts with the key.
     fn set(&mut self, key: &str, value: &Value) -> Result<(), String> {
-        let is = |names: &[&str]| names.iter().any(|name| same_key(key, name));
+        let is_one_of = |names: &[&str]| names.iter().any(|name| same_key(key, name));
         let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
         let count = |least: f64| {
             let count = number.filter(|n| *n >= least && n.fract() == 0.0).map(|n| n as u64);
@@ -85,17 +88,17 @@ impl Constraints {
         if value.is_null() && !key.contains([':', '=', ' ']) {
             return Ok(());
         }
-        if is(&["timeout"]) {
+        if is_one_of(&["timeout"]) {
             let time = duration::parse(value)
                 .ok_or_else(|| format!("is {value}, not {}", duration::FORMS))?;
             if !time.is_zero() {
                 lower(&mut self.timeout, time);
             }
-        } else if is(&["max_rounds", "max_iterations"]) {
+        } else if is_one_of(&["max_rounds", "max_iterations"]) {
             lower(&mut self.max_rounds, count(1.0)?.try_into().unwrap_or(u32::MAX));
-        } else if is(&["max_tokens", "max_budget_tokens", "total_tokens"]) {
+        } else if is_one_of(&["max_tokens", "max_budget_tokens", "total_tokens"]) {
             lower(&mut self.max_tokens, count(1.0)?);
-        } else if is(&["max_tool_calls"]) {
+        } else if is_one_of(&["max_tool_calls"]) {
             lower(&mut self.max_tool_calls, count(0.0)?);
         } else {
             return Err("is not timeout, max_rounds, max_tokens or max_tool_calls".into());
@@ -104,6 +107,7 @@ impl Constraints {
     }
 }
 
+/// Sets `limit` to `value`, unless it is lower already.
 fn lower<T: Ord + Copy>(limit: &mut Option<T>, value: T) {
     *limit = Some(limit.map_or(value, |old| old.min(value)));
 }

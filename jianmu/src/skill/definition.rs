@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use serde_json::{Map, Value};
 
 use super::link::{Links, link};
-use super::requirements::Programs;
+use super::requirements::ProgramLookup;
 use super::{Constraints, Registry, Requirements, SkillError, Warning, discover, load};
 
 /// Where a skill came from.
@@ -71,10 +71,15 @@ impl fmt::Display for Orchestration {
     }
 }
 
-/// What a SKILL.md says, and whether it can run here. Cheap to clone.
+/// A loaded SKILL.md: what the file says, and whether the skill can run on this machine. It is cheap to
+/// clone.
+///
+/// Get one from [`Skill::load`] or from a [`Catalog`](super::Catalog). Give it to
+/// [`Agent::skills`](crate::agent::Agent::skills), or run it as a node with a [`SkillJob`](super::SkillJob).
 #[derive(Clone, Debug)]
 pub struct Skill(pub(super) Arc<Definition>);
 
+/// The contents of a [`Skill`], whose methods describe most of the fields.
 #[derive(Clone, Debug)]
 pub(super) struct Definition {
     pub(super) name: String,
@@ -100,7 +105,8 @@ pub(super) struct Definition {
     pub(super) requirements: Requirements,
     pub(super) metadata: Map<String, Value>,
     pub(super) warnings: Vec<Warning>,
-    pub(super) lacks: Vec<String>,
+    /// Each reason why the skill cannot run. It is empty if the skill is available.
+    pub(super) missing: Vec<String>,
     pub(super) links: Links,
 }
 
@@ -111,15 +117,15 @@ impl Skill {
     ///
     /// # Errors
     ///
-    /// If the file cannot be read, is over a limit, is not valid text, leaves its front matter open, or
-    /// has a wrong `execution` or `orchestration`. Lesser slips become [`warnings`](Self::warnings).
+    /// If the file cannot be read, is over a limit, is not valid text, does not close its front matter, or
+    /// has a wrong `execution` or `orchestration`. Smaller mistakes become [`warnings`](Self::warnings).
     pub fn load(path: impl AsRef<Path>) -> Result<Self, SkillError> {
         let skill =
-            load::file(discover::one(path.as_ref())?, Source::File, &mut Programs::default())?;
+            load::file(discover::one(path.as_ref())?, Source::File, &mut ProgramLookup::default())?;
         Ok(link(skill, &Registry::new()))
     }
 
-    /// The name as written, or else the folder's. It is any text: never build a path from it.
+    /// The skill's `name`, or else the name of its folder. It can be any text, so never build a path from it.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -178,7 +184,8 @@ impl Skill {
         self.0.push_to_chat
     }
 
-    /// The `role` key.
+    /// The swarm role that the skill is meant for, from its `role` key. See
+    /// [`SkillSet::for_role`](super::SkillSet::for_role).
     pub fn role(&self) -> Option<&str> {
         self.0.role.as_deref()
     }
@@ -233,24 +240,24 @@ impl Skill {
         &self.0.metadata
     }
 
-    /// What the loader worked around, by line.
+    /// The mistakes in the file that the loader worked around, in the order of their lines.
     pub fn warnings(&self) -> &[Warning] {
         &self.0.warnings
     }
 
     /// Whether nothing was [`missing`](Self::missing) when the skill was loaded.
     pub fn is_available(&self) -> bool {
-        self.0.lacks.is_empty()
+        self.0.missing.is_empty()
     }
 
     /// Why the skill is unavailable, such as `CLI: gh, ENV: TOKEN, OS: requires darwin`. Each
     /// mistake in a tree has a line of its own.
     pub fn missing(&self) -> Option<String> {
-        (!self.is_available()).then(|| self.0.lacks.join(", "))
+        (!self.is_available()).then(|| self.0.missing.join(", "))
     }
 
-    /// The name, and what is missing.
-    pub(super) fn lack(&self) -> String {
+    /// The skill's name and why it is unavailable, for a message.
+    pub(super) fn why_unavailable(&self) -> String {
         format!("`{}`: {}", self.name(), self.missing().unwrap_or_default())
     }
 
@@ -271,7 +278,7 @@ impl Skill {
     }
 }
 
-/// Names match when trimmed, in any letter case.
+/// The form in which names are compared: trimmed, and in lower case.
 pub(super) fn name_key(name: &str) -> String {
     name.trim().to_lowercase()
 }

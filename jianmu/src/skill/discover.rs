@@ -12,8 +12,8 @@ const MAX_DEPTH: usize = 12;
 const MAX_ENTRIES: usize = 500_000;
 const MAX_BUNDLED: usize = 1000;
 const NEVER_SEARCHED: [&str; 4] = [".git", ".venv", "node_modules", "__pycache__"];
-/// Inside a skill, these hold its own material. A SKILL.md there is a sample.
-const MATERIAL: &str = "assets evals example examples fixtures reference references resources scripts template \
+/// The folders that hold a skill's own material. A SKILL.md in one of them is a sample, and is not loaded.
+const MATERIAL_FOLDERS: &str = "assets evals example examples fixtures reference references resources scripts template \
      templates test tests";
 
 /// Expands a leading `~` and makes the path absolute. Links stay as they are.
@@ -35,48 +35,52 @@ pub(super) fn one(path: &Path) -> Result<PathBuf, SkillError> {
     }
 }
 
-/// A SKILL.md.
+/// A SKILL.md that a search has found.
 pub(super) struct Found {
     pub path: PathBuf,
+    /// Whether its folder also has a `tree.yaml`.
     pub is_beside_tree: bool,
 }
 
-/// Every SKILL.md under `root`, by path, and everything that was passed over.
+/// Finds every SKILL.md under `root`, sorted by path. Each file or folder that is skipped gives an error in
+/// the list.
 pub(super) fn all(root: &Path) -> Result<Vec<Result<Found, SkillError>>, SkillError> {
     let root = absolute(root)?;
     let failed = |source| SkillError::io(&root, source);
     let real = root.canonicalize().map_err(failed)?;
-    let mut search = Search { found: Vec::new(), seen: HashMap::new(), room: MAX_ENTRIES };
+    let mut search = Search { found: Vec::new(), seen: HashMap::new(), entries_left: MAX_ENTRIES };
     search.folder(&root, &real, 0).map_err(failed)?;
-    if search.room == 0 {
+    if search.entries_left == 0 {
         let reason = format!("the search stopped at the limit of {MAX_ENTRIES} entries");
         search.found.push(Err(SkillError::refused(&root, reason)));
     }
     Ok(search.found)
 }
 
+/// A walk through a folder and those below it.
 struct Search {
     found: Vec<Result<Found, SkillError>>,
     /// The real path of each folder, and the path it was first reached by.
     seen: HashMap<OsString, PathBuf>,
-    room: usize,
+    /// How many more directory entries the search may look at.
+    entries_left: usize,
 }
 
 impl Search {
+    /// Searches the folder at `path`. `real` is the same folder's path with links resolved.
     fn folder(&mut self, path: &Path, real: &Path, depth: usize) -> io::Result<()> {
-        let entries = list(path, self.room)?;
-        self.room -= entries.len();
+        let entries = list(path, self.entries_left)?;
+        self.entries_left -= entries.len();
         self.seen.insert(real.into(), path.into());
         let mut is_skill = false;
         for (name, _) in entries.iter().filter(|(name, _)| is_skill_file(name)) {
             let file = path.join(name);
-            self.found.push(match is_skill {
-                false => Ok(Found {
-                    path: file,
-                    is_beside_tree: entries.iter().any(|(name, _)| is_tree_file(name)),
-                }),
-                true => Err(SkillError::refused(&file, "the folder has another SKILL.md")),
-            });
+            if is_skill {
+                self.refuse(&file, "the folder has another SKILL.md");
+            } else {
+                let is_beside_tree = entries.iter().any(|(name, _)| is_tree_file(name));
+                self.found.push(Ok(Found { path: file, is_beside_tree }));
+            }
             is_skill = true;
         }
         for (name, kind) in entries.iter().filter(|(name, _)| !is_skill_file(name)) {
@@ -86,12 +90,12 @@ impl Search {
                 }
                 continue;
             }
-            let is_material = || MATERIAL.split(' ').any(|m| name.eq_ignore_ascii_case(m));
+            let is_material = || MATERIAL_FOLDERS.split(' ').any(|m| name.eq_ignore_ascii_case(m));
             if NEVER_SEARCHED.iter().any(|never| name == never) || is_skill && is_material() {
                 continue;
             }
             let child = path.join(name);
-            // A skill's bundle is not walked, but skills do come grouped under another.
+            // A skill's bundled files are not searched, but some collections do put skills inside a skill.
             if is_skill && depth > 0 && name != "skills" && !has_skill_file(&child) {
                 continue;
             }
@@ -102,6 +106,7 @@ impl Search {
         Ok(())
     }
 
+    /// Searches a subfolder, unless it is a link loop, has been searched already, or lies too deep.
     fn enter(
         &mut self,
         path: &Path,
@@ -110,7 +115,7 @@ impl Search {
         depth: usize,
     ) -> io::Result<()> {
         let target = if kind.is_symlink() { path.canonicalize()? } else { real.clone() };
-        if !kind.is_dir() && !target.is_dir() || self.room == 0 {
+        if !kind.is_dir() && !target.is_dir() || self.entries_left == 0 {
             return Ok(());
         }
         if kind.is_symlink() && real.starts_with(&target) {
@@ -134,7 +139,7 @@ impl Search {
     }
 }
 
-/// Sorted, which also puts `SKILL.md` before its other spellings.
+/// The first `most` entries of `folder`, sorted by name, but with `SKILL.md` first.
 fn list(folder: &Path, most: usize) -> io::Result<Vec<(OsString, FileType)>> {
     let entries = fs::read_dir(folder)?.take(most);
     let entries = entries.map(|entry| entry.and_then(|e| Ok((e.file_name(), e.file_type()?))));
@@ -159,6 +164,7 @@ fn has_skill_file(folder: &Path) -> bool {
         || list(folder, MAX_BUNDLED).is_ok_and(is_listed)
 }
 
+/// Whether a file's name looks like a failed attempt at `SKILL.md`.
 fn is_near_miss(name: &OsStr) -> bool {
     let name = name.to_string_lossy().to_lowercase();
     name.starts_with("skill.") || name.ends_with(".skill.md") || name == "skills.md"
@@ -170,11 +176,11 @@ pub(super) fn bundled(file: &Path) -> Vec<PathBuf> {
     let is_inside =
         |link: PathBuf| link.canonicalize().is_ok_and(|to| to.starts_with(&root) && to.is_file());
     let mut files = Vec::new();
-    let mut room = MAX_BUNDLED;
+    let mut entries_left = MAX_BUNDLED;
     let mut folders = VecDeque::from([PathBuf::new()]);
-    while let Some(folder) = folders.pop_front().filter(|_| room > 0) {
-        for (name, kind) in list(&root.join(&folder), room).unwrap_or_default() {
-            room -= 1;
+    while let Some(folder) = folders.pop_front().filter(|_| entries_left > 0) {
+        for (name, kind) in list(&root.join(&folder), entries_left).unwrap_or_default() {
+            entries_left -= 1;
             let path = folder.join(&name);
             if name.as_encoded_bytes().starts_with(b".")
                 || NEVER_SEARCHED.iter().any(|never| name == *never)

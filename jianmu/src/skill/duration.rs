@@ -1,9 +1,12 @@
-//! A length of time, as a skill's files write it.
+//! Reads a length of time from a skill's files.
+//!
+//! The `humantime` crate is not used: it refuses a bare number of seconds, which these files allow.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
+/// The accepted forms, for an error message.
 pub(super) const FORMS: &str =
     "a number of seconds, or `500ms`, `30s`, `5m` or `2h`, in lower case";
 

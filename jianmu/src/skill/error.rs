@@ -1,4 +1,4 @@
-//! Why a skill was left out, and what was odd about one that was not.
+//! Why a skill could not be loaded, and the warnings about a skill that could.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
@@ -86,7 +86,7 @@ impl SkillError {
     }
 }
 
-/// Something that the loader worked around. Displays as `file:line: message`.
+/// A mistake in a skill's file that the loader worked around. It displays as `file:line: message`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Warning {
     path: PathBuf,
@@ -99,12 +99,12 @@ impl Warning {
         Self { path: path.into(), line, message: message.into() }
     }
 
-    /// The line, from 1. For a nested value, that of its top-level key.
+    /// The line of the mistake, counted from 1. For a nested value, it is the line of the top-level key.
     pub fn line(&self) -> usize {
         self.line
     }
 
-    /// What was odd, and what was done about it.
+    /// What the mistake is, and what the loader did about it.
     pub fn message(&self) -> &str {
         &self.message
     }

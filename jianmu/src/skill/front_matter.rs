@@ -12,18 +12,19 @@ use super::{SkillError, Warning, yaml};
 use jianmu_rules::spelling::near_miss;
 
 const MAX_BYTES: usize = 64 << 10;
-/// Each level costs a debug build of the parser tens of kilobytes of stack.
+/// The depth is low because each level costs a debug build of the parser tens of kilobytes of stack.
 const LIMITS: Limits = Limits { depth: 16, values: 20_000, text_mib: 1 };
 
 /// A top-level key and the lines that belong to it.
 #[derive(Clone, Copy)]
-struct Entry<'a> {
+struct KeyBlock<'a> {
     key: &'a str,
     line: usize,
     text: &'a str,
 }
 
-impl Entry<'_> {
+impl KeyBlock<'_> {
+    /// The text after the key's colon.
     fn written(&self) -> &str {
         self.text.split_once(':').map_or("", |(_, value)| value.trim())
     }
@@ -38,25 +39,33 @@ impl Entry<'_> {
     }
 }
 
+/// The YAML between the `---` lines of a SKILL.md, and the mistakes found in it so far.
 pub(super) struct FrontMatter<'a> {
     path: &'a Path,
-    entries: Vec<Entry<'a>>,
-    /// The numbers of its lines, if the file has front matter.
+    entries: Vec<KeyBlock<'a>>,
+    /// The line numbers that the front matter covers, if the file has any.
     pub(super) lines: Option<Range<usize>>,
-    /// Whether YAML could read it whole.
+    /// Whether the front matter as a whole is valid YAML.
     is_valid: bool,
     pub(super) values: Map<String, Value>,
     pub(super) warnings: Vec<Warning>,
-    /// The limits that it sets, and that cannot be read.
+    /// The limits that the front matter tries to set but that cannot be read. Each makes the skill
+    /// unavailable, since the skill would otherwise run without that limit.
     pub(super) lost_limits: Vec<Warning>,
 }
 
 impl<'a> FrontMatter<'a> {
     /// Gives the front matter and the body of `text`, whose lines end in LF.
     pub(super) fn split(path: &'a Path, text: &'a str) -> Result<(Self, &'a str), SkillError> {
-        let (entries, values, warnings, lost_limits) = Default::default();
-        let mut front =
-            Self { path, entries, lines: None, is_valid: false, values, warnings, lost_limits };
+        let mut front = Self {
+            path,
+            entries: Vec::new(),
+            lines: None,
+            is_valid: false,
+            values: Map::new(),
+            warnings: Vec::new(),
+            lost_limits: Vec::new(),
+        };
         let start = text.trim_start();
         let (first, mut rest) = start.split_once('\n').unwrap_or((start, ""));
         if first.trim_end() != "---" {
@@ -79,6 +88,7 @@ impl<'a> FrontMatter<'a> {
         Err(SkillError::invalid(path, opening, "the front matter has no closing `---` line"))
     }
 
+    /// Parses the front matter `text`. `opening` is the line number of its first `---`.
     fn read(&mut self, text: &'a str, opening: usize) -> Result<(), SkillError> {
         let refuse = |message: String| Err(SkillError::invalid(self.path, opening, message));
         if text.len() > MAX_BYTES {
@@ -118,9 +128,9 @@ impl<'a> FrontMatter<'a> {
         Ok(())
     }
 
-    /// Keeps one slip from costing the other keys.
+    /// Parses each top-level key alone, so that a mistake in one key does not lose the others.
     fn read_each_key(&mut self) {
-        for entry @ Entry { key, line, text } in self.entries.clone() {
+        for entry @ KeyBlock { key, line, text } in self.entries.clone() {
             let mut options = LIMITS.options();
             // Each key has a budget of its own here, so aliases could multiply the limit.
             if let Some(budget) = &mut options.budget {
@@ -150,7 +160,7 @@ impl<'a> FrontMatter<'a> {
         field(&self.values, key)
     }
 
-    fn entry(&self, key: &str) -> Option<Entry<'a>> {
+    fn entry(&self, key: &str) -> Option<KeyBlock<'a>> {
         let entries = || self.entries.iter().rev().copied();
         entries().find(|e| e.key == key).or_else(|| entries().find(|e| same_key(e.key, key)))
     }
@@ -176,8 +186,8 @@ impl<'a> FrontMatter<'a> {
         self.lost_limits.push(Warning::new(self.path, line, message));
     }
 
-    /// Whether a line that looks like `key` was read as one. In valid YAML it may also be text, such as
-    /// a line of a description, or a key of something else.
+    /// Whether a line that looks like `key` is accounted for. In valid YAML it always is: it may be a line of
+    /// a description, or a key of something else.
     pub(super) fn has_read(&self, key: &str) -> bool {
         fn has_key(map: &Map<String, Value>, key: &str) -> bool {
             map.iter().any(|(name, value)| {
@@ -212,6 +222,7 @@ impl<'a> FrontMatter<'a> {
         })
     }
 
+    /// The value of `key` as a boolean. Any other value gives a warning.
     pub(super) fn flag(&mut self, key: &str) -> Option<bool> {
         let flag = boolean(self.get(key)?);
         if flag.is_none() {
@@ -232,7 +243,8 @@ impl<'a> FrontMatter<'a> {
     }
 }
 
-/// Tells a doubled `---` from an empty front matter by the key and the closing line that follow.
+/// If the opening `---` is doubled, gives the text after the second one. A key and a closing `---` must
+/// follow, or else the front matter is merely empty.
 fn after_second_opening(text: &str) -> Option<&str> {
     let (first, rest) = text.trim_start().split_once('\n')?;
     let is_fence = |line: &str| line.trim_end() == "---";
@@ -241,39 +253,40 @@ fn after_second_opening(text: &str) -> Option<&str> {
 }
 
 /// A key that is most likely a misspelling of another.
-pub(super) struct Slip<'k> {
+pub(super) struct Misspelling<'k> {
     pub key: String,
     pub meant: &'k str,
 }
 
-impl Slip<'_> {
+impl Misspelling<'_> {
     pub fn message(&self) -> String {
         format!("`{}` is ignored; did you mean `{}`?", self.key, self.meant)
     }
 }
 
-/// Each key of `map` that looks like one of `known` that it lacks. Other products have
-/// keys of their own, so only a close likeness counts.
-pub(super) fn misspelt<'k>(map: &Map<String, Value>, known: &[&'k str]) -> Vec<Slip<'k>> {
+/// Finds the keys of `map` that look like a `known` key which `map` lacks. Other products have keys of their
+/// own, so only a close likeness counts.
+pub(super) fn misspelt<'k>(map: &Map<String, Value>, known: &[&'k str]) -> Vec<Misspelling<'k>> {
     let unknown = map.keys().filter(|key| !known.iter().any(|other| same_key(key, other)));
-    let slips = unknown.filter_map(|key| {
+    let misspellings = unknown.filter_map(|key| {
         let close = known.iter().copied().filter(|other| other.len().abs_diff(key.len()) <= 2);
         let meant = near_miss(key, close).filter(|meant| field(map, meant).is_none())?;
-        Some(Slip { key: key.clone(), meant })
+        Some(Misspelling { key: key.clone(), meant })
     });
-    slips.collect()
+    misspellings.collect()
 }
 
-fn entries(text: &str, first_line: usize) -> Vec<Entry<'_>> {
-    let mut entries: Vec<Entry> = Vec::new();
+/// Splits the front matter at its top-level keys, without parsing it.
+fn entries(text: &str, first_line: usize) -> Vec<KeyBlock<'_>> {
+    let mut entries: Vec<KeyBlock> = Vec::new();
     let (mut start, mut end) = (0, 0);
-    // All of it may be indented.
+    // The whole front matter may be indented.
     let first = text.lines().find(|line| key_of(line.trim_start()).is_some()).unwrap_or_default();
     let margin = &first[..first.len() - first.trim_start().len()];
     for (index, line) in text.split_inclusive('\n').enumerate() {
         if let Some(key) = key_of(line.strip_prefix(margin).unwrap_or(line)) {
             start = end;
-            entries.push(Entry { key, line: first_line + index, text: "" });
+            entries.push(KeyBlock { key, line: first_line + index, text: "" });
         }
         end += line.len();
         if let Some(entry) = entries.last_mut() {
@@ -288,14 +301,15 @@ fn split_indentation(line: &str) -> (&str, &str) {
     line.split_at(line.len() - rest.len())
 }
 
-/// Whether it is a key or an item whose indentation has a tab, or a no-break space from a web page.
+/// Whether `line` is a key or a list item that is indented with a tab, or with a no-break space from a web
+/// page.
 fn is_oddly_indented(line: &str) -> bool {
     let (indentation, rest) = split_indentation(line);
     indentation.contains(|c| c != ' ') && (key_of(rest).is_some() || rest.starts_with("- "))
 }
 
-/// YAML indents with plain spaces alone, but what others mean is clear. A tab is one level, which is as
-/// deep as the lines with spaces make it.
+/// Replaces each indentation with plain spaces, the only kind that YAML allows. A tab becomes one level,
+/// whose width is taken from the lines that are indented with spaces.
 fn with_spaces(text: &str) -> String {
     let lines = || text.split_inclusive('\n').map(split_indentation);
     let spaced = lines()
@@ -308,6 +322,7 @@ fn with_spaces(text: &str) -> String {
     respaced.collect()
 }
 
+/// The key that `line` starts with, if it starts with one at the margin.
 pub(super) fn key_of(line: &str) -> Option<&str> {
     if line.starts_with(|c: char| c.is_whitespace() || c == '-') {
         return None;
@@ -340,7 +355,7 @@ pub(super) fn boolean(value: &Value) -> Option<bool> {
     }
 }
 
-/// The names in a list or a string, and whether it held nothing else.
+/// Reads the names in a list or a string. Also gives whether the value held nothing but names.
 pub(super) fn names(value: &Value) -> (Vec<String>, bool) {
     fn tidy<'a>(names: impl Iterator<Item = &'a str>) -> Vec<String> {
         names.map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()

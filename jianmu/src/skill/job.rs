@@ -1,4 +1,4 @@
-//! The skill node.
+//! The node that runs skills, and its settings.
 
 use jianmu_macros::{State, node, tree};
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,8 @@ use crate::model::{Message, Role};
 use crate::tick::node::Node;
 use crate::tool::text_of;
 
-/// What [`run_skill`](fn@run_skill) runs, and how it shares the chat.
+/// The settings of [`run_skill`](fn@run_skill): which skills it runs, with which agent, and how it shares the
+/// chat.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SkillJob {
@@ -55,13 +56,14 @@ pub enum JobError {
 
 impl JobError {
     pub(super) fn unavailable(skill: &Skill) -> Self {
-        Self::Unavailable(skill.lack())
+        Self::Unavailable(skill.why_unavailable())
     }
 }
 
 impl SkillJob {
-    /// A job that neither reads the chat nor, unless the skill asks to, adds to it. A single skill is
-    /// inlined, and runs even if it is [manual only](Skill::is_manual_only).
+    /// Makes a job of a skill, a set or a catalog. The job does not read the chat, and adds to it only if a
+    /// skill has `push_to_chat`. If there is a single skill, its whole prompt is given to the model, and it
+    /// runs even if it is [manual only](Skill::is_manual_only).
     pub fn new(skills: impl Into<SkillOffer>) -> Self {
         let mut offer = skills.into();
         offer.is_chosen = offer.skills.is_single();
@@ -76,7 +78,7 @@ impl SkillJob {
         }
     }
 
-    /// Sets the model, with any further instructions, tools, policy and limits.
+    /// Sets the agent that follows the skills. Only a tree skill with `orchestration: direct` needs none.
     pub fn agent(self, agent: Agent) -> Self {
         Self { agent: Some(agent), ..self }
     }
@@ -133,41 +135,34 @@ impl SkillJob {
         self.offer.skills.iter().next().filter(|_| self.offer.skills.is_single())
     }
 
+    /// The skill, if it is a single tree skill that runs without a model.
     fn direct(&self) -> Option<&Skill> {
         self.single().filter(|skill| skill.orchestration() == Orchestration::Direct)
     }
 
-    /// Stops a resumed run whose stored work this job could not take up.
-    async fn hold_to_entry(&self, cx: &Ctx) {
-        let (slot, skills) = (cx.slot("skills"), &self.offer.skills);
+    /// Records the job's skills when its node is first entered. After a resume, stops the run if the job has changed
+    /// so much that it cannot continue the stored work.
+    async fn check_resumable(&self, cx: &Ctx) {
+        let slot = cx.slot("skills");
         if !slot.is_stored() {
             return;
         }
-        let is_direct = self.direct().is_some();
-        let change = match slot.read().map(|entry| entry.decode::<Entry>()) {
-            None => {
-                let available = skills.iter().filter(|skill| skill.is_available());
-                let skills = available.map(|skill| skill.name().to_owned()).collect();
-                let entry = Json::of(&Entry { skills, is_direct });
-                entry
-                    .map(|entry| slot.write(entry, Vec::new()))
-                    .err()
-                    .map(|error| error.to_string())
-            }
-            Some(Err(error)) => Some(error.to_string()),
-            Some(Ok(entry)) => {
-                let is_gone = |name: &&String| !skills.get(name).is_some_and(Skill::is_available);
-                let gone = entry.skills.iter().find(is_gone);
-                gone.map(|name| format!("the skill `{name}` is no longer available")).or_else(
-                    || {
-                        (entry.is_direct != is_direct)
-                            .then(|| "whether it runs a tree directly has changed".into())
-                    },
-                )
-            }
+        let checked = match slot.read() {
+            None => match Json::of(&self.to_stored()) {
+                Ok(stored) => {
+                    slot.write(stored, Vec::new());
+                    Ok(())
+                }
+                Err(error) => Err(error.to_string()),
+            },
+            Some(stored) => match stored.decode() {
+                Ok(stored) => self.check_unchanged(&stored),
+                Err(error) => Err(error.to_string()),
+            },
         };
-        if let Some(change) = change {
-            let causes: String = skills.absences().iter().map(|why| format!("\n{why}")).collect();
+        if let Err(change) = checked {
+            let reasons = self.offer.skills.absences();
+            let causes: String = reasons.iter().map(|why| format!("\n{why}")).collect();
             slot.refuse(StoreError::Value(format!(
                 "the job in `{}` cannot be resumed: {change}; put it back as it was, or call `Runner::restart`{causes}",
                 cx.path()
@@ -176,6 +171,26 @@ impl SkillJob {
         }
     }
 
+    fn to_stored(&self) -> StoredJob {
+        let available = self.offer.skills.iter().filter(|skill| skill.is_available());
+        let skills = available.map(|skill| skill.name().to_owned()).collect();
+        StoredJob { skills, is_direct: self.direct().is_some() }
+    }
+
+    /// The error says what has changed since the job was `stored`.
+    fn check_unchanged(&self, stored: &StoredJob) -> Result<(), String> {
+        for name in &stored.skills {
+            if !self.offer.skills.get(name).is_some_and(Skill::is_available) {
+                return Err(format!("the skill `{name}` is no longer available"));
+            }
+        }
+        if stored.is_direct != self.direct().is_some() {
+            return Err("whether it runs a tree directly has changed".into());
+        }
+        Ok(())
+    }
+
+    /// The chat that the skill starts with: the shared history, then the job's own messages.
     fn own_chat(&self, chat: &Chat) -> Chat {
         let recent = &chat.messages()[chat.messages().len().saturating_sub(self.history)..];
         let turns = recent.iter().skip_while(|message| message.role() != Role::User);
@@ -183,9 +198,9 @@ impl SkillJob {
     }
 }
 
-/// What a job had when its node was entered.
+/// What the journal keeps of a job, from when its node was entered.
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct StoredJob {
     skills: Vec<String>,
     is_direct: bool,
 }
@@ -208,9 +223,10 @@ pub async fn run_skill<I: Serialize + Sync, T: Output>(
     job: &SkillJob,
     cx: &Ctx,
 ) -> Result<T, JobError> {
-    job.hold_to_entry(cx).await;
+    job.check_resumable(cx).await;
     let input = finite_value(input).map_err(|error| JobError::Input(error.to_string()))?;
-    let (skills, own_chat) = (job.available()?, job.own_chat(chat));
+    let skills = job.available()?;
+    let own_chat = job.own_chat(chat);
     let given_outputs = job.given_outputs()?;
     let unfit = |error: serde_json::Error| JobError::Output(error.to_string());
     let (answer, text) = match job.direct() {
@@ -241,7 +257,7 @@ fn is_value<T: Output>() -> bool {
     std::any::TypeId::of::<T>() == std::any::TypeId::of::<Value>()
 }
 
-/// A `Value` takes as a string whatever is not a JSON object or list.
+/// Reads the answer as a `T`. If `T` is `Value`, an answer that is no JSON object or list becomes a string.
 fn read<T: Output>(answer: &str) -> serde_json::Result<T> {
     if !is_value::<T>() {
         return output::parse(answer);
@@ -253,12 +269,14 @@ fn read<T: Output>(answer: &str) -> serde_json::Result<T> {
 
 /// One turn of the job's agent.
 #[derive(Clone)]
-struct Turn {
+struct AgentTurn {
     agent: Agent,
     chat: Chat,
-    /// What the model is asked for.
+    /// The schema that the model is asked to follow.
     schema: Option<Value>,
+    /// The schema that the answer is checked against.
     outputs: Option<Value>,
+    /// Checks that an answer can be read as the type of the node's key.
     fits_key: fn(&str) -> Result<(), String>,
 }
 
@@ -267,6 +285,7 @@ struct Answered {
     text: Option<String>,
 }
 
+/// Runs one turn of the job's agent, under the skills' time limit, and gives its answer.
 async fn with_agent<T: Output>(
     job: &SkillJob,
     skills: &[&Skill],
@@ -292,7 +311,7 @@ async fn with_agent<T: Output>(
         }
     };
     let fits_key = |text: &str| read::<T>(text).map(drop).map_err(|error| error.to_string());
-    let turn = Turn { agent, chat, schema, outputs, fits_key };
+    let turn = AgentTurn { agent, chat, schema, outputs, fits_key };
     let tree = tree! { <Answered> answer(turn = turn) -> text };
     let limit = loosest(skills, |skill| skill.constraints().timeout());
     let tree = match skills.iter().find(|skill| skill.constraints().timeout() == limit) {
@@ -304,7 +323,7 @@ async fn with_agent<T: Output>(
 }
 
 #[node]
-async fn answer(turn: &Turn, cx: &Ctx) -> Result<String, Fatal> {
+async fn answer(turn: &AgentTurn, cx: &Ctx) -> Result<String, Fatal> {
     let parse = |text: &str| {
         let Some(outputs) = &turn.outputs else {
             return (turn.fits_key)(text).map(|()| text.to_owned());

@@ -1,4 +1,4 @@
-//! Ties a skill to the host's code: its tree, and the tools that it names.
+//! Links a skill to the host's code: to its tree, and to the tools that it names.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::program::{CHAT, Program, RESULT};
 use super::tool_list::ToolList;
-use super::tree::ast::{Call, Form, Key, Source, Step};
+use super::tree::ast::{Call, Key, NodeKind, PortSource, YamlNode};
 use super::tree::check::{Contract, check};
 use super::tree::leaf::Registered;
 use super::tree::mistake::Mistake;
@@ -16,64 +16,70 @@ use super::tree::{build, calls, parse};
 use super::{Execution, Registry, Skill, discover, load, values};
 use crate::tool::ToolSet;
 
-/// What a skill has from the registry.
+/// The tools and the tree that a skill has been given from the registry.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Links {
     pub tools: ToolSet,
     pub tree: Option<Program>,
 }
 
-/// What cannot be found, or does not pass the checks, makes the skill unavailable.
+/// Looks up the skill's tools and tree. If one is missing, or the tree fails its checks, the skill becomes
+/// unavailable.
 pub(super) fn link(mut skill: Skill, registry: &Registry) -> Skill {
     if skill.execution() == Execution::Prompt && skill.tools_entry().is_empty() {
         return skill;
     }
-    let (mut links, mut lacks) = (Links::default(), Vec::new());
+    let mut links = Links::default();
+    let mut reasons = Vec::new();
     for name in skill.tools_entry().iter().filter(|name| !load::is_python(name)) {
         match registry.tools.shared(name) {
             Some(tool) => links.tools = links.tools.with_shared(tool.clone()),
-            None => lacks.push(format!("Tool: {name} is not registered")),
+            None => reasons.push(format!("Tool: {name} is not registered")),
         }
     }
     if skill.execution() == Execution::Tree {
         match program(&mut skill, registry) {
             Ok(program) => links.tree = Some(program),
-            Err(reasons) => lacks.push(reasons.join("\n")),
+            Err(mistakes) => reasons.push(mistakes.join("\n")),
         }
     }
     let definition = Arc::make_mut(&mut skill.0);
     definition.links = links;
-    definition.lacks.extend(lacks);
+    definition.missing.extend(reasons);
     skill
 }
 
+/// Finds the skill's tree: a registered tree, or else a registered subtree, or else its `tree.yaml`.
 fn program(skill: &mut Skill, registry: &Registry) -> Result<Program, Vec<String>> {
     if let Some((program, keys)) = registry.compiled_tree(skill.name()) {
-        let strangers = keys.strangers(skill);
-        if keys.are_certain && !strangers.is_empty() {
-            return Err(strangers);
+        let unknown_keys = keys.unknown_keys(skill);
+        if keys.is_complete && !unknown_keys.is_empty() {
+            return Err(unknown_keys);
         }
-        strangers.into_iter().for_each(|doubt| skill.warn(doubt));
+        for warning in unknown_keys {
+            skill.warn(warning);
+        }
         return Ok(program.clone());
     }
     if let Some(subtree) = registry.subtree(skill.name()) {
         let explain = |mistake: Mistake| {
             format!("Tree: its ports are the skill's inputs: {}", mistake.message)
         };
-        // Its outputs are fields of its result, which the checks cannot see.
-        return checked(call_of(subtree, skill), skill, None, registry)
+        // The skill's outputs are fields of the subtree's result, which the checks cannot see.
+        return check_tree(call_of(subtree, skill), skill, None, registry)
             .map_err(|mistakes| mistakes.into_iter().map(explain).collect());
     }
     let path = tree_file(skill).map_err(|why| vec![why])?;
     let (text, _) = load::read(&path).map_err(|error| vec![format!("Tree: {error}")])?;
     let explain = |Mistake { line, message }| format!("Tree: {}:{line}: {message}", path.display());
     parse::parse(&text, &Vec::from_iter(registry.nodes.keys().map(String::as_str)))
-        .and_then(|root| checked(root, skill, skill.outputs(), registry))
+        .and_then(|root| check_tree(root, skill, skill.outputs(), registry))
         .map_err(|mistakes| mistakes.into_iter().map(explain).collect())
 }
 
-fn checked(
-    root: Step,
+/// Checks the tree `root` against the skill's inputs, outputs and tools, and makes it runnable.
+fn check_tree(
+    root: YamlNode,
     skill: &Skill,
     outputs: Option<&Value>,
     registry: &Registry,
@@ -108,18 +114,19 @@ fn checked(
 }
 
 /// A call of `subtree`, with each port on the input of its name.
-fn call_of(subtree: &Registered, skill: &Skill) -> Step {
+fn call_of(subtree: &Registered, skill: &Skill) -> YamlNode {
     let inputs = values::inputs(skill);
     let is_input =
         |name: &str| name == CHAT || inputs["properties"].get(name).is_some_and(Value::is_object);
     let ports =
         subtree.signature.ports.iter().filter(|port| !port.meta.optional || is_input(&port.name));
-    let ports = ports.map(|port| (port.name.clone(), Source::Key(Key(vec![port.name.clone()]))));
+    let ports =
+        ports.map(|port| (port.name.clone(), PortSource::Key(Key(vec![port.name.clone()]))));
     let to = Some(Key(vec![RESULT.to_owned()]));
     let ports = Vec::from_iter(ports);
     let call =
         Call { name: subtree.name.clone(), port_lines: vec![1; ports.len()], ports, to, line: 1 };
-    Step::new(Form::Call(call), 1)
+    YamlNode::new(NodeKind::Call(call), 1)
 }
 
 /// The file that `tree` names, or else `tree.yaml` or `tree.yml`, in any letter case.

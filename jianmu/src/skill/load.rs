@@ -1,4 +1,4 @@
-//! From a file to a [`Skill`].
+//! Reads a SKILL.md into a [`Skill`].
 
 use std::borrow::Cow;
 use std::fs::{self, File};
@@ -11,18 +11,19 @@ use serde_json::{Map, Value};
 
 use super::definition::Definition;
 use super::front_matter::{FrontMatter, boolean, field, misspelt};
-use super::requirements::Programs;
+use super::requirements::ProgramLookup;
 use super::restrictions::{self, is_restriction};
 use super::{
     Constraints, Execution, Orchestration, Requirements, Skill, SkillError, Source, Warning, schema,
 };
 use crate::text::{DecodeError, decode};
 
-/// Stands in messages for the path of a skill that has no file.
+/// What messages show in place of a path, for a skill that has no file.
 pub(super) const BUILT_IN: &str = "<built-in>";
 const MAX_FILE_BYTES: u64 = 1 << 20;
-/// From the Agent Skills format.
+/// The limit that the Agent Skills format sets.
 const MAX_DESCRIPTION_CHARS: usize = 1024;
+/// The top-level keys that jianmu reads.
 const KEYS: &str = "name description always push_to_chat role execution orchestration tree tools \
     allowed-tools tools_entry inputs outputs required constraints metadata requires os \
     disable-model-invocation";
@@ -30,13 +31,13 @@ const KEYS: &str = "name description always push_to_chat role execution orchestr
 pub(super) fn file(
     path: PathBuf,
     source: Source,
-    programs: &mut Programs,
+    programs: &mut ProgramLookup,
 ) -> Result<Skill, SkillError> {
     let (text, modified) = read(&path)?;
     parse(&text, Some(path), modified, source, programs)
 }
 
-/// Notes that the skill's folder has a `tree.yaml`, which only a tree skill runs.
+/// Warns if a prompt skill's folder has a `tree.yaml`, since only a tree skill runs that file.
 pub(super) fn beside_tree(mut skill: Skill) -> Skill {
     if skill.execution() == Execution::Prompt {
         skill.warn("the folder has a tree.yaml, which is not run without `execution: bt`");
@@ -85,7 +86,7 @@ pub(super) fn parse(
     path: Option<PathBuf>,
     modified: Option<SystemTime>,
     source: Source,
-    programs: &mut Programs,
+    programs: &mut ProgramLookup,
 ) -> Result<Skill, SkillError> {
     let raw = text.to_owned();
     let mut text = Cow::from(text);
@@ -94,14 +95,14 @@ pub(super) fn parse(
     }
     let shown = path.as_deref().unwrap_or(Path::new(BUILT_IN));
     let (mut front, body) = FrontMatter::split(shown, &text)?;
-    let (name, description) = identity(&mut front, shown);
+    let (name, description) = name_and_description(&mut front, shown);
     let (execution, orchestration) = modes(&mut front, shown)?;
 
-    for slip in misspelt(&front.values, &Vec::from_iter(KEYS.split(' '))) {
-        if is_restriction(slip.meant) {
-            front.lose_limit(&slip.key, slip.message());
+    for misspelling in misspelt(&front.values, &Vec::from_iter(KEYS.split(' '))) {
+        if is_restriction(misspelling.meant) {
+            front.lose_limit(&misspelling.key, misspelling.message());
         } else {
-            front.warn(&slip.key, slip.message());
+            front.warn(&misspelling.key, misspelling.message());
         }
     }
     restrictions::find_lost(&mut front, &text);
@@ -115,9 +116,9 @@ pub(super) fn parse(
     let always = always.or_else(|| scopes.iter().find_map(|s| boolean(field(s, "always")?)));
 
     let tools_entry = front.names("tools_entry");
-    let mut lacks = requirements.lacks(programs);
+    let mut missing = requirements.missing(programs);
     let python = tools_entry.iter().filter(|entry| is_python(entry));
-    lacks.extend(python.map(|entry| format!("Python: {entry} cannot be loaded")));
+    missing.extend(python.map(|entry| format!("Python: {entry} cannot be loaded")));
 
     let mut definition = Definition {
         name,
@@ -140,18 +141,18 @@ pub(super) fn parse(
         outputs: schema::outputs(&mut front),
         constraints: Constraints::read(&mut front),
         requirements,
-        lacks,
+        missing,
         links: Default::default(),
         metadata: front.values,
         warnings: front.warnings,
         path: path.clone(),
     };
-    definition.lacks.extend(front.lost_limits.iter().map(|lost| format!("Limits: {lost}")));
+    definition.missing.extend(front.lost_limits.iter().map(|lost| format!("Limits: {lost}")));
     definition.warnings.sort_by_key(Warning::line);
     Ok(Skill(Arc::new(definition)))
 }
 
-fn identity(front: &mut FrontMatter, path: &Path) -> (String, String) {
+fn name_and_description(front: &mut FrontMatter, path: &Path) -> (String, String) {
     if front.lines.is_none() {
         front.warn("name", "no front matter (a `---` line first); the folder gives the name");
         return (folder_name(path), String::new());
@@ -211,7 +212,7 @@ fn metadata(front: &mut FrontMatter) -> Map<String, Value> {
     })
 }
 
-/// Also `tools.py:function`.
+/// Whether `entry` names Python code, as `tools.py` and `tools.py:function` do.
 pub(super) fn is_python(entry: &str) -> bool {
     entry.to_lowercase().split(':').any(|part| part.ends_with(".py"))
 }

@@ -1,4 +1,4 @@
-//! Skills on an agent: what its model is told, and which of its tools and limits are left.
+//! Gives skills to an agent: what its model is told of them, and how they narrow its tools and limits.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,12 +15,14 @@ use crate::tool::{ToolSet, text_of};
 
 const HOW_TO_OPEN: &str = "These skills hold instructions for special tasks. When one fits the task, first call `open_skill` with its name, then follow it.";
 
-/// Skills, and how an agent gets them. A [`Catalog`](super::Catalog), a [`SkillSet`] or a [`Skill`]
-/// converts into one, in summary mode and with no scripts.
+/// A set of skills, with the way in which an agent is told of them. A [`Catalog`](super::Catalog), a
+/// [`SkillSet`] or a [`Skill`] converts into an offer in summary mode and with no scripts, so you need this
+/// type only to change those settings.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct SkillOffer {
     pub(super) skills: SkillSet,
+    /// Whether every skill's whole prompt goes into the instructions.
     pub(super) full: bool,
     /// Whether the host has chosen this one skill to run, so that the model does not choose.
     pub(super) is_chosen: bool,
@@ -29,8 +31,8 @@ pub struct SkillOffer {
 }
 
 impl SkillOffer {
-    /// In summary mode: the model sees names and descriptions, and opens what it needs with the tool
-    /// `open_skill`. Only skills marked `always` are inlined.
+    /// Makes an offer in summary mode: the model sees names and descriptions, and opens the skills that it
+    /// needs with the tool `open_skill`. Only the prompts of skills marked `always` go into the instructions.
     pub fn new(skills: impl Into<SkillSet>) -> Self {
         Self {
             skills: skills.into(),
@@ -53,12 +55,12 @@ impl SkillOffer {
         Self { shell: Some(shell), ..self }
     }
 
-    /// Whether `skill`, which is one of its skills, is on offer.
+    /// Whether the model may use `skill`, which is one of the offer's skills.
     pub(super) fn has(&self, skill: &Skill) -> bool {
         skill.is_available() && (self.is_chosen || !skill.is_manual_only())
     }
 
-    /// Why each skill that was asked for and is not on offer, is not.
+    /// A reason for each skill that was asked for but is not on offer.
     pub(super) fn absences(&self) -> Vec<String> {
         let manual = self.skills.iter().filter(|skill| skill.is_available() && !self.has(skill));
         let manual = manual
@@ -74,33 +76,33 @@ impl<T: Into<SkillSet>> From<T> for SkillOffer {
 }
 
 impl Agent {
-    /// Gives it the available ones of these skills, in place of any that it had. A tree skill is a tool.
-    /// A skill that is [manual only](Skill::is_manual_only) is left out.
+    /// Gives the agent those of `skills` that are available, in place of any skills that it had. A tree skill
+    /// becomes a tool. A skill that is [manual only](Skill::is_manual_only) is left out.
     ///
     /// A prompt skill is in force from when the model opens it to the end of that turn, and in full mode
     /// always. Its `tools`, `allowed-tools` and `constraints` then narrow the agent's, and never widen
     /// them. With several in force, whatever one of them allows is allowed.
     #[must_use]
     pub fn skills(self, skills: impl Into<SkillOffer>) -> Self {
-        let brief = Brief::new(&skills.into());
+        let prepared = PreparedOffer::new(&skills.into());
         self.with(|agent| {
-            agent.narrow = Some(Arc::new(move |agent, turn| brief.apply(agent, turn)))
+            agent.narrow = Some(Arc::new(move |agent, turn| prepared.apply(agent, turn)))
         })
     }
 }
 
-/// An offer, worked out once.
-struct Brief {
+/// The instructions and tools of a [`SkillOffer`], computed once for all of an agent's turns.
+struct PreparedOffer {
     prompts: SkillSet,
     full: bool,
     instructions: String,
-    /// Offered whatever is in force.
+    /// The tools that the model gets whichever skills are in force: `open_skill` and the tree skills.
     tools: ToolSet,
     scripts: ToolSet,
     absences: Arc<[String]>,
 }
 
-impl Brief {
+impl PreparedOffer {
     fn new(offer: &SkillOffer) -> Self {
         let skills: SkillSet =
             offer.skills.iter().filter(|skill| offer.has(skill)).cloned().collect();
@@ -126,6 +128,8 @@ impl Brief {
         }
     }
 
+    /// The prompt skills whose limits apply: those that the model has opened in this turn, or all in full
+    /// mode.
     fn in_force(&self, turn: &[Message]) -> Vec<&Skill> {
         if self.full {
             return self.prompts.iter().collect();
@@ -137,13 +141,15 @@ impl Brief {
             .collect()
     }
 
+    /// Changes the agent's settings for one turn, whose messages so far are `turn`.
     fn apply(&self, agent: &mut Config, turn: &[Message]) {
         let skills = self.in_force(turn);
         let own = std::mem::take(&mut agent.tools).and(self.scripts.clone());
         let lists = Vec::from_iter(skills.iter().map(|skill| ToolList::of(skill, &own)));
         let is_allowed = |name: &str| lists.is_empty() || lists.iter().any(|list| list.keeps(name));
         let kept = own.iter().filter(|tool| is_allowed(tool.spec().name()));
-        // The agent's own tool of a name stands, and stays out if it has been narrowed away.
+        // The agent's own tool wins over a skill's tool of the same name, even if the narrowing has removed
+        // it.
         let mut seen: HashSet<_> =
             own.specs().iter().map(|spec| spec.name().to_lowercase()).collect();
         let linked =
@@ -167,7 +173,7 @@ impl Brief {
     }
 }
 
-/// The highest of their limits, if every one has one.
+/// The highest value that `skills` give for a limit, or `None` if any of them sets no such limit.
 pub(super) fn loosest<T: Ord>(skills: &[&Skill], limit: impl Fn(&Skill) -> Option<T>) -> Option<T> {
     skills.iter().map(|skill| limit(skill)).collect::<Option<Vec<_>>>()?.into_iter().max()
 }

@@ -1,4 +1,5 @@
-//! Running a tree skill: inputs in, the tree under the skill's limits, outputs out.
+//! Runs a tree skill: puts the inputs into a new state, runs the tree under the skill's limits, and reads the
+//! outputs.
 
 use std::fmt;
 use std::pin::Pin;
@@ -26,11 +27,11 @@ type Object = Map<String, Value>;
 type Running<'a> = Pin<Box<dyn Future<Output = Result<Value, JobError>> + Send + 'a>>;
 type Start = dyn for<'a> Fn(Object, &'a Chat, &Skill, &'a Ctx) -> Running<'a> + Send + Sync;
 
-/// A tree, with the type of its state erased.
+/// A skill's tree, with the type of its state erased.
 #[derive(Clone)]
 pub(super) struct Program {
     start: Arc<Start>,
-    /// Refuses inputs of which the state's type would drop a part.
+    /// Refuses inputs that would lose a field when they are read into the state's type.
     pub check_inputs: fn(&Object) -> Result<(), String>,
 }
 
@@ -42,7 +43,7 @@ impl Program {
         let start: Arc<Start> = Arc::new(move |inputs, chat, skill, cx| {
             let tree = within(skill, make());
             Box::pin(async move {
-                let state = seeded::<S>(inputs, chat)
+                let state = first_state::<S>(inputs, chat)
                     .and_then(serde_json::from_value::<S>)
                     .map_err(|error| JobError::Input(error.to_string()))?;
                 let state = cx.run_tree(tree, state).await.map_err(JobError::Failed)?;
@@ -50,14 +51,14 @@ impl Program {
             })
         });
         let check_inputs = |inputs: &Object| {
-            let keys = seeded::<S>(inputs.clone(), &Chat::new()).unwrap_or_default();
+            let keys = first_state::<S>(inputs.clone(), &Chat::new()).unwrap_or_default();
             check_kept::<S>(&keys, |name| inputs.contains_key(name))
         };
         Self { start, check_inputs }
     }
 }
 
-/// Puts the tree under the skill's `timeout`, by a name that says whose it is.
+/// Wraps the tree in the skill's `timeout`, if it has one. The wrapper is named after the skill.
 pub(super) fn within<S: 'static>(skill: &Skill, tree: BoxNode<S>) -> BoxNode<S> {
     match skill.constraints().timeout() {
         Some(limit) => tree::named(format!("{}/timeout", skill.name()), tree::timeout(limit, tree)),
@@ -65,8 +66,8 @@ pub(super) fn within<S: 'static>(skill: &Skill, tree: BoxNode<S>) -> BoxNode<S> 
     }
 }
 
-/// The keys that the tree starts with.
-fn seeded<S: Default + Serialize>(inputs: Object, chat: &Chat) -> serde_json::Result<Value> {
+/// The tree's first state, as JSON: the default state, with the chat and the inputs written over it.
+fn first_state<S: Default + Serialize>(inputs: Object, chat: &Chat) -> serde_json::Result<Value> {
     let mut keys: Object = serde_json::from_value(serde_json::to_value(S::default())?)?;
     // A `tree.yaml` starts with no keys at all.
     if keys.is_empty() || keys.contains_key(CHAT) {
@@ -99,15 +100,16 @@ pub(super) async fn run(
 
     let state = (program.start)(inputs, chat, skill, &cx).await?;
     let Some(outputs) = outputs else { return Ok(state[RESULT].clone()) };
-    let sole = outputs["properties"].as_object().is_some_and(|fields| fields.len() == 1);
+    let has_one_output = outputs["properties"].as_object().is_some_and(|fields| fields.len() == 1);
     let find = |name: &str| {
         let written =
             [&state[name], &state[RESULT][name]].into_iter().find(|value| !value.is_null());
-        written.or(sole.then(|| &state[RESULT]))
+        written.or(has_one_output.then(|| &state[RESULT]))
     };
     values::gather(outputs, find).map(Value::Object).map_err(JobError::Output)
 }
 
+/// A budget with the skill's limits on tokens and tool calls, if it sets either.
 fn budget(skill: &str, limits: &Constraints, cx: &Ctx) -> Option<Budget> {
     let (tokens, calls) = (limits.max_tokens(), limits.max_tool_calls());
     let budget = tokens.or(calls).map(|_| Budget::of_call(skill, cx))?;

@@ -15,7 +15,8 @@ use crate::core::state::State;
 use crate::tick::node::Node;
 use crate::tool::ToolSet;
 
-/// Nodes, subtrees and tools that take their ports as JSON. [`nodes!`](crate::nodes!) makes one.
+/// Nodes, subtrees and tools that a `tree.yaml` can call. Make one with [`nodes!`](crate::nodes!), and give
+/// it to [`Registry::nodes`].
 #[derive(Clone)]
 pub struct NodeSet(Vec<Registered>);
 
@@ -48,39 +49,42 @@ pub struct Registry {
 
 impl Default for Registry {
     fn default() -> Self {
-        let (nodes, tools, trees) = Default::default();
-        Self { nodes, tools, trees }.nodes(given::built_in())
+        let empty = Self { nodes: BTreeMap::new(), tools: ToolSet::new(), trees: HashMap::new() };
+        empty.nodes(given::built_in())
     }
 }
 
-/// Skills are named with hyphens, and functions with underscores.
+/// The form in which a skill's name is compared with a function's. Skills have hyphens where functions have
+/// underscores.
 fn tree_key(name: &str) -> String {
     name_key(name).replace('-', "_")
 }
 
 impl Registry {
-    /// One that has only the nodes `ask` and `log`.
+    /// Makes a registry that has only the built-in nodes `ask` and `log`.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Lets a `tree.yaml` call these. One that has a tree skill's name is that skill's tree: its ports
-    /// are the skill's inputs.
+    /// Lets a `tree.yaml` call these nodes. A node that has the name of a tree skill is that skill's tree,
+    /// and its ports are the skill's inputs.
     #[must_use]
     pub fn nodes(mut self, nodes: NodeSet) -> Self {
         self.nodes.extend(nodes.0.into_iter().map(|node| (node.name.clone(), node)));
         self
     }
 
-    /// Lets a `tree.yaml` call these, for their text, and a skill name them under `tools_entry`.
+    /// Lets a `tree.yaml` call these tools, each of which gives text. A skill may also name them under
+    /// `tools_entry`.
     #[must_use]
     pub fn tools(mut self, tools: ToolSet) -> Self {
         self.tools = tools.clone().and(self.tools);
         self.nodes(NodeSet(tools.iter().cloned().map(given::tool).collect()))
     }
 
-    /// Makes what `make` gives the tree of the skill `name`. Its state starts as the default, with the
-    /// skill's inputs in the keys of their names, and the outputs are read from it in the same way.
+    /// Registers the tree of the skill `name`, which `make` builds for each run. The tree starts with its
+    /// default state, and each input of the skill is written to the key of the same name. Each output is read
+    /// from the key of its name.
     #[must_use]
     pub fn tree<S, N>(mut self, name: &str, make: impl Fn() -> N + Send + Sync + 'static) -> Self
     where
@@ -96,6 +100,7 @@ impl Registry {
         self.trees.get(&tree_key(skill))
     }
 
+    /// The registered node that has the name of `skill`. Built-in nodes and tools do not count.
     pub(super) fn subtree(&self, skill: &str) -> Option<&Registered> {
         let wanted = tree_key(skill);
         let is_own = |name: &str| !given::NAMES.contains(&name) && self.tools.get(name).is_none();

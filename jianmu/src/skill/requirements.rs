@@ -33,12 +33,12 @@ impl Requirements {
         &self.env
     }
 
-    /// The systems it runs on, as written. Empty means all.
+    /// The operating systems that the skill runs on, as the file names them. An empty list means all systems.
     pub fn os(&self) -> &[String] {
         &self.os
     }
 
-    /// Collects them from the top level and from each of `scopes`.
+    /// Collects the requirements from the top level of the front matter, and from each map in `scopes`.
     pub(super) fn read(front: &mut FrontMatter, scopes: &[&Map<String, Value>]) -> Self {
         let mut all = Self::default();
         let mut complete = true;
@@ -48,23 +48,27 @@ impl Requirements {
                 complete &= whole;
             }
         };
-        let (mut maps, mut slips) = (true, Vec::new());
+        let mut are_all_maps = true;
+        let mut misspellings = Vec::new();
         for scope in [&front.values].into_iter().chain(scopes.iter().copied()) {
             add(&mut all.os, field(scope, "os"));
             match field(scope, "requires") {
                 Some(Value::Object(requires)) => {
-                    slips.extend(misspelt(requires, &["bins", "anyBins", "env", "os"]));
+                    misspellings.extend(misspelt(requires, &["bins", "anyBins", "env", "os"]));
                     add(&mut all.bins, field(requires, "bins"));
                     add(&mut all.any_bins, field(requires, "any_bins"));
                     add(&mut all.env, field(requires, "env"));
                     add(&mut all.os, field(requires, "os"));
                 }
-                other => maps &= other.is_none(),
+                Some(_) => are_all_maps = false,
+                None => {}
             }
         }
         let key = if front.get("requires").is_some() { "requires" } else { "metadata" };
-        slips.into_iter().for_each(|slip| front.warn(key, slip.message()));
-        if !(complete && maps) {
+        for misspelling in misspellings {
+            front.warn(key, misspelling.message());
+        }
+        if !complete || !are_all_maps {
             front.warn(key, "a requirement is not a name under `bins`, `env` or `os`; ignored");
         }
         // A skill written for several products repeats itself.
@@ -75,35 +79,37 @@ impl Requirements {
         all
     }
 
-    pub(super) fn lacks(&self, programs: &mut Programs) -> Vec<String> {
+    /// Describes each requirement that this machine does not meet.
+    pub(super) fn missing(&self, programs: &mut ProgramLookup) -> Vec<String> {
         let absent = self.bins.iter().filter(|bin| !programs.has(bin));
-        let mut lacks: Vec<_> = absent.map(|bin| format!("CLI: {bin}")).collect();
+        let mut missing: Vec<_> = absent.map(|bin| format!("CLI: {bin}")).collect();
         if !self.any_bins.is_empty() && !self.any_bins.iter().any(|bin| programs.has(bin)) {
-            lacks.push(format!("CLI: {}", self.any_bins.join(" or ")));
+            missing.push(format!("CLI: {}", self.any_bins.join(" or ")));
         }
         let unset = self.env.iter().filter(|name| env::var_os(name).is_none_or(|v| v.is_empty()));
-        lacks.extend(unset.map(|name| format!("ENV: {name}")));
+        missing.extend(unset.map(|name| format!("ENV: {name}")));
         if !self.os.is_empty() && !self.os.iter().any(|os| is_this_os(os)) {
-            lacks.push(format!("OS: requires {}", self.os.join(", ")));
+            missing.push(format!("OS: requires {}", self.os.join(", ")));
         }
-        lacks
+        missing
     }
 }
 
 fn is_this_os(name: &str) -> bool {
-    env::consts::OS
-        == match name.to_lowercase().as_str() {
-            "darwin" | "mac" | "osx" => "macos",
-            "win32" | "win" => "windows",
-            other => other,
-        }
+    let name = name.to_lowercase();
+    let rust_name = match name.as_str() {
+        "darwin" | "mac" | "osx" => "macos",
+        "win32" | "win" => "windows",
+        other => other,
+    };
+    rust_name == env::consts::OS
 }
 
 /// Looks each program up on `PATH` once, however many skills name it.
 #[derive(Default)]
-pub(super) struct Programs(HashMap<String, bool>);
+pub(super) struct ProgramLookup(HashMap<String, bool>);
 
-impl Programs {
+impl ProgramLookup {
     fn has(&mut self, name: &str) -> bool {
         *self.0.entry(name.to_owned()).or_insert_with(|| {
             let path = env::var_os("PATH").unwrap_or_default();

@@ -19,6 +19,8 @@ pub(super) fn outputs(front: &mut FrontMatter) -> Option<Value> {
     normalise(front, "outputs", written, required)
 }
 
+/// Turns what is `written` under `key` into an object schema. It may be a whole schema, a map of fields, or a
+/// list of names.
 fn normalise(
     front: &mut FrontMatter,
     key: &str,
@@ -91,7 +93,7 @@ fn normalise(
     Some(schema.into())
 }
 
-/// Fields may themselves be named `type` or `properties`.
+/// Tells a whole JSON Schema from a map of fields, which may have fields named `type` or `properties`.
 fn is_full_schema(map: &Object) -> bool {
     let has_properties = map.get("properties").is_some_and(Value::is_object);
     match map.get("type") {
@@ -100,6 +102,7 @@ fn is_full_schema(map: &Object) -> bool {
     }
 }
 
+/// JSON Schema's name for a type that is written in another common way, such as `int`.
 fn json_type(written: &Value) -> Option<Value> {
     let name = match written {
         Value::Array(kinds) => return kinds.iter().map(json_type).collect(),

@@ -1,4 +1,4 @@
-//! A choice of skills.
+//! An ordered set of skills.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -8,10 +8,13 @@ use std::sync::Arc;
 use super::definition::name_key;
 use super::{Catalog, Execution, RoutingSummary, Skill, SkillError, summary};
 
-/// Skills in order, each with a name of its own. Cheap to clone.
+/// An ordered set of skills, no two of which have the same name. It is cheap to clone.
+///
+/// Get one from [`Catalog::available`] or [`Catalog::select`], or collect it from [`Skill`]s.
 #[derive(Clone, Debug, Default)]
 pub struct SkillSet(Arc<Members>);
 
+/// The contents of a [`SkillSet`], while it is built and afterwards.
 #[derive(Debug, Default)]
 pub(super) struct Members {
     skills: Vec<Skill>,
@@ -20,7 +23,7 @@ pub(super) struct Members {
 }
 
 impl Members {
-    /// The first skill of a name keeps it.
+    /// Adds `skill`, unless an earlier skill has its name.
     pub(super) fn add(&mut self, skill: Skill) {
         match self.by_name.entry(name_key(skill.name())) {
             Entry::Vacant(free) => {
@@ -67,12 +70,12 @@ impl SkillSet {
         self.0.skills.is_empty()
     }
 
-    /// The skill of this name, trimmed and in any letter case.
+    /// Finds a skill by name. Letter case and surrounding spaces are ignored.
     pub fn get(&self, name: &str) -> Option<&Skill> {
         self.0.skills.get(*self.0.by_name.get(&name_key(name))?)
     }
 
-    /// What was asked for when the set was made but is not in it, and why.
+    /// Why each skill that was asked for when the set was made is not in it.
     pub fn left_out(&self) -> &[SkillError] {
         &self.0.left_out
     }
@@ -117,20 +120,21 @@ impl SkillSet {
         sections.collect::<Vec<_>>().join("\n\n---\n\n")
     }
 
-    /// Displays as one line a skill, for a model that must pick among them. Those that are manual only are
-    /// left out.
+    /// Lists the skills, one to a line, for a model that must pick among them. Skills that are manual only
+    /// are left out.
     pub fn routing_summary(&self) -> RoutingSummary<'_> {
         RoutingSummary::of(self)
     }
 
-    /// Whether exactly one skill was asked for, be the others available or not.
+    /// Whether exactly one skill was asked for. A set from which others were left out does not count.
     pub(super) fn is_single(&self) -> bool {
         self.len() == 1 && self.left_out().is_empty()
     }
 
-    /// Why each skill that was asked for and cannot run, cannot.
+    /// A reason for each skill that was asked for but cannot run.
     pub(super) fn absences(&self) -> Vec<String> {
-        let unavailable = self.iter().filter(|skill| !skill.is_available()).map(Skill::lack);
+        let unavailable =
+            self.iter().filter(|skill| !skill.is_available()).map(Skill::why_unavailable);
         unavailable.chain(self.left_out().iter().map(ToString::to_string)).collect()
     }
 
@@ -143,7 +147,9 @@ impl FromIterator<Skill> for SkillSet {
     /// Of two skills with one name, the second is [left out](Self::left_out).
     fn from_iter<I: IntoIterator<Item = Skill>>(skills: I) -> Self {
         let mut members = Members::default();
-        skills.into_iter().for_each(|skill| members.add(skill));
+        for skill in skills {
+            members.add(skill);
+        }
         members.into_set()
     }
 }

@@ -9,7 +9,8 @@ use super::definition::name_key;
 use super::{SkillSet, Source};
 use crate::core::digest::{canonical, digest};
 
-/// What a catalog held, unavailable skills included.
+/// What a catalog held at one time, unavailable skills included.
+/// [`Catalog::snapshot`](super::Catalog::snapshot) makes one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Snapshot {
     rows: Vec<SnapshotRow>,
@@ -51,7 +52,8 @@ impl Snapshot {
             };
             let age = row.modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok());
             let (path, source) = (skill.location().to_string_lossy(), row.source.to_string());
-            // The content too: some edits keep the time, and built-in skills have none.
+            // The content is hashed too, because some edits keep a file's time, and built-in skills have no
+            // file.
             let head = json!([row.name, path, source, row.available, age, skill.metadata()]);
             let pieces = [&canonical(&head), skill.prompt()];
             digests.extend(digest(pieces.map(str::as_bytes)).to_le_bytes());

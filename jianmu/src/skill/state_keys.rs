@@ -7,12 +7,13 @@ use super::program::RESULT;
 use super::{Skill, values};
 use jianmu_rules::spelling::suggest;
 
+/// The keys that a state can be read from, and those that it writes.
 #[derive(Clone, Debug)]
 pub(super) struct StateKeys {
     read: Vec<String>,
     written: Vec<String>,
-    /// False if serde does not list the fields, as with `flatten`.
-    pub are_certain: bool,
+    /// False if serde does not list the fields, as with `flatten`. The lists may then lack some keys.
+    pub is_complete: bool,
 }
 
 impl StateKeys {
@@ -26,11 +27,11 @@ impl StateKeys {
         let written =
             Vec::from_iter(listed.iter().chain(shown.filter(|key| !listed.contains(key))).cloned());
         let read = if fields.is_some() { listed } else { written.clone() };
-        Self { read, written, are_certain: fields.is_some() }
+        Self { read, written, is_complete: fields.is_some() }
     }
 
-    /// A complaint for each input and output of `skill` that is not among them.
-    pub fn strangers(&self, skill: &Skill) -> Vec<String> {
+    /// A message for each input and output of `skill` that is not a key of the state.
+    pub fn unknown_keys(&self, skill: &Skill) -> Vec<String> {
         // An output may also be the result, or a field of it.
         let outputs = skill.outputs().filter(|_| !self.written.iter().any(|key| key == RESULT));
         let mut found = Vec::new();
@@ -47,7 +48,7 @@ impl StateKeys {
     }
 }
 
-/// Notes the fields that a struct asks for, and gives it nothing.
+/// A deserializer that only records which fields a struct asks for, and then fails.
 struct FieldNames<'a>(&'a mut Option<&'static [&'static str]>);
 
 impl<'de> Deserializer<'de> for FieldNames<'_> {

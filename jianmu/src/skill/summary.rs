@@ -31,6 +31,8 @@ pub(super) fn xml(skills: &SkillSet) -> String {
     xml + "</skills>"
 }
 
+/// Appends one element with its text escaped. That is all the XML which jianmu writes, so it uses no XML
+/// crate.
 fn element(xml: &mut String, tag: &str, text: &str) {
     xml.extend(["    <", tag, ">"]);
     for c in text.chars() {
@@ -54,7 +56,7 @@ pub(super) fn one_line(text: &str) -> String {
     words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ")
 }
 
-/// Displays as one line a skill. Made by [`SkillSet::routing_summary`].
+/// A list of skills that displays with one skill to a line. [`SkillSet::routing_summary`] makes it.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct RoutingSummary<'a> {

@@ -19,10 +19,11 @@ use crate::tool::{Tool, ToolSet};
 pub(super) const OPEN_SKILL: &str = "open_skill";
 pub(super) const RUN_SCRIPT: &str = "run_script";
 
-/// Leaves room in a tool's 64 characters for a number.
+/// A tool's name may have 64 characters. This leaves room for a number that tells two names apart.
 const MAX_NAME_CHARS: usize = 56;
 const MAX_LISTED: usize = 100;
 
+/// Joins the first [`MAX_LISTED`] names with commas.
 fn listed(mut names: impl Iterator<Item = impl ToString>) -> String {
     let first = Vec::from_iter(names.by_ref().take(MAX_LISTED).map(|name| name.to_string()));
     first.join(", ") + if names.next().is_some() { ", and more" } else { "" }
@@ -63,12 +64,10 @@ async fn open(
         return Ok(text);
     }
     let files = listed(skill.files().iter().map(|file| file.display()));
-    Ok(match files.is_empty() {
-        true => skill.prompt().to_owned(),
-        false => {
-            format!("{}\n\nThis skill's files, for `file`: {}", skill.prompt(), files)
-        }
-    })
+    if files.is_empty() {
+        return Ok(skill.prompt().to_owned());
+    }
+    Ok(format!("{}\n\nThis skill's files, for `file`: {}", skill.prompt(), files))
 }
 
 pub(super) fn open_skill(skills: &SkillSet) -> ToolSet {
@@ -116,6 +115,7 @@ async fn run_script(
     .await
 }
 
+/// The tool `run_script`, if the offer has a shell.
 pub(super) fn scripts(skills: &SkillSet, offer: &SkillOffer) -> ToolSet {
     #[cfg(unix)]
     if let Some(shell) = &offer.shell {
@@ -125,7 +125,8 @@ pub(super) fn scripts(skills: &SkillSet, offer: &SkillOffer) -> ToolSet {
     ToolSet::new()
 }
 
-/// A tool for each tree skill. A skill's name is any text, and a tool's is not.
+/// Makes a tool of each tree skill. A skill's name can be any text, so it is reduced to what a tool's name
+/// allows.
 pub(super) fn trees(skills: &SkillSet) -> ToolSet {
     let mut taken = HashSet::new();
     skills.iter().fold(ToolSet::new(), |tools, skill| {
@@ -151,6 +152,7 @@ pub(super) fn trees(skills: &SkillSet) -> ToolSet {
     })
 }
 
+/// A tree skill, as a tool that a model can call.
 struct TreeTool {
     spec: ToolSpec,
     skill: Skill,

@@ -1,4 +1,4 @@
-//! A skill's inputs and outputs, held to their schemas.
+//! Checks a skill's inputs and outputs against their schemas.
 
 use std::borrow::Cow;
 
@@ -10,6 +10,7 @@ use crate::tool::arguments::conform::{Conversions, conform};
 /// The one input of a skill that declares none.
 const INPUT: &str = "input";
 
+/// The schema of the skill's inputs. A skill that declares none takes one string.
 pub(super) fn inputs(skill: &Skill) -> Cow<'_, Value> {
     let task = || json!({ "type": "object", "properties": { INPUT: { "type": "string" } }, "required": [INPUT] });
     skill.inputs().map_or_else(|| Cow::Owned(task()), Cow::Borrowed)
@@ -23,7 +24,7 @@ fn required(schema: &Value) -> impl Iterator<Item = &str> {
     schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-/// The names of the fields that always have a value, and of the others.
+/// Splits the schema's field names into those that always have a value and those that may have none.
 pub(super) fn fields(schema: &Value) -> (Vec<String>, Vec<String>) {
     let is_certain = |name: &String| {
         !schema["properties"][name]["default"].is_null()
@@ -32,7 +33,8 @@ pub(super) fn fields(schema: &Value) -> (Vec<String>, Vec<String>) {
     properties(schema).map(|(name, _)| name.clone()).partition(is_certain)
 }
 
-/// The fields of `schema`, from `find` or their defaults, checked. Any others are left out.
+/// Builds an object with the fields of `schema`, and checks it. Each value comes from `find`, or else is the
+/// field's default.
 pub(super) fn gather<'v>(
     schema: &Value,
     find: impl Fn(&str) -> Option<&'v Value>,
@@ -49,7 +51,8 @@ pub(super) fn gather<'v>(
     Ok(object.as_object_mut().map(std::mem::take).unwrap_or_default())
 }
 
-/// The inputs, from an object; or from any other value, if the skill has one input to put it in.
+/// Reads the skill's inputs from `given`. A value that is not an object goes into the skill's only input, or
+/// its only required one.
 pub(super) fn take_inputs(skill: &Skill, given: &Value) -> Result<Map<String, Value>, String> {
     let schema = inputs(skill);
     let sole = match (Vec::from_iter(required(&schema)), Vec::from_iter(properties(&schema))) {
@@ -62,7 +65,8 @@ pub(super) fn take_inputs(skill: &Skill, given: &Value) -> Result<Map<String, Va
     gather(&schema, |name| (name == sole).then_some(given))
 }
 
-/// The host's and the tree's values may have more fields than a schema names, and have their types already.
+/// Checks `object` against `schema`. Unlike a model's arguments, it may have extra fields, and its strings
+/// are not converted.
 fn fit(object: &mut Value, schema: &Value) -> Result<(), String> {
     let flaws = conform(object, schema, Conversions::WholeNumbers);
     flaws.iter().find(|flaw| !flaw.is_unknown_name()).map_or(Ok(()), |flaw| Err(flaw.to_string()))

@@ -29,10 +29,10 @@ impl Limits {
         }
     }
 
-    /// Says what they are, if `error` comes of passing one.
+    /// Gives a message that states the limits, if `error` means that one of them was passed.
     pub fn breach(&self, error: &Error) -> Option<String> {
         let (Self { depth, values, text_mib }, text) = (self, error.to_string());
-        // Inside an alias, a breach is known only by its words.
+        // Inside an alias, the parser reports a breach only in the text of its error.
         let is_breach =
             !text.contains(DUPLICATE) && ["budget", "limit"].iter().any(|word| text.contains(word));
         is_breach.then(|| format!(

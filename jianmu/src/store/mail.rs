@@ -5,14 +5,15 @@ use async_trait::async_trait;
 use super::StoreError;
 use crate::mail::{DeadLetter, Mail};
 
-/// What has become of mail for a run. A store must be able to give every variant, so none will be added.
+/// The result of [`MailStore::append_for`]. A store must be able to give every variant, so none will be
+/// added.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Appended {
-    /// The mailbox has no room for it.
+    /// The mailbox is full, and the mail is not stored.
     Full,
-    /// It is stored, and its reader's run must still be woken.
+    /// The mail is stored. The caller must still wake the recipient's run.
     Stored,
-    /// It is stored, and its reader's run is due.
+    /// The mail is stored, and the recipient's run has been made due.
     StoredAndWoken,
 }
 
@@ -28,9 +29,9 @@ impl Appended {
 
 /// Where a swarm's mail waits. A mailbox is named by any text, and exists once it has mail.
 ///
-/// Each piece gets a position, which is above every one that its mailbox has ever given, and which a
-/// reader sees only after all lower ones. A recipient keeps its cursor with its own state, and drops
-/// second copies, so a store need not.
+/// Each piece of mail gets a position, which is higher than any that its mailbox has given before. A reader
+/// must see a position only after all lower ones. A recipient stores how far it has read with its own state,
+/// and drops duplicates, so a store need not do either.
 #[async_trait]
 pub trait MailStore: Send + Sync + 'static {
     /// Adds `mail`, and gives its position; or `None`, if the mailbox already holds `capacity` pieces.
@@ -41,8 +42,8 @@ pub trait MailStore: Send + Sync + 'static {
         capacity: usize,
     ) -> Result<Option<u64>, StoreError>;
 
-    /// As [`append`](Self::append). If this store also keeps `run`, the mailbox's reader, it makes that run due in
-    /// the same transaction. By default it only appends.
+    /// Like [`append`](Self::append). `run` is the recipient's run. If this store also keeps that run, it
+    /// makes the run due in the same transaction. By default this only appends.
     async fn append_for(
         &self,
         run: &str,
@@ -54,8 +55,9 @@ pub trait MailStore: Send + Sync + 'static {
         Ok(Appended::of(self.append(mailbox, mail, capacity).await?, false))
     }
 
-    /// For a store that a power cut can make give a position twice: a number that changes whenever one may have
-    /// happened. Recipients then look behind their cursors for new mail.
+    /// A number that changes whenever the store may have lost power. Implement it only if a power cut can
+    /// make the store give the same position twice. When it changes, recipients also look for new mail at
+    /// positions that they have passed.
     fn restarts(&self) -> Option<u64> {
         None
     }
@@ -82,8 +84,9 @@ pub trait MailStore: Send + Sync + 'static {
         limit: usize,
     ) -> Result<Vec<DeadLetter>, StoreError>;
 
-    /// Calls `ring` with the name of each mailbox that another process appends to, once the mail can be read;
-    /// or with `None`, when any may have news. It never returns. By default it rings for all every 0.1 s.
+    /// Calls `ring` with the name of each mailbox that another process appends to, once the mail can be read.
+    /// Calls it with `None` if any mailbox may have new mail. This never returns. By default it calls
+    /// `ring(None)` every 0.1 s.
     async fn watch(&self, ring: &(dyn for<'a> Fn(Option<&'a str>) + Send + Sync)) {
         loop {
             tokio::time::sleep(std::time::Duration::from_millis(100)).await;

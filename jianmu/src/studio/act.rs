@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::routes::Refusal;
 use super::sources::Sources;
-use super::subject::{Name, Subject};
+use super::subject::{Subject, SubjectQuery};
 use crate::core::request::{Answer, typed_value};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -21,7 +21,8 @@ pub(super) enum Order {
     Retry,
 }
 
-/// JSON comes as the text that was typed, since a browser would round its large numbers.
+/// What the page asks for. JSON values come as the text that was typed, since a browser would round large
+/// numbers in them.
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Action {
@@ -36,7 +37,7 @@ pub(super) enum Action {
 
 pub(super) async fn act(
     State(sources): State<Arc<Sources>>,
-    Query(name): Query<Name>,
+    Query(name): Query<SubjectQuery>,
     Json(action): Json<Action>,
 ) -> Result<Json<()>, Refusal> {
     let subject = Subject::find(&sources, name).await?;
@@ -63,7 +64,9 @@ pub(super) async fn act(
             let (store, run) = subject.home.ok_or_else(|| Refusal::because("it is in no store"))?;
             store.fork(&run, step, &id).await?;
             let forked = sources.lists().on_fork.clone();
-            forked.inspect(|forked| forked(id));
+            if let Some(forked) = forked {
+                forked(id);
+            }
             Ok(())
         }
     }

@@ -16,7 +16,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 pub(super) struct Guard {
     address: SocketAddr,
-    /// The first segment of every path. A cookie would go to every other port of the host.
+    /// The secret, which is the first segment of every path. It is not a cookie, because a browser sends a
+    /// cookie to every port of the host.
     pub token: String,
 }
 
@@ -35,7 +36,8 @@ impl Guard {
         format!("http://{address}/{}/", self.token)
     }
 
-    /// Any other name could be one that an attacker has pointed here. The port may be a tunnel's.
+    /// Whether the `Host` header names this server. Any name but `localhost` could be one that an attacker
+    /// has pointed here. The port is not checked, since it may be a tunnel's.
     fn is_own(&self, host: &str) -> bool {
         let Ok(authority) = host.parse::<Authority>() else { return false };
         match authority.host().trim_matches(['[', ']']).parse::<IpAddr>() {
@@ -52,10 +54,11 @@ impl Guard {
             return Err("Studio answers only to its own page");
         }
         let token = request.uri().path().split('/').nth(1).unwrap_or_default();
-        match bool::from(token.as_bytes().ct_eq(self.token.as_bytes())) {
-            true => Ok(()),
-            false => Err("Studio needs its token: open the whole address that the program printed"),
+        let has_token = bool::from(token.as_bytes().ct_eq(self.token.as_bytes()));
+        if !has_token {
+            return Err("Studio needs its token: open the whole address that the program printed");
         }
+        Ok(())
     }
 }
 

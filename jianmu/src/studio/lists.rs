@@ -74,13 +74,16 @@ pub(super) async fn index(
     Json(json!({ "runners": runners, "stores": listed, "swarms": swarms }))
 }
 
-/// The open requests and the stuck runs, of all stores and of the runners whose runs are in none of those.
+/// Lists what needs a person: open requests and stuck runs. They come from every watched store, and from each
+/// watched runner whose run is in none of those stores.
 pub(super) async fn attention(State(sources): State<Arc<Sources>>) -> Result<Json<Value>, Refusal> {
     let (runners, stores) = {
         let lists = sources.lists();
         (lists.runners.clone(), lists.stores.clone())
     };
-    let (mut asking, mut stuck, mut total) = (Vec::new(), Vec::new(), 0);
+    let mut asking = Vec::new();
+    let mut stuck = Vec::new();
+    let mut total = 0;
     for (source, store) in stores.iter().enumerate() {
         let subject = |id: &str| json!({ "kind": "store", "source": source, "id": id });
         let ids = store.runs_with_requests().await?;
@@ -111,7 +114,7 @@ pub(super) async fn attention(State(sources): State<Arc<Sources>>) -> Result<Jso
 
 #[cfg(feature = "swarm")]
 #[derive(Deserialize)]
-pub(super) struct SwarmWish {
+pub(super) struct SwarmQuery {
     source: usize,
     #[serde(default)]
     seen: u64,
@@ -120,7 +123,7 @@ pub(super) struct SwarmWish {
 #[cfg(feature = "swarm")]
 pub(super) async fn swarm(
     State(sources): State<Arc<Sources>>,
-    Query(SwarmWish { source, seen }): Query<SwarmWish>,
+    Query(SwarmQuery { source, seen }): Query<SwarmQuery>,
 ) -> Result<Json<Value>, Refusal> {
     use super::subject::gone;
     let watched = sources.lists().swarms.get(source).cloned().ok_or_else(gone)?;

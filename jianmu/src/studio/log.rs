@@ -16,26 +16,27 @@ use crate::store::StoreError;
 const MAX_ENTRIES: usize = 2000;
 /// How many entries the page shows.
 const MAX_SHOWN: usize = 300;
-/// Of one field of an event, and of a text that is being written.
+/// The limit on one field of an event, and on a text that a model is writing.
 const MAX_CHARS: usize = 4000;
 const MAX_WRITERS: usize = 64;
 
 #[derive(Clone, Serialize)]
-struct Entry {
+struct LogEntry {
+    /// The entry's position in this log, from 1.
     number: u64,
     time: u64,
     event: Arc<Value>,
     /// The event's number in its run.
     #[serde(skip)]
     in_run: u64,
-    /// The tokens that all events up to this one have read and written.
+    /// The input and output tokens of all events up to this one.
     #[serde(skip)]
     tokens: [u64; 2],
 }
 
 #[derive(Default)]
 struct Entries {
-    latest: VecDeque<Entry>,
+    latest: VecDeque<LogEntry>,
     count: u64,
     /// What models are writing, by agent and path.
     writing: BTreeMap<(Option<String>, String), String>,
@@ -47,13 +48,13 @@ struct Entries {
 #[derive(Clone, Default)]
 pub(super) struct Log(Arc<Mutex<Entries>>);
 
-/// What a page has not seen.
+/// The entries that the page has not seen yet.
 #[derive(Default, Serialize)]
-pub(super) struct News {
-    entries: Vec<Entry>,
+pub(super) struct LogUpdate {
+    entries: Vec<LogEntry>,
     count: u64,
     writing: Vec<(String, String)>,
-    /// Read and written, unless this is one agent's part of a log.
+    /// The input and output tokens so far, unless this is one agent's part of a log.
     tokens: Option<[u64; 2]>,
 }
 
@@ -70,7 +71,7 @@ impl Log {
         log
     }
 
-    /// Adds the events of a stored run that it does not have yet.
+    /// Reads the events of a stored run that the log does not have yet.
     pub async fn read_stored(&self, run: &RunHandle) -> Result<(), StoreError> {
         let last = run.info().await?.last_event;
         let after = lock(&self.0).last_stored;
@@ -86,18 +87,20 @@ impl Log {
         Ok(())
     }
 
-    /// The latest entries up to a step that was stored at `time`, after the event `last_event`. A step of release 0.1.0
-    /// has 0 for that.
-    pub fn up_to(&self, time: u64, last_event: u64, agent: Option<&str>) -> News {
+    /// The latest entries up to a stored step. `time` is when the step was stored, and `last_event` is the
+    /// number of the last event before it. A step from release 0.1.0 has 0 for that.
+    pub fn up_to(&self, time: u64, last_event: u64, agent: Option<&str>) -> LogUpdate {
         let entries = lock(&self.0);
-        let is_before =
-            |entry: &&Entry| entry.time <= time && (last_event == 0 || entry.in_run <= last_event);
-        let is_wanted = |entry: &&Entry| agent.is_none() || entry.event["agent"].as_str() == agent;
+        let is_before = |entry: &&LogEntry| {
+            entry.time <= time && (last_event == 0 || entry.in_run <= last_event)
+        };
+        let is_wanted =
+            |entry: &&LogEntry| agent.is_none() || entry.event["agent"].as_str() == agent;
         let earlier = entries.latest.iter().rev().filter(is_before).filter(is_wanted);
         let mut earlier = Vec::from_iter(earlier.take(MAX_SHOWN).cloned());
         earlier.reverse();
         let tokens = earlier.last().filter(|_| agent.is_none()).map(|last| last.tokens);
-        News {
+        LogUpdate {
             count: earlier.last().map_or(0, |last| last.number),
             entries: earlier,
             writing: Vec::new(),
@@ -106,13 +109,13 @@ impl Log {
     }
 
     /// What has come after the entry `seen`, from one agent or from all.
-    pub fn news(&self, seen: u64, agent: Option<&str>) -> News {
+    pub fn news(&self, seen: u64, agent: Option<&str>) -> LogUpdate {
         let Entries { latest, count, writing, tokens, .. } = &*lock(&self.0);
         let is_wanted = |by: Option<&str>| agent.is_none() || by == agent;
         let new =
             latest.iter().filter(|it| it.number > seen && is_wanted(it.event["agent"].as_str()));
         let writing = writing.iter().filter(|((by, _), _)| is_wanted(by.as_deref()));
-        News {
+        LogUpdate {
             entries: new.cloned().collect(),
             count: *count,
             writing: writing.map(|((_, path), text)| (path.clone(), text.clone())).collect(),
@@ -129,7 +132,10 @@ impl Entries {
                 return self.write(writer, text);
             }
             EventKind::NodeFinished { .. } => return,
-            EventKind::Discard {} => return drop(self.writing.remove(&writer)),
+            EventKind::Discard {} => {
+                self.writing.remove(&writer);
+                return;
+            }
             EventKind::ModelStarted { .. } | EventKind::ModelFailed { .. } => {
                 self.writing.remove(&writer);
             }
@@ -144,14 +150,19 @@ impl Entries {
             }
             _ => {}
         }
-        let (in_run, time) = (event.number(), unix_millis(event.time()));
+        let in_run = event.number();
+        let time = unix_millis(event.time());
         let mut event = serde_json::to_value(event).unwrap_or_default();
-        event.as_object_mut().into_iter().flat_map(|fields| fields.values_mut()).for_each(clip);
+        if let Some(fields) = event.as_object_mut() {
+            for field in fields.values_mut() {
+                clip(field);
+            }
+        }
         self.count += 1;
         self.latest.drain(..(self.latest.len() + 1).saturating_sub(MAX_ENTRIES));
         // A `Missed` has no time of its own.
         let time = time.max(self.latest.back().map_or(0, |last| last.time));
-        self.latest.push_back(Entry {
+        self.latest.push_back(LogEntry {
             number: self.count,
             time,
             event: event.into(),
@@ -161,7 +172,7 @@ impl Entries {
     }
 
     fn write(&mut self, writer: (Option<String>, String), piece: &str) {
-        // A halted call says no more, so its text has to be pushed out.
+        // A halted call sends no last event, so its text stays until newer texts push it out.
         if self.writing.len() >= MAX_WRITERS && !self.writing.contains_key(&writer) {
             self.writing.pop_first();
         }
@@ -174,6 +185,7 @@ impl Entries {
     }
 }
 
+/// Shortens a field that is longer than [`MAX_CHARS`].
 fn clip(field: &mut Value) {
     let text = field.as_str().map_or_else(|| field.to_string(), String::from);
     if let std::borrow::Cow::Owned(start) = crate::text::shorten(&text, MAX_CHARS) {

@@ -10,8 +10,8 @@
 //! # Ok(()) }
 //! ```
 //!
-//! The page asks for what it shows, and a run only overwrites its board. So a browser that stalls holds
-//! nothing up, and nothing piles up for it.
+//! The page polls for what it shows, and a run only overwrites its latest picture. So a browser that stalls
+//! does not slow the run down, and no data piles up for it.
 
 mod act;
 mod guard;
@@ -45,10 +45,11 @@ pub struct StudioError {
     source: std::io::Error,
 }
 
-/// The server of the page. Clones share it.
+/// The web server of Studio's page. Start it, tell it what to `watch`, and open its [`url`](Self::url).
+/// Clones share the server.
 ///
-/// It has a thread of its own, so its host needs no Tokio runtime. It serves until [`close`](Self::close)
-/// or the end of the process, whether or not this is kept.
+/// The server has a thread of its own, so your program needs no Tokio runtime. It serves until
+/// [`close`](Self::close) or the end of the process, even if this value is dropped.
 #[derive(Clone)]
 pub struct Studio {
     url: Arc<str>,
@@ -70,7 +71,7 @@ impl Studio {
     ///
     /// # Errors
     ///
-    /// The same, or if the address is taken.
+    /// As [`start`](Self::start), or if the address is taken.
     pub fn start_on(address: impl Into<SocketAddr>) -> Result<Self, StudioError> {
         let address = address.into();
         Self::serve(address).map_err(|source| StudioError { address, source })
@@ -80,7 +81,8 @@ impl Studio {
         let listener = TcpListener::bind(address)?;
         listener.set_nonblocking(true)?;
         let guard = Guard::new(listener.local_addr()?)?;
-        let (url, closed) = (guard.url().into(), Arc::new(Notify::new()));
+        let url = guard.url().into();
+        let closed = Arc::new(Notify::new());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let sources = Arc::new(Sources::new(runtime.handle().clone()));
         let listener = {
@@ -95,18 +97,20 @@ impl Studio {
         Ok(Self { url, sources, closed })
     }
 
-    /// The page's address. It holds the token, and whoever has that can approve calls.
+    /// The page's address. It contains a secret token: anyone who has the address can approve calls.
     pub fn url(&self) -> &str {
         &self.url
     }
 
-    /// Shows `runner` under `name`, with its state. If it is attached to a store, it gets a timeline.
+    /// Shows `runner` under `name`, with its state. If the runner is attached to a store, the page also shows
+    /// its earlier steps.
     pub fn watch<S: State + Serialize>(&self, name: &str, runner: &mut Runner<S>) -> &Self {
         self.sources.add_runner(name, runner, Some(encode_state::<S>));
         self
     }
 
-    /// As [`watch`](Self::watch), without the state's values.
+    /// Like [`watch`](Self::watch), but the state's values are not shown, so the state need not be
+    /// `Serialize`.
     pub fn watch_tree<S: State>(&self, name: &str, runner: &mut Runner<S>) -> &Self {
         self.sources.add_runner(name, runner, None);
         self

@@ -13,7 +13,7 @@ use super::sources::Sources;
 use super::{act, lists, view};
 use crate::core::failure::error_chain;
 
-/// Above the arguments of any call that a person would edit.
+/// The limit on a request's size. It is above the arguments of any call that a person would edit.
 const MAX_BODY: usize = 8 << 20;
 
 macro_rules! assets {
@@ -53,7 +53,7 @@ pub(super) fn router(guard: Guard, sources: Arc<Sources>) -> Router {
         .with_state(sources)
 }
 
-/// Why the page does not get what it asked for. It shows the text.
+/// An error for the page, which shows the text.
 pub(super) struct Refusal(pub String);
 
 impl<E: std::error::Error + 'static> From<E> for Refusal {

@@ -89,13 +89,15 @@ impl Sources {
 
     #[cfg(feature = "swarm")]
     pub fn add_swarm(&self, swarm: &crate::swarm::Swarm) {
-        let (name, log) = (swarm.name().to_owned(), Log::of(swarm.events(), &self.runtime));
+        let name = swarm.name().to_owned();
+        let log = Log::of(swarm.events(), &self.runtime);
         self.lists().swarms.push(WatchedSwarm { name, swarm: swarm.watch(), log });
     }
 
     /// The log of the run `id` in the store `source`. It is empty until it is read from there.
     pub fn stored_log(&self, source: usize, id: &str) -> Log {
-        let (logs, key) = (&mut self.lists().stored_logs, (source, id.to_owned()));
+        let logs = &mut self.lists().stored_logs;
+        let key = (source, id.to_owned());
         let known =
             logs.iter().position(|(other, _)| *other == key).and_then(|index| logs.remove(index));
         let log = known.map(|(_, log)| log).unwrap_or_default();

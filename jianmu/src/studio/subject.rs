@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::act::Order;
-use super::log::{Log, News};
+use super::log::{Log, LogUpdate};
 use super::routes::Refusal;
 use super::sources::{Sources, WatchedRunner};
 use crate::core::board::{Board, Standing};
@@ -23,9 +23,9 @@ enum Kind {
     Swarm,
 }
 
-/// How the page names it.
+/// The query by which the page names a run.
 #[derive(Deserialize)]
-pub(super) struct Name {
+pub(super) struct SubjectQuery {
     kind: Kind,
     source: usize,
     /// The run in a store, or the agent in a swarm.
@@ -33,8 +33,9 @@ pub(super) struct Name {
     id: String,
 }
 
+/// Who runs the run, and so takes orders for it.
 enum Owner {
-    /// No runner in this process. Its store may take orders for it.
+    /// No runner in this process has the run. Its store may take orders for it.
     Elsewhere,
     Runner(Arc<WatchedRunner>),
     #[cfg(feature = "swarm")]
@@ -44,12 +45,13 @@ enum Owner {
     },
 }
 
+/// A run that the page shows.
 pub(super) struct Subject {
     pub title: String,
     pub board: Option<Arc<Board>>,
     /// The store, and the run's id in it.
     pub home: Option<(Arc<dyn Store>, String)>,
-    /// A log, and the agent whose part of it is meant.
+    /// The log with the run's events. For an agent it is the swarm's log, and comes with the agent's id.
     log: Option<(Log, Option<String>)>,
     owner: Owner,
     /// How an agent has ended, and the same in words.
@@ -61,7 +63,10 @@ pub(super) fn gone() -> Refusal {
 }
 
 impl Subject {
-    pub async fn find(sources: &Sources, Name { kind, source, id }: Name) -> Result<Self, Refusal> {
+    pub async fn find(
+        sources: &Sources,
+        SubjectQuery { kind, source, id }: SubjectQuery,
+    ) -> Result<Self, Refusal> {
         match kind {
             Kind::Runner => {
                 let runner = sources.lists().runners.get(&source).cloned().ok_or_else(gone)?;
@@ -96,10 +101,8 @@ impl Subject {
                 let watched = sources.lists().swarms.get(source).cloned().ok_or_else(gone)?;
                 let swarm = watched.swarm.upgrade().ok_or_else(gone)?;
                 let agent = swarm.agent(&id).await?.ok_or_else(gone)?;
-                let is_paused = match agent.is_alive().await? {
-                    true => Some(agent.is_paused().await?),
-                    false => None,
-                };
+                let is_paused =
+                    if agent.is_alive().await? { Some(agent.is_paused().await?) } else { None };
                 let ending = match is_paused {
                     Some(_) => None,
                     None => Some(match agent.join::<serde_json::Value>().await {
@@ -132,7 +135,7 @@ impl Subject {
         }
     }
 
-    /// Whether its board is newer than its store.
+    /// Whether the run's board is newer than what its store has.
     pub fn is_live(&self) -> bool {
         self.board.as_ref().is_some_and(|board| {
             self.home.is_none() || (board.ticks() > 0 && !matches!(self.owner, Owner::Elsewhere))
@@ -143,24 +146,24 @@ impl Subject {
         matches!(self.log, Some((_, Some(_))))
     }
 
-    pub fn news(&self, seen: u64) -> News {
+    pub fn news(&self, seen: u64) -> LogUpdate {
         self.log.as_ref().map(|(log, agent)| log.news(seen, agent.as_deref())).unwrap_or_default()
     }
 
     /// The latest events up to a step. See [`Log::up_to`].
-    pub fn news_up_to(&self, time: u64, last_event: u64) -> News {
+    pub fn news_up_to(&self, time: u64, last_event: u64) -> LogUpdate {
         self.log
             .as_ref()
             .map(|(log, agent)| log.up_to(time, last_event, agent.as_deref()))
             .unwrap_or_default()
     }
 
-    /// Its handle, if it is in a store.
+    /// The run's handle, if it is in a store.
     pub fn stored_run(&self) -> Option<RunHandle> {
         self.home.as_ref().map(|(store, run)| RunHandle::new(store.clone(), run))
     }
 
-    /// The names of the signals that it takes. `stored` is what its store says of it.
+    /// The names of the signals that the run receives. `stored` is what its store says of it.
     pub fn signals(&self, stored: Option<&RunInfo>) -> Vec<String> {
         match (stored, &self.owner) {
             (Some(run), _) if !run.status.has_finished() => run.signals.clone(),
@@ -187,7 +190,8 @@ impl Subject {
         Ok(())
     }
 
-    /// Where it stands, given what its board or its store says.
+    /// The run's status, given what its board or its store has `said`. A swarm knows better whether an agent
+    /// is paused or has ended.
     pub fn standing(&self, said: Standing) -> Standing {
         if let Some((ended, _)) = self.ending {
             return ended;
@@ -199,7 +203,7 @@ impl Subject {
         }
     }
 
-    /// The orders that it takes now. `stored` is what its store says of it.
+    /// The orders that the run takes now. `stored` is what its store says of it.
     pub fn orders(&self, stored: Option<&RunInfo>) -> &'static [Order] {
         use Order::{Cancel, Pause, Resume, Retry, Step};
         let standing = self.board.as_ref().map_or(Standing::Running, |board| board.standing());
@@ -243,8 +247,12 @@ impl Subject {
                 match order {
                     Order::Pause => Ok(run.pause().await?),
                     Order::Resume => Ok(run.resume().await?),
-                    // No worker claims a run that is set aside.
-                    Order::Cancel => Ok(run.cancel().await.and(run.retry().await).map(drop)?),
+                    Order::Cancel => {
+                        run.cancel().await?;
+                        // No worker claims a run that is set aside, so it would never act on the cancel.
+                        run.retry().await?;
+                        Ok(())
+                    }
                     Order::Retry => Ok(run.retry().await.map(drop)?),
                     Order::Step => {
                         Err(Refusal::because("only a runner in this process takes single steps"))

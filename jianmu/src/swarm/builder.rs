@@ -15,9 +15,9 @@ use crate::host::HostLimits;
 use crate::store::{MailStore, Memory, Store};
 use crate::tool::ToolProvider;
 
-/// How many agents a process loads from the store at once. Few enough that processes which are woken together each
-/// get some.
-const LOADING: usize = 16;
+/// How many agents a process loads from the store at once. It is small, so that processes which are woken
+/// together each get some agents.
+const MAX_LOADING: usize = 16;
 
 type ChangeAgent = dyn Fn(Agent, &Profile) -> Agent + Send + Sync;
 
@@ -49,7 +49,9 @@ pub(super) struct Settings {
     pub mailbox_capacity: usize,
 }
 
-/// Sets up a [`Swarm`]. To start the swarm again after it has been closed, keep a clone.
+/// Sets up a [`Swarm`]. Add [`roles`](Self::roles), [`attach`](Self::attach) a store if the agents are to
+/// survive a restart, and call [`start`](Self::start). To start the swarm again after it has been closed,
+/// keep a clone.
 #[must_use]
 pub struct SwarmBuilder(Settings);
 
@@ -64,7 +66,7 @@ impl SwarmBuilder {
             is_durable: false,
             is_manual: false,
             is_clustered: false,
-            host_limits: HostLimits { concurrency: LOADING, ..HostLimits::default() },
+            host_limits: HostLimits { concurrency: MAX_LOADING, ..HostLimits::default() },
             events: Arc::default(),
             restart: Restart::default(),
             budget: None,
@@ -95,7 +97,8 @@ impl SwarmBuilder {
         })
     }
 
-    /// Keeps the swarm in `store`, under `name`, all the time. If it is there already, its agents carry on.
+    /// Makes the swarm durable: its agents and mail are kept in `store`, under `name`. If the store already
+    /// has a swarm of that name, its agents carry on.
     pub fn attach(self, store: impl Store + MailStore + Clone, name: impl Into<String>) -> Self {
         self.attach_apart(store.clone(), store, name)
     }
@@ -108,8 +111,10 @@ impl SwarmBuilder {
         name: impl Into<String>,
     ) -> Self {
         self.with(|swarm| {
-            (swarm.store, swarm.mail_store) = (Arc::new(store), Arc::new(mailboxes));
-            (swarm.name, swarm.is_durable) = (name.into(), true);
+            swarm.store = Arc::new(store);
+            swarm.mail_store = Arc::new(mailboxes);
+            swarm.name = name.into();
+            swarm.is_durable = true;
         })
     }
 
@@ -124,8 +129,9 @@ impl SwarmBuilder {
         self.with(|swarm| swarm.host_limits.grace = grace)
     }
 
-    /// Sets how often in a row an agent may lose its process, with no step in between. Its mail in hand then becomes
-    /// a dead letter; with none, the agent is stuck. The default is 5; 0 means 1.
+    /// Sets how often in a row an agent's process may die without the agent storing a step in between. After
+    /// that, the mail that the agent was handling becomes a dead letter. If it was handling none, the agent
+    /// is stuck. The default is 5; 0 means 1.
     pub fn max_crashes(self, crashes: u32) -> Self {
         self.with(|swarm| swarm.host_limits.max_crashes = crashes.max(1))
     }
@@ -135,7 +141,8 @@ impl SwarmBuilder {
         self.with(|swarm| swarm.is_manual = true)
     }
 
-    /// Sets when agents are restarted, unless their role says. The default is [`Restart::on_failure`].
+    /// Sets when agents are restarted, unless their role has a rule of its own. The default is
+    /// [`Restart::on_failure`].
     pub fn restart(self, restart: Restart) -> Self {
         self.with(|swarm| swarm.restart = restart)
     }
@@ -179,13 +186,15 @@ impl SwarmBuilder {
         self.agent_defaults(move |agent, profile| agent.skills(skills.for_role(profile.role())))
     }
 
-    /// Adds tools for those roles. Providers are asked once, in order, at the start, and closed in reverse.
-    /// Of two tools with one name, the later stands.
+    /// Adds a provider's tools to the agent of every [`Role::agent`] and [`Role::responder`]. Providers are
+    /// asked once, in order, when the swarm starts, and are closed in reverse order. Of two tools with one
+    /// name, the later is used.
     pub fn tool_provider(self, name: impl Into<String>, provider: impl ToolProvider) -> Self {
         self.with(|swarm| swarm.providers.list.push((name.into(), Arc::new(provider))))
     }
 
-    /// Gives those roles only these of the [swarm tools](fn@super::tools). By default they get all.
+    /// Gives the agent of every [`Role::agent`] and [`Role::responder`] only these of the [swarm
+    /// tools](fn@super::tools). By default they get all.
     pub fn swarm_tools(self, names: &[&str]) -> Self {
         self.with(|swarm| {
             swarm.providers.swarm_tools =
@@ -218,17 +227,20 @@ impl SwarmBuilder {
         self.with(|swarm| swarm.max_message_bytes = bytes)
     }
 
-    /// Sets how often an agent may fail on one piece of mail before that is a dead letter. The default is 3.
+    /// Sets how often an agent may fail on one piece of mail before that mail becomes a dead letter. The
+    /// default is 3.
     pub fn max_deliveries(self, failures: u32) -> Self {
         self.with(|swarm| swarm.max_deliveries = failures)
     }
 
-    /// Sets how much mail waits for one agent before its senders do. The default is 1,024 pieces.
+    /// Sets how much mail one agent's mailbox holds. A sender waits while the mailbox is full. The default is
+    /// 1,024 pieces.
     pub fn mailbox_capacity(self, pieces: usize) -> Self {
         self.with(|swarm| swarm.mailbox_capacity = pieces)
     }
 
-    /// As [`Swarm::events`], from before the start, at which stored agents already run.
+    /// Like [`Swarm::events`], but subscribes before the start. Stored agents run as soon as the swarm
+    /// starts, so a later reader would miss their first events.
     pub fn events(&self) -> Events {
         self.0.events.subscribe()
     }

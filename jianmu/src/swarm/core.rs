@@ -24,7 +24,7 @@ use crate::core::lock;
 use crate::host::{Host, RunLink};
 use crate::tool::ToolSet;
 
-/// How often what has no way to tell us of a change is looked at.
+/// How often to check something that cannot notify us of a change.
 pub(super) const POLL: Duration = Duration::from_millis(100);
 
 /// How many agents' boards are kept, beside those that a viewer asks for while their agents are in memory.
@@ -44,9 +44,10 @@ pub(super) struct Core {
     pub claiming: Mutex<Option<JoinHandle<()>>>,
     /// The agents that are in this process's memory, by id.
     pub local_agents: Mutex<HashMap<Arc<str>, Arc<LocalAgent>>>,
-    /// The host's mailbox, and those of runs that are no agents, by key. In a cluster, the local agents' too.
+    /// The mailboxes of the host and of runs that are not agents, by key. In a cluster, also those of the
+    /// local agents.
     pub mailboxes: WeakMap<Mailbox>,
-    /// In a durable swarm, by the agents' keys.
+    /// In a durable swarm, the means to tell those who wait for an agent about it, by the agent's key.
     pub news: WeakMap<AgentNews>,
     /// In a swarm with no store, the runs of ended agents whose unknown outcomes are open, by key.
     pub unsettled: Mutex<HashMap<Arc<str>, RunLink>>,
@@ -163,6 +164,7 @@ impl Core {
         if self.is_closed.load(Ordering::Acquire) { Err(SwarmError::Closed) } else { Ok(()) }
     }
 
+    /// Fails in a clustered swarm, where one process cannot do `what`.
     pub fn check_alone(&self, what: &str) -> Result<(), SwarmError> {
         if self.settings.is_clustered {
             Err(SwarmError::Invalid(format!("one process of a cluster cannot {what}")))
@@ -175,6 +177,7 @@ impl Core {
         self.settings.events.send(|| Event::new(String::new(), kind()).of(agent.cloned()));
     }
 
+    /// Emits the event for a limit that has been reached, and gives the error.
     pub fn reached(&self, agent: Option<&Arc<str>>, limit: Limit, value: u64) -> SwarmError {
         self.emit(agent, || EventKind::LimitReached { limit: limit.to_string() });
         SwarmError::Limit { limit, value }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::patience::until_answered;
+use super::retry::retry_store_errors;
 use super::routing::ledger::Habit;
 use super::routing::participant::Participant;
 use super::routing::sending::Letter;
@@ -15,15 +15,18 @@ use crate::Ctx;
 use crate::core::digest::digest;
 use crate::host::Action;
 
-/// These go through the journal: after a resume, nothing is sent, received or spawned twice. A `retry` or a
-/// restart does not repeat a send or a detached spawn either.
+/// What a node, a tool or a role can do in a swarm.
+///
+/// These methods go through the journal, so after a resume nothing is sent, received or spawned twice. A
+/// `retry` or a restart does not repeat a send or a detached spawn either.
 impl Ctx {
     pub(super) fn participant(&self) -> Result<&Participant, SwarmError> {
         if let Some(participant) = self.frequent_extension() {
             return Ok(participant);
         }
         let core = self.extension::<Swarm>().ok_or(SwarmError::NoSwarm)?.core().clone();
-        let (run, is_stored) = (self.link(), self.run_id().is_some());
+        let run = self.link();
+        let is_stored = self.run_id().is_some();
         // A stored run has the same key after a resume.
         let key =
             if is_stored { format!("{:016x}", run.identity()).into() } else { core.new_key() };
@@ -43,14 +46,14 @@ impl Ctx {
         AgentHandle::new(holder.clone(), agent).recorded_by(self.recorder())
     }
 
-    /// The request in hand, unless it has had its reply.
+    /// The request that the agent is handling, unless it has replied to that already.
     pub(super) async fn unanswered_request(&self) -> Result<Option<Mail>, SwarmError> {
         let participant = self.participant()?;
         let look = async { participant.mailbox.unanswered_request() };
         Ok(self.recorder().record(Action::Read("request", 0), look).await)
     }
 
-    /// The habit of a node that takes one piece of mail.
+    /// Whether a node that receives one piece of mail is in a loop that receives more.
     pub(super) fn habit_of_tree(&self) -> Habit {
         if self.is_in_endless_loop() { Habit::Loops } else { Habit::Finite }
     }
@@ -83,7 +86,8 @@ impl Ctx {
             .0)
     }
 
-    /// Sends `payload` to the sender of `mail`, naming that. The host gets only replies to its requests.
+    /// Sends `payload` to the sender of `mail`, as the reply to it. The host receives only replies to its
+    /// requests.
     ///
     /// # Errors
     ///
@@ -108,9 +112,9 @@ impl Ctx {
         Box::pin(own.request(agent, own.core.payload(payload), Some(self.recorder()))).await
     }
 
-    /// Waits for the agent's next mail. That is in hand until the agent waits for more, or succeeds: if it
-    /// fails or is pre-empted before, it receives the same mail again, and makes another attempt at
-    /// the same work.
+    /// Waits for the agent's next mail. The agent is handling that mail until it waits for more, or succeeds.
+    /// If it fails or is pre-empted before then, it receives the same mail again, and makes another attempt
+    /// at the same work.
     ///
     /// # Errors
     ///
@@ -119,12 +123,13 @@ impl Ctx {
         self.agent_participant()?.receive(self, Habit::Loops, None).await.ok_or(SwarmError::Closed)
     }
 
-    /// As [`receive`](Self::receive), but gives `None` once `limit` has passed. A replay then gives `None` at once,
-    /// whereas it must sit out a `tokio::time::timeout` again.
+    /// Like [`receive`](Self::receive), but gives `None` once `limit` has passed. Prefer it to
+    /// `tokio::time::timeout`: after a resume this gives its recorded `None` at once, whereas that would wait
+    /// all over again.
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`receive`](Self::receive).
     pub async fn receive_within(&self, limit: Duration) -> Result<Option<Mail>, SwarmError> {
         Ok(self.agent_participant()?.receive(self, Habit::Loops, Some(limit)).await)
     }
@@ -142,7 +147,7 @@ impl Ctx {
     ///
     /// # Errors
     ///
-    /// The same, or if the id is taken.
+    /// As [`spawn`](Self::spawn), or if the id is taken.
     pub async fn spawn_with(&self, order: Spawn) -> Result<AgentHandle, SwarmError> {
         let own = self.participant()?;
         let child = Box::pin(own.spawn(&order, Some(self.recorder()))).await?;
@@ -153,12 +158,14 @@ impl Ctx {
     ///
     /// # Errors
     ///
-    /// [`SwarmError::NoSwarm`], outside one.
+    /// [`SwarmError::NoSwarm`], if this run is not in a swarm.
     pub async fn agent(&self, id: &str) -> Result<Option<AgentHandle>, SwarmError> {
-        let (own, action) = (self.participant()?, Action::Read("agent", digest([id.as_bytes()])));
-        let found =
-            Box::pin(self.recorder().record(action, until_answered(|| own.core.profile_of(id))))
-                .await?;
+        let own = self.participant()?;
+        let action = Action::Read("agent", digest([id.as_bytes()]));
+        let found = Box::pin(
+            self.recorder().record(action, retry_store_errors(|| own.core.profile_of(id))),
+        )
+        .await?;
         Ok(found.map(|profile| self.handle_of(own, profile)))
     }
 
@@ -170,11 +177,13 @@ impl Ctx {
     ///
     /// # Errors
     ///
-    /// [`SwarmError::NoSwarm`], outside one.
+    /// [`SwarmError::NoSwarm`], if this run is not in a swarm.
     pub async fn agents(&self) -> Result<Vec<AgentHandle>, SwarmError> {
-        let (own, action) = (self.participant()?, Action::Read("agents", 0));
-        let all = Box::pin(self.recorder().record(action, until_answered(|| own.core.profiles())))
-            .await?;
+        let own = self.participant()?;
+        let action = Action::Read("agents", 0);
+        let all =
+            Box::pin(self.recorder().record(action, retry_store_errors(|| own.core.profiles())))
+                .await?;
         Ok(all.into_iter().map(|profile| self.handle_of(own, profile)).collect())
     }
 }

@@ -13,13 +13,13 @@ use crate::store::StoreError;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Limit {
-    /// On the agents that are alive.
+    /// The limit on how many agents are alive.
     Agents,
-    /// On the agents that one agent spawns.
+    /// The limit on how many agents one agent spawns.
     Spawns,
-    /// On the generations of agents.
+    /// The limit on how many ancestors an agent has.
     Depth,
-    /// On a chain of mail.
+    /// The limit on the length of a chain of mail.
     Hops,
 }
 
@@ -43,9 +43,9 @@ pub enum SwarmError {
     #[error("there is no role `{role}`; the roles are: {}", if known.is_empty() { "none".into() } else { known.join(", ") })]
     #[non_exhaustive]
     UnknownRole {
-        /// The name.
+        /// The name that was asked for.
         role: String,
-        /// Those that there are.
+        /// The names of the swarm's roles.
         known: Vec<String>,
     },
     /// The agent is not alive, or the group has no other member.
@@ -70,7 +70,7 @@ pub enum SwarmError {
     #[error("the swarm's limit `{limit}` of {value} is reached")]
     #[non_exhaustive]
     Limit {
-        /// Which.
+        /// Which limit it is.
         limit: Limit,
         /// What it is set to.
         value: u64,
@@ -92,9 +92,9 @@ pub enum SwarmError {
     #[error("the agent `{agent}` did not reply: {reason}")]
     #[non_exhaustive]
     NoReply {
-        /// Who was asked.
+        /// The id of the agent that was asked.
         agent: String,
-        /// Why not.
+        /// Why it will not reply.
         reason: String,
     },
     /// A tool provider could not start.
@@ -135,7 +135,7 @@ mod as_text {
     }
 }
 
-/// An agent of that id may have been there, and ended.
+/// The end of the message for an unknown recipient. An agent with that id may have existed, and ended.
 fn alive(address: &Address) -> &'static str {
     if matches!(address, Address::Agent(_)) { " that is alive" } else { "" }
 }

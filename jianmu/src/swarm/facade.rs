@@ -27,16 +27,19 @@ use crate::core::lock;
 use crate::core::request::Request;
 use crate::store::Hold;
 
-/// How long `close` waits for each of its last calls to a store that may be away.
-const FAREWELL: std::time::Duration = std::time::Duration::from_secs(5);
+/// How long `close` waits for each of its last calls to the store, which may be unreachable.
+const CLOSE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
-/// Agents that send each other mail. Clones share it.
+/// A running swarm: agents that send each other mail. [`Swarm::builder`] makes one, and the [module](super)
+/// has an example. Clones share the swarm.
 ///
-/// When the last clone and the last of the host's [`AgentHandle`]s are dropped, its agents stop: a durable
-/// swarm's as they are stored, to carry on at its next start.
+/// The agents stop when the last clone, and the last of the host's [`AgentHandle`]s, are dropped. In a
+/// durable swarm they stay as they were last stored, and carry on at its next start. To let them finish the
+/// effects that are under way, call [`close`](Self::close).
 #[derive(Clone)]
 pub struct Swarm(pub(super) Arc<Owner>);
 
+/// What the host's handles share. Dropping it stops the swarm.
 pub(super) struct Owner {
     host: Participant,
     /// Shows other processes that this one runs the swarm.
@@ -45,7 +48,7 @@ pub(super) struct Owner {
 }
 
 impl Owner {
-    /// Gives the agents whose runners are not dropped yet.
+    /// Stops the swarm. Gives the agents that were being polled, whose runners are not dropped yet.
     fn stop(&self) -> Vec<Arc<LocalAgent>> {
         let core = &self.host.core;
         core.is_closed.store(true, Ordering::Release);
@@ -55,7 +58,7 @@ impl Owner {
         for news in core.news.values() {
             news.tell_all();
         }
-        // Their runs refer to the swarm.
+        // These runs refer to the swarm, so keeping them would keep it alive for ever.
         let unsettled = std::mem::take(&mut *lock(&core.unsettled));
         drop(unsettled);
         core.monitor.idle.notify_waiters();
@@ -71,7 +74,7 @@ impl Drop for Owner {
 }
 
 impl Swarm {
-    /// A swarm with no roles yet, in memory.
+    /// Starts a builder for a swarm that has no roles yet, and is kept in memory.
     pub fn builder() -> SwarmBuilder {
         SwarmBuilder::new()
     }
@@ -127,7 +130,7 @@ impl Swarm {
     ///
     /// # Errors
     ///
-    /// The same, or if the id is taken.
+    /// As [`spawn`](Self::spawn), or if the id is taken.
     pub async fn spawn_with(&self, order: Spawn) -> Result<AgentHandle, SwarmError> {
         Ok(self.handle_of(self.0.host.spawn(&order, None).await?))
     }
@@ -168,14 +171,16 @@ impl Swarm {
     ///
     /// If the store fails.
     pub async fn group(&self, name: &str) -> Result<Option<GroupProfile>, SwarmError> {
-        let (roster, members) = (&self.core().roster, self.members(&Address::group(name)).await?);
+        let roster = &self.core().roster;
+        let members = self.members(&Address::group(name)).await?;
         let metadata: Map<_, _> =
             roster.read(roster.key(GROUP, name)).await?.value.unwrap_or_default();
         let exists = !(members.is_empty() && metadata.is_empty());
         Ok(exists.then(|| GroupProfile { id: name.to_owned(), members, metadata }))
     }
 
-    /// Keeps values of the host's with a group, in place of any earlier ones. They outlast its members.
+    /// Stores the host's own values with a group, in place of any earlier ones. They are kept even when the
+    /// group has no members.
     ///
     /// # Errors
     ///
@@ -221,8 +226,8 @@ impl Swarm {
         self.0.host.request(agent, self.core().payload(payload), None).await
     }
 
-    /// Every request that waits for an answer, with the agent to resolve it by. The unknown outcomes of agents that
-    /// have ended are among them.
+    /// Every request that waits for an answer, each with the agent on which to call `resolve`. That includes
+    /// the unknown outcomes of agents that have ended.
     ///
     /// # Errors
     ///
@@ -255,7 +260,7 @@ impl Swarm {
         Ok(settings.mail_store.dead_letters(&settings.name, agent, limit).await?)
     }
 
-    /// A reader of all that happens from now on: to the agents, and inside them.
+    /// A reader of the events from now on: the swarm's own, and those inside each agent.
     pub fn events(&self) -> Events {
         self.core().settings.events.subscribe()
     }
@@ -313,7 +318,8 @@ impl Swarm {
     }
 
     /// Stops the swarm, and closes its tool providers. A durable swarm's agents finish the effects that are
-    /// under way, and carry on at its next start or in another process; any other's are killed.
+    /// under way, and carry on at its next start or in another process. In any other swarm, the agents are
+    /// killed.
     pub async fn close(&self) {
         let core = self.core();
         if core.check_open().is_err() {
@@ -322,7 +328,7 @@ impl Swarm {
         if !core.settings.is_durable {
             let _ = self.kill_all().await;
         } else if !core.is_manual() {
-            let limit = core.settings.host_limits.grace.saturating_add(FAREWELL);
+            let limit = core.settings.host_limits.grace.saturating_add(CLOSE_TIMEOUT);
             first(core.drain(), tokio::time::sleep(limit)).await;
         }
         for agent in self.0.stop() {
@@ -337,9 +343,9 @@ impl Swarm {
             let mailbox = core.mailbox_name(&self.0.host.mailbox.key);
             let _ = core.settings.mail_store.remove_through(&mailbox, u64::MAX).await;
         };
-        first(tidy, tokio::time::sleep(FAREWELL)).await;
+        first(tidy, tokio::time::sleep(CLOSE_TIMEOUT)).await;
         lock(&self.0.hold).take();
-        first(core.settings.store.flush(), tokio::time::sleep(FAREWELL)).await;
+        first(core.settings.store.flush(), tokio::time::sleep(CLOSE_TIMEOUT)).await;
         core.settings.providers.close().await;
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::core::Core;
 use super::facade::Owner;
 use super::limits::check_channel;
-use super::patience::patiently;
+use super::retry::retry_store;
 use super::roster::UNSETTLED;
 use super::roster::records::{Ended, Kill, Live};
 use super::routing::participant::Participant;
@@ -122,7 +122,7 @@ impl AgentHandle {
                 result => Ok(result),
             }
         };
-        patiently(settled).await
+        retry_store(settled).await
     }
 
     async fn ended(&self) -> Result<Arc<Ended>, SwarmError> {

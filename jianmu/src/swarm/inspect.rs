@@ -11,7 +11,7 @@ use crate::core::board::Board;
 use crate::core::lock;
 use crate::store::Store;
 
-/// A swarm that is not kept running.
+/// A reference to a swarm that does not keep it running.
 #[derive(Clone)]
 pub(crate) struct WeakSwarm(Weak<Owner>);
 
@@ -26,7 +26,7 @@ pub(crate) struct AgentRow {
     id: String,
     role: String,
     parent: Option<String>,
-    /// Empty while it works, or runs in another process.
+    /// What the agent waits for. It is empty while the agent works, or runs in another process.
     waits: Vec<String>,
     paused: bool,
     asks: bool,
@@ -34,7 +34,7 @@ pub(crate) struct AgentRow {
 }
 
 impl Swarm {
-    /// Has its agents show themselves on boards from now on.
+    /// Makes the swarm's agents keep boards from now on, for a viewer.
     pub(crate) fn watch(&self) -> WeakSwarm {
         let core = self.core();
         core.boards.get_or_init(Default::default);
@@ -86,12 +86,12 @@ impl Swarm {
 }
 
 impl AgentHandle {
-    /// The board that it shows itself on from its next tick, if it runs in this process.
+    /// The agent's board, if it runs in this process. The board is filled from the agent's next tick.
     pub(crate) fn board(&self) -> Option<Arc<Board>> {
         self.local()?.link()?.board()
     }
 
-    /// The board as it has left it, if that is still kept.
+    /// The agent's board as it was when the agent ended or left memory, if that is still kept.
     pub(crate) fn last_board(&self) -> Option<Arc<Board>> {
         let boards = lock(self.core().boards.get()?);
         let found = boards.iter().find(|(key, _)| *key == self.profile().name().key);

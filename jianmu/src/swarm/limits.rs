@@ -1,4 +1,4 @@
-//! What a swarm takes as a message or a name.
+//! The limits on a swarm's messages and names.
 
 use serde::Serialize;
 use serde_json::Value;
@@ -7,9 +7,10 @@ use super::core::Core;
 use super::{Address, SwarmError};
 use crate::core::encoding::codec::exact_value;
 
-/// Leaves a stored value room for what is wrapped around it.
+/// How deep a message may nest. It is below the store's limit, since a stored message is itself nested in
+/// other data.
 const MAX_DEPTH: usize = 64;
-/// Three of them fit the id of a run.
+/// A run's id holds three names, and must fit the store's limit on ids.
 const MAX_NAME_BYTES: usize = 256;
 
 impl Core {
@@ -19,12 +20,14 @@ impl Core {
             SwarmError::Invalid(format!("the message cannot be turned into JSON: {error}"))
         })?;
         check_depth("the message", &value)?;
-        let (mut size, limit) = (Size(0), self.settings.max_message_bytes);
+        let mut size = Size(0);
+        let limit = self.settings.max_message_bytes;
         let _ = serde_json::to_writer(&mut size, &value);
         if size.0 > limit { Err(SwarmError::TooLarge { bytes: size.0, limit }) } else { Ok(value) }
     }
 }
 
+/// A writer that only counts bytes.
 struct Size(usize);
 
 impl std::io::Write for Size {
@@ -39,9 +42,10 @@ impl std::io::Write for Size {
 }
 
 pub(super) fn check_depth(what: &str, value: &Value) -> Result<(), SwarmError> {
-    (!crate::model::depth::exceeds(value, MAX_DEPTH)).then_some(()).ok_or_else(|| {
-        SwarmError::Invalid(format!("{what} nests more than {MAX_DEPTH} levels deep"))
-    })
+    if crate::model::depth::exceeds(value, MAX_DEPTH) {
+        return Err(SwarmError::Invalid(format!("{what} nests more than {MAX_DEPTH} levels deep")));
+    }
+    Ok(())
 }
 
 pub(super) fn check_name(what: &str, name: &str) -> Result<(), SwarmError> {

@@ -14,9 +14,10 @@ use crate::core::lock;
 use crate::core::state::State;
 use crate::core::status::Status;
 
-struct Alarm(Weak<Core>, Weak<LocalAgent>);
+/// The waker of an agent in manual mode. It only notes that the agent has something to do.
+struct ManualWaker(Weak<Core>, Weak<LocalAgent>);
 
-impl Wake for Alarm {
+impl Wake for ManualWaker {
     fn wake(self: Arc<Self>) {
         if let Some((core, agent)) = self.0.upgrade().zip(self.1.upgrade()) {
             agent.is_woken.store(true, Ordering::Release);
@@ -33,7 +34,7 @@ impl LocalAgent {
 
 impl Core {
     fn step(self: &Arc<Self>, agent: &Arc<LocalAgent>) -> Status {
-        let waker = Waker::from(Arc::new(Alarm(Arc::downgrade(self), Arc::downgrade(agent))));
+        let waker = Waker::from(Arc::new(ManualWaker(Arc::downgrade(self), Arc::downgrade(agent))));
         agent.listen(&waker);
         agent.is_woken.store(false, Ordering::Release);
         let _ = agent.poll(self, &mut Context::from_waker(&waker));
@@ -69,7 +70,8 @@ impl Core {
     }
 }
 
-/// These are for a swarm in [manual mode](super::SwarmBuilder::manual), and an error in any other.
+/// These methods are for a swarm in [manual mode](super::SwarmBuilder::manual). In any other swarm they give
+/// an error.
 impl Swarm {
     fn manual(&self) -> Result<&Arc<Core>, SwarmError> {
         let core = self.core();
@@ -82,7 +84,7 @@ impl Swarm {
         Ok(core)
     }
 
-    /// Ticks one agent once, unless it is paused. It is `Running` until it has ended.
+    /// Ticks one agent once, unless it is paused. Gives `Running` until the agent has ended.
     ///
     /// # Errors
     ///
@@ -138,10 +140,12 @@ impl Swarm {
         &self,
         max_rounds: usize,
     ) -> Result<BTreeMap<String, Status>, SwarmError> {
-        let (mut statuses, mut rounds) = (BTreeMap::new(), 0);
+        let mut statuses = BTreeMap::new();
+        let mut rounds = 0;
         while rounds < max_rounds {
             let core = self.manual()?;
-            let (woken, agents) = (pin!(core.stepper.notified()), core.all_local());
+            let woken = pin!(core.stepper.notified());
+            let agents = core.all_local();
             if agents.iter().any(|agent| agent.is_woken()) {
                 for agent in agents.iter().filter(|agent| agent.is_woken()) {
                     statuses.insert(agent.profile.id().to_owned(), core.step(agent));

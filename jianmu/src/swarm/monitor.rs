@@ -1,4 +1,5 @@
-//! Noticing that all agents wait, and storing what they spend. It sleeps while nothing happens.
+//! A background task that notices when all agents are waiting, and stores what they spend. It sleeps while
+//! nothing happens.
 
 use std::collections::HashMap;
 use std::fmt;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
 use super::core::Core;
-use super::patience::patiently;
+use super::retry::retry_store;
 use super::supervision::local::{LocalAgent, Phase};
 use super::{Swarm, SwarmError};
 use crate::core::event::EventKind;
@@ -22,7 +23,8 @@ use crate::store::StoreError;
 
 /// The agents are looked at no more often than this.
 const INTERVAL: Duration = Duration::from_millis(50);
-/// How many waits an event lists. Of a larger swarm, it lists only the agents that are in memory.
+/// How many waits an event lists. For a swarm with more agents than this, it lists only those that are in
+/// memory.
 const MAX_LISTED: usize = 1000;
 
 /// What an agent waits for. An `Arc<str>` is another agent's id.
@@ -46,13 +48,13 @@ pub enum Awaited {
     Nothing,
 }
 
-/// One agent's wait. It displays as a sentence.
+/// What one agent is waiting for, from [`Swarm::idle`]. It displays as a sentence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Wait {
-    /// Who waits.
+    /// The agent's id.
     pub agent: String,
-    /// For what.
+    /// What it waits for.
     pub awaited: Awaited,
 }
 
@@ -78,9 +80,9 @@ impl fmt::Display for Awaited {
 
 #[derive(Default)]
 pub(super) struct Monitor {
-    /// Whether an agent has been polled since they were last looked at.
-    is_stirred: AtomicBool,
-    stirred: Notify,
+    /// Whether any agent has been polled since the monitor last looked at them.
+    has_activity: AtomicBool,
+    activity: Notify,
     /// Told when all agents wait.
     pub idle: Notify,
     /// Told when the swarm's budget is charged.
@@ -88,23 +90,24 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub fn stir(&self) {
-        if !self.is_stirred.load(Ordering::Acquire) && !self.is_stirred.swap(true, Ordering::AcqRel)
+    pub fn note_activity(&self) {
+        if !self.has_activity.load(Ordering::Acquire)
+            && !self.has_activity.swap(true, Ordering::AcqRel)
         {
-            self.stirred.notify_one();
+            self.activity.notify_one();
         }
     }
 }
 
 impl LocalAgent {
-    /// What the swarm knows that its `run` waits for.
+    /// What the agent's `run` waits for, as far as the swarm knows.
     pub fn waits(&self, run: &HostedRun) -> Vec<Awaited> {
         let mut waits = self.mailbox.state().waits.clone();
         waits.extend(run.link().has_open_requests().then_some(Awaited::Answer));
         if waits.is_empty() { vec![Awaited::Nothing] } else { waits }
     }
 
-    /// What it waits for, if it cannot go on by itself.
+    /// What the agent waits for, or `None` if it can go on by itself.
     pub fn awaited(&self) -> Option<Vec<Awaited>> {
         let is_running =
             self.status().phase == Phase::Running && !self.has_new_orders.load(Ordering::Acquire);
@@ -130,11 +133,11 @@ impl Core {
     fn local_waits(&self) -> Option<Vec<(Arc<LocalAgent>, Vec<Awaited>)>> {
         let awaited = |agent: &LocalAgent| {
             agent.unless_polled(|_| agent.awaited()).or_else(|| {
-                self.monitor.stir();
+                self.monitor.note_activity();
                 None
             })?
         };
-        // While any is busy, the first look ends early, and nothing is sorted.
+        // This first pass stops at the first busy agent, so a busy swarm does not pay for the sorting below.
         let agents = Vec::from_iter(lock(&self.local_agents).values().cloned());
         agents.iter().try_for_each(|agent| awaited(agent).map(drop))?;
         self.all_local()
@@ -143,10 +146,10 @@ impl Core {
             .collect()
     }
 
-    /// Every agent's waits, if all wait. Those that are only in the store are listed if the swarm has no more than
-    /// `limit` agents.
+    /// What every agent waits for, or `None` if any can go on. Agents that are only in the store are listed
+    /// if the swarm has no more than `limit` agents.
     async fn waits(&self, limit: u64) -> Result<Option<Vec<Wait>>, StoreError> {
-        self.monitor.is_stirred.store(false, Ordering::Release);
+        self.monitor.has_activity.store(false, Ordering::Release);
         let Some(local) = self.local_waits() else { return Ok(None) };
         let mut stored = None;
         if self.settings.is_durable {
@@ -174,7 +177,7 @@ impl Core {
             }
         }
         // An agent that has been polled meanwhile may have woken one that was looked at.
-        Ok((!self.monitor.is_stirred.load(Ordering::Acquire)).then_some(waits))
+        Ok((!self.monitor.has_activity.load(Ordering::Acquire)).then_some(waits))
     }
 
     pub async fn watch(self: Arc<Self>) {
@@ -188,9 +191,9 @@ impl Core {
     async fn watch_agents(&self) {
         let mut reported = Vec::new();
         loop {
-            self.monitor.stirred.notified().await;
+            self.monitor.activity.notified().await;
             tokio::time::sleep(INTERVAL).await;
-            let Some(waits) = patiently(|| self.waits(MAX_LISTED as u64)).await else {
+            let Some(waits) = retry_store(|| self.waits(MAX_LISTED as u64)).await else {
                 reported.clear();
                 continue;
             };
@@ -219,7 +222,7 @@ impl Core {
         loop {
             self.monitor.charged.notified().await;
             if let Some(budget) = &self.settings.budget {
-                patiently(|| self.roster.share_spending(budget)).await;
+                retry_store(|| self.roster.share_spending(budget)).await;
             }
         }
     }
@@ -228,8 +231,8 @@ impl Core {
 impl Swarm {
     /// Waits until every agent waits and no mail is in flight, and says who waits for whom.
     ///
-    /// An agent with a timer or other work beside its wait does not count as waiting, unless both are inside
-    /// one function, where the swarm cannot see.
+    /// An agent that has a timer or other work beside its wait does not count as waiting. The exception is
+    /// when both are inside one async function, where the swarm cannot see them.
     ///
     /// # Errors
     ///
@@ -240,9 +243,9 @@ impl Swarm {
         loop {
             let idle = pin!(core.monitor.idle.notified());
             core.check_open()?;
-            core.monitor.stir();
+            core.monitor.note_activity();
             idle.await;
-            let waits = patiently(|| core.waits(u64::MAX)).await;
+            let waits = retry_store(|| core.waits(u64::MAX)).await;
             if let Some(waits) = waits.filter(|_| core.check_open().is_ok()) {
                 return Ok(waits);
             }

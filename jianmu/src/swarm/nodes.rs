@@ -1,5 +1,5 @@
-//! The nodes by which a tree spawns, sends and waits. They work in an agent; those that take no mail work
-//! in any runner that has a swarm as its extension too.
+//! The nodes with which a tree spawns agents, sends mail and waits. They work inside an agent. Those that
+//! receive no mail also work in any runner that has a swarm as its extension.
 
 use jianmu_macros::node;
 use serde::Serialize;

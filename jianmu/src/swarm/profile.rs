@@ -9,14 +9,15 @@ use super::Role;
 use crate::budget::{Budget, Limits};
 use crate::mail::Address;
 
-/// An agent's id, and the key that tells it from any other that has had that id.
+/// An agent's id, and a unique key that tells it from any other agent that has had the same id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Name {
     pub id: Arc<str>,
     pub key: Arc<str>,
 }
 
-/// What an agent was spawned as. A clone shares it.
+/// The facts about an agent that were fixed when it was spawned: its id, role, task and parent. It is cheap
+/// to clone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile(pub(super) Arc<Identity>);
 
@@ -42,7 +43,7 @@ pub(super) struct Identity {
     pub metadata: Map<String, Value>,
 }
 
-/// What an agent is to its parent.
+/// How an agent is tied to its parent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ParentLink {
@@ -53,7 +54,7 @@ pub(super) enum ParentLink {
 }
 
 impl Profile {
-    /// Its id, which is its address.
+    /// The agent's id, which is also its address.
     pub fn id(&self) -> &str {
         &self.0.name.id
     }
@@ -73,7 +74,7 @@ impl Profile {
         self.0.parent.as_ref().map(|parent| &*parent.id)
     }
 
-    /// Whether it is killed when its parent ends or starts afresh.
+    /// Whether the agent is killed when its parent ends or starts afresh.
     pub fn is_attached(&self) -> bool {
         self.0.parent.is_some() && self.0.link != ParentLink::Detached
     }
@@ -93,7 +94,8 @@ impl Profile {
         self.0.budget.as_deref().map(|limits| Budget::from_limits(limits).apart_from_run())
     }
 
-    /// Whether any process that has its role may claim it. A leaf's child runs where its leaf does.
+    /// Whether any process that has the agent's role may claim it. A leaf's child runs only where its leaf
+    /// does.
     pub(super) fn is_queued(&self) -> bool {
         self.0.link != ParentLink::Leaf
     }
@@ -115,7 +117,8 @@ pub struct GroupProfile {
     pub metadata: Map<String, Value>,
 }
 
-/// An order to spawn an agent, with options.
+/// The options for spawning an agent. Give it to [`Swarm::spawn_with`](super::Swarm::spawn_with) or
+/// [`Ctx::spawn_with`](crate::Ctx::spawn_with).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Spawn {
@@ -133,11 +136,11 @@ pub struct Spawn {
 }
 
 impl Spawn {
-    /// An agent of `role`, with an id such as `worker-7`, and detached: it outlives its parent.
+    /// Starts the options for an agent of `role`. By default the agent gets an id such as `worker-7`, and is
+    /// detached: it outlives its parent.
     pub fn new(role: impl Into<String>, task: impl Serialize) -> Self {
         let task =
             crate::core::encoding::codec::exact_value(&task).map_err(|error| error.to_string());
-        let (id, budget, metadata, channels) = Default::default();
         Self {
             role: role.into(),
             own_role: None,
@@ -145,10 +148,10 @@ impl Spawn {
             task,
             link: ParentLink::Detached,
             or_existing: false,
-            id,
-            budget,
-            metadata,
-            channels,
+            id: None,
+            budget: None,
+            metadata: Map::new(),
+            channels: Vec::new(),
         }
     }
 
@@ -159,43 +162,43 @@ impl Spawn {
         Self { own_role: Some(Arc::new(role)), ..order }
     }
 
-    /// Makes it a child of the agent `id`, which must be alive, and gets the notice of its end. It is for the host:
-    /// an agent is the parent of those that it spawns.
+    /// Makes the new agent a child of the agent `id`, which must be alive, and which gets a notice when the
+    /// child ends. Only the host needs this: an agent is always the parent of those that it spawns.
     pub fn parent(self, id: impl Into<String>) -> Self {
         Self { parent: Some(id.into()), ..self }
     }
 
-    /// Sets its id. A blank one is as none. An id stays taken after its agent has ended, unless that was
-    /// killed or [forgotten](super::Swarm::forget).
+    /// Sets the agent's id. A blank id is ignored. An id stays taken after its agent has ended, unless that
+    /// agent was killed or [forgotten](super::Swarm::forget).
     pub fn id(self, id: impl Into<String>) -> Self {
         Self { id: Some(id.into()).filter(|id| !id.trim().is_empty()), ..self }
     }
 
-    /// If its id is taken, gives the agent that has it, alive or ended, in place of an error. A host that
-    /// may have spawned it before a restart needs this.
+    /// If the id is taken, gives the agent that has it, alive or ended, instead of an error. Use this if the
+    /// host may already have spawned the agent before a restart.
     pub fn or_existing(self) -> Self {
         Self { or_existing: true, ..self }
     }
 
-    /// Makes it be killed when its parent ends, or makes another attempt at the work that spawned it. The host
-    /// must name a [`parent`](Self::parent).
+    /// Ties the agent to its parent: it is killed when the parent ends, or makes another attempt at the work
+    /// that spawned it. When the host spawns it, the host must name a [`parent`](Self::parent).
     pub fn attached(self) -> Self {
         Self { link: ParentLink::Attached, ..self }
     }
 
-    /// Gives it a budget of its own, with the name and limits of `budget`. Only a restart after a success renews
-    /// that.
+    /// Gives the agent a budget of its own, with the name and limits of `budget` and nothing spent. The
+    /// budget is renewed only when the agent restarts after a success.
     pub fn own_budget(self, budget: &Budget) -> Self {
         Self { budget: Some(budget.limits().into()), ..self }
     }
 
-    /// Keeps a value of the host's in its profile.
+    /// Stores a value of the host's own in the agent's [`Profile`].
     pub fn metadata(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.metadata.insert(name.into(), value.into());
         self
     }
 
-    /// Makes it a member of a group, or a subscriber of a topic, from its start.
+    /// Makes the agent a member of a group, or a subscriber of a topic, from its start.
     pub fn subscribe(mut self, channel: Address) -> Self {
         self.channels.push(channel);
         self

@@ -26,7 +26,7 @@ pub(super) struct Providers {
 }
 
 impl Providers {
-    /// If one fails, all are closed.
+    /// Asks each provider for its tools. If one fails, all are closed.
     pub async fn open(&self) -> Result<(ToolSet, Vec<ToolOrigin>), SwarmError> {
         let gathered = self.gather().await;
         if gathered.is_err() {
@@ -77,6 +77,7 @@ impl Providers {
     }
 }
 
+/// Keeps only the last tool of each name.
 fn last_of_each_name(tools: ToolSet) -> ToolSet {
     let mut later = HashMap::<_, usize>::new();
     for spec in tools.specs() {

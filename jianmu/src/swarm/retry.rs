@@ -1,4 +1,4 @@
-//! Waiting for a store that is away.
+//! Retrying while the store cannot be reached.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use super::SwarmError;
 use crate::store::StoreError;
 use crate::tree::Backoff;
 
-/// Waits before attempt number `failures + 1` at something that the store has failed.
+/// Waits before the next attempt, after the store has failed `failures` times.
 pub(super) async fn back_off(error: &StoreError, failures: u64) {
     tracing::warn!(%error, "a swarm waits for its store");
     Box::pin(tokio::time::sleep(
@@ -15,8 +15,8 @@ pub(super) async fn back_off(error: &StoreError, failures: u64) {
     .await;
 }
 
-/// Tries until the store answers. An agent pauses while its store is away, and loses nothing.
-pub(super) async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
+/// Tries until the store answers. So an agent pauses while its store cannot be reached, and loses nothing.
+pub(super) async fn retry_store<T, F: Future<Output = Result<T, StoreError>>>(
     attempt: impl Fn() -> F,
 ) -> T {
     let mut failures = 0;
@@ -31,8 +31,8 @@ pub(super) async fn patiently<T, F: Future<Output = Result<T, StoreError>>>(
     }
 }
 
-/// As [`patiently`], for what can also be refused.
-pub(super) async fn until_answered<T, F: Future<Output = Result<T, SwarmError>>>(
+/// Like [`retry_store`], for an attempt that can also be refused. Only errors of the store are retried.
+pub(super) async fn retry_store_errors<T, F: Future<Output = Result<T, SwarmError>>>(
     attempt: impl Fn() -> F,
 ) -> Result<T, SwarmError> {
     let answered = || async {
@@ -41,5 +41,5 @@ pub(super) async fn until_answered<T, F: Future<Output = Result<T, SwarmError>>>
             answer => Ok(answer),
         }
     };
-    patiently(answered).await
+    retry_store(answered).await
 }

@@ -16,26 +16,26 @@ use crate::core::lock;
 use crate::host::StoredLasting;
 use crate::store::{StoreError, Swap};
 
-/// How often a run is asked for whose last holder is just being dropped.
+/// How often to try to delete a run whose last holder is still being dropped.
 const TRIES: u32 = 100;
 
 #[derive(Serialize, Deserialize)]
 struct Snapshot {
     format: u64,
     records: Vec<(String, String)>,
-    agents: Vec<Saved>,
+    agents: Vec<SavedAgent>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Saved {
+struct SavedAgent {
     name: Name,
     /// The id of the copy of its run, if it had begun one.
     run: Option<String>,
-    /// What lay past its cursor.
+    /// The mail that the agent had not yet received.
     mail: Vec<Mail>,
 }
 
-/// Lets the agents go on, however the snapshot ends.
+/// Keeps the agents from being polled until it is dropped, however the snapshot ends.
 struct Frozen<'a>(&'a Core);
 
 impl Drop for Frozen<'_> {
@@ -63,7 +63,8 @@ impl Core {
         frozen
     }
 
-    /// What has been spent stays spent, so that is left out.
+    /// The records that a restore replaces. The budget is left out, since what has been spent stays spent,
+    /// and so are the records of live processes.
     async fn restorable_records(&self) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let mut records = self.settings.store.records(&self.roster.prefix).await?;
         let processes = format!("{}{PROCESS}/", self.roster.prefix);
@@ -79,24 +80,28 @@ impl Core {
         self.settings.store.fork(from, step.number, to).await.map(|()| true)
     }
 
-    async fn save_agent(&self, name: Name) -> Result<Saved, StoreError> {
+    async fn save_agent(&self, name: Name) -> Result<SavedAgent, StoreError> {
         let copy = format!("snapshot/{}/{}", self.settings.name, self.new_key());
         let run = self.copy_run(&self.run_id(&name), &copy).await?.then_some(copy);
         let stored =
             StoredLasting::load(&*self.settings.store, run.as_ref().unwrap_or(&self.run_id(&name)))
                 .await?;
-        let (ledger, store) =
-            (stored.get::<Ledger>(LEDGER)?.unwrap_or_default(), &self.settings.mail_store);
+        let ledger = stored.get::<Ledger>(LEDGER)?.unwrap_or_default();
+        let store = &self.settings.mail_store;
         let mut pieces = store.read(&self.mailbox_name(&name.key), 0, usize::MAX).await?;
         pieces.retain(|(position, mail)| {
             let highest = || stored.get(&highest_name(&mail.id().origin)).ok()?;
             !ledger.has_passed(*position, mail, store.restarts().is_some(), highest)
         });
-        Ok(Saved { name, run, mail: pieces.into_iter().map(|(_, mail)| mail).collect() })
+        Ok(SavedAgent { name, run, mail: pieces.into_iter().map(|(_, mail)| mail).collect() })
     }
 
-    /// Its mail gets new positions, which lie past its cursor as the old ones did.
-    async fn restore_agent(&self, Saved { name, run, mail }: &Saved) -> Result<(), StoreError> {
+    /// Puts an agent's run and mail back. The mail gets new positions, which are past the agent's cursor, as
+    /// the old ones were.
+    async fn restore_agent(
+        &self,
+        SavedAgent { name, run, mail }: &SavedAgent,
+    ) -> Result<(), StoreError> {
         self.erase(name).await?;
         if let Some(run) = run {
             self.copy_run(run, &self.run_id(name)).await?;
@@ -133,7 +138,8 @@ impl Swarm {
     /// If the swarm is not [attached](super::SwarmBuilder::attach), for which `store::Memory` will do, or if
     /// the store fails.
     pub async fn save_snapshot(&self, name: &str) -> Result<(), SwarmError> {
-        let (core, store) = (self.core(), &self.core().settings.store);
+        let core = self.core();
+        let store = &core.settings.store;
         let key = core.snapshot_key(name)?;
         if !core.settings.is_durable {
             return Err(SwarmError::Invalid(
@@ -171,7 +177,9 @@ impl Swarm {
     }
 
     /// Drops the present agents and their mail, and carries on from the snapshot `name`. Gives `false`, and
-    /// changes nothing, if there is none. Effects that came after it happen again; the budget stays spent.
+    /// changes nothing, if there is no such snapshot.
+    ///
+    /// Effects that came after the snapshot happen again. What the budget has spent stays spent.
     ///
     /// # Errors
     ///

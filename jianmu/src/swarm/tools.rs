@@ -58,7 +58,8 @@ async fn send_message(
     message: &str,
     cx: &Ctx,
 ) -> Result<&'static str, SwarmError> {
-    let (request, to) = (cx.unanswered_request().await?, to.trim());
+    let request = cx.unanswered_request().await?;
+    let to = to.trim();
     let address = match (to.split_once(':'), request.filter(|request| request.from() == Some(to))) {
         (_, Some(request)) => return cx.reply(&request, message).await.map(|_| "Sent."),
         (Some(("group", name)), _) => Address::group(name),
@@ -72,7 +73,7 @@ async fn send_message(
 #[tool(read_only)]
 async fn list_agents(cx: &Ctx) -> Result<Value, SwarmError> {
     let core = cx.participant()?.core.clone();
-    let all = super::patience::until_answered(|| core.profiles()).await?;
+    let all = super::retry::retry_store_errors(|| core.profiles()).await?;
     let agents =
         all.iter().take(MAX_LISTED).map(|agent| json!({ "id": agent.id(), "role": agent.role() }));
     let roles = core.settings.roles.values().map(|role| {

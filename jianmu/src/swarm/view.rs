@@ -1,4 +1,4 @@
-//! Looking at an agent's state and mail, and leaving them as they are.
+//! Reading an agent's state and mail without changing them.
 
 use std::collections::HashSet;
 
@@ -12,12 +12,14 @@ use crate::mail::Kind;
 use crate::store::StoreError;
 
 impl AgentHandle {
-    /// Its state as it was last stored, whether it works, is paused, has ended or runs in another process.
-    /// Gives `None` before its first step, and once it is [forgotten](super::Swarm::forget). In a swarm with no
-    /// store, it is the state between two ticks, and `None` once the agent has ended.
+    /// The agent's state as it was last stored. That works whether the agent is running, paused, ended or in
+    /// another process. Gives `None` before the agent's first step, and once it is
+    /// [forgotten](super::Swarm::forget). In a swarm with no store, this is the state between two ticks, and
+    /// `None` once the agent has ended.
     ///
-    /// A function's variables are no state. The [`Chat`](crate::agent::Chat) of a
-    /// [`Role::agent`](super::Role::agent) or [`responder`](super::Role::responder) is a field of it:
+    /// The variables of a `#[role]` function are not part of any state. The state of a
+    /// [`Role::agent`](super::Role::agent) or [`responder`](super::Role::responder) has its
+    /// [`Chat`](crate::agent::Chat) in the field `chat`:
     ///
     /// ```
     /// # use jianmu::{agent::Chat, swarm::{AgentHandle, SwarmError}};
@@ -64,8 +66,8 @@ impl AgentHandle {
         }
     }
 
-    /// The mail that it has yet to take, in order, with its children's notices and the replies that it waits
-    /// for. Mail in hand is not among it, and an agent that has ended has none.
+    /// The mail that the agent has not received yet, in order. That includes its children's notices and the
+    /// replies that it waits for, but not the mail that it is handling. An agent that has ended has none.
     ///
     /// # Errors
     ///
@@ -87,12 +89,14 @@ impl AgentHandle {
     }
 
     async fn stored_inbox(&self) -> Result<Vec<Mail>, StoreError> {
-        let (core, name) = (self.core(), self.profile().name());
-        // Before the ledger, since the agent may meanwhile keep a piece and remove it from here.
+        let core = self.core();
+        let name = self.profile().name();
+        // The mailbox is read before the ledger, since the agent may meanwhile move a piece from the mailbox
+        // into its run.
         let pieces =
             core.settings.mail_store.read(&core.mailbox_name(&name.key), 0, usize::MAX).await?;
         let gives_positions_again = core.settings.mail_store.restarts().is_some();
-        // What it has stored may be a commit behind.
+        // The agent's stored ledger may be a commit behind the one in memory.
         if let Some(local) = self.local()
             && let state = local.mailbox.state()
             && state.is_stored()
@@ -103,7 +107,8 @@ impl AgentHandle {
             return Ok(unread(&state.ledger, state.kept.iter().chain(&ahead)));
         }
         let stored = StoredLasting::load(&*core.settings.store, &core.run_id(name)).await?;
-        let (ledger, kept) = (stored.get(LEDGER)?.unwrap_or_default(), stored.all(KEPT)?);
+        let ledger = stored.get(LEDGER)?.unwrap_or_default();
+        let kept = stored.all(KEPT)?;
         let highest = |mail: &Mail| stored.get(&highest_name(&mail.id().origin)).ok()?;
         Ok(unread(
             &ledger,
@@ -112,7 +117,7 @@ impl AgentHandle {
     }
 }
 
-/// Leaves out second copies too, which a sender that has resumed may have sent.
+/// The pieces that the agent has not read yet, without the duplicates that a resumed sender may have sent.
 fn past_cursor(
     ledger: &Ledger,
     mut pieces: Vec<(u64, Mail)>,

@@ -9,7 +9,7 @@ use tokio::runtime::Runtime;
 use super::explorer::Explorer;
 use super::host::Host;
 use super::report::{Fault, Report, Violation};
-use super::search::{Ending, Subject};
+use super::search::{ScheduleEnd, Subject};
 use super::storage::Storage;
 use super::world::{World, simulated_runtime};
 use crate::State;
@@ -34,7 +34,7 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Subject for OneRun<'_,
         &mut self,
         runtime: &Runtime,
         world: &Arc<World>,
-    ) -> (Result<Ending, Violation>, Vec<Commit>) {
+    ) -> (Result<ScheduleEnd, Violation>, Vec<Commit>) {
         let store_fault = |error: StoreError| Fault::Store.because(error.to_string());
         let storage = match Storage::new(world.clone()) {
             Ok(storage) => storage,

@@ -39,11 +39,11 @@ pub struct Recording {
     path: PathBuf,
     /// `None` in playback.
     model: Option<Model>,
-    calls: Mutex<Vec<Call>>,
+    calls: Mutex<Vec<RecordedCall>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct Call {
+struct RecordedCall {
     request: Value,
     #[serde(flatten)]
     outcome: CallOutcome,
@@ -84,7 +84,7 @@ impl Recording {
             Err(error) => (CallOutcome::Error(error.kind()), error.usage()),
         };
         let calls = &mut *lock(&self.calls);
-        calls.push(Call { request, outcome, usage, is_played: false });
+        calls.push(RecordedCall { request, outcome, usage, is_played: false });
         write(&self.path, calls)
             .map_err(|why| fault(&self.path, &format!("cannot be written: {why}")))
     }
@@ -97,7 +97,7 @@ impl Recording {
         else {
             return Err(fault(&self.path, &mismatch(calls, request)));
         };
-        let Call { outcome, usage, is_played, .. } = &mut calls[index];
+        let RecordedCall { outcome, usage, is_played, .. } = &mut calls[index];
         *is_played = true;
         let result = match outcome {
             CallOutcome::Reply(message) => {
@@ -146,14 +146,14 @@ fn describe(request: ModelRequest<'_>) -> Value {
     })
 }
 
-fn read(path: &Path) -> Result<Vec<Call>, crate::BoxError> {
+fn read(path: &Path) -> Result<Vec<RecordedCall>, crate::BoxError> {
     if std::fs::metadata(path)?.len() > MAX_BYTES {
         return Err(format!("it is larger than {MAX_BYTES} bytes").into());
     }
     Ok(serde_json::from_str(&decode(&std::fs::read(path)?)?)?)
 }
 
-fn write(path: &Path, calls: &[Call]) -> Result<(), crate::BoxError> {
+fn write(path: &Path, calls: &[RecordedCall]) -> Result<(), crate::BoxError> {
     Ok(std::fs::write(path, serde_json::to_string_pretty(calls)? + "\n")?)
 }
 
@@ -162,7 +162,7 @@ fn fault(path: &Path, what: &str) -> ModelError {
 }
 
 /// How `request` differs from the recorded one that is most like it.
-fn mismatch(calls: &[Call], request: &Value) -> String {
+fn mismatch(calls: &[RecordedCall], request: &Value) -> String {
     let differences = calls.iter().enumerate().map(|(index, call)| {
         let mut found = Vec::new();
         add_differences(&call.request, request, "request", &mut found);

@@ -37,7 +37,7 @@ impl Default for Bounds {
 
 /// How a schedule that broke no rule ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
+pub(super) enum ScheduleEnd {
     Finished,
     /// The run was still going, and the test has said that it may.
     CutOff,
@@ -50,7 +50,7 @@ pub(super) trait Subject {
         &mut self,
         runtime: &Runtime,
         world: &Arc<World>,
-    ) -> (Result<Ending, Violation>, Vec<Commit>);
+    ) -> (Result<ScheduleEnd, Violation>, Vec<Commit>);
 
     /// Adds what no schedule has reached.
     fn add_gaps(&self, _: &mut Report) {}
@@ -58,7 +58,7 @@ pub(super) trait Subject {
 
 /// One run of a schedule.
 struct Trial {
-    result: Result<Ending, Violation>,
+    result: Result<ScheduleEnd, Violation>,
     taken: Vec<Branch>,
     branches: Vec<Branch>,
     sites: usize,
@@ -165,7 +165,7 @@ impl<'a> Search<'a> {
         self.schedules += 1;
         let trial = self.trial(plan, false)?;
         let Err(violation) = &trial.result else {
-            self.cut_off += usize::from(trial.result == Ok(Ending::CutOff));
+            self.cut_off += usize::from(trial.result == Ok(ScheduleEnd::CutOff));
             return Ok(trial);
         };
         let choices = self.shrink(trial.choices(), violation.fault)?;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::invoke::{Attempt, Form, Invocation};
+use super::invoke::{Attempt, CallAdapter, Invocation};
 use crate::core::BoxError;
 use crate::core::event::EventKind;
 use crate::core::failure::panic_message;
@@ -19,13 +19,13 @@ use crate::journal::effect::Begun;
 use crate::tick::timer::{Countdown, Remaining};
 
 /// Why an attempt gave no value.
-pub(super) enum Fault {
+pub(super) enum AttemptError {
     Error(BoxError),
     /// It timed out, panicked or lost its connection, so nobody knows how far it got.
     CutOff(BoxError),
 }
 
-impl Fault {
+impl AttemptError {
     fn of(error: BoxError) -> Self {
         if MayHaveActed::marks(&*error) { Self::CutOff(error) } else { Self::Error(error) }
     }
@@ -38,20 +38,25 @@ impl Fault {
 
 impl Invocation {
     /// Tries the call, and an idempotent one again as often as the policy says.
-    pub(super) async fn try_until_done<F: Form>(
+    pub(super) async fn try_until_done<F: CallAdapter>(
         &self,
         begun: &Begun<'_>,
-        form: &F,
-    ) -> Result<F::Value, Fault> {
+        adapter: &F,
+    ) -> Result<F::Value, AttemptError> {
         let (retries, backoff) =
-            Some(self.rules.retries()).filter(|_| self.traits.idempotent).unwrap_or_default();
-        let (call, mut failures) = (self.call(), 0_u32);
+            if self.traits.idempotent { self.policies.retries() } else { Default::default() };
+        let call = self.call();
+        let mut failures = 0_u32;
         loop {
             let mut cx = begun.inside();
             self.budgets.hand_down(&mut cx);
-            let error = match self.limited(self.simulated(form, &cx), &cx).await {
-                Err(Fault::Error(error)) if failures < retries && !stops_retries(&*error) => error,
-                Err(Fault::CutOff(error)) if failures < retries => error,
+            let error = match self.with_limits(self.start_attempt(adapter, &cx), &cx).await {
+                Err(AttemptError::Error(error))
+                    if failures < retries && !stops_retries(&*error) =>
+                {
+                    error
+                }
+                Err(AttemptError::CutOff(error)) if failures < retries => error,
                 result => return result,
             };
             failures += 1;
@@ -59,9 +64,9 @@ impl Invocation {
                 call: call.id().to_owned(),
                 tool: call.name().to_owned(),
                 attempt: failures.saturating_add(1),
-                error: (!self.rules.has_hooks()).then(|| {
+                error: (!self.policies.has_hooks()).then(|| {
                     let mut error = error_chain(&*error);
-                    self.rules.cap(&mut error);
+                    self.policies.cap(&mut error);
                     error
                 }),
             });
@@ -70,10 +75,14 @@ impl Invocation {
         }
     }
 
-    /// One attempt, in the hands of the thread's simulation if it has one. A journaled tool has no effects but
-    /// its steps, which go there themselves.
-    fn simulated<'a, F: Form>(&'a self, form: &'a F, cx: &'a Ctx) -> Attempt<'a, F::Value> {
-        let attempt = form.attempt(self.call().arguments(), cx);
+    /// Starts one attempt. Under the explorer, the attempt runs through the simulation. That of a journaled tool does
+    /// not, because its only effects are its steps, and each of those goes through the simulation itself.
+    fn start_attempt<'a, F: CallAdapter>(
+        &'a self,
+        adapter: &'a F,
+        cx: &'a Ctx,
+    ) -> Attempt<'a, F::Value> {
+        let attempt = adapter.attempt(self.call().arguments(), cx);
         let Some(simulation) = simulation::current().filter(|_| !self.traits.journaled) else {
             return attempt;
         };
@@ -87,27 +96,31 @@ impl Invocation {
             needs_approval: self.needs_approval(),
         };
         let stored = |value: &F::Value| {
-            let encoded = form.encode(value).and_then(Result::ok);
+            let encoded = adapter.encode(value).and_then(Result::ok);
             encoded.and_then(|json| json.decode().ok()).unwrap_or_default()
         };
         Box::pin(run_body(simulation, body, attempt, stored))
     }
 
     /// Cuts an attempt off if it panics, or takes too long.
-    async fn limited<V>(&self, mut attempt: Attempt<'_, V>, cx: &Ctx) -> Result<V, Fault> {
+    async fn with_limits<V>(
+        &self,
+        mut attempt: Attempt<'_, V>,
+        cx: &Ctx,
+    ) -> Result<V, AttemptError> {
         let contained =
             poll_fn(|task| match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(task))) {
-                Ok(polled) => polled.map_err(Fault::of),
+                Ok(polled) => polled.map_err(AttemptError::of),
                 Err(panic) => {
                     let error =
                         Fatal::new(format!("the tool panicked: {}", panic_message(&*panic)));
-                    Poll::Ready(Err(Fault::CutOff(error.into())))
+                    Poll::Ready(Err(AttemptError::CutOff(error.into())))
                 }
             });
-        let Some(limit) = self.rules.timeout() else { return contained.await };
+        let Some(limit) = self.policies.timeout() else { return contained.await };
         let caveat = if self.traits.read_only { "" } else { ", and may have had its effect" };
         Box::pin(within(limit, contained, cx)).await.unwrap_or_else(|| {
-            Err(Fault::CutOff(format!("the tool timed out after {limit:?}{caveat}").into()))
+            Err(AttemptError::CutOff(format!("the tool timed out after {limit:?}{caveat}").into()))
         })
     }
 }
@@ -115,9 +128,12 @@ impl Invocation {
 /// What `work` gives, unless it takes longer than `limit` as a `timeout` node counts time. `cx` is the context
 /// inside the call.
 async fn within<T>(limit: Duration, work: impl Future<Output = T>, cx: &Ctx) -> Option<T> {
-    let (start, paused_before) = (Instant::now(), cx.shared.paused_time());
+    let start = Instant::now();
+    let paused_before = cx.shared.paused_time();
     let now = || start.elapsed().saturating_sub(cx.shared.paused_time() - paused_before);
-    let (mut work, mut alarm, mut countdown) = (pin!(work), pin!(sleep(limit)), Countdown::Idle);
+    let mut work = pin!(work);
+    let mut alarm = pin!(sleep(limit));
+    let mut countdown = Countdown::Idle;
     poll_fn(|task| {
         countdown.run(limit, now());
         if let Poll::Ready(value) = work.as_mut().poll(task) {

@@ -1,26 +1,27 @@
 //! A call on its way to the guards: its arguments are read, shown to the hooks, and checked.
 
 use super::arguments::Checker;
-use super::rules::Rules;
+use super::policies::Policies;
 use crate::core::BoxError;
 use crate::core::digest::{digest, digest_canonical};
 use crate::journal::ctx::Ctx;
 use crate::model::ToolCall;
 
 /// A call with the arguments that will run.
-pub(crate) struct Checked {
+pub(crate) struct CheckedCall {
     pub call: ToolCall,
-    /// Why it cannot run with them, if it cannot.
+    /// What is wrong with the arguments, if the call cannot run with them.
     pub flaw: Option<String>,
-    /// What an approval, and a recorded result, are bound to.
+    /// A digest of the name and the arguments. An approval, and a recorded result, apply only to a call with this digest.
     pub digest: u64,
     checker: Checker,
     /// The names of the arguments that hooks have added.
     added: Vec<String>,
 }
 
-impl Checked {
-    /// Hooks see the single readings, as guards do, and may mend a call that would be refused.
+impl CheckedCall {
+    /// Converts arguments that have only one reading, such as `"3"` for a number, and then runs the hooks. So hooks and
+    /// guards see the converted arguments, and a hook may mend a call that would be refused.
     ///
     /// # Errors
     ///
@@ -28,17 +29,17 @@ impl Checked {
     pub async fn new(
         mut call: ToolCall,
         checker: Checker,
-        rules: &Rules,
+        policies: &Policies,
         cx: &Ctx,
     ) -> Result<Self, BoxError> {
-        // The digest is stored, so it must not depend on which readings a release takes.
+        // The digest is stored, so it must not depend on which conversions a release makes.
         let mut digest = digest_of(&call);
         let mut flaw = match checker {
             Checker::Tool(_) => checker.check(&mut call, &[]).err(),
             Checker::Ports(_) => None,
         };
         let mut added = Vec::new();
-        if let Some(mut changed) = rules.before(&call, cx).await? {
+        if let Some(mut changed) = policies.before(&call, cx).await? {
             let names = changed.arguments().as_object().into_iter().flat_map(|all| all.keys());
             added.extend(names.filter(|name| call.arguments().get(name).is_none()).cloned());
             digest = digest_of(&changed);

@@ -16,12 +16,12 @@ use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::wiring::bounds::NodeError;
 
-/// Any tool.
+/// A tool of any type.
 pub type SharedTool = Arc<dyn Tool>;
 
 type Call<B> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, ToolOutput>;
 
-/// What the attribute has in its parentheses.
+/// The flags in the parentheses of `#[tool(…)]`.
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
     /// `#[tool(approval)]`
@@ -34,7 +34,7 @@ pub struct Traits {
     pub journaled: bool,
 }
 
-/// A function with its `#[bind]` values `B`.
+/// A `#[tool]` function, with the values `B` of its `#[bind]` parameters.
 pub struct FnTool<B> {
     spec: ToolSpec,
     parameters: Vec<Parameter>,
@@ -44,7 +44,7 @@ pub struct FnTool<B> {
 }
 
 impl<B: Send + Sync + 'static> FnTool<B> {
-    /// Makes one.
+    /// Makes the tool.
     pub fn shared(
         spec: ToolSpec,
         parameters: &[Parameter],
@@ -116,12 +116,12 @@ impl<T: ?Sized> Default for Bound<T> {
 }
 
 impl<T: ?Sized> Bound<T> {
-    /// Keeps the value.
+    /// Sets the value.
     pub fn set(&mut self, value: impl BindsTo<T>) {
         self.0 = Some(Box::new(value));
     }
 
-    /// The value, which `tools!` has made sure of.
+    /// The value. `tools!` has checked at compile time that it is set.
     pub fn get(&self, name: &str) -> Result<&T, BoxError> {
         self.0
             .as_deref()
@@ -130,7 +130,7 @@ impl<T: ?Sized> Bound<T> {
     }
 }
 
-/// Stands in the list of binds for a parameter that the model fills in.
+/// A placeholder in the list of `#[bind]` values, for a parameter that the model fills in.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FromModel;
 
@@ -177,7 +177,7 @@ impl<T, E> Returned<Result<T, E>> {
     }
 }
 
-/// Stands in for a function that cannot fail.
+/// The fallback of [`Returned`], for a function that does not return a `Result`.
 pub trait Infallible<R> {
     /// Wraps the value.
     fn into_tool_result(self) -> Result<R, BoxError>;

@@ -1,15 +1,17 @@
-//! The one pipeline of a call that the guards have let through, whether a leaf or a model makes it: journal,
-//! approval, budget, attempts, hooks, and the record of its end.
+//! Runs a tool call that the guards have let through. A leaf's call and a model's call both take this path.
+//!
+//! [`Invocation::run`] looks the call up in the journal, gets any approval, charges the budgets, records that the call
+//! begins, tries it, passes its result through the hooks, and records how it ended.
 
 use std::pin::Pin;
 
 use serde_json::Value;
 use tracing::Instrument;
 
-use super::attempts::Fault;
-use super::checked::Checked;
+use super::attempts::AttemptError;
+use super::checked::CheckedCall;
+use super::policies::Policies;
 use super::policy::Verdict;
-use super::rules::Rules;
 use super::{Tool, function::Traits, span};
 use crate::budget::Budgets;
 use crate::core::BoxError;
@@ -21,25 +23,26 @@ use crate::journal::ctx::Ctx;
 use crate::journal::effect::{Begun, Cleared, Effect, Found, Intent};
 use crate::model::ToolCall;
 
-/// What stands for a result if a hook fails, since the hook may have been there to take something out of it.
+/// Replaces the result if a hook fails, because the hook may have been there to remove a secret from it.
 pub(crate) const WITHHELD: &str = "the call ran, but its result is withheld, because a hook failed";
 
 /// One attempt at a call.
 pub type Attempt<'a, V> = Pin<Box<dyn Future<Output = Result<V, BoxError>> + Send + 'a>>;
 
-/// A call that is ready to go.
+/// A call that is ready to run.
 pub(crate) struct Invocation {
-    /// It has the tool's own spelling of its name, and a flaw only if the journal knows the call already.
-    pub checked: Checked,
+    /// The call, with the tool's own spelling of its name. It has a flaw only if the journal knows the call already.
+    pub checked: CheckedCall,
     pub traits: Traits,
-    /// If a guard asked for approval: why.
+    /// The reason of the guard that asked for approval, if one did.
     pub ask: Option<String>,
-    pub rules: Rules,
+    pub policies: Policies,
     pub budgets: Budgets,
 }
 
-/// How a tool is called, and the forms that its value takes: typed for a leaf, and as text for a model.
-pub(crate) trait Form: Sync {
+/// What differs between a leaf's call, whose value is typed, and a model's call, whose value is text: how the tool is
+/// called, and how its value is shown and stored.
+pub(crate) trait CallAdapter: Sync {
     type Value: Send;
 
     fn attempt<'a>(&'a self, arguments: &'a Value, cx: &'a Ctx) -> Attempt<'a, Self::Value>;
@@ -60,35 +63,36 @@ pub(crate) trait Form: Sync {
         result
     }
 
-    /// Gives `None` for a type that cannot be read back.
+    /// The value as the journal stores it, or `None` if its type cannot be read back.
     fn encode(&self, value: &Self::Value) -> Option<serde_json::Result<Json>>;
 
     fn decode(&self, result: &Json) -> Result<Self::Value, BoxError>;
 }
 
-/// Who keeps a call's result.
+/// Who stores a call's result.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Keeper {
+pub(crate) enum StoredBy {
     /// The caller writes it to a key in the same tick, so the journal need not store it too.
     Caller,
     Journal,
 }
 
 /// How a call ended.
-pub(crate) enum Ending<V> {
+pub(crate) enum CallOutcome<V> {
     Succeeded(V),
-    /// It has the result that the host gave for the same call, which had been interrupted.
+    /// The same call was interrupted earlier, and the host has since given its result. The tool has not run again.
     TakenUp(V),
     Failed(BoxError),
-    /// It ran, and then a hook failed.
+    /// The tool ran, and then a hook failed.
     HookFailed {
         error: BoxError,
         has_succeeded: bool,
     },
-    /// A guard or a budget kept it from running.
+    /// A guard or a budget kept the tool from running.
     Refused(BoxError),
+    /// The host denied the approval.
     Denied(String),
-    /// It timed out, panicked or lost its connection, and may have had its effect.
+    /// The tool timed out, panicked or lost its connection, and may have had its effect.
     CutOff(BoxError),
 }
 
@@ -131,25 +135,26 @@ impl Invocation {
         }
     }
 
-    /// Gets any approval at once, and runs when `turn` has come. Edited arguments replace the call's.
-    pub async fn run<F: Form>(
+    /// Runs the call. Any approval is asked for at once, but the tool starts only when `may_start` is ready. If the host
+    /// edits the arguments, the edited ones replace the call's.
+    pub async fn run<F: CallAdapter>(
         &mut self,
         effect: Effect<'_>,
-        turn: impl Future<Output = ()>,
-        form: &F,
-        keeper: Keeper,
+        may_start: impl Future<Output = ()>,
+        adapter: &F,
+        stored_by: StoredBy,
         cx: &Ctx,
-    ) -> Ending<F::Value> {
-        let cleared = match self.get_clearance(effect, form, cx).await {
+    ) -> CallOutcome<F::Value> {
+        let cleared = match self.wait_until_allowed(effect, adapter, cx).await {
             Ok(cleared) => cleared,
             Err(ending) => return ending,
         };
-        turn.await;
+        may_start.await;
         if !cleared.is_resumed() {
             self.budgets.refresh(cx).await;
             if let Err(spent) = self.budgets.take_tool_call(cx) {
                 cleared.refuse(&spent.to_string());
-                return Ending::Refused(spent.into());
+                return CallOutcome::Refused(spent.into());
             }
         }
         let is_edited = cleared.edited().is_some();
@@ -162,37 +167,38 @@ impl Invocation {
             arguments: call.arguments().clone(),
         });
         let span = span::begin(call, cx);
-        let result = self.try_until_done(&begun, form).instrument(span.clone()).await;
-        let is_cut_off = matches!(result, Err(Fault::CutOff(_)));
-        let result = result.map_err(Fault::into_error);
-        span::end(&span, result.as_ref(), |value| form.text(value), cx);
+        let result = self.try_until_done(&begun, adapter).instrument(span.clone()).await;
+        let is_cut_off = matches!(result, Err(AttemptError::CutOff(_)));
+        let result = result.map_err(AttemptError::into_error);
+        span::end(&span, result.as_ref(), |value| adapter.text(value), cx);
 
         let has_succeeded = result.is_ok();
-        let ending = match self.through_hooks(result, form, &begun).await {
-            Ok(result) => match form.finish(result, self, is_edited) {
-                Ok(value) => Ending::Succeeded(value),
-                Err(error) if is_cut_off => Ending::CutOff(error),
-                Err(error) => Ending::Failed(error),
+        let ending = match self.through_hooks(result, adapter, &begun).await {
+            Ok(result) => match adapter.finish(result, self, is_edited) {
+                Ok(value) => CallOutcome::Succeeded(value),
+                Err(error) if is_cut_off => CallOutcome::CutOff(error),
+                Err(error) => CallOutcome::Failed(error),
             },
-            Err(error) => Ending::HookFailed { error, has_succeeded },
+            Err(error) => CallOutcome::HookFailed { error, has_succeeded },
         };
         let ran = if is_cut_off {
-            Ran::InPart
+            ToolRun::CutOff
         } else if has_succeeded {
-            Ran::Well
+            ToolRun::Succeeded
         } else {
-            Ran::Badly
+            ToolRun::Failed
         };
-        self.record(begun, ran, ending, form, keeper).await
+        self.record(begun, ran, ending, adapter, stored_by).await
     }
 
-    /// Consults the journal and, if need be, the host. Gives how the call ends, unless it is to run.
-    async fn get_clearance<'a, F: Form>(
+    /// Consults the journal and, if need be, the host. `Err` is the outcome of a call that is not to run: its result is
+    /// recorded already, or it is refused.
+    async fn wait_until_allowed<'a, F: CallAdapter>(
         &mut self,
         effect: Effect<'a>,
-        form: &F,
+        adapter: &F,
         cx: &Ctx,
-    ) -> Result<Cleared<'a>, Ending<F::Value>> {
+    ) -> Result<Cleared<'a>, CallOutcome<F::Value>> {
         let mut found = effect.look_up(self.intent()).await;
         loop {
             found = match found {
@@ -200,7 +206,7 @@ impl Invocation {
                     match cleared.edited().map(|edited| self.checked.edit(edited)) {
                         // A call that had begun carries on, whatever the check says of it now.
                         None => match self.checked.flaw.clone().filter(|_| !cleared.is_resumed()) {
-                            Some(flaw) => return Err(Ending::Failed(flaw.into())),
+                            Some(flaw) => return Err(CallOutcome::Failed(flaw.into())),
                             None => return Ok(cleared),
                         },
                         Some(Ok(())) => return self.check_edit(cleared, cx).await,
@@ -211,32 +217,35 @@ impl Invocation {
                     }
                 }
                 Found::Succeeded(mut recorded) => {
-                    let why = match form.decode(&recorded.result) {
+                    let why = match adapter.decode(&recorded.result) {
                         Ok(mut value) => {
                             if recorded.is_from_host {
-                                value =
-                                    form.finish(Ok(value), self, false).map_err(Ending::Failed)?;
-                                if let Some(Ok(finished)) = form.encode(&value) {
+                                value = adapter
+                                    .finish(Ok(value), self, false)
+                                    .map_err(CallOutcome::Failed)?;
+                                if let Some(Ok(finished)) = adapter.encode(&value) {
                                     recorded.result = finished;
                                 }
                             }
                             let is_taken_up = recorded.is_of_earlier_call();
                             recorded.accept(self.call().name());
                             return Err(if is_taken_up {
-                                Ending::TakenUp(value)
+                                CallOutcome::TakenUp(value)
                             } else {
-                                Ending::Succeeded(value)
+                                CallOutcome::Succeeded(value)
                             });
                         }
                         Err(error) => format!("the result does not fit: {error}"),
                     };
                     recorded.doubt(self.intent(), &why).await
                 }
-                Found::Failed(error) => return Err(Ending::Failed(error.into_error())),
-                Found::Refused(reason) => return Err(Ending::Refused(reason.into())),
+                Found::Failed(error) => return Err(CallOutcome::Failed(error.into_error())),
+                Found::Refused(reason) => return Err(CallOutcome::Refused(reason.into())),
                 Found::Denied(reason) => {
                     emit_denied(self.call(), &reason, cx);
-                    return Err(Ending::Denied(format!("the host denied this call: {reason}")));
+                    return Err(CallOutcome::Denied(format!(
+                        "the host denied this call: {reason}"
+                    )));
                 }
             };
         }
@@ -247,70 +256,70 @@ impl Invocation {
         &self,
         cleared: Cleared<'a>,
         cx: &Ctx,
-    ) -> Result<Cleared<'a>, Ending<V>> {
+    ) -> Result<Cleared<'a>, CallOutcome<V>> {
         cleared.accept_edit(self.call().arguments().clone());
-        let Verdict::Deny(reason) = self.rules.verdict(self.call(), cx).await else {
+        let Verdict::Deny(reason) = self.policies.verdict(self.call(), cx).await else {
             return Ok(cleared);
         };
         let reason = denied_by_policy(&reason);
         cleared.refuse(&reason);
-        Err(Ending::Refused(reason.into()))
+        Err(CallOutcome::Refused(reason.into()))
     }
 
     /// The result as the hooks leave it, or a hook's own error.
-    async fn through_hooks<F: Form>(
+    async fn through_hooks<F: CallAdapter>(
         &self,
         result: Result<F::Value, BoxError>,
-        form: &F,
+        adapter: &F,
         begun: &Begun<'_>,
     ) -> Result<Result<F::Value, BoxError>, BoxError> {
-        if !self.rules.has_hooks() {
+        if !self.policies.has_hooks() {
             return Ok(result);
         }
         let original = match &result {
-            Ok(value) => form.text(value).map_err(|error| error.to_string()),
+            Ok(value) => adapter.text(value).map_err(|error| error.to_string()),
             Err(error) => Err(error_chain(&**error)),
         };
         let mut text = original.clone();
-        self.rules.after(self.call(), &mut text, &begun.inside()).await?;
+        self.policies.after(self.call(), &mut text, &begun.inside()).await?;
         Ok(match (result, text) {
             (result, text) if text == original => result,
-            (Ok(value), Ok(text)) => form.with_text(value, text),
+            (Ok(value), Ok(text)) => adapter.with_text(value, text),
             (Err(error), Err(text)) if stops_retries(&*error) => Err(Fatal::new(text).into()),
             (_, Ok(text) | Err(text)) => Err(text.into()),
         })
     }
 
     /// Records how the call ended, and waits until that is stored.
-    async fn record<F: Form>(
+    async fn record<F: CallAdapter>(
         &self,
         begun: Begun<'_>,
-        ran: Ran,
-        ending: Ending<F::Value>,
-        form: &F,
-        keeper: Keeper,
-    ) -> Ending<F::Value> {
+        ran: ToolRun,
+        ending: CallOutcome<F::Value>,
+        adapter: &F,
+        stored_by: StoredBy,
+    ) -> CallOutcome<F::Value> {
         let (mut message, is_fatal) = match &ending {
-            Ending::Failed(error) | Ending::CutOff(error) => {
+            CallOutcome::Failed(error) | CallOutcome::CutOff(error) => {
                 (error_chain(&**error), stops_retries(&**error))
             }
-            Ending::HookFailed { .. } => (WITHHELD.to_owned(), true),
+            CallOutcome::HookFailed { .. } => (WITHHELD.to_owned(), true),
             _ => (String::new(), false),
         };
         let is_models_call = begun.is_work_of_its_own();
         if !is_models_call {
-            self.rules.cap(&mut message);
+            self.policies.cap(&mut message);
         }
         let ended = match (&ending, ran) {
-            (_, Ran::InPart) => begun.cut_off(message),
-            _ if keeper == Keeper::Caller => {
+            (_, ToolRun::CutOff) => begun.cut_off(message),
+            _ if stored_by == StoredBy::Caller => {
                 begun.hand_over();
                 return ending;
             }
-            (Ending::Succeeded(value), _) => match form.encode(value) {
+            (CallOutcome::Succeeded(value), _) => match adapter.encode(value) {
                 Some(encoded) => match begun.succeed(self.call().name(), || encoded) {
                     Ok(ended) => ended,
-                    Err(error) => return Ending::Failed(error.into()),
+                    Err(error) => return CallOutcome::Failed(error.into()),
                 },
                 // Such a value is kept by its key alone, which is written in this same tick.
                 None => {
@@ -319,11 +328,11 @@ impl Invocation {
                 }
             },
             // The effect has happened, so another attempt must not take this for a failure.
-            (_, Ran::Well) if !is_models_call => begun.succeed_unreadably(message),
-            (Ending::Failed(error), _) => begun.fail(message, Some(&**error), is_fatal),
+            (_, ToolRun::Succeeded) if !is_models_call => begun.succeed_unreadably(message),
+            (CallOutcome::Failed(error), _) => begun.fail(message, Some(&**error), is_fatal),
             _ => begun.fail(message, None, is_fatal),
         };
-        if keeper == Keeper::Journal {
+        if stored_by == StoredBy::Journal {
             ended.stored().await;
         }
         ending
@@ -332,11 +341,10 @@ impl Invocation {
 
 /// What the tool itself did, whatever the hooks made of that.
 #[derive(Clone, Copy)]
-enum Ran {
-    Well,
-    Badly,
-    /// It was cut off.
-    InPart,
+enum ToolRun {
+    Succeeded,
+    Failed,
+    CutOff,
 }
 
 pub(super) fn emit_denied(call: &ToolCall, reason: &str, cx: &Ctx) {

@@ -9,11 +9,13 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::arguments::Checker;
-use super::checked::Checked;
+use super::checked::CheckedCall;
 use super::function::{SharedTool, Traits};
-use super::invoke::{Attempt, Ending, Form, Invocation, Keeper, denied_by_policy, emit_finished};
+use super::invoke::{
+    Attempt, CallAdapter, CallOutcome, Invocation, StoredBy, denied_by_policy, emit_finished,
+};
+use super::policies::Policies;
 use super::policy::Verdict;
-use super::rules::Rules;
 use super::sorted_sets;
 use super::span::ToText;
 use super::{ToolOutput, ToolSet};
@@ -53,7 +55,7 @@ impl<T: ToOwned<Owned: Send + Sync + 'static> + ?Sized> LeafBind for T {}
 pub struct Arguments(pub(crate) Map<String, Value>);
 
 impl Arguments {
-    /// Adds one, unless it is absent.
+    /// Adds the argument `name`, unless its value is absent.
     pub fn with<T: Serialize + ?Sized>(
         mut self,
         name: &str,
@@ -103,17 +105,17 @@ impl<R> PlainReturn<R> for ReturnType<R> {}
 pub struct LeafCall<'n, B, V> {
     /// The tool's name.
     pub name: &'n str,
-    /// What its attribute says.
+    /// What the tool's attribute says, such as `approval`.
     pub traits: Traits,
-    /// From its ports.
+    /// The arguments, from the leaf's ports.
     pub arguments: Arguments,
-    /// Who checks them.
+    /// What checks the arguments.
     pub checker: Checker,
-    /// From its ports.
+    /// The values of the `#[bind]` parameters, from the leaf's ports.
     pub binds: B,
-    /// How its value is read back.
+    /// How the value is stored and read back.
     pub codec: Codec<V>,
-    /// Its value as hooks and listeners see it.
+    /// Turns the value into the text that hooks and listeners see.
     pub text: ToText<V>,
     /// Calls the function.
     pub attempt: for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>,
@@ -191,15 +193,15 @@ async fn run_shared<V: Serialize + DeserializeOwned + Send + 'static>(
     run(call, cx).await
 }
 
-/// A tool's result, as a typed value.
-struct Typed<B, V> {
+/// Calls a tool for a leaf, which gets the result as a typed value.
+struct LeafAdapter<B, V> {
     binds: B,
     codec: Codec<V>,
     text: ToText<V>,
     attempt: for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>,
 }
 
-impl<B, V> Typed<B, V> {
+impl<B, V> LeafAdapter<B, V> {
     fn read(&self, json: &str) -> Result<V, BoxError> {
         let not_readable = || format!("`{}` is not `Deserialize`", std::any::type_name::<V>());
         let (_, decode) = self.codec.functions.ok_or_else(not_readable)?;
@@ -207,7 +209,7 @@ impl<B, V> Typed<B, V> {
     }
 }
 
-impl<B: Sync, V: Send> Form for Typed<B, V> {
+impl<B: Sync, V: Send> CallAdapter for LeafAdapter<B, V> {
     type Value = V;
 
     fn attempt<'a>(&'a self, arguments: &'a Value, cx: &'a Ctx) -> Attempt<'a, V> {
@@ -232,8 +234,8 @@ impl<B: Sync, V: Send> Form for Typed<B, V> {
     }
 }
 
-/// A digest of the arguments that come from keys, if a leaf has others. A deploy that changes a constant then makes no
-/// second call of the one that has finished: the journal puts that to the host.
+/// A digest of only those arguments that come from keys, if the leaf also has constant arguments. If a deploy changes
+/// a constant, the journal recognises the finished call by this digest, and asks the host instead of calling again.
 fn tag_without_constants(name: &str, arguments: &Arguments, cx: &Ctx) -> Option<u64> {
     if cx.is_leaf(call_tool::__META.name) {
         return cx.has_constant("arguments").then_some(0);
@@ -247,10 +249,10 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
     let LeafCall { name, mut traits, arguments, checker, binds, codec, text, attempt } = call;
     traits.idempotent |= cx.marking.is_some();
     traits.read_only |= cx.marking == Some(Safety::Harmless);
-    let rules = Rules::new(None, cx);
+    let policies = Policies::new(None, cx);
     let tag = tag_without_constants(name, &arguments, cx);
     let call = ToolCall::new(name, arguments.0.into());
-    let checked = Checked::new(call, checker, &rules, cx).await.map_err(Fatal::new)?;
+    let checked = CheckedCall::new(call, checker, &policies, cx).await.map_err(Fatal::new)?;
     let refuse = |reason: String| {
         emit_finished(&checked.call, &reason, true, cx);
         Err(reason.into())
@@ -263,25 +265,28 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
     let ask = match &checked.flaw {
         _ if effect.is_known() => None,
         Some(flaw) => return refuse(flaw.clone()),
-        None => match rules.verdict(&checked.call, cx).await {
+        None => match policies.verdict(&checked.call, cx).await {
             Verdict::Allow => None,
             Verdict::Ask(why) => Some(why),
             Verdict::Deny(reason) => return refuse(denied_by_policy(&reason)),
         },
     };
-    let mut invocation = Invocation { checked, traits, ask, rules, budgets: Budgets::new(&[], cx) };
-    let form = Typed { binds, codec, text, attempt };
-    let result = match invocation.run(effect, async {}, &form, Keeper::Journal, cx).await {
-        Ending::Succeeded(value) | Ending::TakenUp(value) => Ok(value),
-        Ending::Failed(error) | Ending::Refused(error) | Ending::CutOff(error) => Err(error),
-        Ending::HookFailed { error, .. } => Err(Fatal::new(error).into()),
-        Ending::Denied(reason) => Err(Fatal::new(reason).into()),
+    let mut invocation =
+        Invocation { checked, traits, ask, policies, budgets: Budgets::new(&[], cx) };
+    let adapter = LeafAdapter { binds, codec, text, attempt };
+    let result = match invocation.run(effect, async {}, &adapter, StoredBy::Journal, cx).await {
+        CallOutcome::Succeeded(value) | CallOutcome::TakenUp(value) => Ok(value),
+        CallOutcome::Failed(error) | CallOutcome::Refused(error) | CallOutcome::CutOff(error) => {
+            Err(error)
+        }
+        CallOutcome::HookFailed { error, .. } => Err(Fatal::new(error).into()),
+        CallOutcome::Denied(reason) => Err(Fatal::new(reason).into()),
     };
     let mut shown = match &result {
         Ok(value) => text(value).unwrap_or_else(|error| error.to_string()),
         Err(error) => error_chain(&**error),
     };
-    invocation.rules.cap(&mut shown);
+    invocation.policies.cap(&mut shown);
     emit_finished(invocation.call(), &shown, result.is_err(), cx);
     result
 }

@@ -14,11 +14,11 @@ pub(crate) mod leaf;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 pub(crate) mod output;
+pub(crate) mod policies;
 mod policy;
 #[cfg(any(all(feature = "builtin", unix), feature = "mcp"))]
 mod process;
 mod provider;
-pub(crate) mod rules;
 pub(crate) mod schema;
 mod set;
 mod sorted_sets;
@@ -39,24 +39,30 @@ use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 
 /// Something that a model can call.
+///
+/// Implement `spec` and `call`, and add the tool to a set with [`ToolSet::with`]. The other methods say how
+/// the tool may be run. With their defaults, a call needs no approval, runs alone, and is not repeated after
+/// a crash unless the host says so.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// Its name, description and parameters, as the model sees them.
+    /// The tool's name, description and parameters, as the model sees them.
     fn spec(&self) -> &ToolSpec;
 
-    /// Runs it. `arguments` is a JSON object from the model, and so is untrusted. The text, or the
+    /// Runs the tool. `arguments` is a JSON object from the model, so do not trust it. The text, or the
     /// error's message, goes back to the model.
     async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError>;
 
-    /// Runs it for a model, which can be shown pictures and PDFs too. An agent calls this in place of
+    /// Runs the tool for a model, which can also be shown pictures and PDFs. An agent calls this in place of
     /// [`call`](Self::call), so a tool that has files to show implements both.
     async fn call_with_files(&self, arguments: &Value, cx: &Ctx) -> Result<ToolOutput, BoxError> {
         Ok(self.call(arguments, cx).await?.into())
     }
 
-    /// Converts each argument that has one reading, such as `"12"` for an integer, and refuses arguments
-    /// that a call would drop or could not use. Agents and leaves ask this before hooks, guards and approvals,
-    /// and again if a hook or the host changes the arguments. A direct [`call`](Self::call) does not.
+    /// Checks a call's arguments. It converts each one that can mean only one thing, such as `"12"` for an
+    /// integer, and refuses those that the tool would ignore or could not use.
+    ///
+    /// Agents and leaves call this before hooks, guards and approvals, and again if a hook or the host
+    /// changes the arguments. If you call [`call`](Self::call) yourself, nothing is checked.
     ///
     /// By default the tool's schema decides, and an object that lists `properties` takes no other names
     /// unless it has `additionalProperties`.
@@ -73,18 +79,19 @@ pub trait Tool: Send + Sync + 'static {
         false
     }
 
-    /// Whether running a call twice is as good as running it once.
+    /// Whether running a call twice has the same effect as running it once. Only such a call is retried, or
+    /// run again after a crash, without asking the host.
     fn is_idempotent(&self) -> bool {
         self.is_read_only()
     }
 
-    /// Whether it changes nothing, so that its calls can run side by side.
+    /// Whether the tool changes nothing, so that its calls can run in parallel.
     fn is_read_only(&self) -> bool {
         false
     }
 
-    /// Whether all its effects go through the journal, by [`Ctx::step`] or a model call. After a crash it
-    /// then simply runs again from its top.
+    /// Whether all the tool's effects go through the journal, as [`Ctx::step`] and model calls do. After a
+    /// crash, such a tool runs again from its start, and its finished steps are replayed.
     fn is_journaled(&self) -> bool {
         false
     }

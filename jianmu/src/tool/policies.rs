@@ -1,4 +1,4 @@
-//! The run's policy, that of the agent whose skill this is in, and an agent's own, taken together.
+//! Combines the tool policies that apply to a call.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,12 @@ use crate::tree::Backoff;
 
 const MAX_RESULT_BYTES: usize = 100_000;
 
+/// Up to three policies, from the outermost in: the run's, that of the agent whose skill makes the call, and the
+/// calling agent's own. The guards and hooks of all of them apply. For a setting, the innermost policy that has it wins.
 #[derive(Clone)]
-pub(crate) struct Rules([Option<Arc<ToolPolicy>>; 3]);
+pub(crate) struct Policies([Option<Arc<ToolPolicy>>; 3]);
 
-impl Rules {
+impl Policies {
     pub fn new(own: Option<Arc<ToolPolicy>>, cx: &Ctx) -> Self {
         Self([cx.extension(), cx.inherited(), own])
     }
@@ -101,10 +103,8 @@ impl Rules {
 
     /// Cuts `text` to the size that a model may be told.
     pub fn cap(&self, text: &mut String) {
-        let (limit, length) = (
-            self.setting(|policy| policy.max_result_bytes).unwrap_or(MAX_RESULT_BYTES),
-            text.len(),
-        );
+        let limit = self.setting(|policy| policy.max_result_bytes).unwrap_or(MAX_RESULT_BYTES);
+        let length = text.len();
         if length > limit {
             let end = (0..=limit).rev().find(|end| text.is_char_boundary(*end)).unwrap_or(0);
             *text = format!(
@@ -119,6 +119,7 @@ impl Rules {
         self.setting(|policy| Some(policy.format.as_ref()?(call, result)))
     }
 
+    /// The result policies that cover the tool of `call`.
     fn judges<'a>(
         &'a self,
         call: &'a ToolCall,

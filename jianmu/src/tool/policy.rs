@@ -12,22 +12,23 @@ use crate::journal::ctx::Ctx;
 use crate::model::{Message, ToolCall};
 use crate::tree::Backoff;
 
-/// What a [`Guard`] says of a call.
+/// A [`Guard`]'s decision about a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It may run, as far as this guard is concerned.
+    /// The call may run, unless another guard objects.
     Allow,
-    /// It must not; the model is told this reason.
+    /// The call must not run. The model is told this reason.
     Deny(String),
-    /// The host must approve it; this is the request's note.
+    /// The host must approve the call first. The text becomes the request's [`note`](crate::Request::note).
     Ask(String),
 }
 
-/// Decides whether a call may run. A closure from `&ToolCall` to [`Verdict`] is one.
+/// Decides whether a call may run. Any closure from `&ToolCall` to [`Verdict`] is a guard. Add one with
+/// [`ToolPolicy::guard`].
 #[async_trait]
 pub trait Guard: Send + Sync + 'static {
-    /// Sees the call as it would run, after any hook. An error denies it.
+    /// Decides about `call`, as the hooks have left it. An error denies the call.
     async fn check(&self, call: &ToolCall, cx: &Ctx) -> Result<Verdict, BoxError>;
 }
 
@@ -38,23 +39,24 @@ impl<F: Fn(&ToolCall) -> Verdict + Send + Sync + 'static> Guard for F {
     }
 }
 
-/// Watches or rewrites tool calls. An error fails the node, fatally.
+/// Watches or rewrites tool calls. Add one with [`ToolPolicy::hook`]. If a hook returns an error, the node
+/// fails with a [`Fatal`](crate::Fatal).
 ///
 /// A hook is not an effect: after a resume, `before` runs again for calls that have no result yet.
 #[async_trait]
 #[allow(unused_variables)]
 pub trait ToolHook: Send + Sync + 'static {
-    /// Comes before the guards, and may change the arguments, which are then checked again.
+    /// Is called before the guards. It may change the arguments, which are then checked again.
     async fn before(&self, tool: &str, arguments: &mut Value, cx: &Ctx) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// Comes after a call that succeeded, and may change its result before that is stored.
+    /// Is called after a call has succeeded. It may change the result before that is stored.
     async fn after(&self, call: &ToolCall, result: &mut String, cx: &Ctx) -> Result<(), BoxError> {
         Ok(())
     }
 
-    /// Comes after a call that failed, and may change the error's text.
+    /// Is called after a call has failed. It may change the error's text.
     async fn on_error(
         &self,
         call: &ToolCall,
@@ -69,16 +71,16 @@ pub trait ToolHook: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Batching {
-    /// Neighbouring calls of read-only tools run together, and any other alone.
+    /// Neighbouring calls of read-only tools run in parallel. Any other call runs alone.
     #[default]
     Auto,
-    /// One after another.
+    /// Each call starts when the one before it has ended.
     Serial,
-    /// Together.
+    /// All the calls run in parallel.
     Parallel,
 }
 
-/// What a result policy makes of a finished call. See [`ToolPolicy::on_result`].
+/// What happens to the agent's turn after a call. The function given to [`ToolPolicy::on_result`] returns it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Next {
@@ -95,10 +97,10 @@ type Format = Arc<dyn Fn(&ToolCall, &Message) -> String + Send + Sync>;
 
 /// Guards, hooks and limits for tool calls.
 ///
-/// Give one to [`Agent::tool_policy`](crate::agent::Agent::tool_policy), or to
-/// [`Runner::extension`](crate::Runner::extension) for every call in a run: those of all agents, nested
-/// ones too, and tools that are leaves. The run's guards and hooks come first, and an agent's limits
-/// replace the run's.
+/// Give one to [`Agent::tool_policy`](crate::agent::Agent::tool_policy). Or give one to
+/// [`Runner::extension`](crate::Runner::extension), and it covers every call in the run: those of all agents,
+/// including nested ones, and those of tools that are leaves. If both are given, the run's guards and hooks
+/// come first, and the agent's limits replace the run's.
 ///
 /// ```
 /// use jianmu::model::ToolCall;
@@ -115,7 +117,7 @@ type Format = Arc<dyn Fn(&ToolCall, &Message) -> String + Send + Sync>;
 pub struct ToolPolicy {
     pub(super) guards: Vec<Arc<dyn Guard>>,
     pub(super) hooks: Vec<Arc<dyn ToolHook>>,
-    /// Each with the tools that it is for; with none, it is for all.
+    /// The result policies, each with the names of the tools that it covers. An empty list covers all tools.
     pub(super) judges: Vec<(Vec<String>, Judge)>,
     pub(super) format: Option<Format>,
     pub(super) batching: Option<Batching>,
@@ -130,8 +132,8 @@ impl ToolPolicy {
         Self::default()
     }
 
-    /// Adds a guard. All the calls of a reply are checked before any runs, and if one is denied, none
-    /// runs. A denial beats an `Ask`.
+    /// Adds a guard. All the calls of a reply are checked before any of them runs, and if one is denied, none
+    /// runs. If guards disagree, `Deny` wins over `Ask`, and `Ask` over `Allow`.
     #[must_use]
     pub fn guard(mut self, guard: impl Guard) -> Self {
         self.guards.push(Arc::new(guard));
@@ -145,8 +147,9 @@ impl ToolPolicy {
         self
     }
 
-    /// Shows `judge` each finished call of these `tools`, or with none named, of all. It can end the
-    /// agent's turn; later calls are then closed as not run. A call that it will see runs alone.
+    /// Adds a result policy: `judge` sees each finished call of these `tools`, or of all tools if the list is
+    /// empty. It can end the agent's turn, and later calls are then closed as not run. A call that it covers
+    /// never runs in parallel with others.
     #[must_use]
     pub fn on_result(
         mut self,
@@ -157,8 +160,8 @@ impl ToolPolicy {
         self
     }
 
-    /// Sets the text that a model reads of each call, whether that succeeded, failed or was refused.
-    /// `format` comes last, so hooks, the cap on size and result policies see the plain result.
+    /// Sets the text that a model reads for each call, whether the call succeeded, failed or was refused.
+    /// `format` runs last, so hooks, the limit on size and result policies see the plain result.
     ///
     /// ```
     /// let policy = jianmu::tool::ToolPolicy::new().format_results(|call, result| {
@@ -182,22 +185,25 @@ impl ToolPolicy {
         self
     }
 
-    /// Drops an attempt that takes longer than this, not counting time in which the run cannot act. Unless the
-    /// tool is idempotent, the call's outcome is then put to the host. There is no limit by default.
+    /// Stops an attempt that takes longer than `limit`. Time in which the run cannot act does not count. The
+    /// attempt may have had its effect, so unless the tool is idempotent, the host is asked whether it did.
+    /// There is no limit by default.
     #[must_use]
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
         self
     }
 
-    /// Tries a failed call this many more times, if its tool is idempotent. Others are never retried.
+    /// Tries a failed call up to `retries` more times, if its tool is idempotent. Other tools are never
+    /// retried.
     #[must_use]
     pub fn retries(mut self, retries: u32, backoff: impl Into<Backoff>) -> Self {
         self.retries = Some((retries, backoff.into()));
         self
     }
 
-    /// Cuts what a model is told of a call at this size, and says so. The default is 100,000 bytes.
+    /// Cuts the result that a model reads at this size, and adds a note that says so. The default is 100,000
+    /// bytes.
     #[must_use]
     pub fn max_result_bytes(mut self, bytes: usize) -> Self {
         self.max_result_bytes = Some(bytes);

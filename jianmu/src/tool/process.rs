@@ -1,4 +1,7 @@
-//! A child process that takes its descendants with it.
+//! A child process whose descendants are killed with it.
+//!
+//! A crate such as `process-wrap` would add to the default build, for two system calls that `rustix` already
+//! offers.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -7,10 +10,12 @@ use std::process::{ExitStatus, Stdio};
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 
-/// The leader of a new process group. Dropping it kills the group; off Unix, only the child.
+/// A child process that leads a new process group. Dropping this kills the group, or only the child on
+/// systems other than Unix.
 pub(super) struct Group {
     pub child: Child,
-    /// Forgotten once the leader is reaped, since the number may then be given to another process.
+    /// The group's id. It is forgotten once the leader is reaped, because another process may then get the
+    /// same number.
     #[cfg(unix)]
     id: Option<Pid>,
 }

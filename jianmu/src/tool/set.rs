@@ -12,13 +12,14 @@ use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 
-/// Tools by name, in the order in which they were added. [`tools!`](crate::tools) makes one.
+/// A list of tools, in the order in which they were added. Make one with [`tools!`](crate::tools), and give
+/// it to [`Agent::tools`](crate::agent::Agent::tools).
 #[derive(Clone, Default)]
 pub struct ToolSet {
     tools: Vec<Arc<dyn Tool>>,
-    /// Kept apart, so that a request can borrow them as a slice.
+    /// A copy of each tool's spec, so that a request can borrow them as one slice.
     specs: Vec<ToolSpec>,
-    /// In the order of their places among `tools`.
+    /// The parts that follow a source, in the order of their positions in `tools`.
     live: Vec<LivePart>,
 }
 
@@ -55,8 +56,9 @@ impl ToolSet {
         self
     }
 
-    /// Makes an agent ask `source` for its tools in each round, in place of those that the set has now.
-    /// Those remain what [`specs`](Self::specs), [`get`](Self::get) and [`filter`](Self::filter) see.
+    /// Makes an agent ask `source` for its tools in each round. The answer replaces the tools that the set
+    /// has now. [`specs`](Self::specs), [`get`](Self::get) and [`filter`](Self::filter) still see only the
+    /// present tools.
     ///
     /// ```
     /// use jianmu::prelude::*;
@@ -86,8 +88,8 @@ impl ToolSet {
     /// If a source fails.
     pub async fn current(&self, cx: &Ctx) -> Result<Cow<'_, Self>, BoxError> {
         let mut current = Cow::Borrowed(self);
-        // A source's answer may follow sources of its own. The last part goes first, so that the
-        // positions of the others hold.
+        // A source's answer may follow sources of its own. The last part is replaced first, so that the
+        // positions of the earlier parts stay valid.
         while current.is_live() {
             let set = current.to_mut();
             let Some(LivePart { source, replaces }) = set.live.pop() else { break };
@@ -107,7 +109,8 @@ impl ToolSet {
             let kept = self.tools[positions].iter().filter(|tool| keep(tool.spec()));
             kept.cloned().fold(Self::new(), Self::with_shared)
         };
-        let (mut filtered, mut position) = (Self::new(), 0);
+        let mut filtered = Self::new();
+        let mut position = 0;
         for LivePart { source, replaces } in &self.live {
             filtered = filtered.and(kept_of(position..replaces.start));
             let kept = kept_of(replaces.clone());
@@ -126,7 +129,7 @@ impl ToolSet {
         })
     }
 
-    /// Applies `change` to the tools that it has now, and to every later answer of its sources.
+    /// Applies `change` to the set's present tools, and to every later answer of its sources.
     #[cfg(feature = "swarm")]
     pub(crate) fn changed(self, change: impl Fn(Self) -> Self + Send + Sync + 'static) -> Self {
         if !self.is_live() {
@@ -135,7 +138,7 @@ impl ToolSet {
         change(self.fixed_part(0..self.tools.len())).following(Changed { set: self, change })
     }
 
-    /// Whether any part of it follows a source.
+    /// Whether any part of the set follows a source.
     pub(crate) fn is_live(&self) -> bool {
         !self.live.is_empty()
     }
@@ -183,14 +186,13 @@ impl ToolSet {
         }))
     }
 
-    /// What to say of a call of `name`, which is not among them.
+    /// The error message for a call of `name`, which is not in the set.
     pub(crate) fn lacks(&self, name: &str) -> String {
         let names = Vec::from_iter(self.specs.iter().map(ToolSpec::name));
-        match names.is_empty() {
-            true => format!("there is no tool named `{name}`; there are none"),
-            false => {
-                format!("there is no tool named `{name}`; the tools are: {}", names.join(", "))
-            }
+        if names.is_empty() {
+            format!("there is no tool named `{name}`; there are none")
+        } else {
+            format!("there is no tool named `{name}`; the tools are: {}", names.join(", "))
         }
     }
 

@@ -9,7 +9,7 @@ use crate::journal::ctx::Ctx;
 use crate::model::ToolCall;
 use crate::tick::watch::spans::record_error;
 
-/// A value as the model, the hooks and the listeners see it.
+/// Turns a tool's value into the text that the model, the hooks and the listeners see.
 pub type ToText<V> = fn(&V) -> Result<String, BoxError>;
 
 pub(super) fn begin(call: &ToolCall, cx: &Ctx) -> Span {
@@ -38,7 +38,9 @@ pub(super) fn end<V>(
 ) {
     let has_content = !span.is_disabled() && cx.shared.traces_content();
     match result {
-        Ok(value) if has_content => _ = span.record("gen_ai.tool.call.result", text(value).ok()),
+        Ok(value) if has_content => {
+            span.record("gen_ai.tool.call.result", text(value).ok());
+        }
         Ok(_) => {}
         Err(error) => {
             record_error(span, "tool_error", has_content.then(|| error_chain(&**error)).as_deref());

@@ -22,8 +22,11 @@ const UNKNOWN: &str = "Error: this call was interrupted while it ran, so its out
 
 /// A conversation with a model: its messages, its open tool calls, and what it has cost.
 ///
-/// Every tool call gets exactly one result, in call order, before any other message. A clone shares
-/// the messages. A message that the host adds during a model call is kept, and comes before the reply.
+/// Keep a `Chat` in a key of the state, and pass it as `&mut chat` to [`react`](super::react) or another
+/// agent node. It is stored with the state, so the conversation survives a restart.
+///
+/// Every tool call gets exactly one result, in call order, before any other message. A message that the host
+/// adds during a model call is kept, and comes before the reply. A clone shares the messages, so it is cheap.
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Chat {
@@ -40,19 +43,23 @@ pub struct Chat {
     /// How many calls of each tool that is not read-only have succeeded in the latest turn.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     effects: BTreeMap<Arc<str>, u32>,
+    /// How many model calls the latest turn has made.
     rounds: u32,
+    /// How often the latest turn has asked again for an answer that parses.
     repairs: u32,
     usage: Usage,
     /// The tokens that had been used when the latest turn began.
     earlier_tokens: u64,
+    /// Whether the latest turn has ended in a soft landing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     cut_short: bool,
     /// Why a result policy has failed the turn, until the node has reported it.
     #[serde(skip_serializing_if = "Option::is_none")]
     stop: Option<String>,
-    /// Whom the model has handed the chat to, until a node has acted on that.
+    /// The team member that the model has handed the chat to, until a node has acted on that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) handoff: Option<Value>,
+    /// How the history has been compacted for the model.
     #[serde(skip_serializing_if = "is_default")]
     context: Context,
     #[serde(skip_serializing_if = "is_default")]
@@ -65,16 +72,17 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// What spares a round a walk over the whole history. It says nothing that the messages do not.
+/// Cached facts about the messages, which spare each round a walk over the whole history. They are not
+/// stored.
 #[derive(Debug)]
 pub(super) struct Memo {
-    /// How many messages the last request that was answered had.
+    /// How many messages were in the last request that the model answered.
     pub answered: usize,
     /// How many messages of the model's view have been measured, and their size.
     pub measured: (usize, Size),
-    /// No other chat has it. While a chat keeps it, its messages are only added to.
+    /// Identifies this copy of the chat. While the id stays the same, messages are only appended.
     branch: u64,
-    /// The branch that it was copied from, and how many messages that had.
+    /// The branch that this chat was copied from, and how many messages that branch had then.
     fork: Option<(u64, usize)>,
 }
 
@@ -91,7 +99,7 @@ impl Default for Memo {
 }
 
 impl Memo {
-    /// How many messages it has from `other`.
+    /// How many messages this chat copied from the chat of `other`, if it is a copy of that chat.
     fn inherited(&self, other: &Self) -> Option<usize> {
         self.fork.filter(|(branch, _)| *branch == other.branch).map(|(_, count)| count)
     }
@@ -103,12 +111,13 @@ impl PartialEq for Memo {
     }
 }
 
+/// A tool call whose result is not yet among the messages.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum OpenCall {
     Waiting,
     Begun,
-    /// It waits for an earlier call's result.
+    /// The call has its result, which waits for the result of an earlier call.
     Finished(Message),
 }
 
@@ -126,13 +135,13 @@ impl Chat {
         &self.messages
     }
 
-    /// The text that follows the agent's instructions in each call. It is empty at first.
+    /// The text that is added after the agent's instructions in each model call. It is empty at first.
     pub fn notes(&self) -> &str {
         &self.notes
     }
 
-    /// Replaces that text. This is how a node shows the model something of the state, such as a profile or
-    /// a search's results, that is not to stay in the history.
+    /// Replaces the [`notes`](Self::notes). Use them to show the model something that should not stay in the
+    /// history, such as a profile or the results of a search.
     pub fn set_notes(&mut self, notes: impl Into<String>) {
         self.notes = notes.into();
     }
@@ -147,21 +156,22 @@ impl Chat {
         self.rounds
     }
 
-    /// Each tool that has had effects in the latest turn, by name, with its number of calls. These are the
-    /// calls that succeeded, of tools that are not read-only. A tree can check by this that an agent has
-    /// done what it says it has.
+    /// The name of each tool that has had effects in the latest turn, with its number of calls. A call counts
+    /// if it succeeded and its tool is not read-only. A tree can use this to check that an agent has done
+    /// what it claims.
     pub fn tool_effects(&self) -> impl Iterator<Item = (&str, u32)> {
         self.effects.iter().map(|(tool, calls)| (&**tool, *calls))
     }
 
     pub(super) fn count_effect(&mut self, tool: &str) {
-        match self.effects.get_mut(tool) {
-            Some(calls) => *calls = calls.saturating_add(1),
-            None => _ = self.effects.insert(tool.into(), 1),
+        if let Some(calls) = self.effects.get_mut(tool) {
+            *calls = calls.saturating_add(1);
+        } else {
+            self.effects.insert(tool.into(), 1);
         }
     }
 
-    /// The tokens that all its model calls have used, as far as the servers said.
+    /// The tokens that all the chat's model calls have used, as the servers reported them.
     pub fn usage(&self) -> Usage {
         self.usage
     }
@@ -171,8 +181,8 @@ impl Chat {
         self.cut_short
     }
 
-    /// Adds a message. A tool's result settles the pending call with its id. Before any other
-    /// message, pending calls are closed as not run, or as of unknown outcome.
+    /// Adds a message. A tool result answers the pending call that has its id. Any other message first closes
+    /// the pending calls: each gets an error that says that it was not run, or that its outcome is unknown.
     pub fn push(&mut self, message: Message) {
         let settled = self
             .unfinished()
@@ -188,7 +198,7 @@ impl Chat {
         }
     }
 
-    /// All the calls of the reply that `open` is about.
+    /// All the tool calls of the last message that is not a tool result.
     fn last_calls(&self) -> &[ToolCall] {
         self.messages
             .iter()
@@ -197,7 +207,7 @@ impl Chat {
             .map_or(&[], Message::tool_calls)
     }
 
-    /// How many of those already have their result among the messages.
+    /// How many of [`last_calls`](Self::last_calls) already have their result among the messages.
     fn settled(&self) -> usize {
         self.last_calls().len().saturating_sub(self.open.len())
     }
@@ -213,14 +223,18 @@ impl Chat {
         self.open.get_mut(index)
     }
 
-    /// Notes that the call may now have an effect. Says whether that is news.
+    /// Notes that the call may now have an effect. Gives whether the chat has changed.
     pub(super) fn begin_call(&mut self, index: usize) -> bool {
-        self.open_call(index)
-            .filter(|call| **call == OpenCall::Waiting)
-            .map(|call| *call = OpenCall::Begun)
-            .is_some()
+        match self.open_call(index) {
+            Some(call @ OpenCall::Waiting) => {
+                *call = OpenCall::Begun;
+                true
+            }
+            _ => false,
+        }
     }
 
+    /// Stores a call's result. Results join the messages in call order, so this one may have to wait.
     pub(super) fn finish_call(&mut self, index: usize, result: Message) {
         if let Some(call) = self.open_call(index) {
             *call = OpenCall::Finished(result);
@@ -258,35 +272,40 @@ impl Chat {
         ));
     }
 
-    /// Closes any pending calls, adds `prompt`, and starts the count of rounds afresh, which `push` does not.
+    /// Starts a new turn: closes any pending calls, adds `prompt`, and resets the count of rounds.
+    /// [`push`](Self::push) does not reset that count.
     ///
-    /// A [`react`](super::react) whose prompt is the same text then carries on from this message. That is how
-    /// it gets one with images.
+    /// A [`react`](super::react) whose prompt is the same text then continues from this message. Use that to
+    /// give `react` a prompt with images.
     pub fn begin_turn(&mut self, prompt: Message) {
         self.close_calls();
         self.prompt = Some(self.messages.len());
         self.push(prompt);
         self.effects.clear();
-        self.count_afresh();
+        self.reset_counts();
     }
 
-    /// The same, but a prompt that still has no answer is not added again.
+    /// Like [`begin_turn`](Self::begin_turn), but a prompt that is still waiting for its answer is not added
+    /// again.
     pub(crate) fn enter_turn(&mut self, prompt: &str) {
         match self.prompt.and_then(|index| self.messages.get(index)) {
             Some(open) if open.text() == prompt => {
                 self.close_calls();
-                self.count_afresh();
+                self.reset_counts();
             }
             _ => self.begin_turn(Message::user(prompt)),
         }
     }
 
-    fn count_afresh(&mut self) {
-        (self.rounds, self.repairs, self.cut_short, self.stop) = (0, 0, false, None);
+    fn reset_counts(&mut self) {
+        self.rounds = 0;
+        self.repairs = 0;
+        self.cut_short = false;
+        self.stop = None;
         self.earlier_tokens = self.usage.total();
     }
 
-    /// The latest turn's messages, short of a reply whose calls are still open.
+    /// The latest turn's messages, without a last reply whose calls are still open.
     pub(super) fn turn(&self) -> &[Message] {
         let start = self.turn_start();
         let open_reply = if self.open.is_empty() { 0 } else { self.settled() + 1 };
@@ -303,7 +322,7 @@ impl Chat {
         &self.context
     }
 
-    /// For a change that leaves the model's view as it is.
+    /// Only for a change that does not alter what the model is sent. Otherwise use `set_context`.
     pub(super) fn context_mut(&mut self) -> &mut Context {
         &mut self.context
     }
@@ -321,7 +340,7 @@ impl Chat {
         self.cut_short = true;
     }
 
-    /// Asks for a last answer.
+    /// Begins a soft landing: adds `request`, which asks the model for a last answer.
     pub(super) fn land(&mut self, request: &str) {
         self.cut_short();
         self.push(Message::user(request));
@@ -335,7 +354,8 @@ impl Chat {
         self.stop.take()
     }
 
-    /// What the journal calls the call at `index` of the last reply: its place, never the provider's id.
+    /// The journal's name for the call at `index` of the last reply. It is made from the call's position,
+    /// because a provider's ids need not be unique or stable.
     pub(super) fn effect_name(&self, index: usize) -> String {
         format!(
             "call{}.{index}",
@@ -347,7 +367,7 @@ impl Chat {
         self.prompt = None;
     }
 
-    /// Whether its turn's prompt still waits for a node to take the answer.
+    /// Whether a turn has begun whose answer no node has taken yet.
     pub(super) fn is_in_turn(&self) -> bool {
         self.prompt.is_some()
     }
@@ -433,16 +453,22 @@ impl Clone for Chat {
         if self.effects != *effects {
             self.effects.clone_from(effects);
         }
-        (self.earlier_tokens, self.cut_short, self.stop) =
-            (*earlier_tokens, *cut_short, stop.clone());
-        (self.prompt, self.rounds, self.repairs, self.usage) = (*prompt, *rounds, *repairs, *usage);
+        self.stop.clone_from(stop);
+        self.earlier_tokens = *earlier_tokens;
+        self.cut_short = *cut_short;
+        self.prompt = *prompt;
+        self.rounds = *rounds;
+        self.repairs = *repairs;
+        self.usage = *usage;
     }
 }
 
 impl FromIterator<Message> for Chat {
     fn from_iter<I: IntoIterator<Item = Message>>(messages: I) -> Self {
         let mut chat = Self::new();
-        messages.into_iter().for_each(|message| chat.push(message));
+        for message in messages {
+            chat.push(message);
+        }
         chat
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jianmu_rules::{Mode, PortMeta};
 
-use super::Entry;
+use super::DescribedNode;
 use crate::core::outline::Wire;
 
 pub(crate) type Name = Cow<'static, str>;
@@ -74,7 +74,7 @@ impl Binding {
     }
 }
 
-impl Entry {
+impl DescribedNode {
     /// Its ports by their names, then its tests, and then its results.
     pub fn bindings(&self) -> Vec<Binding> {
         let tests = self.written.map_or(&[][..], |written| written.tests);

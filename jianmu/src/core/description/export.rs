@@ -1,4 +1,5 @@
-//! A description as text, Mermaid, DOT and JSON. Names are data in each.
+//! Writes a tree's description as text, Mermaid, DOT and JSON. Names are escaped in each, so that none is
+//! read as syntax.
 
 use std::fmt::{self, Write};
 
@@ -57,7 +58,7 @@ impl TreeDescription {
         text + "}\n"
     }
 
-    /// A JSON list of the nodes. `docs/observing.md` gives the fields.
+    /// A JSON list of the nodes, with the fields of [`NodeDescription`].
     pub fn to_json(&self) -> String {
         // Names and numbers cannot fail to encode.
         serde_json::to_string_pretty(self).unwrap_or_default()
@@ -82,11 +83,12 @@ impl NodeDescription {
         (self.status != NodeStatus::Idle).then(|| self.status.word())
     }
 
-    /// Its name, its keys and its status, a line each.
+    /// The node's name, its keys and its status, each on a line of its own.
     fn label(&self) -> Vec<String> {
-        let name = match self.name == self.kind || self.kind.is_empty() {
-            true => self.name.to_string(),
-            false => format!("{}: {}", self.name, self.kind),
+        let name = if self.name == self.kind || self.kind.is_empty() {
+            self.name.to_string()
+        } else {
+            format!("{}: {}", self.name, self.kind)
         };
         let limit = self.limit.as_ref().map(|limit| format!("({limit})")).unwrap_or_default();
         let list = |verb, keys: Vec<&str>| {
@@ -102,12 +104,13 @@ impl NodeDescription {
     }
 }
 
-/// `text` with nothing that would break a line or steer a terminal.
+/// Replaces each character that would break a line or control a terminal with a space.
 pub(crate) fn one_line(text: &str) -> String {
     text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ")
 }
 
-/// Mermaid reads HTML, Markdown, maths, icons and directives in a label, so all but plain marks are codes.
+/// Escapes a Mermaid label. Mermaid reads HTML, Markdown, maths, icons and directives there, so most
+/// punctuation becomes a character code.
 fn mermaid(text: &str) -> String {
     let mut label = String::new();
     let mut previous = ' ';
@@ -122,7 +125,7 @@ fn mermaid(text: &str) -> String {
     if label.trim().is_empty() { "#32;".into() } else { label }
 }
 
-/// Graphviz reads backslash sequences and HTML entities in a label.
+/// Escapes a DOT label, in which Graphviz reads backslash sequences and HTML entities.
 fn dot(text: &str) -> String {
     one_line(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
 }

@@ -35,7 +35,8 @@ pub(crate) struct Item {
     pub index: usize,
 }
 
-/// The items that a node is inside, outermost first. It is one word, as most runs have none.
+/// The `for_each` items that a node is inside, outermost first. It is boxed to keep it one word, as most runs
+/// have none.
 #[derive(Clone, Debug, Default)]
 #[allow(clippy::box_collection)]
 pub(crate) struct Items(Option<Box<Vec<Item>>>);
@@ -63,8 +64,9 @@ impl std::ops::Deref for Items {
     }
 }
 
+/// One node of a [`Description`].
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct DescribedNode {
     pub info: NodeInfo,
     pub name: Cow<'static, str>,
     /// Counts from 1 among the siblings of the same name.
@@ -77,14 +79,15 @@ pub(crate) struct Entry {
     pub item: Option<usize>,
     pub running: bool,
     pub source: Option<SourcePosition>,
+    /// Where the node is written.
     pub written: Option<&'static Written>,
-    /// The same, unless it is the root of a `splice`: then this is that `splice`.
+    /// The same as `written`, except for the root of a spliced tree, where this is the `splice`.
     pub in_parent: Option<&'static Written>,
     pub loaded: Option<Arc<LoadedWiring>>,
     pub locals: Vec<LocalKey>,
 }
 
-impl Entry {
+impl DescribedNode {
     /// As [`Written::arm`], or [`UNDO`].
     pub fn arm(&self) -> &'static str {
         if self.is_undo { UNDO } else { self.in_parent.map_or("", |written| written.arm) }
@@ -94,15 +97,15 @@ impl Entry {
 /// The nodes of a tree, depth first, so that a node's id is its index.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Description {
-    entries: Vec<Entry>,
-    /// The signals that its nodes take.
+    entries: Vec<DescribedNode>,
+    /// The signals that the tree's nodes receive.
     pub signals: Vec<super::signal::SignalType>,
-    /// What the arms of its `catch`es take.
+    /// The errors that the arms of the tree's `catch` nodes match.
     pub error_patterns: Vec<ErrorPattern>,
 }
 
 impl Description {
-    pub fn push(&mut self, entry: Entry) {
+    pub fn push(&mut self, entry: DescribedNode) {
         self.entries.push(entry);
     }
 
@@ -114,17 +117,17 @@ impl Description {
             entry.ordinal = *count;
         }
         for id in (0..self.entries.len()).rev() {
-            let Entry { parent, end, .. } = self.entries[id];
+            let DescribedNode { parent, end, .. } = self.entries[id];
             if let Some(parent) = parent.and_then(|parent| self.entries.get_mut(parent as usize)) {
                 parent.end = parent.end.max(end);
             }
         }
-        // Every agent of a swarm keeps one.
+        // Every agent of a swarm keeps a description, so spare capacity adds up.
         self.entries.shrink_to_fit();
         self
     }
 
-    pub fn get(&self, id: u32) -> Option<&Entry> {
+    pub fn get(&self, id: u32) -> Option<&DescribedNode> {
         self.entries.get(id as usize)
     }
 
@@ -142,18 +145,18 @@ impl Description {
     }
 
     /// The node `id`, and then those around it.
-    fn lineage(&self, id: u32) -> impl Iterator<Item = &Entry> {
+    fn lineage(&self, id: u32) -> impl Iterator<Item = &DescribedNode> {
         std::iter::successors(self.get(id), |entry| self.get(entry.parent?))
     }
 
     /// The node `id`, and then those around it that are written in its tree, or in a tree that calls that.
-    fn scopes(&self, id: u32) -> impl Iterator<Item = &Entry> {
+    fn scopes(&self, id: u32) -> impl Iterator<Item = &DescribedNode> {
         own_lineage(self.lineage(id), |entry| (entry.info.is_function, entry.info.kind))
     }
 
     /// The nearest `repeat_forever` or `while` around the node `id`.
     pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
-        let is_loop = |entry: &Entry| {
+        let is_loop = |entry: &DescribedNode| {
             !entry.info.is_function && [ENDLESS_LOOP, "while"].contains(&entry.info.kind)
         };
         (0..id)
@@ -167,14 +170,15 @@ impl Description {
     /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
     pub fn attempter_of(&self, id: u32) -> Option<u32> {
         let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
-        let attempts = |entry: &Entry| !entry.info.is_function && kinds.contains(&entry.info.kind);
+        let attempts =
+            |entry: &DescribedNode| !entry.info.is_function && kinds.contains(&entry.info.kind);
         let mut around = std::iter::successors(self.get(id)?.parent, |id| self.get(*id)?.parent);
         around.find(|outer| self.get(*outer).is_some_and(attempts))
     }
 
     /// Whether the node `id` is in an undo of a saga, or in a step that has one.
     pub fn is_in_undoable_work(&self, id: u32) -> bool {
-        let has_undo = |entry: &Entry| {
+        let has_undo = |entry: &DescribedNode| {
             self.get(entry.end).is_some_and(|next| next.is_undo && next.parent == entry.parent)
         };
         self.lineage(id).any(|entry| entry.is_undo || has_undo(entry))
@@ -225,7 +229,7 @@ impl Description {
         (port, wire.map_or(port, |wire| wire.key))
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[DescribedNode] {
         &self.entries
     }
 
@@ -235,7 +239,7 @@ impl Description {
 
     /// Why a run of this tree cannot be stored, if it cannot.
     pub fn unsaved(&self) -> Option<String> {
-        let of_node = |id: u32, entry: &Entry| {
+        let of_node = |id: u32, entry: &DescribedNode| {
             let local = entry.locals.iter().find_map(|it| Some((spelled(it.name), it.unsaved?)));
             let can_wait = || (id..entry.end).any(|id| self.entries[id as usize].info.can_wait);
             entry.info.unsaved.or(local.filter(|_| can_wait()))
@@ -248,7 +252,7 @@ impl Description {
         ))
     }
 
-    /// Such as `sequence/for_each/fetch[3]` or `sequence/retry#2/fetch`.
+    /// The path of the node `id`, such as `sequence/for_each/fetch[3]` or `sequence/retry#2/fetch`.
     pub fn path(&self, id: u32, items: &[Item]) -> String {
         let mut lineage: Vec<_> =
             std::iter::successors(Some(id), |&id| self.get(id)?.parent).collect();
@@ -285,7 +289,7 @@ impl Description {
         children_of(self.entries.iter().map(|entry| entry.parent.map(|parent| parent as usize)))
     }
 
-    /// With no status but `Running`.
+    /// The public description of the tree. Each node's status is `Running` or `Idle`.
     pub fn nodes(&self) -> TreeDescription {
         let some = |text: &'static str| Some(text).filter(|text| !text.is_empty());
         let port = |wire: &Wire| PortDescription {
@@ -296,7 +300,7 @@ impl Description {
             state_key: None,
             writes: wire.writes,
         };
-        let describe = |(id, entry): (u32, &Entry)| NodeDescription {
+        let describe = |(id, entry): (u32, &DescribedNode)| NodeDescription {
             path: self.path(id, &[]),
             parent: entry.parent.map(|parent| parent as usize),
             name: entry.name.clone(),
@@ -335,8 +339,10 @@ pub(crate) fn own_lineage<'k, T>(
 
 fn children_of(parents: impl ExactSizeIterator<Item = Option<usize>>) -> Vec<Vec<usize>> {
     let mut children = vec![Vec::new(); parents.len()];
-    parents
-        .enumerate()
-        .for_each(|(id, parent)| parent.into_iter().for_each(|it| children[it].push(id)));
+    for (id, parent) in parents.enumerate() {
+        if let Some(parent) = parent {
+            children[parent].push(id);
+        }
+    }
     children
 }

@@ -50,7 +50,8 @@ impl TreeDescription {
         super::children_of(self.iter().map(|node| node.parent))
     }
 
-    /// Follows the keys that subtrees use out through their ports.
+    /// Works out which key of the runner's state each port reaches, by following a subtree's keys out through
+    /// its ports.
     pub(super) fn find_state_keys(&mut self) {
         // For each node, the subtree whose keys it uses.
         let mut scopes: Vec<Option<usize>> = Vec::with_capacity(self.len());
@@ -84,7 +85,7 @@ pub struct NodeDescription {
     pub(crate) is_function: bool,
     /// A loop's count, or a time limit.
     pub(crate) limit: Option<String>,
-    /// The pattern of the arm that it is; or `then`, `else` or `undo`.
+    /// If the node is an arm of its parent: the arm's pattern, or `then`, `else` or `undo`.
     pub(crate) arm: Option<&'static str>,
     pub(crate) doc: &'static str,
     pub(crate) ports: Vec<PortDescription>,
@@ -99,7 +100,7 @@ impl NodeDescription {
         &self.path
     }
 
-    /// Its parent's index in the description.
+    /// The index of the node's parent in the description. The root has none.
     pub fn parent(&self) -> Option<usize> {
         self.parent
     }
@@ -119,7 +120,7 @@ impl NodeDescription {
         self.doc
     }
 
-    /// How its ports and its result are wired.
+    /// The node's ports and its result, each with the key that it is wired to.
     pub fn ports(&self) -> &[PortDescription] {
         &self.ports
     }
@@ -134,12 +135,12 @@ impl NodeDescription {
         self.keys(true)
     }
 
-    /// Where it is written, if that is in a `tree!`.
+    /// Where the node is written, if that is in a `tree!`.
     pub fn source(&self) -> Option<&SourcePosition> {
         self.source.as_ref()
     }
 
-    /// Where it stands.
+    /// Whether the node is running, or how it has ended.
     pub fn status(&self) -> NodeStatus {
         self.status
     }
@@ -170,7 +171,7 @@ pub struct PortDescription {
 }
 
 impl PortDescription {
-    /// The parameter's name, if it is one.
+    /// The name of the function's parameter. A result, or the key of a form such as `has`, has none.
     pub fn name(&self) -> Option<&str> {
         self.name
     }
@@ -180,7 +181,7 @@ impl PortDescription {
         self.key.as_deref()
     }
 
-    /// The key of the runner's state that it reaches, through any subtrees. A private key reaches none.
+    /// The key of the runner's state that the port reaches, through any subtrees. A private key reaches none.
     pub fn state_key(&self) -> Option<&str> {
         self.state_key.as_deref()
     }

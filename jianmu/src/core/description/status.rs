@@ -1,16 +1,16 @@
-//! Where a node stands, and what one node's standing says of its children's.
+//! A node's status, and how the statuses of children follow from their parent's.
 
 use serde::{Deserialize, Serialize};
 
 use super::nodes::TreeDescription;
 use crate::core::status::Status;
 
-/// Where a node stands in the present run, or stood at the end of the last.
+/// The status of a node in the present run, or at the end of the last run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum NodeStatus {
-    /// It has not run, or nothing that is kept says how it ended.
+    /// The node has not run, or the runner has kept nothing that says how it ended.
     #[default]
     Idle,
     /// Its last tick returned `Running`.
@@ -50,17 +50,21 @@ impl TreeDescription {
     pub(crate) fn fail_at(&mut self, node: usize) {
         let mut next = Some(node);
         while let Some(node) = next.and_then(|id| self.0.get_mut(id)) {
-            (node.status, next) = (NodeStatus::Failure, node.parent);
+            node.status = NodeStatus::Failure;
+            next = node.parent;
         }
     }
 
-    /// Fills in how idle nodes must have ended. A tree keeps only which nodes run, so that a tick is cheap.
+    /// Works out how finished nodes must have ended, from their parents and siblings. For example, the
+    /// children before the running child of a `sequence` have succeeded. A tree remembers only which nodes
+    /// are running, so that a tick is cheap.
     pub(crate) fn infer_statuses(&mut self) {
         use NodeStatus::{Failure, Idle, Running, Success};
         for (id, children) in self.children().into_iter().enumerate() {
             let node = &self[id];
             let before_known =
                 children.iter().rposition(|child| self[*child].status != Idle).unwrap_or(0);
+            // The first `count` children must have ended with `status`.
             let (status, count) = match (&*node.kind, node.status) {
                 (_, ended @ (Success | Failure)) if node.is_function => (ended, 1),
                 _ if node.is_function => continue,

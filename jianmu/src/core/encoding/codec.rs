@@ -1,4 +1,5 @@
-//! Values as stored JSON. What could not be read back is refused now, not at a later resume.
+//! Encodes values as stored JSON. A value that could not be read back is refused when it is written, so that
+//! no later resume fails on it.
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
@@ -24,13 +25,15 @@ pub(crate) fn too_deep() -> String {
 }
 
 thread_local! {
+    /// Whether this thread is inside [`encode`], and so is writing stored JSON.
     static ENCODING: Cell<bool> = const { Cell::new(false) };
     /// The number of the `Encoded` whose JSON is being written.
     static FROZEN: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
 impl Part {
-    /// Refuses it unless `read` takes it, and finds each `Some(null)` in it. `read` says how many it found.
+    /// Refuses the part unless `read` can read it back, with every `Some(null)` in it. `read` gives how many
+    /// of those it has restored.
     fn check(self, read: fn(&[u8]) -> serde_json::Result<usize>) -> serde_json::Result<Self> {
         let restored = match self.abridged().and_then(|abridged| read(&abridged).ok()) {
             Some(restored) => restored,
@@ -89,7 +92,7 @@ pub(crate) fn finite_value_by<T: Serialize + ?Sized>(
     to_value(value)
 }
 
-/// A value as JSON, unless a reader of that would get another value.
+/// A value as JSON. It is refused if a reader of that JSON would get a different value.
 pub(crate) fn exact_value(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Value> {
     match survey(value)?.first() {
         Some(first) => Err(some_null(first, "would arrive")),
@@ -112,7 +115,7 @@ pub(super) fn encode_reusing<T: Serialize + ?Sized>(
     buffer.fields.clear();
     buffer.lists.clear();
     buffer.is_plain = false;
-    let draft = RefCell::new(Draft { part: buffer, written: 0, frozen: 0 });
+    let draft = RefCell::new(PartWriter { part: buffer, written: 0, frozen: 0 });
     value.serialize(&mut serde_json::Serializer::with_formatter(
         Output(&draft),
         Marker {
@@ -124,7 +127,7 @@ pub(super) fn encode_reusing<T: Serialize + ?Sized>(
             some_nulls: &some_nulls,
         },
     ))?;
-    let Draft { mut part, written, frozen } = draft.into_inner();
+    let PartWriter { mut part, written, frozen } = draft.into_inner();
     part.bytes.truncate(written);
     part.frozen.truncate(frozen);
     part.some_nulls = some_nulls;
@@ -162,21 +165,21 @@ impl Encoded {
     }
 }
 
-/// It says nothing that its value does not.
+/// The cache is derived from its value, so it must not affect a comparison.
 impl PartialEq for Encoded {
     fn eq(&self, _: &Self) -> bool {
         true
     }
 }
 
-/// A part that is being written over. Past what is `written`, it is as it was.
-struct Draft {
+/// A part that is being overwritten in place. The bytes past `written` are still the old ones.
+struct PartWriter {
     part: Part,
     written: usize,
     frozen: usize,
 }
 
-impl Draft {
+impl PartWriter {
     #[inline]
     fn put(&mut self, bytes: &[u8]) {
         match self.part.bytes.get_mut(self.written..self.written + bytes.len()) {
@@ -189,6 +192,7 @@ impl Draft {
         self.written += bytes.len();
     }
 
+    /// Writes the cached JSON of an [`Encoded`], unless the same JSON is already at this position.
     fn put_frozen(&mut self, number: u64, bytes: &[u8]) {
         let mark = (self.written..self.written + bytes.len(), number);
         if self.part.frozen.get(self.frozen) == Some(&mark) {
@@ -202,7 +206,7 @@ impl Draft {
     }
 }
 
-struct Output<'a>(&'a RefCell<Draft>);
+struct Output<'a>(&'a RefCell<PartWriter>);
 
 impl Write for Output<'_> {
     #[inline]
@@ -218,13 +222,14 @@ impl Write for Output<'_> {
 
 /// Writes compact JSON, and notes where fields and lists are.
 struct Marker<'a> {
-    draft: &'a RefCell<Draft>,
+    draft: &'a RefCell<PartWriter>,
     depth: usize,
     arrays: usize,
     /// The outermost array, if that is a `List`, and where its items start.
     list: Option<(Opening, usize)>,
-    /// How many `null`s it has written, and those to come that need marks.
+    /// How many `null`s have been written.
     nulls: usize,
+    /// The `null`s still to come that are inside a `Some`, and so need marks.
     some_nulls: &'a [SomeNull],
 }
 
@@ -257,9 +262,10 @@ impl Formatter for Marker<'_> {
     }
 
     fn end_array<W: Write + ?Sized>(&mut self, writer: &mut W) -> io::Result<()> {
-        (self.arrays, self.depth) = (self.arrays - 1, self.depth - 1);
+        self.arrays -= 1;
+        self.depth -= 1;
         if let Some((opening, start)) = self.list.take_if(|_| self.arrays == 0) {
-            let Draft { part, written, .. } = &mut *self.draft.borrow_mut();
+            let PartWriter { part, written, .. } = &mut *self.draft.borrow_mut();
             part.lists.push(PlacedList { opening, place: start..*written });
         }
         CompactFormatter.end_array(writer)
@@ -281,7 +287,7 @@ impl Formatter for Marker<'_> {
     ) -> io::Result<()> {
         CompactFormatter.begin_object_key(writer, first)?;
         if self.arrays == 0 {
-            let Draft { part, written, .. } = &mut *self.draft.borrow_mut();
+            let PartWriter { part, written, .. } = &mut *self.draft.borrow_mut();
             part.fields.push(FieldStart { at: *written, is_outermost: self.depth == 1 });
         }
         Ok(())
@@ -305,7 +311,7 @@ pub struct Codec<T> {
 }
 
 impl<T> Codec<T> {
-    /// Its name and type, if it cannot be stored.
+    /// The value's name and type, if it cannot be stored.
     pub(crate) fn lack(&self) -> Option<(&'static str, &'static str)> {
         self.functions.is_none().then(|| (self.name, std::any::type_name::<T>()))
     }
@@ -316,7 +322,7 @@ pub struct CodecOf<T>(pub PhantomData<T>);
 
 // With `DeserializeOwned`, method lookup would pick this for `&'static str` and then fail to compile.
 impl<T: Serialize + Deserialize<'static>> CodecOf<T> {
-    /// One that works, unless `T` holds a reference.
+    /// A codec that works, unless `T` holds a reference.
     pub fn __codec(self, name: &'static str) -> Codec<T> {
         let functions: Functions<T> = (
             |value| encode(value)?.check(|bytes| Ok(somes::read::<T>(bytes)?.1)),
@@ -331,7 +337,7 @@ impl<T: Serialize + Deserialize<'static>> CodecOf<T> {
 
 /// The fallback of [`CodecOf`].
 pub trait NoCodec<T> {
-    /// One that makes `attach` refuse.
+    /// A codec that cannot store anything, and so makes `attach` refuse the tree.
     fn __codec(self, name: &'static str) -> Codec<T>;
 }
 

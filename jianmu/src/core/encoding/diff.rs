@@ -1,4 +1,7 @@
-//! A part's new bytes as pieces of its old ones, so that a growing history is stored once.
+//! Describes a part's new bytes as pieces of its old bytes, so that a growing history is stored only once.
+//!
+//! No general diff crate is used, because the pieces are a stored format, and the encoder's list of field
+//! starts lets this run in linear time.
 
 use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
@@ -14,9 +17,9 @@ const SHORTEST_COPY: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Piece {
-    /// This many bytes from the step's own.
+    /// This many bytes from the step's literals.
     New(usize),
-    /// From this offset in the old bytes, this many.
+    /// A copy from the old bytes: an offset and a length.
     Old(usize, usize),
 }
 
@@ -28,7 +31,7 @@ impl Part {
         [0].into_iter().chain(starts).zip(ends).map(|(start, end)| start..end)
     }
 
-    /// A segment's field name, near enough: a wrong match costs only space.
+    /// A segment's field name. It need not be exact, since a wrong match only makes the step larger.
     fn label(&self, segment: &Range<usize>) -> &[u8] {
         let bytes = if segment.start == 0 { &[] } else { &self.bytes[segment.clone()] };
         &bytes[..bytes.windows(2).position(|pair| pair == b"\":").unwrap_or(0)]
@@ -38,8 +41,9 @@ impl Part {
 /// The pieces that make `new` from `old`. New bytes are added to `literals`.
 pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece> {
     let mut earlier = HashMap::<_, VecDeque<_>>::new();
-    old.segments()
-        .for_each(|segment| earlier.entry(old.label(&segment)).or_default().push_back(segment));
+    for segment in old.segments() {
+        earlier.entry(old.label(&segment)).or_default().push_back(segment);
+    }
 
     // Each is a range of `new`, and where the same bytes start in `old`.
     let mut matches: Vec<(Range<usize>, usize)> = Vec::new();
@@ -68,14 +72,19 @@ pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece>
         }
     }
 
-    let (mut pieces, mut done) = (Vec::new(), 0);
+    let mut pieces = Vec::new();
+    let mut done = 0;
     let end = (new.bytes.len()..new.bytes.len(), 0);
     for (range, from) in
         matches.into_iter().filter(|(range, _)| range.len() >= SHORTEST_COPY).chain([end])
     {
         literals.extend_from_slice(&new.bytes[done..range.start]);
-        pieces.extend((done < range.start).then(|| Piece::New(range.start - done)));
-        pieces.extend((!range.is_empty()).then(|| Piece::Old(from, range.len())));
+        if done < range.start {
+            pieces.push(Piece::New(range.start - done));
+        }
+        if !range.is_empty() {
+            pieces.push(Piece::Old(from, range.len()));
+        }
         done = range.end;
     }
     pieces
@@ -92,11 +101,14 @@ fn common_prefix(a: &[u8], b: &[u8]) -> usize {
 /// Turns `bytes` into what `pieces` describe, taking from `literals`. Gives `None` if they do not fit.
 pub(crate) fn apply(bytes: &mut Vec<u8>, pieces: &[Piece], literals: &mut &[u8]) -> Option<()> {
     let length = |piece: &Piece| if let Piece::Old(_, length) = piece { *length } else { 0 };
-    // `diff` takes no old byte twice. Edits that did could double a part's size each time.
+    // `diff` never copies an old byte twice, so refuse pieces that copy more than there is. Such pieces could
+    // double a part's size in each step.
     pieces.iter().map(length).try_fold(bytes.len(), usize::checked_sub)?;
     // The longest old piece, which is the history, is moved in place and never copied out.
     let longest = (0..pieces.len()).max_by_key(|index| length(&pieces[*index]));
-    let (mut head, mut kept, mut tail) = (Vec::new(), None, Vec::new());
+    let mut head = Vec::new();
+    let mut kept = None;
+    let mut tail = Vec::new();
     for (index, piece) in pieces.iter().enumerate() {
         let piece = match *piece {
             Piece::New(length) => literals.split_off(..length)?,
@@ -109,7 +121,8 @@ pub(crate) fn apply(bytes: &mut Vec<u8>, pieces: &[Piece], literals: &mut &[u8])
                 piece
             }
         };
-        if kept.is_some() { &mut tail } else { &mut head }.extend_from_slice(piece);
+        let side = if kept.is_some() { &mut tail } else { &mut head };
+        side.extend_from_slice(piece);
     }
     let kept = kept.unwrap_or_default();
     bytes.truncate(kept.end);

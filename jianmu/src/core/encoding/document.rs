@@ -1,4 +1,7 @@
-//! A run as named parts, and a step as the changes to them. `docs/durability.md` gives the format.
+//! A run as named parts, and a step as the changes to those parts.
+//!
+//! A step's bytes are the format's version, a space, a checksum, a space, the edits as JSON, a newline, and
+//! the new bytes that the edits refer to.
 
 use std::collections::BTreeMap;
 
@@ -16,15 +19,16 @@ pub(crate) const FORMAT: u32 = 2;
 /// The part that holds the state.
 pub(crate) const STATE: &str = "state";
 
-/// One stored change to a run.
+/// One stored change to a run. Only the author of a [`Store`](crate::store::Store) handles these, and a store
+/// need not understand their data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Step {
     /// Counts from 1, without gaps.
     pub number: u64,
-    /// Whether it holds the whole run, and so needs no step before it.
+    /// Whether the step holds the whole run, and so needs no step before it.
     pub is_snapshot: bool,
-    /// What it holds.
+    /// The step's bytes, which a store must give back unchanged.
     pub data: Vec<u8>,
 }
 
@@ -35,6 +39,7 @@ impl Step {
     }
 }
 
+/// All the parts of a run, by name.
 #[derive(Debug, Default)]
 pub(crate) struct Document {
     parts: BTreeMap<String, Part>,
@@ -44,7 +49,7 @@ pub(crate) struct Document {
 /// The changes of one step, as they are collected.
 #[derive(Default)]
 pub(crate) struct Changes {
-    /// `None` removes the part.
+    /// Each part that has changed, with the pieces of its new bytes. `None` removes the part.
     pub(super) edits: Vec<(String, Option<Vec<Piece>>)>,
     pub(super) literals: Vec<u8>,
 }
@@ -106,13 +111,15 @@ impl Document {
                 Some(pieces) => {
                     apply(&mut self.parts.entry(name).or_default().bytes, &pieces, &mut literals)?
                 }
-                None => _ = self.parts.remove(&name)?,
+                None => {
+                    self.parts.remove(&name)?;
+                }
             }
         }
         Some(())
     }
 
-    /// The whole document as one step, with the `state` if that is kept apart.
+    /// The whole document as the bytes of one step. `state` is the state's part, if that has been taken out.
     pub fn snapshot(&self, state: Option<&StoredState>) -> Vec<u8> {
         let parts = self.parts.iter().map(|(name, part)| (name.as_str(), part.bytes.len()));
         let edits = parts
@@ -124,7 +131,7 @@ impl Document {
         Changes { edits: edits.collect(), literals: literals.concat() }.into_bytes()
     }
 
-    /// Takes a part away, to be kept apart. That is no change to the run.
+    /// Takes a part out, for the caller to keep. This is not recorded as a change to the run.
     pub fn take(&mut self, name: &str) -> Option<Part> {
         self.parts.remove(name).inspect(|part| self.size -= part.bytes.len())
     }

@@ -16,20 +16,20 @@ pub(crate) const MARK: u8 = b'\r';
 
 /// Reads a value. Also gives how many of the marked `null`s it took as `Some`.
 pub(crate) fn read<'de, T: Deserialize<'de>>(bytes: &[u8]) -> serde_json::Result<(T, usize)> {
-    let source = Source { bytes, position: Cell::new(0), restored: Cell::new(0) };
+    let source = MarkedBytes { bytes, position: Cell::new(0), restored: Cell::new(0) };
     let mut json = serde_json::Deserializer::from_reader(&source);
     let value = T::deserialize(Marked(&mut json, &source))?;
     json.end()?;
     Ok((value, source.restored.get()))
 }
 
-struct Source<'a> {
+struct MarkedBytes<'a> {
     bytes: &'a [u8],
     position: Cell<usize>,
     restored: Cell<usize>,
 }
 
-impl io::Read for &Source<'_> {
+impl io::Read for &MarkedBytes<'_> {
     /// Gives a byte at a time, so that the position is the parser's own.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let (Some(byte), Some(room)) = (self.bytes.get(self.position.get()), buffer.first_mut())
@@ -42,7 +42,7 @@ impl io::Read for &Source<'_> {
     }
 }
 
-impl Source<'_> {
+impl MarkedBytes<'_> {
     /// The number of marks before the `null` that has just been read.
     fn marks(&self) -> usize {
         let before = self.bytes[..self.position.get()].strip_suffix(b"null").unwrap_or_default();
@@ -82,7 +82,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Null<E> {
 }
 
 /// Any part of serde's reading, passed on unchanged but for `visit_none`.
-struct Marked<'a, T>(T, &'a Source<'a>);
+struct Marked<'a, T>(T, &'a MarkedBytes<'a>);
 
 macro_rules! forward_requests {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(

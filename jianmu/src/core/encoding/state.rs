@@ -37,7 +37,7 @@ pub(crate) struct StoredState {
 }
 
 /// What has become of one key.
-enum News {
+enum KeyChange {
     Unchanged,
     /// Its new stretch.
     Replaced(Part),
@@ -120,26 +120,27 @@ impl StoredState {
         &mut self,
         state: &S,
         is_touched: IsTouched<'_>,
-    ) -> Option<Vec<News>> {
+    ) -> Option<Vec<KeyChange>> {
         let (_, keys) = self.stretches.split_last_mut().filter(|(_, keys)| !keys.is_empty())?;
         let mut news = Vec::with_capacity(keys.len());
         visit_fields(state, KeyEncoder { state, is_touched, keys, news: &mut news }).ok()?;
         is_readable::<S>(keys, &news).then_some(news)
     }
 
-    fn take_in(&mut self, news: Vec<News>, changes: &mut Changes) {
+    fn take_in(&mut self, news: Vec<KeyChange>, changes: &mut Changes) {
         let (mut pieces, mut offset) = (Pieces::default(), 0);
         let size = self.size();
-        for (key, news) in self.stretches.iter_mut().zip(news.into_iter().chain([News::Unchanged]))
+        for (key, news) in
+            self.stretches.iter_mut().zip(news.into_iter().chain([KeyChange::Unchanged]))
         {
             let length = key.bytes.len();
             match news {
-                News::Unchanged => pieces.push(Piece::Old(offset, length)),
-                News::Replaced(new) => {
+                KeyChange::Unchanged => pieces.push(Piece::Old(offset, length)),
+                KeyChange::Replaced(new) => {
                     pieces.add_diff((key, offset), &new, changes);
                     *key = new;
                 }
-                News::Grown(index, mut new) => {
+                KeyChange::Grown(index, mut new) => {
                     let (old, added) = (key.lists[index].clone(), new.lists[index].clone());
                     let needs_comma = !added.place.is_empty();
                     let mut tail = Part::from(Vec::from_iter(needs_comma.then_some(b',')));
@@ -205,7 +206,7 @@ struct KeyEncoder<'a, S> {
     state: &'a S,
     is_touched: IsTouched<'a>,
     keys: &'a mut [Part],
-    news: &'a mut Vec<News>,
+    news: &'a mut Vec<KeyChange>,
 }
 
 impl<S: State> SerializeStruct for KeyEncoder<'_, S> {
@@ -227,7 +228,7 @@ impl<S: State> SerializeStruct for KeyEncoder<'_, S> {
         let could_be_spared = is_untouched || (is_large && !old.lists.is_empty());
         old.is_plain = could_be_spared && (old.is_plain || !holds_a_cell(value));
         self.news.push(match is_untouched && old.is_plain {
-            true => News::Unchanged,
+            true => KeyChange::Unchanged,
             false => encode_key(&OneField(name, value), old)?,
         });
         Ok(())
@@ -253,7 +254,7 @@ fn is_same_name(a: &str, b: &str) -> bool {
     letters(a).map(|it| it.to_ascii_lowercase()).eq(letters(b).map(|it| it.to_ascii_lowercase()))
 }
 
-fn encode_key(key: &impl Serialize, old: &Part) -> serde_json::Result<News> {
+fn encode_key(key: &impl Serialize, old: &Part) -> serde_json::Result<KeyChange> {
     /// The survey is one, and the encoder the other. A third would be the user's own, to some other end.
     const PASSES: usize = 2;
     let encode = |known| {
@@ -269,7 +270,7 @@ fn encode_key(key: &impl Serialize, old: &Part) -> serde_json::Result<News> {
     let (mut new, omissions) = encode(longest.map(|(_, list)| list.opening.items))?;
     let Some((index, list)) = longest.filter(|_| omissions > 0) else {
         let is_same = new.bytes == old.bytes && new.lists.is_empty() && old.lists.is_empty();
-        return Ok(if is_same { News::Unchanged } else { News::Replaced(new) });
+        return Ok(if is_same { KeyChange::Unchanged } else { KeyChange::Replaced(new) });
     };
     let is_in_place = new.lists.get(index).is_some_and(|grown| {
         grown.opening.omitted == list.opening.items.count
@@ -278,17 +279,17 @@ fn encode_key(key: &impl Serialize, old: &Part) -> serde_json::Result<News> {
     match omissions == PASSES && is_in_place {
         true => {
             new.is_plain = !growth::without(Some(list.opening.items), || holds_a_cell(key)).0;
-            Ok(News::Grown(index, new))
+            Ok(KeyChange::Grown(index, new))
         }
-        false => Ok(News::Replaced(encode(None)?.0)),
+        false => Ok(KeyChange::Replaced(encode(None)?.0)),
     }
 }
 
 /// Whether `S` reads the keys that have changed. The others were read when they last did.
-fn is_readable<S: DeserializeOwned>(keys: &[Part], news: &[News]) -> bool {
+fn is_readable<S: DeserializeOwned>(keys: &[Part], news: &[KeyChange]) -> bool {
     let mut object = Vec::new();
     for news in news {
-        let (News::Replaced(new) | News::Grown(_, new)) = news else { continue };
+        let (KeyChange::Replaced(new) | KeyChange::Grown(_, new)) = news else { continue };
         // Only a whole state says how many of these it has restored.
         if !new.some_nulls.is_empty() {
             return false;
@@ -305,7 +306,8 @@ fn is_readable<S: DeserializeOwned>(keys: &[Part], news: &[News]) -> bool {
         let (message, is_at_end) = (error.to_string(), error.column() == object.len());
         let missed =
             message.strip_prefix("missing field `").and_then(|rest| rest.split('`').next());
-        let mut left_out = keys.iter().zip(news).filter(|(_, it)| matches!(it, News::Unchanged));
+        let mut left_out =
+            keys.iter().zip(news).filter(|(_, it)| matches!(it, KeyChange::Unchanged));
         is_at_end && left_out.any(|(key, _)| Some(name_of(key)) == missed.map(str::as_bytes))
     })
 }

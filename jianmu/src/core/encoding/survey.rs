@@ -16,6 +16,7 @@ type Outcome = Result<(), serde_json::Error>;
 pub(crate) struct SomeNull {
     /// How many `null`s come before it.
     pub position: usize,
+    /// How many `Some`s are directly around it.
     pub somes: usize,
     /// The nearest field around it.
     pub field: &'static str,
@@ -28,8 +29,8 @@ struct Findings {
     refuses_cells: bool,
 }
 
-/// Whether anything in `value` can change behind a shared reference, as far as the names of its types say. Stable Rust
-/// has no trait for that. A wrong yes costs only time.
+/// Whether anything in `value` can change behind a shared reference. Stable Rust has no trait for that, so
+/// this goes by the names of its types. A wrong yes costs only time.
 pub(super) fn holds_a_cell<T: Serialize + ?Sized>(value: &T) -> bool {
     let findings = Findings { refuses_cells: true, ..Findings::default() };
     Survey { field: "", depth: 0, somes: 0, findings: &findings }.enter(value).is_err()
@@ -46,7 +47,7 @@ pub(crate) fn survey(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Ve
 struct Survey<'a> {
     /// The nearest field around what is being looked at.
     field: &'static str,
-    /// It comes before the encoder, which has the exact limit; this one only guards the stack.
+    /// How deep the walk is. This only guards the stack: the encoder enforces the exact limit afterwards.
     depth: usize,
     /// How many `Some`s are directly around it.
     somes: usize,

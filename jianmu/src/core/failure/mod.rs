@@ -21,51 +21,52 @@ type SharedError = Arc<dyn Error + Send + Sync>;
 /// Why a node failed. Only the variants that hold an error allocate.
 #[derive(Clone, Debug, Default)]
 pub enum Reason {
-    /// It returned `Status::Failure`.
+    /// The node returned `Status::Failure`.
     #[default]
     Status,
-    /// It returned `false`.
+    /// The node returned `false`.
     False,
-    /// It returned `None`.
+    /// The node returned `None`.
     NoValue,
-    /// It is `invert` or `force_failure`, and its child succeeded.
+    /// The node is an `invert` or a `force_failure`, and its child succeeded.
     ChildSucceeded,
-    /// It is a selector with nothing to select.
+    /// The node is a selector with no children.
     NoChildren,
     /// The key of the port at this position is absent.
     AbsentPort(usize),
-    /// It would undo a change to the key of the port at this position, or cannot tell that it would not.
+    /// Writing back the port at this position would undo another change to its key, or might.
     #[allow(missing_docs)]
     Changed { port: usize, is_certain: bool },
     /// This key is absent.
     AbsentKey(&'static str),
-    /// It is the body of a `for_each` over this list, which has changed and could not be copied.
+    /// The list of a `for_each` changed while its items ran, and the items could not be copied.
     ListChanged(&'static str),
-    /// It would store its result over this key, which has changed since it read it.
+    /// The node would store its result over this key, which has changed since the node read it.
     Overtaken(&'static str),
-    /// It is a `has` of this key, which is absent.
+    /// The node is a `has` of this key, which is absent.
     NotSet(&'static str),
-    /// It needs a world of this type.
+    /// The node needs a world of this type, and the host lent none.
     NoWorld(&'static str),
-    /// It returned an error.
+    /// The node returned an error.
     Error(SharedError),
-    /// Its time ran out.
+    /// The node's time limit ran out.
     TimedOut(Duration),
-    /// It used all of these rounds; the last one failed with this error, if any.
+    /// A loop used this many rounds, which is its limit. The last one failed with this error, if it had one.
     RoundLimit(u64, Option<SharedError>),
-    /// Its abort condition held.
+    /// A loop's abort condition held.
     Aborted,
     /// The run used all of these ticks.
     TickLimit(u64),
     /// The host cancelled the run.
     Cancelled,
-    /// It used Tokio outside a runtime.
+    /// The node used Tokio outside a runtime.
     NoRuntime,
-    /// It is a `retry` that failed for this reason, after the step of this name gave a recorded result.
+    /// A `retry` failed for this reason, after it had reused the recorded result of the named step.
     AfterReuse(Arc<(Reason, String)>),
-    /// It failed for this reason, and another node has failed too. The words say how the two are related.
+    /// The node failed for this reason, and another node has failed too. The text says how the two are
+    /// related.
     WithAnother(Arc<(Reason, &'static str, Cause)>),
-    /// It failed so before a resume.
+    /// The node failed before a resume, and this was stored.
     Stored(Arc<Failure>),
 }
 
@@ -158,12 +159,13 @@ pub struct Cause {
 impl Cause {
     /// Becomes a copy of `other`, in the buffers that it has.
     pub(crate) fn set(&mut self, other: &Self) {
-        (self.explained, self.node) = (other.explained, other.node);
+        self.explained = other.explained;
+        self.node = other.node;
         self.items.set(&other.items);
         self.reason = other.reason.clone();
     }
 
-    /// Adds `other` to its message, after the words `relation`, if that is an error or a timeout.
+    /// Adds `other` to this cause's message, after the words `relation`. A mere false condition is not added.
     pub(crate) fn mention(&mut self, relation: &'static str, other: &Self) {
         if other.reason.kind() != FailureKind::Condition {
             let reason = std::mem::take(&mut self.reason);
@@ -275,7 +277,9 @@ pub enum FailureKind {
     Cancelled,
 }
 
-/// Where and why a tree failed. It prints as the node's path and the whole chain of causes.
+/// Where and why a tree failed. [`Outcome::Failed`](crate::Outcome::Failed) holds one. It prints as the
+/// node's path and the whole chain of causes. To get at the node's own error, use
+/// [`downcast_ref`](Self::downcast_ref).
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     path: String,
@@ -381,7 +385,8 @@ pub enum StepError {
         /// What serde said.
         source: serde_json::Error,
     },
-    /// The step of this name came up a second time in its node, with no [`key`](crate::Step::key). It did not run.
+    /// A node reached the step of this name a second time, and the step has no [`key`](crate::Step::key). It
+    /// did not run.
     #[error(
         "the step `{0}` comes up a second time in its node, and order cannot tell the two apart after a \
         resume; give each a `.key(…)`, or mark it `.read_only()` or `.idempotent()`"

@@ -16,8 +16,9 @@ use crate::run::pages::delete_run;
 use crate::store::Release;
 
 impl Worker {
-    /// Claims and runs runs until `shutdown` is ready, and gives what that gives. It then lets their effects
-    /// under way finish, begins no more, and hands the runs back. While the store is away, it waits.
+    /// Claims and runs runs until `shutdown` is ready, and gives what that gives. The worker then lets
+    /// the effects that are under way finish, begins no more, and gives its runs back to the store. While the store
+    /// cannot be reached, the worker waits for it.
     pub async fn run<T>(&self, shutdown: impl Future<Output = T>) -> T {
         let host = Host::new(self.store.clone(), self.limits);
         let queues = Vec::from_iter(self.trees.keys().cloned());
@@ -38,7 +39,7 @@ impl Worker {
         result
     }
 
-    /// Runs one claim, and gives it back.
+    /// Runs one claimed run, and then gives it back to the store or deletes it.
     async fn run_claimed(self, mut held: HeldRun) {
         match self.drive(&mut held).await {
             Ok(Some(release)) => held.release(release).await,
@@ -56,9 +57,10 @@ impl Worker {
 
     /// Sets a run aside for as long as no release fits it.
     async fn set_aside_as_stuck(&self, held: HeldRun, aside: Release) {
-        let (store, queue) = (&*self.store, held.queue.clone());
+        let store = &*self.store;
+        let queue = held.queue.clone();
         if self.stuck.add(store, &queue, &held.id).await.is_err() {
-            // Nobody would find it again.
+            // If the run were set aside without being on that list, no worker would find it again.
             return held.release(Release::Wait(Some(PAUSE))).await;
         }
         held.release(aside).await;
@@ -67,9 +69,11 @@ impl Worker {
         }
     }
 
-    /// Says how to release the run, or gives `None` if it is to be deleted.
+    /// Runs the run until it ends or waits. Says how to release it, or gives `None` if it is to be deleted.
     async fn drive(&self, held: &mut HeldRun) -> Result<Option<Release>, RunError> {
-        let (store, id, retention) = (&*self.store, &held.id.clone(), self.retention);
+        let store = &*self.store;
+        let id = &held.id.clone();
+        let retention = self.retention;
         let Some(tree) = self.trees.get(&held.queue) else { return Ok(Some(DUE_NOW)) };
         if let Some(reason) = held.too_many_crashes() {
             return Ok(Some(Release::SetAside(reason)));

@@ -31,7 +31,10 @@ const DUE_NOW: Release = Release::Wait(Some(Duration::ZERO));
 
 /// Takes runs from a store and runs them, beside any other workers that have the same trees.
 ///
-/// It claims runs that are new, have been sent to or answered, are due on a timer, or were left by a dead owner.
+/// Register your trees with [`tree`](Self::tree), start runs with [`submit`](Self::submit), and call
+/// [`run`](Self::run) in each process that should do the work.
+///
+/// A worker claims runs that are new, have got a signal or an answer, are due on a timer, or were left by a dead owner.
 /// A run that waits for a signal, an answer, or a timer more than a minute away, is given back to the store and
 /// takes no memory. It stays in memory if it would lose something: a Tokio timer of its own, or its place in a
 /// tool that asks a question.
@@ -86,7 +89,8 @@ impl Worker {
         }
     }
 
-    /// Registers a tree. `make` gives its runner, not attached, each time a run is submitted or claimed.
+    /// Registers a tree. `make` builds a runner for it, which must not be attached to a store. It is called each time a
+    /// run is submitted or claimed.
     pub fn tree<S>(
         mut self,
         name: &str,
@@ -100,7 +104,7 @@ impl Worker {
         self
     }
 
-    /// Sets how many runs it runs at once, not counting those that only wait in memory. The default is 256; 0 means 1.
+    /// Sets how many runs the worker runs at once, not counting those that only wait in memory. The default is 256; 0 means 1.
     pub fn concurrency(mut self, runs: usize) -> Self {
         self.limits.concurrency = runs.max(1);
         self
@@ -142,7 +146,8 @@ impl Worker {
         self
     }
 
-    /// The run `id`, to send to, steer, read or wait for. This worker need not be running, nor have the run's tree.
+    /// A handle to the run `id`, with which to signal, answer, cancel, read or wait for it.
+    /// This worker need not be running, nor have the run's tree.
     pub fn handle(&self, id: impl Into<String>) -> RunHandle {
         RunHandle::with_trees(self.store.clone(), id.into(), self.trees.clone())
     }
@@ -165,8 +170,8 @@ impl Worker {
             .await
     }
 
-    /// Lets a run of `tree` that was set aside be claimed again. One that only a release did not fit needs no retry:
-    /// it goes on once a worker fits it.
+    /// Lets a run of `tree` that was set aside be claimed again. A run that was set aside only because a new
+    /// release's tree did not fit it needs no retry: it goes on as soon as some worker's tree fits.
     ///
     /// # Errors
     ///

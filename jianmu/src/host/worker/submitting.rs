@@ -13,7 +13,8 @@ use crate::run::attach::check_id;
 use crate::run::runner::Runner;
 use crate::store::{Hold, StoreError};
 
-/// How long a change to a run waits for another process that has it for a moment. It outlasts a dead one's lease.
+/// How long a change to a run waits for another process to release the run. It is longer than the lease of a process
+/// that has died.
 const HOLD_PATIENCE: Duration = Duration::from_secs(10);
 const HOLD_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -33,7 +34,7 @@ impl Worker {
         self.submit_encoded(tree, id, Some(&encode_state(&state))).await
     }
 
-    /// With no `state`, the run has that of the tree's runner.
+    /// Like `submit`. With no `state`, the run starts with the state of the tree's runner.
     pub(crate) async fn submit_encoded(
         &self,
         tree: &str,
@@ -75,9 +76,11 @@ impl Worker {
     ) -> Result<bool, StoreError> {
         let signal = SentSignal::of(&signal)?;
         self.check_received(tree, id, &signal)?;
-        let (is_new, run) = (self.submit(tree, id, state).await?, self.handle(id));
+        let is_new = self.submit(tree, id, state).await?;
+        let run = self.handle(id);
         run.check_received(&signal).await?;
-        run.deliver(signal, None).await.map(|_| is_new)
+        run.deliver(signal, None).await?;
+        Ok(is_new)
     }
 
     /// Refuses a signal that a new run of `tree` would never receive.
@@ -126,7 +129,8 @@ impl Worker {
                     "`{name}` is not the state of the tree `{tree}`"
                 )));
             }
-            // It is due before it is running, so that no crash leaves it running and never claimed.
+            // The run is made due before it is stored as running. In the other order, a crash could leave a running run
+            // that no worker ever claims.
             self.store.enqueue(id, queue).await?;
             self.store.wake(id, false).await?;
             run.commit().await.map(|()| true)
@@ -136,7 +140,7 @@ impl Worker {
         restarted
     }
 
-    /// Takes the hold on a run, unless `is_needless` says so before that is free.
+    /// Waits for the hold on a run. Gives `None` as soon as `is_needless` says that the hold is no longer needed.
     async fn hold_unless<F: Future<Output = Result<bool, StoreError>>>(
         &self,
         id: &str,

@@ -24,7 +24,7 @@ pub(in crate::host) trait RegisteredTree: Send + Sync {
     /// A runner that is not attached, with this state if one is given.
     fn runner(&self, state: Option<&[u8]>, clock: &Time) -> Result<HostedRun, StoreError>;
 
-    /// The names of the signals that it takes.
+    /// The names of the signals that the tree receives.
     fn signals(&self) -> &[&'static str];
 
     /// Where a stored run rests, and what would become of it in this tree.
@@ -62,7 +62,7 @@ impl<S: State + Serialize + DeserializeOwned> RegisteredTree for TypedTree<S> {
     }
 }
 
-/// A new run's state. The error counts only if the run turns out to be new.
+/// The first state of a run. An error in encoding it is kept for later, because it matters only if the run is new.
 pub(crate) type EncodedState = Result<Vec<u8>, StoreError>;
 
 pub(crate) fn encode_state(state: &impl Serialize) -> EncodedState {

@@ -6,9 +6,9 @@ use crate::model::depth::parse_pruned;
 use crate::model::http::{Progress, items_of, text_of};
 use crate::model::{Delta, DeltaSink};
 
-/// A block of any type, with every field that the server gave it.
+/// A content block of any type, with every field that the server gave it.
 pub(super) struct Block {
-    /// A label, never a position.
+    /// The server's label for the block. It is never used as a position in a list.
     pub index: Option<u64>,
     fields: Map<String, Value>,
     input_pieces: String,
@@ -29,12 +29,12 @@ impl Block {
         self.get("type") == Some(kind)
     }
 
-    /// The part of the answer that it holds.
+    /// The block's part of the answer's text.
     pub fn text(&self) -> &str {
         self.get("text").filter(|_| self.is("text")).unwrap_or_default()
     }
 
-    /// Reports what the block began with.
+    /// Reports any text that the block started with.
     pub fn announce(&self, deltas: DeltaSink<'_>) -> Progress {
         match (self.get("type"), self.get("text"), self.get("thinking")) {
             (Some("text"), Some(text), _) => deltas(Delta::Text(text)),
@@ -88,7 +88,8 @@ impl Block {
         }
     }
 
-    /// Whether it must go back with something that a message's text and calls do not hold.
+    /// Whether the block must be sent back in later requests, because a message's text and calls cannot
+    /// express it.
     pub fn says_more_than_a_message(&self) -> bool {
         let has_citations = self.fields.get("citations").is_some_and(|it| !items_of(it).is_empty());
         let is_plain = self.is("tool_use") || (self.is("text") && !has_citations);
@@ -101,7 +102,7 @@ impl Block {
         is_blank || is_unsigned || self.get("type").is_none()
     }
 
-    /// The block as it goes back, unless the server would refuse it.
+    /// The block as it is sent back to the server, unless the server would refuse it.
     pub fn to_wire(&self) -> Option<Value> {
         if self.would_be_refused() {
             return None;
@@ -113,7 +114,8 @@ impl Block {
         Some(fields.into())
     }
 
-    /// Holds a call's place among the blocks. The message itself has its name and its input.
+    /// A copy of a `tool_use` block that only marks the call's place among the blocks. The message itself
+    /// keeps the call's name and input.
     pub fn to_placeholder(&self, id: &str) -> Value {
         let mut fields = self.fields.clone();
         fields.retain(|name, _| name != "name" && name != "input");

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Anthropic;
 use super::prefix::{Prefix, is_thinking, kept_blocks};
-use super::turns::{Block, Cacheable, Turn, turns};
+use super::turns::{Block, Cacheable, WireMessage, turns};
 use crate::model::http::{
     Body, Endpoint, OutputControl, SystemPrompt, ThinkingControl, cannot_send, require_a_prompt,
     schema, thinking_budget,
@@ -31,7 +31,7 @@ struct Tool<'a> {
 pub(super) struct Conversation<'a> {
     system: Vec<Cacheable<Block<'a>>>,
     tools: Vec<Cacheable<Tool<'a>>>,
-    turns: Vec<Turn<'a>>,
+    turns: Vec<WireMessage<'a>>,
     /// The digest of it all, if that was asked for.
     pub prefix: Option<Prefix>,
 }

@@ -10,7 +10,7 @@ use crate::model::http::{returned_name, wire_id};
 use crate::model::{Message, Role, ToolCall};
 
 #[derive(Serialize)]
-pub(super) struct Turn<'a> {
+pub(super) struct WireMessage<'a> {
     pub role: &'static str,
     pub content: Vec<Cacheable<Block<'a>>>,
 }
@@ -76,8 +76,8 @@ pub(super) fn turns<'a>(
     messages: &'a [Message],
     source: &str,
     prefix: &mut Option<Prefix>,
-) -> Vec<Turn<'a>> {
-    let mut turns: Vec<Turn<'a>> = Vec::with_capacity(messages.len());
+) -> Vec<WireMessage<'a>> {
+    let mut turns: Vec<WireMessage<'a>> = Vec::with_capacity(messages.len());
     let mut ids_are_native = false;
     for message in messages {
         let (role, blocks) = match message.role() {
@@ -100,7 +100,7 @@ pub(super) fn turns<'a>(
         let blocks = blocks.into_iter().map(Cacheable::new);
         match turns.last_mut() {
             Some(last) if last.role == role => last.content.extend(blocks),
-            _ => turns.push(Turn { role, content: blocks.collect() }),
+            _ => turns.push(WireMessage { role, content: blocks.collect() }),
         }
     }
     turns

@@ -58,11 +58,13 @@ struct Index {
     weight_map: HashMap<String, String>,
 }
 
+/// Whether the model needs the repository's file `name`.
 pub(super) fn is_needed(name: &str) -> bool {
     [CONFIG, TOKENIZER, TOKENIZER_CONFIG, TEMPLATE, INDEX].contains(&name)
         || (name.starts_with("model") && name.ends_with(".safetensors"))
 }
 
+/// Whether `folder` has every file that the model needs.
 pub(super) fn is_complete(folder: &Path) -> bool {
     [CONFIG, TOKENIZER, TOKENIZER_CONFIG].iter().all(|name| folder.join(name).exists())
         && shards(folder).is_ok_and(|shards| shards.iter().all(|shard| shard.exists()))
@@ -81,6 +83,7 @@ fn json<T: DeserializeOwned>(path: &Path) -> Result<T, ModelError> {
     serde_json::from_str(&text(path)?).map_err(|error| unreadable(path, error))
 }
 
+/// The paths of the files that hold the weights.
 fn shards(folder: &Path) -> Result<BTreeSet<PathBuf>, ModelError> {
     if !folder.join(INDEX).exists() {
         return Ok([folder.join(WEIGHTS)].into());
@@ -93,6 +96,7 @@ fn shards(folder: &Path) -> Result<BTreeSet<PathBuf>, ModelError> {
         .collect())
 }
 
+/// Reads the network's sizes from `config.json`, and refuses an architecture that is not supported.
 pub(super) fn shape(folder: &Path) -> Result<Shape, ModelError> {
     let path = folder.join(CONFIG);
     let config: Value = json(&path)?;
@@ -131,14 +135,16 @@ pub(super) fn open(folder: &Path) -> Result<Parts, ModelError> {
     };
     let template = Some(folder.join(TEMPLATE)).filter(|path| path.exists()).map(|path| text(&path));
 
-    let mut places = HashMap::new();
+    let mut locations = HashMap::new();
     for shard in shards(folder)? {
-        places.extend(list(&shard).map_err(|error| unreadable(&shard, error))?);
+        locations.extend(list_tensors(&shard).map_err(|error| unreadable(&shard, error))?);
     }
     let network = Network::load(shape, &|name| {
         let name = NAMES.iter().fold(name.to_owned(), |name, (gguf, own)| name.replace(gguf, own));
-        let read = |place: &Place| place.read().map_err(|error| unreadable(&place.shard, error));
-        places.get(&name).map(read).transpose()
+        let read = |location: &TensorLocation| {
+            location.read().map_err(|error| unreadable(&location.shard, error))
+        };
+        locations.get(&name).map(read).transpose()
     })?;
     Ok(Parts {
         network,
@@ -149,16 +155,17 @@ pub(super) fn open(folder: &Path) -> Result<Parts, ModelError> {
     })
 }
 
-/// Where a tensor is.
-struct Place {
+/// Where a tensor's bytes are in a safetensors file.
+struct TensorLocation {
     shard: PathBuf,
     start: u64,
     info: safetensors::tensor::TensorInfo,
 }
 
-/// Reads only the header, since the whole file need not fit in memory.
-fn list(shard: &Path) -> Result<Vec<(String, Place)>, BoxError> {
-    let (mut file, mut length) = (File::open(shard)?, [0; 8]);
+/// Lists the tensors of one file. It reads only the header, since the whole file need not fit in memory.
+fn list_tensors(shard: &Path) -> Result<Vec<(String, TensorLocation)>, BoxError> {
+    let mut file = File::open(shard)?;
+    let mut length = [0; 8];
     file.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
     let header: safetensors::tensor::Metadata =
@@ -168,18 +175,20 @@ fn list(shard: &Path) -> Result<Vec<(String, Place)>, BoxError> {
     if file.metadata()?.len() < start.saturating_add(header.data_len() as u64) {
         return Err("it is cut short".into());
     }
-    let place = |info: &safetensors::tensor::TensorInfo| Place {
+    let location = |info: &safetensors::tensor::TensorInfo| TensorLocation {
         shard: shard.into(),
         start,
         info: info.clone(),
     };
-    Ok(header.tensors().into_iter().map(|(name, info)| (name, place(info))).collect())
+    Ok(header.tensors().into_iter().map(|(name, info)| (name, location(info))).collect())
 }
 
-impl Place {
+impl TensorLocation {
     fn read(&self) -> Result<QTensor, BoxError> {
-        let ((from, to), shape) = (self.info.data_offsets, &self.info.shape);
-        let (mut file, mut bytes) = (File::open(&self.shard)?, vec![0; to - from]);
+        let (from, to) = self.info.data_offsets;
+        let shape = &self.info.shape;
+        let mut file = File::open(&self.shard)?;
+        let mut bytes = vec![0; to - from];
         file.seek(SeekFrom::Start(self.start + from as u64))?;
         file.read_exact(&mut bytes)?;
         let tensor = Tensor::from_raw_buffer(

@@ -11,9 +11,12 @@ use crate::model::{ToolChoice, ToolSpec};
 /// Keeps a small model from repeating a call up to its limit of tokens.
 const MAX_CALLS: usize = 16;
 
+/// The grammar of a reply to `question`, in llguidance's Lark syntax.
 pub(super) fn lark(question: &Question, dialect: Dialect, is_thinking: bool) -> String {
     let text = |text: &str| json!(text).to_string();
-    let (start, end, more) = (text(CALL_START), text(CALL_END), MAX_CALLS - 1);
+    let start = text(CALL_START);
+    let end = text(CALL_END);
+    let more = MAX_CALLS - 1;
     let mut rules = vec!["ANY: /(?s:.*)/".to_owned()];
 
     let is_offered = |tool: &&ToolSpec| match &question.choice {
@@ -50,7 +53,8 @@ pub(super) fn lark(question: &Question, dialect: Dialect, is_thinking: bool) -> 
     format!("start: {thought}({reply})\n{}\n", rules.join("\n"))
 }
 
-/// A schema that allows only what its Rust type would take.
+/// A grammar rule for JSON in `schema`. The schema is tightened first, so that it allows only what its Rust type would
+/// accept.
 fn schema(mut schema: Value) -> String {
     for_each_schema(&mut schema, &mut |keywords| {
         if keywords.contains_key("properties")

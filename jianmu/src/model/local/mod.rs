@@ -30,9 +30,9 @@ use self::source::Source;
 use super::{Delta, DeltaSink, ModelError, ModelErrorKind, ModelRequest, Provider, Reply};
 use crate::core::failure::panic_message;
 
-/// A model of the SmolLM2 or Qwen families that runs in this process. `docs/local.md` is its manual.
+/// A model of the SmolLM2 or Qwen families that runs in this process.
 ///
-/// It is downloaded and loaded by [`Model::prepare`](super::Model::prepare) or by its first call, on a thread
+/// The model is downloaded and loaded by [`Model::prepare`](super::Model::prepare) or by its first call, on a thread
 /// of its own, and says so on standard error. It answers one call at a time.
 ///
 /// ```no_run
@@ -49,15 +49,16 @@ pub struct Local {
     jobs: mpsc::Sender<Job>,
 }
 
+/// A call, as it is sent to the model's thread.
 struct Job {
-    /// Without one, it only loads the model.
+    /// With no question, the job only loads the model.
     question: Option<Question>,
     is_quiet: bool,
-    /// It closes when the caller has gone.
-    news: UnboundedSender<News>,
+    /// Carries the answer back. It closes when the caller drops its future.
+    updates: UnboundedSender<JobUpdate>,
 }
 
-enum News {
+enum JobUpdate {
     Piece(Piece),
     End(Result<Option<Reply>, ModelError>),
 }
@@ -76,13 +77,16 @@ impl Local {
         name: &str,
         variable: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ModelError> {
-        let (source, hub, (jobs, inbox)) =
-            (Source::named(name)?, Hub::new(variable), mpsc::channel());
+        let source = Source::named(name)?;
+        let hub = Hub::new(variable);
+        let (jobs, inbox) = mpsc::channel();
         let title = format!("local:{name}");
         std::thread::Builder::new()
             .name("jianmu-local".into())
             .spawn(move || serve(&title, &source, &hub, inbox))
-            .map_err(|error| fault(format!("cannot start a thread for `local:{name}`: {error}")))?;
+            .map_err(|error| {
+                run_error(format!("cannot start a thread for `local:{name}`: {error}"))
+            })?;
         Ok(Self { name: name.to_owned(), is_quiet: false, jobs })
     }
 
@@ -97,36 +101,40 @@ impl Local {
         question: Option<Question>,
         deltas: DeltaSink<'_>,
     ) -> Result<Option<Reply>, ModelError> {
-        let (news, mut heard) = unbounded_channel();
-        let _ = self.jobs.send(Job { question, is_quiet: self.is_quiet, news });
+        let (updates, mut received) = unbounded_channel();
+        let _ = self.jobs.send(Job { question, is_quiet: self.is_quiet, updates });
         loop {
-            match heard.recv().await.ok_or_else(|| fault("the local model's thread has ended"))? {
-                News::Piece(Piece::Text(text)) => deltas(Delta::Text(&text)),
-                News::Piece(Piece::Reasoning(text)) => deltas(Delta::Reasoning(&text)),
-                News::End(end) => return end,
+            match received
+                .recv()
+                .await
+                .ok_or_else(|| run_error("the local model's thread has ended"))?
+            {
+                JobUpdate::Piece(Piece::Text(text)) => deltas(Delta::Text(&text)),
+                JobUpdate::Piece(Piece::Reasoning(text)) => deltas(Delta::Reasoning(&text)),
+                JobUpdate::End(end) => return end,
             }
         }
     }
 }
 
-/// Works until the provider is dropped. A model that failed to load is tried again by the next job.
+/// The model's thread. It runs jobs until the provider is dropped. A model that failed to load is tried again by the next job.
 fn serve(title: &str, source: &Source, hub: &Hub, jobs: mpsc::Receiver<Job>) {
-    let mut kept = None;
-    for Job { question, is_quiet, news } in jobs.iter().filter(|job| !job.news.is_closed()) {
+    let mut loaded = None;
+    for Job { question, is_quiet, updates } in jobs.iter().filter(|job| !job.updates.is_closed()) {
         let work = || {
-            let mut session = match kept.take() {
+            let mut session = match loaded.take() {
                 Some(session) => session,
                 None => Session::new(source.open(hub, &Notices::new(title, is_quiet))?)?,
             };
-            let report = |piece| _ = news.send(News::Piece(piece));
-            let answer = question.map(|it| session.answer(&it, &report, &|| !news.is_closed()));
-            kept = Some(session);
+            let report = |piece| _ = updates.send(JobUpdate::Piece(piece));
+            let answer = question.map(|it| session.answer(&it, &report, &|| !updates.is_closed()));
+            loaded = Some(session);
             answer.transpose()
         };
         // The libraries panic on some damaged files.
         let end = catch_unwind(AssertUnwindSafe(work))
-            .unwrap_or_else(|panic| Err(fault(panic_message(&*panic))));
-        let _ = news.send(News::End(end.map_err(|error| error.about(title))));
+            .unwrap_or_else(|panic| Err(run_error(panic_message(&*panic))));
+        let _ = updates.send(JobUpdate::End(end.map_err(|error| error.about(title))));
     }
 }
 
@@ -150,7 +158,7 @@ impl Provider for Local {
         deltas: DeltaSink<'_>,
     ) -> Result<Reply, ModelError> {
         let answer = self.ask(Some(Question::new(&request)?), deltas).await?;
-        answer.ok_or_else(|| fault("it gave no answer"))
+        answer.ok_or_else(|| run_error("it gave no answer"))
     }
 }
 
@@ -160,12 +168,12 @@ impl fmt::Debug for Local {
     }
 }
 
-/// The model's files are at fault.
+/// An error that means that the model's files are missing, damaged or unsupported.
 fn bad_model(why: impl fmt::Display) -> ModelError {
     ModelError::new(ModelErrorKind::Config, why.to_string())
 }
 
-/// Running the model has failed.
-fn fault(why: impl fmt::Display) -> ModelError {
+/// An error that came up while the model ran. Trying again would not help.
+fn run_error(why: impl fmt::Display) -> ModelError {
     ModelError::new(ModelErrorKind::Provider, why.to_string()).with_should_retry(false)
 }

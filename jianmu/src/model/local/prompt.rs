@@ -14,25 +14,26 @@ use crate::model::error::excerpt;
 use crate::model::http::schema::parameters;
 use crate::model::{Message, ModelError, ModelErrorKind, Role, ToolCall};
 
-/// For a file that brings none, and has its tokens.
+/// The template for a model that has none of its own, if its vocabulary has ChatML's tokens.
 const CHAT_ML: &str = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n\
     {% endfor %}<|im_start|>assistant{{ '\n' }}";
 
-/// Enough for thousands of messages, and an end to a template that loops.
+/// How many instructions a template may run. It is enough for thousands of messages, and stops an endless loop.
 const FUEL: u64 = 50_000_000;
 
 /// How a model writes its tool calls.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Dialect {
-    /// Its template knows tools, and puts each call between its own tags, as Qwen's does.
+    /// The model's template knows tools, and puts each call between its own tags, as Qwen's does.
     EachTagged,
-    /// Its template knows none. It is asked for one tagged list, which SmolLM2 was trained to write.
+    /// The model's template knows no tools. The model is asked for one tagged list, which SmolLM2 was trained to write.
     OneList,
 }
 
 pub(super) struct Template {
     environment: Environment<'static>,
     pub dialect: Dialect,
+    /// The tokens that start and end a text.
     tokens: [Option<String>; 2],
 }
 
@@ -58,7 +59,7 @@ impl Template {
         environment.set_fuel(Some(FUEL));
         environment
             .set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        // Jinja's own would escape for HTML, which is not what models were trained on.
+        // Jinja's own `tojson` would escape for HTML, which is not what models were trained on.
         environment.add_filter("tojson", |value: minijinja::Value| {
             spaced(&serde_json::to_value(value).unwrap_or_default())
         });
@@ -86,8 +87,8 @@ impl Template {
             }
             Dialect::OneList => (plain(&question.messages, tools.collect()), json!([])),
         };
-        vocabulary.defuse(&mut messages);
-        vocabulary.defuse(&mut tools);
+        vocabulary.escape_controls(&mut messages);
+        vocabulary.escape_controls(&mut tools);
         let context = json!({
             "messages": messages,
             "tools": Some(tools).filter(|tools| *tools != json!([])),
@@ -123,7 +124,8 @@ fn native(message: &Message) -> Value {
 fn plain(messages: &[Message], tools: Value) -> Value {
     let mut turns = Vec::<(Role, String)>::new();
     for message in messages {
-        let (role, mut text) = (message.role(), message.text().to_owned());
+        let role = message.role();
+        let mut text = message.text().to_owned();
         if !message.tool_calls().is_empty() {
             let calls = message.tool_calls().iter().map(function).collect();
             text += &format!("{CALL_START}{}{CALL_END}", spaced(&calls));
@@ -164,7 +166,8 @@ fn plain(messages: &[Message], tools: Value) -> Value {
     turns.into_iter().map(turn).collect()
 }
 
-/// JSON with Python's spaces, as models write it. So a call is read back as the tokens that it was written in.
+/// Writes JSON with a space after each `,` and `:`, as Python and the models do. An earlier call then becomes the same
+/// tokens that the model wrote it in.
 fn spaced(value: &Value) -> String {
     match value {
         Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(spaced)).join(", ")),

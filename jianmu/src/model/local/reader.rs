@@ -1,4 +1,4 @@
-//! Parts the bytes that a model writes into reasoning, text and tool calls, as they come.
+//! Splits the bytes that a model writes into reasoning, text and tool calls, as they come.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,10 +26,11 @@ enum Part {
 
 pub(super) struct Reader {
     part: Part,
-    /// Whether calls can follow the text. A typed answer may hold their tag in a string.
+    /// Whether the model may call tools.
     may_call: bool,
+    /// Whether the answer is JSON. A call's tag after the start of such an answer is only text in a string.
     is_typed: bool,
-    /// Half a character, what may become a marker, or the calls.
+    /// Bytes that cannot be reported yet: half a character, the possible start of a marker, or the tool calls.
     held: Vec<u8>,
     text: String,
 }
@@ -62,6 +63,7 @@ impl Reader {
         }
     }
 
+    /// Reports the first `length` held bytes as text or reasoning.
     fn release(&mut self, length: usize, report: &dyn Fn(Piece)) {
         let piece = String::from_utf8_lossy(&self.held[..length]).into_owned();
         self.held.drain(..length);
@@ -86,7 +88,8 @@ impl Reader {
             self.release(self.held.len(), report);
         }
         // Only punctuation and tags lie between the calls, in either dialect.
-        let (mut calls, mut rest) = (Vec::new(), &self.held[..]);
+        let mut calls = Vec::new();
+        let mut rest = &self.held[..];
         while let Some(start) = rest.iter().position(|byte| *byte == b'{') {
             let mut values =
                 serde_json::Deserializer::from_slice(&rest[start..]).into_iter::<Call>();

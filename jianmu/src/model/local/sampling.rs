@@ -2,7 +2,7 @@
 
 use crate::model::Settings;
 
-/// One of the `allowed` tokens. With no temperature, it is the likeliest.
+/// Picks one of the `allowed` tokens by its score. With no temperature, it picks the likeliest.
 pub(super) fn choose(
     scores: &[f32],
     allowed: impl Fn(u32) -> bool,
@@ -22,6 +22,7 @@ pub(super) fn choose(
         sum += (f64::from(score - best) / temperature).exp();
         sum
     }));
+    // `sums` holds the running totals of the probabilities. This finds the first token whose total reaches `share`.
     let reaching = |share: f64| sums.partition_point(|sum| *sum < share).min(sums.len() - 1);
     let kept = sums[reaching(sum * settings.get_top_p().unwrap_or(1.0))];
     Some(tokens[reaching(kept * fastrand::f64())].0)

@@ -9,7 +9,7 @@ use super::prompt::Template;
 use super::reader::{Piece, Reader, THOUGHT_START};
 use super::source::Parts;
 use super::vocabulary::Vocabulary;
-use super::{bad_model, fault, grammar, sampling};
+use super::{bad_model, grammar, run_error, sampling};
 use crate::model::error::excerpt;
 use crate::model::{
     Message, ModelError, ModelErrorKind, ModelRequest, Reply, Settings, ToolChoice, ToolSpec, Usage,
@@ -118,20 +118,20 @@ impl Session {
                 );
             }
             let scores = self.read(&unread, is_wanted)?;
-            let allowed = matcher.compute_mask().map_err(fault)?;
+            let allowed = matcher.compute_mask().map_err(run_error)?;
             let scores = &scores[..scores.len().min(tokens.tok_trie().vocab_size())];
             let token =
                 sampling::choose(scores, |token| allowed.is_allowed(token), &question.settings);
-            let token = token.ok_or_else(|| fault("no token fits the schema"))?;
+            let token = token.ok_or_else(|| run_error("no token fits the schema"))?;
             written += 1;
             if tokens.tok_trie().eos_tokens().contains(&token) {
                 break;
             }
-            matcher.consume_token(token).map_err(fault)?;
+            matcher.consume_token(token).map_err(run_error)?;
             reader.push(tokens.tok_trie().token(token), report);
             unread = vec![token];
         }
-        let message = reader.finish(report).map_err(fault)?;
+        let message = reader.finish(report).map_err(run_error)?;
         if message.text().is_empty() && message.tool_calls().is_empty() {
             return Err(ModelError::new(ModelErrorKind::Empty, "the reply is empty")
                 .with_usage(usage(written)));
@@ -175,8 +175,8 @@ impl Session {
     ) -> Result<Vec<f32>, ModelError> {
         let mut scores = Vec::new();
         for batch in tokens.chunks(BATCH) {
-            let read = self.network.read(batch, self.seen.len(), is_wanted).map_err(fault)?;
-            scores = read.ok_or_else(|| fault("the call was given up"))?;
+            let read = self.network.read(batch, self.seen.len(), is_wanted).map_err(run_error)?;
+            scores = read.ok_or_else(|| run_error("the call was given up"))?;
             self.seen.extend(batch);
         }
         Ok(scores)

@@ -16,7 +16,7 @@ pub(super) enum Source {
     Hub { repo: String, gguf: Option<String> },
 }
 
-/// A model, whichever kind of file it was in.
+/// A loaded model, whether it came from a folder or from a GGUF file.
 pub(super) struct Parts {
     pub network: Network,
     pub tokenizer: Tokenizer,
@@ -57,7 +57,7 @@ impl Source {
     }
 }
 
-/// Whether it can be one step of a path or an address, and lead nowhere else.
+/// Whether `name` is safe as one segment of a path or a URL: it cannot lead anywhere else.
 pub(super) fn is_safe_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.'))

@@ -7,10 +7,10 @@ use serde_json::Value;
 use tokenizers::Tokenizer;
 
 use super::reader::MARKERS;
-use super::{bad_model, fault};
+use super::{bad_model, run_error};
 use crate::model::ModelError;
 
-/// A non-character, at which a text is cut before it becomes tokens.
+/// A Unicode non-character. Text is split at it before it is tokenised, so no token can span it.
 const SEAM: char = '\u{fdd0}';
 
 pub(super) struct Vocabulary {
@@ -27,7 +27,9 @@ impl Vocabulary {
         // To a grammar, these are text, whether or not they are tokens of their own.
         for marker in MARKERS {
             let token = tokenizer.token_to_id(marker).and_then(|id| bytes.get_mut(id as usize));
-            token.into_iter().for_each(|token| *token = marker.into());
+            if let Some(token) = token {
+                *token = marker.into();
+            }
         }
         let ends = end_token.into_iter().chain(["<|im_end|>", "<|endoftext|>"]);
         let ends = Vec::from_iter(ends.filter_map(|token| tokenizer.token_to_id(token)));
@@ -49,24 +51,24 @@ impl Vocabulary {
         self.tokenizer.token_to_id(token).is_some()
     }
 
-    /// Keeps what looks like a control token in `value` from becoming one.
-    pub fn defuse(&self, value: &mut Value) {
+    /// Puts a [`SEAM`] into any text in `value` that spells a control token, so that it stays plain text.
+    pub fn escape_controls(&self, value: &mut Value) {
         match value {
-            Value::String(text) => self.defuse_text(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.defuse(item)),
+            Value::String(text) => self.escape_text(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.escape_controls(item)),
             Value::Object(fields) => {
-                let defuse = |(mut name, mut value)| {
-                    self.defuse_text(&mut name);
-                    self.defuse(&mut value);
+                let escape_controls = |(mut name, mut value)| {
+                    self.escape_text(&mut name);
+                    self.escape_controls(&mut value);
                     (name, value)
                 };
-                *fields = std::mem::take(fields).into_iter().map(defuse).collect();
+                *fields = std::mem::take(fields).into_iter().map(escape_controls).collect();
             }
             _ => {}
         }
     }
 
-    fn defuse_text(&self, text: &mut String) {
+    fn escape_text(&self, text: &mut String) {
         for control in &self.controls {
             if let Some(head) = control.chars().next().filter(|_| text.contains(control)) {
                 *text =
@@ -78,7 +80,7 @@ impl Vocabulary {
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, ModelError> {
         let mut tokens = Vec::new();
         for piece in text.split(SEAM) {
-            tokens.extend(self.tokenizer.encode_fast(piece, false).map_err(fault)?.get_ids());
+            tokens.extend(self.tokenizer.encode_fast(piece, false).map_err(run_error)?.get_ids());
         }
         Ok(tokens)
     }

@@ -66,12 +66,12 @@ struct ContentPart {
     #[serde(rename = "type")]
     kind: String,
     text: Option<String>,
-    source: Option<Source>,
+    source: Option<FileSource>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Source {
+struct FileSource {
     #[serde(rename = "type")]
     kind: String,
     value: String,
@@ -82,7 +82,7 @@ impl InputMessage {
     fn into_message(self) -> Result<Message, Refusal> {
         let content = self.content.as_deref().map_or("null", RawValue::get);
         let piece = |ContentPart { kind, text, source }| match source {
-            Some(Source { kind, value, mime_type: Some(media_type) }) if kind == "data" => {
+            Some(FileSource { kind, value, mime_type: Some(media_type) }) if kind == "data" => {
                 Piece::File { url: format!("data:{media_type};base64,{value}"), name: None }
             }
             None if kind == "text" => Piece::Text(text.unwrap_or_default()),
@@ -221,7 +221,7 @@ impl Protocol for AgUi {
         let mut messages = Vec::new();
         for item in items {
             match item {
-                Item::Said(said) => messages.push(
+                Item::UserMessage(said) => messages.push(
                     json!({ "id": said.id(), "role": "user", "content": content(&said.message) }),
                 ),
                 Item::Reply(reply) => {

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use serde_json::Value;
 
 use super::draft::{Draft, Drafts};
-use super::transcript::{Ask, Call, CallId, Item, Reply, Said};
+use super::transcript::{Ask, Call, CallId, Item, Reply, UserMessage};
 use crate::core::event::TurnEnding;
 use crate::model::Message;
 
@@ -83,7 +83,7 @@ impl Client {
 
     /// Sends the `items` that the stream does not bring, or has brought already, and the messages that are `waiting`.
     /// `own` is the id of the stream's message.
-    pub fn send_history(&mut self, items: &[Item], waiting: Vec<Said>, own: &str) {
+    pub fn send_history(&mut self, items: &[Item], waiting: Vec<UserMessage>, own: &str) {
         self.take_draft_back();
         let is_streamed = |position| self.first_reply.is_some_and(|first| position >= first);
         let mut history = Vec::new();
@@ -106,7 +106,7 @@ impl Client {
         if let Some(own) = own.filter(|_| std::mem::take(&mut self.was_queued)) {
             self.updates.push_back(Update::History(history[..own].to_vec()));
         }
-        history.extend(waiting.into_iter().map(Item::Said));
+        history.extend(waiting.into_iter().map(Item::UserMessage));
         self.updates.push_back(Update::History(history));
         self.is_history_stale = false;
     }

@@ -18,7 +18,7 @@ use super::client::Update;
 use super::follow::{Follower, Start};
 use super::input;
 use super::thread::{Asked, Past, Present, Thread};
-use super::transcript::{Item, Said};
+use super::transcript::{Item, UserMessage};
 use crate::core::event::TurnEnding;
 use crate::core::request::{Answer, Request};
 use crate::model::Message;
@@ -146,9 +146,10 @@ async fn read<P: Protocol>(
         let is_queued = |id: &&str| {
             snapshot.turn.as_ref().is_some_and(|it| it.steers.iter().all(|(_, other)| other != id))
         };
-        let queued = json!(Vec::from_iter(waiting.iter().map(Said::id).filter(is_queued)));
-        let items =
-            Vec::from_iter(snapshot.items.into_iter().chain(waiting.into_iter().map(Item::Said)));
+        let queued = json!(Vec::from_iter(waiting.iter().map(UserMessage::id).filter(is_queued)));
+        let items = Vec::from_iter(
+            snapshot.items.into_iter().chain(waiting.into_iter().map(Item::UserMessage)),
+        );
         let own = Vec::from_iter(open.into_iter().filter(|request| thread.is_for_caller(request)));
         let body = json!({
             "messages": P::messages(&items, &own),

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::Site;
 use super::input::{Given, Response};
-use super::transcript::{Item, Said, items};
+use super::transcript::{Item, UserMessage, items};
 use crate::agent::turns::handle::StoredInbox;
 use crate::agent::turns::turn::{NOTE, OpenTurn};
 use crate::agent::{Chat, Conversation, Say, Stop};
@@ -45,7 +45,7 @@ pub(super) struct Present {
     pub info: RunInfo,
     pub snapshot: Snapshot,
     /// The messages that are not in the chat yet.
-    pub waiting: Vec<Said>,
+    pub waiting: Vec<UserMessage>,
 }
 
 /// What only a conversation's events say.
@@ -229,14 +229,14 @@ impl Thread {
 }
 
 impl Snapshot {
-    pub fn find(&self, id: &str) -> Option<&Said> {
+    pub fn find(&self, id: &str) -> Option<&UserMessage> {
         self.items.iter().filter_map(Item::as_said).rfind(|said| said.id() == id)
     }
 
     /// The messages of `inbox` that are not in its chat.
-    pub fn waiting(&self, inbox: StoredInbox) -> Vec<Said> {
+    pub fn waiting(&self, inbox: StoredInbox) -> Vec<UserMessage> {
         let waiting =
-            inbox.messages.into_iter().map(|message| Said { position: usize::MAX, message });
+            inbox.messages.into_iter().map(|message| UserMessage { position: usize::MAX, message });
         waiting.filter(|said| self.find(said.id()).is_none()).collect()
     }
 
@@ -261,7 +261,7 @@ impl Snapshot {
 }
 
 impl Present {
-    pub fn find(&self, id: &str) -> Option<&Said> {
+    pub fn find(&self, id: &str) -> Option<&UserMessage> {
         self.snapshot.find(id).or_else(|| self.waiting.iter().find(|said| said.id() == id))
     }
 
@@ -271,7 +271,8 @@ impl Present {
         let in_turn =
             turn.flat_map(|it| [&it.message].into_iter().chain(it.steers.iter().map(|(_, id)| id)));
         let mut ids = Vec::from_iter(in_turn.cloned());
-        let waiting = self.waiting.iter().map(Said::id).filter(|id| !ids.iter().any(|it| it == id));
+        let waiting =
+            self.waiting.iter().map(UserMessage::id).filter(|id| !ids.iter().any(|it| it == id));
         ids.extend(Vec::from_iter(waiting.map(String::from)));
         ids.retain(|_| !self.info.status.has_finished());
         ids

@@ -7,12 +7,12 @@ use crate::model::{CallEnding, Message, Role, ToolCall};
 
 #[derive(Clone)]
 pub(super) enum Item {
-    Said(Said),
+    UserMessage(UserMessage),
     Reply(Reply),
 }
 
 #[derive(Clone)]
-pub(super) struct Said {
+pub(super) struct UserMessage {
     /// In the transcript. A message that still waits has `usize::MAX`.
     pub position: usize,
     pub message: Message,
@@ -65,12 +65,13 @@ pub(super) fn is_denial(result: &Message) -> bool {
 impl Item {
     pub fn position(&self) -> usize {
         match self {
-            Self::Said(Said { position, .. }) | Self::Reply(Reply { position, .. }) => *position,
+            Self::UserMessage(UserMessage { position, .. })
+            | Self::Reply(Reply { position, .. }) => *position,
         }
     }
 
-    pub fn as_said(&self) -> Option<&Said> {
-        if let Self::Said(said) = self { Some(said) } else { None }
+    pub fn as_said(&self) -> Option<&UserMessage> {
+        if let Self::UserMessage(said) = self { Some(said) } else { None }
     }
 
     pub fn as_reply(&self) -> Option<&Reply> {
@@ -78,7 +79,7 @@ impl Item {
     }
 }
 
-impl Said {
+impl UserMessage {
     pub fn id(&self) -> &str {
         self.message.id().unwrap_or_default()
     }
@@ -91,7 +92,7 @@ pub(super) fn items<'a>(messages: impl Iterator<Item = (usize, &'a Message)>) ->
         let message = message.clone();
         match (message.role(), items.last_mut()) {
             (Role::User, _) if message.id().is_some() => {
-                items.push(Item::Said(Said { position, message }))
+                items.push(Item::UserMessage(UserMessage { position, message }))
             }
             (Role::Assistant, _) => {
                 let call = |(index, call): (usize, &ToolCall)| Call {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::transcript::{Ask, Call, Item, Said, is_denial};
+use super::transcript::{Ask, Call, Item, UserMessage, is_denial};
 use crate::core::request::RequestKind;
 
 /// A request that has no call in the chat is shown as a call, whose id is this and then the request's.
@@ -68,7 +68,7 @@ fn call_part(call: &Call, asks: &[Ask]) -> Value {
     part
 }
 
-fn user_parts(Said { message, .. }: &Said) -> Vec<Value> {
+fn user_parts(UserMessage { message, .. }: &UserMessage) -> Vec<Value> {
     let file = |(media_type, _): (&str, &str), url: String| json!({ "type": "file", "mediaType": media_type, "url": url });
     let images = message.images().iter().filter_map(|it| Some(file(it.as_base64()?, it.to_url())));
     let documents =
@@ -87,7 +87,7 @@ pub(super) fn messages(items: &[Item], asks: &[Ask]) -> Vec<Value> {
         items.split_at(items.partition_point(|item| item.position() != usize::MAX));
     for item in stored {
         match item {
-            Item::Said(message) => {
+            Item::UserMessage(message) => {
                 said = message.id();
                 add(said.to_owned(), "user", user_parts(message));
             }

@@ -27,7 +27,7 @@ pub(super) struct CallRun<'a> {
     pub run: RunHandle,
 }
 
-pub(super) enum Standing {
+pub(super) enum CallStatus {
     Working,
     WaitingForOperator,
     /// The caller may answer these.
@@ -73,7 +73,7 @@ impl<'a> CallRun<'a> {
         Ok(call.run.store().run(call.run.id()).await?.map(|_| call))
     }
 
-    pub async fn standing(&self, info: &RunInfo) -> Result<Standing, StoreError> {
+    pub async fn standing(&self, info: &RunInfo) -> Result<CallStatus, StoreError> {
         let (store, id) = (self.run.store(), self.run.id());
         if info.status.has_finished() {
             return Ok(match stored_end(store, id).await?.0 {
@@ -83,19 +83,21 @@ impl<'a> CallRun<'a> {
                         tree,
                         document(store, id, None).await?.get(STATE).unwrap_or_default(),
                     );
-                    Standing::Ended(result.map_err(|error| {
+                    CallStatus::Ended(result.map_err(|error| {
                         StoreError::Value(format!("the result of `{id}`: {error}"))
                     })?)
                 }
-                Some(Outcome::Failed(failure)) => Standing::Ended(error_result(failure.message())),
-                _ => Standing::Cancelled,
+                Some(Outcome::Failed(failure)) => {
+                    CallStatus::Ended(error_result(failure.message()))
+                }
+                _ => CallStatus::Cancelled,
             });
         }
         let (own, others) = self.requests().await?;
         Ok(match (own.is_empty(), others.is_empty() && info.set_aside.is_none()) {
-            (false, _) => Standing::Asking(own),
-            (true, false) => Standing::WaitingForOperator,
-            (true, true) => Standing::Working,
+            (false, _) => CallStatus::Asking(own),
+            (true, false) => CallStatus::WaitingForOperator,
+            (true, true) => CallStatus::Working,
         })
     }
 
@@ -127,7 +129,7 @@ impl<'a> CallRun<'a> {
     }
 
     /// The task, as `tasks/get` gives it.
-    pub async fn describe(&self, standing: Standing) -> Result<Value, StoreError> {
+    pub async fn describe(&self, standing: CallStatus) -> Result<Value, StoreError> {
         let history = self.run.store().history(self.run.id()).await?;
         let [created, updated] = [history.first(), history.last()].map(|step| {
             humantime::format_rfc3339_millis(step.map_or(std::time::UNIX_EPOCH, |step| step.time))
@@ -137,15 +139,15 @@ impl<'a> CallRun<'a> {
             "taskId": self.task, "createdAt": created, "lastUpdatedAt": updated, "ttlMs": null, "pollIntervalMs": POLL_INTERVAL,
         });
         let (status, field) = match standing {
-            Standing::Working => ("working", None),
-            Standing::WaitingForOperator => {
+            CallStatus::Working => ("working", None),
+            CallStatus::WaitingForOperator => {
                 ("working", Some(("statusMessage", "It waits for an operator.".into())))
             }
-            Standing::Asking(requests) => {
+            CallStatus::Asking(requests) => {
                 ("input_required", Some(("inputRequests", elicitation::input_requests(&requests))))
             }
-            Standing::Ended(result) => ("completed", Some(("result", result))),
-            Standing::Cancelled => ("cancelled", None),
+            CallStatus::Ended(result) => ("completed", Some(("result", result))),
+            CallStatus::Cancelled => ("cancelled", None),
         };
         task["status"] = status.into();
         if let Some((name, value)) = field {

@@ -10,7 +10,7 @@ use crate::store::StoreError;
 /// A question of this name goes to the client's model, with its details as the parameters.
 const SAMPLING: &str = "sampling/createMessage";
 
-enum Form<'a> {
+enum ElicitationKind<'a> {
     Approval,
     /// A question whose details are a `message` and a `requestedSchema`.
     Own(&'a Value),
@@ -19,17 +19,17 @@ enum Form<'a> {
     Sampling,
 }
 
-fn form_of(request: &Request) -> Form<'_> {
+fn form_of(request: &Request) -> ElicitationKind<'_> {
     let details = request.details();
     match request.kind() {
-        RequestKind::Question if request.name() == SAMPLING => Form::Sampling,
+        RequestKind::Question if request.name() == SAMPLING => ElicitationKind::Sampling,
         RequestKind::Question
             if ElicitationSchema::deserialize(&details["requestedSchema"]).is_ok() =>
         {
-            Form::Own(&details["requestedSchema"])
+            ElicitationKind::Own(&details["requestedSchema"])
         }
-        RequestKind::Question => Form::Text,
-        _ => Form::Approval,
+        RequestKind::Question => ElicitationKind::Text,
+        _ => ElicitationKind::Approval,
     }
 }
 
@@ -39,8 +39,8 @@ pub(super) fn lacking_capability(request: &Request, client: &ClientCapabilities)
     // A client that names no mode takes forms.
     let takes_forms = |modes: &Map<_, _>| modes.contains_key("form") || !modes.contains_key("url");
     match form_of(request) {
-        Form::Sampling if client["sampling"].is_object() => None,
-        Form::Sampling => Some(json!({ "sampling": {} })),
+        ElicitationKind::Sampling if client["sampling"].is_object() => None,
+        ElicitationKind::Sampling => Some(json!({ "sampling": {} })),
         _ if client["elicitation"].as_object().is_some_and(takes_forms) => None,
         _ => Some(json!({ "elicitation": { "form": {} } })),
     }
@@ -54,13 +54,13 @@ pub(super) fn input_request(request: &Request) -> Value {
         .or(details["message"].as_str())
         .map_or_else(|| request.to_string(), String::from);
     let (message, schema) = match form_of(request) {
-        Form::Sampling => return json!({ "method": SAMPLING, "params": details }),
-        Form::Own(schema) => (question, schema.clone()),
-        Form::Text => (
+        ElicitationKind::Sampling => return json!({ "method": SAMPLING, "params": details }),
+        ElicitationKind::Own(schema) => (question, schema.clone()),
+        ElicitationKind::Text => (
             question,
             json!({ "type": "object", "properties": { "answer": { "type": "string" } }, "required": ["answer"] }),
         ),
-        Form::Approval => {
+        ElicitationKind::Approval => {
             let approve = json!({ "type": "boolean", "title": "Approve", "default": true });
             (request.to_string(), json!({ "type": "object", "properties": { "approve": approve } }))
         }
@@ -77,7 +77,7 @@ pub(super) fn answer(request: &Request, mut response: Value) -> Result<Answer, S
     let form = form_of(request);
     let declined = Answer::Deny("the user has declined".to_owned());
     let content = match (&form, response["action"].as_str()) {
-        (Form::Sampling, _) => return Ok(Answer::Value(response)),
+        (ElicitationKind::Sampling, _) => return Ok(Answer::Value(response)),
         (_, Some("accept")) => response["content"].take(),
         (_, Some("decline" | "cancel")) => return Ok(declined),
         _ => {
@@ -87,13 +87,13 @@ pub(super) fn answer(request: &Request, mut response: Value) -> Result<Answer, S
         }
     };
     Ok(match (form, &content["approve"], &content["answer"]) {
-        (Form::Approval, Value::Null | Value::Bool(true), _) => Answer::Approve,
-        (Form::Approval, ..) => declined,
+        (ElicitationKind::Approval, Value::Null | Value::Bool(true), _) => Answer::Approve,
+        (ElicitationKind::Approval, ..) => declined,
         // A text such as `12` is first read as JSON. If the run then asks again, it is taken as it is.
-        (Form::Text, _, Value::String(text)) if request.note().is_empty() => {
+        (ElicitationKind::Text, _, Value::String(text)) if request.note().is_empty() => {
             Answer::Value(typed_value(text).unwrap_or_else(|_| text.as_str().into()))
         }
-        (Form::Text, _, answer) => Answer::Value(answer.clone()),
+        (ElicitationKind::Text, _, answer) => Answer::Value(answer.clone()),
         _ => Answer::Value(content),
     })
 }

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::call::{CallRun, Standing, error_result, input_digest};
+use super::call::{CallRun, CallStatus, error_result, input_digest};
 use super::{McpTools, elicitation};
 use crate::core::event::EventKind;
 use crate::core::failure::error_chain;
@@ -95,24 +95,24 @@ impl Handler {
                 self.pass_on(event.kind(), context).await;
             }
             match call.standing(&info).await.map_err(failed)? {
-                Standing::Ended(result) => return typed(result).map(CallToolResponse::Complete),
-                Standing::Cancelled => {
+                CallStatus::Ended(result) => return typed(result).map(CallToolResponse::Complete),
+                CallStatus::Cancelled => {
                     return typed(error_result("the call was cancelled"))
                         .map(CallToolResponse::Complete);
                 }
                 standing
                     if task_at.is_some_and(|at| {
-                        Instant::now() >= at || !matches!(standing, Standing::Working)
+                        Instant::now() >= at || !matches!(standing, CallStatus::Working)
                     }) =>
                 {
                     let mut task = call.describe(standing).await.map_err(failed)?;
                     task["resultType"] = "task".into();
                     return typed(task).map(CallToolResponse::Task);
                 }
-                Standing::Asking(requests) if is_legacy(context) => {
+                CallStatus::Asking(requests) if is_legacy(context) => {
                     self.ask(call, &requests[0], context).await?
                 }
-                Standing::Asking(requests) => {
+                CallStatus::Asking(requests) => {
                     if let Some(lacking) =
                         requests.iter().find_map(|it| elicitation::lacking_capability(it, &client))
                     {
@@ -122,7 +122,7 @@ impl Handler {
                     let result = json!({ "resultType": "input_required", "inputRequests": asked, "requestState": call.task });
                     return typed(result).map(CallToolResponse::InputRequired);
                 }
-                Standing::Working | Standing::WaitingForOperator => {
+                CallStatus::Working | CallStatus::WaitingForOperator => {
                     let news = events.wait_among(self.server.usage.open_responses());
                     match task_at {
                         Some(at) => _ = timeout_at(at, news).await,

@@ -7,23 +7,26 @@ pub(crate) use jianmu_rules::Composite;
 
 use crate::core::failure::FailureKind;
 
+/// One node of the file, with the nodes below it.
 #[derive(Debug)]
-pub(crate) struct Step {
-    pub form: Form,
+pub(crate) struct YamlNode {
+    pub form: NodeKind,
     pub id: Option<String>,
     pub line: u64,
+    /// The keys that the node's `shared` lists.
     pub shared: Vec<Key>,
 }
 
+/// Which kind of node it is, with that kind's settings and children.
 #[derive(Debug)]
-pub(crate) enum Form {
-    Composite(Composite, Vec<Step>),
-    Decorator(Decorator, Box<Step>),
+pub(crate) enum NodeKind {
+    Composite(Composite, Vec<YamlNode>),
+    Decorator(Decorator, Box<YamlNode>),
     Has(Key),
     Match {
         key: Key,
-        cases: Vec<(String, Step)>,
-        otherwise: Option<Box<Step>>,
+        cases: Vec<(String, YamlNode)>,
+        otherwise: Option<Box<YamlNode>>,
     },
     ForEach {
         list: Key,
@@ -34,19 +37,20 @@ pub(crate) enum Form {
         to: Option<Key>,
     },
     Call(Call),
-    /// Its `then`, and its `else`.
-    If(Condition, Vec<Step>),
-    While(Condition, Box<Step>),
-    /// Its body, and an `OnFailure`.
-    Catch(Vec<Step>),
-    /// Each arm takes one kind of failure, or with `None` any.
-    OnFailure(Vec<(Option<FailureKind>, Step)>),
+    /// The children are the `then` branch and any `else` branch.
+    If(Condition, Vec<YamlNode>),
+    While(Condition, Box<YamlNode>),
+    /// The children are the body and an `OnFailure`.
+    Catch(Vec<YamlNode>),
+    /// Each arm handles one kind of failure. An arm with `None` handles every kind.
+    OnFailure(Vec<(Option<FailureKind>, YamlNode)>),
     /// Stores the failure that its arm handles.
     KeepFailure(Key),
-    /// Its steps and undos, and for each whether it is an undo.
-    Saga(Vec<Step>, Vec<bool>),
+    /// The steps and undos in order, and for each of them whether it is an undo.
+    Saga(Vec<YamlNode>, Vec<bool>),
 }
 
+/// The condition of an `if` or a `while`.
 #[derive(Clone, Debug)]
 pub(crate) struct Condition {
     pub key: Key,
@@ -73,23 +77,26 @@ pub(crate) enum Decorator {
     Shield,
 }
 
+/// A call of a registered node.
 #[derive(Clone, Debug)]
 pub(crate) struct Call {
     pub name: String,
-    pub ports: Vec<(String, Source)>,
+    pub ports: Vec<(String, PortSource)>,
+    /// The key that gets the result.
     pub to: Option<Key>,
     pub line: u64,
     /// The line of each of `ports`.
     pub port_lines: Vec<u64>,
 }
 
+/// Where a port's value comes from.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Source {
+pub(crate) enum PortSource {
     Key(Key),
     Constant(serde_json::Value),
 }
 
-/// A key of the state, then fields inside it. It is never empty.
+/// A path such as `user.name`: a key of the state, then fields inside it. It is never empty.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Key(pub Vec<String>);
 
@@ -105,21 +112,21 @@ impl fmt::Display for Key {
     }
 }
 
-impl Step {
-    /// One with no `id`.
-    pub(crate) fn new(form: Form, line: u64) -> Self {
+impl YamlNode {
+    /// A node with no `id` and no shared keys.
+    pub(crate) fn new(form: NodeKind, line: u64) -> Self {
         Self { form, id: None, line, shared: Vec::new() }
     }
 
     pub(crate) fn children(&self) -> Vec<&Self> {
         match &self.form {
-            Form::Composite(_, children)
-            | Form::If(_, children)
-            | Form::Catch(children)
-            | Form::Saga(children, _) => children.iter().collect(),
-            Form::Decorator(_, child) | Form::While(_, child) => vec![child],
-            Form::OnFailure(arms) => arms.iter().map(|(_, step)| step).collect(),
-            Form::Match { cases, otherwise, .. } => {
+            NodeKind::Composite(_, children)
+            | NodeKind::If(_, children)
+            | NodeKind::Catch(children)
+            | NodeKind::Saga(children, _) => children.iter().collect(),
+            NodeKind::Decorator(_, child) | NodeKind::While(_, child) => vec![child],
+            NodeKind::OnFailure(arms) => arms.iter().map(|(_, step)| step).collect(),
+            NodeKind::Match { cases, otherwise, .. } => {
                 cases.iter().map(|(_, step)| step).chain(otherwise.as_deref()).collect()
             }
             _ => Vec::new(),

@@ -1,4 +1,4 @@
-//! A checked `tree.yaml` as nodes: the very composites and decorators that `tree!` uses.
+//! Builds nodes from a checked `tree.yaml`, with the same composites and decorators that `tree!` uses.
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
@@ -6,7 +6,7 @@ use std::pin::Pin;
 
 use serde_json::{Value, json};
 
-use super::ast::{Call, Composite, Condition, Decorator, Form, Key, Source, Step};
+use super::ast::{Call, Composite, Condition, Decorator, Key, NodeKind, PortSource, YamlNode};
 use super::keys::{Keys, inside};
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::PortValues;
@@ -33,23 +33,23 @@ use crate::wiring::port::Lent;
 
 type Nodes = BTreeMap<String, Registered>;
 
-pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
+pub(crate) fn build(step: &YamlNode, nodes: &Nodes) -> BoxNode<Keys> {
     let children = || Vec::from_iter(step.children().into_iter().map(|child| build(child, nodes)));
     let node = match &step.form {
-        Form::If(condition, _) => Switch::new(
+        NodeKind::If(condition, _) => Switch::new(
             &Choice { kind: "if", wires: &[], reads_failure: false },
-            test(condition),
+            branch_by(condition),
             children(),
         )
         .boxed(),
-        Form::While(condition, body) => While::new(
+        NodeKind::While(condition, body) => While::new(
             &Choice { kind: "while", wires: &[], reads_failure: false },
-            test(condition),
+            branch_by(condition),
             build(body, nodes),
         )
         .boxed(),
-        Form::Catch(_) => Chain::new(Catch, children()).boxed(),
-        Form::OnFailure(arms) => {
+        NodeKind::Catch(_) => Chain::new(Catch, children()).boxed(),
+        NodeKind::OnFailure(arms) => {
             let kinds = Vec::from_iter(arms.iter().map(|(kind, _)| *kind));
             let choose = move |_: &mut Keys, tick: &Tick<'_>| {
                 let takes =
@@ -59,7 +59,7 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
             let choice = &Choice { kind: "match", wires: &[], reads_failure: true };
             Handling::new(&[], Switch::new(choice, choose, children())).boxed()
         }
-        Form::KeepFailure(key) => {
+        NodeKind::KeepFailure(key) => {
             let key = key.clone();
             let keep = move |keys: &mut Keys, tick: &mut Tick<'_>| {
                 let failure = catch::failure(tick);
@@ -68,8 +68,8 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
             };
             Inline::new("set", &[], keep).boxed()
         }
-        Form::Saga(_, are_undos) => Saga::new(are_undos.clone(), children()).boxed(),
-        Form::Composite(composite, _) => {
+        NodeKind::Saga(_, are_undos) => Saga::new(are_undos.clone(), children()).boxed(),
+        NodeKind::Composite(composite, _) => {
             let children = children();
             match composite {
                 Composite::Sequence => tree::sequence(children),
@@ -81,22 +81,28 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
                 Composite::Race => tree::race(children),
             }
         }
-        Form::Decorator(decorator, child) => decorate(decorator, build(child, nodes)),
-        Form::Has(key) => {
+        NodeKind::Decorator(decorator, child) => decorate(decorator, build(child, nodes)),
+        NodeKind::Has(key) => {
             let key = key.clone();
             tree::condition("has", move |keys: &Keys| keys.get(&key).is_some())
         }
-        Form::Match { key, cases, otherwise } => choose(key, cases, otherwise.as_deref(), nodes),
-        Form::ForEach { list, item, limit, skip_failed, body, to } => with(body, nodes, |node| {
-            let on_failure = if *skip_failed { OnFailure::Skip } else { OnFailure::Fail };
-            let plan = Plan { wires: &[], limit: limit.unwrap_or(1), can_change: true, on_failure };
-            let keys = (item.clone(), list.clone(), to.clone());
-            Labelled::calling(node.site, for_each(plan, keys, Bound::new(body, node), node)).boxed()
-        }),
-        Form::Call(call) => with(call, nodes, |node| {
+        NodeKind::Match { key, cases, otherwise } => {
+            choose(key, cases, otherwise.as_deref(), nodes)
+        }
+        NodeKind::ForEach { list, item, limit, skip_failed, body, to } => {
+            build_call(body, nodes, |node| {
+                let on_failure = if *skip_failed { OnFailure::Skip } else { OnFailure::Fail };
+                let plan =
+                    Plan { wires: &[], limit: limit.unwrap_or(1), can_change: true, on_failure };
+                let keys = (item.clone(), list.clone(), to.clone());
+                Labelled::calling(node.site, for_each(plan, keys, BoundCall::new(body, node), node))
+                    .boxed()
+            })
+        }
+        NodeKind::Call(call) => build_call(call, nodes, |node| {
             let wire = |keys: &mut Keys,
                         leaf: Pin<&mut JsonLeaf>,
-                        bound: &Bound,
+                        bound: &BoundCall,
                         id: &NodeId,
                         tick: &mut Tick<'_>| {
                 let result = bound.step(keys, None, leaf, id, tick)?;
@@ -105,7 +111,8 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
                     None => Stop::unless(result != false, Reason::False),
                 }
             };
-            let leaf = crate::wiring::call::Call::new((node.make)(), Bound::new(call, node), wire);
+            let leaf =
+                crate::wiring::call::Call::new((node.make)(), BoundCall::new(call, node), wire);
             tree::named(node.name.clone(), Labelled::calling(node.site, leaf))
         }),
     };
@@ -116,7 +123,9 @@ pub(crate) fn build(step: &Step, nodes: &Nodes) -> BoxNode<Keys> {
     }
 }
 
-fn with(
+/// Builds a call with `make`. A node that is not registered, which the checks rule out, becomes one that
+/// fails.
+fn build_call(
     call: &Call,
     nodes: &Nodes,
     make: impl FnOnce(&Registered) -> BoxNode<Keys>,
@@ -126,6 +135,7 @@ fn with(
         .map_or_else(|| failing("call", format!("there is no node `{}`", call.name)), make)
 }
 
+/// A node that always fails with the error `why`.
 fn failing(kind: &'static str, why: String) -> BoxNode<Keys> {
     Inline::new(kind, &[], move |_: &mut Keys, _: &mut Tick<'_>| Err(Stop::error(why.clone())))
         .boxed()
@@ -153,8 +163,10 @@ fn decorate(decorator: &Decorator, child: BoxNode<Keys>) -> BoxNode<Keys> {
     }
 }
 
-/// A closure that gives 0 if the condition holds, and otherwise 1.
-fn test(condition: &Condition) -> impl Fn(&mut Keys, &Tick<'_>) -> Result<usize, Stop> + use<> {
+/// A closure that picks a branch: 0 if the condition holds, and otherwise 1.
+fn branch_by(
+    condition: &Condition,
+) -> impl Fn(&mut Keys, &Tick<'_>) -> Result<usize, Stop> + use<> {
     let Condition { key, comparison } = condition.clone();
     move |keys, _| {
         let holds = match (keys.get(&key), &comparison) {
@@ -170,10 +182,11 @@ fn test(condition: &Condition) -> impl Fn(&mut Keys, &Tick<'_>) -> Result<usize,
     }
 }
 
+/// Builds a `match`. Without an `else`, it fails if no case fits.
 fn choose(
     key: &Key,
-    cases: &[(String, Step)],
-    otherwise: Option<&Step>,
+    cases: &[(String, YamlNode)],
+    otherwise: Option<&YamlNode>,
     nodes: &Nodes,
 ) -> BoxNode<Keys> {
     let unmatched = || failing("else", format!("no case fits the key `{key}`"));
@@ -191,7 +204,7 @@ fn choose(
 fn for_each(
     plan: Plan<Value>,
     (item, list, to): (String, Key, Option<Key>),
-    bound: Bound,
+    bound: BoundCall,
     node: &Registered,
 ) -> BoxNode<Keys> {
     let wiring = Wiring {
@@ -203,7 +216,7 @@ fn for_each(
         work: move |keys: &mut Keys,
                     (items, index): (&Snapshot<Value>, usize),
                     leaf: Pin<&mut JsonLeaf>,
-                    bound: &Bound,
+                    bound: &BoundCall,
                     id: &NodeId,
                     tick: &mut Tick<'_>| {
             let value = items.copy(index).unwrap_or(&Value::Null);
@@ -226,7 +239,7 @@ fn for_each(
     ForEach::new(
         plan,
         move || make(),
-        Bound { to, ..bound },
+        BoundCall { to, ..bound },
         wiring,
         (items, CodecOf(PhantomData).__codec("results")),
     )
@@ -239,19 +252,19 @@ fn store(keys: &mut Keys, key: &Key, value: Value, tick: &mut Tick<'_>) -> Resul
 }
 
 /// How a call's ports and result are wired.
-struct Bound {
+struct BoundCall {
     ports: Vec<BoundPort>,
     to: Option<Key>,
 }
 
 struct BoundPort {
     name: String,
-    source: Source,
+    source: PortSource,
     mutable: bool,
     optional: bool,
 }
 
-impl Bound {
+impl BoundCall {
     fn new(call: &Call, node: &Registered) -> Self {
         let ports = call.ports.iter().map(|(name, source)| {
             let rule = node.signature.ports.iter().find(|rule| rule.name == *name);
@@ -262,7 +275,8 @@ impl Bound {
         Self { ports: ports.collect(), to: call.to.clone() }
     }
 
-    /// Advances the leaf. In a `for_each`, `item` is the item's name and value.
+    /// Ticks the leaf with its ports filled from `keys`, and writes its `&mut` ports back. In a `for_each`,
+    /// `item` is the item's name and value.
     fn step(
         &self,
         keys: &mut Keys,
@@ -274,13 +288,13 @@ impl Bound {
         let mut json = PortValues::new();
         for BoundPort { name, source, optional, .. } in &self.ports {
             let value = match (source, item) {
-                (Source::Constant(value), _) => inside(value, &[]),
-                (Source::Key(Key(path)), Some((item, value))) if path[0] == item => {
+                (PortSource::Constant(value), _) => inside(value, &[]),
+                (PortSource::Key(Key(path)), Some((item, value))) if path[0] == item => {
                     inside(value, &path[1..])
                 }
-                (Source::Key(key), _) => keys.get(key),
+                (PortSource::Key(key), _) => keys.get(key),
             };
-            if let (None, false, Source::Key(key)) = (value, optional, source) {
+            if let (None, false, PortSource::Key(key)) = (value, optional, source) {
                 return Err(Stop::error(format!(
                     "its port `{name}` reads the key `{key}`, which is absent"
                 )));
@@ -291,7 +305,7 @@ impl Bound {
         sockets.0.lent = Lent::Exclusive(&mut json);
         let (result, wrote) = tick.watch(|tick| leaf.step(sockets, id, tick));
         for port in self.ports.iter().filter(|port| wrote && port.mutable) {
-            if let (Source::Key(key), Some(value)) = (&port.source, json.remove(&port.name)) {
+            if let (PortSource::Key(key), Some(value)) = (&port.source, json.remove(&port.name)) {
                 keys.set(key, value).map_err(Stop::error)?;
             }
         }

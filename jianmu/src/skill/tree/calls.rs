@@ -1,23 +1,27 @@
-//! Holds each call to what is registered: its constants fit, and its tool is allowed.
+//! Checks each call against the registered node: its constants must fit the ports, and the skill must allow
+//! its tool.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::ast::{Call, Form, Source, Step};
+use super::ast::{Call, NodeKind, PortSource, YamlNode};
 use super::leaf::Registered;
 use super::mistake::{Mistake, Mistakes};
 
-/// `tools` are the only ones that may be called, if the skill narrows them.
+/// If the skill narrows its tools, `tools` lists the only ones that may be called.
 pub(crate) fn check(
-    root: &Step,
+    root: &YamlNode,
     nodes: &BTreeMap<String, Registered>,
     tools: Option<&[&str]>,
 ) -> Vec<Mistake> {
-    let (mut mistakes, mut steps) = (Mistakes::default(), vec![root]);
+    let mut mistakes = Mistakes::default();
+    let mut steps = vec![root];
     while let Some(step) = steps.pop() {
         steps.extend(step.children().into_iter().rev());
-        let (Form::Call(call) | Form::ForEach { body: call, .. }) = &step.form else { continue };
+        let (NodeKind::Call(call) | NodeKind::ForEach { body: call, .. }) = &step.form else {
+            continue;
+        };
         let Some(node) = nodes.get(&call.name) else { continue };
         if node.is_tool && tools.is_some_and(|tools| !tools.contains(&call.name.as_str())) {
             mistakes.add(call.line, || {
@@ -27,17 +31,17 @@ pub(crate) fn check(
                 )
             });
         }
-        constants(call, node, &mut mistakes);
+        check_constants(call, node, &mut mistakes);
     }
     mistakes.finish()
 }
 
-fn constants(call: &Call, node: &Registered, mistakes: &mut Mistakes) {
+fn check_constants(call: &Call, node: &Registered, mistakes: &mut Mistakes) {
     let name = &call.name;
     for ((port, source), &line) in call.ports.iter().zip(&call.port_lines) {
         let rule =
             node.signature.ports.iter().find(|rule| rule.name == *port && !rule.meta.mutable);
-        let (Source::Constant(value), Some(rule)) = (source, rule) else { continue };
+        let (PortSource::Constant(value), Some(rule)) = (source, rule) else { continue };
         if value.is_null() {
             if !rule.meta.optional {
                 mistakes.add(line, || {

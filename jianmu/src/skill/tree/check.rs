@@ -1,22 +1,22 @@
-//! Holds a parsed `tree.yaml` to the rules of `tree!`.
+//! Checks a parsed `tree.yaml` by the same rules as a `tree!`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use jianmu_rules::spelling::suggest;
 use jianmu_rules::{self as rules, Dialect, Meta, Mode, PortMeta, Shape, UseFinding};
 
-use super::ast::Step;
-use super::lower::{Lowered, Place};
+use super::ast::YamlNode;
+use super::lower::{Lowered, UseSite};
 use super::mistake::{MAX_MISTAKES, Mistake, Mistakes};
 use crate::skill::program::RESULT;
 
-/// What a node that a tree may call declares.
+/// The ports and properties of a node that a tree may call.
 #[derive(Clone, Debug)]
 pub(crate) struct Signature {
-    /// Those that the tree binds.
+    /// The ports that the tree binds. Those that the host has bound are left out.
     pub ports: Vec<PortRule>,
     pub meta: &'static Meta<'static>,
-    /// Whether it also reads ports that are not listed.
+    /// Whether the node also reads ports that are not listed.
     pub takes_any_port: bool,
 }
 
@@ -27,12 +27,12 @@ pub(crate) struct PortRule {
     pub meta: PortMeta<'static>,
 }
 
-/// What a tree may rely on, and what it owes.
+/// The nodes and inputs that a tree may rely on, and the outputs that it must write.
 pub(crate) struct Contract<'a> {
     pub nodes: &'a BTreeMap<String, Signature>,
     /// Keys that are certainly written on entry.
     pub given: &'a [String],
-    /// Keys that may be.
+    /// Keys that may be written on entry.
     pub optional: &'a [String],
     /// Keys that must be written on every success.
     pub required: &'a [String],
@@ -40,7 +40,7 @@ pub(crate) struct Contract<'a> {
     pub offered: &'a [String],
 }
 
-pub(crate) fn check(root: &Step, contract: &Contract<'_>) -> Vec<Mistake> {
+pub(crate) fn check(root: &YamlNode, contract: &Contract<'_>) -> Vec<Mistake> {
     let mut mistakes = Mistakes::default();
     let tree = Lowered::new(root, contract, &mut mistakes);
     let shape = Shape::new(&tree.nodes, &tree.uses, &tree.keys, &tree.ports);
@@ -102,10 +102,11 @@ impl<'a> Checker<'a> {
         known
     }
 
+    /// Checks that each key under a `shared` is used by some node below it.
     fn shared_keys(&mut self) {
         let Lowered { nodes, uses, places, .. } = self.tree;
         let mut sharer = (usize::MAX, BTreeSet::new());
-        for (used, Place { line, key, node }) in places.iter().enumerate() {
+        for (used, UseSite { line, key, node }) in places.iter().enumerate() {
             if uses[used].mode != Mode::Share {
                 continue;
             }
@@ -125,10 +126,13 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// The fields of a JSON value are not known before it is there, so only whole keys are held to the findings.
+    /// Checks one use of a key. The fields of a JSON value are not known in advance, so only whole keys are
+    /// checked.
     fn read(&mut self, used: usize, finding: &UseFinding, known: &BTreeSet<&str>) {
-        let (tree, mode) = (self.tree, self.tree.uses[used].mode);
-        let (Place { line, node, .. }, key) = (&tree.places[used], tree.places[used].key.root());
+        let tree = self.tree;
+        let mode = tree.uses[used].mode;
+        let UseSite { line, node, key } = &tree.places[used];
+        let key = key.root();
         let user = || match tree.port(used) {
             Some(port) => format!("port `{}` of `{}`", port.name, tree.nodes[*node].name),
             None => format!("`{}`", tree.nodes[*node].name),

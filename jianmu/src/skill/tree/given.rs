@@ -1,4 +1,5 @@
-//! The leaves that a `tree.yaml` has without `nodes!`: any tool, `ask` and `log`.
+//! The leaves that a `tree.yaml` can call although `nodes!` does not list them: `ask`, `log` and the
+//! registered tools.
 
 use std::sync::Arc;
 
@@ -47,7 +48,7 @@ async fn call_tool(tool: &SharedTool, arguments: PortValues, cx: &Ctx) -> Result
     call_shared(tool, arguments, cx).await
 }
 
-/// A tool's ports are the parameters of its schema, and its result is text.
+/// Registers a tool as a leaf. Its ports are the parameters of its schema, and its result is text.
 pub(crate) fn tool(tool: Arc<dyn Tool>) -> Registered {
     let (name, schema) = (tool.spec().name().to_owned(), tool.spec().parameters());
     let is_required =
@@ -71,7 +72,8 @@ pub(crate) fn tool(tool: Arc<dyn Tool>) -> Registered {
         let tool = tool.clone();
         JsonLeaf::new(call_tool::into_leaf(), move |leaf, json, place, tick| {
             let mut sockets = sockets(&leaf);
-            (sockets.0.lent, sockets.1.0.lent) = (Lent::Shared(&tool), Lent::Shared(&*json));
+            sockets.0.lent = Lent::Shared(&tool);
+            sockets.1.0.lent = Lent::Shared(&*json);
             leaf.step(sockets, place, tick)?.map(Value::String).map_err(Stop::error)
         })
     };

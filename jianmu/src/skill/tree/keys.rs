@@ -6,7 +6,8 @@ use serde_json::{Map, Value};
 use super::ast::Key;
 use crate::core::state::{Presence, State};
 
-/// A JSON object. A key that is `null` is absent.
+/// The state of a tree that was read from YAML: a JSON object, in which a key that is `null` counts as
+/// absent.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Keys(pub Map<String, Value>);
 
@@ -17,7 +18,7 @@ impl State for Keys {
     }
 }
 
-/// What `fields` lead to. A number picks from a list.
+/// Follows `fields` down into `value`. A number picks an item of a list. `null` counts as nothing.
 pub(super) fn inside<'v>(value: &'v Value, fields: &[String]) -> Option<&'v Value> {
     let found = fields.iter().try_fold(value, |value, field| match value {
         Value::Array(items) => items.get(field.parse::<usize>().ok()?),
@@ -32,6 +33,7 @@ impl Keys {
         inside(self.0.get(root)?, fields)
     }
 
+    /// Writes `value` at `key`. The objects on the way to it must exist.
     pub fn set(&mut self, key: &Key, value: Value) -> Result<(), String> {
         let place = key.0.split_last().and_then(|(last, outer)| {
             let object = outer

@@ -16,7 +16,7 @@ use crate::wiring::leaf::{Leaf, Sockets, required, step};
 use crate::wiring::port::{Port, Ports, Required, SameType, Write};
 use crate::wiring::result::{AsDeclared, NoLayers, Shape, Step};
 
-/// The one port is the values of all the real ones.
+/// A [`JsonLeaf`] has one port, which holds the values of all the ports of the leaf inside it.
 type JsonPorts = (Port<Write, Required, SameType, PortValues>, ());
 type JsonShape = Shape<NoLayers, AsDeclared>;
 
@@ -28,11 +28,11 @@ pub struct Registered {
     pub(crate) signature: Arc<Signature>,
     pub(super) make: Arc<dyn Fn() -> JsonLeaf + Send + Sync>,
     pub(super) fits: Arc<Fits>,
-    /// Whether it is from `Registry::tools`.
+    /// Whether it was registered with `Registry::tools`.
     pub(super) is_tool: bool,
 }
 
-/// Says why the port of a name cannot take a value.
+/// Checks that the named port can take a value. The error says why it cannot.
 type Fits = dyn Fn(&str, &Value) -> Result<(), String> + Send + Sync;
 
 type Finish<L> = fn(Step<<L as Leaf>::Output, <L as Leaf>::Shape>) -> Result<Value, Stop>;
@@ -73,10 +73,11 @@ pub fn register<L: Leaf, S: Sources<L::Ports>>(
     }
 }
 
-/// Any leaf.
-pub(super) struct JsonLeaf(Box<dyn Erased>);
+/// A leaf of any type, which takes its ports as JSON and gives its result as JSON.
+pub(super) struct JsonLeaf(Box<dyn ErasedLeaf>);
 
-trait Erased: Send {
+/// The methods of [`Leaf`], in a form that can be boxed.
+trait ErasedLeaf: Send {
     fn step(
         &mut self,
         json: &mut PortValues,
@@ -90,7 +91,7 @@ trait Erased: Send {
 }
 
 impl JsonLeaf {
-    /// `step` fills the leaf's ports, and advances it.
+    /// Wraps `leaf`. `step` fills the leaf's ports from JSON, and ticks it.
     pub fn new<L: Leaf, F>(leaf: L, step: F) -> Self
     where
         F: Fn(Pin<&mut L>, &mut PortValues, &NodeId, &mut Tick<'_>) -> Result<Value, Stop>
@@ -101,7 +102,7 @@ impl JsonLeaf {
     }
 }
 
-impl<L: Leaf, F> Erased for (Pin<Box<L>>, F)
+impl<L: Leaf, F> ErasedLeaf for (Pin<Box<L>>, F)
 where
     F: Fn(Pin<&mut L>, &mut PortValues, &NodeId, &mut Tick<'_>) -> Result<Value, Stop> + Send,
 {

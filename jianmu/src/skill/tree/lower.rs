@@ -6,12 +6,12 @@ use jianmu_rules::saga::{self, Part};
 use jianmu_rules::spelling::{near_miss, suggest};
 use jianmu_rules::{self as rules, Count, Mode, NONE, PortMeta};
 
-use super::ast::{Call, Condition, Decorator, Form, Key, Source, Step};
+use super::ast::{Call, Condition, Decorator, Key, NodeKind, PortSource, YamlNode};
 use super::check::{Contract, Signature};
 use super::mistake::{Mistakes, not_a_node};
 
 /// Where a use of a key is written.
-pub(super) struct Place<'a> {
+pub(super) struct UseSite<'a> {
     pub line: u64,
     pub key: &'a Key,
     /// The number of its node.
@@ -27,12 +27,12 @@ pub(super) struct Lowered<'a> {
     pub ports: Vec<PortMeta<'a>>,
     /// The line of each node.
     pub lines: Vec<u64>,
-    pub places: Vec<Place<'a>>,
+    pub places: Vec<UseSite<'a>>,
     numbers: HashMap<(usize, &'a str), usize>,
 }
 
 impl<'a> Lowered<'a> {
-    pub fn new(root: &'a Step, contract: &Contract<'a>, mistakes: &mut Mistakes) -> Self {
+    pub fn new(root: &'a YamlNode, contract: &Contract<'a>, mistakes: &mut Mistakes) -> Self {
         let mut tree = Self::default();
         for key in contract.given {
             let number = tree.number(NONE, key);
@@ -75,19 +75,19 @@ impl<'a> Lowered<'a> {
             port: port.map_or(NONE, |_| self.ports.len()),
         });
         self.ports.extend(port);
-        self.places.push(Place { line, key, node });
+        self.places.push(UseSite { line, key, node });
         self.nodes[node].uses += 1;
     }
 
     fn add(
         &mut self,
-        step: &'a Step,
+        step: &'a YamlNode,
         depth: usize,
         known: &'a BTreeMap<String, Signature>,
         mistakes: &mut Mistakes,
     ) {
         let ((form, name), line) = (describe(step, known), step.line);
-        if let Form::Saga(children, are_undos) = &step.form {
+        if let NodeKind::Saga(children, are_undos) = &step.form {
             for (part, below) in saga::layout(are_undos.iter().copied()) {
                 match part {
                     Part::Form(form) => self.open(form, name, depth + below, line),
@@ -101,28 +101,28 @@ impl<'a> Lowered<'a> {
         self.open(form, name, depth, line);
         step.shared.iter().for_each(|key| self.add_use(key, Mode::Share, None, line));
         match &step.form {
-            Form::Has(key) => self.add_use(key, Mode::TestIsSet, None, line),
-            Form::Match { key, .. }
-            | Form::If(Condition { key, .. }, _)
-            | Form::While(Condition { key, .. }, _) => {
+            NodeKind::Has(key) => self.add_use(key, Mode::TestIsSet, None, line),
+            NodeKind::Match { key, .. }
+            | NodeKind::If(Condition { key, .. }, _)
+            | NodeKind::While(Condition { key, .. }, _) => {
                 self.add_use(key, Mode::Read, None, line);
             }
-            Form::KeepFailure(key) => self.add_use(key, Mode::Store, None, line),
-            Form::Call(call) => {
+            NodeKind::KeepFailure(key) => self.add_use(key, Mode::Store, None, line),
+            NodeKind::Call(call) => {
                 self.call(call, None, known, mistakes);
                 call.to.iter().for_each(|key| self.add_use(key, Mode::Store, None, line));
             }
-            Form::ForEach { list, item, body, to, .. } => {
+            NodeKind::ForEach { list, item, body, to, .. } => {
                 self.add_use(list, Mode::Read, None, line);
                 to.iter().for_each(|key| self.add_use(key, Mode::Store, None, line));
                 self.open(call_form(body, known), &body.name, depth + 1, body.line);
                 self.call(body, Some(item), known, mistakes);
             }
-            Form::Composite(..)
-            | Form::Decorator(..)
-            | Form::Catch(_)
-            | Form::OnFailure(_)
-            | Form::Saga(..) => {}
+            NodeKind::Composite(..)
+            | NodeKind::Decorator(..)
+            | NodeKind::Catch(_)
+            | NodeKind::OnFailure(_)
+            | NodeKind::Saga(..) => {}
         }
         let mut ids = HashSet::new();
         for child in step.children() {
@@ -162,10 +162,10 @@ impl<'a> Lowered<'a> {
                 _ if meta.mutable && item.is_some() => mistakes.add(line, || {
                     format!("`{name}` writes its port `{port}`, which the body of a `for_each` cannot do; collect results with `to`")
                 }),
-                Source::Constant(_) if meta.mutable => mistakes.add(line, || {
+                PortSource::Constant(_) if meta.mutable => mistakes.add(line, || {
                     format!("`{name}` writes its port `{port}`, so it needs a key, not a constant: write `{port}: $key`")
                 }),
-                Source::Key(key) if item != Some(key.root()) => {
+                PortSource::Key(key) if item != Some(key.root()) => {
                     // Even an optional port needs the value that its field is in.
                     let meta = PortMeta { optional: meta.optional && key.0.len() == 1, ..meta };
                     self.add_use(key, if meta.mutable { Mode::Hold } else { Mode::Read }, Some(meta), line);
@@ -187,7 +187,7 @@ impl<'a> Lowered<'a> {
     fn lent_once(&self, node: &str, first_use: usize, mistakes: &mut Mistakes) {
         let own = first_use..self.uses.len();
         for held in own.clone().filter(|used| self.uses[*used].mode == Mode::Hold) {
-            let Place { line, key, .. } = self.places[held];
+            let UseSite { line, key, .. } = self.places[held];
             let overlaps =
                 |other: &usize| key.0.iter().zip(&self.places[*other].key.0).all(|(a, b)| a == b);
             // A pair of mutable ports is met twice, and reported once.
@@ -212,43 +212,52 @@ fn call_form<'a>(call: &Call, known: &BTreeMap<String, Signature>) -> rules::For
     let form =
         |signature: &Signature| rules::Form::Call { meta: signature.meta, has_verdict: true };
     // The checks go on past an unknown node, unless later nodes may count on its result.
-    let unknown = if call.to.is_some() { rules::Form::Refused } else { rules::Form::Condition };
+    let unknown =
+        if call.to.is_some() { rules::Form::Refused } else { rules::Form::Condition };
     known.get(&call.name).map_or(unknown, form)
 }
 
-fn describe<'a>(step: &'a Step, known: &BTreeMap<String, Signature>) -> (rules::Form<'a>, &'a str) {
+fn describe<'a>(
+    step: &'a YamlNode,
+    known: &BTreeMap<String, Signature>,
+) -> (rules::Form<'a>, &'a str) {
     use rules::Decorator as Rule;
     let (decorator, name) = match &step.form {
-        Form::Composite(composite, _) => {
+        NodeKind::Composite(composite, _) => {
             return (rules::Form::Composite(*composite), composite.name());
         }
-        Form::Has(_) => return (rules::Form::Condition, "has"),
-        Form::Match { key, otherwise, .. } => {
+        NodeKind::Has(_) => return (rules::Form::Condition, "has"),
+        NodeKind::Match { key, otherwise, .. } => {
             // A field can be missing, which fails the node before any case.
             let is_exhaustive = otherwise.is_some() && key.0.len() == 1;
             return (rules::Form::Match { is_exhaustive }, "match");
         }
         // A key that is missing, or is no `true` or `false`, fails these before any child.
-        Form::If(..) => return (rules::Form::Match { is_exhaustive: false }, "if"),
-        Form::While(..) => (Rule::While, "while"),
-        Form::Catch(_) => return (rules::Form::Composite(rules::Composite::Selector), "catch"),
-        Form::OnFailure(arms) => {
+        NodeKind::If(..) => return (rules::Form::Match { is_exhaustive: false }, "if"),
+        NodeKind::While(..) => (Rule::While, "while"),
+        NodeKind::Catch(_) => {
+            return (rules::Form::Composite(rules::Composite::Selector), "catch");
+        }
+        NodeKind::OnFailure(arms) => {
             let is_exhaustive = arms.iter().any(|(kind, _)| kind.is_none());
             return (rules::Form::Match { is_exhaustive }, "catch");
         }
-        Form::KeepFailure(_) => {
+        NodeKind::KeepFailure(_) => {
             return (
                 rules::Form::Call { meta: rules::Meta::ASSIGNMENT, has_verdict: false },
                 "catch",
             );
         }
-        Form::Saga(..) => (Rule::Saga, "saga"),
-        Form::ForEach { limit, skip_failed, .. } => {
+        NodeKind::Saga(..) => (Rule::Saga, "saga"),
+        NodeKind::ForEach { limit, skip_failed, .. } => {
             let is_concurrent = limit.is_some_and(|limit| limit > 1);
-            return (rules::Form::ForEach { forgives: *skip_failed, is_concurrent }, "for_each");
+            return (
+                rules::Form::ForEach { forgives: *skip_failed, is_concurrent },
+                "for_each",
+            );
         }
-        Form::Call(call) => return (call_form(call, known), &call.name),
-        Form::Decorator(decorator, _) => match *decorator {
+        NodeKind::Call(call) => return (call_form(call, known), &call.name),
+        NodeKind::Decorator(decorator, _) => match *decorator {
             Decorator::Shield => (Rule::Shield, "shield"),
             Decorator::Invert => (Rule::Invert, "invert"),
             Decorator::ForceSuccess => (Rule::ForceSuccess, "force_success"),

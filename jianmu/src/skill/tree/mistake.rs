@@ -18,10 +18,11 @@ impl fmt::Display for Mistake {
     }
 }
 
+/// Collects mistakes, and keeps the first [`MAX_MISTAKES`].
 #[derive(Default)]
 pub(super) struct Mistakes {
     kept: Vec<Mistake>,
-    /// With those past the limit.
+    /// How many were added, including those that were not kept.
     pub count: usize,
 }
 
@@ -34,6 +35,7 @@ impl Mistakes {
         }
     }
 
+    /// The mistakes in the order of their lines, and a note of how many more there were.
     pub fn finish(mut self) -> Vec<Mistake> {
         self.kept.sort_by_key(|mistake| mistake.line);
         self.kept.dedup();

@@ -1,4 +1,7 @@
-//! A skill's `tree.yaml`: read, checked, and built from what the host has registered.
+//! A skill's `tree.yaml`.
+//!
+//! `yaml` reads the file, and `parse` turns it into the types of `ast`. `check` and `calls` look for
+//! mistakes. `build` then makes real nodes, whose leaves are those that the host has registered.
 
 pub(super) mod ast;
 pub(super) mod build;

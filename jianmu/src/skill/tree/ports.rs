@@ -30,16 +30,16 @@ pub struct Given<V>(V);
     note = "derive those for `{T}`; or give the port an owned value that borrows as it: `nodes![fetch(http = client)]`"
 )]
 pub trait Source<A, T: ?Sized>: Send + Sync + 'static {
-    /// What is decoded for it.
+    /// The value that is decoded for the port.
     type Value;
 
-    /// Reads it.
+    /// Decodes the port's value.
     fn decode(json: &Value) -> serde_json::Result<Self::Value>;
 
-    /// Lends it.
+    /// Lends the value to the node.
     fn lend<'a>(&'a self, value: Option<&'a mut Self::Value>) -> Lent<'a, T>;
 
-    /// Its new JSON, if the port writes.
+    /// The port's value as JSON, if the port is `&mut`.
     fn encode(_: &Self::Value) -> Option<serde_json::Result<Value>> {
         None
     }
@@ -95,19 +95,19 @@ impl<T: Serialize + DeserializeOwned> Source<Write, T> for FromJson {
 
 /// A source for each of the ports `P`, as nested pairs.
 pub trait Sources<P: Ports>: Send + Sync + 'static {
-    /// What is decoded for each.
+    /// The decoded values of all the ports.
     type Values;
 
-    /// Reads them.
+    /// Decodes the values of all the ports.
     fn decode(ports: &[PortMeta<'_>], json: &PortValues) -> Result<Self::Values, Stop>;
 
-    /// Tries `value` on the port `name`.
+    /// Checks that the port `name` can take `value`.
     fn fits(ports: &[PortMeta<'_>], name: &str, value: &Value) -> serde_json::Result<()>;
 
-    /// Lends them.
+    /// Lends the values to the node.
     fn lend<'a>(&'a self, values: &'a mut Self::Values, sockets: &mut P::Sockets<'a>);
 
-    /// Writes back those of `&mut` ports.
+    /// Writes the values of `&mut` ports back to `json`.
     fn encode(
         values: &Self::Values,
         ports: &[PortMeta<'_>],
@@ -186,9 +186,9 @@ where
 
 /// Ports that the host has not bound.
 pub trait Unbound {
-    /// [`FromJson`] for each.
+    /// A [`FromJson`] for each port.
     type Sources;
-    /// Those.
+    /// The one value of that type.
     const SOURCES: Self::Sources;
 }
 
@@ -209,10 +209,10 @@ pub fn unbound<L: Leaf<Ports: Unbound>>(_make: fn() -> L) -> <L::Ports as Unboun
 
 /// Sources of which the one at position `I` can be replaced by the host's value.
 pub trait Give<I, V> {
-    /// The sources after that.
+    /// The sources after the replacement.
     type Output;
 
-    /// Replaces it.
+    /// Replaces the source at `position` with `value`.
     fn give(self, position: I, value: V) -> Self::Output;
 }
 
@@ -232,11 +232,12 @@ impl<I, V, Head, Rest: Give<I, V>> Give<After<I>, V> for (Head, Rest) {
     }
 }
 
-/// What a node gave: the inherent method for a `Status`, and [`AnyResult`]'s otherwise.
+/// Converts a node's result to JSON. Method lookup picks the inherent method for a `Status`, and
+/// [`AnyResult`]'s for any other type.
 pub struct JsonResult<V>(pub V);
 
 impl JsonResult<Status> {
-    /// The status stands for itself.
+    /// A status makes the node succeed or fail, and gives no value.
     pub fn into_key_json(self) -> Result<Value, Stop> {
         self.0.verdict().map(|()| Value::Null)
     }

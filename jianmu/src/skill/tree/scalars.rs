@@ -1,10 +1,11 @@
-//! The values that a node's words take. An error completes the sentence "`word` …".
+//! Reads the values that follow a node's words, such as the `3` of `retry: 3`. Each error completes a
+//! sentence that starts with the word.
 
 use std::time::Duration;
 
 use serde_json::Value;
 
-use super::ast::{Key, Source};
+use super::ast::{Key, PortSource};
 use super::yaml::{Data, Yaml};
 use crate::skill::duration;
 
@@ -88,18 +89,19 @@ pub(super) fn duration(yaml: &Yaml) -> Result<Duration, String> {
         .ok_or_else(|| format!("needs a duration: {}", duration::FORMS))
 }
 
-/// What follows the `$` of a text that is meant as a key. `$5` is not, and `${page}` is.
+/// The text after the `$`, if `text` is meant as a key. `${page}` is meant as one, and `$5` is not.
 fn reference(text: &str) -> Option<&str> {
     text.strip_prefix('$')
         .filter(|rest| rest.starts_with(|first| starts_name(first) || first == '{'))
 }
 
-pub(super) fn source(yaml: &Yaml) -> Result<Source, String> {
+/// Reads a port's value: a `$key` or a constant.
+pub(super) fn source(yaml: &Yaml) -> Result<PortSource, String> {
     match yaml.text().and_then(reference) {
-        Some(text) => key_from(text).map(Source::Key).ok_or_else(|| {
+        Some(text) => key_from(text).map(PortSource::Key).ok_or_else(|| {
             format!("starts with `$`, so it {}; for a text, start with `$$`", needs_key())
         }),
-        None => constant(yaml).map(Source::Constant),
+        None => constant(yaml).map(PortSource::Constant),
     }
 }
 
@@ -117,10 +119,10 @@ fn constant(yaml: &Yaml) -> Result<Value, String> {
     }
 }
 
-/// A value that a key is compared with, as a `match` has its cases.
+/// Reads the value of an `is` or `is_not`, as text. A `match` compares its cases in the same way.
 pub(super) fn compared(yaml: &Yaml) -> Result<String, String> {
     match source(yaml)? {
-        Source::Constant(value) if yaml.scalar().is_some() && !value.is_null() => Ok(crate::tool::text_of(&value)),
+        PortSource::Constant(value) if yaml.scalar().is_some() && !value.is_null() => Ok(crate::tool::text_of(&value)),
         _ => Err("needs a text, a number, `true` or `false`; to compare two keys, or to test for an absent one, use a node or `has`".into()),
     }
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::json;
 
-use super::ast::{Decorator, Form, Key, Source};
+use super::ast::{Decorator, Key, NodeKind, PortSource};
 use super::check::{Contract, PortRule, Signature, check};
 use super::parse::{Mistake, parse};
 
@@ -110,22 +110,22 @@ fn the_loader_gives_each_verdict_of_the_table() {
 #[test]
 fn every_form_is_read_with_its_values() {
     expect(EVERY_FORM, &[]);
-    let Form::Composite(_, steps) = parse(EVERY_FORM, &[]).unwrap().form else { panic!() };
+    let NodeKind::Composite(_, steps) = parse(EVERY_FORM, &[]).unwrap().form else { panic!() };
     assert_eq!(steps.iter().map(|step| step.line).collect::<Vec<_>>(), [3, 4, 10, 11, 12, 13, 16]);
-    let Form::Decorator(retry, child) = &steps[1].form else { panic!() };
+    let NodeKind::Decorator(retry, child) = &steps[1].form else { panic!() };
     let backoff = Some(Duration::from_millis(200));
     assert_eq!(*retry, Decorator::Retry { attempts: 3, backoff, is_afresh: true });
-    let Form::Call(call) = &child.form else { panic!() };
+    let NodeKind::Call(call) = &child.form else { panic!() };
     let sources: Vec<_> = call.ports.iter().map(|(_, source)| source.clone()).collect();
-    assert_eq!(sources[0], Source::Key(Key(vec!["maybe".into(), "url".into()])));
+    assert_eq!(sources[0], PortSource::Key(Key(vec!["maybe".into(), "url".into()])));
     assert_eq!(
         sources[1..],
-        [json!(2), json!("$x"), json!(["no", "$5", "$y", {"a": null}])].map(Source::Constant)
+        [json!(2), json!("$x"), json!(["no", "$5", "$y", {"a": null}])].map(PortSource::Constant)
     );
     assert!(
-        matches!(&steps[5].form, Form::Match { cases, otherwise: Some(_), .. } if cases[1].0 == "true")
+        matches!(&steps[5].form, NodeKind::Match { cases, otherwise: Some(_), .. } if cases[1].0 == "true")
     );
-    assert!(matches!(steps[6].form, Form::ForEach { limit: Some(4), skip_failed: true, .. }));
+    assert!(matches!(steps[6].form, NodeKind::ForEach { limit: Some(4), skip_failed: true, .. }));
     assert_eq!(steps[6].id.as_deref(), Some("fetch-all"));
 }
 

@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use jianmu_rules::{Mode, PortMeta};
 
-use super::ast::{Call, Form, Key, Source, Step};
+use super::ast::{Call, Key, NodeKind, PortSource, YamlNode};
 use super::leaf::Registered;
 use crate::core::description::binding::{self, Binding, LoadedWiring};
 use crate::core::digest::digest_value;
 
 /// That of the step's node, and then that of its body, if it is a `for_each`.
-pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<Arc<LoadedWiring>> {
+pub(super) fn of_step(
+    step: &YamlNode,
+    nodes: &BTreeMap<String, Registered>,
+) -> Vec<Arc<LoadedWiring>> {
     let plain = |bindings| Arc::new(LoadedWiring { bindings, arms: Vec::new() });
     let using = |key: &Key, mode| Binding::of_key(key.to_string(), mode);
     let storing = |mut bindings: Vec<Binding>, to: &Option<Key>| {
@@ -19,8 +22,11 @@ pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<
         plain(bindings)
     };
     match &step.form {
-        Form::Composite(..) | Form::Decorator(..) | Form::Catch(_) | Form::Saga(..) => Vec::new(),
-        Form::If(condition, _) => {
+        NodeKind::Composite(..)
+        | NodeKind::Decorator(..)
+        | NodeKind::Catch(_)
+        | NodeKind::Saga(..) => Vec::new(),
+        NodeKind::If(condition, _) => {
             let key = &condition.key;
             let test = match &condition.comparison {
                 Some((value, is_equal)) => {
@@ -34,36 +40,36 @@ pub(super) fn of_step(step: &Step, nodes: &BTreeMap<String, Registered>) -> Vec<
             );
             vec![Arc::new(LoadedWiring { bindings, arms })]
         }
-        Form::While(condition, _) => vec![plain(vec![using(&condition.key, Mode::Read)])],
-        Form::OnFailure(arms) => {
+        NodeKind::While(condition, _) => vec![plain(vec![using(&condition.key, Mode::Read)])],
+        NodeKind::OnFailure(arms) => {
             let arms = arms
                 .iter()
                 .map(|(kind, _)| kind.map_or("_".to_owned(), |kind| format!("{kind:?}")));
             vec![Arc::new(LoadedWiring { bindings: Vec::new(), arms: arms.collect() })]
         }
-        Form::KeepFailure(key) => vec![plain(vec![using(key, Mode::Store)])],
-        Form::Has(key) => vec![plain(vec![using(key, Mode::TestIsSet)])],
-        Form::Match { key, cases, .. } => {
+        NodeKind::KeepFailure(key) => vec![plain(vec![using(key, Mode::Store)])],
+        NodeKind::Has(key) => vec![plain(vec![using(key, Mode::TestIsSet)])],
+        NodeKind::Match { key, cases, .. } => {
             let arms = cases.iter().map(|(case, _)| case.clone()).chain(["_".to_owned()]).collect();
             vec![Arc::new(LoadedWiring { bindings: vec![using(key, Mode::Read)], arms })]
         }
-        Form::ForEach { list, item, body, to, .. } => {
+        NodeKind::ForEach { list, item, body, to, .. } => {
             vec![storing(vec![using(list, Mode::Read)], to), plain(ports(body, Some(item), nodes))]
         }
-        Form::Call(call) => vec![storing(ports(call, None, nodes), &call.to)],
+        NodeKind::Call(call) => vec![storing(ports(call, None, nodes), &call.to)],
     }
 }
 
 fn ports(call: &Call, item: Option<&str>, nodes: &BTreeMap<String, Registered>) -> Vec<Binding> {
     let rules = nodes.get(&call.name).map_or(&[][..], |node| &node.signature.ports);
-    let bind = |(port, source): &(String, Source)| {
+    let bind = |(port, source): &(String, PortSource)| {
         let meta = rules.iter().find(|it| it.name == *port).map_or(PortMeta::PLAIN, |it| it.meta);
         let source = match source {
-            Source::Constant(value) => {
+            PortSource::Constant(value) => {
                 binding::Source::Constant(digest_value(value) as u32 & 0xff_ffff)
             }
-            Source::Key(key) if item == Some(key.root()) => binding::Source::Item,
-            Source::Key(key) => {
+            PortSource::Key(key) if item == Some(key.root()) => binding::Source::Item,
+            PortSource::Key(key) => {
                 let mode = if meta.mutable { Mode::Hold } else { Mode::Read };
                 Binding::of_port(&meta, key.to_string(), mode).source
             }

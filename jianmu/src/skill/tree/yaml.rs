@@ -1,4 +1,4 @@
-//! YAML values with their lines, read within limits.
+//! Reads YAML into values that know their line numbers, within limits on size and depth.
 
 use std::{fmt, panic, thread};
 
@@ -24,11 +24,12 @@ pub(super) struct Yaml {
 pub(super) enum Data {
     Scalar(Value),
     List(Vec<Yaml>),
-    Map(Vec<Entry>),
+    Map(Vec<MapEntry>),
 }
 
+/// One key of a map, with its value.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct MapEntry {
     pub name: String,
     pub line: u64,
     pub value: Yaml,
@@ -44,6 +45,7 @@ impl Yaml {
     }
 }
 
+/// Parses `text` on a thread of its own, which has a stack large enough for the deepest file that is allowed.
 pub(super) fn read(text: &str) -> Result<Yaml, Mistake> {
     if text.len() > MAX_BYTES {
         let message = format!("the file has {} bytes, and the limit is 1 MiB", text.len());
@@ -92,13 +94,13 @@ impl<'de> Deserialize<'de> for Yaml {
 
 impl<'de> Deserialize<'de> for Data {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(AnyData)
+        deserializer.deserialize_any(DataVisitor)
     }
 }
 
-struct AnyData;
+struct DataVisitor;
 
-impl<'de> Visitor<'de> for AnyData {
+impl<'de> Visitor<'de> for DataVisitor {
     type Value = Data;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -145,7 +147,7 @@ impl<'de> Visitor<'de> for AnyData {
         let mut entries = Vec::new();
         while let Some(name) = map.next_key::<Spanned<String>>()? {
             let line = name.referenced.line().max(1);
-            entries.push(Entry { name: name.value, line, value: map.next_value()? });
+            entries.push(MapEntry { name: name.value, line, value: map.next_value()? });
         }
         Ok(Data::Map(entries))
     }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use async_trait::async_trait;
 
-use super::{Asked, Contents, Memory, Run};
+use super::{Contents, Memory, Run, StoredRequest};
 use crate::core::lock;
 use crate::core::request::Answer;
 use crate::store::{Commit, EventBatch, Hold, Release, StoreError, Topic};
@@ -51,18 +51,16 @@ impl Hold for MemoryHold {
             }
             run.events.extend(events.map(|events| (step.number, events)));
             run.steps.push((step, SystemTime::now()));
-            run.requests.extend(opened.into_iter().map(|request| Asked {
+            run.requests.extend(opened.into_iter().map(|request| StoredRequest {
                 request,
                 answer: None,
                 is_open: true,
             }));
             for id in closed {
-                run.requests
-                    .iter_mut()
-                    .rev()
-                    .find(|asked| asked.request.id() == id)
-                    .into_iter()
-                    .for_each(|asked| asked.is_open = false);
+                let latest = run.requests.iter_mut().rev().find(|asked| asked.request.id() == id);
+                if let Some(asked) = latest {
+                    asked.is_open = false;
+                }
             }
         }
         contents.subscribers.notify(&self.run, Topic::Progress);

@@ -9,7 +9,7 @@ use crate::core::lock;
 use crate::mail::{DeadLetter, Mail, MailId};
 use crate::store::{Appended, MailStore, StoreError};
 
-/// Older ones are forgotten, so that a swarm that runs for ever stays the same size.
+/// Older dead letters are forgotten, so that a swarm that runs for ever does not keep growing.
 const MAX_DEAD_LETTERS: usize = 10_000;
 
 #[derive(Debug, Default)]
@@ -26,11 +26,12 @@ impl Mailboxes {
             Some(pieces) => pieces,
             None => self.boxes.entry(mailbox.to_owned()).or_default(),
         };
-        (pieces.len() < capacity).then(|| {
-            self.position += 1;
-            pieces.push_back((self.position, mail.clone()));
-            self.position
-        })
+        if pieces.len() >= capacity {
+            return None;
+        }
+        self.position += 1;
+        pieces.push_back((self.position, mail.clone()));
+        Some(self.position)
     }
 }
 

@@ -23,13 +23,15 @@ use crate::core::lock;
 use crate::core::request::{Answer, AnswerError, Request};
 use crate::run::archive::check_not_stuck;
 
-/// A store for tests, which can fail on demand. Clones share its runs.
+/// A store that keeps runs in memory, for tests and examples. Everything is lost when the process ends. A
+/// test can make its commits fail. Clones share the same runs.
 #[derive(Clone, Debug, Default)]
 pub struct Memory(Arc<Mutex<Contents>>);
 
 #[derive(Debug, Default)]
 struct Contents {
     runs: BTreeMap<String, Run>,
+    /// The number of the hold on each run that is held.
     holders: HashMap<String, u64>,
     records: BTreeMap<String, Vec<u8>>,
     queues: queue::Queues,
@@ -38,7 +40,7 @@ struct Contents {
     mail: mail::Mailboxes,
     holds_given: u64,
     commits: u64,
-    /// The commit that is to fail, and whether it is stored all the same.
+    /// The number of the commit that is to fail, and whether that commit is stored all the same.
     failing: Option<(u64, bool)>,
 }
 
@@ -46,15 +48,15 @@ struct Contents {
 struct Run {
     status: RunStatus,
     steps: Vec<(Step, SystemTime)>,
-    requests: Vec<Asked>,
+    requests: Vec<StoredRequest>,
     inbox: inbox::Inbox,
     signals: Vec<String>,
-    /// Each batch, after the number of the step that it was stored with or after.
+    /// Each batch of events, with the number of the run's last step when the batch was stored.
     events: Vec<(u64, EventBatch)>,
 }
 
 #[derive(Debug)]
-struct Asked {
+struct StoredRequest {
     request: Request,
     answer: Option<Answer>,
     is_open: bool,
@@ -68,7 +70,8 @@ impl Run {
 
 impl Contents {
     fn info(&self, id: &str) -> Option<RunInfo> {
-        let (run, queued) = (self.runs.get(id)?, self.queues.get(id));
+        let run = self.runs.get(id)?;
+        let queued = self.queues.get(id);
         let set_aside = queued.filter(|queued| queued.is_aside).and_then(|it| it.reason.clone());
         Some(RunInfo {
             queue: queued.map(|queued| queued.queue.clone()),
@@ -96,7 +99,7 @@ impl Memory {
         lock(&self.0).failing = Some((number, false));
     }
 
-    /// Makes commit number `number` be stored and yet fail, as when a reply is lost.
+    /// Makes commit number `number` be stored and yet report an error, as when a database's reply is lost.
     pub fn fail_after_commit(&self, number: u64) {
         lock(&self.0).failing = Some((number, true));
     }

@@ -14,16 +14,18 @@ pub(super) struct Queues {
     by_due: BTreeSet<(Instant, String)>,
 }
 
+/// A run's place in a queue.
 #[derive(Debug)]
 pub(super) struct Queued {
     pub queue: String,
     due: Option<Instant>,
-    /// The run's step when it was claimed, until a clean release.
+    /// The run's step when it was last claimed. A clean release clears it, so finding it set means that an
+    /// owner crashed.
     claimed_at: Option<u64>,
     crashes: u32,
     pub reason: Option<String>,
     pub is_aside: bool,
-    /// Whether the run has had news since it was claimed.
+    /// Whether the run has been woken since it was claimed.
     has_news: bool,
 }
 
@@ -114,7 +116,8 @@ impl Contents {
         limit: usize,
         max_crashes: u32,
     ) -> Vec<(String, String, u32, Option<String>)> {
-        let (now, Queues { by_run, by_due }) = (Instant::now(), &mut self.queues);
+        let now = Instant::now();
+        let Queues { by_run, by_due } = &mut self.queues;
         let due = by_due.iter().take_while(|(due, _)| *due <= now).map(|(_, run)| run);
         let claims = due.filter(|run| !self.holders.contains_key(*run)).filter_map(|run| {
             let queued = by_run.get_mut(run).filter(|queued| queues.contains(&queued.queue))?;

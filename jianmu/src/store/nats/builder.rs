@@ -13,7 +13,8 @@ use super::link::Link;
 use super::stream::Stream;
 use crate::store::StoreError;
 
-/// The settings of a [`Nats`]. Of several ways to log in, the last counts, and any overrides the URL's.
+/// The settings of a [`Nats`] store. If you set several ways to log in, the last one counts. Any of them
+/// overrides a login in the URL.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NatsBuilder {
@@ -55,8 +56,8 @@ impl NatsBuilder {
         Self { replicas, ..self }
     }
 
-    /// How long the server recognises a retried append, if this connection creates the stream. The
-    /// default is two minutes. Recipients drop second copies whatever it is.
+    /// Sets how long the server recognises a retried append, if this connection creates the stream. The
+    /// default is two minutes. Recipients drop duplicates whatever the setting is.
     pub fn duplicate_window(self, duplicate_window: Duration) -> Self {
         Self { duplicate_window, ..self }
     }
@@ -93,7 +94,7 @@ impl NatsBuilder {
                 self.prefix
             )));
         }
-        let (server, login) = split(self.url.expose_secret()).ok_or_else(|| {
+        let (server, login) = split_login(self.url.expose_secret()).ok_or_else(|| {
             let form = "`nats://host:port` or `tls://host:port`, with any password percent-encoded";
             StoreError::Value(format!("the NATS URL is not of the form {form}"))
         })?;
@@ -104,7 +105,7 @@ impl NatsBuilder {
             }
             Some(Login::Token(token)) => ConnectOptions::with_token(token.expose_secret().into()),
             Some(Login::File(path)) => {
-                // Only the kind, since a parser's message may quote the key.
+                // The message gives only the error's kind, since a parser's message may quote the key.
                 ConnectOptions::with_credentials_file(&path).await.map_err(|error| {
                     let (path, kind) = (path.display(), error.kind());
                     StoreError::backend(format!("cannot read NATS credentials from {path}: {kind}"))
@@ -121,7 +122,7 @@ impl NatsBuilder {
 }
 
 /// Takes the login out of `url`, so that neither an error nor the client's log can show it.
-fn split(url: &str) -> Option<(String, Option<Login>)> {
+fn split_login(url: &str) -> Option<(String, Option<Login>)> {
     let address: ServerAddr = url.parse().ok()?;
     let port = address.port();
     let url = address.into_inner();

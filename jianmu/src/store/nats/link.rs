@@ -1,4 +1,4 @@
-//! One connection, and requests to JetStream that outlast a short absence of the server.
+//! One connection to NATS. Its requests to JetStream are retried while the server is briefly unreachable.
 
 use std::error::Error;
 use std::fmt::Display;
@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::store::StoreError;
 
-/// How long a request is tried again.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a request is retried before it fails.
+pub(super) const RETRY_TIME: Duration = Duration::from_secs(5);
 /// How long one try waits for its answer.
-const ANSWER: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// A server or a stream has no room, which waiting does not mend.
@@ -27,17 +27,17 @@ const IN_FLIGHT: [ErrorCode; 2] =
     [ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT, ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT];
 
 /// Why one try has given no result.
-pub(super) enum Fault {
+pub(super) enum RequestError {
     /// JetStream will not do what was asked.
     Refused(jetstream::Error),
     /// There is no answer yet.
     Unanswered(String),
-    /// No later try would mend it.
+    /// An error that no later try would mend.
     Final(StoreError),
 }
 
-impl Fault {
-    /// An error of the client's. A refusal may be among its sources.
+impl RequestError {
+    /// Classifies an error from the client. JetStream's refusal may be among its sources.
     pub fn of(error: impl Error + 'static) -> Self {
         let mut causes =
             std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
@@ -66,7 +66,7 @@ impl Link {
             .max_reconnects(None)
             .reconnect_delay_callback(|tries| PAUSE * tries.saturating_sub(1).min(20) as u32)
             // Unanswered pings are the only sign of a server that vanished without closing.
-            .ping_interval(PATIENCE)
+            .ping_interval(RETRY_TIME)
             .request_timeout(None)
             .event_callback(move |event| {
                 if matches!(event, Event::Connected | Event::SlowConsumer(_)) {
@@ -74,7 +74,7 @@ impl Link {
                 }
                 std::future::ready(())
             });
-        let why = match timeout(PATIENCE * 2, options.connect(server.as_str())).await {
+        let why = match timeout(RETRY_TIME * 2, options.connect(server.as_str())).await {
             Ok(Ok(client)) => return Ok(Self { client, server, gaps }),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "timed out".into(),
@@ -82,23 +82,24 @@ impl Link {
         Err(StoreError::backend(format!("cannot connect to NATS at {server}: {why}")))
     }
 
-    /// How often it has connected. The server may have restarted whenever this changes.
+    /// How many times the client has connected. Whenever this changes, the server may have restarted.
     pub fn connections(&self) -> u64 {
         self.client.statistics().connects.load(Ordering::Acquire)
     }
 
-    /// Makes a request until it is answered, so that must be safe to repeat. The inner error is JetStream's refusal.
-    pub async fn ask<T, F: Future<Output = Result<T, Fault>>>(
+    /// Repeats `request` until it is answered, so the request must be safe to repeat. The inner error is
+    /// JetStream's refusal.
+    pub async fn ask<T, F: Future<Output = Result<T, RequestError>>>(
         &self,
         request: impl Fn() -> F,
     ) -> Result<Result<T, jetstream::Error>, StoreError> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + RETRY_TIME;
         loop {
             let why = match self.try_once(&request).await {
                 Ok(answer) => return Ok(Ok(answer)),
-                Err(Fault::Final(error)) => return Err(error),
-                Err(Fault::Unanswered(why)) => why,
-                Err(Fault::Refused(refusal)) => {
+                Err(RequestError::Final(error)) => return Err(error),
+                Err(RequestError::Unanswered(why)) => why,
+                Err(RequestError::Refused(refusal)) => {
                     // 503 says that JetStream is starting, or electing a leader.
                     let is_away = refusal.code() == 503 && !FULL.contains(&refusal.error_code());
                     if !is_away && !IN_FLIGHT.contains(&refusal.error_code()) {
@@ -114,20 +115,22 @@ impl Link {
         }
     }
 
-    async fn try_once<T, F: Future<Output = Result<T, Fault>>>(
+    async fn try_once<T, F: Future<Output = Result<T, RequestError>>>(
         &self,
         request: impl Fn() -> F,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, RequestError> {
         // The client would queue the request, and send it long after its caller had given up.
         if self.client.connection_state() != State::Connected {
-            return Err(Fault::Unanswered(
+            return Err(RequestError::Unanswered(
                 "the connection is down, and is being made again".into(),
             ));
         }
         let silence = |_| {
-            Fault::Unanswered("the server does not answer, or does not permit the request".into())
+            RequestError::Unanswered(
+                "the server does not answer, or does not permit the request".into(),
+            )
         };
-        timeout(ANSWER, request()).await.map_err(silence)?
+        timeout(ANSWER_TIMEOUT, request()).await.map_err(silence)?
     }
 
     pub fn failure(&self, why: impl Display) -> StoreError {

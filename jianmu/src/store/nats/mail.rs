@@ -1,39 +1,42 @@
 //! Mailboxes and dead letters as subjects of the stream.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::link::PATIENCE;
+use super::link::RETRY_TIME;
 use super::stream::decode;
 use super::{Nats, subjects};
+use crate::core::unique;
 use crate::mail::{DeadLetter, Mail};
 use crate::store::{MailStore, StoreError};
 
-/// A bell is not stored, and its sender may die before it rings.
+/// How often every mailbox is checked anyway. A bell, the notification of new mail, is not stored, and its
+/// sender may die before sending it.
 const RING_ALL: Duration = Duration::from_secs(5);
 /// How long an append waits for its bell to be sent.
 const BELL: Duration = Duration::from_millis(100);
 
-/// An id for one call. The mail's own will not do: the same mail may rightly be appended again.
+/// A unique id for one append, by which the server drops a retry. The mail's own id will not do, because the
+/// same mail may rightly be appended again.
 fn call_id() -> String {
-    let (random, now) = (RandomState::new(), SystemTime::now());
-    format!("{:016x}{:016x}", random.hash_one((0, now)), random.hash_one((1, now)))
+    format!("{:016x}{:016x}", unique(), unique())
 }
 
 impl Nats {
-    /// Counts, and then publishes on condition that nothing was added since before the count.
+    /// Appends unless the mailbox is full. It counts the mail, and then publishes on condition that none has
+    /// been added since.
     async fn append_within(
         &self,
         subject: &str,
         body: Vec<u8>,
         capacity: usize,
     ) -> Result<Option<u64>, StoreError> {
-        let (stream, id) = (&self.0, call_id());
+        let stream = &self.0;
+        let id = call_id();
         let _turn = stream.turn(subject).await;
         loop {
             let last = stream.last(subject).await?;
@@ -57,19 +60,20 @@ impl MailStore for Nats {
         mail: &Mail,
         capacity: usize,
     ) -> Result<Option<u64>, StoreError> {
-        let (link, prefix) = (&self.0.link, &self.0.name);
+        let link = &self.0.link;
+        let prefix = &self.0.name;
         let subject = subjects::mailbox(prefix, mailbox)?;
         let body = serde_json::to_vec(mail).map_err(StoreError::backend)?;
         let position = match capacity {
             usize::MAX => self.0.publish(&subject, Some(&call_id()), None, body).await?,
-            _ => timeout(PATIENCE * 2, self.append_within(&subject, body, capacity))
+            _ => timeout(RETRY_TIME * 2, self.append_within(&subject, body, capacity))
                 .await
                 .map_err(|_| link.failure("an append timed out; the server is away or busy"))??,
         };
         if position.is_some() {
-            // The mail is safe, so a bell that fails only delays it.
+            // The mail is stored, so a bell that fails only delays it.
             let bell = link.client.publish(subjects::bell(prefix), mailbox.to_owned().into());
-            // Unflushed, it would be lost if the store were dropped next.
+            // Without the flush, the bell would be lost if the store were dropped next.
             let _ = timeout(BELL, async { (bell.await, link.client.flush().await) }).await;
         }
         Ok(position)
@@ -85,7 +89,8 @@ impl MailStore for Nats {
         mut after: u64,
         limit: usize,
     ) -> Result<Vec<(u64, Mail)>, StoreError> {
-        let (subject, mut pieces) = (subjects::mailbox(&self.0.name, mailbox)?, Vec::new());
+        let subject = subjects::mailbox(&self.0.name, mailbox)?;
+        let mut pieces = Vec::new();
         while pieces.len() < limit
             && let Some(stored) = self.0.next(&subject, after).await?
         {
@@ -102,7 +107,8 @@ impl MailStore for Nats {
     async fn set_aside(&self, swarm: &str, letter: &DeadLetter) -> Result<(), StoreError> {
         let subject = subjects::dead_letter(&self.0.name, swarm, letter)?;
         let body = serde_json::to_vec(letter).map_err(StoreError::backend)?;
-        // The subject is this letter's alone, and takes it only while empty.
+        // Only this letter has this subject, and the server takes it only while the subject is empty. So a
+        // letter is stored once.
         self.0.publish(&subject, None, Some(0), body).await.map(drop)
     }
 
@@ -114,7 +120,8 @@ impl MailStore for Nats {
     ) -> Result<Vec<DeadLetter>, StoreError> {
         let filter = subjects::dead_letters(&self.0.name, swarm, agent)?;
         // A stream can only be searched forwards.
-        let (mut latest, mut after) = (VecDeque::new(), 0);
+        let mut latest = VecDeque::new();
+        let mut after = 0;
         while let Some(stored) = self.0.next(&filter, after).await? {
             after = stored.sequence;
             latest.push_back(stored);

@@ -13,7 +13,8 @@ pub use self::builder::NatsBuilder;
 use self::stream::Stream;
 use super::StoreError;
 
-/// An [`MailStore`](super::MailStore) on NATS JetStream 2.9 or later, which many processes can share.
+/// A [`MailStore`](super::MailStore) on NATS JetStream 2.9 or later, which many processes can share. It keeps
+/// a swarm's mail only, so the runs still need a [`Store`](super::Store).
 ///
 /// Clones share one connection, which is made again whenever it breaks. While the server is away, a
 /// call tries for some seconds and then fails with [`StoreError::Backend`]. Mail or a name that is too

@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::link::{Fault, Link};
+use super::link::{Link, RequestError};
 use super::subjects;
 use crate::store::StoreError;
 
@@ -84,14 +84,14 @@ impl Stream {
     async fn find_or_create(&self, config: &Config) -> Result<Option<String>, StoreError> {
         let find = || async {
             self.context.get_stream(&self.name).await.map_err(|error| match error.kind() {
-                GetStreamErrorKind::JetStream(refusal) => Fault::Refused(refusal),
-                _ => Fault::of(error),
+                GetStreamErrorKind::JetStream(refusal) => RequestError::Refused(refusal),
+                _ => RequestError::of(error),
             })
         };
         let create = || async {
             self.context.create_stream(config.clone()).await.map_err(|error| match error.kind() {
-                CreateStreamErrorKind::JetStream(refusal) => Fault::Refused(refusal),
-                _ => Fault::of(error),
+                CreateStreamErrorKind::JetStream(refusal) => RequestError::Refused(refusal),
+                _ => RequestError::of(error),
             })
         };
         let stream = match self.unless(ErrorCode::STREAM_NOT_FOUND, self.link.ask(find).await?)? {
@@ -131,18 +131,18 @@ impl Stream {
         subject: &str,
         message: PublishMessage,
         size: usize,
-    ) -> Result<u64, Fault> {
+    ) -> Result<u64, RequestError> {
         let published =
             async { self.context.send_publish(subject.to_owned(), message).await?.await };
         match published.await {
             Ok(acknowledgement) => Ok(self.note(acknowledgement.sequence)),
             Err(error) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
-                Err(Fault::Final(StoreError::Value(format!(
+                Err(RequestError::Final(StoreError::Value(format!(
                     "mail of {size} bytes and its headers exceed the NATS server's `max_payload` of {}",
                     self.link.client.max_payload()
                 ))))
             }
-            Err(error) => Err(Fault::of(error)),
+            Err(error) => Err(RequestError::of(error)),
         }
     }
 
@@ -164,8 +164,9 @@ impl Stream {
 
     pub async fn count(&self, subject: &str) -> Result<usize, StoreError> {
         let count = || async {
-            let mut counts = self.stream.info_with_subjects(subject).await.map_err(Fault::of)?;
-            Ok(counts.try_next().await.map_err(Fault::of)?.map_or(0, |(_, count)| count))
+            let mut counts =
+                self.stream.info_with_subjects(subject).await.map_err(RequestError::of)?;
+            Ok(counts.try_next().await.map_err(RequestError::of)?.map_or(0, |(_, count)| count))
         };
         self.granted(self.link.ask(count).await?)
     }
@@ -186,12 +187,14 @@ impl Stream {
         let purge = || async {
             // After a power cut, new mail may have these positions.
             if self.link.connections() != connections {
-                return Err(Fault::Final(self.link.failure("the connection broke during a purge")));
+                return Err(RequestError::Final(
+                    self.link.failure("the connection broke during a purge"),
+                ));
             }
             let purge = self.stream.purge().filter(subject).sequence(through.saturating_add(1));
             purge.await.map_err(|error| match error.kind() {
-                PurgeErrorKind::JetStream(refusal) => Fault::Refused(refusal),
-                _ => Fault::of(error),
+                PurgeErrorKind::JetStream(refusal) => RequestError::Refused(refusal),
+                _ => RequestError::of(error),
             })
         };
         self.granted(self.link.ask(purge).await?).map(drop)
@@ -228,8 +231,8 @@ impl Stream {
             };
             match error.kind() {
                 RawMessageErrorKind::NoMessageFound => Ok(None),
-                RawMessageErrorKind::JetStream(refusal) => Err(Fault::Refused(refusal)),
-                _ => Err(Fault::of(error)),
+                RawMessageErrorKind::JetStream(refusal) => Err(RequestError::Refused(refusal)),
+                _ => Err(RequestError::of(error)),
             }
         };
         let found = self.granted(self.link.ask(get).await?)?;

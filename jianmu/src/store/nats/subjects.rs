@@ -9,7 +9,7 @@ use crate::store::StoreError;
 /// The server closes a connection that sends a line above 4 KiB, and the line holds more than the subject.
 const MAX_SUBJECT: usize = 3_500;
 
-/// Those that the stream keeps.
+/// The subjects that the stream keeps.
 pub(super) fn stored(prefix: &str) -> [String; 3] {
     [format!("{prefix}.mail.*"), format!("{prefix}.dead.>"), end(prefix)]
 }
@@ -43,7 +43,8 @@ pub(super) fn dead_letters(
     checked(format!("{prefix}.dead.{}.{}.*", token(swarm), agent.map_or("*".into(), token)))
 }
 
-/// The letter gives the empty name a token too.
+/// Encodes a name as one token of a subject. The leading `n` keeps the token of an empty name from being
+/// empty.
 fn token(name: &str) -> String {
     format!("n{}", URL_SAFE_NO_PAD.encode(name))
 }

@@ -18,9 +18,10 @@ use crate::{BoxNode, Ctx, Failure, Runner};
 
 const STOPPED: &str = "Stopped: this turn was stopped before it had an answer";
 
+/// The state of an agent that is a model with tools.
 #[derive(State, Default, Serialize, Deserialize)]
 struct Turns {
-    /// Until it has been answered.
+    /// The agent's task, until that has been answered.
     task: Option<String>,
     prompt: Option<String>,
     answer: Option<String>,
@@ -31,8 +32,8 @@ impl Role {
     /// A role whose agents give their task to `agent`, and end with its answer. One with no task takes its
     /// first mail instead.
     ///
-    /// The model gets the [swarm tools](fn@crate::swarm::tools) and those of the swarm's providers, before its own.
-    /// Where two have one name, the later stands.
+    /// The model gets the [swarm tools](fn@crate::swarm::tools), those of the swarm's providers, and the
+    /// agent's own. If two have the same name, the later in that order is used.
     pub fn agent(name: &str, agent: Agent) -> Self {
         Self::of_agent(name, agent, false)
     }
@@ -53,7 +54,7 @@ impl Role {
         Self { given_tools: Some(names.iter().map(|name| (*name).to_owned()).collect()), ..self }
     }
 
-    fn of_agent(name: &str, agent: Agent, goes_on: bool) -> Self {
+    fn of_agent(name: &str, agent: Agent, is_responder: bool) -> Self {
         let role = Self::new(name, move |role, profile, core| {
             let given = match &role.given_tools {
                 Some(names) => core.tools.only(names)?,
@@ -79,11 +80,11 @@ impl Role {
                 Value::String(text) => Some(text.clone()).filter(|text| !text.trim().is_empty()),
                 other => Some(crate::tool::text_of(other)),
             };
-            let tree = if goes_on { responding(agent) } else { one_turn(agent) };
+            let tree = if is_responder { responding(agent) } else { one_turn(agent) };
             let runner = Runner::new(tree, Turns { task, ..Turns::default() });
             Ok(HostedRun::supervised(runner, |turns| Ok(turns.answer.clone().into())))
         });
-        Self { habit: Some(if goes_on { Habit::Serves } else { Habit::Finite }), ..role }
+        Self { habit: Some(if is_responder { Habit::Serves } else { Habit::Finite }), ..role }
     }
 }
 

@@ -73,8 +73,8 @@ type Fits = fn(&Value) -> Result<(), BoxError>;
 type Call<B, V> = for<'a> fn(&'a B, &'a Value, &'a Ctx) -> Attempt<'a, V>;
 type Start = dyn Fn(Profile, Box<Ctx>) -> Boxed<'static, Result<Value, BoxError>> + Send + Sync;
 
-/// The role of a function that has the `#[bind]` values `binds`, and takes a task that `fits`. It `is_finite` if it
-/// receives mail, and never inside a `loop` or a `while`.
+/// Makes the role of a function. `binds` are its `#[bind]` values, and `fits` checks a task. `is_finite` says
+/// that the function receives mail, but never inside a `loop` or a `while`.
 pub fn function_role<B: Send + Sync + 'static>(
     name: &'static str,
     description: &str,
@@ -91,13 +91,15 @@ impl Role {
     fn of_function(name: &'static str, fits: Fits, start: Arc<Start>) -> Self {
         let role = Self::new(name, move |_, profile, _| {
             fits(profile.task()).map_err(unfit_task)?;
-            let (profile, start) = (profile.clone(), start.clone());
+            let profile = profile.clone();
+            let start = start.clone();
             Ok(function_runner(name, move |cx| start(profile.clone(), cx)))
         });
         Self { is_function: true, ..role }
     }
 
-    /// Stands in for the role of a leaf's child whose leaf has gone, so that the child can be killed in good order.
+    /// A role that does nothing. It stands in for the role of a child whose leaf has gone, so that the child
+    /// can be loaded and killed properly.
     pub(in crate::swarm) fn stand_in(name: &str) -> Self {
         Self::of_function(
             static_name(name),
@@ -107,7 +109,7 @@ impl Role {
     }
 }
 
-/// Keeps each name for good, once. The names of roles are in the program's text, so there are few.
+/// Leaks each distinct name once. The names of roles are in the program's text, so there are few.
 fn static_name(name: &str) -> &'static str {
     static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let names = &mut *lock(&NAMES);
@@ -141,7 +143,8 @@ impl Drop for KillOnHalt<'_> {
     }
 }
 
-/// Spawns the role and awaits it; outside a swarm, it runs in the leaf.
+/// Runs a role as a leaf: spawns it as a child and waits for its result. Outside a swarm, the function runs
+/// in the leaf itself.
 pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TASK: bool>(
     call: LeafCall<'static, B, V>,
     cx: &Ctx,
@@ -168,7 +171,7 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TAS
     let (encode, decode) = codec.functions.ok_or_else(|| Stop::error(unreadable()))?;
     let start =
         start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
-    // A `retry` around the leaf says whether it is tried again.
+    // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
     let role = Role::of_function(name, |_| Ok(()), start).restart(Restart::never());
     let order = Spawn { link: ParentLink::Leaf, ..Spawn::of(role, arguments) };
     let awaited = async {

@@ -24,7 +24,8 @@ use crate::host::HostedRun;
 type Make = dyn Fn(&Role, &Profile, &Core) -> Result<HostedRun, BoxError> + Send + Sync;
 
 /// What agents are made from: a [`#[role]`](macro@crate::role) function, a tree, or an
-/// [`Agent`](crate::agent::Agent).
+/// [`Agent`](crate::agent::Agent). Add roles with [`SwarmBuilder::roles`](super::SwarmBuilder::roles), and
+/// spawn agents by a role's name.
 #[derive(Clone)]
 #[must_use]
 pub struct Role {
@@ -32,7 +33,7 @@ pub struct Role {
     pub(super) description: String,
     pub(super) restart: Option<Restart>,
     pub(super) given_tools: Option<Vec<String>>,
-    /// `None` leaves it to each node that receives.
+    /// Whether the role's agents receive mail in a loop. With `None`, each node that receives decides that.
     pub(super) habit: Option<Habit>,
     pub(super) is_function: bool,
     make: Arc<Make>,
@@ -62,8 +63,8 @@ impl Role {
         Ok(run)
     }
 
-    /// A role whose agents are the runners that `make` gives for their tasks. An agent's result is its
-    /// last state. The swarm attaches the runner, so `make` must not.
+    /// A role whose agents run trees. `make` builds an agent's runner from its task. The agent's result is
+    /// its last state. The swarm attaches the runner to its store, so `make` must not.
     pub fn tree<T, S>(name: &str, make: impl Fn(T) -> Runner<S> + Send + Sync + 'static) -> Self
     where
         T: DeserializeOwned,
@@ -86,7 +87,7 @@ impl Role {
         })
     }
 
-    /// Says what it is for, to the models that spawn agents.
+    /// Sets the text that tells a model what the role is for, when it chooses whom to spawn.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
     }

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use crate::tree::Backoff;
 
-/// When an agent whose run has ended runs again, with its state and its mail kept.
+/// The rule for when an agent whose run has ended runs again. The agent keeps its state and its mail.
 ///
-/// After a failure, that is another attempt at the same work: an effect that has succeeded is not repeated.
+/// A restart after a failure is another attempt at the same work, so an effect that has succeeded is not
+/// repeated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Restart {
@@ -17,8 +18,8 @@ pub struct Restart {
 }
 
 impl Restart {
-    /// After a failure or a panic, 3 times at most, after 0.2 s and then twice as long each time. This is
-    /// the default.
+    /// Restarts after a failure or a panic, at most 3 times. The pause is 0.2 s at first, and doubles each
+    /// time. This is the default.
     pub fn on_failure() -> Self {
         Self {
             after_failure: true,
@@ -28,17 +29,18 @@ impl Restart {
         }
     }
 
-    /// Also after a success.
+    /// Like [`on_failure`](Self::on_failure), but also restarts after a success.
     pub fn always() -> Self {
         Self { after_success: true, ..Self::on_failure() }
     }
 
-    /// Not at all.
+    /// Never restarts.
     pub fn never() -> Self {
         Self { after_failure: false, ..Self::on_failure() }
     }
 
-    /// Sets how often in its life. A failure with mail in hand counts against that mail instead.
+    /// Sets how often one agent may be restarted in its life. A failure while the agent handles mail does not
+    /// count: it counts towards [`max_deliveries`](crate::swarm::SwarmBuilder::max_deliveries) instead.
     pub fn max(self, restarts: u32) -> Self {
         Self { max: restarts, ..self }
     }

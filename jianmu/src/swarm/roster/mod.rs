@@ -1,4 +1,5 @@
-//! A swarm's agents, groups and spending, as records in its store. `docs/swarm.md` gives the format.
+//! A swarm's agents, groups and spending, as records in its store. A record's key is `swarm/NAME/KIND/ID`,
+//! and its value is JSON.
 
 mod changes;
 pub(super) mod records;
@@ -29,7 +30,7 @@ const CHANNEL: &str = "channel";
 const CHILD: &str = "child";
 const WATCHER: &str = "watcher";
 
-/// A record as it was read, for a change that depends on it.
+/// A record as it was read. A change made from it succeeds only if the record is still the same.
 pub(super) struct Read<T> {
     key: String,
     bytes: Option<Vec<u8>>,
@@ -46,7 +47,7 @@ impl<T: Serialize> Read<T> {
     }
 }
 
-/// Their values have been through JSON already, so they cannot fail to encode.
+/// Encodes a record. Its values have been through JSON already, so this cannot fail.
 pub(super) fn encode(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).unwrap_or_default().into_boxed_slice().into_vec()
 }
@@ -56,18 +57,19 @@ pub(super) fn decode<T: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<T, 
         .map_err(|error| StoreError::Corrupt(format!("the record `{key}` is unreadable: {error}")))
 }
 
-/// As JSON, so that no name is the start of another, and any text stays data.
+/// Quotes a name as JSON, for use in a key. No quoted name is the start of another, and none can be taken for
+/// a separator.
 pub(super) fn quoted(name: &(impl Serialize + ?Sized)) -> String {
     serde_json::to_string(name).unwrap_or_default()
 }
 
 pub(super) struct Roster {
     store: Arc<dyn Store>,
-    /// What all its keys start with.
+    /// The start of every key of this swarm.
     pub prefix: String,
-    /// Writers in one process take turns, so that they need not try again and again.
+    /// Writers in one process take turns, so that they do not make each other's swaps fail.
     pub writing: tokio::sync::Mutex<()>,
-    /// With no store: the ended agents, oldest first.
+    /// In a swarm with no store, the agents that have ended, oldest first.
     remembered: Option<Mutex<VecDeque<Name>>>,
 }
 
@@ -128,7 +130,7 @@ impl Roster {
         Ok(self.read(self.key(ENDED, id)).await?.value)
     }
 
-    /// In the order of their spawning.
+    /// The agents that are alive, in the order of their spawning.
     pub async fn all_live(&self) -> Result<Vec<Live>, StoreError> {
         self.head().await?;
         let mut agents: Vec<Live> = self.all(LIVE).await?;
@@ -167,7 +169,8 @@ impl Roster {
         }
     }
 
-    /// Adds what has been spent here to the record, and takes in what has been spent elsewhere.
+    /// Adds what this process has spent to the budget's record, and tells `budget` what other processes have
+    /// spent.
     pub async fn share_spending(&self, budget: &Budget) -> Result<(), StoreError> {
         let _turn = self.writing.lock().await;
         loop {

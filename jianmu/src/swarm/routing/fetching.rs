@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use super::mailbox::{Mailbox, MailboxState};
 use crate::mail::Mail;
 use crate::swarm::core::Core;
-use crate::swarm::patience::patiently;
+use crate::swarm::retry::retry_store;
 
 /// How many pieces are read from the store at once.
 const BATCH: usize = 100;
@@ -97,7 +97,7 @@ impl Mailbox {
             (&core.settings.mail_store, core.mailbox_name(&self.key), Unread(self));
         let restarts = store.restarts();
         let after = self.state().read_position(restarts);
-        let pieces = patiently(|| store.read(&name, after, BATCH)).await;
+        let pieces = retry_store(|| store.read(&name, after, BATCH)).await;
         if store.restarts() != restarts {
             return true;
         }
@@ -157,7 +157,7 @@ impl Mailbox {
     /// Does nothing if the store has restarted since it said `restarts`, since `through` may then reach new mail.
     async fn remove_through(&self, core: &Core, through: u64, restarts: Option<u64>) {
         let (store, name) = (&core.settings.mail_store, core.mailbox_name(&self.key));
-        patiently(|| async {
+        retry_store(|| async {
             if store.restarts() != restarts {
                 self.ring();
                 return Ok(());

@@ -16,7 +16,7 @@ use crate::core::event::EventKind;
 use crate::host::{Action, Recorder};
 use crate::mail::{Address, Envelope, Kind, Mail, MailId};
 use crate::swarm::core::Core;
-use crate::swarm::patience::{patiently, until_answered};
+use crate::swarm::retry::{retry_store, retry_store_errors};
 use crate::swarm::{Limit, SwarmError};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -109,7 +109,7 @@ impl Mailbox {
             let Some(Outgoing { mail, recipients, is_awaited }) = first else { return };
             self.stored().await;
             for recipient in &recipients {
-                patiently(|| core.deliver(&mail, recipient, self, is_awaited)).await;
+                retry_store(|| core.deliver(&mail, recipient, self, is_awaited)).await;
             }
             drop(Pending(self, mail.id().number));
         }
@@ -176,7 +176,7 @@ impl Participant {
 
     async fn put_in_outbox(&self, letter: &Letter<'_>, payload: Result<Value, SwarmError>) -> Sent {
         let payload = payload?;
-        let outgoing = until_answered(|| self.address(letter, payload.clone())).await?;
+        let outgoing = retry_store_errors(|| self.address(letter, payload.clone())).await?;
         let sent = outgoing.sent();
         self.mailbox.write(|ledger| ledger.outbox.push_back(outgoing));
         sent

@@ -8,7 +8,7 @@ use crate::core::future::first;
 use crate::store::{Hold, StoreError};
 use crate::swarm::SwarmError;
 use crate::swarm::core::{Core, POLL};
-use crate::swarm::patience::patiently;
+use crate::swarm::retry::retry_store;
 use crate::swarm::roster::PROCESS;
 
 /// How often the holds of the agents in memory are checked.
@@ -78,7 +78,7 @@ impl Core {
         loop {
             sleep(if self.settings.budget.is_some() { POLL } else { HOLD_INTERVAL }).await;
             if let Some(budget) = &self.settings.budget {
-                patiently(|| self.roster.share_spending(budget)).await;
+                retry_store(|| self.roster.share_spending(budget)).await;
             }
             if checked.elapsed() >= HOLD_INTERVAL {
                 checked = Instant::now();

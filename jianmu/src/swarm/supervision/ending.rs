@@ -14,8 +14,8 @@ use crate::mail::{Ending, Kind};
 use crate::store::{Release, StoreError};
 use crate::swarm::Awaited;
 use crate::swarm::core::Core;
-use crate::swarm::patience::patiently;
 use crate::swarm::profile::{Name, ParentLink};
+use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::{Ended, Kill};
 use crate::swarm::routing::delivery::Recipient;
 use crate::swarm::routing::participant::Participant;
@@ -40,14 +40,14 @@ impl Supervisor {
         }
         self.tell_parent(&ending).await;
         if let Some(budget) = &core.settings.budget {
-            patiently(|| core.roster.share_spending(budget)).await;
+            retry_store(|| core.roster.share_spending(budget)).await;
         }
         let is_unsettled = self.keep_unknown_outcomes(run).await;
         let cursor = mailbox.remove_handled(&core).await;
         let ended = Arc::new(Ended { profile: agent.profile.clone(), ending, result, cursor });
         {
             let _turn = core.roster.writing.lock().await;
-            patiently(|| core.roster.end(&ended, is_unsettled)).await;
+            retry_store(|| core.roster.end(&ended, is_unsettled)).await;
             self.emit(|| match &ended.ending {
                 Ending::Succeeded => EventKind::AgentEnded { error: None },
                 Ending::Failed(failure) => {
@@ -85,7 +85,7 @@ impl Supervisor {
             None => mailbox.sweep(core).await,
             held => held,
         } {
-            patiently(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
+            retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
         }
     }
 
@@ -99,7 +99,7 @@ impl Supervisor {
         };
         let payload = serde_json::to_value(ending).unwrap_or_default();
         let notice = mailbox.stamp(parent.address(), Kind::Notice, payload, None);
-        patiently(|| self.core.deliver(&notice, &parent, mailbox, true)).await;
+        retry_store(|| self.core.deliver(&notice, &parent, mailbox, true)).await;
     }
 
     /// Says whether it has unknown outcomes that are open. The host can still settle those.
@@ -107,7 +107,7 @@ impl Supervisor {
         let (core, name) = (&self.core, self.agent.profile.name());
         let Some(link) = run.map(HostedRun::link) else {
             let id = core.run_id(name);
-            let requests = patiently(|| core.settings.store.requests(&id)).await;
+            let requests = retry_store(|| core.settings.store.requests(&id)).await;
             return requests.iter().any(|request| request.kind() == RequestKind::UnknownOutcome);
         };
         let is_unsettled = link.has_open_requests();
@@ -121,13 +121,13 @@ impl Supervisor {
 impl Core {
     /// Kills the attached children that `parent` has spawned within `scope`, and waits until they have ended.
     pub(super) async fn kill_children(self: &Arc<Self>, parent: &Name, scope: &str) {
-        let mut children = patiently(|| self.roster.children(parent)).await;
+        let mut children = retry_store(|| self.roster.children(parent)).await;
         children.retain(|child| child.scope.starts_with(scope));
         if children.is_empty() {
             return;
         }
         for child in &children {
-            patiently(|| self.kill(&child.name, Kill::WithParent)).await;
+            retry_store(|| self.kill(&child.name, Kill::WithParent)).await;
         }
         let waiter = Participant::guest(self, self.new_key(), false);
         for child in &children {
@@ -138,8 +138,8 @@ impl Core {
 
     /// Deals with the mail and the children that came while an agent wound up, and with those who wait for it.
     pub(super) async fn tidy_after(self: &Arc<Self>, agent: &Name) {
-        patiently(|| self.wake_watchers(agent)).await;
-        patiently(|| self.set_aside_rest(agent)).await;
+        retry_store(|| self.wake_watchers(agent)).await;
+        retry_store(|| self.set_aside_rest(agent)).await;
         self.kill_children(agent, "").await;
         self.news_of(agent).tell_all();
     }

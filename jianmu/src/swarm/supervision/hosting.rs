@@ -12,8 +12,8 @@ use crate::core::lock;
 use crate::host::{HeldRun, HostedRun, Listener, SpawnedIn};
 use crate::store::{Release, StoreError, Topic};
 use crate::swarm::core::{Core, POLL};
-use crate::swarm::patience::patiently;
 use crate::swarm::profile::Name;
+use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::{FORMAT, Live};
 use crate::swarm::{Profile, Role, SwarmError};
 
@@ -126,7 +126,7 @@ impl Core {
     pub(super) fn give_up(&self, agent: &Arc<LocalAgent>) {
         self.dismiss(agent);
         agent.release();
-        self.monitor.stir();
+        self.monitor.note_activity();
     }
 
     /// Gives up every agent. Gives those whose runners are not dropped yet.
@@ -160,9 +160,9 @@ impl Core {
             return held.release(Release::Done).await;
         };
         let listener = self.listen_for_orders(&agent);
-        let mut live = patiently(|| self.roster.live_as(&agent)).await;
+        let mut live = retry_store(|| self.roster.live_as(&agent)).await;
         if live.as_ref().is_some_and(|live| live.stuck.is_some()) {
-            live = patiently(|| self.roster.change(&agent, |live| live.stuck = None)).await;
+            live = retry_store(|| self.roster.change(&agent, |live| live.stuck = None)).await;
         }
         match live.and_then(|live| Some((self.role(live.profile.role()).ok()?.clone(), live))) {
             Some((role, live)) => {
@@ -173,7 +173,7 @@ impl Core {
                 held.exempt();
                 self.tidy_after(&agent).await;
                 held.release(Release::Done).await;
-                self.monitor.stir();
+                self.monitor.note_activity();
             }
         }
     }

@@ -144,7 +144,7 @@ impl LocalAgent {
             *task = None;
             self.status().waker = None;
         }
-        core.monitor.stir();
+        core.monitor.note_activity();
         if task.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }
 

@@ -10,8 +10,8 @@ use crate::core::lock;
 use crate::host::Recorder;
 use crate::store::StoreError;
 use crate::swarm::core::{Core, POLL};
-use crate::swarm::patience::patiently;
 use crate::swarm::profile::Name;
+use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::Ended;
 use crate::swarm::routing::participant::Participant;
 use crate::swarm::{Awaited, SwarmError};
@@ -89,7 +89,7 @@ impl Participant {
             let is_elsewhere = core.local(agent).is_none();
             if is_elsewhere
                 && std::mem::replace(&mut may_look, true)
-                && let Some(ending) = Box::pin(patiently(|| core.stored_ending(agent))).await
+                && let Some(ending) = Box::pin(retry_store(|| core.stored_ending(agent))).await
             {
                 return ending;
             }

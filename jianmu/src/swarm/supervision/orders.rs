@@ -6,8 +6,8 @@ use super::local::LocalAgent;
 use crate::host::Listener;
 use crate::store::StoreError;
 use crate::swarm::core::{Core, POLL};
-use crate::swarm::patience::patiently;
 use crate::swarm::profile::Name;
+use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::{Kill, Live};
 
 impl Core {
@@ -74,7 +74,7 @@ impl Core {
         loop {
             listener.news(interval).await;
             if let Some(live) =
-                Box::pin(patiently(|| self.roster.live_as(agent.profile.name()))).await
+                Box::pin(retry_store(|| self.roster.live_as(agent.profile.name()))).await
             {
                 agent.take_orders(live.orders);
             }

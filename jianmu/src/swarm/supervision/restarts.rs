@@ -15,7 +15,7 @@ use crate::core::future::{first, yield_once};
 use crate::host::HostedRun;
 use crate::mail::{Ending, Kind};
 use crate::swarm::limits::check_depth;
-use crate::swarm::patience::patiently;
+use crate::swarm::retry::retry_store;
 use crate::swarm::routing::delivery::Recipient;
 use crate::swarm::{Restart, SwarmError};
 
@@ -174,7 +174,7 @@ impl Supervisor {
         else {
             return;
         };
-        patiently(|| core.set_aside(&mail, &self.agent.profile.name().id, reason)).await;
+        retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, reason)).await;
         if mail.is_request() {
             let asker = Recipient::sender_of(&mail);
             let refusal = mailbox.stamp(
@@ -183,7 +183,7 @@ impl Supervisor {
                 reason.into(),
                 None,
             );
-            patiently(|| core.deliver(&refusal, &asker, mailbox, true)).await;
+            retry_store(|| core.deliver(&refusal, &asker, mailbox, true)).await;
         }
         let held = mailbox.write(|ledger| {
             ledger.dropped = Some(mail.id().clone());

@@ -14,8 +14,8 @@ use crate::mail::Address;
 use crate::store::Release;
 use crate::swarm::core::Core;
 use crate::swarm::limits::{check_channel, check_depth, check_name};
-use crate::swarm::patience::{patiently, until_answered};
 use crate::swarm::profile::{Identity, Name, ParentLink};
+use crate::swarm::retry::{retry_store, retry_store_errors};
 use crate::swarm::routing::participant::Participant;
 use crate::swarm::{Limit, Profile, Role, Spawn, SwarmError};
 
@@ -41,7 +41,7 @@ impl Participant {
         };
         // After a resume, only its leaf has the role of a leaf's child.
         if order.link == ParentLink::Leaf {
-            patiently(|| self.core.host_unclaimed(profile.name(), order.own_role.clone())).await;
+            retry_store(|| self.core.host_unclaimed(profile.name(), order.own_role.clone())).await;
         }
         Ok(profile)
     }
@@ -93,7 +93,7 @@ impl Participant {
             let created = if self.is_stored {
                 record(&ticket);
                 self.mailbox.stored().await;
-                until_answered(create).await
+                retry_store_errors(create).await
             } else {
                 create().await
             };
@@ -252,7 +252,7 @@ impl Core {
             (Err(refusal), Some(held)) => {
                 drop(turn);
                 let _ = held.hold.delete().await;
-                self.monitor.stir();
+                self.monitor.note_activity();
                 return Err(refusal);
             }
         };

@@ -20,7 +20,7 @@ use crate::core::future::{Boxed, first};
 use crate::host::{Drive, HeldRun, HostedRun, Listener, RunLink, SpawnedIn, Stop};
 use crate::store::{Release, StoreError};
 use crate::swarm::core::Core;
-use crate::swarm::patience::{back_off, patiently};
+use crate::swarm::retry::{back_off, retry_store};
 use crate::swarm::roster::records::{Parked, Stuck};
 use crate::swarm::routing::participant::Participant;
 use crate::swarm::{Awaited, Role};
@@ -300,7 +300,7 @@ impl Supervisor {
         }
         let is_noted = agent.orders().paused
             || (parked == *before && parked.watched.is_empty())
-            || patiently(|| self.core.roster.note_parked(agent.profile.name(), &parked)).await;
+            || retry_store(|| self.core.roster.note_parked(agent.profile.name(), &parked)).await;
         if is_noted { release } else { DUE_NOW }
     }
 
@@ -337,7 +337,7 @@ impl Supervisor {
         }
         if !(is_elsewhere && is_claimable) {
             back_off(&error, failures).await;
-            if patiently(|| self.core.roster.live_as(self.agent.profile.name())).await.is_some() {
+            if retry_store(|| self.core.roster.live_as(self.agent.profile.name())).await.is_some() {
                 return ControlFlow::Continue(());
             }
         }
@@ -350,15 +350,15 @@ impl Supervisor {
         let (core, profile, error) =
             (self.core.clone(), self.agent.profile.clone(), stuck.error().to_string());
         self.emit(|| EventKind::AgentStuck { error: error.clone() });
-        patiently(|| core.note_unfit(profile.name())).await;
-        patiently(|| core.roster.change(profile.name(), |live| live.stuck = Some(stuck.clone())))
+        retry_store(|| core.note_unfit(profile.name())).await;
+        retry_store(|| core.roster.change(profile.name(), |live| live.stuck = Some(stuck.clone())))
             .await;
-        patiently(|| core.wake_watchers(profile.name())).await;
+        retry_store(|| core.wake_watchers(profile.name())).await;
         self.release(Release::SetAside(error)).await;
         // An order that has come meanwhile could not put it back in its queue.
-        let live = patiently(|| core.roster.live_as(profile.name())).await;
+        let live = retry_store(|| core.roster.live_as(profile.name())).await;
         if live.is_some_and(|live| live.stuck.is_none() || live.orders.killed.is_some()) {
-            patiently(|| core.enqueue(&profile)).await;
+            retry_store(|| core.enqueue(&profile)).await;
         }
         self.depart(true);
     }

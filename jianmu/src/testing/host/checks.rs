@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Host, store_fault};
 use crate::store::{RunStatus, Store};
 use crate::testing::report::{Fault, Violation};
-use crate::testing::search::Ending;
+use crate::testing::search::ScheduleEnd;
 use crate::testing::storage::{RUN, at_once};
 use crate::testing::story::unordered_digest;
 use crate::testing::world::HORIZON;
@@ -46,7 +46,7 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
         &self,
         runner: &Runner<S>,
         outcome: &Outcome,
-    ) -> Result<Ending, Violation> {
+    ) -> Result<ScheduleEnd, Violation> {
         let (status, words) = match outcome {
             Outcome::Succeeded => (RunStatus::Succeeded, "succeeds"),
             Outcome::Cancelled => (RunStatus::Cancelled, "ends as cancelled"),
@@ -83,12 +83,16 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
             return Err(Fault::LostWork
                 .because(format!("the run has ended, and \"{request}\" is still open")));
         }
-        self.world.record().ledger.discarded_outcome(&open).map_or(Ok(Ending::Finished), Err)
+        self.world.record().ledger.discarded_outcome(&open).map_or(Ok(ScheduleEnd::Finished), Err)
     }
 
-    pub(super) fn without_end(&self, runner: &Runner<S>, how: &str) -> Result<Ending, Violation> {
+    pub(super) fn without_end(
+        &self,
+        runner: &Runner<S>,
+        how: &str,
+    ) -> Result<ScheduleEnd, Violation> {
         if self.explorer.is_endless {
-            return Ok(Ending::CutOff);
+            return Ok(ScheduleEnd::CutOff);
         }
         let mut why = format!("the run {how}, at `{}`", runner.running().join("` and `"));
         if let Some(request) = runner.requests().first() {

@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::choices::Site;
 use super::explorer::Explorer;
 use super::report::{Fault, Violation};
-use super::search::Ending;
+use super::search::ScheduleEnd;
 use super::storage::{RUN, Storage};
 use super::world::{HORIZON, INSTANT, Release, World};
 use crate::core::future::first;
@@ -28,13 +28,13 @@ use crate::store::StoreError;
 use crate::{Outcome, RunError, Runner, State};
 
 /// Why the host stops ticking a runner.
-enum Stop {
+enum Interruption {
     /// The process is gone, and another is to take the run up.
     Crashed,
     Violated(Violation),
 }
 
-impl From<Violation> for Stop {
+impl From<Violation> for Interruption {
     fn from(violation: Violation) -> Self {
         Self::Violated(violation)
     }
@@ -50,7 +50,7 @@ pub(super) struct Host<'a, 'e, W, S: 'static> {
     pub reached: &'a mut Vec<bool>,
     /// For each `may` that has been made, how many commits had begun by then.
     made_changes: Vec<Option<u64>>,
-    /// The requests that it has chosen to answer late, and when.
+    /// The requests that the host has chosen to answer late, each with its time.
     late_answers: Vec<(String, Instant)>,
     paused_until: Option<Instant>,
     has_cancelled: bool,
@@ -87,12 +87,12 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
     }
 
     /// Runs the schedule, in as many processes as its crashes take.
-    pub fn run(&mut self) -> Result<Ending, Violation> {
+    pub fn run(&mut self) -> Result<ScheduleEnd, Violation> {
         loop {
             match self.process() {
                 Ok(ending) => return Ok(ending),
-                Err(Stop::Violated(violation)) => return Err(violation),
-                Err(Stop::Crashed) => self.recover()?,
+                Err(Interruption::Violated(violation)) => return Err(violation),
+                Err(Interruption::Crashed) => self.recover()?,
             }
         }
     }
@@ -105,7 +105,8 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             record.is_killed = false;
             record.next_timer.take()
         };
-        (self.paused_until, self.has_cancelled) = (None, false);
+        self.paused_until = None;
+        self.has_cancelled = false;
         // A change that the crash has lost can be made again.
         for made in &mut self.made_changes {
             made.take_if(|commits_before| *commits_before >= last_stored);
@@ -117,8 +118,8 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
         Ok(())
     }
 
-    /// The life of one process.
-    fn process(&mut self) -> Result<Ending, Stop> {
+    /// Makes a runner, attaches it and drives it, until the run ends or the simulated process crashes.
+    fn process(&mut self) -> Result<ScheduleEnd, Interruption> {
         let is_deployed = self.world.record().release == Release::Deployed;
         let make_next = self.explorer.make_next_runner.as_ref().filter(|_| is_deployed);
         let mut runner = make_next.unwrap_or(&self.explorer.make_runner)(&self.outside);
@@ -136,7 +137,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
         result
     }
 
-    fn attach(&self, runner: Runner<S>) -> Result<Runner<S>, Stop> {
+    fn attach(&self, runner: Runner<S>) -> Result<Runner<S>, Interruption> {
         let Storage { store, .. } = &**self.storage;
         let mut attaching =
             pin!(runner.attach_held(store.clone(), RUN.to_owned(), self.storage.clone()));
@@ -144,14 +145,18 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             Poll::Pending if self.world.record().is_killed => Poll::Ready(None),
             other => other.map(Some),
         }));
-        attached.ok_or(Stop::Crashed)?.map_err(|error| self.after_store_error(error))
+        attached.ok_or(Interruption::Crashed)?.map_err(|error| self.after_store_error(error))
     }
 
-    fn after_store_error(&self, error: StoreError) -> Stop {
-        if self.storage.take_failure() { Stop::Crashed } else { store_fault(error).into() }
+    fn after_store_error(&self, error: StoreError) -> Interruption {
+        if self.storage.take_failure() { Interruption::Crashed } else { store_fault(error).into() }
     }
 
-    fn drive(&mut self, runner: &mut Runner<S>, answers_at_once: bool) -> Result<Ending, Stop> {
+    fn drive(
+        &mut self,
+        runner: &mut Runner<S>,
+        answers_at_once: bool,
+    ) -> Result<ScheduleEnd, Interruption> {
         let mut drive = runner.begin_drive();
         self.check(runner)?;
         self.disturb(runner, true, answers_at_once)?;
@@ -159,7 +164,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             let turn = runner.turn(&mut drive);
             self.check(runner)?;
             if self.world.record().is_killed {
-                return Err(Stop::Crashed);
+                return Err(Interruption::Crashed);
             }
             let has_moved = drive.flags.is_some_and(|flags| flags.changed || flags.moved);
             let nap = match turn {

@@ -13,7 +13,7 @@ use crate::core::failure::error_chain;
 use crate::core::future::Boxed;
 use crate::store::Store;
 use crate::testing::report::{Fault, Violation};
-use crate::testing::search::Ending;
+use crate::testing::search::ScheduleEnd;
 use crate::testing::storage::at_once;
 use crate::testing::world::{World, simulated_runtime};
 use crate::{BoxError, RequestKind};
@@ -59,7 +59,7 @@ impl<'a, 'p, W: Default + Clone> Machines<'a, 'p, W> {
         Self { programs, runtime, world, server, outside: W::default() }
     }
 
-    pub fn run(&self) -> Result<Ending, Violation> {
+    pub fn run(&self) -> Result<ScheduleEnd, Violation> {
         let store = SimulatedStore::connect(&self.server, None);
         let client = self.runtime.spawn((self.programs.client)(store, self.outside.clone()));
         let mut machines = Vec::from_iter(
@@ -89,7 +89,7 @@ impl<'a, 'p, W: Default + Clone> Machines<'a, 'p, W> {
             self.world.record().violation.take().map_or(Ok(()), Err)?;
         }
         let exit = self.runtime.block_on(client).map_err(panic_fault)?;
-        exit.map(|()| Ending::Finished)
+        exit.map(|()| ScheduleEnd::Finished)
             .map_err(|error| Fault::Property.because(error_chain(&*error)))
     }
 

@@ -13,7 +13,7 @@ use self::machine::{Machines, Program};
 pub use self::store::SimulatedStore;
 use super::choices::Disturbance;
 use super::report::{Counterexample, Report, Violation};
-use super::search::{Bounds, Ending, Search, Subject};
+use super::search::{Bounds, ScheduleEnd, Search, Subject};
 use super::world::World;
 use crate::BoxError;
 use crate::store::Commit;
@@ -90,7 +90,7 @@ impl<W: Default + Clone> Subject for Programs<'_, W> {
         &mut self,
         runtime: &Runtime,
         world: &Arc<World>,
-    ) -> (Result<Ending, Violation>, Vec<Commit>) {
+    ) -> (Result<ScheduleEnd, Violation>, Vec<Commit>) {
         (Machines::new(self, runtime, world).run(), Vec::new())
     }
 }

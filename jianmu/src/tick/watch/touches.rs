@@ -1,6 +1,6 @@
 //! Which keys the nodes may have changed, so that a commit can pass over the others.
 
-use crate::core::description::{Description, Entry};
+use crate::core::description::{DescribedNode, Description};
 
 /// How far a node has got since the state was last encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,7 +56,7 @@ impl Touches {
     fn advanced<'a>(
         &self,
         tree: &'a Description,
-    ) -> impl Iterator<Item = (u32, Advance, &'a Entry)> {
+    ) -> impl Iterator<Item = (u32, Advance, &'a DescribedNode)> {
         let advanced = (0..).zip(&self.nodes).filter(|(_, advance)| **advance != Advance::Still);
         advanced.filter_map(|(id, advance)| Some((id, *advance, tree.get(id)?)))
     }

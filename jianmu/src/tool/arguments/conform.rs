@@ -10,7 +10,7 @@ use std::rc::Rc;
 use serde_json::{Map, Value};
 
 use super::alternatives::{self, Alternative};
-use super::flaw::{Flaw, FlawKind, Place, Step};
+use super::flaw::{Flaw, FlawKind, PathSegment, StackPath};
 
 /// How many times a part of the value may be tried against an alternative.
 const MAX_STEPS: usize = 2_000_000;
@@ -35,9 +35,9 @@ pub(crate) fn conform<'s>(
 ) -> Vec<Flaw<'s>> {
     let (mut walk, mut found) =
         (Walk { root: schema, conversions, steps_left: MAX_STEPS }, Findings::default());
-    walk.value(value, &[schema], Place::Root, 0, &mut found);
+    walk.value(value, &[schema], StackPath::Root, 0, &mut found);
     if walk.steps_left == 0 {
-        return vec![Flaw { path: Place::Root.to_path(), kind: FlawKind::TooIntricate }];
+        return vec![Flaw { path: StackPath::Root.to_path(), kind: FlawKind::TooIntricate }];
     }
     found.flaws
 }
@@ -49,7 +49,7 @@ struct Findings<'s> {
 }
 
 impl<'s> Findings<'s> {
-    fn add(&mut self, place: Place<'_>, kind: FlawKind<'s>) {
+    fn add(&mut self, place: StackPath<'_>, kind: FlawKind<'s>) {
         self.flaws.push(Flaw { path: place.to_path(), kind });
     }
 
@@ -58,7 +58,10 @@ impl<'s> Findings<'s> {
     fn distance(&self, depth: usize) -> (bool, bool, usize) {
         let is_other_type = self.flaws.iter().any(|flaw| flaw.path.0.len() == depth);
         let has_other_tag = self.flaws.iter().any(|flaw| {
-            matches!((&flaw.kind, &flaw.path.0[depth..]), (FlawKind::Choice([_]), [Step::Field(_)]))
+            matches!(
+                (&flaw.kind, &flaw.path.0[depth..]),
+                (FlawKind::Choice([_]), [PathSegment::Field(_)])
+            )
         });
         (is_other_type, has_other_tag, self.flaws.len())
     }
@@ -75,7 +78,7 @@ impl<'s> Walk<'s> {
         &mut self,
         value: &mut Value,
         schemas: &[&'s Value],
-        place: Place<'_>,
+        place: StackPath<'_>,
         depth: usize,
         found: &mut Findings<'s>,
     ) {
@@ -118,7 +121,7 @@ impl<'s> Walk<'s> {
         &mut self,
         value: &mut Value,
         schema: &Alternative<'s>,
-        place: Place<'_>,
+        place: StackPath<'_>,
         depth: usize,
         found: &mut Findings<'s>,
     ) {
@@ -144,7 +147,7 @@ impl<'s> Walk<'s> {
             Value::Array(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
                     let schemas = schema.parts.iter().filter_map(|part| item_schema(part, index));
-                    let place = Place::Item(&place, index);
+                    let place = StackPath::Item(&place, index);
                     self.value(item, &Vec::from_iter(schemas), place, depth + 1, found);
                 }
             }
@@ -156,13 +159,13 @@ impl<'s> Walk<'s> {
         &mut self,
         fields: &mut Map<String, Value>,
         schema: &Alternative<'s>,
-        place: Place<'_>,
+        place: StackPath<'_>,
         depth: usize,
         found: &mut Findings<'s>,
     ) {
         let mut names: Option<Rc<[&str]>> = None;
         for (name, value) in fields.iter_mut() {
-            let place = Place::Field(&place, name);
+            let place = StackPath::Field(&place, name);
             let mut schemas =
                 Vec::from_iter(schema.each("properties").filter_map(|list| list.get(name)));
             if !schemas.is_empty() {
@@ -182,7 +185,7 @@ impl<'s> Walk<'s> {
             self.value(value, &schemas, place, depth + 1, found);
         }
         for name in schema.required().filter(|name| !fields.contains_key(*name)) {
-            found.add(Place::Field(&place, name), FlawKind::Missing);
+            found.add(StackPath::Field(&place, name), FlawKind::Missing);
         }
     }
 

@@ -13,29 +13,29 @@ const MAX_NAME_CHARS: usize = 64;
 
 /// One step from a value to a part of it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Step {
+pub(crate) enum PathSegment {
     Field(String),
     Item(usize),
 }
 
 /// The steps from the arguments to a part of them. It displays as `lines[2].sku`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Path(pub Vec<Step>);
+pub(crate) struct Path(pub Vec<PathSegment>);
 
 /// A [`Path`] on the stack of a walk, which costs nothing until a flaw needs it.
 #[derive(Clone, Copy)]
-pub(super) enum Place<'a> {
+pub(super) enum StackPath<'a> {
     Root,
-    Field(&'a Place<'a>, &'a str),
-    Item(&'a Place<'a>, usize),
+    Field(&'a StackPath<'a>, &'a str),
+    Item(&'a StackPath<'a>, usize),
 }
 
-impl Place<'_> {
+impl StackPath<'_> {
     pub fn to_path(self) -> Path {
         let (outer, step) = match self {
             Self::Root => return Path::default(),
-            Self::Field(outer, name) => (outer, Step::Field(name.to_owned())),
-            Self::Item(outer, index) => (outer, Step::Item(index)),
+            Self::Field(outer, name) => (outer, PathSegment::Field(name.to_owned())),
+            Self::Item(outer, index) => (outer, PathSegment::Item(index)),
         };
         let mut path = outer.to_path();
         path.0.push(step);
@@ -47,7 +47,7 @@ impl Path {
     /// The name that it ends in, or nothing if it ends in a list's item.
     pub fn last_name(&self) -> &str {
         match self.0.last() {
-            Some(Step::Field(name)) => name,
+            Some(PathSegment::Field(name)) => name,
             _ => "",
         }
     }
@@ -55,16 +55,16 @@ impl Path {
     /// The part of `root` that it leads to.
     pub fn find<'v>(&self, root: &'v Value) -> Option<&'v Value> {
         self.0.iter().try_fold(root, |value, step| match step {
-            Step::Field(name) => value.get(name),
-            Step::Item(index) => value.get(index),
+            PathSegment::Field(name) => value.get(name),
+            PathSegment::Item(index) => value.get(index),
         })
     }
 
     /// The list or the object that holds the part that it leads to.
     pub fn find_holder<'v>(&self, root: &'v mut Value) -> Option<&'v mut Value> {
         self.0.split_last()?.1.iter().try_fold(root, |value, step| match step {
-            Step::Field(name) => value.get_mut(name),
-            Step::Item(index) => value.get_mut(index),
+            PathSegment::Field(name) => value.get_mut(name),
+            PathSegment::Item(index) => value.get_mut(index),
         })
     }
 }
@@ -72,9 +72,11 @@ impl Path {
 impl fmt::Display for Path {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().enumerate().try_for_each(|(position, step)| match step {
-            Step::Field(name) if position == 0 => f.write_str(&shorten(name, MAX_NAME_CHARS)),
-            Step::Field(name) => write!(f, ".{}", shorten(name, MAX_NAME_CHARS)),
-            Step::Item(index) => write!(f, "[{index}]"),
+            PathSegment::Field(name) if position == 0 => {
+                f.write_str(&shorten(name, MAX_NAME_CHARS))
+            }
+            PathSegment::Field(name) => write!(f, ".{}", shorten(name, MAX_NAME_CHARS)),
+            PathSegment::Item(index) => write!(f, "[{index}]"),
         })
     }
 }

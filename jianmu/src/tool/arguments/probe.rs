@@ -16,7 +16,7 @@ use serde::de::value::{
 use serde::de::{self, DeserializeOwned, Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde_json::{Map, Value};
 
-use super::flaw::Step;
+use super::flaw::PathSegment;
 
 /// Serde's tuples and arrays are at most this long, so a longer list can lose items and still be read.
 const MAX_TUPLE: usize = 32;
@@ -96,7 +96,7 @@ impl Log {
         &self,
         reader: Reader,
         value: &Value,
-        path: &[Step],
+        path: &[PathSegment],
         tamper: Tamper,
     ) -> (bool, Errors) {
         ERRORS.take();
@@ -117,7 +117,7 @@ enum Focus<'a> {
     /// It is a survey.
     All,
     /// The trial is about the part at this path from here.
-    On(&'a [Step], Tamper),
+    On(&'a [PathSegment], Tamper),
     /// The trial is about some other part.
     Elsewhere,
 }
@@ -146,7 +146,7 @@ impl<'a> Probe<'a> {
 
     fn items(self, items: &'a [Value]) -> impl Iterator<Item = Self> {
         let target = match self.focus {
-            Focus::On([Step::Item(index), ..], _) => Some(*index),
+            Focus::On([PathSegment::Item(index), ..], _) => Some(*index),
             _ => None,
         };
         let is_whole = matches!(self.focus, Focus::All) || items.len() <= MAX_TUPLE;
@@ -158,8 +158,10 @@ impl<'a> Probe<'a> {
     /// The field on the trial's path comes last, so that spoiling it spares the type no other error.
     fn fields(self, fields: &'a Map<String, Value>) -> impl Iterator<Item = (Self, Self)> {
         let (target, times) = match self.focus {
-            Focus::On([Step::Field(name)], Tamper::Repeat) => (fields.get_key_value(name), 2),
-            Focus::On([Step::Field(name), ..], _) => (fields.get_key_value(name), 1),
+            Focus::On([PathSegment::Field(name)], Tamper::Repeat) => {
+                (fields.get_key_value(name), 2)
+            }
+            Focus::On([PathSegment::Field(name), ..], _) => (fields.get_key_value(name), 1),
             _ => (None, 0),
         };
         let is_whole = matches!(self.focus, Focus::All) || fields.len() <= MAX_STRUCT;

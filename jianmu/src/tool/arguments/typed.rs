@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::conform::{Conversions, conform};
-use super::flaw::{Flaw, FlawKind, Path, Place, Step, verdict};
+use super::flaw::{Flaw, FlawKind, Path, PathSegment, StackPath, verdict};
 use super::probe::{self, Log, Reader, Tamper};
 use crate::core::BoxError;
 use crate::tool::function::argument;
@@ -34,7 +34,7 @@ impl Parameter {
     }
 
     fn holds(&self, flaw: &Flaw<'_>) -> bool {
-        matches!(flaw.path.0.first(), Some(Step::Field(name)) if name == self.name)
+        matches!(flaw.path.0.first(), Some(PathSegment::Field(name)) if name == self.name)
     }
 
     /// What keeps it from being read whole. `flaws` are what the schema has against the arguments.
@@ -56,7 +56,7 @@ impl Parameter {
                 return Some(flaw.to_string());
             }
             let is_null = path.find(value).is_some_and(Value::is_null);
-            path.0.insert(0, Step::Field(self.name.to_owned()));
+            path.0.insert(0, PathSegment::Field(self.name.to_owned()));
             (!is_null).then(|| ignored(&path))
         });
         complaints.take(MAX_COMPLAINTS).collect()
@@ -85,7 +85,7 @@ pub fn check_by_types(
     let names = || parameters.iter().map(|parameter| parameter.name).collect();
     let given = arguments.as_object().ok_or("the arguments must be a JSON object")?.keys();
     let strangers = given.filter(|name| !is_parameter(name)).map(|name| {
-        let path = Place::Field(&Place::Root, name).to_path();
+        let path = StackPath::Field(&StackPath::Root, name).to_path();
         Flaw { path, kind: FlawKind::Unknown(names()) }.to_string()
     });
     let inside = parameters.iter().flat_map(|parameter| parameter.complaints(arguments, &flaws));
@@ -101,7 +101,7 @@ pub(crate) fn check_kept<T: DeserializeOwned>(
     let dropped = dropped_fields(probe::read::<T>, object).unwrap_or_default();
     let given = dropped
         .iter()
-        .filter(|path| matches!(&path.0[..], [Step::Field(name), ..] if is_given(name)));
+        .filter(|path| matches!(&path.0[..], [PathSegment::Field(name), ..] if is_given(name)));
     verdict(given.map(ignored))
 }
 
@@ -135,7 +135,7 @@ fn dropped_fields(reader: Reader, value: &Value) -> Option<Vec<Path>> {
     let mut search = Search { reader, root: value, log: Log::default(), dropped: Vec::new() };
     search.log.survey(reader, value).then_some(())?;
     search.log.shown.set(0);
-    search.inside(value, Place::Root, false)?;
+    search.inside(value, StackPath::Root, false)?;
     Some(search.dropped)
 }
 
@@ -148,13 +148,13 @@ struct Search<'v> {
 
 impl Search<'_> {
     /// `is_buffered` says that `value` lies within a doubtful part.
-    fn inside(&mut self, value: &Value, place: Place<'_>, is_buffered: bool) -> Option<()> {
+    fn inside(&mut self, value: &Value, place: StackPath<'_>, is_buffered: bool) -> Option<()> {
         let is_buffered = is_buffered || self.log.is_doubtful(value);
         for (index, item) in value.as_array().into_iter().flatten().enumerate() {
-            self.inside(item, Place::Item(&place, index), is_buffered)?;
+            self.inside(item, StackPath::Item(&place, index), is_buffered)?;
         }
         for (name, field) in value.as_object().into_iter().flatten() {
-            let place = Place::Field(&place, name);
+            let place = StackPath::Field(&place, name);
             if (is_buffered || self.log.is_doubtful(field)) && !self.is_read(field, place)? {
                 self.dropped.push(place.to_path());
             } else {
@@ -164,7 +164,7 @@ impl Search<'_> {
         Some(())
     }
 
-    fn is_read(&self, value: &Value, place: Place<'_>) -> Option<bool> {
+    fn is_read(&self, value: &Value, place: StackPath<'_>) -> Option<bool> {
         let path = place.to_path();
         let trial = |tamper| self.log.trial(self.reader, self.root, &path.0, tamper);
         let untouched = trial(Tamper::Nothing);
@@ -177,10 +177,10 @@ impl Search<'_> {
         // Spoiling a whole list or object can spare as many errors as it causes.
         match value {
             Value::Array(items) if !items.is_empty() => {
-                self.is_read(&items[0], Place::Item(&place, 0))
+                self.is_read(&items[0], StackPath::Item(&place, 0))
             }
             Value::Object(fields) => fields.iter().next().map_or(Some(false), |(name, first)| {
-                self.is_read(first, Place::Field(&place, name))
+                self.is_read(first, StackPath::Field(&place, name))
             }),
             _ => Some(false),
         }

@@ -1,4 +1,4 @@
-//! Arithmetic, which models get wrong.
+//! The calculator tool.
 
 use async_trait::async_trait;
 use serde_json::Value;
@@ -48,8 +48,8 @@ impl Tool for Calculator {
     }
 }
 
-/// Bounds the expression, and steers round exmex's surprises: it reads `-2^2` as 4 and `2^3^2` as 64,
-/// and cannot read `max(1, min(2, 3))` unless the functions are written as operators.
+/// Checks the expression's size, and rewrites it to avoid exmex's surprises. exmex reads `-2^2` as 4 and
+/// `2^3^2` as 64, and cannot read `max(1, min(2, 3))` unless the functions are written as operators.
 fn prepare(expression: &str) -> Result<String, String> {
     if expression.len() > MAX_BYTES {
         return Err(format!("the expression is longer than {MAX_BYTES} bytes"));
@@ -107,7 +107,8 @@ fn prepare(expression: &str) -> Result<String, String> {
 fn without_exponents(expression: &str) -> Result<String, String> {
     let is_in_word = |c: char| c.is_alphanumeric() || matches!(c, '.' | '_');
     let word_length = |text: &str| text.find(|c| !is_in_word(c)).unwrap_or(text.len());
-    let (mut plain, mut rest) = (String::new(), expression);
+    let mut plain = String::new();
+    let mut rest = expression;
     while let Some(start) = rest.find(is_in_word) {
         plain += &rest[..start];
         rest = &rest[start..];

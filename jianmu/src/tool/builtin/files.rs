@@ -16,7 +16,8 @@ use crate::tool::function::argument;
 use crate::tool::schema::Parameters;
 use crate::tool::{Tool, ToolSet};
 
-/// Makes `read_file`, `list_files`, `search_files` and, if asked, `write_file` and `edit_file`.
+/// A builder for the file tools: `read_file`, `list_files`, `search_files` and, if you ask for them,
+/// `write_file` and `edit_file`. Call [`tools`](Self::tools) to get them.
 ///
 /// They are confined to one folder: no `..`, absolute path or symbolic link leads out of it.
 #[derive(Clone, Debug)]
@@ -29,7 +30,7 @@ pub struct Files {
 }
 
 impl Files {
-    /// Tools that only read `folder`.
+    /// Starts with the tools that only read `folder`.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self {
             folder: folder.into(),
@@ -39,14 +40,14 @@ impl Files {
         }
     }
 
-    /// Whether to add `write_file`, which creates or replaces a file in one step.
+    /// Sets whether to add `write_file`, which creates or replaces a file atomically.
     pub fn writable(mut self, writable: bool) -> Self {
         self.writable = writable;
         self
     }
 
-    /// Whether to add `edit_file`, which replaces one piece of a file that exists, in one step. It has a
-    /// switch of its own, since a guard on `write_file` does not cover it.
+    /// Sets whether to add `edit_file`, which atomically replaces one piece of an existing file. It has a
+    /// switch of its own because a guard on `write_file` does not cover it.
     pub fn editable(mut self, editable: bool) -> Self {
         self.editable = editable;
         self
@@ -54,7 +55,7 @@ impl Files {
 
     /// Caps the text of one result, not counting the note of what was cut. The default is 16 KiB.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
-        // Room for one character, so that reading on always advances.
+        // Four bytes hold any character, so that reading on after a cut always makes progress.
         self.max_bytes = bytes.max(4);
         self
     }
@@ -68,12 +69,18 @@ impl Files {
         let folder = Folder::open(&self.folder, self.max_bytes)
             .map(Arc::new)
             .map_err(|source| SetupError::Folder { path: self.folder, source })?;
-        let actions = [Action::Read, Action::List, Action::Search];
-        let actions = actions.into_iter().chain(self.writable.then_some(Action::Write));
-        let actions = actions.chain(self.editable.then_some(Action::Edit));
-        Ok(actions.fold(ToolSet::new(), |tools, action| {
-            tools.with(FileTool { spec: action.spec(), action, folder: folder.clone() })
-        }))
+        let mut actions = vec![Action::Read, Action::List, Action::Search];
+        if self.writable {
+            actions.push(Action::Write);
+        }
+        if self.editable {
+            actions.push(Action::Edit);
+        }
+        let mut tools = ToolSet::new();
+        for action in actions {
+            tools = tools.with(FileTool { spec: action.spec(), action, folder: folder.clone() });
+        }
+        Ok(tools)
     }
 }
 
@@ -154,13 +161,15 @@ impl Tool for FileTool {
     }
 
     async fn call(&self, arguments: &Value, _: &Ctx) -> Result<String, BoxError> {
-        let (action, folder, arguments) = (self.action, self.folder.clone(), arguments.clone());
+        let action = self.action;
+        let folder = self.folder.clone();
+        let arguments = arguments.clone();
         let runtime = tokio::runtime::Handle::try_current()?;
         runtime.spawn_blocking(move || action.run(&folder, &arguments)).await?
     }
 
     fn is_idempotent(&self) -> bool {
-        // The new text may hold the old, and a second edit would then find that.
+        // The new text may contain the old text, which a second edit would then replace again.
         self.action != Action::Edit
     }
 

@@ -29,7 +29,7 @@ impl Folder {
     }
 
     pub fn read(&self, path: &str, offset: u64) -> io::Result<String> {
-        let Piece { text, end, size } = self.piece(path.as_ref(), offset, self.max_bytes)?;
+        let FileChunk { text, end, size } = self.piece(path.as_ref(), offset, self.max_bytes)?;
         let text = text.map_err(|error| match error {
             DecodeError::Utf8 { .. } if offset > 0 => {
                 io::Error::other(format!("counted from byte {offset}, {error}"))
@@ -58,7 +58,7 @@ impl Folder {
         Ok(listing.finish("The folder is empty."))
     }
 
-    /// Follows no link that it finds, and so meets no cycle.
+    /// Searches the files at and below `path`. It follows no link that it finds, and so cannot meet a cycle.
     pub fn search(&self, path: &str, text: &str) -> io::Result<String> {
         if text.is_empty() {
             return Err(io::Error::other("the text to search for is empty"));
@@ -66,7 +66,8 @@ impl Folder {
         let text = folded(text);
         let mut found = Lines::new(self.max_bytes);
         let mut unread = Unread::default();
-        let (mut entries_left, mut bytes_left) = (MAX_ENTRIES, SEARCH_BYTES_IN_ALL);
+        let mut entries_left = MAX_ENTRIES;
+        let mut bytes_left = SEARCH_BYTES_IN_ALL;
         let mut pending = vec![(PathBuf::from(path), self.dir.metadata(path)?.file_type())];
         while let Some((path, kind)) = pending.pop() {
             let searched = if kind.is_dir() {
@@ -94,7 +95,9 @@ impl Folder {
                 break;
             }
         }
-        unread.notes().for_each(|note| found.note(note));
+        for note in unread.notes() {
+            found.note(note);
+        }
         Ok(found.finish("No matches."))
     }
 
@@ -123,7 +126,7 @@ impl Folder {
     }
 
     /// Reads about `limit` bytes of text, from the character at byte `offset` on.
-    fn piece(&self, path: &Path, offset: u64, limit: usize) -> io::Result<Piece> {
+    fn piece(&self, path: &Path, offset: u64, limit: usize) -> io::Result<FileChunk> {
         let mut file = self.file(path, OpenOptions::new().read(true))?;
         let size = file.metadata()?.len();
         if offset > size {
@@ -155,10 +158,11 @@ impl Folder {
             Ok((text, length)) => (Ok(text), length),
             Err(error) => (Err(error), bytes.len()),
         };
-        Ok(Piece { text, end: start + length as u64, size })
+        Ok(FileChunk { text, end: start + length as u64, size })
     }
 
-    /// Checks the kind of file after opening it, so that nothing can be swapped in between.
+    /// Opens a regular file. The kind of file is checked after opening, so that nothing can be swapped in
+    /// between.
     pub(super) fn file(&self, path: &Path, options: &mut OpenOptions) -> io::Result<File> {
         // Opening a FIFO would otherwise wait for its other end.
         #[cfg(unix)]
@@ -185,11 +189,11 @@ impl Folder {
 }
 
 /// A part of a file.
-struct Piece {
+struct FileChunk {
     text: Result<String, DecodeError>,
-    /// The byte after its last.
+    /// The offset just past the chunk.
     end: u64,
-    /// That of the whole file.
+    /// The size of the whole file.
     size: u64,
 }
 
@@ -258,7 +262,7 @@ impl Lines {
         Self { lines: Vec::new(), room, is_full: false, notes: BTreeSet::new() }
     }
 
-    /// Returns whether it fitted.
+    /// Adds a line, and gives whether there was room for it.
     fn push(&mut self, line: &str) -> bool {
         self.is_full |= line.len() >= self.room;
         if !self.is_full {

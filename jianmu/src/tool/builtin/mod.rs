@@ -47,7 +47,7 @@ pub enum SetupError {
         /// What the system said.
         source: io::Error,
     },
-    /// The shell has no sandbox, and was not told to do without.
+    /// The shell's sandbox is not installed, and `Shell::unsandboxed` was not called.
     #[error(
         "the shell tool needs Linux with bubblewrap, and `bwrap` was not found; install it, or call \
          `Shell::unsandboxed` to give commands all of this program's rights"

@@ -15,7 +15,7 @@ pub(super) const TEMPORARY: [&str; 2] = ["/tmp", "/dev/shm"];
 /// What programs need in order to start. The rest of `/etc` may hold secrets.
 const SYSTEM: [&str; 8] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"];
-/// What they need in order to resolve names and check certificates.
+/// What programs need in order to resolve names and check certificates.
 const NETWORK: [&str; 6] = [
     "/etc/resolv.conf",
     "/etc/hosts",
@@ -28,7 +28,7 @@ const NETWORK: [&str; 6] = [
 /// The `bwrap` program.
 pub(super) struct Bubblewrap {
     program: PathBuf,
-    /// Whether it can limit the size of a temporary folder, as it can from version 0.7.
+    /// Whether this `bwrap` has `--size`, which limits a temporary folder. It came in version 0.7.
     has_size: bool,
 }
 
@@ -84,9 +84,9 @@ pub(super) fn shell(
     }
     command.arg("--bind").arg(folder).arg(FOLDER);
     command.args(["--remount-ro", "/dev", "--remount-ro", "/", "--chdir", FOLDER, "--"]);
-    // A new session keeps commands from typing into the host's terminal. `--new-session` leaves the
-    // process group before `--die-with-parent` takes hold, and a kill in between would miss. The
-    // outer shell is process 1, which ignores signals, so that the command is not.
+    // `setsid` keeps commands from typing into the host's terminal. Bubblewrap's `--new-session` is not used:
+    // it leaves the process group before `--die-with-parent` takes effect, so a kill in between would miss.
+    // Process 1 ignores signals, so an outer shell takes that place and runs the command as its child.
     let outer = format!(r#"{}; "$@"; exit"#, caps.ulimits());
     command.args(["setsid", "/bin/sh", "-c", &outer, "sh", "/bin/sh"]);
     command

@@ -25,7 +25,8 @@ use crate::tool::process::Group;
 use crate::tool::schema::Parameters;
 use crate::tool::{Tool, ToolSet};
 
-/// Makes the tool `shell`, which runs `sh -c` under bubblewrap. Unix only.
+/// A builder for the tool `shell`, which runs `sh -c` in a bubblewrap sandbox. Call [`tools`](Self::tools) to
+/// get the tool. Unix only.
 ///
 /// A command sees its folder as `/workspace`, the system's programs, and a `/tmp` of its own. It has
 /// no network and none of the host's environment. Everything that it started is killed when it ends,
@@ -61,7 +62,8 @@ impl Shell {
         }
     }
 
-    /// Whether commands share the host's network, its loopback services included.
+    /// Sets whether commands share the host's network, including its loopback services. By default they do
+    /// not.
     pub fn network(mut self, network: bool) -> Self {
         self.network = network;
         self
@@ -79,20 +81,20 @@ impl Shell {
         self
     }
 
-    /// How long one command may run. The default is 30 seconds.
+    /// Sets how long one command may run. The default is 30 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// How much is kept of stdout, and of stderr. The default is 16 KiB of each.
+    /// Sets how much of stdout, and of stderr, is kept. The default is 16 KiB of each.
     pub fn max_bytes(mut self, bytes: usize) -> Self {
         self.max_bytes = bytes;
         self
     }
 
-    /// How much memory a sandboxed command may use. One process is refused more, and several that
-    /// together use more are killed. The default is 2 GiB.
+    /// Sets how much memory a sandboxed command may use. A single process cannot allocate more, and several
+    /// processes that together use more are killed. The default is 2 GiB.
     pub fn max_memory_bytes(mut self, bytes: u64) -> Self {
         self.caps.memory_bytes = bytes;
         self
@@ -136,8 +138,11 @@ impl Shell {
                 .and_then(|_| std::path::absolute(&*path))
                 .map_err(|source| SetupError::Folder { path: path.clone(), source })?;
         }
-        let bwrap = self.sandboxed.then(|| Bubblewrap::find(self.bubblewrap.as_deref()));
-        let bwrap = bwrap.map(|found| found.ok_or(SetupError::NoSandbox)).transpose()?;
+        let mut bwrap = None;
+        if self.sandboxed {
+            bwrap =
+                Some(Bubblewrap::find(self.bubblewrap.as_deref()).ok_or(SetupError::NoSandbox)?);
+        }
         let description = format!(
             "Runs a command with `sh` in the working folder, for at most {:?}. Only files in that \
              folder last until the next command.{}",
@@ -196,7 +201,8 @@ impl Tool for ShellTool {
         let line: String = argument(arguments, "command")?;
         let (mut group, stdout, stderr) = Group::spawn(&mut self.command(&line))
             .map_err(|error| format!("cannot start the command: {error}"))?;
-        let (mut out, mut err) = (Output::default(), Output::default());
+        let mut out = CapturedOutput::default();
+        let mut err = CapturedOutput::default();
         let watched = group.child.id().filter(|_| self.bwrap.is_some());
         let cap_passed = async {
             match watched {
@@ -219,14 +225,14 @@ impl Tool for ShellTool {
     }
 }
 
-/// The start of a stream, and its whole length.
+/// The first bytes of a command's stdout or stderr, and how many it wrote in all.
 #[derive(Default)]
-struct Output {
+struct CapturedOutput {
     kept: Vec<u8>,
     length: u64,
 }
 
-impl Output {
+impl CapturedOutput {
     /// Reads on past the limit, so that the command never waits on a full pipe.
     async fn read(&mut self, mut pipe: impl AsyncRead + Unpin, limit: usize) -> io::Result<()> {
         let mut buffer = vec![0; 32 * 1024];

@@ -43,8 +43,9 @@ impl McpBuilder {
         }
     }
 
-    /// Gives `${name}` a value in the configurations that are added after this. It is how to answer VS
-    /// Code's `${input:api-key}`, or a plugin's `${user_config.token}`, and it goes before the environment.
+    /// Gives `${name}` a value in the configurations that are added after this call. Use it for VS Code's
+    /// `${input:api-key}`, or a plugin's `${user_config.token}`. The value wins over an environment variable
+    /// of that name.
     pub fn variable(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.variables.insert(name.into(), value.into());
         self
@@ -94,8 +95,8 @@ impl McpBuilder {
         self
     }
 
-    /// Believes this server when it says that a tool is read-only or idempotent. Such calls may run
-    /// side by side, and again after a crash.
+    /// Trusts the named server when it says that a tool is read-only or idempotent. Calls of such a tool may
+    /// then run in parallel, and run again after a crash.
     pub fn trust_hints(mut self, server: impl Into<String>) -> Self {
         self.trusted.insert(server.into());
         self
@@ -126,8 +127,8 @@ impl McpBuilder {
         self
     }
 
-    /// Starts all the servers at once. One that fails is [left out](Mcp::left_out), and the rest
-    /// load.
+    /// Starts all the servers at once, and waits for them. A server that fails is [left out](Mcp::left_out),
+    /// and the others still load.
     pub async fn connect(self) -> Mcp {
         let Self { servers, trusted, mut left_out, mut limits, oauth, variables: _ } = self;
         limits.call.total = limits.call.total.max(limits.call.silence);
@@ -158,7 +159,7 @@ impl McpBuilder {
         Mcp { catalog, left_out }
     }
 
-    fn add(mut self, entry: config::Entry) -> Self {
+    fn add(mut self, entry: config::ServerEntry) -> Self {
         match entry {
             Ok((name, definition)) => {
                 if self.servers.insert(name.clone(), definition).is_some() {

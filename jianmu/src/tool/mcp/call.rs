@@ -15,7 +15,7 @@ use super::connection::{Authorizations, Connection};
 use super::inbox::Question;
 use super::nesting::{MAX_DEPTH, depth};
 use super::question::{self, Host};
-use super::request::{Event, Fault, Pending};
+use super::request::{Event, Pending, RequestError};
 use super::session::Session;
 use super::{McpError, McpErrorKind};
 use crate::core::encoding::json::Json;
@@ -58,7 +58,7 @@ enum Asked {
     MidCall { params: Value },
 }
 
-enum Step {
+enum CallProgress {
     Done(Value),
     /// With the question that the server waits on, unless this is a replay or nothing waits.
     Asked(Asked, Option<Question>),
@@ -87,16 +87,16 @@ impl<'a> Call<'a> {
     pub async fn result(mut self) -> Result<Value, McpError> {
         for round in 0..MAX_ROUNDS {
             match self.step(round).await? {
-                Step::Done(result) => return Ok(result),
-                Step::Asked(Asked::InputRequired { requests, state }, _) => {
+                CallProgress::Done(result) => return Ok(result),
+                CallProgress::Asked(Asked::InputRequired { requests, state }, _) => {
                     self.interrupted.clear();
                     self.continue_with(&requests, state).await?;
                 }
-                Step::Asked(Asked::MidCall { params }, None) => {
+                CallProgress::Asked(Asked::MidCall { params }, None) => {
                     let answer = self.ask(&params).await?;
                     self.interrupted.push((params, answer));
                 }
-                Step::Asked(Asked::MidCall { .. }, Some(question)) => {
+                CallProgress::Asked(Asked::MidCall { .. }, Some(question)) => {
                     if let Some(result) = self.answer_mid_call(question).await? {
                         return Ok(result);
                     }
@@ -107,7 +107,7 @@ impl<'a> Call<'a> {
     }
 
     /// What the server does next: from the journal if it is there, and else from the server.
-    async fn step(&mut self, round: usize) -> Result<Step, McpError> {
+    async fn step(&mut self, round: usize) -> Result<CallProgress, McpError> {
         let Some(host) = self.host else { return self.server_step().await };
         const NAME: &str = "server asks";
         let intent = Intent::plain(NAME, Safety::Harmless);
@@ -115,7 +115,10 @@ impl<'a> Call<'a> {
         let cleared = match host.cx.effect_of_attempt(NAME, None).look_up(intent).await {
             Found::Cleared(cleared) => cleared,
             Found::Succeeded(recorded) => {
-                return Ok(Step::Asked(recorded.result.decode().map_err(|_| unreadable())?, None));
+                return Ok(CallProgress::Asked(
+                    recorded.result.decode().map_err(|_| unreadable())?,
+                    None,
+                ));
             }
             _ => return Err(unreadable()),
         };
@@ -124,12 +127,12 @@ impl<'a> Call<'a> {
                 return Err(self.error("was given up, because its question was declined"));
             }
             if let Some(settled) = host.settle_interrupted(round).await {
-                return settled.map(Step::Done).map_err(|why| self.error(&why));
+                return settled.map(CallProgress::Done).map_err(|why| self.error(&why));
             }
             self.answered_before = std::mem::take(&mut self.interrupted);
         }
         let step = self.server_step().await?;
-        if let Step::Asked(asked, _) = &step {
+        if let CallProgress::Asked(asked, _) = &step {
             if depth(&json!(asked)) > MAX_DEPTH {
                 return Err(self
                     .error(&format!("asked a question that nests over {MAX_DEPTH} levels deep")));
@@ -143,7 +146,7 @@ impl<'a> Call<'a> {
     }
 
     /// Sends the request, unless it is under way, and waits for the server.
-    async fn server_step(&mut self) -> Result<Step, McpError> {
+    async fn server_step(&mut self) -> Result<CallProgress, McpError> {
         loop {
             let mut pending = match self.pending.take() {
                 Some(pending) => pending,
@@ -156,7 +159,7 @@ impl<'a> Call<'a> {
                     let known = self.answered_before.iter().position(|it| it.0 == question.params);
                     let Some(known) = known else {
                         let asked = Asked::MidCall { params: question.params.clone() };
-                        return Ok(Step::Asked(asked, Some(question)));
+                        return Ok(CallProgress::Asked(asked, Some(question)));
                     };
                     let _ = question.answer.send(self.answered_before.remove(known).1);
                 }
@@ -253,7 +256,7 @@ impl<'a> Call<'a> {
         self.params["name"].as_str().or(self.params["uri"].as_str()).unwrap_or_default()
     }
 
-    async fn failure(&self, fault: Fault, session: &Session) -> McpError {
+    async fn failure(&self, fault: RequestError, session: &Session) -> McpError {
         self.connection.endpoint.request_error(self.subject(), fault, session.child.as_ref()).await
     }
 
@@ -263,11 +266,11 @@ impl<'a> Call<'a> {
     }
 }
 
-fn step_of(result: Value) -> Step {
+fn step_of(result: Value) -> CallProgress {
     if result["resultType"] != "input_required" {
-        return Step::Done(result);
+        return CallProgress::Done(result);
     }
     let requests = result["inputRequests"].as_object().cloned().unwrap_or_default();
     let state = result["requestState"].as_str().map(String::from);
-    Step::Asked(Asked::InputRequired { requests, state }, None)
+    CallProgress::Asked(Asked::InputRequired { requests, state }, None)
 }

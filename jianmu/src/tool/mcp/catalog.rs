@@ -75,10 +75,10 @@ impl Catalog {
 }
 
 /// What an agent asks for the tools before each round.
-pub(super) struct Source(pub Arc<Catalog>);
+pub(super) struct CatalogSource(pub Arc<Catalog>);
 
 #[async_trait]
-impl ToolSource for Source {
+impl ToolSource for CatalogSource {
     async fn tools(&self, _: &Ctx) -> Result<ToolSet, BoxError> {
         Ok(self.0.current().await)
     }

@@ -19,7 +19,7 @@ pub(super) const GRACE: Duration = Duration::from_secs(1);
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 const TAIL_BYTES: usize = 2048;
 
-/// The rest of the environment, with the host's API keys, is none of a server's business.
+/// The only environment variables that a server inherits. The others may hold the host's API keys.
 #[cfg(not(windows))]
 const INHERITED: &[&str] = &["HOME", "LANG", "LOGNAME", "PATH", "SHELL", "TERM", "TMPDIR", "USER"];
 #[cfg(windows)]
@@ -27,8 +27,9 @@ const INHERITED: &[&str] =
     &["APPDATA", "COMSPEC", "LOCALAPPDATA", "PATH", "PATHEXT", "SYSTEMROOT", "TEMP", "USERPROFILE"];
 
 pub(super) struct Child {
-    /// With the task that drains stderr, which a `JoinSet` aborts when it is dropped.
+    /// The process, and the task that reads its stderr. Dropping the `JoinSet` aborts that task.
     running: tokio::sync::Mutex<(Group, JoinSet<()>)>,
+    /// The last [`TAIL_BYTES`] of the process's stderr.
     tail: Arc<Mutex<Vec<u8>>>,
 }
 
@@ -51,7 +52,8 @@ impl Child {
         }
         let (mut group, stdout, stderr) = Group::spawn(command.stdin(Stdio::piped()))?;
         let stdin = group.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let (tail, mut draining) = (Arc::default(), JoinSet::new());
+        let tail = Arc::default();
+        let mut draining = JoinSet::new();
         draining.spawn(drain(stderr, Arc::clone(&tail)));
         Ok((Self { running: (group, draining).into(), tail }, stdout, stdin))
     }
@@ -61,7 +63,8 @@ impl Child {
         self.running.try_lock().map_or(true, |mut running| running.0.has_exited())
     }
 
-    /// Waits, terminates, kills and reaps. Returns the status if the server exited unprompted.
+    /// Stops the server: waits for it to exit, then asks it to, then kills it. Gives the exit status if it
+    /// exited by itself.
     pub async fn stop(&self) -> Option<ExitStatus> {
         let (group, draining) = &mut *self.running.lock().await;
         let exited = timeout(GRACE, group.wait()).await;
@@ -72,12 +75,12 @@ impl Child {
                 let _ = timeout(GRACE, group.wait()).await;
             }
         }
-        // Its last words may still be in the pipe.
+        // The end of its stderr may still be in the pipe.
         let _ = timeout(GRACE, draining.join_next()).await;
         exited.ok()?.ok()
     }
 
-    /// The end of what it wrote to stderr.
+    /// The end of what the server wrote to stderr.
     pub fn tail(&self) -> String {
         let tail = lock(&self.tail);
         let text = String::from_utf8_lossy(&tail);
@@ -87,8 +90,8 @@ impl Child {
     }
 }
 
-/// Runs `work`, which reads from `child`. A process that the server started can hold its stdout open
-/// after the server has died, so the server is looked at now and then, and its group killed if it is gone.
+/// Runs `work`, which reads from `child`, and checks now and then whether the server has died. If so, its
+/// process group is killed, because a process that the server started could keep stdout open for ever.
 pub(super) async fn watching<T>(child: Option<&Child>, work: impl Future<Output = T>) -> T {
     let Some(child) = child else { return work.await };
     let mut work = std::pin::pin!(work);

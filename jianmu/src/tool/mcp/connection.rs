@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::endpoint::Endpoint;
 use super::handshake::{self, Opening};
 use super::listing::{List, Listing};
-use super::request::Fault;
+use super::request::RequestError;
 use super::session::Session;
 use super::{McpError, McpErrorKind};
 use crate::core::lock;
@@ -123,7 +123,7 @@ impl Connection {
                 }
                 Err(fault) => {
                     // It is tried again in the next round, unless that would only wait as long again.
-                    let is_worth_retrying = !matches!(fault, Fault::Silent(_));
+                    let is_worth_retrying = !matches!(fault, RequestError::Silent(_));
                     session.inbox.tools_changed.fetch_or(is_worth_retrying, Ordering::Relaxed);
                     tracing::warn!("{}", incomplete(&this.endpoint, &fault));
                 }
@@ -151,7 +151,7 @@ impl Connection {
     pub async fn recover(
         self: &Arc<Self>,
         what: &str,
-        fault: Fault,
+        fault: RequestError,
         session: &Session,
         authorizations: &mut Authorizations,
     ) -> Result<(), McpError> {
@@ -188,8 +188,8 @@ impl Connection {
 
 impl Authorizations {
     /// The challenge to meet, if `fault` is one and may be met.
-    fn next(&mut self, endpoint: &Endpoint, fault: &Fault) -> Option<String> {
-        let Fault::Challenged(challenge) = fault else { return None };
+    fn next(&mut self, endpoint: &Endpoint, fault: &RequestError) -> Option<String> {
+        let RequestError::Challenged(challenge) = fault else { return None };
         self.0 += 1;
         (endpoint.authorizer.is_some() && self.0 <= MAX_AUTHORIZATIONS).then(|| challenge.clone())
     }
@@ -238,7 +238,7 @@ async fn start(
     }
 }
 
-fn incomplete(endpoint: &Endpoint, fault: &Fault) -> McpError {
+fn incomplete(endpoint: &Endpoint, fault: &RequestError) -> McpError {
     let (kind, why) = endpoint.describe("`tools/list`", fault);
     endpoint.error(kind, &format!("some of its tools may be missing: {why}"))
 }

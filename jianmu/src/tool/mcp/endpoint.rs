@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::child::Child;
 use super::oauth::Authorizer;
-use super::request::{Fault, Patience};
+use super::request::{Patience, RequestError};
 use super::secrets::Secrets;
 use super::server::Server;
 use super::{McpError, McpErrorKind};
@@ -33,9 +33,14 @@ impl Endpoint {
     }
 
     /// The error for a request that failed. `what` is the tool or the method.
-    pub async fn request_error(&self, what: &str, fault: Fault, child: Option<&Child>) -> McpError {
+    pub async fn request_error(
+        &self,
+        what: &str,
+        fault: RequestError,
+        child: Option<&Child>,
+    ) -> McpError {
         let (kind, mut why) = self.describe(&format!("`{what}`"), &fault);
-        if matches!(fault, Fault::Silent(_) | Fault::Overdue(_)) {
+        if matches!(fault, RequestError::Silent(_) | RequestError::Overdue(_)) {
             why += ", but may have acted";
         }
         let error = match kind {
@@ -47,7 +52,7 @@ impl Endpoint {
     }
 
     /// The error for a server that did not get as far as listing its tools.
-    pub async fn start_error(&self, fault: Fault, child: Option<&Child>) -> McpError {
+    pub async fn start_error(&self, fault: RequestError, child: Option<&Child>) -> McpError {
         let (kind, mut why) = match (self.describe("the handshake", &fault), fault) {
             ((kind @ McpErrorKind::Timeout, _), _) => {
                 (kind, format!("did not start within {:?}", self.limits.start))
@@ -55,7 +60,7 @@ impl Endpoint {
             ((kind @ McpErrorKind::Unauthorized, why), _) => {
                 (kind, format!("did not start: {why}"))
             }
-            (_, Fault::Failed(why) | Fault::Broken(why)) | ((_, why), _) => {
+            (_, RequestError::Failed(why) | RequestError::Broken(why)) | ((_, why), _) => {
                 (McpErrorKind::Start, format!("did not start: {why}"))
             }
         };
@@ -67,37 +72,41 @@ impl Endpoint {
         self.last_words(kind, &why, child).await
     }
 
-    pub fn describe(&self, what: &str, fault: &Fault) -> (McpErrorKind, String) {
+    pub fn describe(&self, what: &str, fault: &RequestError) -> (McpErrorKind, String) {
         use McpErrorKind::{Closed, Protocol, Timeout, TooLarge, Unauthorized};
         match fault {
-            Fault::Silent(limit) => (Timeout, format!("{what} did not answer within {limit:?}")),
-            Fault::Overdue(limit) => {
+            RequestError::Silent(limit) => {
+                (Timeout, format!("{what} did not answer within {limit:?}"))
+            }
+            RequestError::Overdue(limit) => {
                 (Timeout, format!("{what} reported progress, and did not finish within {limit:?}"))
             }
-            Fault::Closed => (Closed, format!("the connection closed before {what} answered")),
-            Fault::Expired => {
+            RequestError::Closed => {
+                (Closed, format!("the connection closed before {what} answered"))
+            }
+            RequestError::Expired => {
                 (Closed, format!("the session had expired, so {what} was refused; try it again"))
             }
-            Fault::Challenged(challenge) => {
+            RequestError::Challenged(challenge) => {
                 let advice = match self.authorizer {
                     Some(_) => "the token that it was given is not enough",
                     None => NO_OAUTH,
                 };
                 (Unauthorized, format!("{what} needs authorization ({challenge}); {advice}"))
             }
-            Fault::Denied(why) if self.authorizer.is_none() => {
+            RequestError::Denied(why) if self.authorizer.is_none() => {
                 (Unauthorized, format!("{what} was refused: {why}; {NO_OAUTH}"))
             }
-            Fault::Denied(why) => (Unauthorized, format!("{what} was refused: {why}")),
-            Fault::TooLarge => {
+            RequestError::Denied(why) => (Unauthorized, format!("{what} was refused: {why}")),
+            RequestError::TooLarge => {
                 (TooLarge, format!("{what} answered with over {} bytes", self.limits.message_bytes))
             }
-            Fault::Unreadable(why) => {
+            RequestError::Unreadable(why) => {
                 (Protocol, format!("{what} answered, but its reply cannot be read: {why}"))
             }
-            Fault::NoSuchMethod(why) | Fault::Failed(why) | Fault::Broken(why) => {
-                (Protocol, format!("{what} failed: {why}"))
-            }
+            RequestError::NoSuchMethod(why)
+            | RequestError::Failed(why)
+            | RequestError::Broken(why) => (Protocol, format!("{what} failed: {why}")),
         }
     }
 

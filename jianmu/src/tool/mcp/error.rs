@@ -29,7 +29,8 @@ pub enum McpErrorKind {
     Unauthorized,
 }
 
-/// A failure or a warning. It never shows a secret of the server's configuration.
+/// A failure of an MCP server or of its configuration, or a warning about one. Its text never shows a secret
+/// from the configuration.
 #[derive(Clone, Debug)]
 pub struct McpError {
     kind: McpErrorKind,
@@ -63,11 +64,12 @@ impl McpError {
         }
     }
 
-    /// About a configuration as a whole.
+    /// An error about a configuration as a whole, and not about one server.
     pub(super) fn config(message: String) -> Self {
         Self { kind: McpErrorKind::Config, server: None, message, may_have_acted: false }
     }
 
+    /// Sets whether the failed call may still have had its effect.
     pub(super) fn with_doubt(self, may_have_acted: bool) -> Self {
         Self { may_have_acted, ..self }
     }

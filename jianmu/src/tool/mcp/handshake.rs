@@ -18,7 +18,7 @@ use tokio::time::{Instant, timeout};
 use super::child::{Child, watching};
 use super::endpoint::Endpoint;
 use super::inbox::{Handler, Inbox, Observed};
-use super::request::Fault;
+use super::request::RequestError;
 use super::server::{Server, StdioServer};
 use super::session::Session;
 use super::wire::http::HttpClient;
@@ -43,7 +43,7 @@ pub(super) enum Opening {
 
 /// A start that failed, with the process, whose last words the error will need.
 pub(super) struct Failed {
-    pub fault: Fault,
+    pub fault: RequestError,
     pub child: Option<Child>,
     /// The opening that may fare better.
     other: Option<Opening>,
@@ -69,7 +69,7 @@ async fn attempt(
     opening: Opening,
     limit: Duration,
 ) -> Result<Session, Failed> {
-    let unusable = |why| Failed { fault: Fault::Failed(why), child: None, other: None };
+    let unusable = |why| Failed { fault: RequestError::Failed(why), child: None, other: None };
     let inbox = Arc::<Inbox>::default();
     let max_bytes = endpoint.limits.message_bytes;
     let mut child = None;
@@ -105,10 +105,11 @@ async fn attempt(
         Ok(Err(error)) => {
             let other = other_opening(opening, &error, &inbox);
             let fault = fault_of(*error);
-            let is_about_access = matches!(fault, Fault::Challenged(_) | Fault::Denied(_));
+            let is_about_access =
+                matches!(fault, RequestError::Challenged(_) | RequestError::Denied(_));
             Err(Failed { fault, child, other: other.filter(|_| !is_about_access) })
         }
-        Err(_) => Err(Failed { fault: Fault::Silent(limit), child, other: None }),
+        Err(_) => Err(Failed { fault: RequestError::Silent(limit), child, other: None }),
     }
 }
 
@@ -161,18 +162,22 @@ fn other_opening(tried: Opening, error: &ClientInitializeError, inbox: &Inbox) -
     }
 }
 
-fn fault_of(error: ClientInitializeError) -> Fault {
+fn fault_of(error: ClientInitializeError) -> RequestError {
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => fault_of(*fallback),
-        ClientInitializeError::TransportError { error, .. } => Fault::of_transport(&*error.error),
-        ClientInitializeError::ConnectionClosed(_) => Fault::Closed,
-        ClientInitializeError::JsonRpcError(error) => Fault::of_reply(&error),
+        ClientInitializeError::TransportError { error, .. } => {
+            RequestError::of_transport(&*error.error)
+        }
+        ClientInitializeError::ConnectionClosed(_) => RequestError::Closed,
+        ClientInitializeError::JsonRpcError(error) => RequestError::of_reply(&error),
         ClientInitializeError::NoCompatibleProtocolVersion { server_supported, .. } => {
             let revisions = Vec::from_iter(server_supported.iter().map(ProtocolVersion::as_str));
             let revisions = revisions.join(", ");
-            Fault::Failed(format!("no revision of the protocol was agreed; it offers: {revisions}"))
+            RequestError::Failed(format!(
+                "no revision of the protocol was agreed; it offers: {revisions}"
+            ))
         }
-        other => Fault::Failed(error_chain(&other)),
+        other => RequestError::Failed(error_chain(&other)),
     }
 }
 

@@ -11,7 +11,7 @@ use rmcp::model::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::request::{Fault, Pending};
+use super::request::{Pending, RequestError};
 use super::session::Session;
 use crate::core::digest::digest;
 
@@ -30,7 +30,7 @@ pub(super) enum List {
 pub(super) struct Listing {
     pub items: Vec<Value>,
     /// Why later pages are missing, if they are.
-    pub cut_short: Option<Fault>,
+    pub cut_short: Option<RequestError>,
 }
 
 impl List {
@@ -69,7 +69,11 @@ impl List {
 
     /// Reads the pages within `limit`. It fails only if the first page does: rmcp's own walk loses all
     /// the pages to one bad cursor.
-    pub async fn read(self, session: &Arc<Session>, limit: Duration) -> Result<Listing, Fault> {
+    pub async fn read(
+        self,
+        session: &Arc<Session>,
+        limit: Duration,
+    ) -> Result<Listing, RequestError> {
         let mut listing = Listing::default();
         if !self.is_offered(session) {
             return Ok(listing);
@@ -82,7 +86,7 @@ impl List {
             let (page, next) = match self.page(session, cursor.clone(), time_left).await {
                 Ok(page) => page,
                 // Many servers that have resources lack the method for templates.
-                Err(Fault::NoSuchMethod(_)) if matches!(self, Self::ResourceTemplates) => {
+                Err(RequestError::NoSuchMethod(_)) if matches!(self, Self::ResourceTemplates) => {
                     return Ok(listing);
                 }
                 Err(fault) if cursor.is_none() => return Err(fault),
@@ -107,7 +111,7 @@ impl List {
             }
         }
         let why = format!("the list has over {MAX_PAGES} pages or {} MiB", MAX_BYTES >> 20);
-        listing.cut_short = Some(Fault::Failed(why));
+        listing.cut_short = Some(RequestError::Failed(why));
         Ok(listing)
     }
 
@@ -117,14 +121,14 @@ impl List {
         session: &Arc<Session>,
         cursor: Option<String>,
         limit: Duration,
-    ) -> Result<(Vec<Value>, Option<String>), Fault> {
+    ) -> Result<(Vec<Value>, Option<String>), RequestError> {
         let mut page = Pending::result_of(session, self.request(cursor), limit).await?;
         let next = page["nextCursor"].as_str().map(String::from);
         match page.get_mut(self.key()).map(Value::take) {
             Some(Value::Array(items)) => Ok((items, next)),
             // Go writes an empty list as `null`.
             None | Some(Value::Null) => Ok((Vec::new(), next)),
-            Some(_) => Err(Fault::Unreadable(format!("`{}` is not a list", self.key()))),
+            Some(_) => Err(RequestError::Unreadable(format!("`{}` is not a list", self.key()))),
         }
     }
 }

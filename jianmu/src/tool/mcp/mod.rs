@@ -46,7 +46,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::builder::McpBuilder;
-use self::catalog::{Catalog, Source};
+use self::catalog::{Catalog, CatalogSource};
 pub use self::error::{McpError, McpErrorKind};
 pub use self::oauth::{OAuthClient, SignIn};
 pub use self::prompts::{PromptArgument, PromptTemplate};
@@ -55,8 +55,9 @@ pub use self::server::{HttpServer, StdioServer};
 use super::{ToolProvider, ToolSet};
 use crate::core::BoxError;
 
-/// Running servers. Their tools are named `server__tool`, and an agent that has them follows each
-/// server's changes to its list.
+/// Connections to MCP servers. [`Mcp::builder`] makes one, and [`tools`](ToolProvider::tools) gives their
+/// tools for an agent. Each tool is named `server__tool`. If a server changes its list of tools, the agent
+/// sees that in its next round.
 ///
 /// [`close`](ToolProvider::close) lets the servers exit in good order. Without it, they are killed once
 /// this value and the tools that it gave out have been dropped.
@@ -66,7 +67,7 @@ pub struct Mcp {
 }
 
 impl Mcp {
-    /// Starts with no servers.
+    /// Starts a builder that has no servers yet.
     pub fn builder() -> McpBuilder {
         McpBuilder::new()
     }
@@ -86,7 +87,7 @@ impl Mcp {
 #[async_trait]
 impl ToolProvider for Mcp {
     async fn tools(&self) -> Result<ToolSet, BoxError> {
-        Ok(self.catalog.current().await.following(Source(self.catalog.clone())))
+        Ok(self.catalog.current().await.following(CatalogSource(self.catalog.clone())))
     }
 
     async fn close(&self) {

@@ -24,7 +24,7 @@ use crate::core::failure::error_chain;
 
 /// Why a request has no result.
 #[derive(Debug)]
-pub(super) enum Fault {
+pub(super) enum RequestError {
     /// There was neither a reply nor progress for this long.
     Silent(Duration),
     /// There was progress, but no reply in this time.
@@ -44,10 +44,10 @@ pub(super) enum Fault {
     Failed(String),
 }
 
-impl Fault {
+impl RequestError {
     /// Whether the server may have run the request, with a result that did not reach us.
     pub fn may_have_acted(&self) -> bool {
-        use Fault::{Broken, Closed, Overdue, Silent, TooLarge, Unreadable};
+        use RequestError::{Broken, Closed, Overdue, Silent, TooLarge, Unreadable};
         matches!(self, Silent(_) | Overdue(_) | Closed | Broken(_) | TooLarge | Unreadable(_))
     }
 
@@ -95,7 +95,7 @@ impl Fault {
     }
 }
 
-impl From<ServiceError> for Fault {
+impl From<ServiceError> for RequestError {
     fn from(error: ServiceError) -> Self {
         match error {
             ServiceError::TransportClosed => Self::Closed,
@@ -143,7 +143,7 @@ impl Pending {
         session: Arc<Session>,
         mut request: ClientRequest,
         patience: Patience,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, RequestError> {
         let (listener, questions) = Listener::new();
         let progress = listener.progress.clone();
         // Only these may be met with a question.
@@ -161,7 +161,7 @@ impl Pending {
         session: &Arc<Session>,
         request: ClientRequest,
         limit: Duration,
-    ) -> Result<Value, Fault> {
+    ) -> Result<Value, RequestError> {
         let mut pending = Self::send(session.clone(), request, Patience::fixed(limit)).await?;
         loop {
             if let Event::Result(result) = pending.next().await? {
@@ -175,7 +175,7 @@ impl Pending {
     }
 
     /// Waits for the result or a question, within the time limits.
-    pub async fn next(&mut self) -> Result<Event, Fault> {
+    pub async fn next(&mut self) -> Result<Event, RequestError> {
         let Patience { silence, total } = self.patience;
         loop {
             let time_left = total.saturating_sub(self.waited);
@@ -192,7 +192,7 @@ impl Pending {
                 () = self.progress.notified(), if !time_left.is_zero() => None,
                 () = sleep(silence.min(time_left)) => {
                     let was_extended = time_left < silence && total > silence;
-                    return Err(if was_extended { Fault::Overdue(total) } else { Fault::Silent(silence) });
+                    return Err(if was_extended { RequestError::Overdue(total) } else { RequestError::Silent(silence) });
                 }
             };
             self.waited += began.elapsed().min(silence);
@@ -203,15 +203,15 @@ impl Pending {
     }
 
     /// Waits for the result with no limit, as while the server waits for an answer.
-    pub async fn result(&mut self) -> Result<Value, Fault> {
+    pub async fn result(&mut self) -> Result<Value, RequestError> {
         let reply = (&mut self.handle.rx).await;
         self.has_ended = true;
         result_in(reply.ok())
     }
 }
 
-fn result_in(reply: Option<Result<ServerResult, ServiceError>>) -> Result<Value, Fault> {
-    Ok(json!(reply.ok_or(Fault::Closed)??))
+fn result_in(reply: Option<Result<ServerResult, ServiceError>>) -> Result<Value, RequestError> {
+    Ok(json!(reply.ok_or(RequestError::Closed)??))
 }
 
 impl Drop for Pending {

@@ -73,7 +73,7 @@ impl HttpServer {
         self
     }
 
-    /// Says who this program is to the server's authorization server.
+    /// Sets the OAuth client that this program presents itself as to the server's authorization server.
     pub fn oauth(mut self, client: OAuthClient) -> Self {
         self.oauth = client;
         self
@@ -119,15 +119,17 @@ impl ToolFilter {
         self.only.as_ref().is_none_or(is_among) && !is_among(&self.except)
     }
 
-    /// Its names and patterns that none of `tools` fits.
+    /// The filter's names and patterns that match none of `tools`.
     pub fn misses<'a>(&'a self, tools: &'a [&str]) -> impl Iterator<Item = &'a String> {
         let patterns = self.only.iter().flatten().chain(&self.except).filter(|it| *it != "*");
         patterns.filter(|pattern| !tools.iter().any(|tool| matches(pattern, tool)))
     }
 }
 
-/// In any letter case, as a call is matched. A `*` at the end stands for any text.
+/// Whether `tool` matches `pattern`, ignoring letter case. A `*` at the end of the pattern stands for any
+/// text.
 fn matches(pattern: &str, tool: &str) -> bool {
-    let (pattern, tool) = (pattern.to_lowercase(), tool.to_lowercase());
+    let pattern = pattern.to_lowercase();
+    let tool = tool.to_lowercase();
     pattern.strip_suffix('*').map_or(pattern == tool, |start| tool.starts_with(start))
 }

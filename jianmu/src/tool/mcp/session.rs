@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::child::{Child, GRACE};
 use super::handshake::{Opening, Running};
 use super::inbox::Inbox;
-use super::request::{Fault, Pending};
+use super::request::{Pending, RequestError};
 use crate::core::lock;
 
 /// How long a server has for a ping, or to accept a subscription. Then things go on without.
@@ -84,10 +84,10 @@ impl Session {
             _ => ClientRequest::PingRequest(PingRequest::default()),
         };
         let reply = Pending::result_of(self, ping, SHORT_WAIT).await;
-        if matches!(reply, Err(Fault::Closed | Fault::Expired)) {
+        if matches!(reply, Err(RequestError::Closed | RequestError::Expired)) {
             return false;
         }
-        self.answers_pings.get_or_init(|| !matches!(reply, Err(Fault::Silent(_))));
+        self.answers_pings.get_or_init(|| !matches!(reply, Err(RequestError::Silent(_))));
         !self.has_ended()
     }
 

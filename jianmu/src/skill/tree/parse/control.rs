@@ -4,9 +4,9 @@ use jianmu_rules::spelling::suggest;
 
 use super::{Parser, Words};
 use crate::core::failure::FailureKind;
-use crate::skill::tree::ast::{Composite, Condition, Form, Step};
+use crate::skill::tree::ast::{Composite, Condition, NodeKind, YamlNode};
 use crate::skill::tree::scalars;
-use crate::skill::tree::yaml::{Data, Entry, Yaml};
+use crate::skill::tree::yaml::{Data, MapEntry, Yaml};
 
 /// What a case of a `catch` can take.
 const KINDS: [(&str, FailureKind); 6] = [
@@ -33,26 +33,28 @@ impl Parser<'_> {
         Some(Condition { key: key?, comparison })
     }
 
-    fn required_step(&mut self, words: Words<'_>, word: &str) -> Option<Step> {
+    fn required_step(&mut self, words: Words<'_>, word: &str) -> Option<YamlNode> {
         let entry = self.required(words, word)?;
         self.step(&entry.value)
     }
 
-    pub(super) fn if_form(&mut self, words: Words<'_>) -> Option<Form> {
+    pub(super) fn if_form(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let (condition, then) = (self.condition(words), self.required_step(words, "then"));
         let otherwise = match words.get("else") {
             Some(entry) => self.step(&entry.value)?,
-            None => Step::new(Form::Composite(Composite::Sequence, Vec::new()), words.head.line),
+            None => {
+                YamlNode::new(NodeKind::Composite(Composite::Sequence, Vec::new()), words.head.line)
+            }
         };
-        Some(Form::If(condition?, vec![then?, otherwise]))
+        Some(NodeKind::If(condition?, vec![then?, otherwise]))
     }
 
-    pub(super) fn while_form(&mut self, words: Words<'_>) -> Option<Form> {
+    pub(super) fn while_form(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let (condition, body) = (self.condition(words), self.required_step(words, "do"));
-        Some(Form::While(condition?, Box::new(body?)))
+        Some(NodeKind::While(condition?, Box::new(body?)))
     }
 
-    pub(super) fn catch(&mut self, words: Words<'_>) -> Option<Form> {
+    pub(super) fn catch(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let (body, line) = (self.step(&words.head.value), words.head.line);
         let mut arms = match words.get("cases").map(|cases| (cases, &cases.value.data)) {
             Some((_, Data::Map(cases))) => {
@@ -72,16 +74,23 @@ impl Parser<'_> {
         };
         arms.extend(words.get("else").and_then(|entry| Some((None, self.step(&entry.value)?))));
         if let Some(key) = self.optional(words, "to", scalars::key) {
-            let keeping = |(kind, arm): (_, Step)| {
-                let (line, keep) = (arm.line, Step::new(Form::KeepFailure(key.clone()), line));
-                (kind, Step::new(Form::Composite(Composite::Sequence, vec![keep, arm]), line))
+            let keeping = |(kind, arm): (_, YamlNode)| {
+                let (line, keep) =
+                    (arm.line, YamlNode::new(NodeKind::KeepFailure(key.clone()), line));
+                (
+                    kind,
+                    YamlNode::new(NodeKind::Composite(Composite::Sequence, vec![keep, arm]), line),
+                )
             };
             arms = arms.into_iter().map(keeping).collect();
         }
-        Some(Form::Catch(vec![body?, Step::new(Form::OnFailure(arms), line)]))
+        Some(NodeKind::Catch(vec![body?, YamlNode::new(NodeKind::OnFailure(arms), line)]))
     }
 
-    fn case(&mut self, Entry { name, line, value }: &Entry) -> Option<(Option<FailureKind>, Step)> {
+    fn case(
+        &mut self,
+        MapEntry { name, line, value }: &MapEntry,
+    ) -> Option<(Option<FailureKind>, YamlNode)> {
         let Some(&(_, kind)) = KINDS.iter().find(|(word, _)| word == name) else {
             let advice = || suggest(name, KINDS.iter().map(|(word, _)| *word), "kinds");
             return self
@@ -90,7 +99,7 @@ impl Parser<'_> {
         Some((Some(kind), self.step(value)?))
     }
 
-    pub(super) fn saga(&mut self, words: Words<'_>) -> Option<Form> {
+    pub(super) fn saga(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let Data::List(items) = &words.head.value.data else {
             return self.refuse(words.head.line, || {
                 "`saga` needs a list of steps, each after a `-`".into()
@@ -107,7 +116,7 @@ impl Parser<'_> {
                 are_undos.push(is_undo);
             }
         }
-        Some(Form::Saga(children, are_undos))
+        Some(NodeKind::Saga(children, are_undos))
     }
 }
 

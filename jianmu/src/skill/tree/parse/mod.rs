@@ -4,11 +4,11 @@ mod control;
 
 use serde_json::Value;
 
-use super::ast::{Call, Composite, Decorator, Form, Step};
+use super::ast::{Call, Composite, Decorator, NodeKind, YamlNode};
 pub(crate) use super::mistake::Mistake;
 use super::mistake::{Mistakes, not_a_node};
 use super::scalars::{self, MAX_NAME};
-use super::yaml::{self, Data, Entry, Yaml};
+use super::yaml::{self, Data, MapEntry, Yaml};
 use jianmu_rules::spelling::{near_miss, suggest};
 
 const MAX_NODES: usize = 10_000;
@@ -34,7 +34,8 @@ const FORMS: [(&str, &[&str]); 17] = [
     ("for_each", &["as", "do", "limit", "skip_failed", "to"]),
 ];
 
-/// A node that the host has registered under one of these names is called by it.
+/// Words of the format that may also be names of nodes. If the host has registered such a node, the word
+/// calls it.
 const YIELDING_WORDS: [&str; 8] =
     ["catch", "if", "is", "is_not", "saga", "shield", "then", "while"];
 
@@ -50,6 +51,7 @@ fn composite(word: &str) -> Option<Composite> {
     Composite::ALL.iter().find(|(name, _)| *name == word).map(|(_, composite)| *composite)
 }
 
+/// The other words that may be in the same map as the word `head`.
 fn words_beside(head: &str) -> &'static [&'static str] {
     match composite(head) {
         Some(Composite::Sequence | Composite::Selector) => &[],
@@ -58,8 +60,8 @@ fn words_beside(head: &str) -> &'static [&'static str] {
     }
 }
 
-/// `known` are the nodes that can be called.
-pub(crate) fn parse(text: &str, known: &[&str]) -> Result<Step, Vec<Mistake>> {
+/// Parses `text`. `known` has the names of the nodes that can be called.
+pub(crate) fn parse(text: &str, known: &[&str]) -> Result<YamlNode, Vec<Mistake>> {
     let mut root = yaml::read(text).map_err(|mistake| vec![mistake])?;
     let mut parser = Parser { known, ..Parser::default() };
     if let Data::Map(entries) = &mut root.data
@@ -74,22 +76,26 @@ pub(crate) fn parse(text: &str, known: &[&str]) -> Result<Step, Vec<Mistake>> {
         let message = format!("the tree has more than {MAX_NODES} nodes, which is the limit");
         return Err(vec![Mistake { line: root.line, message }]);
     }
-    step.filter(|_| parser.mistakes.count == 0).ok_or_else(|| parser.mistakes.finish())
+    match step {
+        Some(step) if parser.mistakes.count == 0 => Ok(step),
+        _ => Err(parser.mistakes.finish()),
+    }
 }
 
-/// A node's map, and the entry that says which node it is.
+/// The YAML map of one node. `head` is the entry that says which node it is.
 #[derive(Clone, Copy)]
 struct Words<'a> {
-    head: &'a Entry,
-    all: &'a [Entry],
+    head: &'a MapEntry,
+    all: &'a [MapEntry],
 }
 
 impl<'a> Words<'a> {
-    fn get(self, word: &str) -> Option<&'a Entry> {
+    fn get(self, word: &str) -> Option<&'a MapEntry> {
         self.all.iter().find(|entry| entry.name.eq_ignore_ascii_case(word))
     }
 }
 
+/// Each method gives `None` for something that it cannot read, once it has noted the mistake.
 #[derive(Default)]
 struct Parser<'k> {
     known: &'k [&'k str],
@@ -103,9 +109,11 @@ impl Parser<'_> {
         None
     }
 
-    fn value<T>(&mut self, entry: &Entry, read: fn(&Yaml) -> Result<T, String>) -> Option<T> {
-        read(&entry.value)
-            .map_or_else(|why| self.refuse(entry.line, || format!("`{}` {why}", entry.name)), Some)
+    fn value<T>(&mut self, entry: &MapEntry, read: fn(&Yaml) -> Result<T, String>) -> Option<T> {
+        match read(&entry.value) {
+            Ok(value) => Some(value),
+            Err(why) => self.refuse(entry.line, || format!("`{}` {why}", entry.name)),
+        }
     }
 
     fn optional<T>(
@@ -117,8 +125,8 @@ impl Parser<'_> {
         self.value(words.get(word)?, read)
     }
 
-    fn required<'a>(&mut self, words: Words<'a>, word: &str) -> Option<&'a Entry> {
-        let Entry { name, line, .. } = words.head;
+    fn required<'a>(&mut self, words: Words<'a>, word: &str) -> Option<&'a MapEntry> {
+        let MapEntry { name, line, .. } = words.head;
         words.get(word).or_else(|| {
             self.refuse(*line, || {
                 format!("`{name}` needs `{word}:` beside it, at the same indentation")
@@ -126,14 +134,14 @@ impl Parser<'_> {
         })
     }
 
-    fn step(&mut self, yaml: &Yaml) -> Option<Step> {
+    fn step(&mut self, yaml: &Yaml) -> Option<YamlNode> {
         self.nodes += 1;
         match &yaml.data {
             _ if self.nodes > MAX_NODES => None,
             Data::Map(entries) => self.map(entries, yaml.line),
             Data::Scalar(Value::String(name)) => {
                 let value = Yaml { line: yaml.line, data: Data::Scalar(Value::Null) };
-                self.map(&[Entry { name: name.clone(), line: yaml.line, value }], yaml.line)
+                self.map(&[MapEntry { name: name.clone(), line: yaml.line, value }], yaml.line)
             }
             Data::List(_) => self.refuse(yaml.line, || {
                 "one node belongs here, not a list; put the list under `sequence:`".into()
@@ -144,14 +152,14 @@ impl Parser<'_> {
         }
     }
 
-    fn is_word(&self, entry: &Entry, word: &str) -> bool {
+    fn is_word(&self, entry: &MapEntry, word: &str) -> bool {
         entry.name.eq_ignore_ascii_case(word)
             && !(YIELDING_WORDS.contains(&word) && self.known.contains(&entry.name.as_str()))
     }
 
-    fn map(&mut self, all: &[Entry], line: u64) -> Option<Step> {
-        let is_form = |entry: &&Entry| forms().any(|word| self.is_word(entry, word));
-        let is_call = |entry: &&Entry| !options().any(|word| self.is_word(entry, word));
+    fn map(&mut self, all: &[MapEntry], line: u64) -> Option<YamlNode> {
+        let is_form = |entry: &&MapEntry| forms().any(|word| self.is_word(entry, word));
+        let is_call = |entry: &&MapEntry| !options().any(|word| self.is_word(entry, word));
         let Some(head) = all.iter().find(is_form).or_else(|| all.iter().find(is_call)) else {
             return self.refuse(line, || {
                 "this names no node; add a form such as `sequence:`, or a node to call".into()
@@ -159,15 +167,16 @@ impl Parser<'_> {
         };
         let word = if is_form(&head) { head.name.to_ascii_lowercase() } else { String::new() };
         let words = Words { head, all };
-        self.spelling(words, words_beside(&word));
+        self.check_spelling(words, words_beside(&word));
         let id = self.optional(words, "id", scalars::id);
         let shared = self.optional(words, "shared", scalars::keys).unwrap_or_default();
-        Some(Step { form: self.form(&word, words)?, id, line: head.line, shared })
+        Some(YamlNode { form: self.form(&word, words)?, id, line: head.line, shared })
     }
 
-    fn spelling(&mut self, words: Words<'_>, beside: &'static [&'static str]) {
+    /// Notes each word of a node's map that is in the wrong letter case, or does not belong there.
+    fn check_spelling(&mut self, words: Words<'_>, beside: &'static [&'static str]) {
         let (head, allowed) = (&words.head.name, beside.iter().copied().chain(["id"]));
-        for entry @ Entry { name, line, .. } in words.all {
+        for entry @ MapEntry { name, line, .. } in words.all {
             let own = forms().chain(options()).find(|word| self.is_word(entry, word));
             if let Some(word) = own.filter(|word| word != name) {
                 self.mistakes.add(*line, || {
@@ -185,7 +194,7 @@ impl Parser<'_> {
         }
     }
 
-    fn form(&mut self, word: &str, words: Words<'_>) -> Option<Form> {
+    fn form(&mut self, word: &str, words: Words<'_>) -> Option<NodeKind> {
         let head = words.head;
         if let Some(composite) = composite(word) {
             let Data::List(items) = &head.value.data else {
@@ -193,13 +202,13 @@ impl Parser<'_> {
                     format!("`{word}` needs a list of nodes, each after a `-`")
                 });
             };
-            return Some(Form::Composite(
+            return Some(NodeKind::Composite(
                 composite,
                 items.iter().filter_map(|item| self.step(item)).collect(),
             ));
         }
         let decorator = match word {
-            "has" => return self.value(head, scalars::key).map(Form::Has),
+            "has" => return self.value(head, scalars::key).map(NodeKind::Has),
             "match" => return self.switch(words),
             "for_each" => return self.for_each(words),
             "if" => return self.if_form(words),
@@ -223,15 +232,15 @@ impl Parser<'_> {
             }
             "timeout" => self.value(head, scalars::duration).map(Decorator::Timeout),
             "deadline" => self.value(head, scalars::duration).map(Decorator::Deadline),
-            _ => return self.call(words).map(Form::Call),
+            _ => return self.call(words).map(NodeKind::Call),
         };
         let child =
             if words_beside(word).contains(&"do") { self.required(words, "do")? } else { head };
         let child = self.step(&child.value)?;
-        Some(Form::Decorator(decorator?, Box::new(child)))
+        Some(NodeKind::Decorator(decorator?, Box::new(child)))
     }
 
-    fn switch(&mut self, words: Words<'_>) -> Option<Form> {
+    fn switch(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let key = self.value(words.head, scalars::key);
         let otherwise = words.get("else").and_then(|entry| self.step(&entry.value)).map(Box::new);
         let cases = self.required(words, "cases")?;
@@ -243,10 +252,10 @@ impl Parser<'_> {
             .iter()
             .filter_map(|case| Some((case.name.clone(), self.step(&case.value)?)))
             .collect();
-        Some(Form::Match { key: key?, cases, otherwise })
+        Some(NodeKind::Match { key: key?, cases, otherwise })
     }
 
-    fn for_each(&mut self, words: Words<'_>) -> Option<Form> {
+    fn for_each(&mut self, words: Words<'_>) -> Option<NodeKind> {
         let list = self.value(words.head, scalars::key);
         let item = self.required(words, "as").and_then(|entry| self.value(entry, scalars::item));
         let limit = self.optional(words, "limit", scalars::limit);
@@ -254,20 +263,20 @@ impl Parser<'_> {
         let to = self.optional(words, "to", scalars::key);
         let body = self.required(words, "do")?;
         match self.step(&body.value)? {
-            Step { form: Form::Call(body @ Call { to: None, .. }), id: None, .. } => {
-                Some(Form::ForEach { list: list?, item: item?, limit, skip_failed, body, to })
+            YamlNode { form: NodeKind::Call(body @ Call { to: None, .. }), id: None, .. } => {
+                Some(NodeKind::ForEach { list: list?, item: item?, limit, skip_failed, body, to })
             }
-            Step { form: Form::Call(_), line, .. } => self.refuse(line, || {
+            YamlNode { form: NodeKind::Call(_), line, .. } => self.refuse(line, || {
                 "`to` and `id` belong beside the `for_each`, not inside its `do`".into()
             }),
-            Step { line, .. } => {
+            YamlNode { line, .. } => {
                 self.refuse(line, || "the `do` of a `for_each` is one call of a node".into())
             }
         }
     }
 
     fn call(&mut self, words: Words<'_>) -> Option<Call> {
-        let Entry { name, line, value } = words.head;
+        let MapEntry { name, line, value } = words.head;
         if name.len() > MAX_NAME {
             return self.refuse(*line, || format!("a node's name has at most {MAX_NAME} bytes"));
         }
@@ -293,7 +302,7 @@ impl Parser<'_> {
         };
         let mut call =
             Call { name: name.clone(), ports: Vec::new(), to, line: *line, port_lines: Vec::new() };
-        for Entry { name: port, line, value } in entries {
+        for MapEntry { name: port, line, value } in entries {
             match scalars::source(value) {
                 _ if port.len() > MAX_NAME => {
                     self.mistakes

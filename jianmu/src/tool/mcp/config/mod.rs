@@ -33,11 +33,11 @@ const SYNTAX: ParseOptions = ParseOptions {
 };
 
 /// A server with its name, or why it was skipped.
-pub(super) type Entry = Result<(String, Definition), McpError>;
+pub(super) type ServerEntry = Result<(String, Definition), McpError>;
 
 /// The folders that a file's place gives meaning to.
 #[derive(Default)]
-struct Place {
+struct ConfigLocation {
     /// The file's folder, or the one above an editor's folder of settings.
     workspace: Option<PathBuf>,
     /// Whether the file is a project's, whose servers the editors start in the workspace.
@@ -45,7 +45,7 @@ struct Place {
     is_plugin: bool,
 }
 
-impl Place {
+impl ConfigLocation {
     fn of(file: &Path) -> std::io::Result<Self> {
         let mut folder = std::path::absolute(file)?;
         folder.pop();
@@ -62,7 +62,7 @@ impl Place {
     }
 }
 
-pub(super) fn read(path: &Path, supplied: &Supplied) -> Result<Vec<Entry>, McpError> {
+pub(super) fn read(path: &Path, supplied: &Supplied) -> Result<Vec<ServerEntry>, McpError> {
     parse(&text_of(path).map_err(McpError::config)?, Some(path), supplied)
 }
 
@@ -83,10 +83,10 @@ pub(super) fn parse(
     text: &str,
     file: Option<&Path>,
     supplied: &Supplied,
-) -> Result<Vec<Entry>, McpError> {
+) -> Result<Vec<ServerEntry>, McpError> {
     let source =
         file.map_or("the MCP configuration".to_owned(), |it| format!("`{}`", it.display()));
-    let place = file.map(Place::of).transpose();
+    let place = file.map(ConfigLocation::of).transpose();
     let place =
         place.map_err(|error| McpError::config(format!("cannot read {source}: {error}")))?;
     let place = place.unwrap_or_default();

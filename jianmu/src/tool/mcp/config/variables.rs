@@ -8,7 +8,7 @@ use std::path::{MAIN_SEPARATOR_STR, Path};
 
 use serde_json::Value;
 
-use super::Place;
+use super::ConfigLocation;
 use crate::text::shorten;
 use crate::tool::mcp::secrets::Secrets;
 
@@ -32,7 +32,7 @@ impl fmt::Debug for Supplied {
 }
 
 pub(super) struct Variables<'a> {
-    pub place: &'a Place,
+    pub place: &'a ConfigLocation,
     supplied: &'a Supplied,
     /// VS Code's `inputs`.
     inputs: &'a [Value],
@@ -42,7 +42,7 @@ pub(super) struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub fn new(place: &'a Place, supplied: &'a Supplied, inputs: &'a [Value]) -> Self {
+    pub fn new(place: &'a ConfigLocation, supplied: &'a Supplied, inputs: &'a [Value]) -> Self {
         Self { place, supplied, inputs, own: BTreeMap::new(), secrets: Secrets::default() }
     }
 

@@ -1,4 +1,6 @@
 //! Receives the browser's redirect on a loopback port, as RFC 8252 describes.
+//!
+//! It reads the one request line by hand, so that the feature `mcp` needs no HTTP server.
 
 use std::io;
 use std::net::Ipv4Addr;
