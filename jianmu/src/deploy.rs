@@ -45,10 +45,12 @@ use crate::run::archive::document;
 use crate::run::runner::Runner;
 use crate::run::store::{RunInfo, Store};
 
-/// Holds `new`, with its migrations, against each position at which a run of the tree `old` can rest.
+/// Checks whether every run of the tree `old` could be carried over to `new`. It tries `new`, with its
+/// migrations, at each position at which such a run can wait.
 ///
-/// It needs no stored run. So it takes a run to have just the keys that the old tree has certainly written, and it
-/// sees neither the types of keys, nor the trees of skills.
+/// This needs no stored run, so it suits a unit test. It assumes that a run has only the keys that the old
+/// tree has certainly written. It does not see the types of keys, or the trees of skills; [`check_store`]
+/// tries real runs.
 pub fn check<S: State>(old: &Shape, new: &Runner<S>) -> Report {
     new.check_against(old)
 }

@@ -41,7 +41,7 @@ pub struct Memories {
 }
 
 impl Memories {
-    /// Those of `scope` in `store`.
+    /// Opens the memories of `scope` in `store`.
     pub fn new(store: impl Store, scope: impl AsRef<str>) -> Self {
         Self { store: Arc::new(store), scope: scope.as_ref().into() }
     }

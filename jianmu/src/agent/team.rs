@@ -38,14 +38,16 @@ impl<T: Clone + PartialEq + DeserializeOwned + JsonSchema + Send + Sync + 'stati
 {
 }
 
-/// An agent for each value of `M`, for [`respond_as_team`]. A clone is cheap.
+/// Agents that can hand a chat to each other, for [`respond_as_team`]. `M` is your own type, usually an enum
+/// with a variant for each agent. A key of that type says which agent is in charge. A clone is cheap.
 pub struct Team<M> {
     agent_of: Arc<dyn Fn(&M) -> Agent + Send + Sync>,
     hand_off: Arc<ToolSpec>,
 }
 
 impl<M: TeamMember> Team<M> {
-    /// A team whose agents `agent_of` gives. It is called in each round, so it should only clone one.
+    /// Makes a team. `agent_of` gives the agent of each member. It is called in each round, so it should only
+    /// clone an agent that you have built already.
     ///
     /// Each agent also gets the tool `hand_off`, whose argument `to` is an `M`. To forbid some handoffs, give the
     /// agent a [guard](crate::tool::ToolPolicy::guard).

@@ -14,13 +14,13 @@ use crate::core::state::Presence;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// It goes on where it is.
+    /// The run goes on from where it is.
     #[non_exhaustive]
     CarriesOn {
         /// The paths of the new nodes that it is past, and so does not run.
         passed_over: Vec<String>,
     },
-    /// A migration or `restart_if_changed` sends it elsewhere.
+    /// A migration or `restart_if_changed` moves the run to another position.
     #[non_exhaustive]
     Moves {
         /// The paths of the nodes that it enters.
@@ -28,7 +28,7 @@ pub enum Verdict {
         /// The paths of the new nodes that it is then past.
         passed_over: Vec<String>,
     },
-    /// It stays in its store, untouched.
+    /// The run cannot go on in the new tree. It stays in its store, untouched.
     #[non_exhaustive]
     Refused {
         /// The node, the cause, and what would mend it.
@@ -88,7 +88,8 @@ pub struct Finding {
     pub runs: Vec<String>,
 }
 
-/// What a deploy would do, by position. It displays as text.
+/// What a deploy would do to the runs at each position of the old tree. Assert [`is_safe`](Self::is_safe) in
+/// a test, and print the report if that fails.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use = "ask it whether the deploy `is_safe`"]
 pub struct Report {
@@ -162,7 +163,7 @@ impl Report {
         self.findings.iter().all(|finding| !matches!(finding.verdict, Verdict::Refused { .. }))
     }
 
-    /// Its lines.
+    /// One finding for each position.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
     }

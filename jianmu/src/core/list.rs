@@ -8,7 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::encoding::growth::Edition;
 
-/// A `Vec` that knows when it has only been added to, so that a commit encodes only its new items.
+/// A list for a large key that mostly grows. It is a `Vec` that knows when items have only been appended, so
+/// that a commit encodes only the new items.
 ///
 /// [`push`](Self::push) and `extend` keep that knowledge. After any other change, the next commit encodes all items.
 /// It has every method of `Vec`, and is stored as one is, so a key can change from either type to the other.

@@ -67,7 +67,8 @@ impl ProgressWatch {
     }
 }
 
-/// A reader of a run's stored events, from [`RunHandle::events`](crate::RunHandle::events).
+/// A reader of a run's stored events, from [`RunHandle::events`](crate::RunHandle::events). Call
+/// [`recv`](Self::recv) in a loop. It reads from the store, so it works in any process.
 pub struct StoredEvents {
     progress: ProgressWatch,
     /// The number of the last event that has been read from the store.

@@ -6,7 +6,9 @@ use serde_json::{Map, Value};
 use super::depth::{MAX_DEPTH, is_too_deep};
 use super::error::excerpt;
 
-/// A model's request to run a tool.
+/// A model's request to run a tool. A [`Guard`](crate::tool::Guard) or a hook reads its [`name`](Self::name)
+/// and [`arguments`](Self::arguments). Make one yourself only for a test, or in a
+/// [`Provider`](super::Provider).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     id: String,

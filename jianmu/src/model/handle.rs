@@ -17,7 +17,11 @@ use super::{DeltaSink, ModelError, ModelErrorKind, ModelRequest, Prices, Provide
 /// Says whether a call's span is to hold its messages.
 pub(super) type WantsContent<'a> = &'a (dyn Fn() -> bool + Sync);
 
-/// A handle to a [`Provider`], cheap to clone.
+/// A language model that agents can call. It is a shared handle to a [`Provider`], and is cheap to clone.
+///
+/// Get one from `Model::from_env`, or pass any provider to [`Model::new`]: a client such as `OpenAi` or
+/// `Anthropic`, or a [`Scripted`](super::Scripted) model in a test. Then give it to
+/// [`Agent::new`](crate::agent::Agent::new), or call it directly with [`complete`](Self::complete).
 #[derive(Clone)]
 pub struct Model {
     backend: Backend,
@@ -34,7 +38,7 @@ enum Backend {
 }
 
 impl Model {
-    /// Shares `provider`.
+    /// Wraps `provider`.
     pub fn new(provider: impl Provider) -> Self {
         Self {
             backend: Backend::One(Arc::new(provider)),
@@ -48,7 +52,7 @@ impl Model {
         Self { backend: Backend::Pair(Arc::new(pair)), prices: None, permits: None, window: None }
     }
 
-    /// Gives it prices, so that each call's [`Usage`](super::Usage) has a cost.
+    /// Sets the model's prices, so that each call's [`Usage`](super::Usage) has a cost.
     ///
     /// Give a model and its [`fallback`](Self::fallback) their prices before they are joined. Prices
     /// that are given to the pair apply to both.
@@ -70,7 +74,7 @@ impl Model {
         Self { permits: Some(Arc::new(permits)), ..self }
     }
 
-    /// Says how many tokens its context window holds, for the prompt and the reply together.
+    /// Sets how many tokens the model's context window holds, for the prompt and the reply together.
     ///
     /// An agent then compacts its chat before that is full. Without this, it does so after the first overflow.
     #[must_use]

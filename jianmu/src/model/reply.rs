@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Message, Usage};
 
-/// A finished answer.
+/// A model's finished answer: the assistant's [`message`](Self::message), and what it cost.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     message: Message,

@@ -11,7 +11,8 @@ use super::{ModelError, ModelErrorKind};
 
 pub(crate) const MAX_NAME_LENGTH: usize = 64;
 
-/// What a model is told about a tool.
+/// What a model is told about a tool: its name, its description and the JSON Schema of its arguments. `#[tool]` makes
+/// one for a function. A hand-written [`Tool`](crate::tool::Tool) makes its own with [`ToolSpec::new`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolSpec {
     name: String,

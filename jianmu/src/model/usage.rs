@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 /// Costs are whole billionths of the prices' currency, so that sums are exact.
 const BILLION: f64 = 1e9;
 
-/// Tokens spent, and their cost if the model has [`Prices`]. Sums saturate.
+/// The tokens that model calls have used, and their cost if the model has [`Prices`]. Usages can be added,
+/// and the sums saturate.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     input: u64,

@@ -51,9 +51,9 @@ pub fn receive<T: Receivable>(cx: &Ctx) -> T {
     }
 }
 
-/// Gives `reply` to whoever sent `to`, an [`Asked`](crate::Asked) signal, with
-/// [`RunHandle::request`](crate::RunHandle::request). The first reply counts. It does nothing if the signal was sent
-/// with `send`.
+/// Answers the signal `to` with `reply`, for a sender that waits in
+/// [`RunHandle::request`](crate::RunHandle::request). `to` is a key of the type [`Asked`](crate::Asked). Only
+/// the first reply counts. It does nothing if the signal was sent with `send`.
 ///
 /// # Errors
 ///

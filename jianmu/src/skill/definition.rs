@@ -184,8 +184,7 @@ impl Skill {
         self.0.push_to_chat
     }
 
-    /// The swarm role that the skill is meant for, from its `role` key. See
-    /// [`SkillSet::for_role`](super::SkillSet::for_role).
+    /// The swarm role that the skill is meant for, from its `role` key. A skill with no role is for every role.
     pub fn role(&self) -> Option<&str> {
         self.0.role.as_deref()
     }

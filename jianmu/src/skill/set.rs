@@ -91,7 +91,7 @@ impl SkillSet {
     }
 
     /// The skills whose `role` is this one, and those that name no role.
-    pub fn for_role(&self, role: &str) -> Self {
+    pub(crate) fn for_role(&self, role: &str) -> Self {
         self.only(|skill| skill.role().is_none_or(|own| own == role))
     }
 

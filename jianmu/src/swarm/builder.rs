@@ -168,9 +168,9 @@ impl SwarmBuilder {
         self.with(|swarm| swarm.agent_defaults.push(Arc::new(change)))
     }
 
-    /// Gives the agent of every [`Role::agent`] and [`Role::responder`] those of `skills` that are
-    /// [for its role](crate::skill::SkillSet::for_role), in place of any of its own. The tool `list_agents` shows which
-    /// skills name each role, so that a model can choose whom to spawn.
+    /// Gives the agent of every [`Role::agent`] and [`Role::responder`] those of `skills` whose
+    /// [`role`](crate::skill::Skill::role) is its own or is not set, in place of any skills that it had. The tool
+    /// `list_agents` shows which skills name each role, so that a model can choose whom to spawn.
     #[cfg(feature = "skill")]
     pub fn skills(mut self, skills: impl Into<crate::skill::SkillSet>) -> Self {
         let skills = skills.into();

@@ -28,7 +28,8 @@ use crate::core::request::{Answer, AnswerError, Request, RequestKind};
 use crate::host::{Action, Recorder, RunLink};
 use crate::store::StoreError;
 
-/// An agent, which need not be alive any more. Dropping the handle does nothing to it.
+/// A handle to one agent of a swarm, with which to wait for it, steer it or read it. Spawning an agent gives
+/// one. The agent need not be alive any more, and dropping the handle does not affect it.
 ///
 /// An order to an agent that has ended does nothing. What a role or a node does with a handle from its
 /// [`Ctx`](crate::Ctx) is journaled: a replay gets the same answers, and gives no order twice.
@@ -88,12 +89,12 @@ impl AgentHandle {
         &self.holder.core
     }
 
-    /// Its id, which is its address.
+    /// The agent's id, which is also its address.
     pub fn id(&self) -> &str {
         self.profile.id()
     }
 
-    /// What it was spawned as.
+    /// The agent's role, task and parent.
     pub fn profile(&self) -> &Profile {
         &self.profile
     }
@@ -144,7 +145,8 @@ impl AgentHandle {
         Ok(ended)
     }
 
-    /// Waits for its end, and gives its result. A parent that joins a child gets no notice of it as mail.
+    /// Waits for the agent to end, and gives its result. A parent that joins a child does not also get a
+    /// notice of the child's end as mail.
     ///
     /// # Errors
     ///
@@ -190,7 +192,7 @@ impl AgentHandle {
         }
     }
 
-    /// Halts it and its attached descendants, and waits until they have ended.
+    /// Halts the agent and its attached descendants, and waits until they have ended.
     ///
     /// # Errors
     ///
@@ -235,7 +237,7 @@ impl AgentHandle {
         self.recorded(Action::Write, name, work).await
     }
 
-    /// Whether it has not ended.
+    /// Whether the agent has not ended yet.
     ///
     /// # Errors
     ///
@@ -254,7 +256,8 @@ impl AgentHandle {
         self.recorded(Action::Read, "is_paused", look).await
     }
 
-    /// Stops it where it is, between two ticks. Its mail waits. A `timeout` stands still, and other timers run on.
+    /// Pauses the agent between two ticks. Its mail waits. A `timeout` stands still, and other timers keep
+    /// running.
     ///
     /// # Errors
     ///
@@ -290,7 +293,7 @@ impl AgentHandle {
         self.recorded(Action::Write, "resume", resume).await
     }
 
-    /// Makes its tree tick, so that its guards look again at the world outside.
+    /// Makes the agent's tree tick, so that its guards look again at the outside world.
     ///
     /// # Errors
     ///
@@ -306,8 +309,9 @@ impl AgentHandle {
         self.recorded(Action::Write, "wake", wake).await
     }
 
-    /// Halts its tree, which then makes another attempt at the same work, with its state kept. It receives the mail
-    /// that it has in hand again. Gives `false`, and does nothing, if it is paused or has ended.
+    /// Halts the agent's tree, which then makes another attempt at the same work, with its state kept. The
+    /// agent receives again the mail that it was handling. Gives `false`, and does nothing, if the agent is
+    /// paused or has ended.
     ///
     /// # Errors
     ///
@@ -343,7 +347,8 @@ impl AgentHandle {
         self.recorded(Action::Write, "stop_turn", stop).await
     }
 
-    /// Makes it a member of a group, or a subscriber of a topic. It gets only what is sent from now on.
+    /// Makes the agent a member of a group, or a subscriber of a topic. It gets only what is sent from now
+    /// on.
     ///
     /// # Errors
     ///
@@ -372,7 +377,8 @@ impl AgentHandle {
         self.local().and_then(|local| local.link()).or_else(unsettled)
     }
 
-    /// Its requests that wait for an answer. Those about unknown outcomes stay open after it has ended.
+    /// The agent's requests that wait for an answer. Those about unknown outcomes stay open after the agent
+    /// has ended.
     ///
     /// # Errors
     ///
@@ -400,11 +406,12 @@ impl AgentHandle {
         Ok(requests)
     }
 
-    /// Answers one of them, as [`Runner::resolve`](crate::Runner::resolve) does.
+    /// Answers one of the agent's [`requests`](Self::requests), as
+    /// [`Runner::resolve`](crate::Runner::resolve) does.
     ///
     /// # Errors
     ///
-    /// The same.
+    /// If the answer is refused, or the store fails.
     pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), SwarmError> {
         let resolve = async {
             let resolved = match (self.unstored_run(), self.run_id()) {

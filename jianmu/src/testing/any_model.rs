@@ -45,7 +45,7 @@ impl Default for AnyModel {
 }
 
 impl AnyModel {
-    /// One with nothing listed.
+    /// A model with no arguments and no answers listed.
     pub fn new() -> Self {
         Self::default()
     }

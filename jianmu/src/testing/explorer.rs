@@ -55,7 +55,8 @@ where
     }
 }
 
-/// A search that has not been run. See [`explore`].
+/// The settings of a search, from [`explore`]. Say what may happen with the `may` methods, and what must hold
+/// with [`always`](Self::always) and [`at_end`](Self::at_end). Then call [`run`](Self::run).
 #[must_use = "nothing is explored until `run` is called"]
 pub struct Explorer<'a, W, S: 'static> {
     pub(super) make_runner: MakeRunner<'a, W, S>,
@@ -114,14 +115,14 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
         self
     }
 
-    /// Adds the rule that each `later` comes after an `earlier` of its own.
+    /// Adds the rule that `later` never happens before `earlier`. Each `later` needs an `earlier` of its own.
     pub fn never_before(mut self, later: Happening, earlier: Happening) -> Self {
         self.rules.push(Rule::NeverBefore { later, earlier });
         self
     }
 
-    /// Adds the rule that, by the run's end, each `first` has one of the `sequels` after it. An effect
-    /// that failed counts as neither.
+    /// Adds the rule that, by the run's end, each `first` is followed by one of the `sequels`. An effect that
+    /// failed does not count, as a `first` or as a sequel.
     pub fn followed_by(
         mut self,
         first: Happening,
@@ -143,13 +144,14 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
         self
     }
 
-    /// Stops trying every schedule after this many. Default: 50,000.
+    /// Sets how many schedules the exhaustive search may try before it gives up. Default: 50,000.
     pub fn max_schedules(mut self, count: usize) -> Self {
         self.bounds.max_schedules = count.max(1);
         self
     }
 
-    /// Then tries this many random schedules, which have more disturbances. Default: 200.
+    /// Sets how many random schedules are tried after the exhaustive search. They have more disturbances than
+    /// its bound. Default: 200.
     pub fn random_schedules(mut self, count: usize) -> Self {
         self.bounds.random_schedules = count;
         self
@@ -178,7 +180,7 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     ///
     /// # Errors
     ///
-    /// The first schedule that breaks a rule, shrunk.
+    /// The first schedule that breaks a rule, made as short as possible.
     pub fn run(self) -> Result<Report, Counterexample> {
         Search::new(&mut OneRun::new(&self), &self.bounds).explore()
     }

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-/// Something that a rule of order is about. Each is known by the name of its step, tool or question.
+/// Something that happens in a run, for the rules [`never_before`](super::Explorer::never_before) and
+/// [`followed_by`](super::Explorer::followed_by). It is named after its step, tool or question.
 ///
-/// An effect that runs again under one idempotency key happens once.
+/// An effect that runs again under the same idempotency key counts as happening once.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Happening {
     kind: Kind,

@@ -46,7 +46,8 @@ impl Fault {
     }
 }
 
-/// A schedule that breaks a rule. It prints as a story, and so does its `Debug` form, for `unwrap`.
+/// A schedule that breaks a rule. It prints what happened, step by step. Its `Debug` form does too, so
+/// `unwrap` in a test shows it.
 #[derive(Clone)]
 pub struct Counterexample(Box<Details>);
 
@@ -82,7 +83,7 @@ impl Counterexample {
         &self.0.violation.why
     }
 
-    /// What [`Explorer::replay`](super::Explorer::replay) runs it again by.
+    /// The text to give to [`Explorer::replay`](super::Explorer::replay), to run this schedule again.
     pub fn token(&self) -> &str {
         &self.0.token
     }
@@ -97,7 +98,8 @@ impl Counterexample {
         self.0.disturbances
     }
 
-    /// Writes the steps that its run stored to `store`, as the new run `id`, for Studio to scrub through.
+    /// Copies the steps that this schedule's run stored to `store`, as the new run `id`, so that you can step
+    /// through them in Studio.
     ///
     /// # Errors
     ///
@@ -164,7 +166,8 @@ pub(super) enum Coverage {
     Replayed,
 }
 
-/// A search that found nothing. That is no proof: it prints how far the search went.
+/// The result of a search that found no counterexample. That is not a proof, so the report prints how far the
+/// search went.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) coverage: Coverage,

@@ -6,8 +6,8 @@ use super::ToolSet;
 use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
 
-/// Says which tools there are at present. [`ToolSet::following`] puts one in a set, and a closure from
-/// `&Ctx` to [`ToolSet`] is one.
+/// Something that says which tools an agent has at present. Add one to a set with [`ToolSet::following`]. Any
+/// closure from `&Ctx` to [`ToolSet`] is a source.
 ///
 /// An agent asks it before each model call, and again before it runs the calls of the reply. So it should
 /// answer from memory, and keep its order: a changed list costs the model server its prompt cache.

@@ -16,7 +16,12 @@ use crate::journal::lasting::StoredLasting;
 use crate::model::Message;
 use crate::store::StoreError;
 
-/// A run whose tree has a [`conversation`](super::conversation), by its id. [`Worker::conversation`] gives one.
+/// A handle to a stored run whose tree has a [`conversation`](super::conversation). [`Worker::conversation`]
+/// gives one.
+///
+/// Send the user's message with [`say`](Self::say), which gives a [`Turn`]. Then await [`Turn::ending`] for
+/// the answer, or read [`Turn::events`] to stream it. Some worker must be running for the turn to make
+/// progress.
 #[derive(Clone, Debug)]
 pub struct Conversation {
     run: RunHandle,
@@ -25,7 +30,8 @@ pub struct Conversation {
     first_state: Option<Arc<EncodedState>>,
 }
 
-/// A message that has been said, and its turn.
+/// A handle to one message and to the turn that answers it. [`Conversation::say`] gives one. Dropping it does
+/// not stop the turn.
 #[derive(Clone, Debug)]
 pub struct Turn {
     run: RunHandle,
@@ -48,7 +54,8 @@ impl Worker {
 }
 
 impl Conversation {
-    /// Sets the state that it has if [`say`](Self::say) opens it. By default that is the state of the tree's runner.
+    /// Sets the state that the run starts with, if [`say`](Self::say) creates it. By default that is the
+    /// state of the tree's runner.
     #[must_use]
     pub fn opening_with(self, state: impl Serialize) -> Self {
         self.opening_encoded(Some(encode_state(&state)))
@@ -58,19 +65,21 @@ impl Conversation {
         Self { first_state: state.map(Arc::new), ..self }
     }
 
-    /// Its run, for its state, its requests and its events.
+    /// The conversation's run, from which you can read its state, its requests and its events.
     pub fn run(&self) -> &RunHandle {
         &self.run
     }
 
-    /// Says something to it, and opens it first if need be. The message is stored when this returns.
+    /// Sends the user's message, and first creates the conversation if it does not exist. The message is
+    /// stored when this returns.
     ///
-    /// A message whose id the conversation has had before is dropped, and the [`Turn`] is that of the first. So to try
-    /// again after an error, say a clone of the same [`Say`].
+    /// If the conversation has already had a message with the same id, this one is dropped, and the [`Turn`]
+    /// is that of the earlier message. So to try again safely after an error, make a [`Say`] first and send a
+    /// clone of it each time.
     ///
     /// # Errors
     ///
-    /// If the message is empty or no user's, and otherwise as [`Worker::start_or_send`].
+    /// If the message is empty or is not a user's message, and otherwise as [`Worker::start_or_send`].
     pub async fn say(&self, message: impl Into<Say>) -> Result<Turn, StoreError> {
         self.say_once(message.into()).await.map(|(turn, _)| turn)
     }
@@ -169,8 +178,9 @@ impl Turn {
         &self.message
     }
 
-    /// The conversation's events, from before this message. Its own begin with its
-    /// [`MessageTaken`](EventKind::MessageTaken), and end with its [`TurnEnded`](EventKind::TurnEnded).
+    /// The conversation's events, starting from before this message was sent. The events of this turn begin
+    /// with the message's [`MessageTaken`](EventKind::MessageTaken), and end with its
+    /// [`TurnEnded`](EventKind::TurnEnded).
     pub fn events(&self) -> StoredEvents {
         self.run.events(self.after)
     }
@@ -184,7 +194,7 @@ impl Turn {
         self.run.send(Stop::new(&self.message)).await
     }
 
-    /// Waits for what comes of the message.
+    /// Waits until the turn has ended, and gives the answer or the reason why there is none.
     ///
     /// # Errors
     ///

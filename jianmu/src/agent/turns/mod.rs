@@ -29,15 +29,16 @@ use crate::journal::ctx::Ctx;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum OnMessage {
-    /// It waits, and then gets a turn of its own.
+    /// The message waits, and then gets a turn of its own.
     #[default]
     Queue,
-    /// It joins the present turn: the model reads it before its next call. While the model's tool calls wait for the host,
-    /// the model answers it at once, with no tools. If the turn calls no model any more, it gets a turn of its own.
+    /// The message joins the present turn, and the model reads it before its next call. If the model's tool
+    /// calls are waiting for the host, the model answers the message at once, with no tools. If the turn
+    /// makes no further model call, the message gets a turn of its own.
     Steer,
-    /// It halts the present turn, and gets the next.
+    /// The message halts the present turn, and starts the next.
     Interrupt,
-    /// It is refused, and never enters the chat.
+    /// The message is refused, and never enters the chat.
     Refuse,
 }
 

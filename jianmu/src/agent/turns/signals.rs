@@ -60,7 +60,8 @@ impl Signal for Say {
     type Reply = ();
 }
 
-/// The signal that ends the turn of one message, and so can end no other. A message that still waits is withdrawn.
+/// The signal that ends the turn of one message. It names the message, so it cannot end a later turn by
+/// mistake. If the message is still waiting for its turn, it is withdrawn.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stop {
     pub(super) message: String,

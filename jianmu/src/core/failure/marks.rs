@@ -9,7 +9,7 @@ use crate::core::BoxError;
 /// Marks an error as not worth another try. It stops `retry`, `loop_until_success`, a `for_each` that skips or
 /// keeps failures, and a supervisor's restarts. A selector still goes on to its next child.
 ///
-/// So do the host's denial, a spent budget and a model's refused key, with no mark.
+/// A denial by the host, a spent budget and a model's refused key have the same effect without this wrapper.
 ///
 /// ```
 /// use jianmu::{BoxError, Fatal, node};
@@ -53,8 +53,9 @@ impl Error for Fatal {
     }
 }
 
-/// Marks the error of a step or a tool that cannot tell whether it has had its effect, as when a connection
-/// broke after a request was sent. The outcome is put to the host, and a `retry` waits for the answer.
+/// Wraps the error of a step or a tool that cannot tell whether it has had its effect, as when a connection
+/// broke after a request was sent. The host then gets an
+/// [`UnknownOutcome`](crate::RequestKind::UnknownOutcome) request, and a `retry` waits for its answer.
 ///
 /// ```
 /// use std::io;

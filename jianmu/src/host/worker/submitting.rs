@@ -66,7 +66,7 @@ impl Worker {
     ///
     /// # Errors
     ///
-    /// As `submit` and [`RunHandle::send`]. No run is made for a signal that is refused.
+    /// As `submit` and [`RunHandle::send`](crate::RunHandle::send). No run is made for a signal that is refused.
     pub async fn start_or_send(
         &self,
         tree: &str,

@@ -31,7 +31,9 @@ type FirstState = dyn Fn(&str) -> EncodedState + Send + Sync;
 type Show<S> = dyn Fn(&S) -> Value + Send + Sync;
 type ReadState = dyn Fn(&[u8]) -> serde_json::Result<(Chat, Option<Value>)> + Send + Sync;
 
-/// The conversations of one tree, from [`Server::chats`]. A caller has as many as it likes, under ids of its own choice.
+/// The conversations of one tree, from [`Server::chats`]. Call [`ag_ui`](Self::ag_ui) or
+/// [`ai_sdk`](Self::ai_sdk) to get an axum router for them. A caller may have any number of conversations,
+/// under ids that it chooses.
 #[must_use]
 pub struct Chats<S> {
     server: Server,

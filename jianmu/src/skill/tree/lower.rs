@@ -212,8 +212,7 @@ fn call_form<'a>(call: &Call, known: &BTreeMap<String, Signature>) -> rules::For
     let form =
         |signature: &Signature| rules::Form::Call { meta: signature.meta, has_verdict: true };
     // The checks go on past an unknown node, unless later nodes may count on its result.
-    let unknown =
-        if call.to.is_some() { rules::Form::Refused } else { rules::Form::Condition };
+    let unknown = if call.to.is_some() { rules::Form::Refused } else { rules::Form::Condition };
     known.get(&call.name).map_or(unknown, form)
 }
 
@@ -251,10 +250,7 @@ fn describe<'a>(
         NodeKind::Saga(..) => (Rule::Saga, "saga"),
         NodeKind::ForEach { limit, skip_failed, .. } => {
             let is_concurrent = limit.is_some_and(|limit| limit > 1);
-            return (
-                rules::Form::ForEach { forgives: *skip_failed, is_concurrent },
-                "for_each",
-            );
+            return (rules::Form::ForEach { forgives: *skip_failed, is_concurrent }, "for_each");
         }
         NodeKind::Call(call) => return (call_form(call, known), &call.name),
         NodeKind::Decorator(decorator, _) => match *decorator {

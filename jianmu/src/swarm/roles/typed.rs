@@ -63,8 +63,8 @@ impl<T, E> Unwrapped<true> for Result<T, E> {
     type Value = T;
 }
 
-/// A role's mail, with messages of type `M` and replies of type `R`. Declare an `&Inbox<M, R>` parameter to get one.
-/// It is the role's [`Ctx`] too.
+/// A role's mailbox, with messages of type `M` and replies of type `R`. Declare an `&Inbox<M, R>` parameter
+/// to get one. It derefs to the role's [`Ctx`].
 pub struct Inbox<M, R = ()> {
     cx: Ctx,
     types: PhantomData<fn(R) -> M>,
@@ -86,11 +86,13 @@ pub struct Received<M> {
 }
 
 impl<M: DeserializeOwned, R: Serialize> Inbox<M, R> {
-    /// As [`Ctx::receive`], but it passes over the notices of children's ends. Join a child to learn of its end.
+    /// Like [`Ctx::receive`], but it skips the notices that a child has ended. Join a child to learn of its
+    /// end.
     ///
     /// # Errors
     ///
-    /// The same; or if a sender that does not use the role's types has sent something that is no `M`.
+    /// As [`Ctx::receive`]; or if a sender that does not use the role's types has sent something that is not
+    /// an `M`.
     pub async fn receive(&self) -> Result<Received<M>, SwarmError> {
         loop {
             let mail = self.cx.receive().await?;
@@ -106,7 +108,7 @@ impl<M: DeserializeOwned, R: Serialize> Inbox<M, R> {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`Ctx::reply`].
     pub async fn reply(&self, mail: &Mail, reply: R) -> Result<MailId, SwarmError> {
         self.cx.reply(mail, reply).await
     }
@@ -126,7 +128,8 @@ impl<M, R> fmt::Debug for Inbox<M, R> {
     }
 }
 
-/// An agent of the role `R`. It is an [`AgentHandle`] too.
+/// A handle to an agent of the role `R`, whose messages, replies and result have that role's types.
+/// [`Swarm::spawn_role`] gives one. It derefs to an [`AgentHandle`].
 pub struct RoleHandle<R> {
     agent: AgentHandle,
     role: PhantomData<fn() -> R>,
@@ -225,7 +228,7 @@ impl Swarm {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`spawn`](Self::spawn).
     pub async fn spawn_role<R: TypedRole<Task: Serialize>>(
         &self,
         task: R::Task,
@@ -252,7 +255,7 @@ impl Ctx {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`spawn`](Self::spawn).
     pub async fn spawn_role<R: TypedRole<Task: Serialize>>(
         &self,
         task: R::Task,
@@ -264,7 +267,7 @@ impl Ctx {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`Swarm::spawn_role_with`].
     pub async fn spawn_role_with<R: TypedRole<Task: Serialize>>(
         &self,
         task: R::Task,

@@ -71,7 +71,7 @@ where
     ProcessExplorer { programs, bounds: Bounds { max_disturbances: 1, ..Bounds::default() } }
 }
 
-/// A search that has not been run. See [`explore_processes`].
+/// The settings of a search, from [`explore_processes`]. Call [`run`](Self::run) to start it.
 #[must_use = "nothing is explored until `run` is called"]
 pub struct ProcessExplorer<'a, W> {
     programs: Programs<'a, W>,
@@ -108,13 +108,14 @@ impl<W: Default + Clone> ProcessExplorer<'_, W> {
         self
     }
 
-    /// Stops trying every schedule after this many. Default: 50,000.
+    /// Sets how many schedules the exhaustive search may try before it gives up. Default: 50,000.
     pub fn max_schedules(mut self, count: usize) -> Self {
         self.bounds.max_schedules = count.max(1);
         self
     }
 
-    /// Then tries this many random schedules, which have more disturbances. Default: 200.
+    /// Sets how many random schedules are tried after the exhaustive search. They have more disturbances than
+    /// its bound. Default: 200.
     pub fn random_schedules(mut self, count: usize) -> Self {
         self.bounds.random_schedules = count;
         self
@@ -136,7 +137,7 @@ impl<W: Default + Clone> ProcessExplorer<'_, W> {
     ///
     /// # Errors
     ///
-    /// The first schedule that breaks a rule, shrunk.
+    /// The first schedule that breaks a rule, made as short as possible.
     pub fn run(mut self) -> Result<Report, Counterexample> {
         Search::new(&mut self.programs, &self.bounds).explore()
     }
@@ -145,7 +146,7 @@ impl<W: Default + Clone> ProcessExplorer<'_, W> {
     ///
     /// # Errors
     ///
-    /// The same.
+    /// As [`Explorer::replay`](super::Explorer::replay).
     pub fn replay(mut self, token: &str) -> Result<Report, Counterexample> {
         Search::new(&mut self.programs, &self.bounds).replay(token)
     }

@@ -25,7 +25,7 @@ pub struct PromptArgument {
 }
 
 impl PromptTemplate {
-    /// What [`Mcp::prompt`] takes.
+    /// The name to give to [`Mcp::prompt`].
     pub fn name(&self) -> &str {
         &self.name
     }

@@ -32,7 +32,8 @@ pub struct Resource {
 }
 
 impl Resource {
-    /// What [`Mcp::read_resource`] takes. That of a template has parts to fill in, as in `orders://{id}`.
+    /// The URI to give to [`Mcp::read_resource`]. A template's URI has parts to fill in, as in
+    /// `orders://{id}`.
     pub fn uri(&self) -> &str {
         &self.uri
     }
