@@ -46,6 +46,16 @@ pub(crate) struct Frame {
     pub home: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+impl Frame {
+    /// Brings its marks up to date.
+    pub fn show(&mut self, marks: &[Mark]) {
+        self.marks.resize_with(marks.len(), Mark::default);
+        for (shown, mark) in self.marks.iter_mut().zip(marks) {
+            shown.catch_up_with(mark);
+        }
+    }
+}
+
 /// Turns a runner's state into JSON.
 pub(crate) type Encode = fn(&dyn Any) -> Result<Vec<u8>, String>;
 
@@ -87,7 +97,7 @@ impl Board {
 
     /// Why the node last failed.
     pub fn failure(&self, mark: &Mark) -> Option<Failure> {
-        let (node, reason) = mark.failure.clone()?;
+        let (node, reason) = *mark.failure.clone()?;
         Some(Cause { node, reason, ..Cause::default() }.to_failure(&self.tree))
     }
 

@@ -1,5 +1,6 @@
 //! What has become of one node of a run: how often it has run, how it last ended, and how long that took.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -8,7 +9,21 @@ use super::description::nodes::TreeDescription;
 use super::description::status::NodeStatus;
 use super::failure::{Cause, Reason};
 
-/// The history of one node. An entry is one execution of the node, from its first tick to its end.
+/// A time, or a length of time, in nanoseconds. Every watched node does sums with these, and a `Duration`'s cost ten times as much.
+pub(crate) type Nanos = u64;
+
+/// The time since the first call in this process.
+pub(crate) fn now() -> Nanos {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    nanos(START.elapsed())
+}
+
+/// A length of time, cut to 292 years so that a sum of two cannot overflow.
+pub(crate) fn nanos(time: Duration) -> Nanos {
+    time.as_nanos().min(u128::from(u64::MAX / 2)) as Nanos
+}
+
+/// What is known of a node's latest entry. A tick that Studio watches writes and copies one for each node, so it is kept small.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Mark {
     /// How the last finished entry ended. After a resume it is `Running`, until the entry that was running
@@ -20,12 +35,12 @@ pub(crate) struct Mark {
     pub failures: u64,
     /// The number of the latest entry, counted over all the run's nodes.
     pub serial: u64,
-    pub began: Option<Instant>,
+    pub began: Nanos,
     /// How long the latest entry took. While that entry runs, this is the time that it had run before
     /// `began`.
-    pub took: Duration,
+    pub took: Nanos,
     /// The node that has caused its last failure, and why.
-    pub failure: Option<(u32, Reason)>,
+    pub failure: Option<Box<(u32, Reason)>>,
     /// Whether the mark has changed since the run's last commit.
     pub is_unstored: bool,
 }
@@ -53,30 +68,56 @@ impl Mark {
     }
 
     /// Notes that an entry begins, or goes on after a resume. Gives how long it had run before the resume.
-    pub fn begin(&mut self, serial: u64, now: Instant) -> Duration {
+    #[inline]
+    pub fn begin(&mut self, serial: u64, now: Nanos) -> Nanos {
         if self.is_resumed() {
-            self.took = self.time().unwrap_or_default();
+            self.took = self.nanos_so_far();
             self.ended = NodeStatus::Idle;
         } else {
             self.serial = serial;
-            self.took = Duration::ZERO;
+            self.took = 0;
             self.entries += 1;
             self.is_unstored = true;
         }
-        self.began = Some(now);
+        self.began = now;
         self.running += 1;
         self.took
     }
 
-    pub fn end(&mut self, status: NodeStatus, took: Duration, cause: &Cause) {
+    #[inline]
+    pub fn end(&mut self, status: NodeStatus, took: Nanos, cause: &Cause) {
         self.ended = status;
         self.running = self.running.saturating_sub(1);
-        self.took = if self.running == 0 { took } else { Duration::ZERO };
+        self.took = if self.running == 0 { took } else { 0 };
         self.is_unstored = true;
         if status == NodeStatus::Failure {
             self.failures += 1;
-            self.failure = Some((cause.node, cause.reason.clone()));
+            self.set_failure((cause.node, cause.reason.clone()));
         }
+    }
+
+    fn set_failure(&mut self, failure: (u32, Reason)) {
+        match &mut self.failure {
+            Some(earlier) => **earlier = failure,
+            None => self.failure = Some(Box::new(failure)),
+        }
+    }
+
+    /// Becomes a copy of a later state of the same mark. It clones a failure only if that is new.
+    #[inline]
+    pub fn catch_up_with(&mut self, later: &Self) {
+        if self.failures != later.failures
+            && let Some(failure) = &later.failure
+        {
+            self.failures = later.failures;
+            self.set_failure((**failure).clone());
+        }
+        self.ended = later.ended;
+        self.running = later.running;
+        self.entries = later.entries;
+        self.serial = later.serial;
+        self.began = later.began;
+        self.took = later.took;
     }
 
     pub fn status(&self) -> NodeStatus {
@@ -85,8 +126,12 @@ impl Mark {
 
     /// How long the latest entry has run so far, or how long it took.
     pub fn time(&self) -> Option<Duration> {
-        let began = self.began.filter(|_| self.status() == NodeStatus::Running);
-        (self.entries > 0).then(|| self.took + began.map_or(Duration::ZERO, |it| it.elapsed()))
+        (self.entries > 0).then(|| Duration::from_nanos(self.nanos_so_far()))
+    }
+
+    pub fn nanos_so_far(&self) -> Nanos {
+        let is_running = self.status() == NodeStatus::Running;
+        self.took.saturating_add(if is_running { now().saturating_sub(self.began) } else { 0 })
     }
 
     pub fn history(&self, failure: Option<NodeFailure>) -> NodeHistory {

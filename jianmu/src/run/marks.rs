@@ -3,7 +3,7 @@
 //! Only viewers need them, so one that is unreadable is left out.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +12,7 @@ use crate::core::clock::{from_unix_millis, unix_millis};
 use crate::core::description::status::NodeStatus;
 use crate::core::encoding::document::{Changes, Document};
 use crate::core::failure::{Cause, Reason};
-use crate::core::mark::Mark;
+use crate::core::mark::{self, Mark};
 use crate::core::simulation::wall_time;
 use crate::text::shorten;
 use crate::tick::RunState;
@@ -59,10 +59,11 @@ pub(super) fn store(run: &mut RunState, document: &mut Document, changes: &mut C
             NodeStatus::Running => unix_millis(wall_time()).saturating_sub(took.as_millis() as u64),
             _ => took.as_micros() as u64,
         };
-        let failure = mark.failure.clone().zip(run.tree()).map(|((node, reason), tree)| {
-            let failure = Cause { node, reason, ..Cause::default() }.to_failure(tree);
-            (mark.failures, node, shorten(failure.message(), MAX_FAILURE_CHARS).into_owned())
-        });
+        let failure =
+            mark.failure.as_deref().cloned().zip(run.tree()).map(|((node, reason), tree)| {
+                let failure = Cause { node, reason, ..Cause::default() }.to_failure(tree);
+                (mark.failures, node, shorten(failure.message(), MAX_FAILURE_CHARS).into_owned())
+            });
         StoredMark(status, mark.entries, mark.serial, time, failure).put(node, document, changes);
     }
     run.watch = Some(watch);
@@ -79,11 +80,17 @@ pub(super) fn load(document: &Document, nodes: usize, now: SystemTime) -> Vec<Ma
         };
         // The counts go on from here, and must not overflow.
         let [entries, serial] = [entries, serial].map(|count| count.min(u64::MAX / 2));
-        *mark =
-            Mark { ended, entries, serial, took, began: Some(Instant::now()), ..Mark::default() };
+        *mark = Mark {
+            ended,
+            entries,
+            serial,
+            took: mark::nanos(took),
+            began: mark::now(),
+            ..Mark::default()
+        };
         if let Some((failures, cause, message)) = failure {
             mark.failures = failures.min(entries);
-            mark.failure = Some((cause, Reason::error(message)));
+            mark.failure = Some(Box::new((cause, Reason::error(message))));
         }
     }
     marks

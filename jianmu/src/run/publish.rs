@@ -66,7 +66,7 @@ impl<S: State> Runner<S> {
         });
 
         let mut frame = lock(&publisher.board.frame);
-        frame.marks.clone_from(marks);
+        frame.show(marks);
         frame.standing = standing;
         frame.ticks += 1;
         if state.is_some() && state != frame.state {

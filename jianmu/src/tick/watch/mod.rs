@@ -9,7 +9,7 @@ mod touches;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::passed::Passed;
 use self::spans::NodeSpan;
@@ -19,7 +19,7 @@ use crate::core::board::{Board, Standing};
 use crate::core::description::status::NodeStatus;
 use crate::core::failure::Reason;
 use crate::core::lock;
-use crate::core::mark::Mark;
+use crate::core::mark::{self, Mark, Nanos};
 use crate::core::outline::NodeId;
 use crate::core::simulation;
 use crate::core::status::Status;
@@ -29,17 +29,38 @@ type Instance = (Vec<usize>, u32);
 
 /// One entry of a node, from its first tick to its end.
 struct Visit {
-    instance: Instance,
-    began: Instant,
+    id: u32,
+    began: Nanos,
     /// How long it had run before a resume.
-    earlier: Duration,
-    span: NodeSpan,
+    earlier: Nanos,
+    span: Option<Box<NodeSpan>>,
     /// How many reports of this same tick have not ended: a parent and a box may both give one.
     echoes: u32,
 }
 
+/// Where a node's relatives are in the tree.
+#[derive(Clone, Copy)]
+struct Family {
+    /// Where its children begin in [`Watch::children`], and how many it has.
+    first_child: u32,
+    child_count: u32,
+    /// The last node below it, or the node itself.
+    last_below: u32,
+}
+
+/// The time, as of the start of the tick or the end of the last leaf. Reading it at every entry and end would double the cost of
+/// a watched node.
+struct Clock {
+    now: Nanos,
+    /// Whether a node has been entered since the last reading.
+    is_behind: bool,
+}
+
 pub(crate) struct Watch {
-    children: Vec<Vec<usize>>,
+    families: Vec<Family>,
+    /// The children of all nodes, one node after the other.
+    children: Vec<u32>,
+    clock: Clock,
     /// The nodes that are being ticked, outermost first.
     stack: Vec<Visit>,
     /// The other running nodes.
@@ -57,18 +78,7 @@ impl RunState {
     /// Starts the watch, unless there is one. The tree must have been described.
     pub fn watch(&mut self) -> &mut Watch {
         let watch = self.watch.take().unwrap_or_else(|| {
-            let children = self.tree().map(|tree| tree.children()).unwrap_or_default();
-            Box::new(Watch {
-                marks: vec![Mark::default(); children.len()],
-                touches: Touches::new(children.len()),
-                children,
-                stack: Vec::new(),
-                waiting: BTreeMap::new(),
-                entries: 0,
-                resumed: 0,
-                publisher: None,
-                passed: Passed::default(),
-            })
+            Box::new(Watch::new(&self.tree().map(|tree| tree.children()).unwrap_or_default()))
         });
         self.watch.insert(watch)
     }
@@ -77,9 +87,14 @@ impl RunState {
     #[cold]
     #[inline(never)]
     fn enter(&mut self, place: Place) -> Option<Status> {
+        let watch = self.watch.as_deref_mut()?;
+        let top = watch.stack.last().map(|visit| visit.id);
+        let Some(id) = watch.find(place).filter(|id| Some(*id) != top) else {
+            watch.stack.last_mut()?.echoes += 1;
+            return None;
+        };
         let mut watch = self.watch.take()?;
-        let id = watch.find(place);
-        let passed = id.and_then(|id| watch.pass(id, self));
+        let passed = if watch.passed.nodes.is_empty() { None } else { watch.pass(id, self) };
         if passed.is_none() {
             watch.enter(id, self);
         }
@@ -87,13 +102,25 @@ impl RunState {
         passed
     }
 
+    /// Notes that the node which was entered last has come to `status`.
     #[cold]
     #[inline(never)]
-    fn tell(&mut self, news: News) {
+    fn leave(&mut self, status: Status) {
+        let top = self.watch.as_deref_mut().and_then(|watch| watch.stack.last_mut());
+        if let Some(visit) = top.filter(|visit| visit.echoes > 0) {
+            visit.echoes -= 1;
+        } else if let Some(mut watch) = self.watch.take() {
+            watch.leave(status, self);
+            self.watch = Some(watch);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn note_halt_of(&mut self, place: Place) {
         let Some(mut watch) = self.watch.take() else { return };
-        match news {
-            News::Leave(status) => watch.leave(status, self),
-            News::Halt(place) => watch.find(place).into_iter().for_each(|id| watch.halt(id, self)),
+        if let Some(id) = watch.find(place) {
+            watch.halt(id, self);
         }
         self.watch = Some(watch);
     }
@@ -102,8 +129,11 @@ impl RunState {
     pub fn note_halt(&mut self) {
         let Some(mut watch) = self.watch.take() else { return };
         let standing = if watch.stack.is_empty() { Standing::Stopped } else { Standing::Failed };
+        watch.clock.now = mark::now();
         while let Some(visit) = watch.stack.pop() {
-            visit.span.exit();
+            if let Some(span) = &visit.span {
+                span.exit();
+            }
             watch.end(visit, NodeStatus::Failure, self);
         }
         watch.halt(0, self);
@@ -119,12 +149,35 @@ enum Place {
     Child(u32, usize),
 }
 
-enum News {
-    Leave(Status),
-    Halt(Place),
-}
-
 impl Watch {
+    /// For a tree whose nodes have these `children`.
+    fn new(children: &[Vec<usize>]) -> Self {
+        let (mut families, mut all_children) = (Vec::new(), Vec::new());
+        for (id, own) in children.iter().enumerate() {
+            let last_child = |id: &usize| children.get(*id)?.last().copied();
+            let last_below = std::iter::successors(Some(id), last_child).last().unwrap_or(id);
+            families.push(Family {
+                first_child: all_children.len() as u32,
+                child_count: own.len() as u32,
+                last_below: last_below as u32,
+            });
+            all_children.extend(own.iter().map(|child| *child as u32));
+        }
+        Self {
+            families,
+            children: all_children,
+            clock: Clock { now: mark::now(), is_behind: false },
+            stack: Vec::new(),
+            waiting: BTreeMap::new(),
+            marks: vec![Mark::default(); children.len()],
+            entries: 0,
+            resumed: 0,
+            publisher: None,
+            passed: Passed::default(),
+            touches: Touches::new(children.len()),
+        }
+    }
+
     /// For each node, whether it has been ticked.
     pub fn reached(&self) -> impl Iterator<Item = bool> {
         self.marks.iter().map(|mark| mark.entries > 0)
@@ -144,57 +197,77 @@ impl Watch {
             Place::Child(0, _) if self.stack.len() != 1 => None,
             Place::Node(id) => Some(id),
             Place::Child(parent, index) => {
-                Some(*self.children.get(parent as usize)?.get(index)? as u32)
+                let family = self.families.get(parent as usize)?;
+                let position = family.first_child as usize + index;
+                self.children.get(position).copied().filter(|_| index < family.child_count as usize)
             }
         }
         .filter(|id| (*id as usize) < self.marks.len())
     }
 
-    fn enter(&mut self, id: Option<u32>, run: &RunState) {
-        let top = self.stack.last().map(|visit| visit.instance.1);
-        let Some(id) = id.filter(|id| Some(*id) != top) else {
-            return self.stack.last_mut().into_iter().for_each(|visit| visit.echoes += 1);
-        };
+    #[inline(always)]
+    fn enter(&mut self, id: u32, run: &RunState) {
+        if self.stack.is_empty() {
+            self.clock.now = mark::now();
+        }
+        self.clock.is_behind = true;
         self.touches.note(id, Advance::Ticked);
-        let instance = instance(id, run);
-        let visit = self.waiting.remove(&instance).unwrap_or_else(|| {
-            let began = Instant::now();
+        let mark = &mut self.marks[id as usize];
+        let waiting = if mark.running > 0 { self.waiting.remove(&instance(id, run)) } else { None };
+        let visit = waiting.unwrap_or_else(|| {
+            let began = self.clock.now;
             self.entries += 1;
-            let mark = &mut self.marks[id as usize];
             self.resumed -= usize::from(mark.is_resumed());
             let earlier = mark.begin(self.entries, began);
-            Visit { instance, began, earlier, span: NodeSpan::new(id, run), echoes: 0 }
+            Visit { id, began, earlier, span: NodeSpan::if_traced(id, run), echoes: 0 }
         });
-        visit.span.enter();
+        if let Some(span) = &visit.span {
+            span.enter();
+        }
         self.stack.push(visit);
     }
 
+    #[inline(always)]
     fn leave(&mut self, status: Status, run: &RunState) {
-        let Some(visit) = self.stack.pop_if(|visit| visit.echoes == 0) else {
-            return self.stack.last_mut().into_iter().for_each(|visit| visit.echoes -= 1);
-        };
-        visit.span.exit();
-        if status == Status::Running {
-            self.waiting.insert(visit.instance.clone(), visit);
-        } else {
-            // A node that finishes has halted whatever ran below it.
-            self.halt_from(visit.instance.1 + 1, visit.instance.1, run);
-            self.end(visit, status.into(), run);
+        let Some(visit) = self.stack.pop() else { return };
+        if let Some(span) = &visit.span {
+            span.exit();
         }
+        if std::mem::take(&mut self.clock.is_behind) {
+            self.clock.now = mark::now();
+        }
+        if status == Status::Running {
+            self.waiting.insert(instance(visit.id, run), visit);
+            return;
+        }
+        // A node that finishes has halted whatever ran below it.
+        if self.may_have_running_children(visit.id) {
+            self.halt_from(visit.id + 1, visit.id, run);
+        }
+        self.end(visit, status.into(), run);
+    }
+
+    fn may_have_running_children(&self, id: u32) -> bool {
+        let Family { first_child, child_count, .. } = self.families[id as usize];
+        let children = &self.children[first_child as usize..][..child_count as usize];
+        self.resumed > 0
+            || !self.passed.is_empty()
+            || children.iter().any(|child| self.marks[*child as usize].running > 0)
     }
 
     fn halt(&mut self, id: u32, run: &RunState) {
+        self.clock.now = mark::now();
         self.halt_from(id, id, run);
     }
 
     /// Ends the waiting nodes from `first` to the last one below `top`, the deepest first.
+    #[inline(never)]
     fn halt_from(&mut self, first: u32, top: u32, run: &RunState) {
-        let last_child = |id: &usize| self.children.get(*id)?.last().copied();
-        let last = std::iter::successors(Some(top as usize), last_child).last().unwrap_or(0) as u32;
+        let last = self.families.get(top as usize).map_or(top, |family| family.last_below);
         if self.resumed > 0 {
             let marks = self.marks.iter_mut().take(last as usize + 1).skip(first as usize);
             for mark in marks.filter(|mark| mark.is_resumed()) {
-                mark.end(NodeStatus::Halted, mark.time().unwrap_or_default(), &run.cause);
+                mark.end(NodeStatus::Halted, mark.nanos_so_far(), &run.cause);
                 self.resumed -= 1;
             }
         }
@@ -213,20 +286,25 @@ impl Watch {
         }
     }
 
+    #[inline(always)]
     fn end(&mut self, visit: Visit, status: NodeStatus, run: &RunState) {
-        self.forget_passed(&visit.instance, visit.instance.1);
+        if !self.passed.is_empty() {
+            self.forget_passed(&instance(visit.id, run), visit.id);
+        }
         if status == NodeStatus::Failure
-            && run.cause.node == visit.instance.1
+            && run.cause.node == visit.id
             && let Some((simulation, tree)) = simulation::current().zip(run.tree())
         {
             let is_absent_key =
                 matches!(run.cause.reason, Reason::AbsentPort(_) | Reason::AbsentKey(_));
             simulation.node_fails(is_absent_key, &|| run.cause.to_failure(tree));
         }
-        self.touches.note(visit.instance.1, Advance::Ended);
-        let took = visit.earlier + visit.began.elapsed();
-        self.marks[visit.instance.1 as usize].end(status, took, &run.cause);
-        visit.span.end(status, run);
+        self.touches.note(visit.id, Advance::Ended);
+        let took = visit.earlier.saturating_add(self.clock.now.saturating_sub(visit.began));
+        self.marks[visit.id as usize].end(status, took, &run.cause);
+        if let Some(span) = visit.span {
+            span.end(status, run);
+        }
     }
 }
 
@@ -270,7 +348,7 @@ impl Tick<'_> {
         }
         let status = work(self);
         if self.is_watched() {
-            self.run.tell(News::Leave(status));
+            self.run.leave(status);
         }
         status
     }
@@ -279,13 +357,13 @@ impl Tick<'_> {
     #[inline]
     pub(crate) fn halted_child(&mut self, parent: &NodeId, index: usize) {
         if self.is_watched() {
-            self.run.tell(News::Halt(Place::Child(parent.index(), index)));
+            self.run.note_halt_of(Place::Child(parent.index(), index));
         }
     }
 
     pub(crate) fn halted_node(&mut self, id: &NodeId) {
         if self.is_watched() && id.index() != 0 {
-            self.run.tell(News::Halt(Place::Node(id.index())));
+            self.run.note_halt_of(Place::Node(id.index()));
         }
     }
 }
@@ -306,7 +384,7 @@ impl Watch {
     fn publish_halt(&self, standing: Standing) {
         if let Some(publisher) = &self.publisher {
             let mut frame = lock(&publisher.board.frame);
-            frame.marks.clone_from(&self.marks);
+            frame.show(&self.marks);
             frame.standing = standing;
         }
     }

@@ -1,4 +1,4 @@
-//! The `tracing` spans of runs and nodes. `docs/observing.md` lists their fields.
+//! The `tracing` spans of runs and nodes. `docs/reference/observing.md` lists their fields.
 
 use tracing::field::Empty;
 use tracing::level_filters::LevelFilter;
@@ -53,10 +53,13 @@ pub(crate) fn record_error(span: &Span, kind: impl serde::Serialize, message: Op
 pub(super) struct NodeSpan([Span; 2]);
 
 impl NodeSpan {
-    pub fn new(id: u32, run: &RunState) -> Self {
-        if !is_traced() {
-            return Self([Span::none(), Span::none()]);
-        }
+    #[inline]
+    pub fn if_traced(id: u32, run: &RunState) -> Option<Box<Self>> {
+        (may_trace() && is_traced()).then(|| Box::new(Self::new(id, run)))
+    }
+
+    #[inline(never)]
+    fn new(id: u32, run: &RunState) -> Self {
         let outer = if id == 0 && run.within.is_none() { run_span(run) } else { Span::none() };
         let inner = outer.in_scope(|| node_span(id, run).unwrap_or_else(Span::none));
         Self([outer, inner])
