@@ -4,6 +4,7 @@
 //! starts lets this run in linear time.
 
 use std::collections::{HashMap, VecDeque};
+use std::iter::Peekable;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -38,13 +39,36 @@ impl Part {
     }
 }
 
+/// The segments of an old part that no new segment has been paired with.
+struct Counterparts<'a, I: Iterator> {
+    old: &'a Part,
+    in_order: Peekable<I>,
+    /// Most changes keep the fields in their order, so this is built only once one is out of order.
+    by_label: Option<HashMap<&'a [u8], VecDeque<Range<usize>>>>,
+}
+
+impl<I: Iterator<Item = Range<usize>>> Counterparts<'_, I> {
+    /// Takes the first segment that has this label.
+    fn take(&mut self, label: &[u8]) -> Option<Range<usize>> {
+        let old = self.old;
+        if let Some(next) = self.in_order.next_if(|segment| old.label(segment) == label) {
+            return Some(next);
+        }
+        for segment in self.in_order.by_ref() {
+            let by_label = self.by_label.get_or_insert_default();
+            by_label.entry(old.label(&segment)).or_default().push_back(segment);
+        }
+        self.by_label.as_mut()?.get_mut(label)?.pop_front()
+    }
+}
+
 /// The pieces that make `new` from `old`. New bytes are added to `literals`.
 pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece> {
-    let mut earlier = HashMap::<_, VecDeque<_>>::new();
-    for segment in old.segments() {
-        earlier.entry(old.label(&segment)).or_default().push_back(segment);
+    if old.bytes.len() < SHORTEST_COPY && !new.bytes.is_empty() {
+        literals.extend_from_slice(&new.bytes);
+        return vec![Piece::New(new.bytes.len())];
     }
-
+    let mut earlier = Counterparts { old, in_order: old.segments().peekable(), by_label: None };
     // Each is a range of `new`, and where the same bytes start in `old`.
     let mut matches: Vec<(Range<usize>, usize)> = Vec::new();
     let mut add = |range: Range<usize>, from: usize| match matches.last_mut() {
@@ -54,10 +78,7 @@ pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece>
         _ => matches.push((range, from)),
     };
     for segment in new.segments() {
-        let Some(before) = earlier.get_mut(new.label(&segment)).and_then(VecDeque::pop_front)
-        else {
-            continue;
-        };
+        let Some(before) = earlier.take(new.label(&segment)) else { continue };
         let (was, is) = (&old.bytes[before.clone()], &new.bytes[segment.clone()]);
         let head = common_prefix(was, is);
         let tail = was[head..]

@@ -163,24 +163,26 @@ impl Document {
 
     /// Sets or removes a part, and notes any change.
     pub(crate) fn set(&mut self, name: &str, part: Option<Part>, changes: &mut Changes) {
-        let (name, old) = self
-            .parts
-            .remove_entry(name)
-            .map_or_else(|| (name.to_owned(), None), |(name, old)| (name, Some(old)));
-        self.size -= old.as_ref().map_or(0, |old| old.bytes.len());
-        match (&old, &part) {
-            (None, None) => {}
-            (Some(old), Some(new)) if old.bytes == new.bytes => {}
-            (old, Some(new)) => {
-                let pieces =
-                    diff(old.as_ref().unwrap_or(&Part::default()), new, &mut changes.literals);
-                changes.edits.push((name.clone(), Some(pieces)));
+        let Some(new) = part else {
+            if let Some((name, old)) = self.parts.remove_entry(name) {
+                self.size -= old.bytes.len();
+                changes.edits.push((name, None));
             }
-            (Some(_), None) => changes.edits.push((name.clone(), None)),
-        }
-        if let Some(part) = part {
-            self.size += part.bytes.len();
-            self.parts.insert(name, part);
+            return;
+        };
+        self.size += new.bytes.len();
+        let mut note = |old: &Part| {
+            let pieces = diff(old, &new, &mut changes.literals);
+            changes.edits.push((name.to_owned(), Some(pieces)));
+        };
+        if let Some(old) = self.parts.get_mut(name) {
+            if old.bytes != new.bytes {
+                note(old);
+            }
+            self.size -= std::mem::replace(old, new).bytes.len();
+        } else {
+            note(&Part::default());
+            self.parts.insert(name.to_owned(), new);
         }
     }
 }

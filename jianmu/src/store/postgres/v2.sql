@@ -125,16 +125,41 @@ BEGIN
     RETURN true;
 END $$;
 
--- Commits of different runs, none of which has requests.
+-- Commits of different runs, none of which has requests. One statement makes those that only add a step and its events.
+-- The others, and any that it cannot make, go through `commit_step`. A plan for a small table must suit a large one too.
 CREATE FUNCTION commit_steps(
     _runs bigint[], _tokens bigint[], _numbers bigint[], _are_snapshots boolean[], _data bytea[], _statuses text[],
     _taken text[], _last_events bigint[], _events bytea[]
-) RETURNS SETOF boolean LANGUAGE plpgsql AS $$
+) RETURNS SETOF boolean LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+DECLARE
+    _made bigint[];
 BEGIN
+    WITH moved AS (
+        UPDATE runs SET step = new.number, status = new.status
+        FROM unnest(_runs, _tokens, _numbers, _are_snapshots, _data, _statuses, _taken, _last_events, _events)
+            WITH ORDINALITY AS new (run, token, number, is_snapshot, data, status, taken, last_event, events, place)
+        WHERE key = new.run AND runs.token = new.token AND owner IS NOT NULL AND step = new.number - 1
+            AND new.taken = '{}' AND new.status NOT IN ('succeeded', 'failed', 'cancelled')
+        RETURNING new.*
+    ), added_steps AS (
+        INSERT INTO steps (run, number, token, is_snapshot, data) SELECT run, number, token, is_snapshot, data FROM moved
+    ), added_events AS (
+        INSERT INTO events SELECT run, last_event, number, events FROM moved WHERE events IS NOT NULL
+    )
+    SELECT array_agg(place) INTO _made FROM moved;
+    IF cardinality(_made) = cardinality(_runs) THEN
+        RETURN QUERY SELECT true FROM unnest(_made);
+        RETURN;
+    END IF;
     FOR i IN 1 .. cardinality(_runs) LOOP
-        RETURN NEXT commit_step(
-            _runs[i], _tokens[i], _numbers[i], _are_snapshots[i], _data[i], _statuses[i],
-            _taken[i], _last_events[i], _events[i], NULL, '{}', '{}', '{}');
+        IF i = ANY (_made) THEN
+            RETURN NEXT true;
+        ELSE
+            RETURN NEXT commit_step(
+                _runs[i], _tokens[i], _numbers[i], _are_snapshots[i], _data[i], _statuses[i],
+                _taken[i], _last_events[i], _events[i], NULL, '{}', '{}', '{}');
+        END IF;
     END LOOP;
 END $$;
 

@@ -122,12 +122,12 @@ impl Database {
             .unwrap_or(0))
     }
 
-    pub fn check_holder(&self, run: &str, key: i64, holder: &str) -> Result<(), Fault> {
-        let holds = self
-            .connection
-            .prepare_cached("SELECT 1 FROM runs WHERE key = ? AND holder = ?")?
-            .exists(params![key, holder])?;
-        if holds { Ok(()) } else { Err(StoreError::Lost(run.to_owned()).into()) }
+    /// Fails unless `holder` holds the run. Gives the run's status, if it has a step.
+    pub fn check_holder(&self, run: &str, key: i64, holder: &str) -> Result<Option<String>, Fault> {
+        let sql = "SELECT status FROM runs WHERE key = ? AND holder = ?";
+        let mut statement = self.connection.prepare_cached(sql)?;
+        let status = statement.query_row(params![key, holder], |row| row.get(0)).optional()?;
+        status.ok_or_else(|| StoreError::Lost(run.to_owned()).into())
     }
 
     pub fn records(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, Fault> {
@@ -187,15 +187,18 @@ impl Database {
         let step_key = step_key(key, step.number)
             .ok_or(Fault::Refused("the run has used all its steps; fork it"))?;
         let time = at_most(unix_millis(SystemTime::now()));
-        self.check_holder(run, key, holder)?;
+        let stored_status = self.check_holder(run, key, holder)?;
         self.execute(
             "INSERT INTO steps VALUES (?, ?, ?, ?)",
             params![step_key, time, step.is_snapshot, step.data],
         )?;
-        self.execute(
-            "UPDATE runs SET status = ?2 WHERE key = ?1 AND status IS NOT ?2",
-            params![key, serde_json::to_value(status)?.as_str()],
-        )?;
+        let status_name = serde_json::to_value(status)?;
+        if stored_status.as_deref() != status_name.as_str() {
+            self.execute(
+                "UPDATE runs SET status = ? WHERE key = ?",
+                params![status_name.as_str(), key],
+            )?;
+        }
         self.take_entries(key, taken, status.has_finished())?;
         if let Some(signals) = signals {
             let sql = "UPDATE runs SET signals = ? WHERE key = ?";
