@@ -1,5 +1,7 @@
 //! One attempt at a reply, whatever the protocol.
 
+use std::pin::pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use reqwest::Response;
@@ -137,8 +139,7 @@ impl Exchange<'_> {
         let turn = if status.is_success() {
             let read = self.read(&mut response, clock, decoder, deltas).await;
             if read.is_ok() {
-                // A connection is used again only if its body was read to the end, which may follow the end mark.
-                tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
+                drain(response);
             }
             read.and_then(|()| match decoder.resume(first)? {
                 Some(request) => Ok(Turn::Paused(request)),
@@ -286,6 +287,14 @@ impl Exchange<'_> {
         let text = self.pass.secrets.quote(text);
         let message = format!("the model server at {} sent {what}: {text}", self.endpoint);
         ModelError::new(ModelErrorKind::Protocol, message)
+    }
+}
+
+/// Reads the end of a body, which may follow the end mark. A connection is used again only after that.
+fn drain(mut response: Response) {
+    let has_ended = pin!(response.chunk()).poll(&mut Context::from_waker(Waker::noop())).is_ready();
+    if !has_ended {
+        tokio::spawn(tokio::time::timeout(LINGER, async move { response.chunk().await }));
     }
 }
 

@@ -1,4 +1,6 @@
 //! The parts of a Chat Completions chunk that we read. Every field is optional, and may have any type.
+//!
+//! What few chunks have is boxed, since each token moves and drops a whole [`Chunk`].
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,7 +12,7 @@ use crate::model::http::{List, Loose};
 pub(in crate::model::openai) struct Chunk {
     pub(super) model: Value,
     pub(super) choices: List<Choice>,
-    pub(super) usage: Loose<Counters>,
+    pub(super) usage: Option<Box<Loose<Counters>>>,
     pub(super) x_groq: Value,
 }
 
@@ -22,7 +24,7 @@ pub(super) struct Choice {
     pub finish_reason: Value,
     /// The reason that the model's own server gave to OpenRouter.
     pub native_finish_reason: Value,
-    pub usage: Loose<Counters>,
+    pub usage: Option<Box<Loose<Counters>>>,
     pub error: Value,
     /// If this is `"error"`, the choice is one, and `message` tells of it.
     pub object: Value,

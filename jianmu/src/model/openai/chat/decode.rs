@@ -53,10 +53,10 @@ impl<'a> ChatDecoder<'a> {
     }
 
     fn read_usage(&mut self, chunk: &Chunk) {
-        let in_choice = chunk.choices.0.first().map(|choice| &choice.0.usage.0);
+        let in_choice = chunk.choices.0.first().and_then(|choice| choice.0.usage.as_deref());
         let of_groq = chunk.x_groq.get("usage").cloned().map(Loose::<Counters>::of);
-        let all = [in_choice, of_groq.as_ref().map(|it| &it.0), Some(&chunk.usage.0)];
-        for usage in all.into_iter().flatten() {
+        let all = [in_choice, of_groq.as_ref(), chunk.usage.as_deref()];
+        for Loose(usage) in all.into_iter().flatten() {
             let (counts, Loose(input)) = (&mut self.counts, &usage.prompt_tokens_details);
             counts.input.update(&usage.prompt_tokens);
             counts.output.update(&usage.completion_tokens);
