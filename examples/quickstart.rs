@@ -1,6 +1,6 @@
 //! Answers a question about the files in a folder.
 //!
-//! Usage: `cargo run --release -p jianmu --no-default-features --features local --example quickstart -- [FOLDER] [QUESTION]`
+//! Usage: `cargo run --profile quickstart -p jianmu --no-default-features --features local --example quickstart -- [FOLDER] [QUESTION]`
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};

@@ -47,11 +47,21 @@ type Loaded<T> = std::result::Result<T, ModelError>;
 
 /// The 8-bit form in which Candle multiplies a tensor of this shape fastest, or else no rounding.
 ///
-/// On x86 its `Q8_0` kernel converts each block's scale through a function call, and is five times slower.
+/// On x86, Candle has a fast `Q8_0` kernel only for CPUs with VNNI, and for whole tiles. It keeps a second copy of the weights for
+/// that. Its other `Q8_0` kernel converts each block's scale through a function call, and is five times slower than `Q8K`.
 pub(super) fn fastest_form(shape: &[usize]) -> GgmlDType {
-    let fits = |form: &GgmlDType| matches!(shape, [_, width] if width % form.block_size() == 0);
-    let wide = cfg!(target_arch = "x86_64").then_some(GgmlDType::Q8K);
+    let &[rows, width] = shape else { return GgmlDType::F32 };
+    let is_tiled = has_vnni() && rows.is_multiple_of(16);
+    let wide = (cfg!(target_arch = "x86_64") && !is_tiled).then_some(GgmlDType::Q8K);
+    let fits = |form: &GgmlDType| width.is_multiple_of(form.block_size());
     wide.into_iter().chain([GgmlDType::Q8_0]).find(fits).unwrap_or(GgmlDType::F32)
+}
+
+fn has_vnni() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx512vnni") || is_x86_feature_detected!("avxvnni");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
 }
 
 fn vector(weights: Weights, name: &str) -> Loaded<Option<Tensor>> {
