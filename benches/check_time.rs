@@ -1,11 +1,12 @@
 //! How the time of `cargo check` grows with the size of a tree.
 //!
-//! Each tree is checked from scratch, in a crate of its own whose dependencies are already built.
+//! Each tree is in a crate of its own whose dependencies are already built. It is checked from scratch, and the smallest is
+//! also checked after an edit, beside the released commit.
 //! Every leaf has three ports, one of them a constant, and a result.
 
 use std::error::Error;
 use std::fmt::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -49,36 +50,64 @@ fn program(tree: &str) -> Result<String, std::fmt::Error> {
     Ok(text)
 }
 
+fn check(folder: &Path, source: &str, is_incremental: bool) -> Result<Duration, Box<dyn Error>> {
+    std::fs::write(folder.join("lib.rs"), source)?;
+    let start = Instant::now();
+    let output = Command::new(env!("CARGO"))
+        .args(["check", "--quiet", "--config"])
+        .arg(format!("profile.dev.package.sized.incremental={is_incremental}"))
+        .env_remove("CARGO_INCREMENTAL")
+        .current_dir(folder)
+        .output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    Ok(start.elapsed())
+}
+
 fn best_check(folder: &Path, tree: &str) -> Result<Duration, Box<dyn Error>> {
     let mut best = Duration::MAX;
     for run in 0..RUNS {
-        std::fs::write(folder.join("lib.rs"), format!("// Run {run}\n{}", program(tree)?))?;
-        let start = Instant::now();
-        let output = Command::new(env!("CARGO"))
-            .args(["check", "--quiet"])
-            .env("CARGO_INCREMENTAL", "0")
-            .current_dir(folder)
-            .output()?;
-        best = best.min(start.elapsed());
-        if !output.status.success() {
-            return Err(String::from_utf8_lossy(&output.stderr).into());
+        best = best.min(check(folder, &format!("// Run {run}\n{}", program(tree)?), false)?);
+    }
+    Ok(best)
+}
+
+/// The best time in each of the `folders`, when one leaf's constant has changed since the last check.
+fn best_after_edit(folders: [&Path; 2]) -> Result<[Duration; 2], Box<dyn Error>> {
+    let mut best = [Duration::MAX; 2];
+    for edit in 0..=2 * RUNS {
+        let source = program(&wide(100).replace("scale + 50,", &format!("scale + 50 + {edit},")))?;
+        for (folder, best) in folders.iter().zip(&mut best) {
+            *best = check(folder, &source, true)?.min(*best);
         }
     }
     Ok(best)
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
-    let (root, folder) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")),
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("check-time"),
-    );
+/// Makes a crate that depends on the jianmu which `source` names.
+fn make_crate(name: &str, source: &str) -> Result<PathBuf, Box<dyn Error>> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     std::fs::create_dir_all(&folder)?;
-    std::fs::copy(root.join("Cargo.lock"), folder.join("Cargo.lock"))?;
+    std::fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.lock"), folder.join("Cargo.lock"))?;
     let package =
         "[workspace]\n[package]\nname = 'sized'\nedition = '2024'\n[lib]\npath = 'lib.rs'";
-    let jianmu =
-        format!("jianmu = {{ path = {:?}, default-features = false }}", root.join("../jianmu"));
+    let jianmu = format!("jianmu = {{ {source}, default-features = false }}");
     std::fs::write(folder.join("Cargo.toml"), format!("{package}\n[dependencies]\n{jianmu}\n"))?;
+    Ok(folder)
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let root = Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).canonicalize()?;
+    let commit = std::fs::read_to_string(root.join(".ci/released"))?;
+    let folder = make_crate("check-time", &format!("path = {:?}", root.join("jianmu")))?;
+    let released = format!("git = 'file://{}', rev = '{}'", root.display(), commit.trim());
+    let [present, released] =
+        best_after_edit([&folder, &make_crate("check-released", &released)?])?;
+    println!(
+        "cargo check after an edit to 100 leaves: {present:.2?}, released {released:.2?} ({:.2}x)",
+        present.as_secs_f64() / released.as_secs_f64()
+    );
 
     let baseline = best_check(&folder, &wide(100))?;
     println!("cargo check, best of {RUNS}\n  {:<14}{baseline:>10.2?}", "100 leaves");

@@ -5,14 +5,8 @@ use std::process::Command;
 
 use jianmu::BoxError;
 
+use crate::children;
 use crate::table::row;
-
-/// The CPU seconds of the child processes that have ended. Linux only.
-fn children_seconds() -> Result<f64, BoxError> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
-    Ok(fields.skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
-}
 
 /// The CPU seconds and the number of crates.
 fn build(dependency: &str) -> Result<[f64; 2], BoxError> {
@@ -36,9 +30,9 @@ fn build(dependency: &str) -> Result<[f64; 2], BoxError> {
     let crates = BTreeSet::from_iter(
         tree.lines().skip(1).map(|line| Vec::from_iter(line.split(' ').take(2))),
     );
-    let before = children_seconds()?;
+    let before = children::cpu_seconds()?;
     cargo(&["build"])?;
-    Ok([children_seconds()? - before, crates.len() as f64])
+    Ok([children::cpu_seconds()? - before, crates.len() as f64])
 }
 
 pub fn rows() -> Result<(), BoxError> {

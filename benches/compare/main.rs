@@ -3,6 +3,7 @@
 //! Each row checks that all its contenders did the same work.
 
 mod build;
+mod children;
 mod durable;
 mod http;
 mod mail;

@@ -31,7 +31,7 @@ use crate::tokens::{at, jianmu, name};
 const MAX_TYPE_DEPTH: usize = 24;
 
 /// A larger tree calls its leaves through pointers, which keeps `cargo check` linear.
-const MAX_INLINED_CALLS: usize = 128;
+const MAX_INLINED_CALLS: usize = 32;
 
 /// An expression that builds a node or a list of them, and how deeply its type nests.
 struct Built {
