@@ -83,5 +83,9 @@ struct Stores;
 struct Swarms;
 
 #[cfg(doctest)]
+#[doc = include_str!("from-python.md")]
+struct FromPython;
+
+#[cfg(doctest)]
 #[doc = include_str!("tutorial.md")]
 struct Tutorial;

@@ -13,7 +13,7 @@ pub const MAKE_CERTIFICATE: &str = "openssl req -x509 -newkey ec -pkeyopt ec_par
 pub fn reference_server(name: &str) -> PathBuf {
     let folder = PathBuf::from(env::var_os("JIANMU_MCP_SERVERS").unwrap());
     let program = folder.join(format!("node_modules/.bin/mcp-server-{name}"));
-    program.canonicalize().expect("JIANMU_MCP_SERVERS lacks a server; see docs/mcp.md")
+    program.canonicalize().expect("JIANMU_MCP_SERVERS lacks a server; see docs/verification.md")
 }
 
 /// A `sleep` that can be told from any other, even inside a sandbox's own process numbers.

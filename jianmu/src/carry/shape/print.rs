@@ -1,4 +1,4 @@
-//! A shape as text. `docs/deploying.md` gives the format.
+//! A shape as text. `docs/reference/formats.md` gives the format.
 
 use std::fmt::{self, Display, Formatter};
 

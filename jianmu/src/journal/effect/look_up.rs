@@ -75,7 +75,7 @@ impl<'a> Effect<'a> {
         }
     }
 
-    /// The table of `docs/effects.md`. Gives what to wait as, if the effect is held up.
+    /// The table of `docs/reference/effects.md`. Gives what to wait as, if the effect is held up.
     fn verdict(&mut self, table: &mut Table, intent: Intent<'_>) -> Result<Verdict, Activity> {
         self.take_record(table)?;
         let verdict = self.read_record(table, intent)?;
