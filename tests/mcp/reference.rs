@@ -134,7 +134,9 @@ async fn the_everything_server_works_over_http() {
         let mut again = Command::new("bwrap");
         again.args(["--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]);
         again.args(["--dev", "/dev", "--proc", "/proc"]).arg(std::env::current_exe().unwrap());
-        again.args(["--exact", "mcp::reference::everything_over_http"]).env(INSIDE, "1");
+        again
+            .args(["--exact", "mcp::reference::the_everything_server_works_over_http"])
+            .env(INSIDE, "1");
         let output = again.output().await.unwrap();
         assert_has(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()), "1 passed");
         return;

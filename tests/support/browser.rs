@@ -107,7 +107,10 @@ impl Browser {
     }
 
     pub async fn click(&self, css: &str, text: &str) {
-        self.see(css, text).await.click().await.unwrap();
+        // The page may draw the element again between the search and the click.
+        while let Err(error) = self.see(css, text).await.click().await {
+            assert!(error.is_stale_element_reference(), "{error}");
+        }
     }
 
     pub async fn type_in(&self, css: &str, keys: &str) {

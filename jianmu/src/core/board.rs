@@ -97,7 +97,7 @@ impl Board {
 
     /// Why the node last failed.
     pub fn failure(&self, mark: &Mark) -> Option<Failure> {
-        let (node, reason) = *mark.failure.clone()?;
+        let (node, reason) = mark.failure.clone()?;
         Some(Cause { node, reason, ..Cause::default() }.to_failure(&self.tree))
     }
 

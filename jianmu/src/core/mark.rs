@@ -23,7 +23,7 @@ pub(crate) fn nanos(time: Duration) -> Nanos {
     time.as_nanos().min(u128::from(u64::MAX / 2)) as Nanos
 }
 
-/// What is known of a node's latest entry. A tick that Studio watches writes and copies one for each node, so it is kept small.
+/// The history of one node. An entry is one execution of the node, from its first tick to its end.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Mark {
     /// How the last finished entry ended. After a resume it is `Running`, until the entry that was running
@@ -40,7 +40,7 @@ pub(crate) struct Mark {
     /// `began`.
     pub took: Nanos,
     /// The node that has caused its last failure, and why.
-    pub failure: Option<Box<(u32, Reason)>>,
+    pub failure: Option<(u32, Reason)>,
     /// Whether the mark has changed since the run's last commit.
     pub is_unstored: bool,
 }
@@ -92,25 +92,16 @@ impl Mark {
         self.is_unstored = true;
         if status == NodeStatus::Failure {
             self.failures += 1;
-            self.set_failure((cause.node, cause.reason.clone()));
-        }
-    }
-
-    fn set_failure(&mut self, failure: (u32, Reason)) {
-        match &mut self.failure {
-            Some(earlier) => **earlier = failure,
-            None => self.failure = Some(Box::new(failure)),
+            self.failure = Some((cause.node, cause.reason.clone()));
         }
     }
 
     /// Becomes a copy of a later state of the same mark. It clones a failure only if that is new.
     #[inline]
     pub fn catch_up_with(&mut self, later: &Self) {
-        if self.failures != later.failures
-            && let Some(failure) = &later.failure
-        {
+        if self.failures != later.failures {
             self.failures = later.failures;
-            self.set_failure((**failure).clone());
+            self.failure.clone_from(&later.failure);
         }
         self.ended = later.ended;
         self.running = later.running;

@@ -59,11 +59,10 @@ pub(super) fn store(run: &mut RunState, document: &mut Document, changes: &mut C
             NodeStatus::Running => unix_millis(wall_time()).saturating_sub(took.as_millis() as u64),
             _ => took.as_micros() as u64,
         };
-        let failure =
-            mark.failure.as_deref().cloned().zip(run.tree()).map(|((node, reason), tree)| {
-                let failure = Cause { node, reason, ..Cause::default() }.to_failure(tree);
-                (mark.failures, node, shorten(failure.message(), MAX_FAILURE_CHARS).into_owned())
-            });
+        let failure = mark.failure.clone().zip(run.tree()).map(|((node, reason), tree)| {
+            let failure = Cause { node, reason, ..Cause::default() }.to_failure(tree);
+            (mark.failures, node, shorten(failure.message(), MAX_FAILURE_CHARS).into_owned())
+        });
         StoredMark(status, mark.entries, mark.serial, time, failure).put(node, document, changes);
     }
     run.watch = Some(watch);
@@ -90,7 +89,7 @@ pub(super) fn load(document: &Document, nodes: usize, now: SystemTime) -> Vec<Ma
         };
         if let Some((failures, cause, message)) = failure {
             mark.failures = failures.min(entries);
-            mark.failure = Some(Box::new((cause, Reason::error(message))));
+            mark.failure = Some((cause, Reason::error(message)));
         }
     }
     marks

@@ -73,7 +73,7 @@ impl Picture {
 
     pub fn history(&self, node: usize) -> Option<NodeHistory> {
         let mark = self.marks.get(node)?;
-        let failure = mark.failure.as_deref().map(|(cause, reason)| NodeFailure {
+        let failure = mark.failure.as_ref().map(|(cause, reason)| NodeFailure {
             path: self.tree.get(*cause as usize).map(|it| it.path.clone()).unwrap_or_default(),
             message: reason.source().map(ToString::to_string).unwrap_or_default(),
         });
