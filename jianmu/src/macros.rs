@@ -97,7 +97,9 @@ pub use jianmu_macros::nodes;
 /// may change a variable. Mark such variables `#[carry] let mut …`, and they are stored with each round.
 ///
 /// A role is also a leaf of [`tree!`](macro@tree), with all its parameters as ports. In a swarm, the leaf
-/// spawns it as an attached child and awaits it; elsewhere it runs in the leaf.
+/// spawns it as an attached child and awaits it; elsewhere it runs in the leaf. A later attempt, such as the next try
+/// of a `retry`, uses the result of a child that has succeeded. Otherwise its new child takes over the earlier child's
+/// records, and repeats no step or tool call that has finished.
 ///
 /// The options `name = "…"` and `description = "…"` replace the function's name and doc. See
 /// [`swarm`](crate::swarm) for an example.

@@ -3,6 +3,7 @@
 mod approvals;
 mod every_write;
 mod forged;
+mod hidden;
 mod own_nodes;
 mod progress;
 mod relied_on;

@@ -6,6 +6,7 @@ mod durable;
 mod example;
 mod fixture;
 mod kill;
+mod leaves;
 mod limits;
 mod mail;
 mod manual;

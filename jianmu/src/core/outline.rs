@@ -137,6 +137,10 @@ impl NodeInfo {
         Self { names_its_keys: true, ..Self::new(kind) }
     }
 
+    pub(crate) fn is_hand_written(&self) -> bool {
+        !(self.names_its_keys || self.is_function)
+    }
+
     /// Says what the node is for.
     #[must_use]
     pub const fn doc(mut self, doc: &'static str) -> Self {
@@ -158,6 +162,13 @@ pub struct Label {
     pub(crate) is_undo: bool,
 }
 
+/// What kinds of node a walk has met.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Contents {
+    pub uses_ctx: bool,
+    pub has_hand_written_node: bool,
+}
+
 /// Why the tree is being walked.
 #[derive(Debug)]
 enum Purpose {
@@ -177,7 +188,7 @@ pub struct Outline {
     item: Option<usize>,
     running: bool,
     label: Label,
-    uses_ctx: bool,
+    contents: Contents,
     siblings: Siblings,
     /// The root of a `tree!`, if that is the next node.
     root: Option<(&'static str, &'static Written)>,
@@ -210,7 +221,7 @@ impl Outline {
             item: None,
             running,
             label,
-            uses_ctx: false,
+            contents: Contents::default(),
             siblings: ("", &[]),
             root: None,
             site: None,
@@ -220,11 +231,11 @@ impl Outline {
         }
     }
 
-    /// Numbers the nodes that `walk` visits from `first`, and says whether any uses a `Ctx`.
-    pub(crate) fn number(first: u32, walk: impl FnOnce(&mut Self)) -> bool {
+    /// Numbers the nodes that `walk` visits from `first`.
+    pub(crate) fn number(first: u32, walk: impl FnOnce(&mut Self)) -> Contents {
         let mut outline = Self::new(Purpose::Number, first, false);
         walk(&mut outline);
-        outline.uses_ctx
+        outline.contents
     }
 
     pub(crate) fn describe(running: bool, walk: impl FnOnce(&mut Self)) -> Description {
@@ -297,7 +308,8 @@ impl Outline {
     /// children.
     fn open(&mut self, mut info: NodeInfo, id: &NodeId) -> (Option<u32>, Siblings) {
         self.share_next_id(id);
-        self.uses_ctx |= info.uses_ctx;
+        self.contents.uses_ctx |= info.uses_ctx;
+        self.contents.has_hand_written_node |= info.is_hand_written();
         let label = std::mem::take(&mut self.label);
         let item = self.item.take();
         let in_parent = self.siblings.1.split_off_first();

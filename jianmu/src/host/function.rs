@@ -16,6 +16,7 @@ use crate::core::future::Boxed;
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
 use crate::journal::ctx::Ctx;
+use crate::journal::handover::Handover;
 use crate::journal::recorder::Recorder;
 use crate::run::runner::Runner;
 use crate::tick::Tick;
@@ -26,7 +27,8 @@ use crate::tick::progress::Progress;
 
 type FunctionFuture = Boxed<'static, Result<Value, BoxError>>;
 
-/// The supervised run of the function `name`. `start` is called for each attempt.
+/// The supervised run of the function `name`. `start` is called for each attempt. If the run is given a
+/// [`Handover`] as an extension, it takes over those records before it starts.
 pub(crate) fn function_runner(
     name: &'static str,
     start: impl Fn(Box<Ctx>) -> FunctionFuture + Send + Unpin + 'static,
@@ -62,6 +64,12 @@ struct Function<F> {
 
 impl<F: Fn(Box<Ctx>) -> FunctionFuture> Function<F> {
     fn poll(&mut self, tick: &mut Tick<'_>) -> Poll<Result<Value, BoxError>> {
+        if self.call.is_none()
+            && let Some(handover) = tick.run.shared().extension::<Handover>()
+            && let Err(error) = tick.run.shared().journal.take_over(&handover)
+        {
+            return Poll::Ready(Err(Fatal::new(error).into()));
+        }
         let call = self.call.get_or_insert_with(|| {
             let mut cx = CtxSlot::default().enter_as(&mut self.entry, &self.id, tick).copy();
             self.recorder = Some(cx.record_whole_run(self.recorder.take()));

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::core::board::Board;
 use crate::core::request::{Answer, Request};
 use crate::journal::ctx::Ctx;
+use crate::journal::handover::Handover;
 use crate::journal::restart::WorkMark;
 use crate::journal::shared::Shared;
 pub(crate) use crate::run::archive::stored_state;
@@ -138,6 +139,16 @@ impl RunLink {
     /// Forgets the work of `mark`, which gets no other attempt.
     pub fn end_work(&self, mark: &WorkMark) {
         self.0.journal.end_marked_work(mark);
+    }
+
+    /// Makes the run leave its records when it finishes, for another run that attempts the same work.
+    pub fn hand_over_at_end(&self) {
+        self.0.journal.hand_over_at_end();
+    }
+
+    /// The records that the finished run has left.
+    pub fn handover(&self) -> Option<Handover> {
+        self.0.journal.handover()
     }
 
     /// The board that the run shows itself on from its next tick.

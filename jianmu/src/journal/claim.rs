@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Journal;
+use super::hidden::RunningLeaf;
 use super::lingering::{LingeringKind, LingeringTrees};
 use super::record::Key;
 
@@ -67,6 +68,8 @@ pub(super) struct Claims {
     /// The entries that wait for something which the journal does not know of, such as a Tokio timer.
     with_own_wakers: BTreeSet<u64>,
     pub lingering: LingeringTrees,
+    /// The leaves whose progress the next commit must store, by entry, until the walk that saves progress reaches them.
+    pub unpersisted: BTreeMap<u64, RunningLeaf>,
     count: u64,
 }
 
@@ -114,6 +117,7 @@ impl Claims {
     pub fn forget_entry(&mut self, entry: u64) {
         self.with_own_wakers.remove(&entry);
         self.lingering.forget(entry);
+        self.unpersisted.remove(&entry);
     }
 
     pub fn has_any(&self, entry: u64) -> bool {

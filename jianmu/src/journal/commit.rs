@@ -13,9 +13,6 @@ use crate::core::future::Boxed;
 use crate::core::request::Request;
 use crate::core::store_error::StoreError;
 
-/// No run counts this far, and one that is restored below it cannot overflow.
-const MAX_COUNT: u64 = u64::MAX / 2;
-
 /// A change to the store, outside the run, that must be made before the run's next commit.
 pub(crate) type Chore = Boxed<'static, Result<(), StoreError>>;
 
@@ -144,9 +141,7 @@ impl Journal {
 
     /// Takes up a stored run. An at-most-once effect that was under way is put to the host.
     pub fn restore(&self, document: &Document, mut counters: Counters) -> Result<(), StoreError> {
-        if counters.restarts.max(counters.entries).max(counters.requests) > MAX_COUNT {
-            return Err(StoreError::Corrupt("the run's counters are out of range".into()));
-        }
+        counters.check()?;
         counters.last_v1_entry.get_or_insert(counters.entries);
         self.change(|table| {
             table.counters = counters;

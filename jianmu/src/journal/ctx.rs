@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::hidden::RunningLeaf;
 use super::record::Seed;
 use super::recorder::Recorder;
 use super::shared::{Inherited, Shared, Within};
@@ -42,6 +43,8 @@ pub struct Ctx {
     pub(crate) items_identity: Option<u64>,
     /// The entry of the innermost step of a saga that it is inside.
     pub(crate) saga_step: Option<u64>,
+    /// Whether it is inside a tool call that a model has made.
+    pub(super) is_in_models_call: bool,
     attempt: Attempt,
 }
 
@@ -85,6 +88,7 @@ impl Ctx {
             outer: None,
             items_identity: None,
             saga_step: None,
+            is_in_models_call: false,
             attempt: Attempt::default(),
         }
     }
@@ -208,6 +212,11 @@ impl Ctx {
             && self.tree().and_then(|tree| tree.get(self.node)).is_some_and(|node| {
                 node.info.kind == name || (node.loaded.is_some() && node.name == name)
             })
+    }
+
+    pub(crate) fn running_leaf(&self) -> RunningLeaf {
+        let Self { entry, node, is_in_models_call, .. } = *self;
+        RunningLeaf { entry, node, within: self.within.clone(), is_in_models_call }
     }
 
     /// Whether its leaf's `port` is given a constant.

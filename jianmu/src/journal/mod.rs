@@ -12,6 +12,8 @@ pub(crate) mod ctx;
 mod deploy;
 mod drain;
 pub(crate) mod effect;
+pub(crate) mod handover;
+pub(crate) mod hidden;
 mod identity;
 pub(crate) mod inbox;
 pub(crate) mod lasting;

@@ -7,6 +7,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use super::Journal;
+use super::hidden::RunningLeaf;
 use super::inbox::{Added, Inbox};
 use crate::core::board::Board;
 use crate::core::clock::Time;
@@ -24,6 +25,7 @@ pub(crate) type Inherited = Vec<Arc<dyn Any + Send + Sync>>;
 pub(crate) struct Within {
     /// The path of that node.
     pub path: String,
+    pub outer_leaf: RunningLeaf,
     pub tree: Description,
     pub inherited: Inherited,
     /// A digest of the `for_each` items that that node is inside.

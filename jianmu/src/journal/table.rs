@@ -11,6 +11,10 @@ use super::record::{Key, Record, Seed, Stage};
 use crate::core::clock::Moment;
 use crate::core::event::Event;
 use crate::core::request::{Answer, Request};
+use crate::core::store_error::StoreError;
+
+/// No run counts this far, and one that is restored below it cannot overflow.
+const MAX_COUNT: u64 = u64::MAX / 2;
 
 /// How many answers a run without a store remembers, so that giving one again is harmless.
 const REMEMBERED_ANSWERS: usize = 256;
@@ -26,6 +30,16 @@ pub(crate) struct Counters {
     /// The last entry that began in version 1 of the format. That version leaves this out.
     #[serde(default)]
     pub(super) last_v1_entry: Option<u64>,
+}
+
+impl Counters {
+    /// Refuses counters from a store that could overflow.
+    pub(super) fn check(&self) -> Result<(), StoreError> {
+        if self.restarts.max(self.entries).max(self.requests) > MAX_COUNT {
+            return Err(StoreError::Corrupt("the run's counters are out of range".into()));
+        }
+        Ok(())
+    }
 }
 
 impl Default for Counters {
@@ -58,6 +72,8 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
+    /// Whether the run is to leave its records for another run when it finishes.
+    pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.
     pub events: Vec<(u64, Event)>,
     /// Whether a waiting future may now be able to go on.

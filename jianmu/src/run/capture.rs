@@ -74,6 +74,7 @@ impl<S: 'static> Attachment<S> {
             })?,
             false => Saved::default(),
         };
+        tree.run.shared().check_persisted()?;
         let Self { document, changes, .. } = self;
         let gone: Vec<_> = document
             .names(NODE)

@@ -91,6 +91,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         let call_reset = S::__HAS_CALL_KEYS.then(Default::default);
         let within = Arc::new(Within {
             path: cx.path(),
+            outer_leaf: cx.running_leaf(),
             tree,
             inherited: cx.inherited.clone(),
             items_identity: cx.items_identity(),

@@ -65,11 +65,15 @@ impl<S: State> Runner<S> {
     /// A runner that has not started.
     pub fn new(tree: impl Node<S>, state: S) -> Self {
         let root = tree.boxed();
-        let uses_ctx = Outline::number(0, |outline| root.describe(outline));
+        let contents = Outline::number(0, |outline| root.describe(outline));
         let tree = RootTree { root, run: RunState::default() };
         let (controls, options, attachment, migrations) = Default::default();
         let mut runner = Self { state, tree, controls, options, attachment, migrations };
-        if uses_ctx {
+        if contents.has_hand_written_node {
+            // The node may hide leaves, and their effects are checked against the description.
+            runner.description();
+        }
+        if contents.uses_ctx {
             let counted_loops = counted_loops(runner.description());
             runner.tree.run.work = Some(Box::new(Work { counted_loops, ..Work::default() }));
         }

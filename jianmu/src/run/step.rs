@@ -211,6 +211,7 @@ impl<S: State> Runner<S> {
         let journal = &self.tree.run.shared().journal;
         let has_failed =
             status == Status::Failure && !matches!(self.tree.run.cause.reason, Reason::Cancelled);
+        journal.leave_handover();
         // A supervisor may give the same work another attempt.
         if !(has_failed && journal.is_supervised()) {
             journal.clear();

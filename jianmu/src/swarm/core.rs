@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, RwLock};
 use tokio::task::JoinHandle;
 
 use super::builder::Settings;
@@ -55,6 +55,8 @@ pub(super) struct Core {
     pub unfit_agents: Mutex<HashMap<String, u64>>,
     /// Once a viewer watches the swarm: the boards of the latest agents, by key, oldest first.
     pub boards: OnceLock<Mutex<VecDeque<KeyedBoard>>>,
+    /// Each spawn of a leaf's child holds this for reading until the child is listed, so a writer waits for them all.
+    pub leaf_spawns: Arc<RwLock<()>>,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
@@ -88,6 +90,7 @@ impl Core {
             news: WeakMap::default(),
             unsettled: Mutex::default(),
             boards: OnceLock::new(),
+            leaf_spawns: Arc::default(),
             is_frozen: false.into(),
             is_closed: false.into(),
             stepper: Notify::new(),

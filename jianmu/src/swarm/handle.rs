@@ -185,6 +185,11 @@ impl AgentHandle {
         .await
     }
 
+    /// How the agent has ended, if it has ended in this process.
+    pub(super) fn ended_here(&self) -> Option<Arc<Ended>> {
+        self.news.ended()
+    }
+
     /// Kills it if it is in this process's memory, and does not wait for that.
     pub(super) fn kill_soon(&self) {
         if let Some(local) = self.local() {

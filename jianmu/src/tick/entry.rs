@@ -69,6 +69,9 @@ impl Entry {
     pub fn persist_leaf(&mut self, id: &NodeId, progress: &mut Progress<'_>) {
         self.persist(id, progress);
         self.persist_lingering(id, progress);
+        if let Some(entry) = self.get() {
+            progress.run.shared().journal.note_persisted(entry);
+        }
         if let Some(entry) = self.get().filter(|_| progress.is_restoring())
             && progress.run.items.is_empty()
         {

@@ -25,6 +25,8 @@ use crate::core::status::Status;
 /// - An idle node is never halted, with one exception: after a panic nobody knows which nodes had
 ///   started, so all of them are halted, and [`Tick::is_unwinding`] is true.
 /// - `tick` does not block.
+/// - A node that has children implements [`describe`](Self::describe) and [`persist`](Self::persist), and passes
+///   both calls on. Otherwise jianmu refuses an at-most-once effect below it, before the effect acts.
 ///
 /// ```
 /// use std::pin::Pin;
@@ -67,6 +69,10 @@ pub trait Node<S>: Send + 'static {
 
     /// Adds this node, and then its children, to `outline`. The default is a leaf named after its
     /// type.
+    ///
+    /// A node that has children must pass this on, because a later attempt finds an effect's record by its node.
+    /// Below a node that does not, an at-most-once step or tool leaf fails with a [fatal](crate::Fatal) error instead
+    /// of acting. A stored run stops with an error there, and also at a model's call of such a tool.
     fn describe(&self, outline: &mut Outline) {
         let path = std::any::type_name::<Self>();
         let path = path.split('<').next().unwrap_or(path);
@@ -77,7 +83,8 @@ pub trait Node<S>: Send + 'static {
     /// Saves or restores the progress of a running node, and then that of its running children.
     ///
     /// The default keeps nothing, so after a resume the node starts afresh. A node that has children
-    /// must pass this on, or their finished effects would be repeated. One that saves a value keeps a
+    /// must pass this on. Below a node that does not, a stored run stops with an error before an
+    /// at-most-once effect acts, because a resume could repeat it. A node that saves a value keeps a
     /// [`NodeId`], and gives that to both [`Progress::value`] and, in `describe`, [`Outline::node`].
     fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {
         let _ = progress;

@@ -1,7 +1,7 @@
 //! Deciding what is to be done about an effect, from what earlier attempts did.
 
-use super::{Cleared, Effect, Intent};
-use crate::core::catching::StoredError;
+use super::{Cleared, Effect, Intent, Owner};
+use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
@@ -18,7 +18,7 @@ const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its nod
 pub(crate) enum Found<'a> {
     Cleared(Cleared<'a>),
     Succeeded(Recorded<'a>),
-    /// It failed before a resume.
+    /// It failed before a resume, or it cannot run safely where it is.
     Failed(StoredError),
     /// A limit or a guard kept it from running, before a resume.
     Refused(String),
@@ -53,6 +53,16 @@ enum Verdict {
 impl<'a> Effect<'a> {
     /// Finds what is known of the effect, and asks the host if need be.
     pub async fn look_up(mut self, intent: Intent<'_>) -> Found<'a> {
+        // With no store, nothing comes back to a model's call.
+        let may_come_again = self.owner != Owner::Itself || self.journal().is_attached();
+        if self.relies_on_leaf(intent)
+            && may_come_again
+            && let Err(message) = self.cx.check_not_hidden(intent.name).await
+        {
+            self.note_failure();
+            let patterns = Patterns::default();
+            return Found::Failed(StoredError { message, patterns, is_fatal: true });
+        }
         let verdict =
             self.wait(Activity::Idle, |effect, table| effect.verdict(table, intent)).await;
         match verdict {

@@ -142,6 +142,11 @@ impl<'a> Effect<'a> {
         });
     }
 
+    /// Whether only its leaf's records keep it from being repeated. A step of the whole run is found from any node.
+    fn relies_on_leaf(&self, intent: Intent<'_>) -> bool {
+        intent.safety == Safety::AtMostOnce && self.key.entry != super::RUN_ENTRY
+    }
+
     fn journal(&self) -> &'a Journal {
         &self.cx.shared.journal
     }

@@ -81,6 +81,9 @@ impl<'a> Cleared<'a> {
             Ok(())
         });
         recorded.await;
+        if effect.relies_on_leaf(intent) {
+            effect.cx.require_persisted();
+        }
         if safety != Safety::Harmless {
             let then =
                 if safety == Safety::AtMostOnce { Activity::Acting } else { Activity::Working };
@@ -232,7 +235,9 @@ impl<'a> Begun<'a> {
     pub fn inside(&self) -> Ctx {
         let Effect { cx, key, input, claim, .. } = &self.0;
         let seed = self.0.journal().table().seed_of(key);
-        cx.inside(key.scope(), seed, claim.map(|(_, number)| number), *input)
+        let mut inside = cx.inside(key.scope(), seed, claim.map(|(_, number)| number), *input);
+        inside.is_in_models_call |= self.is_work_of_its_own();
+        inside
     }
 
     pub fn is_work_of_its_own(&self) -> bool {

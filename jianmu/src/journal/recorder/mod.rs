@@ -296,6 +296,14 @@ impl super::Journal {
     }
 }
 
+/// Whether the record of this name means something only to the agent that made it: it is an operation, such as a send, or
+/// it belongs to a round that the agent reached by taking mail.
+pub(super) fn is_tied_to_mailbox(name: &str) -> bool {
+    let scope = name.strip_prefix("round ").and_then(|rest| rest.split_once('/'));
+    let round = scope.and_then(|(round, _)| round.parse::<u64>().ok());
+    name.contains(log::MARK) || round.is_some_and(|round| round > 0)
+}
+
 /// The message for a replay that has gone another way.
 pub(super) fn differs(how: &str) -> String {
     format!(

@@ -10,13 +10,13 @@ use serde_json::Value;
 use super::{Role, RoleSet, unfit_task};
 use crate::Ctx;
 use crate::core::BoxError;
+use crate::core::digest::digest_value;
 use crate::core::encoding::codec::finite_value;
 use crate::core::future::Boxed;
 use crate::core::lock;
-use crate::host::function_runner;
-use crate::swarm::profile::ParentLink;
+use crate::host::{Handover, function_runner};
 use crate::swarm::routing::ledger::Habit;
-use crate::swarm::{AgentHandle, Profile, Restart, Spawn, SwarmError};
+use crate::swarm::{Profile, Restart, SwarmError};
 use crate::tool::invoke::Attempt;
 use crate::tool::leaf::LeafCall;
 use crate::tree::inline::Stop;
@@ -83,17 +83,27 @@ pub fn function_role<B: Send + Sync + 'static>(
     binds: B,
     call: Call<B, Value>,
 ) -> Role {
-    let role = Role::of_function(name, fits, start(binds, call, Ok)).description(description);
+    let role = Role::of_function(name, fits, start(binds, call, Ok), None).description(description);
     Role { habit: is_finite.then_some(Habit::Finite), ..role }
 }
 
 impl Role {
-    fn of_function(name: &'static str, fits: Fits, start: Arc<Start>) -> Self {
+    /// With a `handover`, the role's agent makes another attempt at the work of an agent that has ended.
+    fn of_function(
+        name: &'static str,
+        fits: Fits,
+        start: Arc<Start>,
+        handover: Option<Arc<Handover>>,
+    ) -> Self {
         let role = Self::new(name, move |_, profile, _| {
             fits(profile.task()).map_err(unfit_task)?;
             let profile = profile.clone();
             let start = start.clone();
-            Ok(function_runner(name, move |cx| start(profile.clone(), cx)))
+            let run = function_runner(name, move |cx| start(profile.clone(), cx));
+            if let Some(handover) = &handover {
+                run.link().set_extension(handover.clone());
+            }
+            Ok(run)
         });
         Self { is_function: true, ..role }
     }
@@ -105,6 +115,7 @@ impl Role {
             static_name(name),
             |_| Ok(()),
             Arc::new(|_, _| Box::pin(std::future::pending())),
+            None,
         )
     }
 }
@@ -132,19 +143,8 @@ fn start<B: Send + Sync + 'static, V: 'static>(
     })
 }
 
-/// Kills the child when its leaf is halted.
-struct KillOnHalt<'a>(AgentHandle, &'a Ctx);
-
-impl Drop for KillOnHalt<'_> {
-    fn drop(&mut self) {
-        if !self.1.link().is_abandoned() {
-            self.0.kill_soon();
-        }
-    }
-}
-
 /// Runs a role as a leaf: spawns it as a child and waits for its result. Outside a swarm, the function runs
-/// in the leaf itself.
+/// in the leaf itself. Either way, a later attempt at the same work repeats no step or tool call that has finished.
 pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TASK: bool>(
     call: LeafCall<'static, B, V>,
     cx: &Ctx,
@@ -155,13 +155,13 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TAS
     } else {
         Value::from(arguments.0)
     };
-    match cx.participant() {
-        Ok(_) => {}
+    let parent = match cx.participant() {
+        Ok(parent) => parent,
         Err(SwarmError::NoSwarm) => {
             return attempt(&binds, &arguments, cx).await.map_err(Stop::error);
         }
         Err(error) => return Err(Stop::error(error)),
-    }
+    };
     let unreadable = || {
         format!(
             "the result of `{name}` comes back as JSON, and `{}` is not `Deserialize`",
@@ -171,13 +171,17 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TAS
     let (encode, decode) = codec.functions.ok_or_else(|| Stop::error(unreadable()))?;
     let start =
         start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
+    let (input, marking) = (digest_value(&arguments), cx.marking);
+    let start: Arc<Start> = Arc::new(move |profile, mut cx| {
+        // If a later attempt has another task, a finished step with no key is put to the host.
+        cx.inferred_input = input;
+        cx.marking = marking;
+        start(profile, cx)
+    });
     // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
-    let role = Role::of_function(name, |_| Ok(()), start).restart(Restart::never());
-    let order = Spawn { link: ParentLink::Leaf, ..Spawn::of(role, arguments) };
-    let awaited = async {
-        let child = KillOnHalt(cx.spawn_with(order).await?, cx);
-        child.0.join::<Value>().await
-    };
-    let result = awaited.await.map_err(Stop::error)?;
+    let make_role =
+        |handover| Role::of_function(name, |_| Ok(()), start, handover).restart(Restart::never());
+    let result =
+        parent.run_leaf_child(name, arguments, make_role, cx).await.map_err(Stop::error)?;
     decode(result.to_string().as_bytes()).map_err(Stop::error)
 }

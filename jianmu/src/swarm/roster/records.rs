@@ -1,10 +1,12 @@
 //! The values of a swarm's records.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::host::Handover;
 use crate::mail::{Address, Ending};
 use crate::store::StoreError;
 use crate::swarm::profile::Name;
@@ -139,6 +141,9 @@ pub(in crate::swarm) struct Ended {
     pub result: Value,
     /// How far it had read its mailbox.
     pub cursor: u64,
+    /// For the child of a role leaf, the records that the leaf's next child takes over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Arc<Handover>>,
 }
 
 impl Ended {

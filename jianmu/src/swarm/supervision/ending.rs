@@ -44,7 +44,9 @@ impl Supervisor {
         }
         let is_unsettled = self.keep_unknown_outcomes(run).await;
         let cursor = mailbox.remove_handled(&core).await;
-        let ended = Arc::new(Ended { profile: agent.profile.clone(), ending, result, cursor });
+        let handover = run.and_then(|run| run.link().handover()).map(Arc::new);
+        let ended =
+            Arc::new(Ended { profile: agent.profile.clone(), ending, result, cursor, handover });
         {
             let _turn = core.roster.writing.lock().await;
             retry_store(|| core.roster.end(&ended, is_unsettled)).await;

@@ -3,6 +3,7 @@
 mod cluster;
 mod ending;
 mod hosting;
+mod leaf_child;
 pub(super) mod local;
 pub(super) mod news;
 mod orders;

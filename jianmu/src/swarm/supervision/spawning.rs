@@ -28,6 +28,9 @@ enum Ticket {
     Settled(Result<Profile, SwarmError>),
 }
 
+/// Is told each name that a new agent may get, before the agent exists.
+type OnNamed<'a> = &'a (dyn Fn(&Name) + Sync);
+
 impl Participant {
     /// Spawns an agent, unless the `recorder` says that it has been spawned.
     pub async fn spawn(
@@ -35,9 +38,19 @@ impl Participant {
         order: &Spawn,
         recorder: Option<&Recorder>,
     ) -> Result<Profile, SwarmError> {
+        self.spawn_named(order, recorder, &|_| {}).await
+    }
+
+    /// As [`spawn`](Self::spawn), for a caller that must record the agent's name first.
+    pub(super) async fn spawn_named(
+        &self,
+        order: &Spawn,
+        recorder: Option<&Recorder>,
+        on_named: OnNamed<'_>,
+    ) -> Result<Profile, SwarmError> {
         let profile = match recorder {
-            Some(recorder) => self.spawn_once(order, recorder).await?,
-            None => self.redeem(self.ticket(order), order, "", |_| {}).await?,
+            Some(recorder) => self.spawn_once(order, recorder, on_named).await?,
+            None => self.redeem(self.ticket(order), order, "", on_named, |_| {}).await?,
         };
         // After a resume, only its leaf has the role of a leaf's child.
         if order.link == ParentLink::Leaf {
@@ -46,7 +59,12 @@ impl Participant {
         Ok(profile)
     }
 
-    async fn spawn_once(&self, order: &Spawn, recorder: &Recorder) -> Result<Profile, SwarmError> {
+    async fn spawn_once(
+        &self,
+        order: &Spawn,
+        recorder: &Recorder,
+        on_named: OnNamed<'_>,
+    ) -> Result<Profile, SwarmError> {
         let input = digest_value(&(&order.role, &order.task, &order.id));
         let mut operation = recorder.begin(Action::Write("spawn", input));
         // An attached child has ended with the attempt that spawned it.
@@ -63,7 +81,9 @@ impl Participant {
         };
         operation.begin_waiting();
         let spawned = self
-            .redeem(ticket, order, &recorder.scope_name(), |ticket| operation.record(ticket))
+            .redeem(ticket, order, &recorder.scope_name(), on_named, |ticket| {
+                operation.record(ticket)
+            })
             .await;
         operation.finish_with(&Ticket::Settled(spawned.clone()));
         spawned
@@ -82,6 +102,7 @@ impl Participant {
         mut ticket: Ticket,
         order: &Spawn,
         scope: &str,
+        on_named: OnNamed<'_>,
         mut record: impl FnMut(&Ticket),
     ) -> Result<Profile, SwarmError> {
         loop {
@@ -89,6 +110,7 @@ impl Participant {
                 Ticket::Named(name) => name,
                 Ticket::Settled(spawned) => return spawned.clone(),
             };
+            on_named(name);
             let create = || self.create(name.clone(), order, scope);
             let created = if self.is_stored {
                 record(&ticket);
@@ -214,6 +236,14 @@ impl Participant {
             return listing.await;
         }
         // A spawner that is halted must not leave its work half done.
+        let under_way = match order.link {
+            ParentLink::Leaf => Some(core.leaf_spawns.clone().read_owned().await),
+            _ => None,
+        };
+        let listing = async move {
+            let _under_way = under_way;
+            listing.await
+        };
         let listing = core.runtime.spawn(tracing::Instrument::in_current_span(listing));
         listing.await.unwrap_or(Err(SwarmError::Closed))
     }

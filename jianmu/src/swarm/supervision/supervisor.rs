@@ -20,6 +20,7 @@ use crate::core::future::{Boxed, first};
 use crate::host::{Drive, HeldRun, HostedRun, Listener, RunLink, SpawnedIn, Stop};
 use crate::store::{Release, StoreError};
 use crate::swarm::core::Core;
+use crate::swarm::profile::ParentLink;
 use crate::swarm::retry::{back_off, retry_store};
 use crate::swarm::roster::records::{Parked, Stuck};
 use crate::swarm::routing::participant::Participant;
@@ -111,6 +112,9 @@ impl Supervisor {
         link.set_extension(Arc::new(self.participant()));
         if let Some(span) = self.spawner.take() {
             link.set_extension(span);
+        }
+        if agent.profile.0.link == ParentLink::Leaf {
+            link.hand_over_at_end();
         }
         self.renew_budgets(link);
         agent.status().run = Arc::downgrade(&run);

@@ -152,7 +152,12 @@ impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, 
         let this = self.project();
         while this.workers.len() < workers {
             let leaf = Box::pin((this.make)());
-            Outline::number(this.body.index(), |outline| leaf.describe_body(this.body, outline));
+            // A body that has no id is hidden by a hand-written node. Its nodes must not take the ids of others.
+            if this.body.index() != 0 {
+                Outline::number(this.body.index(), |outline| {
+                    leaf.describe_body(this.body, outline)
+                });
+            }
             this.workers.push(Worker { leaf, item: None });
         }
     }

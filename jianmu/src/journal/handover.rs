@@ -1,0 +1,184 @@
+//! Passing a run's records on to another run, which makes the next attempt at the same work.
+
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::attempts::Remembered;
+use super::ctx::Ctx;
+use super::record::{Key, Life, Record, Stage, Subject};
+use super::table::Counters;
+use super::unknown::INTERRUPTED;
+use super::{Journal, recorder};
+use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
+use crate::core::store_error::StoreError;
+
+/// The name of the lasting value that holds a finished run's [`Handover`].
+const HANDOVER: &str = "handover";
+
+/// What the next attempt needs to know of the steps and tool calls of a run that has finished.
+///
+/// Records and places are kept as JSON text, so that a step's result nests no deeper here than in its own run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Handover {
+    /// The next run continues these, so that its idempotency keys are the same.
+    counters: Counters,
+    /// The records, by their names in a store.
+    records: BTreeMap<String, String>,
+    /// The places, each with its entry.
+    places: Vec<(u64, String)>,
+}
+
+impl Handover {
+    /// Whether the run that left this had taken over `earlier`. A run that is killed before it starts has not.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.counters.nonce == earlier.counters.nonce
+    }
+}
+
+/// Whether the next attempt must know of this record.
+fn is_handed_over(key: &Key, record: &Record) -> bool {
+    let is_in_doubt = record.is_unknown() || record.subject.is_some();
+    let is_needed = match record.life {
+        Life::Work => is_in_doubt || record.is_decided(),
+        Life::Unstated => {
+            is_in_doubt || record.is_decided() || matches!(record.stage, Stage::Begun)
+        }
+        Life::ModelsCall => is_in_doubt || (key.name == INTERRUPTED && record.is_decided()),
+        Life::Attempt => is_in_doubt,
+        Life::Request => false,
+    };
+    let is_note = key.entry == super::LASTING_ENTRY || key.name.starts_with('/');
+    is_needed && !is_note && !recorder::is_tied_to_mailbox(&key.name)
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, StoreError> {
+    serde_json::from_str(text).map_err(|error| {
+        StoreError::Corrupt(format!("a record of an earlier attempt is unreadable: {error}"))
+    })
+}
+
+impl Journal {
+    /// Makes the run leave a [`Handover`] when it finishes.
+    pub fn hand_over_at_end(&self) {
+        self.table().hands_over = true;
+    }
+
+    /// Leaves the run's [`Handover`], if one is wanted. The run has finished, and its work is about to be forgotten.
+    pub fn leave_handover(&self) {
+        let is_wanted = self.table().hands_over;
+        if !is_wanted || self.handover().is_some() {
+            return;
+        }
+        match self.make_handover() {
+            Ok(handover) => self.set_lasting(HANDOVER.to_owned(), &handover),
+            Err(error) => self.refuse(StoreError::unencodable(error)),
+        }
+    }
+
+    fn make_handover(&self) -> serde_json::Result<Handover> {
+        let table = self.table();
+        let mut records = BTreeMap::new();
+        for (key, record) in &table.records {
+            if is_handed_over(key, record) {
+                records.insert(key.part_name(), serde_json::to_string(record)?);
+            }
+        }
+        let mut places = Vec::new();
+        for entry in table.places.entries_after(0) {
+            places.push((entry, serde_json::to_string(&table.places.of(entry))?));
+        }
+        Ok(Handover { counters: table.counters, records, places })
+    }
+
+    /// The handover that the run has left, if it has finished.
+    pub fn handover(&self) -> Option<Handover> {
+        self.lasting(HANDOVER).ok().flatten()
+    }
+
+    /// Makes this run another attempt at the work of `handover`, unless it has begun already. An effect whose outcome
+    /// was unknown is put to the host again.
+    pub fn take_over(&self, handover: &Handover) -> Result<(), StoreError> {
+        if self.table().counters.entries > 0 {
+            return Ok(());
+        }
+        handover.counters.check()?;
+        let mut records = Vec::new();
+        for (name, text) in &handover.records {
+            records.push((Key::from_part_name(name)?, read::<Record>(text)?));
+        }
+        let mut places = Vec::new();
+        for (entry, text) in &handover.places {
+            places.push((*entry, read::<Remembered>(text)?));
+        }
+        self.change(|table| {
+            table.counters = handover.counters;
+            for (entry, place) in places {
+                table.places.insert(entry, place);
+                table.note_place(entry);
+            }
+            let keys = Vec::from_iter(records.iter().map(|(key, _)| key.clone()));
+            for (key, mut record) in records {
+                if let Some(request) = record.request().cloned() {
+                    let (path, name, details) = (request.path, request.name, request.details);
+                    record.subject = Some(Box::new(Subject { path, name, details }));
+                    record.stage = Stage::Begun;
+                }
+                record.is_earlier = true;
+                if record.life == Life::ModelsCall && key.name == INTERRUPTED {
+                    table.interrupted.insert(key.clone());
+                }
+                table.insert(key, record);
+            }
+            // Inner effects come first, since an outer effect may move and take them along.
+            for key in keys.iter().rev() {
+                table.interrupt(key);
+            }
+        });
+        Ok(())
+    }
+}
+
+/// A value that a leaf has kept for the rest of its work.
+pub(crate) struct WorkValue<T> {
+    pub value: T,
+    /// Whether an attempt that has ended set it. Otherwise this attempt did, perhaps before a resume.
+    pub is_earlier: bool,
+}
+
+impl Ctx {
+    /// The value that an attempt at this leaf's work has last set under `name`.
+    pub(crate) fn work_value<T: DeserializeOwned>(
+        &self,
+        name: &str,
+    ) -> Result<Option<WorkValue<T>>, StoreError> {
+        let key = self.key(name, 1);
+        let table = self.shared.journal.table();
+        let Some(Record { stage: Stage::Done(json), is_earlier, .. }) = table.records.get(&key)
+        else {
+            return Ok(None);
+        };
+        Ok(Some(WorkValue { value: read(json.text())?, is_earlier: *is_earlier }))
+    }
+
+    /// Keeps a value until this leaf's work ends.
+    pub(crate) fn set_work_value(&self, name: &str, value: &impl Serialize) {
+        let (journal, key) = (&self.shared.journal, self.key(name, 1));
+        match Json::of(value) {
+            Ok(json) => journal.change(|table| {
+                table.remember(self.entry, &self.place);
+                table.put(key, Record { life: Life::Work, ..Record::new(Stage::Done(json)) });
+            }),
+            Err(error) => journal.refuse(StoreError::unencodable(error)),
+        }
+    }
+
+    /// Tells the listeners, and a `retry` that goes on to fail, that the leaf `name` gives an earlier attempt's result.
+    pub(crate) fn note_reuse(&self, name: &str) {
+        self.shared.journal.table().places.note_reuse(self.entry, name);
+        let idempotency_key = self.idempotency_key();
+        self.emit(|| EventKind::ResultReused { name: name.to_owned(), idempotency_key });
+    }
+}

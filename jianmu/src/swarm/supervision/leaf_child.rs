@@ -1,0 +1,169 @@
+//! The children of a role leaf. Each attempt at the leaf's work has a child of its own.
+//!
+//! The leaf records its child's name before the child exists. The next attempt ends that child if it is still alive, and
+//! then either uses its result, or gives its records to a new child.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Ctx;
+use crate::core::BoxError;
+use crate::core::digest::digest_value;
+use crate::core::failure::Fatal;
+use crate::host::{Handover, WorkValue};
+use crate::mail::Ending;
+use crate::swarm::profile::{Name, ParentLink};
+use crate::swarm::retry::retry_store;
+use crate::swarm::roster::records::{Ended, Kill};
+use crate::swarm::routing::participant::Participant;
+use crate::swarm::{AgentHandle, Awaited, Role, Spawn, SwarmError};
+
+/// The name of a leaf's [`LeafWork`] in its run's journal.
+const LEAF_WORK: &str = "child";
+
+/// What a role leaf remembers from one attempt to the next.
+#[derive(Serialize, Deserialize)]
+struct LeafWork {
+    /// A digest of the latest child's task.
+    task: u64,
+    /// The records of the children that have ended.
+    handover: Option<Arc<Handover>>,
+    child: LatestChild,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum LatestChild {
+    /// There has been no child, or the latest has failed or been killed.
+    None,
+    /// A child of this name may exist.
+    Named(Name),
+    Spawned(Name),
+    /// The child has succeeded, with this result.
+    Succeeded(Value),
+    /// The child of this id has ended, and nobody knows what it had done.
+    Lost(Arc<str>),
+}
+
+impl LeafWork {
+    fn note_end(&mut self, ended: &Ended) {
+        if let Some(left) = &ended.handover
+            && self.handover.as_ref().is_none_or(|earlier| left.continues(earlier))
+        {
+            self.handover = Some(left.clone());
+        }
+        self.child = match (&ended.ending, &ended.handover) {
+            (Ending::Succeeded, _) => LatestChild::Succeeded(ended.result.clone()),
+            (_, Some(_)) => LatestChild::None,
+            (_, None) => LatestChild::Lost(ended.profile.name().id.clone()),
+        };
+    }
+
+    fn save_with(&self, child: LatestChild, cx: &Ctx) {
+        let work = Self { task: self.task, handover: self.handover.clone(), child };
+        cx.set_work_value(LEAF_WORK, &work);
+    }
+}
+
+/// Kills the child when its leaf is halted.
+struct KillOnHalt<'a>(AgentHandle, &'a Ctx);
+
+impl Drop for KillOnHalt<'_> {
+    fn drop(&mut self) {
+        if !self.1.link().is_abandoned() {
+            self.0.kill_soon();
+        }
+    }
+}
+
+impl Participant {
+    /// Makes one attempt at the work of the role leaf `name`, and gives the result. `make_role` is given the records
+    /// that the child must take over.
+    pub async fn run_leaf_child(
+        &self,
+        name: &str,
+        task: Value,
+        make_role: impl FnOnce(Option<Arc<Handover>>) -> Role,
+        cx: &Ctx,
+    ) -> Result<Value, BoxError> {
+        let is_at_most_once = cx.marking.is_none();
+        if is_at_most_once {
+            cx.check_not_hidden(name).await.map_err(Fatal::new)?;
+        }
+        let digest = digest_value(&task);
+        let mut work = match cx.work_value::<LeafWork>(LEAF_WORK).map_err(Fatal::new)? {
+            None => LeafWork { task: digest, handover: None, child: LatestChild::None },
+            Some(WorkValue { value, is_earlier: true }) => self.end_latest_child(value).await?,
+            Some(WorkValue { mut value, is_earlier: false }) => {
+                // A swarm with no store cannot say whether the child ran before the resume.
+                if let LatestChild::Named(child) = &value.child
+                    && !self.core.settings.is_durable
+                {
+                    value.child = LatestChild::Lost(child.id.clone());
+                }
+                value
+            }
+        };
+        match &work.child {
+            LatestChild::Succeeded(result) if is_at_most_once && work.task == digest => {
+                cx.set_work_value(LEAF_WORK, &work);
+                cx.note_reuse(name);
+                return Ok(result.clone());
+            }
+            LatestChild::Lost(id) if is_at_most_once => {
+                return Err(Fatal::new(format!(
+                    "`{name}` is not tried again, because the records of its earlier agent `{id}` are gone, and its \
+                    effects could be repeated; to repeat them, write `retry(n, afresh)` or mark the leaf `#[idempotent]`"
+                ))
+                .into());
+            }
+            _ => {}
+        }
+
+        work.task = digest;
+        let role = make_role(work.handover.clone());
+        let order = Spawn { link: ParentLink::Leaf, ..Spawn::of(role, task) };
+        let on_named = |child: &Name| {
+            if is_at_most_once {
+                cx.require_persisted();
+            }
+            work.save_with(LatestChild::Named(child.clone()), cx);
+        };
+        let profile = Box::pin(self.spawn_named(&order, Some(cx.recorder()), &on_named)).await?;
+        work.save_with(LatestChild::Spawned(profile.name().clone()), cx);
+        let child = AgentHandle::new(self.clone(), profile).recorded_by(cx.recorder());
+        let child = KillOnHalt(child, cx);
+        let result = child.0.join::<Value>().await;
+        // The swarm may have forgotten the child by the time of the next attempt.
+        if let Some(ended) = child.0.ended_here() {
+            work.note_end(&ended);
+            cx.set_work_value(LEAF_WORK, &work);
+        }
+        Ok(result?)
+    }
+
+    /// Kills the child of an earlier attempt if it is alive, and notes how it has ended.
+    async fn end_latest_child(&self, mut work: LeafWork) -> Result<LeafWork, SwarmError> {
+        let (LatestChild::Named(name) | LatestChild::Spawned(name)) = &work.child else {
+            return Ok(work);
+        };
+        let core = &self.core;
+        // The spawn goes on when its leaf is halted, and may not have listed the child yet.
+        drop(core.leaf_spawns.write().await);
+        let news = core.news_of(name);
+        retry_store(|| core.kill(name, Kill::WithParent)).await;
+        match self.ending_of(name, &news, Some(Awaited::End(name.id.clone())), None).await {
+            Ok(ended) => work.note_end(&ended),
+            Err(SwarmError::UnknownRecipient(_)) => {
+                work.child = match work.child {
+                    LatestChild::Spawned(name) => LatestChild::Lost(name.id),
+                    _ => LatestChild::None,
+                };
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(work)
+    }
+}
