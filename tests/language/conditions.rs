@@ -192,6 +192,53 @@ async fn a_loop_goes_on_under_an_inner_node_and_starts_over_under_the_one_that_s
 }
 
 #[tokio::test]
+async fn a_loop_starts_over_whichever_form_sets_its_counter() {
+    #[subtree]
+    fn take(left: &mut u32) {
+        tree! { sequence { act(what: format!("{left}")) -> _, left = left + 1 } }
+    }
+    #[subtree]
+    fn wrap(body: impl Node) {
+        tree! { sequence { body() } }
+    }
+    let beginnings: [&dyn Fn() -> BoxNode<Shop>; 7] = [
+        &|| tree! { <Shop> sequence { left = 0, while left < 2 { take(&mut left) } } },
+        &|| tree! { <Shop> sequence { left = 0, take(&mut left) } },
+        &|| tree! { <Shop> parallel { left = 0, name = String::new() } },
+        &|| tree! { <Shop> if is_withdrawn { left = 1 } else { left = 0 } },
+        &|| tree! { <Shop> selector { sequence { refuse(), left = 1 }, left = 0 } },
+        &|| tree! { <Shop> timeout(SECOND) { retry(2) { left = 0 } } },
+        &|| tree! { <Shop> wrap() { left = 0 } },
+    ];
+    for beginning in beginnings {
+        let tree = || {
+            tree! { <Shop> retry(2) { sequence {
+                splice(beginning()),
+                while left < 4 { take(&mut left) },
+                if total == 0 { sequence { total = 1, refuse() } },
+            } } }
+        };
+        assert_eq!(run(tree, shop()).await.said, "0 1 2 3");
+    }
+}
+
+#[tokio::test]
+async fn a_loop_goes_on_if_only_the_first_attempt_sets_its_counter() {
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            if total == 0 { left = 0 },
+            while left < 3 { sequence {
+                act(what = "take") -> _,
+                total = total + 1,
+                if total == 2 { refuse() },
+                left = left + 1,
+            } },
+        } } }
+    };
+    assert_eq!(run(tree, shop()).await.said, "take take take");
+}
+
+#[tokio::test]
 async fn a_loop_in_a_subtree_starts_over_if_its_caller_sets_the_counter() {
     #[subtree]
     fn take_three(left: &mut u32, total: &mut u32) {

@@ -5,7 +5,7 @@
 //!
 //! One loop can do both: it goes on after a guard just around it, and starts over under a `retry` further out.
 
-use jianmu_rules::{Composite, Mode};
+use jianmu_rules::{Composite, Decorator, Mode};
 
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::Description;
@@ -32,6 +32,7 @@ pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
 
 /// A key that a node writes, and the keys on which the new value may depend.
 struct Write {
+    node: usize,
     key: FullKey,
     sources: Vec<FullKey>,
 }
@@ -47,18 +48,14 @@ impl Loop<'_> {
     fn starts_over(&self) -> bool {
         let before = Vec::from_iter((self.attempter + 1..self.id).flat_map(|id| self.writes(id)));
         let body = Vec::from_iter(self.shape.branch(self.id).flat_map(|id| self.writes(id)));
-        let stored = self.stored_before();
         let is_among = |key: &FullKey, keys: &[&FullKey]| keys.iter().any(|it| it.overlaps(key));
-        let is_own = |key: &FullKey| key.subtree.is_some_and(|owner| owner > self.attempter);
-        let is_set_afresh = |key: &FullKey| {
-            is_own(key)
-                || stored.iter().any(|it| it.overlaps(key) && it.name.len() <= key.name.len())
-        };
         let written = Vec::from_iter(body.iter().map(|write| &write.key));
         // What an earlier attempt leaves, and then all that is made of that.
-        let mut left = Vec::from_iter(written.iter().copied().filter(|key| !is_set_afresh(key)));
+        let mut left =
+            Vec::from_iter(written.iter().copied().filter(|key| !self.is_set_afresh(key, self.id)));
         let builds_on_itself = |write: &&Write| {
-            !is_own(&write.key) && write.sources.iter().any(|it| it.overlaps(&write.key))
+            write.sources.iter().any(|it| it.overlaps(&write.key))
+                && !self.is_set_afresh(&write.key, write.node)
         };
         left.extend(before.iter().filter(builds_on_itself).map(|write| &write.key));
         while let Some(write) = before.iter().chain(&body).find(|write| {
@@ -101,26 +98,47 @@ impl Loop<'_> {
                 sources.extend(shape.nodes[id].parent.into_iter().flat_map(|it| self.tests(it)));
             }
         }
-        keys.into_iter().map(|key| Write { key, sources: sources.clone() }).collect()
+        keys.into_iter().map(|key| Write { node: id, key, sources: sources.clone() }).collect()
     }
 
-    /// The keys that each attempt has stored in before it comes to the loop.
-    fn stored_before(&self) -> Vec<FullKey> {
-        let around = self.shape.ancestors(self.id).take_while(|outer| *outer > self.attempter);
+    /// Whether each attempt has given `key` a new value before it comes to the node `id`.
+    fn is_set_afresh(&self, key: &FullKey, id: usize) -> bool {
+        let is_own = key.subtree.is_some_and(|owner| owner > self.attempter);
+        let around = self.shape.ancestors(id).take_while(|outer| *outer > self.attempter);
         let sequences = around.filter(|outer| self.is_sequence(*outer));
-        let earlier = sequences.flat_map(|outer| self.shape.children(outer));
-        earlier
-            .filter(|id| self.shape.nodes[*id].end <= self.id)
-            .flat_map(|id| self.stores(id))
-            .collect()
+        let siblings = sequences.flat_map(|outer| self.shape.children(outer));
+        let mut earlier = siblings.filter(|sibling| self.shape.nodes[*sibling].end <= id);
+        is_own || earlier.any(|sibling| self.stores(sibling, key))
     }
 
-    /// The keys that a node has stored in when it succeeds.
-    fn stores(&self, id: usize) -> Vec<FullKey> {
-        let own = self.shape.full_keys(id).filter(|(_, mode)| *mode == Mode::Store);
-        let runs_all = self.is_sequence(id) || self.shape.form(id) == Form::Subtree;
-        let below = self.shape.children(id).filter(|_| runs_all).flat_map(|it| self.stores(it));
-        own.map(|(key, _)| key).chain(below).collect()
+    /// Whether the node `id` has stored in `key` whenever it succeeds.
+    fn stores(&self, id: usize, key: &FullKey) -> bool {
+        let shape = self.shape;
+        if shape.is_undo(id) {
+            return false;
+        }
+        let is_covered = |(stored, mode): (FullKey, Mode)| {
+            mode == Mode::Store && stored.overlaps(key) && stored.name.len() <= key.name.len()
+        };
+        if shape.full_keys(id).any(is_covered) {
+            return true;
+        }
+        let mut children = shape.children(id);
+        match shape.form(id) {
+            // Every child has succeeded.
+            Form::InTurn { goes_on_success: true, .. }
+            | Form::SideBySide(Composite::Parallel)
+            | Form::Subtree
+            | Form::Loop(Decorator::Retry(_) | Decorator::UntilSuccess { .. })
+            | Form::Decorator(Decorator::Plain | Decorator::Shield | Decorator::TimeLimit) => {
+                children.any(|child| self.stores(child, key))
+            }
+            // One child has succeeded.
+            Form::InTurn { .. } | Form::SideBySide(_) | Form::Match => {
+                shape.nodes[id].end > id + 1 && children.all(|child| self.stores(child, key))
+            }
+            _ => false,
+        }
     }
 
     fn is_sequence(&self, id: usize) -> bool {
