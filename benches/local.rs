@@ -1,7 +1,7 @@
 //! The local model: how often the quickstart is right, and its speed beside Ollama's.
 //!
 //! `questions` runs the quickstart, which must have been built, with whatever `JIANMU_MODEL` names.
-//! `speed FILE.gguf NAME` needs Ollama at `OPENAI_BASE_URL`, serving the same file under that name.
+//! `speed MODEL NAME` needs Ollama at `OPENAI_BASE_URL`, serving the same model under that name.
 #![allow(missing_docs)]
 
 use std::process::Command;
@@ -116,6 +116,6 @@ fn main() -> Result<(), BoxError> {
     match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
         ["questions"] => questions(),
         ["speed", file, name] => speed(file, name),
-        _ => Err("usage: local questions | local speed FILE.gguf NAME".into()),
+        _ => Err("usage: local questions | local speed MODEL NAME".into()),
     }
 }

@@ -129,7 +129,7 @@ fn async_leaves() {
     });
     let [ours, plain] = best(BATCHES, 100, [job(|| tick(&mut runner)), awaits]);
     assert_eq!(board.counter, runner.state().counter);
-    let goal = ("10 ns more a leaf", ours - plain <= 100.0 * 10e-9);
+    let goal = ("8 ns more a leaf", ours - plain <= 100.0 * 8e-9);
     row("Tick 100 ready async leaves", time, ours, &[("plain awaits", plain)], Some(goal));
 }
 
