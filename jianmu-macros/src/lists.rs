@@ -14,7 +14,7 @@ use crate::tree::{Parser, declare_alias, group};
 type Bind = (Ident, Expr);
 
 /// `refund(db = pool.clone())`
-pub struct Entry {
+pub struct ListItem {
     pub ident: Ident,
     /// Names the function's marker struct.
     pub alias: Ident,
@@ -25,7 +25,7 @@ pub struct Entry {
     pub complete: bool,
 }
 
-impl Entry {
+impl ListItem {
     pub fn given(&self) -> Vec<String> {
         self.binds.iter().map(|(parameter, _)| name(parameter)).collect()
     }
@@ -37,7 +37,7 @@ pub fn parse(
     noun: &str,
     items: &mut TokenStream,
     errors: &Errors,
-) -> Vec<Entry> {
+) -> Vec<ListItem> {
     let parser = Parser::new(errors);
     let entries = parser.list(list, |input| {
         let path: syn::ExprPath = input.parse().map_err(|error| {
@@ -69,7 +69,7 @@ pub fn parse(
         }
         let (complete, binds) =
             (binds.iter().all(Option::is_some), binds.into_iter().flatten().collect());
-        Some(Entry { ident, alias, generics: generics.into_token_stream(), binds, complete })
+        Some(ListItem { ident, alias, generics: generics.into_token_stream(), binds, complete })
     };
     entries.into_iter().flatten().enumerate().filter_map(entry).collect()
 }

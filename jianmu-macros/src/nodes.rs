@@ -5,7 +5,7 @@ use quote::{quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use crate::errors::Errors;
-use crate::lists::{self, Entry};
+use crate::lists::{self, ListItem};
 use crate::tokens::{at, imports, name, refuse_if, refuse_missing};
 
 pub fn expand(list: TokenStream) -> TokenStream {
@@ -16,8 +16,8 @@ pub fn expand(list: TokenStream) -> TokenStream {
     quote!({ #errors #imports #items __j::node_set([#(#nodes),*]) })
 }
 
-fn node(entry: &Entry, items: &mut TokenStream) -> TokenStream {
-    let (Entry { ident: node, alias, generics, .. }, given) = (entry, entry.given());
+fn node(entry: &ListItem, items: &mut TokenStream) -> TokenStream {
+    let (ListItem { ident: node, alias, generics, .. }, given) = (entry, entry.given());
     let mut gives = TokenStream::new();
     for (port, value) in &entry.binds {
         let (text, message) = (

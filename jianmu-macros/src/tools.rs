@@ -5,7 +5,7 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::spanned::Spanned;
 
 use crate::errors::Errors;
-use crate::lists::{self, Entry};
+use crate::lists::{self, ListItem};
 use crate::tokens::{at, imports, name, pick, refuse_if, refuse_missing};
 
 /// What differs between the two macros.
@@ -55,8 +55,8 @@ pub fn expand(tokens: TokenStream, list: &List) -> TokenStream {
     quote!({ #errors #imports #fallback #items __j::#collect([#(#made),*]) })
 }
 
-fn make(entry: &Entry, list: &List, items: &mut TokenStream) -> TokenStream {
-    let (Entry { ident: tool, alias, generics, .. }, List { noun, if_other, source, .. }) =
+fn make(entry: &ListItem, list: &List, items: &mut TokenStream) -> TokenStream {
+    let (ListItem { ident: tool, alias, generics, .. }, List { noun, if_other, source, .. }) =
         (entry, list);
     let (is_marked, method) = (
         format_ident!("__IS_{}", noun.to_uppercase()),

@@ -86,7 +86,7 @@ BUGS = [
     Bug(
         "a result is not recorded",
         RUN,
-        "if «!(journal.is_replayed() || self.0.life == Life::Work)»",
+        "if «!(journal.is_replayed() || self.0.lifetime == Lifetime::Work)»",
         "true",
     ),
     Bug("a request is not synced", "journal/answers.rs", "self.flush(«true»)", "false"),
@@ -104,7 +104,7 @@ BUGS = [
     ),
     Bug(
         "stored answers are not loaded",
-        "run/lookout.rs",
+        "run/inbox_watch.rs",
         "«hold.answers().await?»",
         "Vec::new()",
     ),

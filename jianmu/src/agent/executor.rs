@@ -81,7 +81,7 @@ impl Leaf for Executor {
         }
         let (Poll::Ready(result), false) = (polled, is_stopping) else {
             let is_storing = batch.is_storing(cx);
-            tick.flags.busy |= is_storing;
+            tick.flags.is_busy |= is_storing;
             tick.flags.is_held |= is_storing;
             drop(waker);
             entry.wait(id, probe, tick);

@@ -146,12 +146,12 @@ impl HeldRun {
             Ok(ControlFlow::Break(Stop::HandedOver))
         };
         let driven =
-            run.drive(drive, |runner, drive, nap| self.after_turn(runner, drive, nap, may_park));
+            run.drive(drive, |runner, drive, nap| self.after_advance(runner, drive, nap, may_park));
         first(driven, drained).await.map(Stop::from)
     }
 
     /// Stops the drive, or says how long it may rest.
-    fn after_turn(
+    fn after_advance(
         &mut self,
         runner: &mut dyn AnyRunner,
         drive: &Drive,

@@ -19,7 +19,7 @@ use crate::core::future::Boxed;
 use crate::core::hub::Hub;
 use crate::core::lock;
 use crate::core::state::State;
-use crate::run::drive::{Activity, Drive, Turn};
+use crate::run::drive::{Activity, Advance, Drive};
 use crate::run::outcome::{Outcome, RunError};
 use crate::run::runner::Runner;
 use crate::store::{Hold, Store, StoreError};
@@ -117,12 +117,12 @@ impl HostedRun {
         Ok(drive)
     }
 
-    /// Ticks it until it ends, or until `after_turn` breaks off. That is given the nap that the run asks for, and
+    /// Ticks it until it ends, or until `after_advance` breaks off. That is given the nap that the run asks for, and
     /// may shorten it.
     pub async fn drive<B>(
         &self,
         drive: &mut Drive,
-        mut after_turn: impl FnMut(
+        mut after_advance: impl FnMut(
             &mut dyn AnyRunner,
             &Drive,
             Option<Duration>,
@@ -132,12 +132,12 @@ impl HostedRun {
             let nap = {
                 let mut runner = lock(&self.runner);
                 let runner = runner.as_deref_mut().ok_or_else(|| self.gone())?;
-                let turn = runner.turn(drive);
+                let advance = runner.drive_once(drive);
                 let waiting = runner.waiting_leaves(drive).unwrap_or(NOT_WAITING);
                 self.waiting_leaves.store(waiting, Ordering::Relaxed);
-                match turn? {
-                    Turn::Over(outcome) => return Ok(ControlFlow::Continue(outcome)),
-                    Turn::Rest(nap) => match after_turn(runner, drive, nap) {
+                match advance? {
+                    Advance::Over(outcome) => return Ok(ControlFlow::Continue(outcome)),
+                    Advance::Rest(nap) => match after_advance(runner, drive, nap) {
                         ControlFlow::Continue(nap) => nap,
                         ControlFlow::Break(stop) => return Ok(ControlFlow::Break(stop)),
                     },
@@ -169,7 +169,7 @@ pub(crate) trait AnyRunner: Send {
     fn board(&mut self) -> Arc<Board>;
 
     fn begin_drive(&mut self) -> Drive;
-    fn turn(&mut self, drive: &mut Drive) -> Result<Turn, RunError>;
+    fn drive_once(&mut self, drive: &mut Drive) -> Result<Advance, RunError>;
     fn activity(&self, drive: &Drive) -> Activity;
     fn waiting_leaves(&self, drive: &Drive) -> Option<u32>;
     fn note_waiting(&mut self, drive: &Drive) -> bool;
@@ -179,7 +179,7 @@ pub(crate) trait AnyRunner: Send {
     fn commits(&self) -> u64;
     /// The number of its latest step.
     fn step(&self) -> u64;
-    /// Makes its next turn store a step, even if nothing has changed.
+    /// Makes its next tick store a step, even if nothing has changed.
     fn force_step(&mut self);
 
     fn cancel(&mut self);
@@ -236,9 +236,9 @@ impl<S: State + Serialize + DeserializeOwned> AnyRunner for TypedRunner<S> {
         self.runner.begin_drive()
     }
 
-    fn turn(&mut self, drive: &mut Drive) -> Result<Turn, RunError> {
+    fn drive_once(&mut self, drive: &mut Drive) -> Result<Advance, RunError> {
         self.runner.open_board();
-        self.runner.turn(drive)
+        self.runner.drive_once(drive)
     }
 
     fn activity(&self, drive: &Drive) -> Activity {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Key, Life, Stage};
+use super::record::{Key, Lifetime, Stage};
 use super::table::Table;
 use super::work::{Frame, Region};
 use super::{Journal, LASTING_ENTRY};
@@ -160,7 +160,7 @@ impl Table {
     pub fn end_attempt(&mut self, entry: u64, scope: &str) {
         for key in self.idle_records(entry, scope) {
             let Some(record) = self.records.get(&key) else { continue };
-            let may_last = matches!(record.life, Life::Work | Life::Unstated);
+            let may_last = matches!(record.lifetime, Lifetime::Work | Lifetime::Unstated);
             if !(record.is_unknown() || (may_last && record.is_decided())) {
                 self.remove(&key);
             } else if !record.is_earlier {
@@ -175,7 +175,7 @@ impl Table {
             if self.unknown.contains(&key) {
                 let seed = self.seed_of(&key);
                 self.edit(&key, |record| {
-                    record.life = Life::Request;
+                    record.lifetime = Lifetime::Request;
                     record.seed = Some(seed);
                 });
             } else {

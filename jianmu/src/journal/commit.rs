@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::task::Waker;
 
 use super::attempts::{PLACE, Remembered};
-use super::record::{Key, Life, RECORD, Record, Stage};
+use super::record::{Key, Lifetime, RECORD, Record, Stage};
 use super::table::{Counters, Table};
 use super::{Journal, answers};
 use crate::core::encoding::codec::{Part, encode};
@@ -150,7 +150,9 @@ impl Journal {
                 let (key, mut record) =
                     (Key::from_part_name(name)?, document.read::<Record>(name)?);
                 record.is_earlier |= record.is_unknown();
-                if record.life == Life::ModelsCall && key.name == super::unknown::INTERRUPTED {
+                if record.lifetime == Lifetime::ModelsCall
+                    && key.name == super::unknown::INTERRUPTED
+                {
                     table.interrupted.insert(key.clone());
                 } else if matches!(record.stage, Stage::Begun) && record.subject.is_some() {
                     cut_off.push(key.clone());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempts::Remembered;
 use super::ctx::Ctx;
-use super::record::{Key, Life, Record, Stage, Subject};
+use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
 use super::{Journal, recorder};
@@ -41,14 +41,14 @@ impl Handover {
 /// Whether the next attempt must know of this record.
 fn is_handed_over(key: &Key, record: &Record) -> bool {
     let is_in_doubt = record.is_unknown() || record.subject.is_some();
-    let is_needed = match record.life {
-        Life::Work => is_in_doubt || record.is_decided(),
-        Life::Unstated => {
+    let is_needed = match record.lifetime {
+        Lifetime::Work => is_in_doubt || record.is_decided(),
+        Lifetime::Unstated => {
             is_in_doubt || record.is_decided() || matches!(record.stage, Stage::Begun)
         }
-        Life::ModelsCall => is_in_doubt || (key.name == INTERRUPTED && record.is_decided()),
-        Life::Attempt => is_in_doubt,
-        Life::Request => false,
+        Lifetime::ModelsCall => is_in_doubt || (key.name == INTERRUPTED && record.is_decided()),
+        Lifetime::Attempt => is_in_doubt,
+        Lifetime::Request => false,
     };
     let is_note = key.entry == super::LASTING_ENTRY || key.name.starts_with('/');
     is_needed && !is_note && !recorder::is_tied_to_mailbox(&key.name)
@@ -127,7 +127,7 @@ impl Journal {
                     record.stage = Stage::Begun;
                 }
                 record.is_earlier = true;
-                if record.life == Life::ModelsCall && key.name == INTERRUPTED {
+                if record.lifetime == Lifetime::ModelsCall && key.name == INTERRUPTED {
                     table.interrupted.insert(key.clone());
                 }
                 table.insert(key, record);
@@ -169,7 +169,10 @@ impl Ctx {
         match Json::of(value) {
             Ok(json) => journal.change(|table| {
                 table.remember(self.entry, &self.place);
-                table.put(key, Record { life: Life::Work, ..Record::new(Stage::Done(json)) });
+                table.put(
+                    key,
+                    Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(json)) },
+                );
             }),
             Err(error) => journal.refuse(StoreError::unencodable(error)),
         }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::ctx::Ctx;
 use super::effect::Effect;
-use super::record::{Key, Life};
+use super::record::{Key, Lifetime};
 use crate::core::digest::digest;
 use crate::core::safety::Safety;
 
@@ -42,7 +42,7 @@ impl Ctx {
 
     /// The next effect of this name, which only a resume finds again: a question, or a model call.
     pub(crate) fn effect_of_attempt(&self, name: &str, input: Option<u64>) -> Effect<'_> {
-        Effect::new(self, self.key(name, self.count_use(name).count), input, Life::Attempt)
+        Effect::new(self, self.key(name, self.count_use(name).count), input, Lifetime::Attempt)
     }
 
     /// A step. Gives `None` if it is at most once, has no key, and has come up before in this entry.
@@ -51,10 +51,11 @@ impl Ctx {
         if is_once_per_run {
             return Some(self.effect_of_run(name, key));
         }
-        let life = if safety == Safety::AtMostOnce { Life::Work } else { Life::Attempt };
+        let lifetime =
+            if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
         if self.is_in_v1_entry() {
             let key = self.key(name, self.count_use(name).count);
-            return Some(Effect::new(self, key, None, life).remembered());
+            return Some(Effect::new(self, key, None, lifetime).remembered());
         }
         // The mail in hand counts as a key.
         let mail =
@@ -65,15 +66,15 @@ impl Ctx {
         let uses = self.count_use(&tagged);
         let effect = match (key, safety) {
             (Some(_), _) => {
-                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), life);
+                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), lifetime);
                 effect.again_if(uses.count > 1)
             }
             (None, Safety::AtMostOnce) if uses.count > 1 => return None,
             (None, Safety::AtMostOnce) => {
-                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), life);
+                let effect = Effect::new(self, self.key(&tagged, 1), Some(input), lifetime);
                 effect.again_if(uses.follows_failure).counted_as(tagged)
             }
-            (None, _) => Effect::new(self, self.key(&tagged, uses.count), Some(input), life),
+            (None, _) => Effect::new(self, self.key(&tagged, uses.count), Some(input), lifetime),
         };
         Some(effect.remembered())
     }
@@ -86,11 +87,11 @@ impl Ctx {
             self.shared.journal.table().records.get(&plain).is_some_and(|it| it.input.is_none());
         let Some(tag) = key.or(self.items_identity()).filter(|_| !is_v1) else {
             let input = digest([name.as_bytes(), &Self::NO_INPUT.to_le_bytes()]);
-            return Effect::new(self, plain, (!is_v1).then_some(input), Life::Work);
+            return Effect::new(self, plain, (!is_v1).then_some(input), Lifetime::Work);
         };
         let input = digest([name.as_bytes(), &tag.to_le_bytes()]);
         let key = Key::of_run(&format!("{}@{tag:016x}", plain.name));
-        Effect::new(self, key, Some(input), Life::Work)
+        Effect::new(self, key, Some(input), Lifetime::Work)
     }
 
     /// A tool as a leaf. `input` is a digest of its name and arguments, and `tag` one of those arguments that tell
@@ -101,11 +102,12 @@ impl Ctx {
         (input, tag): (u64, u64),
         safety: Safety,
     ) -> Effect<'_> {
-        let life = if safety == Safety::AtMostOnce { Life::Work } else { Life::Attempt };
+        let lifetime =
+            if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
         let tagged =
             if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{tag:016x}") };
         let uses = self.count_use(&tagged);
-        let effect = Effect::new(self, self.key(&tagged, uses.count), Some(input), life);
+        let effect = Effect::new(self, self.key(&tagged, uses.count), Some(input), lifetime);
         if self.is_in_v1_entry() {
             return effect.remembered();
         }
@@ -114,8 +116,8 @@ impl Ctx {
 
     /// A model's call of a tool. `name` is its place in the chat.
     pub(crate) fn effect_of_call(&self, name: &str, input: u64, is_read_only: bool) -> Effect<'_> {
-        let life = if is_read_only { Life::Attempt } else { Life::ModelsCall };
-        Effect::new(self, self.key(name, 1), Some(input), life).into_work_of_its_own()
+        let lifetime = if is_read_only { Lifetime::Attempt } else { Lifetime::ModelsCall };
+        Effect::new(self, self.key(name, 1), Some(input), lifetime).into_work_of_its_own()
     }
 
     /// What this attempt has recorded of the first effect of this name.
@@ -130,7 +132,9 @@ impl Ctx {
         let record = table.records.get(&key);
         Some(
             match record
-                .filter(|it| !it.is_earlier || it.life == Life::ModelsCall || it.is_unknown())?
+                .filter(|it| {
+                    !it.is_earlier || it.lifetime == Lifetime::ModelsCall || it.is_unknown()
+                })?
                 .stage
             {
                 Stage::Unrecorded => return None,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Journal;
-use super::record::{Key, Life, Record, Stage};
+use super::record::{Key, Lifetime, Record, Stage};
 use super::work::{Frame, Region};
 use crate::core::encoding::json::Json;
 use crate::core::signal::{InboxEntry, MAX_WAITING, MAX_WAITING_BYTES, SentSignal};
@@ -159,7 +159,7 @@ impl Journal {
         let entry = self.entry_at(place);
         self.change(|table| {
             table.remember(entry, place);
-            let record = Record { life: Life::Work, ..Record::new(Stage::Done(signal)) };
+            let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(signal)) };
             table.put(Key { entry, name: RECEIVED.into() }, record);
         });
     }

@@ -109,7 +109,7 @@ pub(super) enum Stage {
 /// How long a record is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Life {
+pub(super) enum Lifetime {
     /// Version 1 of the format does not say.
     #[default]
     Unstated,
@@ -135,8 +135,8 @@ pub(super) struct Subject {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Record {
     pub stage: Stage,
-    #[serde(default)]
-    pub life: Life,
+    #[serde(default, rename = "life")]
+    pub lifetime: Lifetime,
     /// A digest of its name and input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<u64>,
@@ -169,7 +169,7 @@ impl Record {
     pub fn new(stage: Stage) -> Self {
         Self {
             stage,
-            life: Life::Attempt,
+            lifetime: Lifetime::Attempt,
             input: None,
             seed: None,
             subject: None,

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::Journal;
 use super::answers::Asking;
-use super::record::{Key, Life, Record, Stage, Subject};
+use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
 use super::work::Frame;
 use crate::core::encoding::json::Json;
@@ -35,23 +35,23 @@ pub(crate) enum Trace {
 /// What a saga knows of an effect of a finished step.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Deed {
+enum SagaEffect {
     Open,
     /// The saga has succeeded, so the effect stands.
     Kept,
 }
 
 impl Table {
-    fn put_deed(&mut self, key: Key, deed: Deed) {
-        if let Ok(deed) = Json::of(&deed) {
-            self.put(key, Record { life: Life::Work, ..Record::new(Stage::Done(deed)) });
+    fn put_saga_effect(&mut self, key: Key, effect: SagaEffect) {
+        if let Ok(effect) = Json::of(&effect) {
+            self.put(key, Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(effect)) });
         }
     }
 
     fn is_kept(&self, saga: &[Frame], name: &str) -> bool {
         let key = self.places.entry_at(saga).map(|entry| Key { entry, name: name.to_owned() });
         let stage = key.and_then(|key| self.records.get(&key)).map(|record| &record.stage);
-        matches!(stage, Some(Stage::Done(deed)) if deed.decode().is_ok_and(|deed: Deed| deed == Deed::Kept))
+        matches!(stage, Some(Stage::Done(effect)) if effect.decode().is_ok_and(|effect: SagaEffect| effect == SagaEffect::Kept))
     }
 
     /// Tells the saga around the effect at `key`, if there is one. With `None`, the effect has not happened.
@@ -90,21 +90,21 @@ impl Journal {
             table.remember(entry, saga);
             traces.retain(|(name, _)| !table.is_kept(saga, name));
             for (name, _) in &traces {
-                table.put_deed(Key { entry, name: name.clone() }, Deed::Open);
+                table.put_saga_effect(Key { entry, name: name.clone() }, SagaEffect::Open);
             }
         });
         !traces.is_empty()
     }
 
     /// Notes that the saga at this place has succeeded. Its effects are now those of the `outer` saga's step around it.
-    pub fn keep_deeds(&self, saga: &[Frame], outer: Option<u64>) {
+    pub fn keep_saga_effects(&self, saga: &[Frame], outer: Option<u64>) {
         let Some(entry) = self.table().places.entry_at(saga) else { return };
         for (name, _) in self.kept(entry) {
             self.change(|table| {
                 if let Some(outer) = outer {
                     table.put_trace(Key { entry: outer, name: name.clone() }, Trace::Happened);
                 }
-                table.put_deed(Key { entry, name }, Deed::Kept);
+                table.put_saga_effect(Key { entry, name }, SagaEffect::Kept);
             });
         }
     }
@@ -160,7 +160,8 @@ impl Journal {
             let key = Key { entry: table.new_entry(), name: UNDO.to_owned() };
             let subject =
                 Some(Box::new(Subject { path, name: UNDO.to_owned(), details: Value::Null }));
-            let record = Record { life: Life::Request, subject, ..Record::new(Stage::Unrecorded) };
+            let record =
+                Record { lifetime: Lifetime::Request, subject, ..Record::new(Stage::Unrecorded) };
             table.put(key.clone(), record);
             table.put_to_host(&key, note);
         });

@@ -6,7 +6,7 @@ use super::Journal;
 use super::ctx::Ctx;
 use super::lingering::LingeringKind;
 use super::record::{Key, Stage};
-use super::{claim::Activity, claim::ClaimId, record::Life, record::Record};
+use super::{claim::Activity, claim::ClaimId, record::Lifetime, record::Record};
 use crate::core::encoding::json::Json;
 use crate::core::store_error::StoreError;
 
@@ -70,7 +70,7 @@ impl<'a> InnerTree<'a> {
                     let record = Record::new(Stage::Allowed);
                     table.put(
                         key.clone(),
-                        Record { life: Life::Work, tree: Some(number), ..record },
+                        Record { lifetime: Lifetime::Work, tree: Some(number), ..record },
                     );
                     number
                 });

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::answers::Asking;
 use super::attempts::Ending;
-use super::record::{Key, Life, Stage, Subject};
+use super::record::{Key, Lifetime, Stage, Subject};
 use super::saga::Trace;
 use super::table::Table;
 use crate::core::encoding::json::Json;
@@ -32,10 +32,10 @@ impl Table {
     /// Deals with the record at `key`, which nothing in this attempt will work on any more.
     pub fn interrupt(&mut self, key: &Key) {
         let Some(record) = self.records.get(key) else { return };
-        let is_models_call = record.life == Life::ModelsCall && key.name != INTERRUPTED;
+        let is_models_call = record.lifetime == Lifetime::ModelsCall && key.name != INTERRUPTED;
         match record.stage {
             Stage::Begun | Stage::Parked if record.subject.is_some() => self.put_to_host(key, ""),
-            Stage::Begun if record.life == Life::Unstated => self.put_to_host(key, ""),
+            Stage::Begun if record.lifetime == Lifetime::Unstated => self.put_to_host(key, ""),
             Stage::Begun | Stage::Parked | Stage::Settled(_) => {}
             Stage::Asked { .. } if record.is_unknown() => {}
             // Nobody waits for the approval or the answer any more.
@@ -75,7 +75,8 @@ impl Table {
 
     /// Acts on the host's answer about the unknown outcome at `key`.
     pub fn settle(&mut self, key: &Key, answer: Answer) {
-        let has_work = self.records.get(key).is_some_and(|record| record.life != Life::Request);
+        let has_work =
+            self.records.get(key).is_some_and(|record| record.lifetime != Lifetime::Request);
         let stage = match answer {
             Answer::Value(result) => match Json::of(&result) {
                 Ok(result) => Stage::Settled(result),

@@ -77,7 +77,7 @@ impl Leaf for Wait {
         if !timer.is_set() {
             require::<Self::Ports>(&sockets)?;
             timer.set(required(sockets.0.own())?, tick);
-            tick.flags.moved = true;
+            tick.flags.has_moved = true;
         }
         if timer.is_pending(tick) { Err(Stop::Waiting) } else { Ok(()) }
     }
@@ -104,7 +104,7 @@ impl Leaf for WaitForever {
     fn step(mut self: Pin<&mut Self>, (): (), _: &NodeId, tick: &mut Tick<'_>) -> Result<(), Stop> {
         if !self.entered {
             self.entered = true;
-            tick.flags.moved = true;
+            tick.flags.has_moved = true;
         }
         Err(Stop::Waiting)
     }

@@ -119,14 +119,14 @@ impl<T: Receivable> Leaf for Receive<T> {
         if !this.is_waiting {
             this.gate.pass(tick)?;
             this.is_waiting = true;
-            tick.flags.moved = true;
+            tick.flags.has_moved = true;
         }
         // A branch that has lost its race stores no result, so it must leave the signal for another.
         if tick.flags.is_beaten {
             return Err(Stop::Waiting);
         }
         let signal = this.take(id, tick).ok_or(Stop::Waiting)?;
-        tick.flags.changed = true;
+        tick.flags.has_changed = true;
         Ok(signal)
     }
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::attachment::Attachment;
 use super::capture::Pace;
 use super::header::Header;
-use super::lookout::Lookout;
+use super::inbox_watch::InboxWatch;
 use super::resume::{Draft, Resumed};
 use super::runner::Runner;
 use super::store::{Hold, RunStatus, Store};
@@ -60,13 +60,13 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         let signals = Vec::from_iter(self.signals().into_iter().map(String::from));
         let stores_events = self.options.as_ref().is_some_and(|it| it.stores_events == Some(true));
 
-        let lookout = Lookout::new(&*store, &id, shared.waker.clone());
+        let inbox_watch = InboxWatch::new(&*store, &id, shared.waker.clone());
         let steps = store.load(&id, None).await?;
         let is_new = steps.is_empty();
         let info = if is_new { None } else { store.run(&id).await? };
         let document = Document::replay(&id, &steps)?;
         let mut attachment =
-            Attachment::new(hold.clone(), document, lookout, StoredState::update::<S>);
+            Attachment::new(hold.clone(), document, inbox_watch, StoredState::update::<S>);
         attachment.step = steps.last().map_or(0, |step| step.number);
         attachment.loaded_step = attachment.step;
         attachment.bytes_since_snapshot = steps.iter().skip(1).map(|step| step.data.len()).sum();
@@ -80,7 +80,7 @@ impl<S: State + Serialize + DeserializeOwned> Runner<S> {
         shared.journal.attach(id.clone());
         shared.home.get_or_init(|| Arc::new((store, id)));
         shared.unstored_keys.get_or_init(|| S::__UNSTORED);
-        let news = attachment.lookout.look(hold.clone(), &shared, true).await?;
+        let news = attachment.inbox_watch.look(hold.clone(), &shared, true).await?;
         let draft = Draft { document: &mut attachment.document, changes: &mut attachment.changes };
         let other_keys = if is_new {
             self.begin_document(draft)?;

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use super::capture::{Capture, Pace};
 use super::header::{InboxProgress, Phase};
-use super::lookout::{Lookout, News};
+use super::inbox_watch::{InboxWatch, News};
 use super::outcome::Outcome;
 use super::store::{Hold, RunStatus};
 use crate::core::clock::unix_millis;
@@ -21,7 +21,7 @@ use crate::core::encoding::document::{Changes, Document};
 use crate::core::encoding::state::{StoredState, Update};
 use crate::core::store_error::StoreError;
 use crate::journal::shared::Shared;
-use crate::tick::Flags;
+use crate::tick::TickFlags;
 use crate::tick::root::RootTree;
 
 /// Events that come with no commit wait this long for others, such as the next pieces of a model's text.
@@ -33,7 +33,7 @@ pub(crate) const PARKED: &str = "/parked";
 /// A tree that never rests is still committed after this many ticks.
 const MAX_UNSAVED_TICKS: u32 = 64;
 
-enum Landed {
+enum StoreReply {
     /// The commit that covers this flush of the journal.
     Committed(u64),
     News(News),
@@ -49,13 +49,13 @@ enum LastLook {
     Done { has_found_answer: bool },
 }
 
-type Flight = Pin<Box<dyn Future<Output = Result<Landed, StoreError>> + Send>>;
+type StoreCall = Pin<Box<dyn Future<Output = Result<StoreReply, StoreError>> + Send>>;
 
 pub(crate) struct Attachment<S> {
     /// An error here is final: what is in memory is then ahead of what is stored.
     pub(super) hold: Result<Arc<dyn Hold>, StoreError>,
-    flight: Option<Flight>,
-    /// Whether the flight is a commit.
+    store_call: Option<StoreCall>,
+    /// Whether the store call is a commit.
     is_committing: bool,
     /// All of the run but its state, once it is attached.
     pub(super) document: Document,
@@ -78,7 +78,7 @@ pub(crate) struct Attachment<S> {
     unsaved_ticks: u32,
     /// Whether the last commit went before a look that was due.
     has_put_off_look: bool,
-    pub(super) lookout: Lookout,
+    pub(super) inbox_watch: InboxWatch,
     pub(super) inbox: InboxProgress,
     /// When the run finished, in milliseconds since 1970.
     pub finished_at: Option<u64>,
@@ -91,12 +91,12 @@ impl<S: 'static> Attachment<S> {
     pub(super) fn new(
         hold: Arc<dyn Hold>,
         document: Document,
-        lookout: Lookout,
+        inbox_watch: InboxWatch,
         update_state: Update<S>,
     ) -> Self {
         Self {
             hold: Ok(hold),
-            flight: None,
+            store_call: None,
             is_committing: false,
             document,
             phase: Phase::Fresh,
@@ -113,7 +113,7 @@ impl<S: 'static> Attachment<S> {
             is_parked: false,
             unsaved_ticks: 0,
             has_put_off_look: false,
-            lookout,
+            inbox_watch,
             inbox: InboxProgress::default(),
             finished_at: None,
             unstored_signals: None,
@@ -127,7 +127,7 @@ impl<S: 'static> Attachment<S> {
 
     /// Gives up the run, and leaves it as it was last stored.
     pub fn abandon(&mut self, why: StoreError) {
-        self.flight = None;
+        self.store_call = None;
         if self.hold.is_ok() {
             self.hold = Err(why);
         }
@@ -135,11 +135,11 @@ impl<S: 'static> Attachment<S> {
 
     /// Whether all that should be stored is.
     pub fn is_settled(&self) -> bool {
-        self.flight.is_none()
+        self.store_call.is_none()
     }
 
     pub fn is_committing(&self) -> bool {
-        self.flight.is_some() && self.is_committing
+        self.store_call.is_some() && self.is_committing
     }
 
     /// How the run ended, if it has.
@@ -168,16 +168,16 @@ impl<S: 'static> Attachment<S> {
     /// Takes in the store's reply, if it has come. Tokio's budget for a task must not hold that back from a
     /// host that ticks in a loop.
     pub fn receive(&mut self, shared: &Shared) {
-        let Some(Poll::Ready(landed)) = self.flight.as_mut().map(|flight| {
-            pin!(unconstrained(flight)).poll(&mut Context::from_waker(&shared.waker))
+        let Some(Poll::Ready(reply)) = self.store_call.as_mut().map(|store_call| {
+            pin!(unconstrained(store_call)).poll(&mut Context::from_waker(&shared.waker))
         }) else {
             return;
         };
-        (self.flight, self.is_committing) = (None, false);
-        match landed {
-            Ok(Landed::Committed(flush)) => shared.journal.stored(flush, &shared.waker),
-            Ok(Landed::Events) => {}
-            Ok(Landed::News(news)) => {
+        (self.store_call, self.is_committing) = (None, false);
+        match reply {
+            Ok(StoreReply::Committed(flush)) => shared.journal.stored(flush, &shared.waker),
+            Ok(StoreReply::Events) => {}
+            Ok(StoreReply::News(news)) => {
                 let has_found_answer = news.hand_over(shared);
                 if has_found_answer || self.last_look == LastLook::UnderWay {
                     self.last_look = LastLook::Done { has_found_answer };
@@ -193,7 +193,9 @@ impl<S: 'static> Attachment<S> {
         if is_needed && self.last_look == LastLook::NotNeeded {
             self.last_look = LastLook::Due;
         }
-        if let (LastLook::Due, Ok(hold), None) = (self.last_look, self.hold.clone(), &self.flight) {
+        if let (LastLook::Due, Ok(hold), None) =
+            (self.last_look, self.hold.clone(), &self.store_call)
+        {
             self.last_look = LastLook::UnderWay;
             self.look(hold, shared);
         }
@@ -207,17 +209,17 @@ impl<S: 'static> Attachment<S> {
     }
 
     fn look(&mut self, hold: Arc<dyn Hold>, shared: &Shared) {
-        let look = self.lookout.look(hold, shared, shared.journal.has_open_requests());
-        self.flight = Some(Box::pin(async move { look.await.map(Landed::News) }));
+        let look = self.inbox_watch.look(hold, shared, shared.journal.has_open_requests());
+        self.store_call = Some(Box::pin(async move { look.await.map(StoreReply::News) }));
         self.receive(shared);
     }
 
     /// After a tick: starts a commit if one is due, or else a look for news, or else stores events.
-    pub fn send(&mut self, state: &S, tree: &mut RootTree<S>, flags: Flags, is_paused: bool) {
-        self.state_changed |= flags.changed;
+    pub fn send(&mut self, state: &S, tree: &mut RootTree<S>, flags: TickFlags, is_paused: bool) {
+        self.state_changed |= flags.has_changed;
         self.unsaved_ticks = self.unsaved_ticks.saturating_add(1);
         let shared = tree.run.shared().clone();
-        let (Ok(hold), None) = (self.hold.clone(), &self.flight) else { return };
+        let (Ok(hold), None) = (self.hold.clone(), &self.store_call) else { return };
         let journal = &shared.journal;
 
         let is_commit_due = journal.is_awaited()
@@ -225,14 +227,14 @@ impl<S: 'static> Attachment<S> {
             || !tree.is_running()
             || self.unsaved_ticks >= MAX_UNSAVED_TICKS;
         // A run that commits at every tick must still hear of a cancel.
-        let is_look_due = self.lookout.is_due() && !self.has_finished();
+        let is_look_due = self.inbox_watch.is_due() && !self.has_finished();
         if is_look_due && std::mem::take(&mut self.has_put_off_look) {
             self.look(hold.clone(), &shared);
         }
         if is_commit_due && self.is_free() {
             self.unsaved_ticks = 0;
             let waits_for_time =
-                !(flags.wants_tick() || flags.polling || flags.is_held) && tree.run.pending == 0;
+                !(flags.wants_tick() || flags.is_polling || flags.is_held) && tree.run.pending == 0;
             let pace = if flags.is_idle() && journal.has_open_requests() {
                 Pace::Suspended
             } else if flags.is_idle() || waits_for_time || is_paused || !tree.is_running() {
@@ -246,7 +248,8 @@ impl<S: 'static> Attachment<S> {
                 }
                 Ok(capture) => {
                     let store = capture.store(hold.clone());
-                    self.flight = Some(Box::pin(async { store.await.map(Landed::Committed) }));
+                    self.store_call =
+                        Some(Box::pin(async { store.await.map(StoreReply::Committed) }));
                     self.is_committing = true;
                     self.has_put_off_look = is_look_due;
                 }
@@ -254,7 +257,7 @@ impl<S: 'static> Attachment<S> {
             }
             self.receive(&shared);
         }
-        if self.is_free() && self.lookout.is_due() && !self.has_finished() {
+        if self.is_free() && self.inbox_watch.is_due() && !self.has_finished() {
             self.look(hold.clone(), &shared);
         }
         let is_resting = flags.is_idle() || !tree.is_running();
@@ -262,8 +265,9 @@ impl<S: 'static> Attachment<S> {
         if self.is_free() && shared.events.has_unstored() && (is_resting || has_waited()) {
             match self.take_events(&shared) {
                 Ok(Some(events)) => {
-                    let add = async move { hold.add_events(events).await.map(|()| Landed::Events) };
-                    self.flight = Some(Box::pin(add));
+                    let add =
+                        async move { hold.add_events(events).await.map(|()| StoreReply::Events) };
+                    self.store_call = Some(Box::pin(add));
                     self.receive(&shared);
                 }
                 Ok(None) => {}
@@ -274,6 +278,6 @@ impl<S: 'static> Attachment<S> {
 
     /// Whether an exchange with the store can begin.
     fn is_free(&self) -> bool {
-        self.flight.is_none() && self.hold.is_ok()
+        self.store_call.is_none() && self.hold.is_ok()
     }
 }

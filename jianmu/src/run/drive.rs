@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Sleep};
 
 use super::attachment::{EVENT_INTERVAL, PARKED};
-use super::lookout::POLL_INTERVAL;
+use super::inbox_watch::POLL_INTERVAL;
 use super::outcome::{Outcome, RunError};
 use super::runner::Runner;
 use crate::core::board::Encode;
@@ -17,7 +17,7 @@ use crate::core::failure::panic_message;
 use crate::core::state::State;
 use crate::core::status::Status;
 use crate::core::wake::WakeFlag;
-use crate::tick::Flags;
+use crate::tick::TickFlags;
 use crate::tick::stopping::RunStop;
 
 /// Keeps a far deadline clear of the overflow of an `Instant`.
@@ -59,7 +59,7 @@ pub(crate) struct Drive {
     deadline: Option<Duration>,
     ticks: u64,
     /// Those of the last tick, if there has been one.
-    pub flags: Option<Flags>,
+    pub flags: Option<TickFlags>,
     /// Whether the drive ends when only an answer can move the run on.
     pub suspends: bool,
     sleep: Option<Pin<Box<Sleep>>>,
@@ -91,7 +91,7 @@ pub(crate) enum Activity {
     Waits,
 }
 
-pub(crate) enum Turn {
+pub(crate) enum Advance {
     Over(Outcome),
     /// For this long at most.
     Rest(Option<Duration>),
@@ -126,9 +126,9 @@ impl<S: State> Runner<S> {
     pub async fn run(&mut self) -> Result<Outcome, RunError> {
         let mut drive = self.begin_drive();
         loop {
-            let nap = match self.turn(&mut drive)? {
-                Turn::Over(outcome) => return Ok(outcome),
-                Turn::Rest(nap) => nap,
+            let nap = match self.drive_once(&mut drive)? {
+                Advance::Over(outcome) => return Ok(outcome),
+                Advance::Rest(nap) => nap,
             };
             let mut resting = PauseOnDrop(Some(&mut *self));
             drive.rest(nap).await;
@@ -145,7 +145,7 @@ impl<S: State> Runner<S> {
         if let Some(attachment) = &mut self.attachment
             && self.tree.run.shared().journal.has_open_requests()
         {
-            attachment.lookout.look_soon();
+            attachment.inbox_watch.look_soon();
         }
         if self.attachment.as_ref().is_some_and(|it| it.has_finished() && it.state_changed) {
             tracing::warn!(
@@ -156,11 +156,11 @@ impl<S: State> Runner<S> {
     }
 
     /// One tick, and what follows it. It is apart from `run`, so that a resting run's future is small.
-    pub(crate) fn turn(&mut self, drive: &mut Drive) -> Result<Turn, RunError> {
+    pub(crate) fn drive_once(&mut self, drive: &mut Drive) -> Result<Advance, RunError> {
         drive.ticks += 1;
         let Drive { ticks, deadline, ref wake_flag, suspends, .. } = *drive;
         // Whether the last tick left the run waiting only for wakers and timers.
-        let is_calm = drive.flags.is_some_and(|flags| !(flags.wants_tick() || flags.polling));
+        let is_calm = drive.flags.is_some_and(|flags| !(flags.wants_tick() || flags.is_polling));
         let options = self.options.as_deref().copied().unwrap_or_default();
         self.tree.run.is_narrow =
             wake_flag.lower() && is_calm && self.next_timer() != Some(Duration::ZERO);
@@ -173,11 +173,11 @@ impl<S: State> Runner<S> {
         })?;
         drive.flags = Some(flags);
         if let Some(outcome) = self.conclusion(status, flags, suspends, wake_flag)? {
-            return Ok(Turn::Over(outcome));
+            return Ok(Advance::Over(outcome));
         }
         // A run that is being stopped has no limits left to reach.
         if self.run_stop().is_some() {
-            return Ok(Turn::Rest(self.nap(flags, options.frame, None)));
+            return Ok(Advance::Rest(self.nap(flags, options.frame, None)));
         }
         let time_left = deadline.map(|deadline| deadline.saturating_sub(self.tree.run.time.now()));
         let limit = match options.ticks {
@@ -187,16 +187,16 @@ impl<S: State> Runner<S> {
         Ok(match limit.filter(|_| self.tree.is_running()).map(|it| self.begin_stop(it)) {
             Some(Some(status)) if self.attachment.is_none() => {
                 self.publish(flags, false);
-                Turn::Over(self.outcome(status))
+                Advance::Over(self.outcome(status))
             }
             // The next tick stores it, or goes on stopping it.
-            Some(_) => Turn::Rest(Some(Duration::ZERO)),
-            None => Turn::Rest(self.nap(flags, options.frame, time_left)),
+            Some(_) => Advance::Rest(Some(Duration::ZERO)),
+            None => Advance::Rest(self.nap(flags, options.frame, time_left)),
         })
     }
 
     /// Whether nothing but its store or a distant timer can move the run on, and all of it is stored.
-    fn is_at_rest(&self, flags: Flags, wake_flag: &WakeFlag) -> bool {
+    fn is_at_rest(&self, flags: TickFlags, wake_flag: &WakeFlag) -> bool {
         flags.is_idle() && self.is_settled(wake_flag)
     }
 
@@ -204,7 +204,7 @@ impl<S: State> Runner<S> {
         !wake_flag.is_raised() && self.attachment.as_ref().is_none_or(|it| it.is_settled())
     }
 
-    /// What the run waits for after the last turn of `drive`.
+    /// What the run waits for after the last tick of `drive`.
     pub(crate) fn activity(&self, drive: &Drive) -> Activity {
         let (Some(flags), journal) = (drive.flags, &self.tree.run.shared().journal) else {
             return Activity::Busy;
@@ -229,15 +229,15 @@ impl<S: State> Runner<S> {
         let (flags, run) = (drive.flags?, &self.tree.run);
         let is_paused = self.is_paused();
         let rests = (self.tree.is_running() || is_paused)
-            && !(flags.wants_tick() || flags.polling || run.wake_at.is_some())
+            && !(flags.wants_tick() || flags.is_polling || run.wake_at.is_some())
             && self.attachment.as_ref().is_none_or(|attachment| !attachment.is_committing());
         rests.then_some(run.pending)
     }
 
     /// Stores since when the run has only waited, if it has a timer, so that its timeouts count the time for which
-    /// it is parked. Says whether that needs a turn.
+    /// it is parked. Says whether that needs a tick.
     pub(crate) fn note_waiting(&mut self, drive: &Drive) -> bool {
-        let is_waiting = drive.flags.is_some_and(Flags::is_idle)
+        let is_waiting = drive.flags.is_some_and(TickFlags::is_idle)
             && self.tree.is_running()
             && self.tree.run.wake_at.is_some();
         let Some(attachment) = self.attachment.as_mut().filter(|it| it.is_parked != is_waiting)
@@ -258,7 +258,7 @@ impl<S: State> Runner<S> {
     fn conclusion(
         &self,
         status: Status,
-        flags: Flags,
+        flags: TickFlags,
         suspends: bool,
         wake_flag: &WakeFlag,
     ) -> Result<Option<Outcome>, RunError> {
@@ -280,7 +280,7 @@ impl<S: State> Runner<S> {
     /// How long the run can be left alone, if nothing wakes it sooner.
     fn nap(
         &mut self,
-        flags: Flags,
+        flags: TickFlags,
         frame: Duration,
         time_left: Option<Duration>,
     ) -> Option<Duration> {
@@ -288,7 +288,7 @@ impl<S: State> Runner<S> {
         let Some(attachment) = self.attachment.as_ref().filter(|it| it.is_settled()) else {
             return nap;
         };
-        let look = attachment.lookout.must_poll().then_some(POLL_INTERVAL);
+        let look = attachment.inbox_watch.must_poll().then_some(POLL_INTERVAL);
         let events = self.tree.run.shared().events.has_unstored().then_some(EVENT_INTERVAL);
         [nap, look, events].into_iter().flatten().min()
     }

@@ -11,7 +11,7 @@ pub(crate) mod drive;
 pub(crate) mod handle;
 mod header;
 pub(crate) mod home;
-mod lookout;
+mod inbox_watch;
 mod marks;
 mod nested;
 pub(crate) mod outcome;

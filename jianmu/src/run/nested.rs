@@ -38,7 +38,7 @@ use crate::tick::progress::{Progress, Saved};
 use crate::tick::root::RootTree;
 use crate::tick::watch::spans::is_traced;
 use crate::tick::work::Work;
-use crate::tick::{Flags, RunState};
+use crate::tick::{RunState, TickFlags};
 
 type Ending = Result<(), Failure>;
 
@@ -228,7 +228,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         self.sleep.insert(Box::pin(tokio::time::sleep(nap))).as_mut().poll(task).is_ready()
     }
 
-    fn tick(&mut self) -> (Status, Flags) {
+    fn tick(&mut self) -> (Status, TickFlags) {
         self.state.__reset(Scope::Step);
         if self.within.call_reset.as_ref().is_some_and(|due| due.swap(false, Ordering::Relaxed)) {
             self.state.__reset(Scope::Call);
@@ -252,7 +252,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         (status, flags)
     }
 
-    fn save(&mut self, flags: Flags, end: &Option<Ending>) -> Result<(), StoreError> {
+    fn save(&mut self, flags: TickFlags, end: &Option<Ending>) -> Result<(), StoreError> {
         if !self.slot.is_stored() {
             return Ok(());
         }
@@ -266,7 +266,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
         // The run may be parked next, so the time that is left of its timeouts must be fresh then.
         let was_idle = std::mem::replace(&mut self.was_idle, flags.is_idle());
         let comes_to_rest = flags.is_idle() && !was_idle;
-        if !flags.changed && end.is_none() && steady == self.saved && !comes_to_rest {
+        if !flags.has_changed && end.is_none() && steady == self.saved && !comes_to_rest {
             return Ok(());
         }
         self.saved = steady;

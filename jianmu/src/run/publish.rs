@@ -9,7 +9,7 @@ use crate::core::failure::Reason;
 use crate::core::lock;
 use crate::core::state::State;
 use crate::core::status::Status;
-use crate::tick::Flags;
+use crate::tick::TickFlags;
 use crate::tick::watch::{Publisher, Watch};
 
 /// A tree that ticks without rest has its state encoded no more often than this.
@@ -24,7 +24,7 @@ impl<S: State> Runner<S> {
         let board = board.clone();
         self.open_board();
         self.tree.run.watch().state_changed();
-        self.publish(Flags::default(), false);
+        self.publish(TickFlags::default(), false);
         board
     }
 
@@ -42,7 +42,7 @@ impl<S: State> Runner<S> {
     }
 
     /// After a tick that gave `flags`. A run that `is_brief` began in that tick.
-    pub(crate) fn publish(&mut self, flags: Flags, is_brief: bool) {
+    pub(crate) fn publish(&mut self, flags: TickFlags, is_brief: bool) {
         let standing = self.standing(flags);
         let encode: Option<Encode> = self.options.as_ref().and_then(|options| options.encode);
         let home = self.tree.run.shared.get().and_then(|shared| shared.home.get());
@@ -52,11 +52,11 @@ impl<S: State> Runner<S> {
             return;
         };
         let goes_on = match standing {
-            Standing::Running => flags.wants_tick() || flags.polling,
+            Standing::Running => flags.wants_tick() || flags.is_polling,
             Standing::Succeeded | Standing::Failed => is_brief,
             _ => false,
         };
-        publisher.is_stale |= flags.changed || is_brief;
+        publisher.is_stale |= flags.has_changed || is_brief;
         let is_due = publisher.is_stale
             && (!goes_on || publisher.encoded.is_none_or(|at| at.elapsed() >= STATE_INTERVAL));
         let state = encode.filter(|_| is_due).map(|encode| {
@@ -77,7 +77,7 @@ impl<S: State> Runner<S> {
         }
     }
 
-    fn standing(&self, flags: Flags) -> Standing {
+    fn standing(&self, flags: TickFlags) -> Standing {
         use super::outcome::Outcome;
         let run = &self.tree.run;
         match (self.tree.run.status, self.attachment.as_ref().and_then(|it| it.outcome())) {

@@ -52,13 +52,13 @@ pub(super) fn find<S: State + DeserializeOwned>(tree: &Description) -> Option<St
 /// The first field inside `key` that the `Deserialize` of its struct does not read.
 fn unknown_field<S: DeserializeOwned>(key: &str) -> Option<&str> {
     let (path, unknown) = (Vec::from_iter(key.split('.')), Cell::new(None));
-    drop(S::deserialize(Descent { path: &path, depth: 0, unknown: &unknown }));
+    drop(S::deserialize(FieldFinder { path: &path, depth: 0, unknown: &unknown }));
     // The derive of the state knows which of its own keys are skipped.
     unknown.get().filter(|depth| *depth > 0).map(|depth| path[depth])
 }
 
 /// Leads a type's `Deserialize` down `path`, and gives up at its end, or at anything but a struct.
-struct Descent<'a> {
+struct FieldFinder<'a> {
     path: &'a [&'a str],
     depth: usize,
     /// The depth at which a struct has no such field.
@@ -70,7 +70,7 @@ fn letters(name: &str) -> impl Iterator<Item = char> {
     name.chars().filter(|letter| letter.is_alphanumeric()).flat_map(char::to_lowercase)
 }
 
-impl<'de> Deserializer<'de> for Descent<'_> {
+impl<'de> Deserializer<'de> for FieldFinder<'_> {
     type Error = Error;
 
     fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Error> {
@@ -102,7 +102,7 @@ impl<'de> Deserializer<'de> for Descent<'_> {
     }
 }
 
-impl IntoDeserializer<'_, Error> for Descent<'_> {
+impl IntoDeserializer<'_, Error> for FieldFinder<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {

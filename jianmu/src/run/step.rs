@@ -20,7 +20,7 @@ use crate::tick::node::{BoxNode, Node};
 use crate::tick::stopping::RunStop;
 use crate::tick::unwind::is_missing_runtime;
 use crate::tick::watch::spans::{is_traced, may_trace};
-use crate::tick::{Flags, Tick};
+use crate::tick::{Tick, TickFlags};
 
 pub(super) type Panic = Box<dyn Any + Send>;
 
@@ -51,13 +51,13 @@ impl<S: State> Runner<S> {
     }
 
     /// One tick. After a panic the tree is halted, and the cause is the node that panicked.
-    pub(super) fn step(&mut self) -> Result<(Status, Flags), Panic> {
+    pub(super) fn step(&mut self) -> Result<(Status, TickFlags), Panic> {
         catch_unwind(AssertUnwindSafe(|| self.advance_with_care(None)))
             .or_else(|panic| self.recover(panic))
     }
 
     #[inline(never)]
-    fn advance_with_care(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+    fn advance_with_care(&mut self, world: Option<&mut dyn Any>) -> (Status, TickFlags) {
         if self.tree.run.watch.is_none() && is_traced() {
             self.description();
             self.tree.run.watch();
@@ -74,7 +74,7 @@ impl<S: State> Runner<S> {
     }
 
     /// A tick, unless a handle has paused or cancelled the run.
-    fn advance(&mut self, mut world: Option<&mut dyn Any>) -> (Status, Flags) {
+    fn advance(&mut self, mut world: Option<&mut dyn Any>) -> (Status, TickFlags) {
         if self.tree.run.shared.get().is_some_and(|it| it.take_has_arrivals()) {
             self.sort_arrivals();
         }
@@ -98,7 +98,7 @@ impl<S: State> Runner<S> {
             && self.apply_orders()
             && let Some(status) = self.begin_stop(RunStop::Cancel)
         {
-            return (status, Flags::default());
+            return (status, TickFlags::default());
         }
         if let Some(stop) = self.run_stop() {
             let lent = world.as_mut().map(|world| &mut **world as &mut dyn Any);
@@ -109,11 +109,12 @@ impl<S: State> Runner<S> {
         }
         let (status, mut flags) =
             self.tick_tree(world, |root, state, tick| Pin::new(root).tick(state, tick));
-        let has_moved = flags.changed || flags.moved || flags.again || flags.polling;
+        let has_moved =
+            flags.has_changed || flags.has_moved || flags.needs_another_tick || flags.is_polling;
         if let Some(controls) = controls.filter(|_| has_moved || status != Status::Running) {
             // A paused run does not suspend.
             if controls.end_step() {
-                flags.busy = true;
+                flags.is_busy = true;
                 controls.count_pause(true, || self.tree.run.time.now());
             }
         }
@@ -121,16 +122,20 @@ impl<S: State> Runner<S> {
     }
 
     /// In place of a tick, waits for a wake-up.
-    fn stand_still(&mut self) -> Flags {
+    fn stand_still(&mut self) -> TickFlags {
         self.tree.run.wake_at = None;
-        Flags { busy: true, ..Flags::default() }
+        TickFlags { is_busy: true, ..TickFlags::default() }
     }
 
     /// A tick of a stored run, once no time limit can withdraw a request that the store has an answer to.
-    fn advance_after_last_look(&mut self, world: Option<&mut dyn Any>, shared: &Shared) -> Flags {
+    fn advance_after_last_look(
+        &mut self,
+        world: Option<&mut dyn Any>,
+        shared: &Shared,
+    ) -> TickFlags {
         let is_needed =
             self.next_timer() == Some(Duration::ZERO) && shared.journal.has_expired_requests();
-        let Some(attachment) = &mut self.attachment else { return Flags::default() };
+        let Some(attachment) = &mut self.attachment else { return TickFlags::default() };
         let Poll::Ready(has_found_answer) = attachment.last_look(is_needed, shared) else {
             return self.stand_still();
         };
@@ -165,14 +170,14 @@ impl<S: State> Runner<S> {
         &mut self,
         world: Option<&mut dyn Any>,
         tick_root: impl FnOnce(&mut BoxNode<S>, &mut S, &mut Tick<'_>) -> Status,
-    ) -> (Status, Flags) {
+    ) -> (Status, TickFlags) {
         let (status, flags) = self.tree.tick(&mut self.state, world, tick_root);
         self.settle(status);
         (status, flags)
     }
 
     /// A run is `Running` until its end is stored, and is not ticked again after that.
-    fn advance_attached(&mut self, world: Option<&mut dyn Any>) -> (Status, Flags) {
+    fn advance_attached(&mut self, world: Option<&mut dyn Any>) -> (Status, TickFlags) {
         let shared = self.tree.run.shared().clone();
         let can_tick = self.attachment.as_mut().is_some_and(|attachment| {
             attachment.receive(&shared);
@@ -182,7 +187,7 @@ impl<S: State> Runner<S> {
             self.advance_after_last_look(world, &shared)
         } else {
             self.apply_orders();
-            Flags::default()
+            TickFlags::default()
         };
         let is_paused = self.is_paused();
         let Some(attachment) = &mut self.attachment else { return (Status::Running, flags) };
@@ -244,8 +249,8 @@ impl<S: State> Runner<S> {
     }
 
     #[cold]
-    fn recover(&mut self, panic: Panic) -> Result<(Status, Flags), Panic> {
-        if !std::mem::take(&mut self.tree.run.blamed) {
+    fn recover(&mut self, panic: Panic) -> Result<(Status, TickFlags), Panic> {
+        if !std::mem::take(&mut self.tree.run.has_panic_site) {
             self.tree.run.cause = Default::default();
         }
         self.tree.run.cause.reason = Reason::panic(&*panic);
@@ -263,7 +268,7 @@ impl<S: State> Runner<S> {
         }
         self.tree.run.cause.reason = Reason::NoRuntime;
         self.settle(Status::Failure);
-        Ok((Status::Failure, Flags::default()))
+        Ok((Status::Failure, TickFlags::default()))
     }
 
     fn take_call_reset(&self) -> bool {

@@ -7,7 +7,7 @@ use super::runner::Runner;
 use crate::core::failure::Reason;
 use crate::core::state::State;
 use crate::core::status::Status;
-use crate::tick::Flags;
+use crate::tick::TickFlags;
 use crate::tick::node::Node;
 use crate::tick::stopping::RunStop;
 
@@ -82,7 +82,7 @@ impl<S: State> Runner<S> {
         &mut self,
         stop: RunStop,
         world: Option<&mut dyn Any>,
-    ) -> Option<(Status, Flags)> {
+    ) -> Option<(Status, TickFlags)> {
         let mut can_halt = false;
         let (_, flags) = self.tree.tick(&mut self.state, world, |root, state, tick| {
             can_halt = tick.stop_branch(0, |tick| Pin::new(root).tick(state, tick));
@@ -91,6 +91,9 @@ impl<S: State> Runner<S> {
         if !can_halt {
             return Some((Status::Running, flags));
         }
-        Some((self.end_stop(stop)?, Flags { changed: flags.changed, ..Flags::default() }))
+        Some((
+            self.end_stop(stop)?,
+            TickFlags { has_changed: flags.has_changed, ..TickFlags::default() },
+        ))
     }
 }

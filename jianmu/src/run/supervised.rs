@@ -20,14 +20,14 @@ impl<S: 'static> Node<S> for Supervised<S> {
         let root = &mut self.get_mut().0;
         let ticked = catch_unwind(AssertUnwindSafe(|| root.tick_unwatched(state, tick)));
         let status = ticked.unwrap_or_else(|panic| {
-            if !std::mem::take(&mut tick.run.blamed) {
+            if !std::mem::take(&mut tick.run.has_panic_site) {
                 tick.run.cause = Cause::default();
             }
             tick.run.cause.reason = Reason::panic(&*panic);
             tick.run.cause.explained = true;
             tick.run.return_to_root();
             let mut unwinding = Tick::new(tick.run, None);
-            unwinding.flags.unwinding = true;
+            unwinding.flags.is_unwinding = true;
             Pin::new(&mut *root).halt(&mut unwinding);
             tick.run.note_halt();
             Status::Failure

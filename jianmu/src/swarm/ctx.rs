@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::retry::retry_store_errors;
-use super::routing::ledger::Habit;
+use super::routing::ledger::MailPattern;
 use super::routing::participant::Participant;
 use super::routing::sending::Letter;
 use super::{Address, AgentHandle, Mail, MailId, Profile, Spawn, Swarm, SwarmError};
@@ -54,8 +54,8 @@ impl Ctx {
     }
 
     /// Whether a node that receives one piece of mail is in a loop that receives more.
-    pub(super) fn habit_of_tree(&self) -> Habit {
-        if self.is_in_endless_loop() { Habit::Loops } else { Habit::Finite }
+    pub(super) fn mail_pattern_of_tree(&self) -> MailPattern {
+        if self.is_in_endless_loop() { MailPattern::Loops } else { MailPattern::Finite }
     }
 
     /// The agent that this code runs in, as a handle: for its profile, or to subscribe.
@@ -120,7 +120,10 @@ impl Ctx {
     ///
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub async fn receive(&self) -> Result<Mail, SwarmError> {
-        self.agent_participant()?.receive(self, Habit::Loops, None).await.ok_or(SwarmError::Closed)
+        self.agent_participant()?
+            .receive(self, MailPattern::Loops, None)
+            .await
+            .ok_or(SwarmError::Closed)
     }
 
     /// Like [`receive`](Self::receive), but gives `None` once `limit` has passed. Prefer it to
@@ -131,7 +134,7 @@ impl Ctx {
     ///
     /// As [`receive`](Self::receive).
     pub async fn receive_within(&self, limit: Duration) -> Result<Option<Mail>, SwarmError> {
-        Ok(self.agent_participant()?.receive(self, Habit::Loops, Some(limit)).await)
+        Ok(self.agent_participant()?.receive(self, MailPattern::Loops, Some(limit)).await)
     }
 
     /// Spawns a detached child, which outlives this agent. When it ends, this agent gets a notice as mail.

@@ -93,7 +93,10 @@ pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
 /// As [`Ctx::receive`].
 #[node]
 pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
-    cx.agent_participant()?.receive(cx, cx.habit_of_tree(), None).await.ok_or(SwarmError::Closed)
+    cx.agent_participant()?
+        .receive(cx, cx.mail_pattern_of_tree(), None)
+        .await
+        .ok_or(SwarmError::Closed)
 }
 
 /// Runs until the agent has mail, and leaves that to be received.

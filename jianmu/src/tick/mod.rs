@@ -47,7 +47,7 @@ pub(crate) struct RunState {
     /// The earliest moment that a node has asked to be woken at.
     pub wake_at: Option<Duration>,
     /// Whether `cause` is the place of a panic.
-    pub blamed: bool,
+    pub has_panic_site: bool,
     /// Counts the nodes that wait on a waker, for whoever has set it to 0 before the tick.
     pub pending: u32,
     /// Grows whenever a node or the host may have changed the state.
@@ -123,60 +123,64 @@ impl RunState {
 
 /// What the nodes of one tick tell each other and the runner.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Flags {
+pub(crate) struct TickFlags {
     /// A key may have been written, or an async node ended.
-    pub changed: bool,
+    pub has_changed: bool,
     /// A key may have been written since the run's writes were last counted.
     pub has_written: bool,
-    /// A node began to wait, or a parallel branch ended. With `changed`, guards need another look.
-    pub moved: bool,
-    pub again: bool,
-    pub polling: bool,
+    /// A node began to wait, or a parallel branch ended. With `has_changed`, guards need another look.
+    pub has_moved: bool,
+    /// A node can go on at once, so the runner must not wait before the next tick.
+    pub needs_another_tick: bool,
+    /// A node is running with nothing to wake it, so the runner ticks it on every frame.
+    pub is_polling: bool,
     /// A node waits for something that will come without the host.
-    pub busy: bool,
+    pub is_busy: bool,
     /// A reactive composite is above the node being ticked.
-    pub guarded: bool,
+    pub is_guarded: bool,
     /// A guard or an abort condition has been asked.
     pub has_guards: bool,
     /// A parallel branch has written since the guards above were asked.
-    pub stale: bool,
-    /// An async node put off its start because of `stale`.
-    pub deferred: bool,
-    pub unwinding: bool,
+    pub are_guards_stale: bool,
+    /// An async node put off its start because of `are_guards_stale`.
+    pub has_deferred_start: bool,
+    pub is_unwinding: bool,
     /// A node cannot act: it waits for the store, for an unknown outcome, or for the run's next owner.
     pub is_held: bool,
     /// An earlier branch has decided a race around the node in this tick, so the node stores no result.
     pub is_beaten: bool,
     /// The key that the innermost subtree or `for_each` would store over has changed since that read it.
     pub is_overtaken: bool,
-    /// A node has been halted, perhaps after it had said that it is `busy`.
+    /// A node has been halted, perhaps after it had said that it is `is_busy`.
     pub has_halted: bool,
     /// A round has failed, and so ended its loop.
     pub has_failed_round: bool,
 }
 
-impl Flags {
+impl TickFlags {
     pub fn wants_tick(self) -> bool {
-        self.again || (self.changed && self.moved) || (self.busy && self.has_halted)
+        self.needs_another_tick
+            || (self.has_changed && self.has_moved)
+            || (self.is_busy && self.has_halted)
     }
 
     /// Whether nothing can advance without the host.
     pub fn is_idle(self) -> bool {
-        !(self.wants_tick() || self.polling || self.busy)
+        !(self.wants_tick() || self.is_polling || self.is_busy)
     }
 }
 
 /// One tick of a tree, as a hand-written [`Node`](crate::Node) sees it.
 pub struct Tick<'a> {
     pub(crate) run: &'a mut RunState,
-    pub(crate) flags: Flags,
+    pub(crate) flags: TickFlags,
     world: Option<&'a mut dyn Any>,
 }
 
 impl<'a> Tick<'a> {
     #[inline]
     pub(crate) fn new(run: &'a mut RunState, world: Option<&'a mut dyn Any>) -> Self {
-        Self { run, flags: Flags::default(), world }
+        Self { run, flags: TickFlags::default(), world }
     }
 
     /// The waker that makes the runner tick. A node that takes it counts as making progress, and so
@@ -188,7 +192,7 @@ impl<'a> Tick<'a> {
 
     #[inline]
     pub(crate) fn note_pending(&mut self) {
-        (self.flags.busy, self.run.pending) = (true, self.run.pending.wrapping_add(1));
+        (self.flags.is_busy, self.run.pending) = (true, self.run.pending.wrapping_add(1));
     }
 
     /// The time on the runner's clock.
@@ -198,7 +202,7 @@ impl<'a> Tick<'a> {
 
     /// Asks for a tick when [`now`](Self::now) reaches `time`. Ask again on every tick.
     pub fn wake_at(&mut self, time: Duration) {
-        self.flags.busy |= time.saturating_sub(self.now()) <= NEAR;
+        self.flags.is_busy |= time.saturating_sub(self.now()) <= NEAR;
         self.set_alarm(time);
     }
 
@@ -216,13 +220,13 @@ impl<'a> Tick<'a> {
     /// Asks for another tick at the runner's frame rate.
     #[inline]
     pub fn poll_again(&mut self) {
-        self.flags.polling = true;
+        self.flags.is_polling = true;
     }
 
     /// Asks for another tick at once.
     #[inline]
     pub fn tick_again(&mut self) {
-        self.flags.again = true;
+        self.flags.needs_another_tick = true;
     }
 
     /// Says that the node wrote to the state.
@@ -235,7 +239,7 @@ impl<'a> Tick<'a> {
     /// Says that the node wrote to keys that it is wired to.
     #[inline]
     pub(crate) fn keys_changed(&mut self) {
-        (self.flags.changed, self.flags.has_written) = (true, true);
+        (self.flags.has_changed, self.flags.has_written) = (true, true);
     }
 
     /// Brings the run's count of writes up to date, and gives it.
@@ -252,9 +256,9 @@ impl<'a> Tick<'a> {
     /// that it displaces has been halted. Tell [`change_branch`](Self::change_branch) when the running child changes.
     #[inline(always)]
     pub fn guarded<R>(&mut self, children: impl FnOnce(&mut Self) -> R) -> R {
-        let outer = std::mem::replace(&mut self.flags.guarded, true);
+        let outer = std::mem::replace(&mut self.flags.is_guarded, true);
         let result = children(self);
-        (self.flags.guarded, self.flags.has_guards) = (outer, true);
+        (self.flags.is_guarded, self.flags.has_guards) = (outer, true);
         result
     }
 
@@ -266,7 +270,7 @@ impl<'a> Tick<'a> {
     /// Whether the tree is being halted after a panic. If so, halt every child, idle or not.
     #[inline]
     pub fn is_unwinding(&self) -> bool {
-        self.flags.unwinding
+        self.flags.is_unwinding
     }
 
     /// The world that the host lent to [`Runner::tick_with`](crate::Runner::tick_with), if it is a
@@ -307,22 +311,28 @@ impl<'a> Tick<'a> {
     /// Runs `part`, and says whether it changed anything.
     #[inline]
     pub(crate) fn watch<R>(&mut self, part: impl FnOnce(&mut Self) -> R) -> (R, bool) {
-        let before = std::mem::take(&mut self.flags.changed);
+        let before = std::mem::take(&mut self.flags.has_changed);
         let result = part(self);
-        let changed = self.flags.changed;
-        self.flags.changed |= before;
+        let changed = self.flags.has_changed;
+        self.flags.has_changed |= before;
         (result, changed)
     }
 
     /// Ticks `part`, and says whether that now waits for what only the host or a far timer can bring.
     pub(crate) fn watch_rest<R>(&mut self, part: impl FnOnce(&mut Self) -> R) -> (R, bool) {
         let before = self.flags;
-        self.flags = Flags { again: false, polling: false, busy: false, is_held: false, ..before };
+        self.flags = TickFlags {
+            needs_another_tick: false,
+            is_polling: false,
+            is_busy: false,
+            is_held: false,
+            ..before
+        };
         let result = part(self);
         let rests = self.flags.is_idle() && !self.flags.is_held;
-        self.flags.again |= before.again;
-        self.flags.polling |= before.polling;
-        self.flags.busy |= before.busy;
+        self.flags.needs_another_tick |= before.needs_another_tick;
+        self.flags.is_polling |= before.is_polling;
+        self.flags.is_busy |= before.is_busy;
         self.flags.is_held |= before.is_held;
         (result, rests)
     }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 
 use super::Tick;
 use super::progress::Progress;
-use super::unwind::Blame;
+use super::unwind::PanicSite;
 use crate::core::failure::Reason;
 use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
@@ -131,7 +131,7 @@ impl<S: 'static> BoxNode<S> {
     pub(crate) fn tick_unwatched(&mut self, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let Self { id, node } = self;
         tick.run.cause.explained = false;
-        let status = Blame::on(id, tick, |tick| node.as_mut().tick(state, tick));
+        let status = PanicSite::mark(id, tick, |tick| node.as_mut().tick(state, tick));
         if status == Status::Failure && !tick.run.cause.explained {
             tick.fail_for(id, Reason::Status);
         }

@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::node::{BoxNode, Node};
-use super::{Flags, RunState, Tick};
+use super::{RunState, Tick, TickFlags};
 use crate::core::clock::Time;
 use crate::core::status::Status;
 
@@ -27,7 +27,7 @@ impl<S> RootTree<S> {
         state: &mut S,
         world: Option<&mut dyn Any>,
         tick_root: impl FnOnce(&mut BoxNode<S>, &mut S, &mut Tick<'_>) -> Status,
-    ) -> (Status, Flags) {
+    ) -> (Status, TickFlags) {
         // The items that are left alone do not ask for their timers again.
         if !self.run.is_narrow {
             self.run.wake_at = None;
@@ -48,7 +48,7 @@ impl<S> RootTree<S> {
     /// time that is left of its runner's own timeout.
     pub fn nap(
         &mut self,
-        flags: Flags,
+        flags: TickFlags,
         frame: Duration,
         limit: Option<Duration>,
     ) -> Option<Duration> {
@@ -57,7 +57,7 @@ impl<S> RootTree<S> {
         }
         let timer = self.next_timer().into_iter().chain(limit).min();
         // The host's clock may jump at any moment, so its timers are polled.
-        let polls = flags.polling || (timer.is_some() && matches!(self.run.time, Time::Host(_)));
+        let polls = flags.is_polling || (timer.is_some() && matches!(self.run.time, Time::Host(_)));
         timer.into_iter().chain(polls.then_some(frame)).min()
     }
 
@@ -73,7 +73,7 @@ impl<S> RootTree<S> {
             self.run.status = None;
             self.run.return_to_root();
             let mut tick = Tick::new(&mut self.run, None);
-            tick.flags.unwinding = unwinding;
+            tick.flags.is_unwinding = unwinding;
             Pin::new(&mut self.root).halt(&mut tick);
             self.run.note_halt();
         }

@@ -58,9 +58,9 @@ impl Lingering {
 
 /// A node's place among the lingering nodes, if it has one.
 #[derive(Debug, Default)]
-pub(crate) struct Linger(Option<u64>);
+pub(crate) struct LingeringSlot(Option<u64>);
 
-impl Linger {
+impl LingeringSlot {
     pub fn begin(&mut self, kind: LingeringKind, id: &NodeId, run: &mut RunState) {
         self.0 = self.0.or_else(|| run.add_lingering(kind, id, None));
     }
@@ -194,14 +194,14 @@ impl Tick<'_> {
     /// Ticks `work` as if no guard, race, time limit or halt were around it.
     pub(crate) fn undisturbed<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         let was_stopping = self.set_stopping(false);
-        let guarded = std::mem::take(&mut self.flags.guarded);
+        let guarded = std::mem::take(&mut self.flags.is_guarded);
         let limits = self.run.work.as_mut().map(|work| (work.deadline.take(), work.asking.len()));
         let result = self.unbeaten(work);
         if let Some((work, (deadline, asking))) = self.run.work.as_mut().zip(limits) {
             work.deadline = deadline;
             work.asking.truncate(asking);
         }
-        self.flags.guarded = guarded;
+        self.flags.is_guarded = guarded;
         self.set_stopping(was_stopping);
         result
     }
@@ -254,7 +254,7 @@ impl Postponed {
     /// because a node further out is stopping it.
     pub fn finish(&mut self, can_halt: bool, id: &NodeId, tick: &mut Tick<'_>) -> Option<Status> {
         let mut ending = self.0.take_if(|_| can_halt && !tick.is_stopping())?;
-        (tick.flags.has_halted, tick.flags.changed) = (true, true);
+        (tick.flags.has_halted, tick.flags.has_changed) = (true, true);
         Some(if ending.status == Status::Failure {
             ending.cause.fail(id, tick)
         } else {

@@ -7,30 +7,30 @@ use crate::core::failure::{Reason, panic_message};
 use crate::core::outline::NodeId;
 
 /// Records a node as the place of a panic. It costs nothing unless the stack unwinds through it.
-pub(crate) struct Blame<'a, 't> {
+pub(crate) struct PanicSite<'a, 't> {
     id: &'a NodeId,
     tick: &'a mut Tick<'t>,
 }
 
-impl<'a, 't> Blame<'a, 't> {
+impl<'a, 't> PanicSite<'a, 't> {
     #[inline(always)]
-    pub fn on<R>(
+    pub fn mark<R>(
         id: &'a NodeId,
         tick: &'a mut Tick<'t>,
         work: impl FnOnce(&mut Tick<'t>) -> R,
     ) -> R {
-        let blame = Self { id, tick };
-        let result = work(blame.tick);
-        std::mem::forget(blame);
+        let site = Self { id, tick };
+        let result = work(site.tick);
+        std::mem::forget(site);
         result
     }
 }
 
-impl Drop for Blame<'_, '_> {
+impl Drop for PanicSite<'_, '_> {
     #[cold]
     fn drop(&mut self) {
         // The innermost node is unwound first.
-        if !std::mem::replace(&mut self.tick.run.blamed, true) {
+        if !std::mem::replace(&mut self.tick.run.has_panic_site, true) {
             self.tick.fail_for(self.id, Reason::Status);
         }
     }

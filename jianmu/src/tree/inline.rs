@@ -9,7 +9,7 @@ use crate::core::outline::{NodeId, NodeInfo, Outline, Wire};
 use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 
 /// Why a leaf has not succeeded.
 #[derive(Debug)]
@@ -93,7 +93,7 @@ where
     #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let this = self.project();
-        let result = Blame::on(this.id, tick, |tick| (this.work)(state, tick));
+        let result = PanicSite::mark(this.id, tick, |tick| (this.work)(state, tick));
         Stop::status(result, true, this.id, tick)
     }
 
@@ -120,8 +120,8 @@ impl Gate {
     /// Lets the work start, or asks for another tick.
     #[inline]
     pub fn pass(&mut self, tick: &mut Tick<'_>) -> Result<(), Stop> {
-        if tick.flags.guarded && (!self.armed || tick.flags.stale) {
-            tick.flags.deferred |= self.armed;
+        if tick.flags.is_guarded && (!self.armed || tick.flags.are_guards_stale) {
+            tick.flags.has_deferred_start |= self.armed;
             self.armed = true;
             tick.tick_again();
             return Err(Stop::Waiting);

@@ -12,7 +12,7 @@ use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 
 /// A node that has a count or a duration.
 pub trait Limited {
@@ -48,7 +48,7 @@ where
 {
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
-        let read = || Blame::on(this.id, tick, |_| (this.read)(state));
+        let read = || PanicSite::mark(this.id, tick, |_| (this.read)(state));
         let limit = match this.limit.map_or_else(read, Ok) {
             Ok(limit) => limit,
             Err(stop) => return Stop::status(Err(stop), true, this.id, tick),

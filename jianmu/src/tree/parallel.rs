@@ -137,7 +137,8 @@ where
         let marks = this.marks.as_mut();
         // Deferred nodes get a tick to themselves, or a sibling that always writes would starve them.
         let catching_up = marks.contains(&Mark::Deferred);
-        let (stale, mut deferred, mut failed) = (tick.flags.stale, tick.flags.deferred, false);
+        let (stale, mut deferred, mut failed) =
+            (tick.flags.are_guards_stale, tick.flags.has_deferred_start, false);
         let is_beaten = tick.flags.is_beaten;
         for (index, mark) in marks.iter_mut().enumerate() {
             match *mark {
@@ -146,19 +147,21 @@ where
                     tick.tick_again();
                     continue;
                 }
-                _ => tick.flags.deferred = false,
+                _ => tick.flags.has_deferred_start = false,
             }
             let (status, changed) = tick.watch(|tick| {
                 tick.child(this.id, index, |tick| {
                     this.children.as_mut().tick_at(index, state, tick)
                 })
             });
-            tick.flags.stale |= changed && tick.flags.guarded;
-            tick.flags.moved |= status != Status::Running && mark.is_running();
+            tick.flags.are_guards_stale |= changed && tick.flags.is_guarded;
+            tick.flags.has_moved |= status != Status::Running && mark.is_running();
             *mark = match status {
                 Status::Success => Mark::Succeeded,
                 Status::Failure => Mark::Failed,
-                Status::Running if tick.flags.deferred && tick.flags.guarded => Mark::Deferred,
+                Status::Running if tick.flags.has_deferred_start && tick.flags.is_guarded => {
+                    Mark::Deferred
+                }
                 Status::Running => Mark::Running,
             };
             if this.policy.is_won_by(status) {
@@ -169,7 +172,7 @@ where
                 std::mem::swap(this.cause, &mut tick.run.cause);
             }
         }
-        (tick.flags.stale, tick.flags.deferred) = (stale, deferred);
+        (tick.flags.are_guards_stale, tick.flags.has_deferred_start) = (stale, deferred);
         if tick.flags.is_beaten != is_beaten {
             tick.set_beaten(is_beaten);
         }

@@ -15,7 +15,7 @@ use crate::journal::lingering::LingeringKind;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::stopping::Linger;
+use crate::tick::stopping::LingeringSlot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -33,7 +33,7 @@ pin_project! {
         id: NodeId,
         gate: Gate,
         phase: Phase,
-        linger: Linger,
+        linger: LingeringSlot,
         #[pin]
         child: N,
     }

@@ -11,7 +11,7 @@ use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 
 /// What a `match`, an `if` or a `while` says of itself.
 #[derive(Debug)]
@@ -65,7 +65,7 @@ impl<F, C> Switch<F, C> {
         F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop>,
     {
         let this = self.project();
-        let choose = || Blame::on(this.id, tick, |tick| (this.choose)(state, tick));
+        let choose = || PanicSite::mark(this.id, tick, |tick| (this.choose)(state, tick));
         let arm = match running.map_or_else(choose, Ok) {
             Ok(arm) => arm,
             Err(Stop::Failed(reason)) => return tick.fail_for(this.id, reason),

@@ -18,7 +18,7 @@ use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 
 pin_project! {
     /// A `while`, whose closure `F` gives 0 for another round.
@@ -53,7 +53,7 @@ where
         let this = self.project();
         let was_in_round = *this.is_in_round;
         if !was_in_round {
-            match Blame::on(this.id, tick, |tick| (this.choose)(state, tick)) {
+            match PanicSite::mark(this.id, tick, |tick| (this.choose)(state, tick)) {
                 Ok(0) if *this.round == 0 => *this.round = tick.take_bookmark(this.id),
                 Ok(0) => {}
                 ended => {

@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Waker};
 
 use pin_project_lite::pin_project;
 
-use super::copies::{Conflict, Copyable, Meanwhile};
+use super::copies::{ConcurrentWrites, Conflict, Copyable};
 use super::leaf::{Leaf, require};
 use super::sync_fn::Memory;
 use crate::core::failure::Reason;
@@ -196,7 +196,7 @@ where
                 let (stored_over, updates) = (*this.stored_over, tick.run.unseen_writes);
                 Originals::keep::<P>(this.originals, &sockets, stored_over, updates);
             }
-            tick.flags.moved |= starting;
+            tick.flags.has_moved |= starting;
             this.entry.wait(id, probe, tick);
             return Err(Stop::Waiting);
         };
@@ -208,13 +208,13 @@ where
             return Err(Stop::Waiting);
         }
         if !starting && let Some(originals) = this.originals {
-            let meanwhile = Meanwhile {
+            let writes = ConcurrentWrites {
                 stored_over: if result.is_ok() { *this.stored_over } else { 0 },
                 has_unseen_write: originals.unseen_writes != tick.run.unseen_writes,
             };
             let copies = (&mut held.copies, &originals.keys);
             if let Err(Conflict { port, is_certain }) =
-                P::reconcile(&sockets, copies, &(this.comparisons)(), meanwhile)
+                P::reconcile(&sockets, copies, &(this.comparisons)(), writes)
             {
                 *this.spare = Some(held);
                 return Err(Stop::Failed(Reason::Changed { port, is_certain }));
@@ -222,7 +222,7 @@ where
         }
         P::write_back(sockets, &mut held.copies);
         *this.spare = Some(held);
-        tick.flags.changed = true;
+        tick.flags.has_changed = true;
         if P::WRITES {
             tick.keys_changed();
         }

@@ -11,7 +11,7 @@ use crate::core::status::Status;
 use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 use crate::tree::inline::Stop;
 
 pin_project! {
@@ -46,7 +46,7 @@ where
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let mut this = self.project();
         let id = &*this.id;
-        let result = Blame::on(id, tick, |tick| {
+        let result = PanicSite::mark(id, tick, |tick| {
             (this.wire)(state, this.leaf.as_mut(), this.constants, id, tick)
         });
         let status = Stop::status(result, L::IS_SYNC, id, tick);

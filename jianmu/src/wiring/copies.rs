@@ -122,7 +122,7 @@ impl<B: Borrow<T>, T: ?Sized> PortCopy<B, T> {
 
 /// What may have been written while an async node waited.
 #[derive(Clone, Copy)]
-pub struct Meanwhile {
+pub struct ConcurrentWrites {
     /// A bit for each port whose key the node's result is stored over.
     pub(super) stored_over: u32,
     /// Whether the host, a `splice` or another tree may have written any key.
@@ -158,7 +158,7 @@ pub trait Copyable: Ports {
         sockets: &Self::Sockets<'_>,
         copies: (&mut Self::Copies, &Self::Copies),
         comparisons: &Self::Comparisons,
-        meanwhile: Meanwhile,
+        writes: ConcurrentWrites,
     ) -> Result<(), Conflict>;
 
     /// Swaps the `&mut` copies with their keys.
@@ -176,7 +176,7 @@ impl Copyable for () {
 
     fn keep_originals((): &(), (): &mut (), _: u32) {}
 
-    fn reconcile((): &(), _: (&mut (), &()), (): &(), _: Meanwhile) -> Result<(), Conflict> {
+    fn reconcile((): &(), _: (&mut (), &()), (): &(), _: ConcurrentWrites) -> Result<(), Conflict> {
         Ok(())
     }
 
@@ -215,24 +215,24 @@ impl<A: Copying<T>, N: Need, F: 'static, T: ?Sized + 'static, Rest: Copyable> Co
         (socket, rest): &Self::Sockets<'_>,
         ((copy, copies), (original, originals)): (&mut Self::Copies, &Self::Copies),
         (comparison, comparisons): &Self::Comparisons,
-        meanwhile: Meanwhile,
+        writes: ConcurrentWrites,
     ) -> Result<(), Conflict> {
-        let is_stored_over = meanwhile.stored_over & 1 == 1;
+        let is_stored_over = writes.stored_over & 1 == 1;
         if A::WRITES || is_stored_over {
             let (original, key) = (original.get(), socket.lent.share().get());
             let is_same = match (original, key) {
                 (Some(original), Some(key)) => {
-                    comparison.is_same(original, key, meanwhile.has_unseen_write)
+                    comparison.is_same(original, key, writes.has_unseen_write)
                 }
                 _ => Some(original.is_none() && key.is_none()),
             };
-            let has_changed = is_same.map_or(meanwhile.has_unseen_write, |is_same| !is_same);
+            let has_changed = is_same.map_or(writes.has_unseen_write, |is_same| !is_same);
             if has_changed && (is_stored_over || !copy.give_way::<A>(original, key, comparison)) {
                 return Err(Conflict { port: 0, is_certain: is_same.is_some() });
             }
         }
-        let meanwhile = Meanwhile { stored_over: meanwhile.stored_over >> 1, ..meanwhile };
-        Rest::reconcile(rest, (copies, originals), comparisons, meanwhile)
+        let writes = ConcurrentWrites { stored_over: writes.stored_over >> 1, ..writes };
+        Rest::reconcile(rest, (copies, originals), comparisons, writes)
             .map_err(|conflict| Conflict { port: conflict.port + 1, ..conflict })
     }
 

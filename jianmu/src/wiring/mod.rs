@@ -6,7 +6,6 @@
 
 pub mod apart;
 pub mod async_fn;
-mod bells;
 pub mod bounds;
 pub mod call;
 pub mod changes;
@@ -18,6 +17,7 @@ pub mod copies;
 pub mod for_each;
 pub mod identity;
 pub mod item_body;
+mod item_wakers;
 pub mod key;
 pub mod leaf;
 pub mod list;

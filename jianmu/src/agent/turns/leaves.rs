@@ -69,7 +69,7 @@ impl Leaf for Opener {
         if !this.is_waiting {
             this.gate.pass(tick)?;
             this.is_waiting = true;
-            tick.flags.moved = true;
+            tick.flags.has_moved = true;
         }
         if tick.flags.is_beaten {
             return Err(Stop::Waiting);
@@ -114,7 +114,7 @@ impl Leaf for Listener {
         if !turn.flatten().is_some_and(|mut turn| turn.hear(shared)) {
             return Err(Stop::Waiting);
         }
-        tick.flags.changed = true;
+        tick.flags.has_changed = true;
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
-use crate::journal::record::{Life, Stage};
+use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
 
@@ -33,7 +33,7 @@ pub(crate) struct Recorded<'a> {
 }
 
 /// What the record says, once nothing holds the effect up.
-enum Verdict {
+enum RecordedStage {
     New,
     /// An approval is open, and is still needed whatever the policy says now.
     Asked,
@@ -63,95 +63,112 @@ impl<'a> Effect<'a> {
             let patterns = Patterns::default();
             return Found::Failed(StoredError { message, patterns, is_fatal: true });
         }
-        let verdict =
-            self.wait(Activity::Idle, |effect, table| effect.verdict(table, intent)).await;
-        match verdict {
-            Verdict::New => match intent.approval {
+        let recorded_stage =
+            self.wait(Activity::Idle, |effect, table| effect.recorded_stage(table, intent)).await;
+        match recorded_stage {
+            RecordedStage::New => match intent.approval {
                 Some(why) => self.get_approval(intent, why).await,
                 None => Found::Cleared(Cleared::new(self, false)),
             },
-            Verdict::Asked => self.get_approval(intent, "").await,
-            Verdict::Allowed => Found::Cleared(Cleared::new(self, false)),
-            Verdict::Resumed => Found::Cleared(Cleared::new(self, true)),
-            Verdict::Succeeded { result, is_from_host } => {
+            RecordedStage::Asked => self.get_approval(intent, "").await,
+            RecordedStage::Allowed => Found::Cleared(Cleared::new(self, false)),
+            RecordedStage::Resumed => Found::Cleared(Cleared::new(self, true)),
+            RecordedStage::Succeeded { result, is_from_host } => {
                 Found::Succeeded(Recorded { effect: self, result, is_from_host })
             }
-            Verdict::Failed(error) => {
+            RecordedStage::Failed(error) => {
                 self.note_failure();
                 Found::Failed(error)
             }
-            Verdict::Refused(reason) => Found::Refused(reason),
-            Verdict::Denied(reason) => Found::Denied(reason),
+            RecordedStage::Refused(reason) => Found::Refused(reason),
+            RecordedStage::Denied(reason) => Found::Denied(reason),
         }
     }
 
     /// The table of `docs/reference/effects.md`. Gives what to wait as, if the effect is held up.
-    fn verdict(&mut self, table: &mut Table, intent: Intent<'_>) -> Result<Verdict, Activity> {
+    fn recorded_stage(
+        &mut self,
+        table: &mut Table,
+        intent: Intent<'_>,
+    ) -> Result<RecordedStage, Activity> {
         self.take_record(table)?;
-        let verdict = self.read_record(table, intent)?;
-        let is_to_run = matches!(verdict, Verdict::New | Verdict::Allowed | Verdict::Resumed);
+        let recorded_stage = self.read_record(table, intent)?;
+        let is_to_run = matches!(
+            recorded_stage,
+            RecordedStage::New | RecordedStage::Allowed | RecordedStage::Resumed
+        );
         if is_to_run && table.is_held_up(&self.key, self.input) {
             return Err(Activity::Settling);
         }
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
-        match verdict {
-            Verdict::New => self.start_afresh(table),
+        match recorded_stage {
+            RecordedStage::New => self.start_afresh(table),
             // The host has allowed another call than this.
-            Verdict::Allowed if has_other_input && intent.approval.is_some() => {
+            RecordedStage::Allowed if has_other_input && intent.approval.is_some() => {
                 self.start_afresh(table);
-                return Ok(Verdict::New);
+                return Ok(RecordedStage::New);
             }
-            Verdict::Allowed if has_other_input => {
+            RecordedStage::Allowed if has_other_input => {
                 self.start_afresh(table);
                 table.set_stage(&self.key, Stage::Allowed);
             }
-            Verdict::Asked if has_other_input => {
+            RecordedStage::Asked if has_other_input => {
                 table.edit(&self.key, |record| record.input = self.input);
             }
             _ => {}
         }
-        if table.records.get(&self.key).is_some_and(|record| record.life == Life::Unstated) {
-            table.edit(&self.key, |record| record.life = self.life);
+        if table.records.get(&self.key).is_some_and(|record| record.lifetime == Lifetime::Unstated)
+        {
+            table.edit(&self.key, |record| record.lifetime = self.lifetime);
         }
-        Ok(verdict)
+        Ok(recorded_stage)
     }
 
-    fn read_record(&self, table: &mut Table, intent: Intent<'_>) -> Result<Verdict, Activity> {
-        let Some(record) = table.records.get(&self.key) else { return Ok(Verdict::New) };
+    fn read_record(
+        &self,
+        table: &mut Table,
+        intent: Intent<'_>,
+    ) -> Result<RecordedStage, Activity> {
+        let Some(record) = table.records.get(&self.key) else { return Ok(RecordedStage::New) };
         let is_same_input = record.input == self.input;
         // What only a resume replays.
         let is_replay = is_same_input && !record.is_earlier && !self.is_again;
-        let is_kept_for_work = self.life == Life::Work;
+        let is_kept_for_work = self.lifetime == Lifetime::Work;
         let doubt = match &record.stage {
             &Stage::Asked { flush, .. } if record.is_unknown() => {
                 self.wait_for_flush(table, flush);
                 return Err(Activity::Settling);
             }
-            Stage::Asked { .. } => return Ok(Verdict::Asked),
-            Stage::Allowed => return Ok(Verdict::Allowed),
+            Stage::Asked { .. } => return Ok(RecordedStage::Asked),
+            Stage::Allowed => return Ok(RecordedStage::Allowed),
             Stage::Begun if intent.safety == Safety::AtMostOnce => String::new(),
             // A step whose input is only inferred keeps its key across a resume.
             Stage::Begun | Stage::Parked if is_same_input || intent.details.is_null() => {
-                return Ok(Verdict::Resumed);
+                return Ok(RecordedStage::Resumed);
             }
             Stage::Settled(result) => {
-                return Ok(Verdict::Succeeded { result: result.clone(), is_from_host: true });
+                return Ok(RecordedStage::Succeeded { result: result.clone(), is_from_host: true });
             }
             Stage::Done(result) if is_replay || (is_kept_for_work && is_same_input) => {
-                return Ok(Verdict::Succeeded { result: result.clone(), is_from_host: false });
+                return Ok(RecordedStage::Succeeded {
+                    result: result.clone(),
+                    is_from_host: false,
+                });
             }
             Stage::Done(_) if is_kept_for_work => INPUT_HAS_CHANGED.to_owned(),
             Stage::Unreadable(why) if is_kept_for_work => format!("it has succeeded, but {why}"),
             Stage::Denied(reason) if is_replay || is_kept_for_work => {
-                return Ok(Verdict::Denied(reason.clone()));
+                return Ok(RecordedStage::Denied(reason.clone()));
             }
             Stage::Failed(message) | Stage::FailedFatally(message) if is_replay => {
                 let is_fatal = matches!(record.stage, Stage::FailedFatally(_));
                 let (message, patterns) = (message.clone(), record.patterns.clone());
-                return Ok(Verdict::Failed(StoredError { message, patterns, is_fatal }));
+                return Ok(RecordedStage::Failed(StoredError { message, patterns, is_fatal }));
             }
-            Stage::Refused(reason) if is_replay => return Ok(Verdict::Refused(reason.clone())),
-            _ => return Ok(Verdict::New),
+            Stage::Refused(reason) if is_replay => {
+                return Ok(RecordedStage::Refused(reason.clone()));
+            }
+            _ => return Ok(RecordedStage::New),
         };
         self.put_to_host(table, intent, &doubt);
         self.read_record(table, intent)
@@ -162,8 +179,8 @@ impl<'a> Effect<'a> {
             let details = record.edited.as_ref().unwrap_or(intent.details);
             record.subject = Some(Box::new(self.subject(intent.name, details)));
             record.saga_step = self.cx.saga_step;
-            if record.life == Life::Unstated {
-                record.life = self.life;
+            if record.lifetime == Lifetime::Unstated {
+                record.lifetime = self.lifetime;
             }
         });
         table.put_to_host(&self.key, note);
@@ -218,12 +235,14 @@ impl<'a> Recorded<'a> {
             }
             table.end_work(effect.key.entry, &effect.key.scope());
             let saga_step = table.records.get(&effect.key).and_then(|record| record.saga_step);
-            if effect.cx.saga_step.is_some() && (saga_step.is_some() || effect.life == Life::Work) {
+            if effect.cx.saga_step.is_some()
+                && (saga_step.is_some() || effect.lifetime == Lifetime::Work)
+            {
                 table.edit(&effect.key, |record| record.saga_step = effect.cx.saga_step);
                 table.tell_saga(&effect.key, Some(Trace::Happened));
             }
             // A call whose result has reached the model is finished, and no later call takes it up.
-            if is_from_host && effect.life == Life::ModelsCall {
+            if is_from_host && effect.lifetime == Lifetime::ModelsCall {
                 table.set_stage(&effect.key, Stage::Done(result));
             }
             table.seed_of(&effect.key).to_key(table.counters.nonce)

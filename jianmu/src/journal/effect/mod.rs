@@ -18,7 +18,7 @@ use super::Journal;
 use super::answers::Asking;
 use super::claim::{Activity, ClaimId};
 use super::ctx::Ctx;
-use super::record::{Key, Life, Record, Seed, Stage, Subject};
+use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::table::Table;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
@@ -68,7 +68,7 @@ pub(crate) struct Effect<'a> {
     cx: &'a Ctx,
     key: Key,
     input: Option<u64>,
-    life: Life,
+    lifetime: Lifetime,
     owner: Owner,
     /// Whether it has come up before in this attempt, so that a record of that time is no replay.
     is_again: bool,
@@ -81,12 +81,12 @@ pub(crate) struct Effect<'a> {
 }
 
 impl<'a> Effect<'a> {
-    pub(super) fn new(cx: &'a Ctx, key: Key, input: Option<u64>, life: Life) -> Self {
+    pub(super) fn new(cx: &'a Ctx, key: Key, input: Option<u64>, lifetime: Lifetime) -> Self {
         Self {
             cx,
             key,
             input,
-            life,
+            lifetime,
             owner: Owner::Nobody,
             is_again: false,
             counted_as: None,
@@ -187,7 +187,7 @@ impl<'a> Effect<'a> {
         if self.owner == Owner::Node {
             table.remember(self.key.entry, &self.cx.place);
         }
-        if self.life == Life::ModelsCall && !table.records.contains_key(&self.key) {
+        if self.lifetime == Lifetime::ModelsCall && !table.records.contains_key(&self.key) {
             self.is_taken_up = table.take_up_interrupted(&self.key, self.input);
         }
         Ok(())
@@ -212,8 +212,12 @@ impl<'a> Effect<'a> {
     /// Replaces the record by that of an effect which has not begun.
     fn start_afresh(&self, table: &mut Table) {
         let seed = Some(self.new_seed(table));
-        let record =
-            Record { life: self.life, input: self.input, seed, ..Record::new(Stage::Unrecorded) };
+        let record = Record {
+            lifetime: self.lifetime,
+            input: self.input,
+            seed,
+            ..Record::new(Stage::Unrecorded)
+        };
         table.put(self.key.clone(), record);
     }
 

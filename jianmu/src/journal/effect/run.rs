@@ -8,7 +8,7 @@ use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 use crate::journal::claim::Activity;
 use crate::journal::ctx::Ctx;
-use crate::journal::record::{Life, Stage};
+use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
 use serde_json::Value;
@@ -151,7 +151,7 @@ impl<'a> Begun<'a> {
         encode: impl FnOnce() -> serde_json::Result<Json>,
     ) -> serde_json::Result<Ended<'a>> {
         let journal = self.0.journal();
-        if !(journal.is_replayed() || self.0.life == Life::Work) {
+        if !(journal.is_replayed() || self.0.lifetime == Lifetime::Work) {
             return Ok(self.end(Stage::Unrecorded, true));
         }
         match encode() {
@@ -193,7 +193,7 @@ impl<'a> Begun<'a> {
             true => Stage::FailedFatally(message),
             false => Stage::Failed(message),
         };
-        let is_own_work = self.0.life == Life::ModelsCall;
+        let is_own_work = self.0.lifetime == Lifetime::ModelsCall;
         self.end(stage, is_own_work)
     }
 
@@ -203,7 +203,7 @@ impl<'a> Begun<'a> {
         effect.note_failure();
         effect.journal().change(|table| {
             table.interrupt(&effect.key);
-            if effect.life == Life::ModelsCall {
+            if effect.lifetime == Lifetime::ModelsCall {
                 effect.start_afresh(table);
                 table.set_stage(&effect.key, Stage::Failed(message));
             }

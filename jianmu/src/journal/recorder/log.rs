@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{Recorder, Scope};
 use crate::core::encoding::json::Json;
 use crate::core::store_error::StoreError;
-use crate::journal::record::{Key, Life, Record, Stage};
+use crate::journal::record::{Key, Lifetime, Record, Stage};
 
 /// How many operations a function with no store can replay.
 pub(super) const MAX_IN_MEMORY: usize = 10_000;
@@ -173,8 +173,8 @@ impl Log {
                     Stage::GivenUp(millis) => Err(Duration::from_millis(*millis)),
                     _ => return Ok(None),
                 };
-                let Record { input, life, is_earlier, .. } = *record;
-                Ok(Some(Noted { input, lasts: life == Life::Work, is_earlier, result }))
+                let Record { input, lifetime, is_earlier, .. } = *record;
+                Ok(Some(Noted { input, lasts: lifetime == Lifetime::Work, is_earlier, result }))
             }
         }
     }
@@ -212,8 +212,8 @@ impl Log {
                         Stage::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX))
                     }
                 };
-                let life = if noted.lasts { Life::Work } else { Life::Attempt };
-                let record = Record { life, input: noted.input, ..Record::new(stage) };
+                let lifetime = if noted.lasts { Lifetime::Work } else { Lifetime::Attempt };
+                let record = Record { lifetime, input: noted.input, ..Record::new(stage) };
                 journal.change(|table| {
                     if noted.lasts {
                         table.remember(recorder.entry, &recorder.place);

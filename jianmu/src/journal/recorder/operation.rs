@@ -50,7 +50,7 @@ pub(crate) struct Operation<'a> {
 }
 
 /// What the record says is to be done.
-enum Verdict<T> {
+enum Replay<T> {
     Run,
     Give(T),
     SitOut(Duration),
@@ -60,14 +60,14 @@ enum Verdict<T> {
     Stop(String),
 }
 
-impl<T> Verdict<T> {
-    fn forget_value(self) -> Verdict<()> {
+impl<T> Replay<T> {
+    fn forget_value(self) -> Replay<()> {
         match self {
-            Self::Run => Verdict::Run,
-            Self::Give(_) => Verdict::Give(()),
-            Self::SitOut(waited) => Verdict::SitOut(waited),
-            Self::Hold(how) => Verdict::Hold(how),
-            Self::Stop(why) => Verdict::Stop(why),
+            Self::Run => Replay::Run,
+            Self::Give(_) => Replay::Give(()),
+            Self::SitOut(waited) => Replay::SitOut(waited),
+            Self::Hold(how) => Replay::Hold(how),
+            Self::Stop(why) => Replay::Stop(why),
         }
     }
 }
@@ -200,23 +200,23 @@ impl Operation<'_> {
     /// Its recorded result, if it is not to run. `may_reuse` says whether the result of an attempt that has
     /// failed is good for this one. If the code gave it up the first time, this waits for the code to do so again.
     pub async fn replay<T: Value>(&mut self, may_reuse: impl FnOnce(&T) -> bool) -> Option<T> {
-        match self.verdict(may_reuse) {
-            Verdict::Run => None,
-            Verdict::Give(value) => Some(value),
-            verdict => {
-                Box::pin(self.wait_or_stop(verdict.forget_value())).await;
+        match self.read_record(may_reuse) {
+            Replay::Run => None,
+            Replay::Give(value) => Some(value),
+            replay => {
+                Box::pin(self.wait_or_stop(replay.forget_value())).await;
                 None
             }
         }
     }
 
     /// Returns only if the operation may run.
-    async fn wait_or_stop(&mut self, verdict: Verdict<()>) {
+    async fn wait_or_stop(&mut self, replay: Replay<()>) {
         let (recorder, name) = (self.recorder, self.address.name);
-        let why = match verdict {
-            Verdict::Run | Verdict::Give(()) => return,
-            Verdict::Stop(why) => why,
-            Verdict::Hold(how) => {
+        let why = match replay {
+            Replay::Run | Replay::Give(()) => return,
+            Replay::Stop(why) => why,
+            Replay::Hold(how) => {
                 let deadline = Instant::now() + REPLAY_SLACK;
                 yield_once().await;
                 while recorder.state().attempt.unreplayed.0 > 0 && Instant::now() < deadline {
@@ -227,7 +227,7 @@ impl Operation<'_> {
                 }
                 differs(&how)
             }
-            Verdict::SitOut(waited) => {
+            Replay::SitOut(waited) => {
                 self.stage = Stage::Replayed;
                 tracing::debug!(name, ?waited, "a replay sits out a wait that was given up");
                 tokio::time::sleep(waited.saturating_mul(2).saturating_add(REPLAY_SLACK)).await;
@@ -238,19 +238,19 @@ impl Operation<'_> {
         recorder.stop(why).await
     }
 
-    fn verdict<T: Value>(&mut self, may_reuse: impl FnOnce(&T) -> bool) -> Verdict<T> {
+    fn read_record<T: Value>(&mut self, may_reuse: impl FnOnce(&T) -> bool) -> Replay<T> {
         let (recorder, Address { name, count, .. }) = (self.recorder, self.address);
         let noted = {
             let state = recorder.state();
             if !state.log.may_have_records() {
-                return Verdict::Run;
+                return Replay::Run;
             }
             state.log.read::<T>(recorder, &self.address)
         };
         let noted = match noted {
             Ok(Some(noted)) => noted,
             Ok(None) => return self.unrecorded(),
-            Err(why) => return Verdict::Stop(why),
+            Err(why) => return Replay::Stop(why),
         };
         let is_same_input = noted.input.is_none_or(|input| input == self.input());
         if noted.is_earlier {
@@ -258,7 +258,7 @@ impl Operation<'_> {
                 return self.unrecorded();
             };
             recorder.state().log.take_up(recorder, &self.address);
-            return Verdict::Give(value);
+            return Replay::Give(value);
         }
         if self.address.step.is_none() {
             let (all, waits) = &mut recorder.state().attempt.unreplayed;
@@ -266,32 +266,32 @@ impl Operation<'_> {
             *waits = waits.saturating_sub(u32::from(name == RECEIVE));
         }
         match noted.result {
-            Ok(_) if !is_same_input => Verdict::Stop(differs(&format!(
+            Ok(_) if !is_same_input => Replay::Stop(differs(&format!(
                 "its `{name}` number {count} has another recipient or other content"
             ))),
             Ok(value) => {
                 self.has_v1_record = noted.input.is_none();
-                Verdict::Give(value)
+                Replay::Give(value)
             }
-            Err(waited) => Verdict::SitOut(waited),
+            Err(waited) => Replay::SitOut(waited),
         }
     }
 
-    /// The verdict on an operation that has no record.
-    fn unrecorded<T>(&self) -> Verdict<T> {
+    /// What to do with an operation that has no record.
+    fn unrecorded<T>(&self) -> Replay<T> {
         let (recorder, state) = (self.recorder, self.recorder.state());
         let is_in_history = state.attempt.unreplayed.0 > 0 && self.address.step.is_none();
         match self.action {
             Action::Receive if self.is_v1() && state.log.has_later(recorder, &self.address) => {
-                Verdict::SitOut(Duration::MAX / 4)
+                Replay::SitOut(Duration::MAX / 4)
             }
-            Action::Receive if is_in_history && !recorder.is_v1 => Verdict::Hold(
+            Action::Receive if is_in_history && !recorder.is_v1 => Replay::Hold(
                 "it waits for new mail before it has done all that it had done".to_owned(),
             ),
-            Action::Write(name, _) if is_in_history => Verdict::Hold(format!(
+            Action::Write(name, _) if is_in_history => Replay::Hold(format!(
                 "it makes a `{name}` that it did not make then, or gives it other content"
             )),
-            _ => Verdict::Run,
+            _ => Replay::Run,
         }
     }
 

@@ -65,23 +65,23 @@ pub(in crate::model) async fn complete(
     original: ModelRequest<'_>,
     deltas: DeltaSink<'_>,
 ) -> Result<Reply, ModelError> {
-    let mut eased = Eased::new(original);
+    let mut adapted = AdaptedRequest::new(original);
     if !client.endpoint().rules.forces_calls {
-        eased.ask_for_call_in_words();
+        adapted.ask_for_call_in_words();
     }
     loop {
-        let request = eased.request();
+        let request = adapted.request();
         let body = client.encode(request)?;
         let decoder = |secrets| client.decoder(request, secrets);
         let error = match client.endpoint().send(&body, decoder, deltas).await {
-            Ok(reply) => return eased.check(reply),
+            Ok(reply) => return adapted.check(reply),
             Err(error) => error,
         };
-        let has_changed = (error.refuses(REASONING_REFUSED) && eased.drop_reasoning())
-            || (error.refuses(CHOICE_REFUSED) && eased.ask_for_call_in_words())
+        let has_changed = (error.refuses(REASONING_REFUSED) && adapted.drop_reasoning())
+            || (error.refuses(CHOICE_REFUSED) && adapted.ask_for_call_in_words())
             || (error.refuses(SCHEMA_REFUSED)
                 && !client.insists_on_schemas()
-                && eased.ask_for_schema_in_words());
+                && adapted.ask_for_schema_in_words());
         if !has_changed {
             return Err(error);
         }
@@ -90,7 +90,7 @@ pub(in crate::model) async fn complete(
 }
 
 /// A request, less what its server refuses. Each change is made once, and says whether it changed anything.
-struct Eased<'a> {
+struct AdaptedRequest<'a> {
     original: ModelRequest<'a>,
     messages: Cow<'a, [Message]>,
     /// Instructions that describe the schema, once the server is not to enforce it.
@@ -98,7 +98,7 @@ struct Eased<'a> {
     asks_for_call_in_words: bool,
 }
 
-impl<'a> Eased<'a> {
+impl<'a> AdaptedRequest<'a> {
     fn new(original: ModelRequest<'a>) -> Self {
         let messages = original.messages().into();
         Self { original, messages, instructions: None, asks_for_call_in_words: false }

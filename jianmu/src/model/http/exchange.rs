@@ -76,7 +76,7 @@ pub(in crate::model) trait Decoder {
     fn take_message(&mut self, deltas: DeltaSink<'_>) -> Result<Message, ModelError>;
 }
 
-enum Turn {
+enum ReplyEnd {
     Over(Message),
     /// With the request that resumes it.
     Paused(Value),
@@ -101,8 +101,8 @@ impl Endpoint {
         let mut sequel = None;
         let result = loop {
             match exchange.run(body, sequel.as_deref(), &mut decoder, deltas).await {
-                Ok(Turn::Paused(request)) => sequel = Some(request.to_string().into_bytes()),
-                Ok(Turn::Over(message)) => {
+                Ok(ReplyEnd::Paused(request)) => sequel = Some(request.to_string().into_bytes()),
+                Ok(ReplyEnd::Over(message)) => {
                     let model = decoder.model().map(|name| shorten(name, MAX_MODEL_NAME));
                     break Ok(model.into_iter().fold(Reply::new(message), Reply::with_model));
                 }
@@ -127,7 +127,7 @@ impl Exchange<'_> {
         sequel: Option<&[u8]>,
         decoder: &mut impl Decoder,
         deltas: DeltaSink<'_>,
-    ) -> Result<Turn, ModelError> {
+    ) -> Result<ReplyEnd, ModelError> {
         let Self { endpoint, pass } = self;
         let clock = StallClock::start(endpoint.limits);
         let mut response = clock.wait(endpoint.post(sequel.unwrap_or(first), pass)).await??;
@@ -142,8 +142,8 @@ impl Exchange<'_> {
                 drain(response);
             }
             read.and_then(|()| match decoder.resume(first)? {
-                Some(request) => Ok(Turn::Paused(request)),
-                None => reject_empty(decoder.take_message(deltas)?).map(Turn::Over),
+                Some(request) => Ok(ReplyEnd::Paused(request)),
+                None => reject_empty(decoder.take_message(deltas)?).map(ReplyEnd::Over),
             })
         } else {
             Err(endpoint.rejection(response, clock, &pass.secrets).await)

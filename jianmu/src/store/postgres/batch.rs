@@ -16,7 +16,7 @@ const MAX_STEP_BYTES: usize = 64 * 1024;
 
 /// The arguments of `commit_step`, bar the signals and the requests.
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct StepRow {
     pub run: i64,
     pub token: i64,
     pub number: i64,
@@ -31,7 +31,7 @@ pub(super) struct Entry {
 
 pub(super) struct Batches {
     database: Arc<Database>,
-    waiting: Mutex<Vec<(Entry, oneshot::Sender<()>)>>,
+    waiting: Mutex<Vec<(StepRow, oneshot::Sender<()>)>>,
     flights: Semaphore,
 }
 
@@ -41,7 +41,7 @@ impl Batches {
     }
 
     /// Tries once. If it gives `false`, the step is to be sent by itself, which is harmless and tells why.
-    pub async fn commit(self: &Arc<Self>, entry: &Entry) -> bool {
+    pub async fn commit(self: &Arc<Self>, entry: &StepRow) -> bool {
         if entry.data.len() + entry.events.as_ref().map_or(0, Vec::len) > MAX_STEP_BYTES {
             return false;
         }

@@ -9,7 +9,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::Host;
 
 use super::database::Database;
-use super::lease::Heart;
+use super::lease::HeartbeatConfig;
 use super::tls::Tls;
 use super::{Postgres, schema, url};
 use crate::store::StoreError;
@@ -104,8 +104,8 @@ impl PostgresBuilder {
             schema::check_exists(&database, &self.schema).await?;
         }
         schema::migrate(&database, &self.schema).await?;
-        let heart = Heart { config, tls, schema: self.schema, lease: self.lease };
-        let lease = Arc::new(heart.start(database.clone()).await?);
+        let heartbeat = HeartbeatConfig { config, tls, schema: self.schema, lease: self.lease };
+        let lease = Arc::new(heartbeat.start(database.clone()).await?);
         Ok(Postgres { lease, batches: super::batch::Batches::new(database.clone()), database })
     }
 

@@ -9,7 +9,7 @@ use tokio_postgres::Row;
 
 use super::Postgres;
 use super::abandoned::{self, Ticket};
-use super::batch::Entry;
+use super::batch::StepRow;
 use super::lease::Owner;
 use super::values::{Values, column, text};
 use crate::core::request::Answer;
@@ -138,7 +138,7 @@ impl Hold for PostgresHold {
         // Every commit is synced: this process outlives a crash of the server, and would build on a lost step.
         let Commit { step, status, opened, closed, taken, signals, events, sync: _ } = commit;
         let status = serde_json::to_value(status).map_err(StoreError::backend)?;
-        let entry = Entry {
+        let entry = StepRow {
             run: self.key,
             token: self.token,
             number: at_most(step.number),

@@ -71,19 +71,19 @@ impl Lease {
     }
 }
 
-pub(super) struct Heart {
+pub(super) struct HeartbeatConfig {
     pub config: Config,
     pub tls: MakeRustlsConnect,
     pub schema: String,
     pub lease: Duration,
 }
 
-struct Line {
+struct HeartbeatConnection {
     client: Client,
     _listener: Task,
 }
 
-impl Heart {
+impl HeartbeatConfig {
     pub async fn start(self, database: Arc<Database>) -> Result<Lease, StoreError> {
         let shared =
             Arc::new(Shared { owner: Mutex::new(Owner::new()), listeners: Listeners::new() });
@@ -98,7 +98,7 @@ impl Heart {
         Ok(Lease { shared, sweeper, _tasks: [beats, polls] })
     }
 
-    async fn dial(&self, shared: &Arc<Shared>) -> Result<Line, Fault> {
+    async fn dial(&self, shared: &Arc<Shared>) -> Result<HeartbeatConnection, Fault> {
         let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
         let heard = shared.clone();
         let listener = Task(tokio::spawn(async move {
@@ -109,17 +109,22 @@ impl Heart {
             }
         }));
         client.batch_execute(&format!(r#"LISTEN "{}""#, self.schema)).await?;
-        Ok(Line { client, _listener: listener })
+        Ok(HeartbeatConnection { client, _listener: listener })
     }
 
-    async fn beat(&self, line: &Line, owner: &Owner, is_new: bool) -> Result<bool, Fault> {
+    async fn beat(
+        &self,
+        line: &HeartbeatConnection,
+        owner: &Owner,
+        is_new: bool,
+    ) -> Result<bool, Fault> {
         let lease = self.lease.as_secs_f64();
         let sql = "SELECT @beat($1, $2, $3)";
         let rows = query(&line.client, &self.schema, sql, &[&owner.id, &lease, &is_new]).await?;
         Ok(rows.first().map_or(Ok(false), |row| row.try_get(0))?)
     }
 
-    async fn renew(&self, line: &Line, shared: &Shared) -> Result<(), Fault> {
+    async fn renew(&self, line: &HeartbeatConnection, shared: &Shared) -> Result<(), Fault> {
         let owner = shared.owner();
         if !self.beat(line, &owner, false).await? {
             tracing::warn!("the lease on PostgreSQL ran out, and the runs held under it are lost");
@@ -131,7 +136,7 @@ impl Heart {
         Ok(())
     }
 
-    async fn keep_beating(self, shared: Arc<Shared>, mut line: Line) {
+    async fn keep_beating(self, shared: Arc<Shared>, mut line: HeartbeatConnection) {
         let (pause, limit) = (self.lease / 6, (self.lease / 3).max(Duration::from_secs(1)));
         loop {
             sleep(pause).await;

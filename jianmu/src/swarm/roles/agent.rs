@@ -12,7 +12,7 @@ use crate::agent::{Agent, Chat, react};
 use crate::host::HostedRun;
 use crate::model::Message;
 use crate::swarm::SwarmError;
-use crate::swarm::routing::ledger::Habit;
+use crate::swarm::routing::ledger::MailPattern;
 use crate::swarm::tools::describe;
 use crate::{BoxNode, Ctx, Failure, Runner};
 
@@ -84,7 +84,14 @@ impl Role {
             let runner = Runner::new(tree, Turns { task, ..Turns::default() });
             Ok(HostedRun::supervised(runner, |turns| Ok(turns.answer.clone().into())))
         });
-        Self { habit: Some(if is_responder { Habit::Serves } else { Habit::Finite }), ..role }
+        Self {
+            mail_pattern: Some(if is_responder {
+                MailPattern::Serves
+            } else {
+                MailPattern::Finite
+            }),
+            ..role
+        }
     }
 }
 

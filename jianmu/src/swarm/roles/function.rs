@@ -15,7 +15,7 @@ use crate::core::encoding::codec::finite_value;
 use crate::core::future::Boxed;
 use crate::core::lock;
 use crate::host::{Handover, function_runner};
-use crate::swarm::routing::ledger::Habit;
+use crate::swarm::routing::ledger::MailPattern;
 use crate::swarm::{Profile, Restart, SwarmError};
 use crate::tool::invoke::Attempt;
 use crate::tool::leaf::LeafCall;
@@ -84,7 +84,7 @@ pub fn function_role<B: Send + Sync + 'static>(
     call: Call<B, Value>,
 ) -> Role {
     let role = Role::of_function(name, fits, start(binds, call, Ok), None).description(description);
-    Role { habit: is_finite.then_some(Habit::Finite), ..role }
+    Role { mail_pattern: is_finite.then_some(MailPattern::Finite), ..role }
 }
 
 impl Role {

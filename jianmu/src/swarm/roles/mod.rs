@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::core::Core;
-use super::routing::ledger::Habit;
+use super::routing::ledger::MailPattern;
 use super::{Profile, Restart, SwarmError};
 use crate::Runner;
 use crate::core::BoxError;
@@ -34,7 +34,7 @@ pub struct Role {
     pub(super) restart: Option<Restart>,
     pub(super) given_tools: Option<Vec<String>>,
     /// Whether the role's agents receive mail in a loop. With `None`, each node that receives decides that.
-    pub(super) habit: Option<Habit>,
+    pub(super) mail_pattern: Option<MailPattern>,
     pub(super) is_function: bool,
     make: Arc<Make>,
 }
@@ -49,7 +49,7 @@ impl Role {
             description: String::new(),
             restart: None,
             given_tools: None,
-            habit: None,
+            mail_pattern: None,
             is_function: false,
             make: Arc::new(make),
         }

@@ -14,7 +14,7 @@ use crate::agent::Agent;
 use crate::core::encoding::json::Json;
 use crate::host::{Recorder, Variables};
 use crate::model::Model;
-use crate::swarm::routing::ledger::Habit;
+use crate::swarm::routing::ledger::MailPattern;
 use crate::swarm::routing::mailbox::Mailbox;
 use crate::swarm::{AgentHandle, Profile};
 
@@ -65,7 +65,7 @@ impl MailRounds {
             Err(why) => rounds.fault = Some(why),
         }
         if may_forget && is_stateless {
-            agent.mailbox.state().habit = Some(Habit::Serves);
+            agent.mailbox.state().mail_pattern = Some(MailPattern::Serves);
         }
         Self { active: Some((recorder, agent.mailbox.clone())), ..rounds }
     }

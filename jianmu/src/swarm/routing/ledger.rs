@@ -74,7 +74,7 @@ pub(in crate::swarm) enum Opening {
 /// How code goes through its mail. It decides whether what the code sends next continues a chain of hops, which
 /// is capped so that agents cannot answer each other for ever.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::swarm) enum Habit {
+pub(in crate::swarm) enum MailPattern {
     /// It answers whatever comes, and nothing but its mail can end that.
     Serves,
     /// It loops, and may be handing out jobs: that is taken to be so if it spoke first, or hears from its child.
@@ -85,15 +85,20 @@ pub(in crate::swarm) enum Habit {
 
 impl Ledger {
     /// Puts new mail in hand.
-    pub fn take_in_hand(&mut self, mail: &Mail, habit: Habit, work: Option<Box<WorkMark>>) {
+    pub fn take_in_hand(
+        &mut self,
+        mail: &Mail,
+        mail_pattern: MailPattern,
+        work: Option<Box<WorkMark>>,
+    ) {
         let is_first = self.opening == Opening::Nothing;
         if is_first {
             self.opening = Opening::Received;
         }
-        let is_leading = match habit {
-            Habit::Serves => false,
-            Habit::Loops => self.opening == Opening::Sent || mail.0.is_to_parent,
-            Habit::Finite => !is_first,
+        let is_leading = match mail_pattern {
+            MailPattern::Serves => false,
+            MailPattern::Loops => self.opening == Opening::Sent || mail.0.is_to_parent,
+            MailPattern::Finite => !is_first,
         };
         if !is_leading {
             self.hops = mail.hops();

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::fetching::Reading;
-use super::ledger::{Habit, KEPT, LEDGER, Ledger, highest_name};
+use super::ledger::{KEPT, LEDGER, Ledger, MailPattern, highest_name};
 use crate::core::lock;
 use crate::host::{Recorder, RunLink, WeakRunLink};
 use crate::mail::{Kind, Mail};
@@ -28,7 +28,7 @@ pub(in crate::swarm) struct MailboxState {
     /// Whether a sender has found no room in `ahead`.
     pub is_full: bool,
     /// `None` leaves it to the node that receives.
-    pub habit: Option<Habit>,
+    pub mail_pattern: Option<MailPattern>,
     /// How many more pieces are stored as in hand before they are worked on, so that a crash can be put down to one.
     pub careful_receives: u32,
     pub waits: Vec<Awaited>,

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::ledger::Habit;
+use super::ledger::MailPattern;
 use super::mailbox::{Mailbox, MailboxState};
 use super::participant::Participant;
 use crate::Ctx;
@@ -19,7 +19,7 @@ use crate::swarm::core::Core;
 #[derive(Clone, Copy)]
 pub(in crate::swarm) enum Want<'a> {
     /// The next that is not an awaited reply. It is in hand afterwards.
-    Next(Habit, Option<&'a WorkMark>),
+    Next(MailPattern, Option<&'a WorkMark>),
     /// The same, and it stays the next.
     Look,
     /// The reply to the request of this number.
@@ -70,10 +70,10 @@ impl Mailbox {
         }
         let unread = state.ahead.len();
         let mut picked = self.search(state, want).map_or(Picked::Nothing, Picked::Mail);
-        if let (Picked::Mail(mail), Want::Next(habit, work)) = (&picked, want) {
+        if let (Picked::Mail(mail), Want::Next(mail_pattern, work)) = (&picked, want) {
             state.ledger.take_in_hand(
                 mail,
-                state.habit.unwrap_or(habit),
+                state.mail_pattern.unwrap_or(mail_pattern),
                 work.cloned().map(Box::new),
             );
             if let Some(held) = state.ledger.in_hand.as_mut().filter(|_| state.careful_receives > 0)
@@ -156,7 +156,7 @@ impl Mailbox {
     /// The next piece that is left for an agent that has ended. Nothing is pruned, or waits for a commit.
     pub async fn sweep(&self, core: &Core) -> Option<Mail> {
         loop {
-            let mail = self.search(&mut self.state(), Want::Next(Habit::Serves, None));
+            let mail = self.search(&mut self.state(), Want::Next(MailPattern::Serves, None));
             if mail.is_some() || !self.fetch(core).await {
                 return mail;
             }
@@ -232,9 +232,14 @@ fn digest_of(mail: &Mail) -> u64 {
 }
 
 impl Participant {
-    /// The agent's next mail, or what this wait gave before. Gives `None` once `limit` has passed. `habit` counts
+    /// The agent's next mail, or what this wait gave before. Gives `None` once `limit` has passed. `mail_pattern` counts
     /// unless the agent's role has one.
-    pub async fn receive(&self, cx: &Ctx, habit: Habit, limit: Option<Duration>) -> Option<Mail> {
+    pub async fn receive(
+        &self,
+        cx: &Ctx,
+        mail_pattern: MailPattern,
+        limit: Option<Duration>,
+    ) -> Option<Mail> {
         let recorder = cx.recorder();
         let mut operation = recorder.begin(Action::Receive);
         // The tree works on this mail after the leaf has ended, so a retry of that work needs the same mail.
@@ -254,7 +259,7 @@ impl Participant {
         }
         let mail = {
             let work = (!recorder.is_whole_run()).then(|| Box::new(cx.mark_work()));
-            let want = Want::Next(habit, work.as_deref());
+            let want = Want::Next(mail_pattern, work.as_deref());
             let mut next = pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(recorder)));
             let next = poll_fn(|task| {
                 // A branch that has lost its race stores no result, so it must leave the mail for another.

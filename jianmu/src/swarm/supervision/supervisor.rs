@@ -132,7 +132,7 @@ impl Supervisor {
                     .ok_or_else(|| Box::new(Exit::Stuck(Stuck::Crashes(why))))?;
             }
         }
-        agent.mailbox.state().habit = self.role.habit;
+        agent.mailbox.state().mail_pattern = self.role.mail_pattern;
         Ok(run)
     }
 

@@ -23,7 +23,7 @@ use super::search::ScheduleEnd;
 use super::storage::{RUN, Storage};
 use super::world::{HORIZON, INSTANT, Release, World};
 use crate::core::future::first;
-use crate::run::drive::{Drive, Turn};
+use crate::run::drive::{Advance, Drive};
 use crate::store::StoreError;
 use crate::{Outcome, RunError, Runner, State};
 
@@ -161,16 +161,16 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
         self.check(runner)?;
         self.disturb(runner, true, answers_at_once)?;
         loop {
-            let turn = runner.turn(&mut drive);
+            let advance = runner.drive_once(&mut drive);
             self.check(runner)?;
             if self.world.record().is_killed {
                 return Err(Interruption::Crashed);
             }
-            let has_moved = drive.flags.is_some_and(|flags| flags.changed || flags.moved);
-            let nap = match turn {
+            let has_moved = drive.flags.is_some_and(|flags| flags.has_changed || flags.has_moved);
+            let nap = match advance {
                 Err(RunError::Store(error)) => return Err(self.after_store_error(error)),
                 Err(panic) => return Err(Fault::Panic.because(panic.to_string()).into()),
-                Ok(Turn::Over(Outcome::Suspended(_))) => {
+                Ok(Advance::Over(Outcome::Suspended(_))) => {
                     drive = runner.begin_drive();
                     self.disturb(runner, has_moved, true)?;
                     if !drive.is_woken() && self.answer_requests(runner)? {
@@ -179,8 +179,8 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
                         runner.next_timer()
                     }
                 }
-                Ok(Turn::Over(outcome)) => return Ok(self.check_end(runner, &outcome)?),
-                Ok(Turn::Rest(nap)) => {
+                Ok(Advance::Over(outcome)) => return Ok(self.check_end(runner, &outcome)?),
+                Ok(Advance::Rest(nap)) => {
                     self.disturb(runner, has_moved, answers_at_once)?;
                     if answers_at_once && self.paused_until.is_none() {
                         self.answer_requests(runner)?;

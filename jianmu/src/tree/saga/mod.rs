@@ -25,7 +25,7 @@ use crate::tick::entry::Entry;
 use crate::tick::kept_cause::KeptCause;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
-use crate::tick::stopping::Linger;
+use crate::tick::stopping::LingeringSlot;
 
 /// A wait for the host. It gives the request that has been answered, if any, and whether that was approved.
 type HostWait = Pin<Box<dyn Future<Output = Option<(EventKind, bool)>> + Send>>;
@@ -51,7 +51,7 @@ struct Plan<U> {
     place: Vec<Frame>,
     cause: KeptCause,
     wait: Option<HostWait>,
-    linger: Linger,
+    linger: LingeringSlot,
 }
 
 /// What one phase has come to.
@@ -182,7 +182,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
 
     fn succeed(&mut self, tick: &mut Tick<'_>) -> Next {
         let outer = tick.run.work.as_ref().and_then(|work| work.saga_step);
-        tick.run.shared().journal.keep_deeds(&self.place, outer);
+        tick.run.shared().journal.keep_saga_effects(&self.place, outer);
         self.progress.undos.clear();
         Next::End(Status::Success)
     }

@@ -11,8 +11,8 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use self::progress::keep;
-use super::bells::Bells;
 use super::item_body::ItemBody;
+use super::item_wakers::ItemWakers;
 use super::list::{ItemTraits, Snapshot};
 use super::overwriting::Identified;
 use crate::core::description::Item;
@@ -26,7 +26,7 @@ use crate::tick::entry::Entry;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 use crate::tick::stopping::Postponed;
-use crate::tick::unwind::Blame;
+use crate::tick::unwind::PanicSite;
 use crate::tree::inline::Stop;
 use crate::tree::limit::Limited;
 
@@ -88,7 +88,7 @@ pin_project! {
         wiring: Wiring<Count, Work, Store>,
         // Never empty: the first stands for the body in descriptions.
         workers: Vec<Worker<L>>,
-        bells: Bells,
+        item_wakers: ItemWakers,
         list: Snapshot<I>,
         phase: Phase,
         count: usize,
@@ -119,7 +119,7 @@ impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, 
             wiring,
             workers: vec![Worker { leaf: Box::pin(make()), item: None }],
             make: Box::new(make),
-            bells: Bells::default(),
+            item_wakers: ItemWakers::default(),
             phase: Phase::Idle,
             count: 0,
             started: 0,
@@ -296,7 +296,7 @@ where
                 worker.item = Some(index);
                 let work = |tick: &mut Tick<'_>| {
                     let leaf = worker.leaf.as_mut();
-                    let result = Blame::on(body, tick, |tick| {
+                    let result = PanicSite::mark(body, tick, |tick| {
                         (this.wiring.work)(state, (list, index), leaf, this.constants, body, tick)
                     });
                     let result = result.map(|value| {
@@ -332,13 +332,14 @@ where
             Status::Success
         };
         // A sync body has no waker.
-        let due = if L::IS_SYNC { workers } else { this.bells.begin(workers, is_narrow, tick) };
+        let due =
+            if L::IS_SYNC { workers } else { this.item_wakers.begin(workers, is_narrow, tick) };
         let mut status = Status::Success;
         for nth in 0..due {
             match if L::IS_SYNC {
                 advance(nth, tick)
             } else {
-                this.bells.tick(nth, tick, &mut advance)
+                this.item_wakers.tick(nth, tick, &mut advance)
             } {
                 Status::Success => {}
                 other => status = other,
@@ -347,7 +348,7 @@ where
                 break;
             }
         }
-        if status != Status::Failure && this.bells.end(tick) {
+        if status != Status::Failure && this.item_wakers.end(tick) {
             status = Status::Running;
         }
 
@@ -379,7 +380,7 @@ where
         *this.phase = Phase::Idle;
         (*this.count, *this.started) = (0, 0);
         this.results.clear();
-        this.bells.clear();
+        this.item_wakers.clear();
         this.postponed.clear();
         this.entry.end(tick);
     }

@@ -29,7 +29,7 @@ struct Tool<'a> {
 }
 
 #[derive(Default, Serialize)]
-struct Turn<'a> {
+struct WireMessage<'a> {
     role: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_call_id: Option<Cow<'a, str>>,
@@ -44,7 +44,7 @@ struct Turn<'a> {
     returned: Option<&'a Map<String, Value>>,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> WireMessage<'a> {
     fn new(role: &'static str, content: Content<'a>) -> Self {
         Self { role, content: Some(content), ..Self::default() }
     }
@@ -116,9 +116,9 @@ impl ChatClient {
         &self,
         request: ModelRequest<'a>,
         system: SystemPrompt,
-    ) -> Result<Vec<Turn<'a>>, ModelError> {
+    ) -> Result<Vec<WireMessage<'a>>, ModelError> {
         let mut turns = Vec::with_capacity(request.messages().len() + 1);
-        turns.extend(system.text(request).map(|text| Turn::text("system", text)));
+        turns.extend(system.text(request).map(|text| WireMessage::text("system", text)));
         // A tool's message holds only text, so the files of a round's results follow the last of them.
         let mut result_files = Vec::new();
         let mut ids_are_native = false;
@@ -128,7 +128,7 @@ impl ChatClient {
             }
             match message.role() {
                 Role::System if system.with_system_messages => {}
-                Role::System => turns.push(Turn::text("system", message.text())),
+                Role::System => turns.push(WireMessage::text("system", message.text())),
                 Role::User if message.is_advice() => self.add_advice(&mut turns, message.text()),
                 Role::User => self.add_user_turn(&mut turns, user_content(message)?),
                 Role::Assistant if is_empty_reply(message) => {}
@@ -142,9 +142,9 @@ impl ChatClient {
                         result_files.push(text_part(&format!("The files from the call {id}:")));
                         result_files.extend(file_parts(message)?);
                     }
-                    turns.push(Turn {
+                    turns.push(WireMessage {
                         tool_call_id: Some(id),
-                        ..Turn::text("tool", message.text())
+                        ..WireMessage::text("tool", message.text())
                     });
                 }
             }
@@ -162,7 +162,7 @@ impl ChatClient {
         Ok(turns)
     }
 
-    fn add_result_files(&self, turns: &mut Vec<Turn<'_>>, files: &mut Vec<Value>) {
+    fn add_result_files(&self, turns: &mut Vec<WireMessage<'_>>, files: &mut Vec<Value>) {
         if !files.is_empty() {
             self.add_user_turn(turns, Content::Parts(std::mem::take(files)));
         }
@@ -170,26 +170,26 @@ impl ChatClient {
 
     /// Where no user message may follow results, advice joins the last of them. A user's own words never
     /// do, since a model rightly distrusts a result.
-    fn add_advice<'a>(&self, turns: &mut Vec<Turn<'a>>, advice: &'a str) {
+    fn add_advice<'a>(&self, turns: &mut Vec<WireMessage<'a>>, advice: &'a str) {
         match turns.last_mut() {
-            Some(Turn { role: "tool", content: Some(Content::Text(result)), .. })
+            Some(WireMessage { role: "tool", content: Some(Content::Text(result)), .. })
                 if self.endpoint.rules.needs_reply_after_results =>
             {
                 result.to_mut().extend(["\n\n", advice]);
             }
-            _ => turns.push(Turn::text("user", advice)),
+            _ => turns.push(WireMessage::text("user", advice)),
         }
     }
 
-    fn add_user_turn<'a>(&self, turns: &mut Vec<Turn<'a>>, content: Content<'a>) {
+    fn add_user_turn<'a>(&self, turns: &mut Vec<WireMessage<'a>>, content: Content<'a>) {
         let follows_results = turns.last().is_some_and(|turn| turn.role == "tool");
         if follows_results && self.endpoint.rules.needs_reply_after_results {
-            turns.push(Turn::text("assistant", BRIDGE));
+            turns.push(WireMessage::text("assistant", BRIDGE));
         }
-        turns.push(Turn::new("user", content));
+        turns.push(WireMessage::new("user", content));
     }
 
-    fn assistant_turn<'a>(&self, message: &'a Message, ids_are_native: bool) -> Turn<'a> {
+    fn assistant_turn<'a>(&self, message: &'a Message, ids_are_native: bool) -> WireMessage<'a> {
         let data = message
             .provider_data(&self.endpoint.source)
             .filter(|_| self.switches.return_provider_data)
@@ -209,12 +209,12 @@ impl ChatClient {
             let placeholder = json!({ "google": { "thought_signature": PLACEHOLDER_SIGNATURE } });
             first.extra_content.get_or_insert(Cow::Owned(placeholder));
         }
-        Turn {
+        WireMessage {
             role: "assistant",
             content: (!message.text().is_empty()).then(|| Content::Text(message.text().into())),
             tool_calls: calls,
             returned: data[MESSAGE_FIELDS].as_object(),
-            ..Turn::default()
+            ..WireMessage::default()
         }
     }
 }

@@ -18,20 +18,20 @@ use crate::journal::shared::Shared;
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 /// What the store wakes when the run has news.
-struct Bell {
-    has_rung: AtomicBool,
+struct NewsWaker {
+    is_woken: AtomicBool,
     runner: Waker,
 }
 
-impl Wake for Bell {
+impl Wake for NewsWaker {
     fn wake(self: Arc<Self>) {
-        self.has_rung.store(true, Ordering::Release);
+        self.is_woken.store(true, Ordering::Release);
         self.runner.wake_by_ref();
     }
 }
 
-pub(super) struct Lookout {
-    bell: Arc<Bell>,
+pub(super) struct InboxWatch {
+    news: Arc<NewsWaker>,
     subscription: Option<Subscription>,
     /// `None` makes the next look due at once.
     last_look: Option<Instant>,
@@ -43,12 +43,12 @@ pub(super) struct News {
     pub entries: Vec<(u64, InboxEntry)>,
 }
 
-impl Lookout {
+impl InboxWatch {
     /// Call it before the first look, so that nothing in between is missed.
     pub fn new(store: &dyn Store, run: &str, runner: Waker) -> Self {
-        let bell = Arc::new(Bell { has_rung: false.into(), runner });
-        let subscription = store.subscribe(run, Topic::Inbox, bell.clone().into());
-        Self { bell, subscription, last_look: None }
+        let news = Arc::new(NewsWaker { is_woken: false.into(), runner });
+        let subscription = store.subscribe(run, Topic::Inbox, news.clone().into());
+        Self { news, subscription, last_look: None }
     }
 
     pub fn must_poll(&self) -> bool {
@@ -62,7 +62,7 @@ impl Lookout {
 
     pub fn is_due(&self) -> bool {
         let is_stale = |last: Instant| self.must_poll() && last.elapsed() >= POLL_INTERVAL;
-        self.bell.has_rung.load(Ordering::Acquire) || self.last_look.is_none_or(is_stale)
+        self.news.is_woken.load(Ordering::Acquire) || self.last_look.is_none_or(is_stale)
     }
 
     /// Begins a look.
@@ -72,7 +72,7 @@ impl Lookout {
         shared: &Shared,
         wants_answers: bool,
     ) -> impl Future<Output = Result<News, StoreError>> + use<> {
-        self.bell.has_rung.store(false, Ordering::Release);
+        self.news.is_woken.store(false, Ordering::Release);
         self.last_look = Some(Instant::now());
         let (home, after) = (shared.home().cloned(), shared.with_inbox(|it| it.last_position));
         async move {

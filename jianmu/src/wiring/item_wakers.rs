@@ -8,22 +8,22 @@ use crate::core::lock;
 use crate::core::status::Status;
 use crate::tick::Tick;
 
-struct Ringer {
+struct ItemWaker {
     worker: usize,
     is_listed: AtomicBool,
-    rung: Arc<Mutex<Vec<usize>>>,
+    woken: Arc<Mutex<Vec<usize>>>,
     outer: Waker,
 }
 
-impl Ringer {
+impl ItemWaker {
     fn list(&self) {
         if !self.is_listed.swap(true, Ordering::AcqRel) {
-            lock(&self.rung).push(self.worker);
+            lock(&self.woken).push(self.worker);
         }
     }
 }
 
-impl Wake for Ringer {
+impl Wake for ItemWaker {
     fn wake(self: Arc<Self>) {
         self.wake_by_ref();
     }
@@ -43,36 +43,36 @@ struct Load {
     pending: u32,
 }
 
-struct Bell {
-    ringer: Arc<Ringer>,
+struct WorkerSlot {
+    item_waker: Arc<ItemWaker>,
     /// The run has it while the worker is ticked.
     waker: Option<Waker>,
     load: Load,
 }
 
 #[derive(Default)]
-pub(super) struct Bells {
-    bells: Vec<Bell>,
-    rung: Option<Arc<Mutex<Vec<usize>>>>,
+pub(super) struct ItemWakers {
+    slots: Vec<WorkerSlot>,
+    woken: Option<Arc<Mutex<Vec<usize>>>>,
     /// The workers to tick now, in order.
     due: Vec<usize>,
     total: Load,
 }
 
-impl Bells {
+impl ItemWakers {
     /// Finds which of `workers` to tick, and gives their number. That is all, unless the tick `is_narrow`.
     pub fn begin(&mut self, workers: usize, is_narrow: bool, tick: &Tick<'_>) -> usize {
-        let rung = self.rung.get_or_insert_default();
-        for worker in self.bells.len()..workers {
-            let (rung, outer) = (rung.clone(), tick.run.narrow_waker());
-            let ringer = Arc::new(Ringer { worker, is_listed: false.into(), rung, outer });
-            self.bells.push(Bell { ringer, waker: None, load: Load::default() });
+        let woken = self.woken.get_or_insert_default();
+        for worker in self.slots.len()..workers {
+            let (woken, outer) = (woken.clone(), tick.run.narrow_waker());
+            let item_waker = Arc::new(ItemWaker { worker, is_listed: false.into(), woken, outer });
+            self.slots.push(WorkerSlot { item_waker, waker: None, load: Load::default() });
         }
         self.due.clear();
         self.due.reserve(workers);
-        std::mem::swap(&mut self.due, &mut lock(rung));
+        std::mem::swap(&mut self.due, &mut lock(woken));
         for worker in &self.due {
-            self.bells[*worker].ringer.is_listed.swap(false, Ordering::AcqRel);
+            self.slots[*worker].item_waker.is_listed.swap(false, Ordering::AcqRel);
         }
         if is_narrow {
             self.due.sort_unstable();
@@ -90,19 +90,19 @@ impl Bells {
         tick: &mut Tick<'_>,
         work: impl FnOnce(usize, &mut Tick<'_>) -> Status,
     ) -> Status {
-        let Bell { ringer, waker, load } = &mut self.bells[self.due[nth]];
-        let own = waker.take().unwrap_or_else(|| ringer.clone().into());
+        let WorkerSlot { item_waker, waker, load } = &mut self.slots[self.due[nth]];
+        let own = waker.take().unwrap_or_else(|| item_waker.clone().into());
         let (outer, before, pending) =
             (tick.run.item_waker.replace(own), tick.flags, tick.run.pending);
-        (tick.flags.busy, tick.flags.has_guards, tick.run.pending) = (false, false, 0);
+        (tick.flags.is_busy, tick.flags.has_guards, tick.run.pending) = (false, false, 0);
         tick.flags.is_held = false;
-        let status = work(ringer.worker, tick);
+        let status = work(item_waker.worker, tick);
         *waker = std::mem::replace(&mut tick.run.item_waker, outer);
 
         let is_running = status == Status::Running;
         let now = Load {
             running: 1,
-            busy: tick.flags.busy.into(),
+            busy: tick.flags.is_busy.into(),
             held: tick.flags.is_held.into(),
             pending: tick.run.pending,
         };
@@ -115,24 +115,24 @@ impl Bells {
         };
         // A guard is asked on every tick.
         if is_running && tick.flags.has_guards {
-            ringer.list();
+            item_waker.list();
         }
         tick.flags.has_guards |= before.has_guards;
         tick.flags.is_held = before.is_held;
-        (tick.flags.busy, tick.run.pending) = (before.busy, pending);
+        (tick.flags.is_busy, tick.run.pending) = (before.is_busy, pending);
         status
     }
 
     /// Speaks for all the items, ticked or not. Says whether any is running.
     pub fn end(&self, tick: &mut Tick<'_>) -> bool {
-        tick.flags.busy |= self.total.busy > 0;
+        tick.flags.is_busy |= self.total.busy > 0;
         tick.flags.is_held |= self.total.held > 0;
         tick.run.pending = tick.run.pending.wrapping_add(self.total.pending);
         self.total.running > 0
     }
 
     pub fn clear(&mut self) {
-        self.bells.iter_mut().for_each(|bell| bell.load = Load::default());
+        self.slots.iter_mut().for_each(|slot| slot.load = Load::default());
         self.total = Load::default();
     }
 }
