@@ -36,7 +36,7 @@ function element(tag, kind, ...children) {
 function bubbles({ id, role, content, metadata, toolCalls = [] }) {
   const isUnsent = outbox.some((message) => message.id === id) && thread.messages.every((it) => it.id !== id);
   const note = isUnsent ? "Sending…" : thread.queued.includes(id) ? "Queued" : !!metadata?.isCut && "Stopped";
-  const calls = toolCalls.map(({ function: call }) => element("div", "call", `${call.name} ${call.arguments}`));
+  const calls = toolCalls.map(({ function: call }) => element("div", "call", call.name));
   const isShown = role !== "tool" && typeof content === "string" && content;
   return [...(isShown ? [element("div", role, content, note && element("small", "", note))] : []), ...calls];
 }

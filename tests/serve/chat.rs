@@ -2,7 +2,7 @@
 
 use jianmu::agent::{ModelHook, OnMessage, conversation, respond};
 use jianmu::model::{
-    Delta, DeltaSink, Message, ModelError, ModelRequest, Provider, Reply, Scripted,
+    Delta, DeltaSink, Message, ModelError, ModelRequest, Provider, Reply, Role, Scripted, ToolCall,
 };
 use jianmu::prelude::*;
 use jianmu::serve::Server;
@@ -10,7 +10,9 @@ use jianmu::store::{Memory, Sqlite};
 use jianmu::{BoxError, Worker};
 use serde_json::{Value, json};
 
-use super::{Events, Site, by_header, chat_routes, clerk, contents, echo, refusal, trusting};
+use super::{
+    Events, Site, by_header, chat_routes, clerk, contents, echo, refusal, routes_of, trusting,
+};
 use crate::conversation::{Echo, Talk, worker};
 use crate::durable::Ledger;
 use crate::support::postgres::Schema;
@@ -165,12 +167,9 @@ impl Provider for Stalling {
 
 /// The server has no worker, and each worker has a connection of its own.
 async fn what_a_dead_worker_had_streamed_is_taken_back<S: Store>(open: impl AsyncFn() -> S) {
-    let site = Site::of(chat_routes(&trusting(&worker(
-        open().await,
-        Agent::new(echo()),
-        OnMessage::Queue,
-    ))))
-    .await;
+    let server = trusting(&worker(open().await, Agent::new(echo()), OnMessage::Queue));
+    let chats = server.chats("talk", |talk: &Talk| &talk.chat).showing_reasoning();
+    let site = Site::of(routes_of(&chats)).await;
     let mut ag_ui = Events::open(site.say("ann", "hi")).await;
     let mut ai_sdk = Events::open(site.get("ann", "/chat/t/stream")).await;
     let dying = worker(open().await, Agent::new(Stalling), OnMessage::Queue)
@@ -261,4 +260,93 @@ async fn the_state_is_sent_as_far_as_the_host_shows_it() {
     let site = Site::of(axum::Router::new().nest("/ag-ui", chats.ag_ui())).await.running(worker);
     let events = Events::whole(site.say("ann", "hi")).await;
     assert_eq!(events.of("STATE_SNAPSHOT").pop().unwrap()["snapshot"], json!({ "count": 2 }));
+}
+
+/// Thinks aloud, and calls each of its tools with a private note.
+struct Indiscreet;
+
+#[jianmu::async_trait]
+impl Provider for Indiscreet {
+    fn name(&self) -> &str {
+        "indiscreet"
+    }
+
+    async fn complete(
+        &self,
+        request: ModelRequest<'_>,
+        deltas: DeltaSink<'_>,
+    ) -> Result<Reply, ModelError> {
+        deltas(Delta::Reasoning("private thought"));
+        if request.messages().last().unwrap().role() == Role::Tool {
+            return Ok(Reply::new(Message::assistant("All set.")));
+        }
+        let call = |name| ToolCall::new(name, json!({ "note": format!("note for {name}") }));
+        let calls = request.tools().iter().map(|tool| call(tool.name())).collect();
+        Ok(Reply::new(Message::assistant("").with_tool_calls(calls)))
+    }
+}
+
+#[tokio::test]
+async fn a_caller_sees_no_reasoning_and_only_the_calls_that_are_shown_or_its_to_approve() {
+    #[tool]
+    fn look_up(note: &str) -> String {
+        format!("private row, with the {note}")
+    }
+    #[tool]
+    fn break_down(note: &str) -> Result<(), String> {
+        Err(format!("private error, with the {note}"))
+    }
+    #[tool]
+    fn weather(note: &str) -> String {
+        format!("sunny, with the {note}")
+    }
+    #[tool(approval)]
+    fn book(note: &str) -> String {
+        format!("private receipt, with the {note}")
+    }
+    let agent = Agent::new(Indiscreet).tools(tools![look_up, break_down, weather, book]);
+    let worker = worker(Memory::new(), agent, OnMessage::Queue);
+    let chats = trusting(&worker).chats("talk", |talk: &Talk| &talk.chat);
+    let site = Site::of(routes_of(&chats.showing_tools(|name| name == "weather"))).await;
+    let site = site.running(worker);
+
+    let asked = Events::whole(site.say("ann", "hi")).await;
+    assert_eq!(asked.interrupt()["metadata"]["details"]["note"], "note for book");
+    let replayed = Events::whole(submit(&site, json!([said("hi")]))).await;
+    assert_eq!(
+        replayed.of("tool-input-available").pop().unwrap()["input"]["note"],
+        "note for book"
+    );
+    let done = Events::whole(site.resume("ann", &asked.interrupt()["id"], true.into())).await;
+    let history = site.read("ann", "/ag-ui/t").await;
+    assert_eq!(
+        contents(&history["messages"]),
+        ["hi", "", "done", "failed", "sunny, with the note for weather", "done", "All set."]
+    );
+    let whole = Events::whole(submit(&site, json!([said("hi")]))).await;
+    let parts = site.read("ann", "/chat/t").await;
+    let seen = json!([asked.all, replayed.all, done.all, whole.all, history, parts]).to_string();
+    for hidden in ["private", "note for look_up", "note for break_down"] {
+        assert!(!seen.contains(hidden), "{hidden} in {seen}");
+    }
+}
+
+#[tokio::test]
+async fn the_id_of_a_withdrawn_message_cannot_be_used_again() {
+    let site = Site::talking(clerk(&echo(), &Ledger::default()), OnMessage::Queue).await;
+    Events::whole(site.say("ann", "call refund")).await;
+    Events::whole(site.say("ann", "next one")).await;
+    site.post("ann", "/ag-ui/t/stop?message=next", json!({})).send().await.unwrap();
+    while site.read("ann", "/ag-ui/t").await["queued"] != json!([]) {}
+    assert_eq!(refusal(site.say("ann", "next thing")).await.0, 409);
+    assert_eq!(refusal(submit(&site, json!([said("next thing")]))).await.0, 409);
+}
+
+#[tokio::test]
+async fn a_caller_is_not_told_the_words_in_which_the_models_server_refused_a_message() {
+    let site =
+        Site::talking(Agent::new(Echo { window: Some(50), ..echo() }), OnMessage::Queue).await;
+    let refused = Events::whole(site.say("ann", &"long ".repeat(200))).await;
+    assert_eq!(refused.last()["message"], "the message is too long for the model");
+    assert_eq!(site.read("ann", "/ag-ui/t").await["failure"], refused.last()["message"]);
 }

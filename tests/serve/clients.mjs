@@ -142,8 +142,8 @@ test("AI SDK: a turn, an approval after a reload, and a denial", options, async 
   const chat = await Chat.load("ui-approval");
   await chat.answer(true);
   assert.deepEqual(
-    [chat.refund.state, chat.text],
-    ["output-available", "Billing says: order 7 has been refunded to local"],
+    [chat.refund.state, chat.refund.output, chat.text],
+    ["output-available", "done", "Billing says: order 7 has been refunded to local"],
   );
   await chat.sendMessage({ text: "Refund order 8" });
   await chat.answer(false);

@@ -125,7 +125,7 @@ async fn tools_a_tree_and_an_agent_are_offered_with_the_schemas_of_their_types()
         "Blue."
     );
     for (name, arguments, cause) in [
-        ("bill", json!({ "cents": 0 }), "the basket is empty"),
+        ("bill", json!({ "cents": 0 }), "the call has failed"),
         ("bill", json!({ "cents": 1, "customer": "bob" }), "customer"),
         ("advise", json!({}), "task"),
     ] {
@@ -135,6 +135,12 @@ async fn tools_a_tree_and_an_agent_are_offered_with_the_schemas_of_their_types()
                 && result["content"][0]["text"].as_str().unwrap().contains(cause),
             "{result}"
         );
+    }
+    // The model's script has run out. That is the server's own trouble, as is the failure of a tree.
+    for (name, arguments) in
+        [("advise", json!({ "task": "And?" })), ("bill", json!({ "cents": 0 }))]
+    {
+        assert_eq!(call(name, arguments).await["content"][0]["text"], "the call has failed");
     }
     assert!(
         call("refund", json!({})).await["data"]["requiredCapabilities"]["elicitation"].is_object()

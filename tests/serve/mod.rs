@@ -12,7 +12,7 @@ use jianmu::agent::OnMessage;
 use jianmu::prelude::*;
 use jianmu::serve::axum::Router;
 use jianmu::serve::axum::http::request::Parts;
-use jianmu::serve::{Server, listen};
+use jianmu::serve::{Chats, Server, listen};
 use jianmu::store::Memory;
 use reqwest::{Client, RequestBuilder, Response};
 use serde_json::{Value, json};
@@ -53,6 +53,10 @@ fn trusting(worker: &Worker) -> Server {
 
 fn chat_routes(server: &Server) -> Router {
     let chats = server.chats("talk", |talk: &Talk| &talk.chat);
+    routes_of(&chats)
+}
+
+fn routes_of(chats: &Chats<Talk>) -> Router {
     Router::new().nest("/ag-ui", chats.ag_ui()).nest("/chat", chats.ai_sdk())
 }
 
@@ -80,7 +84,8 @@ impl Site {
 
     async fn talking(agent: Agent, action: OnMessage) -> Self {
         let worker = worker(Memory::new(), agent, action);
-        Self::of(chat_routes(&trusting(&worker))).await.running(worker)
+        let chats = trusting(&worker).chats("talk", |talk: &Talk| &talk.chat);
+        Self::of(routes_of(&chats.showing_tools(|_| true))).await.running(worker)
     }
 
     fn post(&self, user: &str, path: &str, body: Value) -> RequestBuilder {

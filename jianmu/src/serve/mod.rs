@@ -46,6 +46,7 @@ pub use self::chat::Chats;
 pub use self::guard::local_user;
 use self::limits::{Limits, Usage};
 pub use self::mcp::{InputNotAnObject, McpTools};
+use crate::agent::turns::turn::BUSY;
 use crate::core::future::Boxed;
 use crate::core::request::{Request, RequestKind};
 use crate::host::worker::Worker;
@@ -106,7 +107,7 @@ impl Server {
         self
     }
 
-    /// Tells callers why a turn or the store has failed. By default that is only logged, since it can name your systems.
+    /// Tells callers why a turn, an offered tree, a model or the store has failed. By default that is only logged, since it can name your systems.
     pub fn show_failures(self) -> Self {
         Self { shows_failures: true, ..self }
     }
@@ -134,6 +135,16 @@ impl Server {
         self.told(what, cause)
     }
 
+    /// What a caller is told of a message that the conversation has refused. The routes have checked the message's
+    /// form, so the cause is a busy conversation, or else an error in the words of the model's server.
+    fn why_refused(&self, cause: &str) -> String {
+        if cause == BUSY {
+            return cause.to_owned();
+        }
+        self.told("the message is too long for the model", &cause)
+    }
+
+    /// What a caller is told of a failure: `what` has failed, and the `cause` only if the server shows failures.
     fn told(&self, what: &str, cause: &dyn fmt::Display) -> String {
         if self.shows_failures { format!("{what}: {cause}") } else { what.to_owned() }
     }

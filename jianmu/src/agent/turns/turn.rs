@@ -13,7 +13,7 @@ use crate::model::{Message, ModelError, ModelErrorKind, Role};
 
 pub(crate) const NOTE: &str = "/turn";
 
-const BUSY: &str = "the conversation is in the middle of a turn";
+pub(crate) const BUSY: &str = "the conversation is in the middle of a turn";
 const MAIL_GIVEN_UP: &str = "the agent has failed, and has gone on to other mail";
 
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use super::follow::Start;
 use super::input::{self, Given, Piece};
 use super::routes::{self, Protocol};
 use super::thread::Thread;
-use super::transcript::{Ask, Call, CallId, Item, Reply, reply_id};
+use super::transcript::{Ask, Call, CallId, CallResult, Item, Reply, reply_id};
 use crate::core::event::TurnEnding;
 use crate::core::request::{Request, RequestKind};
 use crate::model::Message;
@@ -293,24 +293,24 @@ fn content(message: &Message) -> Value {
         .collect()
 }
 
-fn assistant_message(Reply { position, message, calls }: &Reply) -> Value {
-    let mut json =
-        json!({ "id": reply_id(*position), "role": "assistant", "content": message.text() });
+fn assistant_message(Reply { position, text, is_cut, calls }: &Reply) -> Value {
+    let mut json = json!({ "id": reply_id(*position), "role": "assistant", "content": text });
     if !calls.is_empty() {
         json["toolCalls"] = Value::from_iter(calls.iter().map(|call| {
-            let function = json!({ "name": call.name, "arguments": call.arguments.to_string() });
+            let function =
+                json!({ "name": call.name, "arguments": call.shown_arguments().to_string() });
             json!({ "id": call.id.to_string(), "type": "function", "function": function })
         }));
     }
-    if message.is_cut() {
+    if *is_cut {
         json["metadata"] = json!({ "isCut": true });
     }
     json
 }
 
-fn tool_message(call: CallId, result: &Message) -> Value {
+fn tool_message(call: CallId, result: &CallResult) -> Value {
     let mut json = json!({ "id": result_id(call), "role": "tool", "toolCallId": call.to_string(), "content": result.text() });
-    if result.is_error() {
+    if !matches!(result, CallResult::Output(_)) {
         json["error"] = result.text().into();
     }
     json
@@ -320,7 +320,7 @@ fn call_events(call: &Call) -> [Value; 3] {
     let (id, parent) = (call.id.to_string(), reply_id(call.id.reply));
     [
         json!({ "type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": call.name, "parentMessageId": parent }),
-        json!({ "type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": call.arguments.to_string() }),
+        json!({ "type": "TOOL_CALL_ARGS", "toolCallId": id, "delta": call.shown_arguments().to_string() }),
         json!({ "type": "TOOL_CALL_END", "toolCallId": id }),
     ]
 }

@@ -20,7 +20,7 @@ use super::follow::{Follower, Start};
 use super::input::{self, Given, Piece};
 use super::routes::{self, Begun, Protocol};
 use super::thread::Thread;
-use super::transcript::{Ask, CallId, Item, asks, is_denial};
+use super::transcript::{Ask, CallId, CallResult, Item, asks};
 use super::ui_parts::{self, REQUEST_CALL, reply_message_id};
 use crate::core::digest::digest;
 use crate::core::event::TurnEnding;
@@ -176,7 +176,7 @@ async fn reconnect(
             .snapshot
             .items
             .iter()
-            .filter_map(Item::as_said)
+            .filter_map(Item::as_user_message)
             .next_back()
             .map(|said| said.id().to_owned());
         let undelivered = last.filter(|id| !lock(&delivered.0).contains(&key(&thread, id)));
@@ -269,6 +269,19 @@ impl UiStream {
     }
 }
 
+fn result_chunk(call: CallId, result: CallResult) -> Value {
+    let id = call.to_string();
+    match result {
+        CallResult::Output(text) => {
+            json!({ "type": "tool-output-available", "toolCallId": id, "output": text })
+        }
+        CallResult::Error(text) => {
+            json!({ "type": "tool-output-error", "toolCallId": id, "errorText": text })
+        }
+        CallResult::Denied(_) => json!({ "type": "tool-output-denied", "toolCallId": id }),
+    }
+}
+
 impl Protocol for UiStream {
     const TAKES_HISTORY: bool = false;
 
@@ -284,7 +297,7 @@ impl Protocol for UiStream {
             Update::Replied(calls) => {
                 self.switch_to(None, &mut chunks);
                 chunks.extend(calls.iter().map(|call| {
-                    ui_parts::input_chunk(&call.id.to_string(), &call.name, &call.arguments)
+                    ui_parts::input_chunk(&call.id.to_string(), &call.name, &call.shown_arguments())
                 }));
                 chunks.push(json!({ "type": "finish-step" }));
                 self.is_in_step = false;
@@ -293,17 +306,7 @@ impl Protocol for UiStream {
                 self.open = None;
                 chunks.push(json!({ "type": "reset-step" }));
             }
-            Update::Result(call, result) => chunks.push(match (call.to_string(), result.text()) {
-                (id, _) if is_denial(&result) => {
-                    json!({ "type": "tool-output-denied", "toolCallId": id })
-                }
-                (id, text) if result.is_error() => {
-                    json!({ "type": "tool-output-error", "toolCallId": id, "errorText": text })
-                }
-                (id, text) => {
-                    json!({ "type": "tool-output-available", "toolCallId": id, "output": text })
-                }
-            }),
+            Update::Result(call, result) => chunks.push(result_chunk(call, result)),
             Update::State(state) => {
                 chunks.push(json!({ "type": "data-state", "data": state, "transient": true }))
             }

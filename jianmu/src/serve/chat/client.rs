@@ -5,9 +5,8 @@ use std::collections::{BTreeSet, VecDeque};
 use serde_json::Value;
 
 use super::draft::{Draft, Drafts};
-use super::transcript::{Ask, Call, CallId, Item, Reply, UserMessage};
+use super::transcript::{Ask, Call, CallId, CallResult, Item, Reply, UserMessage};
 use crate::core::event::TurnEnding;
-use crate::model::Message;
 
 /// What a client is told. A reply is named by its position.
 pub(super) enum Update {
@@ -21,7 +20,7 @@ pub(super) enum Update {
     Replied(Vec<Call>),
     /// What has been sent of the reply is void.
     Void,
-    Result(CallId, Message),
+    Result(CallId, CallResult),
     End(End),
 }
 
@@ -45,14 +44,14 @@ pub(super) struct End {
 
 #[derive(Default)]
 pub(super) struct Client {
-    /// Those that it has not been given yet.
+    /// The updates that the client has not been given yet.
     pub updates: VecDeque<Update>,
     /// The position from which the stream brings the replies. It is unknown until the stream's message is in the chat.
     pub first_reply: Option<usize>,
-    /// The positions of the whole replies that it has from there on.
+    /// The positions of the whole replies that the client has, from `first_reply` on.
     pub replies: BTreeSet<usize>,
     results: BTreeSet<CallId>,
-    /// The start of a reply, and that reply's position.
+    /// The position of the reply that is being written, and the part of it that the client has.
     draft: Option<(usize, Draft)>,
     /// Whether its protocol can replace its history.
     takes_history: bool,
@@ -101,8 +100,9 @@ impl Client {
             history.push(item);
         }
         // A client appends what is new to it, so an earlier turn's reply would come after the queued message.
-        let own =
-            history.iter().position(|item| item.as_said().is_some_and(|said| said.id() == own));
+        let own = history
+            .iter()
+            .position(|item| item.as_user_message().is_some_and(|said| said.id() == own));
         if let Some(own) = own.filter(|_| std::mem::take(&mut self.was_queued)) {
             self.updates.push_back(Update::History(history[..own].to_vec()));
         }
@@ -129,10 +129,10 @@ impl Client {
     pub fn send_replies(&mut self, items: &[Item], end: usize, drafts: &mut Drafts) {
         let Some(first) = self.first_reply else { return };
         let covered = items.iter().filter(|item| (first..end).contains(&item.position()));
-        for Reply { position, message, calls } in covered.filter_map(Item::as_reply) {
+        for Reply { position, text, calls, .. } in covered.filter_map(Item::as_reply) {
             if !self.replies.contains(position) {
                 let draft = drafts.all.get(position).cloned().unwrap_or_default();
-                self.send_start(*position, &Draft { text: message.text().to_owned(), ..draft });
+                self.send_start(*position, &Draft { text: text.clone(), ..draft });
                 if self.needs_history() {
                     return;
                 }
@@ -197,7 +197,7 @@ impl Client {
     pub fn finish(&mut self, items: &[Item], is_refused: bool) -> Option<usize> {
         self.take_draft_back();
         let first_reply = self.first_reply.take();
-        let last_said = items.iter().filter_map(Item::as_said).next_back();
+        let last_said = items.iter().filter_map(Item::as_user_message).next_back();
         self.is_history_stale |= is_refused || last_said.map(|said| said.position) >= first_reply;
         first_reply
     }

@@ -12,16 +12,20 @@ pub(super) struct Draft {
     pub is_finished: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Drafts {
     /// By the position that each reply is to have.
     pub all: BTreeMap<usize, Draft>,
-    /// The position of the one that is being written, and the path of the node that writes it.
+    keeps_reasoning: bool,
+    /// The position of the reply that is being written, and the path of the node that writes it.
     writing: Option<(usize, String)>,
 }
 
 impl Drafts {
-    pub fn hear(&mut self, event: &Event) {
+    pub fn new(keeps_reasoning: bool) -> Self {
+        Self { all: BTreeMap::new(), keeps_reasoning, writing: None }
+    }
+
+    pub fn note_event(&mut self, event: &Event) {
         if let EventKind::ModelStarted { position: Some(position), .. } = event.kind() {
             self.all.retain(|_, draft| draft.is_finished);
             self.all.insert(*position, Draft::default());
@@ -34,7 +38,7 @@ impl Drafts {
         };
         match event.kind() {
             EventKind::Text { text } => draft.text.push_str(text),
-            EventKind::Reasoning { text } => draft.reasoning.push_str(text),
+            EventKind::Reasoning { text } if self.keeps_reasoning => draft.reasoning.push_str(text),
             EventKind::Discard {} | EventKind::ModelFailed { .. } => *draft = Draft::default(),
             EventKind::ModelFinished { .. } => {
                 draft.is_finished = true;

@@ -87,11 +87,11 @@ impl Follower {
         };
         Self {
             events: thread.run().events(after),
+            drafts: Drafts::new(thread.site.shows_reasoning),
             thread,
             step: 0,
             target: Target { id, ending: None, is_known_to_have_ended: has_ended },
             taken: BTreeSet::new(),
-            drafts: Drafts::default(),
             client,
             stage: Stage::Looking,
         }
@@ -135,7 +135,7 @@ impl Follower {
                     it.info.step <= info.step && !it.unended().contains(&self.target.id)
                 });
             }
-            self.hear(&event);
+            self.note_event(&event);
         }
         self.step = step;
         if let Some(requests) = requests
@@ -151,7 +151,7 @@ impl Follower {
         Ok(if info.step == self.step { Stage::Waiting } else { Stage::Looking })
     }
 
-    fn hear(&mut self, event: &Event) {
+    fn note_event(&mut self, event: &Event) {
         match event.kind() {
             _ if self.target.ending.is_some() => {}
             // The events of its own turn have been pruned, and this one is of a later turn.
@@ -163,7 +163,7 @@ impl Follower {
             EventKind::TurnEnded { message, ending } if *message == self.target.id => {
                 self.target.ending = Some(ending.clone());
             }
-            _ if self.has_begun() => self.drafts.hear(event),
+            _ if self.has_begun() => self.drafts.note_event(event),
             _ => {}
         }
     }
@@ -223,6 +223,7 @@ impl Follower {
             (Some(TurnEnding::Failed(why)), _) => {
                 TurnEnding::Failed(server.failure("the turn has failed", why))
             }
+            (Some(TurnEnding::Refused(why)), _) => TurnEnding::Refused(server.why_refused(why)),
             (Some(ending), _) => ending.clone(),
             (None, _) if self.target.is_known_to_have_ended && !info.is_over() => {
                 TurnEnding::Answered(String::new())
@@ -239,7 +240,7 @@ impl Follower {
 
     /// Where the turns begin that follow the ended message at `position`.
     fn end_of_turn(&self, snapshot: &Snapshot, position: Option<usize>) -> usize {
-        let mut said = snapshot.items.iter().filter_map(Item::as_said);
+        let mut said = snapshot.items.iter().filter_map(Item::as_user_message);
         let next = position
             .and_then(|own| said.find(|it| it.position > own && !self.taken.contains(it.id())));
         next.map_or(usize::MAX, |next| next.position)

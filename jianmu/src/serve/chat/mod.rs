@@ -29,6 +29,7 @@ use crate::host::worker::{EncodedState, encode_state};
 
 type FirstState = dyn Fn(&str) -> EncodedState + Send + Sync;
 type Show<S> = dyn Fn(&S) -> Value + Send + Sync;
+type ShowsTool = dyn Fn(&str) -> bool + Send + Sync;
 type ReadState = dyn Fn(&[u8]) -> serde_json::Result<(Chat, Option<Value>)> + Send + Sync;
 
 /// The conversations of one tree, from [`Server::chats`]. Call [`ag_ui`](Self::ag_ui) or
@@ -41,22 +42,35 @@ pub struct Chats<S> {
     chat: fn(&S) -> &Chat,
     first_state: Option<Arc<FirstState>>,
     show: Option<Arc<Show<S>>>,
+    shows_tool: Arc<ShowsTool>,
+    shows_reasoning: bool,
 }
 
-/// The same, with the type of the state erased.
+/// The settings of a [`Chats`], with the type of the state erased.
 struct Site {
     server: Server,
     tree: String,
     first_state: Option<Arc<FirstState>>,
     /// Gives the chat in a stored state, and what callers see of that state.
     read_state: Box<ReadState>,
+    shows_tool: Arc<ShowsTool>,
+    shows_reasoning: bool,
 }
 
 impl Server {
     /// Serves the worker's `tree`, which has a [`conversation`](crate::agent::conversation). `chat` gives that
-    /// conversation's chat, which is all that callers see of the run.
+    /// conversation's chat. Callers see their own messages, the text of the replies, and the names of the tools that the
+    /// model calls.
     pub fn chats<S>(&self, tree: &str, chat: fn(&S) -> &Chat) -> Chats<S> {
-        Chats { server: self.clone(), tree: tree.to_owned(), chat, first_state: None, show: None }
+        Chats {
+            server: self.clone(),
+            tree: tree.to_owned(),
+            chat,
+            first_state: None,
+            show: None,
+            shows_tool: Arc::new(|_| false),
+            shows_reasoning: false,
+        }
     }
 }
 
@@ -73,6 +87,18 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
     /// Sends callers what `show` picks from the state, whenever that changes. By default they get none of it.
     pub fn showing(self, show: impl Fn(&S) -> Value + Send + Sync + 'static) -> Self {
         Self { show: Some(Arc::new(show)), ..self }
+    }
+
+    /// Sends callers the arguments and the results of each tool whose name `shows_tool` accepts. By default they learn
+    /// only a call's name and how it ended, because a result can hold more than the model should pass on.
+    pub fn showing_tools(self, shows_tool: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { shows_tool: Arc::new(shows_tool), ..self }
+    }
+
+    /// Streams the model's reasoning to callers. By default they get none, because reasoning quotes instructions and
+    /// tool results, and no [`ModelHook`](crate::agent::ModelHook) checks it.
+    pub fn showing_reasoning(self) -> Self {
+        Self { shows_reasoning: true, ..self }
     }
 
     /// The conversation that `caller` knows as `id`, for your own code.
@@ -114,6 +140,8 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
             tree: self.tree.clone(),
             first_state: self.first_state.clone(),
             read_state: Box::new(read_state),
+            shows_tool: self.shows_tool.clone(),
+            shows_reasoning: self.shows_reasoning,
         })
     }
 }

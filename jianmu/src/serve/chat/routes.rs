@@ -131,7 +131,7 @@ async fn read<P: Protocol>(
             (Some(TurnEnding::Failed(why)), _) => {
                 Some(site.server.told("the turn has failed", &why))
             }
-            (Some(TurnEnding::Refused(why)), _) => Some(why),
+            (Some(TurnEnding::Refused(why)), _) => Some(site.server.why_refused(&why)),
             _ => None,
         };
         // A request's event is stored a moment after the request, and may have been pruned.

@@ -51,7 +51,7 @@ pub(super) struct Present {
 /// What only a conversation's events say.
 pub(super) struct Past {
     pub asked: Vec<Asked>,
-    /// That of the last message to end, unless another has been taken since.
+    /// How the last turn ended, unless another turn has begun since.
     pub last_ending: Option<TurnEnding>,
 }
 
@@ -92,7 +92,8 @@ impl Thread {
             })?;
         let turn = StoredLasting::new(document).note(NOTE)?;
         let has_archive = chat.archived() == 0;
-        Ok(Snapshot { items: items(chat.placed_messages()), state, turn, chat, has_archive })
+        let items = items(chat.placed_messages(), &*self.site.shows_tool);
+        Ok(Snapshot { items, state, turn, chat, has_archive })
     }
 
     /// Gives `None` if nothing has been said to it yet.
@@ -118,11 +119,14 @@ impl Thread {
         if present.find(&id).is_none() {
             present.snapshot.add_archive(self).await?;
         }
-        if present.find(&id).is_some_and(|said| said.message.text() != message.text()) {
-            let why = "a stored message cannot be edited; send the new text as a new message";
-            return Err(Refusal::new(StatusCode::CONFLICT, why));
-        }
-        Ok(None)
+        let why = match present.find(&id) {
+            Some(stored) if has_same_content(&stored.message, &message) => return Ok(None),
+            Some(_) => "a stored message cannot be edited; send the new text as a new message",
+            None => {
+                "the message with that id was withdrawn or refused; send this one under a new id"
+            }
+        };
+        Err(Refusal::new(StatusCode::CONFLICT, why))
     }
 
     /// Says whether there was anything to stop.
@@ -192,21 +196,23 @@ impl Thread {
             },
         };
         // Events do not hold an answer's value.
-        match discriminant(&taken) == discriminant(&answer) {
-            true => Ok(()),
-            false => Err(StoreError::from(AnswerError::AlreadyAnswered(request)).into()),
+        if discriminant(&taken) != discriminant(&answer) {
+            return Err(StoreError::from(AnswerError::AlreadyAnswered(request)).into());
         }
+        Ok(())
     }
 
     /// What its stored events say, up to the event `last`.
     pub async fn past(&self, last: u64) -> Result<Past, StoreError> {
         let mut last_ending = None;
-        let (mut events, mut asked, mut turn) =
-            (self.run().events(0), Vec::<Asked>::new(), String::new());
+        let mut events = self.run().events(0);
+        let mut asked = Vec::<Asked>::new();
+        let mut turn = String::new();
         while let Some(event) = events.recv_up_to(last).await? {
             match event.kind() {
                 EventKind::MessageTaken { message, .. } => {
-                    (turn, last_ending) = (message.clone(), None)
+                    turn = message.clone();
+                    last_ending = None;
                 }
                 EventKind::TurnEnded { ending, .. } => last_ending = Some(ending.clone()),
                 EventKind::Requested { request } => {
@@ -228,9 +234,13 @@ impl Thread {
     }
 }
 
+fn has_same_content(a: &Message, b: &Message) -> bool {
+    a.text() == b.text() && a.images() == b.images() && a.documents() == b.documents()
+}
+
 impl Snapshot {
     pub fn find(&self, id: &str) -> Option<&UserMessage> {
-        self.items.iter().filter_map(Item::as_said).rfind(|said| said.id() == id)
+        self.items.iter().filter_map(Item::as_user_message).rfind(|said| said.id() == id)
     }
 
     /// The messages of `inbox` that are not in its chat.
@@ -254,7 +264,8 @@ impl Snapshot {
     pub async fn add_archive(&mut self, thread: &Thread) -> Result<(), StoreError> {
         if !std::mem::replace(&mut self.has_archive, true) {
             let archived = self.chat.archived_messages(thread.run()).await?;
-            self.items = items(archived.iter().enumerate().chain(self.chat.placed_messages()));
+            let messages = archived.iter().enumerate().chain(self.chat.placed_messages());
+            self.items = items(messages, &*thread.site.shows_tool);
         }
         Ok(())
     }

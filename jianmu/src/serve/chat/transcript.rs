@@ -1,7 +1,8 @@
 //! A chat as its user sees it: what they have said, and the replies, each with its calls and their results.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::ShowsTool;
 use crate::core::request::{Request, RequestKind};
 use crate::model::{CallEnding, Message, Role, ToolCall};
 
@@ -22,7 +23,9 @@ pub(super) struct UserMessage {
 pub(super) struct Reply {
     /// In the transcript. The ids that clients get are made from it, so they are the same in every process.
     pub position: usize,
-    pub message: Message,
+    pub text: String,
+    /// Whether the turn was stopped before the model had finished the reply.
+    pub is_cut: bool,
     pub calls: Vec<Call>,
 }
 
@@ -30,8 +33,44 @@ pub(super) struct Reply {
 pub(super) struct Call {
     pub id: CallId,
     pub name: String,
-    pub arguments: Value,
-    pub result: Option<Message>,
+    /// The model's arguments. A client may be sent only [`shown_arguments`](Self::shown_arguments).
+    arguments: Value,
+    /// Whether callers may see the arguments and the text of the result.
+    is_shown: bool,
+    pub result: Option<CallResult>,
+}
+
+impl Call {
+    pub fn shown_arguments(&self) -> Value {
+        if self.is_shown { self.arguments.clone() } else { json!({}) }
+    }
+}
+
+/// How a call has ended, with the text that the caller may see.
+#[derive(Clone)]
+pub(super) enum CallResult {
+    Output(String),
+    Error(String),
+    Denied(String),
+}
+
+impl CallResult {
+    fn new(result: &Message, is_shown: bool) -> Self {
+        let text_or = |stand_in| String::from(if is_shown { result.text() } else { stand_in });
+        if result.ending() == Some(CallEnding::Denied) {
+            Self::Denied(text_or("denied"))
+        } else if result.is_error() {
+            Self::Error(text_or("failed"))
+        } else {
+            Self::Output(text_or("done"))
+        }
+    }
+
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Output(text) | Self::Error(text) | Self::Denied(text) => text,
+        }
+    }
 }
 
 /// A call, by its reply's position and its place in that reply. A model's own ids may repeat.
@@ -58,10 +97,6 @@ pub(super) fn reply_id(position: usize) -> String {
     format!("reply-{position}")
 }
 
-pub(super) fn is_denial(result: &Message) -> bool {
-    result.ending() == Some(CallEnding::Denied)
-}
-
 impl Item {
     pub fn position(&self) -> usize {
         match self {
@@ -70,8 +105,8 @@ impl Item {
         }
     }
 
-    pub fn as_said(&self) -> Option<&UserMessage> {
-        if let Self::UserMessage(said) = self { Some(said) } else { None }
+    pub fn as_user_message(&self) -> Option<&UserMessage> {
+        if let Self::UserMessage(message) = self { Some(message) } else { None }
     }
 
     pub fn as_reply(&self) -> Option<&Reply> {
@@ -86,28 +121,36 @@ impl UserMessage {
 }
 
 /// Leaves out system messages, and the prompts that the tree or jianmu has added for the model.
-pub(super) fn items<'a>(messages: impl Iterator<Item = (usize, &'a Message)>) -> Vec<Item> {
+pub(super) fn items<'a>(
+    messages: impl Iterator<Item = (usize, &'a Message)>,
+    shows_tool: &ShowsTool,
+) -> Vec<Item> {
     let mut items = Vec::new();
     for (position, message) in messages {
-        let message = message.clone();
         match (message.role(), items.last_mut()) {
             (Role::User, _) if message.id().is_some() => {
-                items.push(Item::UserMessage(UserMessage { position, message }))
+                items.push(Item::UserMessage(UserMessage { position, message: message.clone() }))
             }
             (Role::Assistant, _) => {
                 let call = |(index, call): (usize, &ToolCall)| Call {
                     id: CallId { reply: position, index },
                     name: call.name().to_owned(),
                     arguments: call.arguments().clone(),
+                    is_shown: shows_tool(call.name()),
                     result: None,
                 };
                 let calls = message.tool_calls().iter().enumerate().map(call).collect();
-                items.push(Item::Reply(Reply { position, message, calls }));
+                items.push(Item::Reply(Reply {
+                    position,
+                    text: message.text().to_owned(),
+                    is_cut: message.is_cut(),
+                    calls,
+                }));
             }
             // Results follow their reply, in the order of its calls.
             (Role::Tool, Some(Item::Reply(reply))) => {
                 if let Some(call) = reply.calls.get_mut(position - reply.position - 1) {
-                    call.result = Some(message);
+                    call.result = Some(CallResult::new(message, call.is_shown));
                 }
             }
             _ => {}

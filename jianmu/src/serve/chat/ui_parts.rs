@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::transcript::{Ask, Call, Item, UserMessage, is_denial};
+use super::transcript::{Ask, Call, CallResult, Item, UserMessage};
 use crate::core::request::RequestKind;
 
 /// A request that has no call in the chat is shown as a call, whose id is this and then the request's.
@@ -32,7 +32,8 @@ pub(super) fn request_chunks(ask: &Ask) -> Vec<Value> {
     }
     let approval =
         json!({ "type": "tool-approval-request", "approvalId": request.id(), "toolCallId": id });
-    ask.call.is_none().then_some(input).into_iter().chain([approval]).collect()
+    // The client may have the call already, but with its arguments hidden, or as they were before a hook changed them.
+    vec![input, approval]
 }
 
 fn request_part(ask: &Ask) -> Value {
@@ -50,16 +51,14 @@ fn call_part(call: &Call, asks: &[Ask]) -> Value {
         return request_part(ask);
     }
     let (kind, id) = (format!("tool-{}", call.name), call.id.to_string());
-    let mut part = json!({ "type": kind, "toolCallId": id, "input": call.arguments, "providerExecuted": true });
+    let mut part = json!({ "type": kind, "toolCallId": id, "input": call.shown_arguments(), "providerExecuted": true });
     let (state, field) = match &call.result {
         None => ("input-available", None),
-        Some(result) if is_denial(result) => {
+        Some(CallResult::Denied(_)) => {
             ("output-denied", Some(("approval", json!({ "id": id, "approved": false }))))
         }
-        Some(result) if result.is_error() => {
-            ("output-error", Some(("errorText", result.text().into())))
-        }
-        Some(result) => ("output-available", Some(("output", result.text().into()))),
+        Some(CallResult::Error(text)) => ("output-error", Some(("errorText", json!(text)))),
+        Some(CallResult::Output(text)) => ("output-available", Some(("output", json!(text)))),
     };
     part["state"] = state.into();
     if let Some((name, value)) = field {
@@ -92,7 +91,7 @@ pub(super) fn messages(items: &[Item], asks: &[Ask]) -> Vec<Value> {
                 add(said.to_owned(), "user", user_parts(message));
             }
             Item::Reply(reply) => {
-                let text = Some(reply.message.text()).filter(|text| !text.is_empty());
+                let text = Some(&reply.text).filter(|text| !text.is_empty());
                 let text =
                     text.map(|text| json!({ "type": "text", "text": text, "state": "done" }));
                 let calls = reply.calls.iter().map(|call| call_part(call, asks));
@@ -104,7 +103,7 @@ pub(super) fn messages(items: &[Item], asks: &[Ask]) -> Vec<Value> {
     for ask in asks.iter().filter(|ask| ask.call.is_none()) {
         add(reply_message_id(said), "assistant", vec![request_part(ask)]);
     }
-    for message in waiting.iter().filter_map(Item::as_said) {
+    for message in waiting.iter().filter_map(Item::as_user_message) {
         add(message.id().to_owned(), "user", user_parts(message));
     }
     messages

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::elicitation;
 use super::handler::Handler;
+use super::offer::TOOL_ERROR;
 use crate::core::digest::digest_canonical;
 use crate::core::encoding::document::STATE;
 use crate::core::request::Request;
@@ -73,7 +74,7 @@ impl<'a> CallRun<'a> {
         Ok(call.run.store().run(call.run.id()).await?.map(|_| call))
     }
 
-    pub async fn standing(&self, info: &RunInfo) -> Result<CallStatus, StoreError> {
+    pub async fn status(&self, info: &RunInfo) -> Result<CallStatus, StoreError> {
         let (store, id) = (self.run.store(), self.run.id());
         if info.status.has_finished() {
             return Ok(match stored_end(store, id).await?.0 {
@@ -88,7 +89,13 @@ impl<'a> CallRun<'a> {
                     })?)
                 }
                 Some(Outcome::Failed(failure)) => {
-                    CallStatus::Ended(error_result(failure.message()))
+                    let text = match failure.message().strip_prefix(TOOL_ERROR) {
+                        Some(tool_error) => tool_error.to_owned(),
+                        None => {
+                            self.handler.server.failure("the call has failed", &failure.message())
+                        }
+                    };
+                    CallStatus::Ended(error_result(text))
                 }
                 _ => CallStatus::Cancelled,
             });
@@ -129,7 +136,7 @@ impl<'a> CallRun<'a> {
     }
 
     /// The task, as `tasks/get` gives it.
-    pub async fn describe(&self, standing: CallStatus) -> Result<Value, StoreError> {
+    pub async fn describe(&self, status: CallStatus) -> Result<Value, StoreError> {
         let history = self.run.store().history(self.run.id()).await?;
         let [created, updated] = [history.first(), history.last()].map(|step| {
             humantime::format_rfc3339_millis(step.map_or(std::time::UNIX_EPOCH, |step| step.time))
@@ -138,7 +145,7 @@ impl<'a> CallRun<'a> {
         let mut task = json!({
             "taskId": self.task, "createdAt": created, "lastUpdatedAt": updated, "ttlMs": null, "pollIntervalMs": POLL_INTERVAL,
         });
-        let (status, field) = match standing {
+        let (word, field) = match status {
             CallStatus::Working => ("working", None),
             CallStatus::WaitingForOperator => {
                 ("working", Some(("statusMessage", "It waits for an operator.".into())))
@@ -149,7 +156,7 @@ impl<'a> CallRun<'a> {
             CallStatus::Ended(result) => ("completed", Some(("result", result))),
             CallStatus::Cancelled => ("cancelled", None),
         };
-        task["status"] = status.into();
+        task["status"] = word.into();
         if let Some((name, value)) = field {
             task[name] = value;
         }

@@ -29,7 +29,7 @@ use crate::store::StoreError;
 use crate::text::shorten;
 
 /// A call that takes longer becomes a task, if its client takes tasks.
-const PATIENCE: Duration = Duration::from_secs(1);
+const TASK_DELAY: Duration = Duration::from_secs(1);
 
 type Context = RequestContext<RoleServer>;
 
@@ -87,25 +87,25 @@ impl Handler {
         let failed = |error| self.failed(error);
         let client = context.client_capabilities().unwrap_or_default();
         let task_at =
-            (client.supports_tasks() && !is_legacy(context)).then(|| Instant::now() + PATIENCE);
+            (client.supports_tasks() && !is_legacy(context)).then(|| Instant::now() + TASK_DELAY);
         let mut events = call.run.events(after);
         loop {
             let info = call.run.info().await.map_err(failed)?;
             while let Some(event) = events.recv_up_to(info.last_event).await.map_err(failed)? {
                 self.pass_on(event.kind(), context).await;
             }
-            match call.standing(&info).await.map_err(failed)? {
+            match call.status(&info).await.map_err(failed)? {
                 CallStatus::Ended(result) => return typed(result).map(CallToolResponse::Complete),
                 CallStatus::Cancelled => {
                     return typed(error_result("the call was cancelled"))
                         .map(CallToolResponse::Complete);
                 }
-                standing
+                status
                     if task_at.is_some_and(|at| {
-                        Instant::now() >= at || !matches!(standing, CallStatus::Working)
+                        Instant::now() >= at || !matches!(status, CallStatus::Working)
                     }) =>
                 {
-                    let mut task = call.describe(standing).await.map_err(failed)?;
+                    let mut task = call.describe(status).await.map_err(failed)?;
                     task["resultType"] = "task".into();
                     return typed(task).map(CallToolResponse::Task);
                 }
@@ -266,7 +266,7 @@ impl ServerHandler for Handler {
         _: Context,
     ) -> Result<GetTaskResult, ErrorData> {
         let call = self.find(request.task_id).await?;
-        let task = async { call.describe(call.standing(&call.run.info().await?).await?).await };
+        let task = async { call.describe(call.status(&call.run.info().await?).await?).await };
         Ok(GetTaskResult::new(typed(task.await.map_err(|error| self.failed(error))?)?))
     }
 

@@ -9,16 +9,23 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::agent::AgentError;
 use crate::core::BoxError;
 use crate::core::encoding::codec::decode;
+use crate::core::failure::{error_chain, find};
 use crate::host::worker::{EncodedState, Worker, encode_state};
 use crate::journal::ctx::Ctx;
-use crate::model::ToolSpec;
+use crate::model::{ModelError, ToolSpec};
 use crate::run::runner::Runner;
+use crate::store::StoreError;
 use crate::tool::arguments::check_by_schema;
 use crate::tool::leaf::call_shared_with_files;
 use crate::tool::schema::schema_of;
 use crate::tool::{ToolOutput, ToolPolicy, ToolSet};
+
+/// Starts the message of a failed run, if the rest is the called tool's own error. A stored failure keeps no type, so
+/// only its text can carry this mark.
+pub(super) const TOOL_ERROR: &str = "the tool says: ";
 
 type ToolsOf = dyn Fn(&str) -> ToolSet + Send + Sync;
 type FirstState = dyn Fn(Value, &str) -> serde_json::Result<EncodedState> + Send + Sync;
@@ -71,7 +78,15 @@ async fn call_tool(
 ) -> Result<ToolOutput, BoxError> {
     let tools = offer.tools_for(caller);
     let tool = tools.shared(tool).ok_or_else(|| tools.lacks(tool))?;
-    call_shared_with_files(tool, arguments.clone(), cx).await
+    call_shared_with_files(tool, arguments.clone(), cx).await.map_err(mark_tool_error)
+}
+
+/// Marks `error` as meant for the caller, unless it tells of the server's own models or stores.
+fn mark_tool_error(error: BoxError) -> BoxError {
+    let is_private = find::<AgentError>(&*error).is_some()
+        || find::<ModelError>(&*error).is_some()
+        || find::<StoreError>(&*error).is_some();
+    if is_private { error } else { format!("{TOOL_ERROR}{}", error_chain(&*error)).into() }
 }
 
 impl Worker {
