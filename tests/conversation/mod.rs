@@ -8,6 +8,7 @@ mod kill;
 mod memories;
 mod real;
 mod responders;
+mod screening;
 mod turns;
 
 use std::sync::{Arc, Mutex};

@@ -8,6 +8,7 @@ pub(crate) mod archive;
 pub(super) mod aside;
 pub(crate) mod handle;
 pub(crate) mod leaves;
+mod screening;
 mod signals;
 pub(super) mod steering;
 pub(crate) mod turn;
@@ -35,6 +36,10 @@ pub enum OnMessage {
     /// The message joins the present turn, and the model reads it before its next call. If the model's tool
     /// calls are waiting for the host, the model answers the message at once, with no tools. If the turn
     /// makes no further model call, the message gets a turn of its own.
+    ///
+    /// A message never skips a check. So if one of the turn's nodes reads the chat before or beside the agent's
+    /// loop, as `moderate(text: chat.said())` does, this acts as [`Queue`](Self::Queue). To check messages and
+    /// still let them steer, check them before [`Conversation::say`], or in a [`ModelHook`](super::ModelHook).
     Steer,
     /// The message halts the present turn, and starts the next.
     Interrupt,
@@ -91,12 +96,23 @@ pub fn conversation(chat: &mut Chat, turn: impl Node) {
 #[node]
 pub fn on_message(action: OnMessage, cx: &Ctx) -> Result<(), &'static str> {
     let mut turn = OpenTurn::get(&cx.shared).ok_or("it belongs inside a `conversation`")?;
+    let action =
+        if action == OnMessage::Steer && !may_steer(cx) { OnMessage::Queue } else { action };
     if turn.on_message != action {
         turn.on_message = action;
         turn.keep(&cx.shared);
         cx.shared.waker.wake_by_ref();
     }
     Ok(())
+}
+
+/// Whether a message can join the turn of `cx` without skipping a node that might check it.
+fn may_steer(cx: &Ctx) -> bool {
+    let Some(tree) = cx.tree() else { return false };
+    let Some(skipped) = screening::skipped_node(tree, cx.node) else { return true };
+    let node = tree.path(skipped, &[]);
+    tracing::warn!(node, "messages are queued, because a steering message would skip this node");
+    false
 }
 
 #[node]

@@ -22,9 +22,12 @@ pub(super) fn new_steers(chat: &Chat, shared: &Shared) -> Option<(OpenTurn, Vec<
     } else {
         Vec::new()
     };
-    waiting.retain(|say| match turn.is_steered_by(say) {
-        true => chat.position_of(say.signal.id()).is_none(),
-        false => is_steering && say.signal.flaw().is_none(),
+    waiting.retain(|say| {
+        if turn.is_steered_by(say) {
+            chat.position_of(say.signal.id()).is_none()
+        } else {
+            is_steering && say.signal.flaw().is_none()
+        }
     });
     (!waiting.is_empty()).then_some((turn, waiting))
 }
