@@ -9,6 +9,7 @@ mod jobs;
 mod kill;
 mod loader;
 mod offers;
+mod patterns;
 mod restrictions;
 mod trees;
 mod values;

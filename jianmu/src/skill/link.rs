@@ -7,12 +7,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::program::{CHAT, Program, RESULT};
-use super::tool_list::ToolList;
+use super::tool_list::{ToolList, narrow};
 use super::tree::ast::{Call, Key, NodeKind, PortSource, YamlNode};
 use super::tree::check::{Contract, check};
 use super::tree::leaf::Registered;
 use super::tree::mistake::Mistake;
-use super::tree::{build, calls, parse};
+use super::tree::{build, calls, given, parse};
 use super::{Execution, Registry, Skill, discover, load, values};
 use crate::tool::ToolSet;
 
@@ -99,17 +99,21 @@ fn check_tree(
             offered: &offered,
         },
     );
-    let mut tools = ToolList::of(skill, &registry.tools).into_names();
-    if let Some(tools) = &mut tools {
-        let entries = skill.tools_entry().iter().filter_map(|name| registry.tools.get(name));
-        tools.extend(entries.map(|tool| tool.spec().name()));
+    let lists = [ToolList::of_tree(skill, &registry.tools)];
+    let mut nodes = registry.nodes.clone();
+    let mut allowed = Vec::new();
+    for (name, node) in nodes.iter_mut().filter(|(_, node)| node.is_tool) {
+        let tool = registry.tools.iter().find(|tool| tool.spec().name() == name);
+        if let Some(narrowed) = tool.and_then(|tool| narrow(tool, &lists)) {
+            *node = given::tool(narrowed);
+            allowed.push(name.clone());
+        }
     }
-    mistakes.extend(calls::check(&root, &registry.nodes, tools.as_deref()));
+    mistakes.extend(calls::check(&root, &nodes, &allowed));
     mistakes.sort_by_key(|mistake| mistake.line);
     if !mistakes.is_empty() {
         return Err(mistakes);
     }
-    let nodes = registry.nodes.clone();
     Ok(Program::new(move || build::build(&root, &nodes)))
 }
 

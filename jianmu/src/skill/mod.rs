@@ -16,6 +16,7 @@ mod job;
 mod link;
 mod load;
 mod offer;
+mod patterns;
 mod program;
 pub(crate) mod registry;
 mod requirements;

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::tool_list::ToolList;
+use super::tool_list::{ToolList, narrow};
 use super::tools::{self, OPEN_SKILL};
 use super::{Skill, SkillSet};
 use crate::agent::Agent;
@@ -146,8 +146,7 @@ impl PreparedOffer {
         let skills = self.in_force(turn);
         let own = std::mem::take(&mut agent.tools).and(self.scripts.clone());
         let lists = Vec::from_iter(skills.iter().map(|skill| ToolList::of(skill, &own)));
-        let is_allowed = |name: &str| lists.is_empty() || lists.iter().any(|list| list.keeps(name));
-        let kept = own.iter().filter(|tool| is_allowed(tool.spec().name()));
+        let kept = own.iter().filter_map(|tool| narrow(tool, &lists));
         // The agent's own tool wins over a skill's tool of the same name, even if the narrowing has removed
         // it.
         let mut seen: HashSet<_> =
@@ -157,8 +156,7 @@ impl PreparedOffer {
         let linked = linked.flat_map(|skill| skill.0.links.tools.iter());
         let linked = linked.filter(|tool| seen.insert(tool.spec().name().to_lowercase()));
         agent.tools = kept
-            .chain(linked)
-            .cloned()
+            .chain(linked.cloned())
             .fold(ToolSet::new(), ToolSet::with_shared)
             .and(self.tools.clone());
         agent.flaw = agent.flaw.take().or_else(|| agent.tools.flaw());

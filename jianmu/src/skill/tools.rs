@@ -1,6 +1,7 @@
 //! The tools through which a model opens skills, and runs their scripts and trees.
 
 use std::collections::HashSet;
+use std::path::Path;
 
 use async_trait::async_trait;
 use jianmu_macros::{tool, tools};
@@ -95,13 +96,7 @@ async fn run_script(
         .ok()
         .filter(|path| path.starts_with(&folder) && path.is_file());
     let path = path.ok_or_else(|| format!("`{script}` is not a file of the skill `{name}`"))?;
-    // Archives and checkouts often lose the bit that makes a script executable.
-    let interpreter = match path.extension().and_then(|extension| extension.to_str()) {
-        Some("py") => Some("python3"),
-        Some("sh" | "bash") => Some("bash"),
-        Some("js" | "mjs" | "cjs") => Some("node"),
-        _ => None,
-    };
+    let interpreter = interpreter_of(&path);
     let path = path.to_str().ok_or("the script's path is not UTF-8")?;
     let words =
         interpreter.into_iter().chain([path]).chain(arguments.iter().flatten().map(String::as_str));
@@ -113,6 +108,16 @@ async fn run_script(
         cx,
     )
     .await
+}
+
+/// The program that runs `script`. Archives and checkouts often lose the bit that makes a script executable.
+pub(super) fn interpreter_of(script: &Path) -> Option<&'static str> {
+    match script.extension()?.to_str()? {
+        "py" => Some("python3"),
+        "sh" | "bash" => Some("bash"),
+        "js" | "mjs" | "cjs" => Some("node"),
+        _ => None,
+    }
 }
 
 /// The tool `run_script`, if the offer has a shell.

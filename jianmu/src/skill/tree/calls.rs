@@ -9,11 +9,11 @@ use super::ast::{Call, NodeKind, PortSource, YamlNode};
 use super::leaf::Registered;
 use super::mistake::{Mistake, Mistakes};
 
-/// If the skill narrows its tools, `tools` lists the only ones that may be called.
+/// `allowed_tools` lists the only tools that may be called.
 pub(crate) fn check(
     root: &YamlNode,
     nodes: &BTreeMap<String, Registered>,
-    tools: Option<&[&str]>,
+    allowed_tools: &[String],
 ) -> Vec<Mistake> {
     let mut mistakes = Mistakes::default();
     let mut steps = vec![root];
@@ -23,7 +23,7 @@ pub(crate) fn check(
             continue;
         };
         let Some(node) = nodes.get(&call.name) else { continue };
-        if node.is_tool && tools.is_some_and(|tools| !tools.contains(&call.name.as_str())) {
+        if node.is_tool && !allowed_tools.contains(&call.name) {
             mistakes.add(call.line, || {
                 format!(
                     "the tool `{}` is not among the skill's `tools` or `allowed-tools`",

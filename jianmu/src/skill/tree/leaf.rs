@@ -29,7 +29,7 @@ pub struct Registered {
     pub(super) make: Arc<dyn Fn() -> JsonLeaf + Send + Sync>,
     pub(super) fits: Arc<Fits>,
     /// Whether it was registered with `Registry::tools`.
-    pub(super) is_tool: bool,
+    pub(crate) is_tool: bool,
 }
 
 /// Checks that the named port can take a value. The error says why it cannot.
