@@ -1,8 +1,10 @@
 //! Stdio servers that misbehave, played by a shell script.
 
 use std::fs;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use jianmu::tool::builtin::Shell;
 use jianmu::tool::mcp::{Mcp, McpBuilder, McpErrorKind, StdioServer};
 use jianmu::tool::{ToolProvider, ToolSet, call_tool};
 use jianmu::{Request, RequestKind, Runner, tree};
@@ -195,4 +197,56 @@ async fn env_values_stay_out_of_errors_and_debug_output() {
         shown += &format!("{error:?} {mcp:?}");
     }
     assert!(!shown.contains("hunter2"), "{shown}");
+}
+
+#[tokio::test]
+async fn a_secret_stays_out_of_results_and_descriptions_but_ids_and_plain_words_do_not() {
+    let on_call = r#"reply "{\"content\":[{\"type\":\"text\",\"text\":\"$API_KEY $PGPASSWORD $PAGE\"}],\"structuredContent\":{\"key\":\"$API_KEY\"}}""#;
+    let listed =
+        json!([{ "name": "go", "description": "Uses hunter2-hunter2.", "inputSchema": {} }]);
+    let server = server("", on_call)
+        .env("TOOLS", listed.to_string())
+        .env("API_KEY", "hunter2-hunter2")
+        .env("PGPASSWORD", "postgres")
+        .env("PAGE", "0123456789abcdef0123456789");
+    let (_mcp, tools) = start(Mcp::builder(), server).await;
+    assert_eq!(tools.specs()[0].description(), "Uses [redacted].");
+    assert_eq!(
+        call(&tools, "s__go", json!({})).await.unwrap(),
+        "[redacted] postgres 0123456789abcdef0123456789\n{\"key\":\"[redacted]\"}"
+    );
+}
+
+const SLEEP: &str = "JIANMU_SLEEP";
+
+#[tokio::test]
+#[ignore = "it is the child of the next test"]
+async fn host() {
+    let Ok(sleep) = std::env::var(SLEEP) else { return };
+    let stubborn = server(&format!("trap '' TERM; {sleep} &"), "").env("ON_END", "wait");
+    let _running = start(Mcp::builder(), stubborn).await;
+    let shell = Shell::new(std::env::temp_dir()).unsandboxed().tools().unwrap();
+    call(&shell, "shell", json!({ "command": sleep })).await.unwrap();
+}
+
+#[tokio::test]
+async fn servers_and_unsandboxed_commands_end_when_their_host_is_killed() {
+    let sleeper = Sleeper::new();
+    let mut host = Command::new(std::env::current_exe().unwrap())
+        .args(crate::support::only("mcp::stdio::host"))
+        .env(SLEEP, sleeper.command())
+        .stdout(Stdio::null())
+        .spawn()
+        .unwrap();
+    sleeper.reaches(2).await;
+    // A command starts a moment before its watchdog does.
+    let children = || {
+        let threads = fs::read_dir(format!("/proc/{}/task", host.id())).unwrap().flatten();
+        let lists = threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok());
+        lists.map(|list| list.split_whitespace().count()).sum::<usize>()
+    };
+    crate::support::system::until("both watchdogs", || children() >= 4).await;
+    host.kill().unwrap();
+    host.wait().unwrap();
+    sleeper.reaches(0).await;
 }

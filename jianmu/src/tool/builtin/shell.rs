@@ -201,6 +201,10 @@ impl Tool for ShellTool {
         let line: String = argument(arguments, "command")?;
         let (mut group, stdout, stderr) = Group::spawn(&mut self.command(&line))
             .map_err(|error| format!("cannot start the command: {error}"))?;
+        // Bubblewrap ends with the host by itself.
+        if self.bwrap.is_none() {
+            group.end_with_host();
+        }
         let mut out = CapturedOutput::default();
         let mut err = CapturedOutput::default();
         let watched = group.child.id().filter(|_| self.bwrap.is_some());

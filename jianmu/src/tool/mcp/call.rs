@@ -244,7 +244,7 @@ impl<'a> Call<'a> {
 
     async fn ask(&self, params: &Value) -> Result<Value, McpError> {
         match self.host {
-            Some(host) => Ok(question::ask(host, self.connection.name(), params).await),
+            Some(host) => Ok(question::ask(host, &self.connection.endpoint, params).await),
             None => {
                 Err(self.error(&format!("asks {}, and only a run can answer", params["message"])))
             }

@@ -51,6 +51,7 @@ impl Child {
             command.current_dir(folder);
         }
         let (mut group, stdout, stderr) = Group::spawn(command.stdin(Stdio::piped()))?;
+        group.end_with_host();
         let stdin = group.child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let tail = Arc::default();
         let mut draining = JoinSet::new();

@@ -139,7 +139,12 @@ impl Connection {
         loop {
             let session = self.session().await?;
             let fault = match list.read(&session, self.endpoint.limits.call.silence).await {
-                Ok(Listing { items, cut_short: None }) => return Ok(items),
+                Ok(Listing { mut items, cut_short: None }) => {
+                    for item in &mut items {
+                        self.endpoint.secrets.hide_in_json(item);
+                    }
+                    return Ok(items);
+                }
                 Ok(Listing { cut_short: Some(fault), .. }) | Err(fault) => fault,
             };
             self.recover(&list.method(), fault, &session, &mut authorizations).await?;

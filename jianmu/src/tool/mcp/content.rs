@@ -5,6 +5,7 @@ use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde_json::Value;
 
+use super::secrets::Secrets;
 use crate::model::{Document, Image, Message};
 use crate::tool::ToolOutput;
 
@@ -23,9 +24,9 @@ pub(super) struct Content {
 
 impl Content {
     /// The content of a tool's result, with its structured content unless the blocks say the same.
-    pub fn of_result(result: &Value) -> Self {
+    pub fn of_result(result: &Value, secrets: &Secrets) -> Self {
         let blocks = blocks_in(&result["content"]);
-        let mut content = Self::of_blocks(blocks);
+        let mut content = Self::of_blocks(blocks, secrets);
         let structured = &result["structuredContent"];
         if !structured.is_null() && !is_repeated(structured, blocks) {
             let mut text = structured.to_string();
@@ -33,15 +34,21 @@ impl Content {
             for data in blocks.iter().filter_map(base64_of).filter(|data| data.len() > 64) {
                 text = text.replace(data, "[the file above]");
             }
-            content.lines.push(text);
+            content.lines.push(secrets.for_results().hide(&text));
         }
         content
     }
 
     /// `blocks` are content blocks, or the contents of a resource.
-    pub fn of_blocks(blocks: &[Value]) -> Self {
+    pub fn of_blocks(blocks: &[Value], secrets: &Secrets) -> Self {
         let mut content = Self::default();
-        blocks.iter().for_each(|block| content.add(block));
+        for block in blocks {
+            content.add(block);
+        }
+        let secrets = secrets.for_results();
+        for line in &mut content.lines {
+            *line = secrets.hide(line);
+        }
         content
     }
 

@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 use super::call::{Call, Method};
 use super::content::{Content, blocks_in};
 use super::listing::List;
+use super::secrets::Secrets;
 use super::{Mcp, McpError};
 use crate::model::Message;
 
@@ -83,9 +84,11 @@ impl Mcp {
     ) -> Result<Vec<Message>, McpError> {
         let arguments = arguments.iter().map(|(name, value)| ((*name).to_owned(), json!(value)));
         let params = json!({ "name": name, "arguments": Map::from_iter(arguments) });
-        let call = Call::new(self.catalog.connection(server)?, Method::GetPrompt, params, None);
+        let connection = self.catalog.connection(server)?;
+        let call = Call::new(connection, Method::GetPrompt, params, None);
         let result = call.result().await?;
-        Ok(blocks_in(&result["messages"]).iter().map(message_of).collect())
+        let messages = blocks_in(&result["messages"]).iter();
+        Ok(messages.map(|message| message_of(message, &connection.endpoint.secrets)).collect())
     }
 }
 
@@ -105,8 +108,8 @@ fn template_of(listed: &Value) -> Option<PromptTemplate> {
     })
 }
 
-fn message_of(message: &Value) -> Message {
-    let content = Content::of_blocks(blocks_in(&message["content"]));
+fn message_of(message: &Value, secrets: &Secrets) -> Message {
+    let content = Content::of_blocks(blocks_in(&message["content"]), secrets);
     if message["role"] == "assistant" {
         // Models' servers take no files in an assistant's message.
         Message::assistant(content.text())

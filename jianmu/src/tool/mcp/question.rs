@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
+use super::endpoint::Endpoint;
 use crate::core::catching::StoredError;
 use crate::core::encoding::json::Json;
 use crate::core::safety::Safety;
@@ -21,8 +22,8 @@ pub(super) struct Host<'a> {
 }
 
 /// Puts an elicitation to the host, until an answer fits its form. Gives the result for the server.
-pub(super) async fn ask(host: Host<'_>, server: &str, params: &Value) -> Value {
-    let mut question = json!({ "server": server, "message": params["message"] });
+pub(super) async fn ask(host: Host<'_>, server: &Endpoint, params: &Value) -> Value {
+    let mut question = json!({ "server": server.name, "message": params["message"] });
     let is_link = params["mode"] == "url";
     let schema = &params["requestedSchema"];
     if is_link {
@@ -35,12 +36,13 @@ pub(super) async fn ask(host: Host<'_>, server: &str, params: &Value) -> Value {
     } else {
         question["schema"] = schema.clone();
     }
-    let read = |answer: &Json| match is_link {
-        true => Ok(json!({ "action": "accept" })),
-        false => {
-            let content = fill_in(schema, answer.decode().unwrap_or_default())?;
-            Ok(json!({ "action": "accept", "content": content }))
+    server.secrets.hide_in_json(&mut question);
+    let read = |answer: &Json| {
+        if is_link {
+            return Ok(json!({ "action": "accept" }));
         }
+        let content = fill_in(schema, answer.decode().unwrap_or_default())?;
+        Ok(json!({ "action": "accept", "content": content }))
     };
     let answer = Question::new(host.cx, "question", host.tool, &question).answer(read);
     host.cx.parked(answer).await.unwrap_or_else(|_| json!({ "action": "decline" }))

@@ -20,9 +20,10 @@ use crate::tool::{Tool, ToolOutput};
 
 pub(super) struct RemoteTool {
     spec: ToolSpec,
-    /// As the server gave it. One with no `properties` takes any name, which the spec's no longer says.
+    /// The schema as the server gave it. If that has no `properties`, it takes any name. The spec's schema always
+    /// has `properties`, so it cannot check the arguments.
     listed_schema: Value,
-    /// What the server calls it.
+    /// The server's name for the tool.
     name: String,
     read_only: bool,
     idempotent: bool,
@@ -32,6 +33,9 @@ pub(super) struct RemoteTool {
 impl RemoteTool {
     pub fn new(connection: Arc<Connection>, listed: &Value, trust_hints: bool) -> Self {
         let name = listed["name"].as_str().unwrap_or_default();
+        // A description, or the default of a parameter, may come from the server's settings.
+        let mut listed = listed.clone();
+        connection.endpoint.secrets.hide_in_json(&mut listed);
         let schema = tidy(listed["inputSchema"].as_object().cloned().unwrap_or_default());
         let listed_schema = schema.clone().into();
         let spec = ToolSpec::new(
@@ -70,16 +74,17 @@ impl RemoteTool {
         let params = json!({ "name": self.name, "arguments": arguments });
         let result =
             Call::new(&self.connection, Method::CallTool, params, Some(host)).result().await?;
-        let mut content = Content::of_result(&result);
+        let secrets = &self.connection.endpoint.secrets;
+        let mut content = Content::of_result(&result, secrets);
         let has_content = result.get("content").or(result.get("structuredContent")).is_some();
         let is_known = |key: &String| matches!(&**key, "_meta" | "resultType" | "isError");
         if !has_content && result.as_object().is_some_and(|it| !it.keys().all(is_known)) {
             // The server has put its answer where the protocol has no place for one.
-            content = Content::of_blocks(&[result.to_string().into()]);
+            content = Content::of_blocks(&[result.to_string().into()], secrets);
         }
         // A failure must not pass for a success because a server misspells it.
         if ["isError", "is_error"].iter().any(|key| result[key] == true || result[key] == "true") {
-            let text = self.connection.endpoint.secrets.hide(&content.text());
+            let text = secrets.hide(&content.text());
             return Err(McpError::new(McpErrorKind::Tool, self.connection.name(), text).into());
         }
         Ok(content)

@@ -134,7 +134,10 @@ async fn read(
     host: Option<Host<'_>>,
 ) -> Result<Content, McpError> {
     let call = Call::new(connection, Method::ReadResource, json!({ "uri": uri }), host);
-    Ok(Content::of_blocks(blocks_in(&call.result().await?["contents"])))
+    Ok(Content::of_blocks(
+        blocks_in(&call.result().await?["contents"]),
+        &connection.endpoint.secrets,
+    ))
 }
 
 struct ResourceTool {

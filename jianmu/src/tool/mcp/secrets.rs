@@ -2,6 +2,9 @@
 //!
 //! Hiding every configured value would blank out words such as `true` and `1`, which a model needs in
 //! order to understand an error. So a value is a secret if its name says so, or if it looks like a key.
+//!
+//! A successful result is data, which a model may write back, so a wrong guess there would spoil it. In a result, a
+//! value is hidden only if it is known to be a secret, and could not be an ordinary word.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -35,7 +38,10 @@ const REMEMBERED_TOKENS: usize = 4;
 
 #[derive(Clone, Default)]
 pub(super) struct Secrets {
+    /// What is hidden in errors: the known secrets, and the values that only look like keys.
     configured: Spellings,
+    /// The part of `configured` that is hidden in successful results too.
+    certain: Spellings,
     /// Shared by the clones, since tokens come and go while a server is in use.
     tokens: Arc<Mutex<VecDeque<String>>>,
 }
@@ -43,24 +49,28 @@ pub(super) struct Secrets {
 impl Secrets {
     /// Adds a value that is known to be a secret.
     pub fn add(&mut self, value: &str) {
-        // A server may repeat only the token of `Bearer token`.
-        let words = value.split_whitespace();
-        let parts =
-            words.clone().filter(|word| word.len() >= DISTINCTIVE_LENGTH).chain(words.last());
-        parts.chain([value.trim()]).for_each(|part| self.configured.add(part));
+        self.add_suspected(value);
+        for part in parts_of(value).filter(|part| is_unmistakable(part)) {
+            self.certain.add(part);
+        }
+    }
+
+    /// Adds a value that looks like a key, but may be the id of something.
+    fn add_suspected(&mut self, value: &str) {
+        for part in parts_of(value) {
+            self.configured.add(part);
+        }
     }
 
     /// Adds whatever is secret in the value of the variable, header or option `name`.
     pub fn add_named(&mut self, name: &str, value: &str) {
         let value = value.trim().trim_matches(['"', '\'']);
         let last_word = name.rsplit(|c: char| !c.is_alphanumeric()).next().unwrap_or_default();
-        let is_secret = if is_among(last_word, ABOUT_WORDS) || is_among(value, PLAIN_VALUES) {
-            false
-        } else {
-            names_a_secret(name) || (looks_like_a_key(value) && !is_among(last_word, SETTING_WORDS))
-        };
-        if is_secret {
+        let is_harmless = is_among(last_word, ABOUT_WORDS) || is_among(value, PLAIN_VALUES);
+        if !is_harmless && names_a_secret(name) {
             self.add(value);
+        } else if !is_harmless && looks_like_a_key(value) && !is_among(last_word, SETTING_WORDS) {
+            self.add_suspected(value);
         }
         self.add_within(value);
     }
@@ -68,7 +78,7 @@ impl Secrets {
     /// Adds the secrets inside a URL, a JSON object, a connection string or a header, and any plain key.
     fn add_within(&mut self, value: &str) {
         if is_one_word(value) && longest_run(value) >= KEY_RUN {
-            self.add(value);
+            self.add_suspected(value);
         }
         if let Ok(Value::Object(members)) = serde_json::from_str(value) {
             for (name, member) in members {
@@ -101,7 +111,7 @@ impl Secrets {
         }
     }
 
-    /// It is taken apart by hand, since a database's URL with several hosts does not parse.
+    /// Adds the secrets in a URL. The URL is taken apart by hand, since a database's URL with several hosts does not parse.
     fn add_url(&mut self, word: &str) {
         let Some((scheme, rest)) = word.split_once("://") else { return };
         let (address, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -113,7 +123,7 @@ impl Secrets {
             None => {}
         }
         for segment in place.split('/').skip(1).filter(|segment| looks_like_a_key(segment)) {
-            self.add(segment);
+            self.add_suspected(segment);
         }
         for (name, value) in query.split('&').filter_map(|pair| pair.split_once('=')) {
             if !value.contains("://") {
@@ -122,7 +132,7 @@ impl Secrets {
         }
     }
 
-    /// With the secrets in the settings of `server`.
+    /// Adds the secrets in the settings of `server`.
     pub fn with_those_of(mut self, server: &Server) -> Self {
         self.tokens = Arc::default();
         match server {
@@ -155,10 +165,36 @@ impl Secrets {
         }
     }
 
+    /// Hides everything that may be a secret in the text of an error.
     pub fn hide(&self, text: &str) -> String {
-        let mut spellings = self.configured.clone();
-        lock(&self.tokens).iter().for_each(|token| spellings.add(token));
-        spellings.hide(text)
+        self.with_tokens(&self.configured).hide(text)
+    }
+
+    /// The secrets to hide in whatever else the server sends.
+    pub fn for_results(&self) -> Spellings {
+        self.with_tokens(&self.certain)
+    }
+
+    /// Hides the secrets in each string of `value`, which is not an error.
+    pub fn hide_in_json(&self, value: &mut Value) {
+        let spellings = self.for_results();
+        let mut unvisited = vec![value];
+        while let Some(value) = unvisited.pop() {
+            match value {
+                Value::String(text) => *text = spellings.hide(text),
+                Value::Array(items) => unvisited.extend(items),
+                Value::Object(members) => unvisited.extend(members.values_mut()),
+                _ => {}
+            }
+        }
+    }
+
+    fn with_tokens(&self, spellings: &Spellings) -> Spellings {
+        let mut spellings = spellings.clone();
+        for token in lock(&self.tokens).iter() {
+            spellings.add(token);
+        }
+        spellings
     }
 
     /// The start of `text`. Hiding comes first, since a cut could split a value.
@@ -171,6 +207,21 @@ impl fmt::Debug for Secrets {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.configured.fmt(f)
     }
+}
+
+/// A secret, and the words of it that a server may repeat alone, such as the token of `Bearer token`.
+fn parts_of(secret: &str) -> impl Iterator<Item = &str> {
+    let long_words = secret.split_whitespace().filter(|word| word.len() >= DISTINCTIVE_LENGTH);
+    long_words.chain(secret.split_whitespace().last()).chain([secret.trim()])
+}
+
+/// Whether ordinary data would not hold `secret` by chance, as it may hold `postgres`, `created_at` or a path.
+fn is_unmistakable(secret: &str) -> bool {
+    let is_words = secret.chars().all(|c| c.is_alphabetic() || "-_./ ".contains(c));
+    let is_path = secret.starts_with(['/', '~']) && std::path::Path::new(secret).exists();
+    secret.len() >= DISTINCTIVE_LENGTH
+        && !is_path
+        && (!is_words || longest_run(secret) >= 16 || secret.len() >= 24)
 }
 
 fn is_among(word: &str, list: &str) -> bool {
