@@ -87,6 +87,32 @@ async fn a_replaced_file_keeps_its_mode_and_a_link_stays_a_link() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 5);
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_changed_file_keeps_its_extended_attributes_and_its_hard_links() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+    for is_linked in [false, true] {
+        let (folder, tools) = holding("a long old text");
+        let path = |name: &str| folder.path().join(name);
+        // Not every file system has such attributes.
+        let has_attribute = setxattr(path("a"), "user.colour", b"red", XattrFlags::empty()).is_ok();
+        let other_name = if is_linked { "b" } else { "a" };
+        if is_linked {
+            fs::hard_link(path("a"), path("b")).unwrap();
+        }
+        call(&tools, "write_file", json!({ "path": "a", "content": "new" })).await.unwrap();
+        let edit = json!({ "path": "a", "old_text": "w", "new_text": "wer" });
+        call(&tools, "edit_file", edit).await.unwrap();
+        assert_eq!(fs::read_to_string(path(other_name)).unwrap(), "newer");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1 + usize::from(is_linked));
+        let mut colour = [0; 3];
+        if has_attribute {
+            getxattr(path("a"), "user.colour", &mut colour[..]).unwrap();
+            assert_eq!(&colour, b"red");
+        }
+    }
+}
+
 #[cfg(unix)]
 mod killed {
     use std::io::{BufRead, BufReader};

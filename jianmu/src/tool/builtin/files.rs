@@ -40,13 +40,13 @@ impl Files {
         }
     }
 
-    /// Sets whether to add `write_file`, which creates or replaces a file atomically.
+    /// Sets whether to add `write_file`, which creates or replaces a file.
     pub fn writable(mut self, writable: bool) -> Self {
         self.writable = writable;
         self
     }
 
-    /// Sets whether to add `edit_file`, which atomically replaces one piece of an existing file. It has a
+    /// Sets whether to add `edit_file`, which replaces one piece of an existing file. It has a
     /// switch of its own because a guard on `write_file` does not cover it.
     pub fn editable(mut self, editable: bool) -> Self {
         self.editable = editable;

@@ -8,6 +8,7 @@
 //! # Ok::<(), jianmu::tool::builtin::SetupError>(())
 //! ```
 
+mod attributes;
 #[cfg(feature = "calculator")]
 mod calculator;
 #[cfg(unix)]

@@ -1,11 +1,15 @@
 //! Changing a file in one step, so that a reader or a crash finds the old file or the new.
+//!
+//! The new text goes into a draft, which then takes the file's name. Where that would lose the file's hard links, owner
+//! or extended attributes, the file is overwritten in place instead, and the draft is the copy that survives a crash.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
-use cap_std::fs::{File, Metadata, OpenOptions};
+use cap_std::fs::{File, OpenOptions};
 
+use super::attributes::make_alike;
 use super::edit::replace_once;
 use super::encoding::{Encoding, MARK_BYTES};
 use super::folder::Folder;
@@ -36,7 +40,7 @@ impl Folder {
         let old = match self.open_to_change(&path) {
             Ok(file) => {
                 (&file).take(MARK_BYTES as u64).read_to_end(&mut head)?;
-                Some(file.metadata()?)
+                Some(file)
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 self.dir.create_dir_all(parent_of(&path))?;
@@ -52,9 +56,9 @@ impl Folder {
     pub fn edit(&self, path: &str, old_text: &str, new_text: &str) -> io::Result<String> {
         let path = self.past_links(path.as_ref())?;
         let _lock = lock_file(&path);
-        let (file, mut bytes) = (self.open_to_change(&path)?, Vec::new());
-        let old = file.metadata()?;
-        if file.take(MAX_EDITED_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_EDITED_BYTES {
+        let old = self.open_to_change(&path)?;
+        let mut bytes = Vec::new();
+        if (&old).take(MAX_EDITED_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_EDITED_BYTES {
             return Err(io::Error::other("it is over the limit of 16 MiB for an edit"));
         }
         let text = decode(&bytes).map_err(io::Error::other)?;
@@ -80,8 +84,8 @@ impl Folder {
         Err(io::Error::other("its links form a loop"))
     }
 
-    /// Writes a draft beside the file, and renames that once it is on the disk.
-    fn replace(&self, path: &Path, bytes: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+    /// Gives the file at `path` these `bytes`. `old` is that file, if it exists.
+    fn replace(&self, path: &Path, bytes: &[u8], old: Option<&File>) -> io::Result<()> {
         let name = path.file_name().ok_or_else(|| io::Error::other("it is not a regular file"))?;
         let folder = self.dir.open_dir(parent_of(path))?;
         let draft_name = format!(".jianmu-{:016x}.tmp", unique());
@@ -92,30 +96,41 @@ impl Folder {
             cap_std::fs::OpenOptionsExt::mode(&mut options, 0o600);
         }
         let draft = folder.open_with(&draft_name, options.write(true).create_new(true))?;
-        fill(draft, bytes, old)
-            .and_then(|()| folder.rename(&draft_name, &folder, name))
-            .inspect_err(|_| _ = folder.remove_file(&draft_name))?;
+        let remove_draft = |_: &io::Error| _ = folder.remove_file(&draft_name);
+        let can_replace = fill(draft, bytes, old).inspect_err(remove_draft)?;
+        if let Some(old) = old.filter(|_| !can_replace) {
+            overwrite(old, bytes).map_err(|error| {
+                let advice =
+                    format!("it may be half written, and its whole new text is in `{draft_name}`");
+                io::Error::other(format!("{error}; {advice}"))
+            })?;
+            // The file has its new text, so a draft that stays behind is no reason to fail.
+            let _ = folder.remove_file(&draft_name);
+            return Ok(());
+        }
+        folder.rename(&draft_name, &folder, name).inspect_err(remove_draft)?;
         // The file has been replaced, so a system that cannot flush a folder is no reason to fail.
         let _ = folder.open(".").and_then(|folder| folder.sync_all());
         Ok(())
     }
 }
 
-fn fill(mut draft: File, bytes: &[u8], old: Option<&Metadata>) -> io::Result<()> {
+/// Writes the draft to the disk. Says whether it can take the place of `old` with nothing lost.
+fn fill(mut draft: File, bytes: &[u8], old: Option<&File>) -> io::Result<bool> {
     draft.write_all(bytes)?;
-    if let Some(old) = old {
-        #[cfg(unix)]
-        {
-            use cap_std::fs::MetadataExt;
-            // Only root may give a file away, but any member of a group may keep that.
-            let _ = std::os::unix::fs::fchown(&draft, None, Some(old.gid()));
-            let _ = std::os::unix::fs::fchown(&draft, Some(old.uid()), None);
-        }
-        if draft.metadata()?.permissions() != old.permissions() {
-            draft.set_permissions(old.permissions())?;
-        }
-    }
-    draft.sync_all()
+    let can_replace = match old {
+        Some(old) => make_alike(&draft, old)?,
+        None => true,
+    };
+    draft.sync_all()?;
+    Ok(can_replace)
+}
+
+fn overwrite(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    file.rewind()?;
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)?;
+    file.sync_all()
 }
 
 fn parent_of(path: &Path) -> &Path {
