@@ -250,3 +250,44 @@ async fn tls_is_verified_when_psql_would_verify_it() {
         assert_eq!(server.sql(sql), "t");
     }
 }
+
+/// The file that stands for the system's roots.
+const SYSTEM_ROOTS: &str = "SSL_CERT_FILE";
+
+#[tokio::test]
+#[ignore = "it is the child of the next test"]
+async fn with_own_system_roots() {
+    let roots = std::env::var(SYSTEM_ROOTS).unwrap_or_default();
+    if !roots.ends_with("test-roots.pem") {
+        return;
+    }
+    let server = Server::start();
+    let url = |mode| server.url().replace("disable", mode);
+    server.shell(MAKE_CERTIFICATE);
+    let certificate =
+        server.shell("chmod 600 server.key; echo 'ssl = on' >> postgresql.conf; cat server.crt");
+    std::fs::write(roots, certificate).unwrap();
+    server.restart();
+    let store = Postgres::connect(url("require")).await.unwrap();
+    Postgres::connect(url("verify-ca")).await.unwrap();
+    let misnamed = Postgres::connect(url("verify-ca").replace("127.0.0.1", "localhost")).await;
+    assert!(matches!(misnamed, Err(StoreError::Refused(_))), "{misnamed:?}");
+
+    server.shell(MAKE_CERTIFICATE);
+    server.restart();
+    let refusal = store.run("a").await.unwrap_err();
+    assert!(matches!(refusal, StoreError::Refused(_)), "{refusal}");
+}
+
+#[test]
+#[cfg_attr(not(all(has_postgres, has_openssl)), ignore = "needs PostgreSQL and openssl")]
+fn the_systems_roots_vouch_only_for_a_name_and_a_verified_server_stays_verified() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(crate::support::only("store::postgres::with_own_system_roots"))
+        .env(SYSTEM_ROOTS, folder.path().join("test-roots.pem"))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(folder.path().join("test-roots.pem").exists());
+}

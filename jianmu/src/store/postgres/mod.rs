@@ -72,8 +72,10 @@ impl Postgres {
 
     /// Settings for the server at `url`, which may also be in the `host=… user=…` form.
     ///
-    /// `sslmode`, `sslrootcert`, `sslcert` and `sslkey` mean what they do to `psql`. So the server is verified
-    /// only with `sslmode=verify-full` or `verify-ca`, or if a root certificate is given.
+    /// `sslmode`, `sslrootcert`, `sslcert` and `sslkey` mean what they do to `psql`. So `prefer`, which is the
+    /// default, and `require` accept a server that cannot be verified, unless a root certificate is given. They log a
+    /// warning then. A server that this store has verified once must pass on every later connection. Write
+    /// `sslmode=verify-full` to insist from the first connection on.
     pub fn builder(url: impl Into<String>) -> PostgresBuilder {
         PostgresBuilder::new(url.into())
     }

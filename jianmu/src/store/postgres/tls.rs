@@ -1,6 +1,8 @@
 //! Whom to trust.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
@@ -11,12 +13,14 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use crate::core::lock;
 use crate::store::StoreError;
 
 /// How much of the server's certificate is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Verify {
-    /// Its issuer, if a root certificate is given; otherwise nothing.
+    /// Its issuer, if a root certificate is given. Otherwise a server that passes the whole check once must always
+    /// pass it, and any other server is accepted, as by `psql`.
     IfRootIsGiven,
     Issuer,
     IssuerAndName,
@@ -60,20 +64,24 @@ impl Tls {
         {
             given.extend(certificates(pem)?);
         }
-        // A root that the program gives holds the server to its name too.
-        let verify = if self.root_pems.is_empty() { self.verify } else { Verify::IssuerAndName };
-        let checks_issuer = verify != Verify::IfRootIsGiven || !given.is_empty();
+        // Anyone can get a certificate from one of the system's roots, so with those only the name proves anything.
+        let checks_name = self.verify == Verify::IssuerAndName
+            || root_file.is_none()
+            || !self.root_pems.is_empty();
+        let is_optional = self.verify == Verify::IfRootIsGiven && given.is_empty();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(given.iter().cloned());
-        if self.is_used && checks_issuer && root_file.is_none() {
+        if self.is_used && root_file.is_none() {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
         // Named, because a host that also builds `ring` has no default provider.
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier = Verifier {
-            roots: checks_issuer.then_some(roots),
+            roots,
             given,
-            checks_name: verify == Verify::IssuerAndName,
+            checks_name,
+            is_optional,
+            has_passed: Mutex::default(),
             algorithms: provider.signature_verification_algorithms,
         };
         let builder = ClientConfig::builder_with_provider(provider)
@@ -98,12 +106,45 @@ impl Tls {
 
 #[derive(Debug)]
 struct Verifier {
-    /// `None` accepts any issuer.
-    roots: Option<RootCertStore>,
+    roots: RootCertStore,
     /// The certificates that the user has named.
     given: Vec<CertificateDer<'static>>,
     checks_name: bool,
+    /// Whether a server that has never passed the check is accepted all the same.
+    is_optional: bool,
+    /// For each server that has been met, whether it has ever passed the check.
+    has_passed: Mutex<HashMap<ServerName<'static>, bool>>,
     algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl Verifier {
+    fn check(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), rustls::Error> {
+        let parsed = ParsedCertificate::try_from(certificate)?;
+        // A self-made certificate often calls itself an authority, which no chain may end in.
+        if !self.given.iter().any(|given| given == certificate) {
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                &self.roots,
+                intermediates,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        if self.checks_name {
+            verify_server_name(&parsed, name)?;
+        }
+        Ok(())
+    }
+}
+
+fn is_loopback(name: &str) -> bool {
+    name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 impl ServerCertVerifier for Verifier {
@@ -115,20 +156,23 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
-        let parsed = ParsedCertificate::try_from(certificate)?;
-        // A self-made certificate often calls itself an authority, which no chain may end in.
-        if !self.given.iter().any(|given| given == certificate) {
-            verify_server_cert_signed_by_trust_anchor(
-                &parsed,
-                roots,
-                intermediates,
-                now,
-                self.algorithms.all,
-            )?;
+        let checked = self.check(certificate, intermediates, name, now);
+        let mut has_passed = lock(&self.has_passed);
+        let had_passed = has_passed.get(&name.to_owned()).copied();
+        if !self.is_optional || had_passed == Some(true) {
+            return checked.map(|()| ServerCertVerified::assertion());
         }
-        if self.checks_name {
-            verify_server_name(&parsed, name)?;
+        has_passed.insert(name.to_owned(), checked.is_ok());
+        let host = name.to_str();
+        if let Err(error) = checked
+            && had_passed.is_none()
+            && !is_loopback(&host)
+        {
+            tracing::warn!(
+                %host,
+                %error,
+                "the PostgreSQL server is not verified; write `sslmode=verify-full`, with `sslrootcert` if need be"
+            );
         }
         Ok(ServerCertVerified::assertion())
     }
