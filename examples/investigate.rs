@@ -80,18 +80,8 @@ async fn main() -> Result<(), BoxError> {
 
     let budget = Budget::new("investigation").max_cost(DOLLARS);
     let mut runner = Runner::new(tree, Job { task, ..Job::default() }).extension(budget.clone());
-    loop {
-        match runner.run().await? {
-            // An edit asks for approval.
-            Outcome::Suspended(requests) => {
-                for request in requests {
-                    println!("approving: {}", request.name());
-                    runner.resolve(request.id(), Answer::Approve).await?;
-                }
-            }
-            Outcome::Failed(failure) => return Err(failure.into()),
-            _ => break,
-        }
+    if let Outcome::Failed(failure) = runner.run().await? {
+        return Err(failure.into());
     }
     println!("spent ${:.4} of ${DOLLARS:.2}", budget.cost_used());
     Ok(())

@@ -1,4 +1,4 @@
-//! Takes notes on each Markdown file of a folder, then rewrites a report until a reviewer likes it.
+//! Takes notes on each Markdown file under a folder, then rewrites a report until a reviewer likes it.
 //!
 //! Usage: `cargo run --example research -- [FOLDER] [QUESTION] [TOKENS]`
 
@@ -38,10 +38,17 @@ struct Notes {
 
 #[node]
 async fn list_files(folder: &Path) -> Result<Vec<PathBuf>, BoxError> {
-    let (mut entries, mut files) = (tokio::fs::read_dir(folder).await?, Vec::new());
-    while let Some(entry) = entries.next_entry().await? {
-        if entry.path().extension() == Some("md".as_ref()) && entry.file_type().await?.is_file() {
-            files.push(entry.path());
+    let mut files = Vec::new();
+    let mut folders = vec![folder.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let mut entries = tokio::fs::read_dir(folder).await?;
+        while let Some(entry) = entries.next_entry().await? {
+            let kind = entry.file_type().await?;
+            if kind.is_dir() && !entry.file_name().to_string_lossy().starts_with('.') {
+                folders.push(entry.path());
+            } else if kind.is_file() && entry.path().extension() == Some("md".as_ref()) {
+                files.push(entry.path());
+            }
         }
     }
     files.sort();

@@ -45,19 +45,32 @@ async fn lead(folder: &Path, index: &Path, cx: &Ctx) -> Result<usize, BoxError> 
     Ok(names.len())
 }
 
-/// The names of the files, bar hidden ones and the index itself.
+/// The paths of the files under `folder`, bar hidden ones and those that this program writes.
 async fn list(folder: &Path, index: &Path) -> io::Result<Vec<String>> {
-    let (mut entries, mut names) = (fs::read_dir(folder).await?, Vec::new());
-    while let Some(entry) = entries.next_entry().await? {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        // A broken link stays in, for its worker to report.
-        let is_file = fs::metadata(entry.path()).await.map_or(true, |found| found.is_file());
-        if is_file && !name.starts_with('.') && entry.path() != index {
-            names.push(name);
+    let mut names = Vec::new();
+    let mut subfolders = vec![String::new()];
+    while let Some(subfolder) = subfolders.pop() {
+        let mut entries = fs::read_dir(folder.join(&subfolder)).await?;
+        while let Some(entry) = entries.next_entry().await? {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with('.') || [index, &progress_folder(index)].contains(&&*entry.path()) {
+                continue;
+            }
+            if entry.file_type().await?.is_dir() {
+                subfolders.push(format!("{subfolder}{name}/"));
+            } else if fs::metadata(entry.path()).await.map_or(true, |found| found.is_file()) {
+                // A broken link stays in, for its worker to report.
+                names.push(format!("{subfolder}{name}"));
+            }
         }
     }
     names.sort();
     if names.is_empty() { Err(io::Error::other("the folder has no files")) } else { Ok(names) }
+}
+
+/// Where the swarm's database is, until the index is written.
+fn progress_folder(index: &Path) -> PathBuf {
+    index.with_extension("jianmu-progress")
 }
 
 #[role]
@@ -157,7 +170,7 @@ async fn paths() -> Result<(PathBuf, PathBuf), BoxError> {
 async fn write_index() -> Result<(), BoxError> {
     let (folder, index) = paths().await?;
     let model = common::model_or(script)?;
-    let progress = index.with_extension("jianmu-progress");
+    let progress = progress_folder(&index);
     let (database, task) =
         (progress.join("swarm.db"), json!({ "folder": folder.to_str(), "index": index.to_str() }));
     println!("folder: {}\ndatabase: {}", folder.display(), database.display());

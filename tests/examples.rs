@@ -5,8 +5,9 @@ use crate::support::example;
 /// Whether the pipeline succeeded on two small files, then its output and its errors.
 fn research(tokens: &str) -> (bool, String, String) {
     let folder = tempfile::tempdir().unwrap();
+    std::fs::create_dir(folder.path().join("leaves")).unwrap();
     for (name, text) in [
-        ("tea.md", "# Tea\n\nTea is a leaf. It is dried."),
+        ("leaves/tea.md", "# Tea\n\nTea is a leaf. It is dried."),
         ("cocoa.md", "# Cocoa\n\nCocoa is a seed."),
         ("milk.txt", "Milk is not Markdown."),
     ] {

@@ -81,7 +81,8 @@ fn a_long_summary_is_sent_back_once_and_a_bad_file_is_named() {
     let index = folder.path().join("INDEX.md");
     fs::write(folder.path().join("a.md"), "Tea is a leaf. ".repeat(6)).unwrap();
     fs::write(folder.path().join("b.png"), [0x89, 0, 1]).unwrap();
-    fs::write(folder.path().join("c.txt"), "").unwrap();
+    fs::create_dir(folder.path().join("more")).unwrap();
+    fs::write(folder.path().join("more/c.txt"), "").unwrap();
     // The second time, the index is among the files.
     for _ in 0..2 {
         let printed = run(folder.path(), &index).unwrap();
@@ -89,7 +90,7 @@ fn a_long_summary_is_sent_back_once_and_a_bad_file_is_named() {
         assert!(printed.contains("(b.png): cannot read its file: it is not text"), "{printed}");
         assert_eq!(
             fs::read_to_string(&index).unwrap(),
-            "# Index\n\n- `a.md`: Tea is a leaf.\n- `b.png`: (not read: it is not text)\n- `c.txt`: It has no prose.\n"
+            "# Index\n\n- `a.md`: Tea is a leaf.\n- `b.png`: (not read: it is not text)\n- `more/c.txt`: It has no prose.\n"
         );
     }
 }
