@@ -184,11 +184,22 @@ async fn an_entry_can_hold_back_tools() {
         (json!({ "disabledTools": ["Drop"] }), &["s__go"]),
         (json!({ "disabledTools": ["dr*"] }), &["s__go"]),
         (json!({ "tools": ["go"] }), &["s__go"]),
+        (json!({ "includeTools": ["go"] }), &["s__go"]),
+        (json!({ "excludeTools": ["drop"] }), &["s__go"]),
+        (json!({ "tools": [{ "name": "go" }] }), &["s__go", "s__drop"]),
         (json!({ "tools": ["*"] }), &["s__go", "s__drop"]),
     ] {
         let mcp = project.connect(Mcp::builder(), ".mcp.json", config_with(fields)).await;
         assert_eq!(names(&mcp.tools().await.unwrap()), expected);
         assert_eq!(warnings(&mcp), [""; 0]);
+    }
+    for fields in [
+        json!({ "disabledTools": "drop" }),
+        json!({ "disabled_tools": ["drop"] }),
+        json!({ "tools": ["go", null] }),
+    ] {
+        let mcp = project.connect(Mcp::builder(), ".mcp.json", config_with(fields)).await;
+        assert!(mcp.tools().await.unwrap().specs().is_empty() && mcp.left_out().len() == 1);
     }
     let config = config_with(json!({ "disabledTools": ["s__drop"] }));
     let mcp = project.connect(Mcp::builder(), ".mcp.json", config).await;

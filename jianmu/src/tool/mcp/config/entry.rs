@@ -12,8 +12,19 @@ use crate::tool::mcp::oauth::OAuthClient;
 use crate::tool::mcp::server::{Definition, HttpServer, Server, StdioServer, ToolFilter};
 
 const URL_KEYS: [&str; 3] = ["url", "serverUrl", "httpUrl"];
-/// Ignoring a misspelling of one of these would start another server than the one that was meant.
-const VITAL_KEYS: [&str; 7] = ["args", "env", "envFile", "cwd", "headers", "disabled", "enabled"];
+/// Ignoring a misspelling of one of these would start another server, or offer other tools, than the file means.
+const VITAL_KEYS: [&str; 10] = [
+    "args",
+    "env",
+    "envFile",
+    "cwd",
+    "headers",
+    "disabled",
+    "enabled",
+    "disabledTools",
+    "includeTools",
+    "excludeTools",
+];
 
 /// Whether `value` looks like a server's entry.
 pub(super) fn is_one(value: &Value) -> bool {
@@ -29,10 +40,7 @@ pub(super) fn read(entry: &Value, variables: Variables<'_>) -> Result<Option<Def
     }
     reader.check_keys()?;
     let server = reader.server()?;
-    let filter = ToolFilter {
-        only: reader.tool_names("tools"),
-        except: reader.tool_names("disabledTools").unwrap_or_default(),
-    };
+    let filter = reader.tool_filter()?;
     Ok(Some(Definition { server, secrets: reader.variables.into_secrets(), filter }))
 }
 
@@ -187,9 +195,23 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A list of tools' names. Some files have a list of tools' descriptions under the same key.
-    fn tool_names(&self, key: &str) -> Option<Vec<String>> {
-        self.get(key)?.as_array()?.iter().map(|name| name.as_str().map(String::from)).collect()
+    /// `includeTools` and `excludeTools` are Gemini CLI's names for `tools` and `disabledTools`.
+    fn tool_filter(&self) -> Result<ToolFilter, String> {
+        let mut only = self.tool_names("includeTools")?;
+        // Some files have the tools' descriptions under `tools`, and those limit nothing.
+        let describes = self.get("tools").is_some_and(|it| it.is_object() || it[0].is_object());
+        if only.is_none() && !describes {
+            only = self.tool_names("tools")?;
+        }
+        let mut except = self.tool_names("disabledTools")?.unwrap_or_default();
+        except.extend(self.tool_names("excludeTools")?.unwrap_or_default());
+        Ok(ToolFilter { only, except })
+    }
+
+    fn tool_names(&self, key: &str) -> Result<Option<Vec<String>>, String> {
+        let Some(list) = self.get(key) else { return Ok(None) };
+        let names = serde_json::from_value(list.clone());
+        names.map(Some).map_err(|_| format!("`{key}` must be a list of names"))
     }
 
     fn table(&mut self, key: &str) -> Result<BTreeMap<String, String>, String> {
