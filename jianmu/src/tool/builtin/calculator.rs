@@ -12,6 +12,8 @@ use crate::tool::{Tool, ToolSet};
 
 const MAX_BYTES: usize = 1000;
 const MAX_DEPTH: usize = 32;
+/// From 2^53 on, an `f64` skips whole numbers. Written out in full, a rounded result would look exact.
+const MAX_EXACT: f64 = 9_007_199_254_740_992.0;
 
 /// The tool `calculator`, which evaluates an expression of up to 1,000 bytes in `f64`.
 pub fn calculator() -> ToolSet {
@@ -37,7 +39,7 @@ impl Tool for Calculator {
             .map_err(|error| format!("cannot read the expression: {}", error.msg()))?;
         match value.abs() {
             0.0 => Ok("0".into()),
-            1e-7..1e16 => Ok(value.to_string()),
+            1e-7..MAX_EXACT => Ok(value.to_string()),
             size if size.is_finite() => Ok(format!("{value:e}")),
             _ => Err("the result is not a finite number".into()),
         }
