@@ -16,7 +16,7 @@ use crate::core::lock;
 
 /// The clients of a chat send its whole history with each message.
 pub(super) const MAX_BODY_BYTES: usize = 16 << 20;
-/// Of a caller's name, and of an id that a client chooses. Escaped, two of them still fit in a run's id.
+/// The limit on a caller's name, and on an id that a client chooses. When escaped, both still fit in a run's id.
 pub(super) const MAX_NAME_BYTES: usize = 160;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -11,13 +11,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Service;
 use super::client::{End, Update};
 use super::follow::Start;
-use super::input::{self, Given, Piece};
+use super::input::{self, ClientAnswer, MessagePart};
 use super::routes::{self, Protocol};
 use super::thread::Thread;
-use super::transcript::{Ask, Call, CallId, CallResult, Item, Reply, reply_id};
+use super::transcript::{Call, CallId, CallResult, CallerRequest, Item, Reply, reply_id};
 use crate::core::event::TurnEnding;
 use crate::core::request::{Request, RequestKind};
 use crate::model::Message;
@@ -25,8 +25,8 @@ use crate::serve::guard::Caller;
 use crate::serve::limits::check_name;
 use crate::serve::refusal::Refusal;
 
-pub(super) fn routes<S>(site: Arc<Site>) -> Router<S> {
-    routes::of_thread::<AgUi>().route("/", post(run)).with_state(site)
+pub(super) fn routes<S>(service: Arc<Service>) -> Router<S> {
+    routes::of_thread::<AgUi>().route("/", post(run)).with_state(service)
 }
 
 /// Its `state`, `tools`, `context` and earlier messages are only the client's claims, and are not read.
@@ -83,10 +83,10 @@ impl InputMessage {
         let content = self.content.as_deref().map_or("null", RawValue::get);
         let piece = |ContentPart { kind, text, source }| match source {
             Some(FileSource { kind, value, mime_type: Some(media_type) }) if kind == "data" => {
-                Piece::File { url: format!("data:{media_type};base64,{value}"), name: None }
+                MessagePart::File { url: format!("data:{media_type};base64,{value}"), name: None }
             }
-            None if kind == "text" => Piece::Text(text.unwrap_or_default()),
-            other => Piece::File {
+            None if kind == "text" => MessagePart::Text(text.unwrap_or_default()),
+            other => MessagePart::File {
                 url: other.map(|source| source.value).unwrap_or_default(),
                 name: None,
             },
@@ -95,7 +95,7 @@ impl InputMessage {
             serde_json::from_str::<Vec<_>>(content)
                 .map(|parts| parts.into_iter().map(piece).collect())
         } else {
-            serde_json::from_str(content).map(|text| vec![Piece::Text(text)])
+            serde_json::from_str(content).map(|text| vec![MessagePart::Text(text)])
         };
         let unfit =
             |_| Refusal::bad("the `content` of a user's message is a string, or a list of parts");
@@ -104,39 +104,39 @@ impl InputMessage {
 }
 
 async fn run(
-    State(site): State<Arc<Site>>,
+    State(service): State<Arc<Service>>,
     Extension(Caller(caller)): Extension<Caller>,
     input: Result<Json<RunInput>, JsonRejection>,
 ) -> Response {
     let work = async {
         let Json(RunInput { thread_id, run_id, mut messages, resume }) = input?;
         check_name("a run's id", &run_id)?;
-        let thread = Thread::new(site.clone(), caller, &thread_id)?;
+        let thread = Thread::new(service.clone(), caller, &thread_id)?;
         let message =
             messages.pop().filter(|last| last.role == "user").map(InputMessage::into_message);
         let response = |Resume { interrupt_id, status, payload }| input::Response {
             request: interrupt_id,
             given: match status {
-                ResumeStatus::Resolved => Given::Payload(payload),
-                ResumeStatus::Cancelled => Given::Declined(None),
+                ResumeStatus::Resolved => ClientAnswer::Payload(payload),
+                ResumeStatus::Cancelled => ClientAnswer::Declined(None),
             },
         };
         let responses = resume.into_iter().flatten().map(response).collect();
-        let begun =
+        let opened =
             routes::begin::<AgUi>(thread, message.transpose()?, responses, Start::Now).await?;
         let started = json!({ "type": "RUN_STARTED", "threadId": thread_id, "runId": run_id });
-        let (mut first, mut protocol) =
-            (vec![started.to_string()], AgUi { thread_id, run_id, open: None });
-        if begun.is_none() {
+        let mut first = vec![started.to_string()];
+        let mut protocol = AgUi { thread_id, run_id, open: None };
+        if opened.is_none() {
             protocol.update(Update::History(Vec::new()), &mut first);
             protocol.update(
                 Update::End(End { ending: None, asks: Vec::new(), first_reply: None }),
                 &mut first,
             );
         }
-        Ok(routes::respond(first, begun.map(|begun| begun.follower), protocol))
+        Ok(routes::respond(first, opened.map(|opened| opened.follower), protocol))
     };
-    site.answer(Box::pin(work)).await
+    service.answer(Box::pin(work)).await
 }
 
 struct AgUi {
@@ -164,7 +164,8 @@ impl Open {
 impl AgUi {
     /// Ends the open message and starts `next`, unless they are the same.
     fn switch_to(&mut self, next: Option<Open>) -> Vec<Value> {
-        let (last, mut events) = (std::mem::replace(&mut self.open, next), Vec::new());
+        let last = std::mem::replace(&mut self.open, next);
+        let mut events = Vec::new();
         if last == next {
             return events;
         }
@@ -249,7 +250,7 @@ impl Protocol for AgUi {
             Update::Replied(calls) => {
                 self.switch_to(None).into_iter().chain(calls.iter().flat_map(call_events)).collect()
             }
-            Update::Void => self.switch_to(None),
+            Update::Withdrawn => self.switch_to(None),
             Update::History(items) => vec![
                 json!({ "type": "MESSAGES_SNAPSHOT", "messages": Self::messages(&items, &[]) }),
             ],
@@ -325,7 +326,7 @@ fn call_events(call: &Call) -> [Value; 3] {
     ]
 }
 
-fn interrupt(Ask { request, call }: &Ask) -> Value {
+fn interrupt(CallerRequest { request, call }: &CallerRequest) -> Value {
     let metadata =
         json!({ "name": request.name(), "details": request.details(), "note": request.note() });
     let mut json = json!({ "id": request.id(), "reason": "input_required", "message": request.to_string(), "metadata": metadata });

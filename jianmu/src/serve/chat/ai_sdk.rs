@@ -14,13 +14,13 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Service;
 use super::client::{End, Update};
 use super::follow::{Follower, Start};
-use super::input::{self, Given, Piece};
-use super::routes::{self, Begun, Protocol};
+use super::input::{self, ClientAnswer, MessagePart};
+use super::routes::{self, OpenedStream, Protocol};
 use super::thread::Thread;
-use super::transcript::{Ask, CallId, CallResult, Item, asks};
+use super::transcript::{CallId, CallResult, CallerRequest, Item, with_their_calls};
 use super::ui_parts::{self, REQUEST_CALL, reply_message_id};
 use crate::core::digest::digest;
 use crate::core::event::TurnEnding;
@@ -37,11 +37,11 @@ const MAX_DELIVERED: usize = 100_000;
 #[derive(Clone, Default)]
 struct Delivered(Arc<Mutex<HashSet<u64>>>);
 
-pub(super) fn routes<S>(site: Arc<Site>) -> Router<S> {
+pub(super) fn routes<S>(service: Arc<Service>) -> Router<S> {
     let routes = routes::of_thread::<UiStream>()
         .route("/", post(submit))
         .route("/{id}/stream", get(reconnect));
-    routes.layer(Extension(Delivered::default())).with_state(site)
+    routes.layer(Extension(Delivered::default())).with_state(service)
 }
 
 #[derive(Deserialize)]
@@ -83,10 +83,12 @@ struct Approval {
 }
 
 impl Part {
-    fn into_piece(self) -> Option<Piece> {
+    fn into_message_part(self) -> Option<MessagePart> {
         match &*self.kind {
-            "text" => Some(Piece::Text(self.text.unwrap_or_default())),
-            "file" => Some(Piece::File { url: self.url.unwrap_or_default(), name: self.filename }),
+            "text" => Some(MessagePart::Text(self.text.unwrap_or_default())),
+            "file" => {
+                Some(MessagePart::File { url: self.url.unwrap_or_default(), name: self.filename })
+            }
             _ => None,
         }
     }
@@ -98,10 +100,10 @@ impl Part {
         let (request, given) = match (&*self.state?, self.approval) {
             ("approval-responded", Some(approval)) => (
                 approval.id,
-                Given::Approval { is_approved: approval.approved?, reason: approval.reason },
+                ClientAnswer::Approval { is_approved: approval.approved?, reason: approval.reason },
             ),
-            ("output-available", None) => (question?, Given::Value(self.output)),
-            ("output-error", None) => (question?, Given::Declined(self.error_text)),
+            ("output-available", None) => (question?, ClientAnswer::Value(self.output)),
+            ("output-error", None) => (question?, ClientAnswer::Declined(self.error_text)),
             _ => return None,
         };
         Some((input::Response { request, given }, CallId::parse(&call)))
@@ -109,18 +111,21 @@ impl Part {
 }
 
 async fn submit(
-    State(site): State<Arc<Site>>,
+    State(service): State<Arc<Service>>,
     Extension(Caller(caller)): Extension<Caller>,
     Extension(delivered): Extension<Delivered>,
     input: Result<Json<Submission>, JsonRejection>,
 ) -> Response {
     let work = async {
         let Json(Submission { id, mut messages, message }) = input?;
-        let thread = Thread::new(site.clone(), caller, &id)?;
+        let thread = Thread::new(service.clone(), caller, &id)?;
         messages.extend(message);
         let said = messages.pop_if(|last| last.role == "user");
         let said = said.map(|it| {
-            input::message(it.id, it.parts.into_iter().filter_map(Part::into_piece).collect())
+            input::message(
+                it.id,
+                it.parts.into_iter().filter_map(Part::into_message_part).collect(),
+            )
         });
         let said = said.transpose()?;
         let parts =
@@ -134,9 +139,9 @@ async fn submit(
         let start =
             calls.last().copied().flatten().map_or(Start::Now, |call| Start::Results(call.reply));
         let reply_to = said.as_ref().and_then(|said| said.id()).map(reply_message_id);
-        let begun = routes::begin::<UiStream>(thread, said, responses, start).await?;
-        let Begun { follower, answers } =
-            begun.ok_or_else(|| Refusal::bad("there is no such conversation"))?;
+        let opened = routes::begin::<UiStream>(thread, said, responses, start).await?;
+        let OpenedStream { follower, answers } =
+            opened.ok_or_else(|| Refusal::bad("there is no such conversation"))?;
         let mut first = vec![json!({ "type": "start" })];
         match reply_to {
             Some(id) => first[0]["messageId"] = id.into(),
@@ -147,7 +152,7 @@ async fn submit(
         }
         Ok(stream(first, follower, delivered))
     };
-    site.answer(Box::pin(work)).await
+    service.answer(Box::pin(work)).await
 }
 
 /// An approval that has no call in the chat gets no result from there.
@@ -162,13 +167,13 @@ fn close_request_call((request, answer): &(Request, Answer)) -> Option<Value> {
 }
 
 async fn reconnect(
-    State(site): State<Arc<Site>>,
+    State(service): State<Arc<Service>>,
     Extension(Caller(caller)): Extension<Caller>,
     Extension(delivered): Extension<Delivered>,
     Path(id): Path<String>,
 ) -> Response {
     let work = async {
-        let thread = Thread::new(site.clone(), caller, &id)?;
+        let thread = Thread::new(service.clone(), caller, &id)?;
         let Some(present) = thread.present().await? else {
             return Ok(StatusCode::NO_CONTENT.into_response());
         };
@@ -188,7 +193,7 @@ async fn reconnect(
             Follower::new(thread, &present, Start::Message(message, None), UiStream::TAKES_HISTORY);
         Ok(stream(vec![first], follower, delivered))
     };
-    site.answer(Box::pin(work)).await
+    service.answer(Box::pin(work)).await
 }
 
 fn key(thread: &Thread, message: &str) -> u64 {
@@ -240,7 +245,7 @@ impl UiStream {
 
     fn end(&mut self, End { ending, asks, first_reply }: End, chunks: &mut Vec<Value>) {
         // The client can be asked only about a call that is in the message which it is being sent.
-        let is_here = |ask: &&Ask| match ask.call {
+        let is_here = |ask: &&CallerRequest| match ask.call {
             Some(call) => first_reply.is_some_and(|first| call.reply >= first),
             None => first_reply.is_some() && ending.is_none(),
         };
@@ -286,11 +291,12 @@ impl Protocol for UiStream {
     const TAKES_HISTORY: bool = false;
 
     fn messages(items: &[Item], open: &[Request]) -> Vec<Value> {
-        ui_parts::messages(items, &asks(open.to_vec(), items))
+        ui_parts::messages(items, &with_their_calls(open.to_vec(), items))
     }
 
     fn update(&mut self, update: Update, out: &mut Vec<String>) {
-        let (mut chunks, is_last) = (Vec::new(), matches!(update, Update::End(_)));
+        let mut chunks = Vec::new();
+        let is_last = matches!(update, Update::End(_));
         match update {
             Update::Reasoning(_, delta) => self.delta("reasoning", delta, &mut chunks),
             Update::Text(_, delta) => self.delta("text", delta, &mut chunks),
@@ -302,7 +308,7 @@ impl Protocol for UiStream {
                 chunks.push(json!({ "type": "finish-step" }));
                 self.is_in_step = false;
             }
-            Update::Void => {
+            Update::Withdrawn => {
                 self.open = None;
                 chunks.push(json!({ "type": "reset-step" }));
             }

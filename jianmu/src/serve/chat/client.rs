@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use serde_json::Value;
 
 use super::draft::{Draft, Drafts};
-use super::transcript::{Ask, Call, CallId, CallResult, Item, Reply, UserMessage};
+use super::transcript::{Call, CallId, CallResult, CallerRequest, Item, Reply, UserMessage};
 use crate::core::event::TurnEnding;
 
 /// What a client is told. A reply is named by its position.
@@ -18,8 +18,8 @@ pub(super) enum Update {
     Text(usize, String),
     /// The reply is whole, and makes these calls.
     Replied(Vec<Call>),
-    /// What has been sent of the reply is void.
-    Void,
+    /// The client must drop what it has been sent of the reply.
+    Withdrawn,
     Result(CallId, CallResult),
     End(End),
 }
@@ -37,7 +37,7 @@ pub(super) enum Status {
 pub(super) struct End {
     /// `None` if the turn goes on once the `asks` are answered.
     pub ending: Option<TurnEnding>,
-    pub asks: Vec<Ask>,
+    pub asks: Vec<CallerRequest>,
     /// The position of the first reply that the stream has covered, if it has covered any.
     pub first_reply: Option<usize>,
 }
@@ -53,9 +53,9 @@ pub(super) struct Client {
     results: BTreeSet<CallId>,
     /// The position of the reply that is being written, and the part of it that the client has.
     draft: Option<(usize, Draft)>,
-    /// Whether its protocol can replace its history.
+    /// Whether the protocol can replace the client's history.
     takes_history: bool,
-    /// Whether its history lacks something that the stream does not bring, or has something void.
+    /// Whether the client's history lacks something that the stream does not bring, or has withdrawn text.
     is_history_stale: bool,
     was_queued: bool,
     state: Option<Value>,
@@ -132,7 +132,7 @@ impl Client {
         for Reply { position, text, calls, .. } in covered.filter_map(Item::as_reply) {
             if !self.replies.contains(position) {
                 let draft = drafts.all.get(position).cloned().unwrap_or_default();
-                self.send_start(*position, &Draft { text: text.clone(), ..draft });
+                self.send_missing_text(*position, &Draft { text: text.clone(), ..draft });
                 if self.needs_history() {
                     return;
                 }
@@ -154,12 +154,12 @@ impl Client {
         let oldest_wanted = self.replies.last().map(|last| last + 1).max(self.first_reply);
         drafts.all.retain(|position, _| Some(*position) >= oldest_wanted);
         if let Some((position, draft)) = drafts.all.first_key_value() {
-            self.send_start(*position, draft);
+            self.send_missing_text(*position, draft);
         }
     }
 
-    /// Brings its start of the reply at `position` up to `draft`.
-    fn send_start(&mut self, position: usize, draft: &Draft) {
+    /// Sends the part of `draft`, the reply at `position`, that the client lacks.
+    fn send_missing_text(&mut self, position: usize, draft: &Draft) {
         let goes_on = |(sent_at, sent): &(usize, Draft)| {
             *sent_at == position
                 && draft.text.starts_with(&sent.text)
@@ -188,7 +188,7 @@ impl Client {
             |(_, sent): &(usize, Draft)| !sent.text.is_empty() || !sent.reasoning.is_empty();
         if self.draft.take().as_ref().is_some_and(is_begun) {
             self.is_history_stale = true;
-            self.updates.push_back(Update::Void);
+            self.updates.push_back(Update::Withdrawn);
         }
     }
 

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use super::client::{Client, End, Status, Update};
 use super::draft::Drafts;
 use super::thread::{Present, Snapshot, Thread};
-use super::transcript::{Item, asks};
+use super::transcript::{Item, with_their_calls};
 use crate::agent::OnMessage;
 use crate::agent::turns::handle::StoredInbox;
 use crate::core::event::{Event, EventKind, TurnEnding};
@@ -18,7 +18,7 @@ use crate::store::{RunInfo, StoreError};
 
 /// Where a stream begins.
 pub(super) enum Start {
-    /// After this message. For one that has just been stored, the number of an event before it.
+    /// After the message of this id. A message that has just been stored comes with the number of an earlier event.
     Message(String, Option<u64>),
     /// With the results of the calls of the reply at this position.
     Results(usize),
@@ -43,7 +43,7 @@ pub(super) struct Follower {
 struct Target {
     id: String,
     ending: Option<TurnEnding>,
-    /// Whether it has ended, as far as the state and the inbox show. Its event may have been pruned.
+    /// Whether the state and the inbox show that the message's turn has ended. The turn's events may have been pruned.
     is_known_to_have_ended: bool,
 }
 
@@ -87,7 +87,7 @@ impl Follower {
         };
         Self {
             events: thread.run().events(after),
-            drafts: Drafts::new(thread.site.shows_reasoning),
+            drafts: Drafts::new(thread.service.shows_reasoning),
             thread,
             step: 0,
             target: Target { id, ending: None, is_known_to_have_ended: has_ended },
@@ -110,7 +110,7 @@ impl Follower {
     pub async fn next(&mut self) -> Result<Option<Update>, StoreError> {
         while self.client.updates.is_empty() && self.stage != Stage::Over {
             if self.stage == Stage::Waiting {
-                self.events.wait_among(self.thread.site.server.usage.open_responses()).await;
+                self.events.wait_among(self.thread.service.server.usage.open_responses()).await;
             }
             self.stage = Stage::Over;
             // Most streams wait, and need not hold the memory of a look meanwhile.
@@ -122,7 +122,8 @@ impl Follower {
     async fn look(&mut self) -> Result<Stage, StoreError> {
         let run = self.thread.run().clone();
         let mut info = run.info().await?;
-        let (step, mut requests) = (info.step, None);
+        let step = info.step;
+        let mut requests = None;
         if step != self.step || info.is_over() {
             // In this order, the snapshot has the call of each request.
             requests = Some(run.requests().await?);
@@ -209,7 +210,7 @@ impl Follower {
         let first_reply =
             self.client.finish(&snapshot.items, matches!(ending, Some(TurnEnding::Refused(_))));
         self.send_history(&mut snapshot).await?;
-        Ok(Some(End { ending, asks: asks(own, &snapshot.items), first_reply }))
+        Ok(Some(End { ending, asks: with_their_calls(own, &snapshot.items), first_reply }))
     }
 
     /// Whether the replies that are being written now are for this stream.
@@ -218,7 +219,7 @@ impl Follower {
     }
 
     fn ending(&self, info: &RunInfo) -> Option<TurnEnding> {
-        let server = &self.thread.site.server;
+        let server = &self.thread.service.server;
         Some(match (&self.target.ending, &info.set_aside) {
             (Some(TurnEnding::Failed(why)), _) => {
                 TurnEnding::Failed(server.failure("the turn has failed", why))

@@ -12,13 +12,13 @@ use crate::serve::refusal::Refusal;
 const NO_REASON: &str = "the user has declined";
 
 /// A piece of a user's message.
-pub(super) enum Piece {
+pub(super) enum MessagePart {
     Text(String),
     File { url: String, name: Option<String> },
 }
 
 /// A file must come as its bytes. The model's server would fetch a link, from wherever a client has pointed it.
-pub(super) fn message(id: Option<String>, pieces: Vec<Piece>) -> Result<Message, Refusal> {
+pub(super) fn message(id: Option<String>, pieces: Vec<MessagePart>) -> Result<Message, Refusal> {
     let id = id.ok_or_else(|| {
         Refusal::bad("the user's message needs an `id`, by which it is stored only once")
     })?;
@@ -31,11 +31,11 @@ pub(super) fn message(id: Option<String>, pieces: Vec<Piece>) -> Result<Message,
     let (mut texts, mut message) = (Vec::new(), Message::user("").with_id(id));
     for piece in pieces {
         let (url, name) = match piece {
-            Piece::Text(text) => {
+            MessagePart::Text(text) => {
                 texts.push(text);
                 continue;
             }
-            Piece::File { url, name } => (url, name),
+            MessagePart::File { url, name } => (url, name),
         };
         let kind = url.strip_prefix("data:").and_then(|rest| Some(rest.split_once(";base64,")?.0));
         message = match kind {
@@ -59,11 +59,11 @@ pub(super) fn message(id: Option<String>, pieces: Vec<Piece>) -> Result<Message,
 #[derive(Clone)]
 pub(super) struct Response {
     pub request: String,
-    pub given: Given,
+    pub given: ClientAnswer,
 }
 
 #[derive(Clone)]
-pub(super) enum Given {
+pub(super) enum ClientAnswer {
     Approval {
         is_approved: bool,
         reason: Option<String>,
@@ -75,7 +75,7 @@ pub(super) enum Given {
     Payload(Option<Box<RawValue>>),
 }
 
-impl Given {
+impl ClientAnswer {
     pub fn into_answer(self, request: &Request) -> Result<Answer, Refusal> {
         let payload = match self {
             Self::Approval { is_approved: true, .. } => return Ok(Answer::Approve),

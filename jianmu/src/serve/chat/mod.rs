@@ -47,7 +47,7 @@ pub struct Chats<S> {
 }
 
 /// The settings of a [`Chats`], with the type of the state erased.
-struct Site {
+struct Service {
     server: Server,
     tree: String,
     first_state: Option<Arc<FirstState>>,
@@ -103,7 +103,7 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
 
     /// The conversation that `caller` knows as `id`, for your own code.
     pub fn conversation(&self, caller: &str, id: &str) -> Conversation {
-        self.site().conversation(caller, id)
+        self.service().conversation(caller, id)
     }
 
     /// The routes for [AG-UI](https://docs.ag-ui.com), to `nest` under a path.
@@ -114,7 +114,7 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
     /// | `GET /{thread}` | The `messages`, the ids of those that are `queued`, the `requests`, the `state`, whether it `isBusy`, and the last turn's `failure` |
     /// | `POST /{thread}/stop` | Stops the present turn, or that of `?message=ID` |
     pub fn ag_ui<T: Clone + Send + Sync + 'static>(&self) -> Router<T> {
-        self.server.guarded(ag_ui::routes(self.site()))
+        self.server.guarded(ag_ui::routes(self.service()))
     }
 
     /// The routes for the UI message stream of [the AI SDK](https://ai-sdk.dev), to `nest` under a path.
@@ -126,16 +126,16 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
     /// | `GET /{id}` | As for AG-UI. Its `messages` are the first ones for `useChat` |
     /// | `POST /{id}/stop` | As for AG-UI |
     pub fn ai_sdk<T: Clone + Send + Sync + 'static>(&self) -> Router<T> {
-        self.server.guarded(ai_sdk::routes(self.site()))
+        self.server.guarded(ai_sdk::routes(self.service()))
     }
 
-    fn site(&self) -> Arc<Site> {
+    fn service(&self) -> Arc<Service> {
         let (chat, show) = (self.chat, self.show.clone());
         let read_state = move |bytes: &[u8]| {
             let state: S = decode(bytes)?;
             Ok((chat(&state).clone(), show.as_ref().map(|show| show(&state))))
         };
-        Arc::new(Site {
+        Arc::new(Service {
             server: self.server.clone(),
             tree: self.tree.clone(),
             first_state: self.first_state.clone(),
@@ -146,7 +146,7 @@ impl<S: Serialize + DeserializeOwned + 'static> Chats<S> {
     }
 }
 
-impl Site {
+impl Service {
     fn conversation(&self, caller: &str, id: &str) -> Conversation {
         let conversation =
             self.server.worker.conversation(&self.tree, run_id(&self.tree, caller, id));

@@ -13,11 +13,11 @@ use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Site;
+use super::Service;
 use super::client::Update;
 use super::follow::{Follower, Start};
 use super::input;
-use super::thread::{Asked, Past, Present, Thread};
+use super::thread::{EventSummary, PastRequest, Present, Thread};
 use super::transcript::{Item, UserMessage};
 use crate::core::event::TurnEnding;
 use crate::core::request::{Answer, Request};
@@ -39,7 +39,7 @@ pub(super) trait Protocol: Send + 'static {
 }
 
 /// A stream that is about to begin.
-pub(super) struct Begun {
+pub(super) struct OpenedStream {
     pub follower: Follower,
     pub answers: Vec<(Request, Answer)>,
 }
@@ -51,7 +51,7 @@ pub(super) async fn begin<P: Protocol>(
     message: Option<Message>,
     responses: Vec<input::Response>,
     start: Start,
-) -> Result<Option<Begun>, Refusal> {
+) -> Result<Option<OpenedStream>, Refusal> {
     let before = if message.is_none() { thread.present().await? } else { None };
     let last_response = responses.last().cloned();
     let answers = thread.answer(responses).await?;
@@ -69,7 +69,7 @@ pub(super) async fn begin<P: Protocol>(
         }
     };
     let follow = |present| Follower::new(thread, &present, start, P::TAKES_HISTORY);
-    Ok(present.map(follow).map(|follower| Begun { follower, answers }))
+    Ok(present.map(follow).map(|follower| OpenedStream { follower, answers }))
 }
 
 /// The response that streams `first`, and then what `follower` gives.
@@ -84,7 +84,7 @@ pub(super) fn respond<P: Protocol>(
             Ok(update) => protocol.update(update, &mut out),
             Err(error) => {
                 protocol.error(
-                    &Refusal::from(error).explain(&follower.thread().site.server).1,
+                    &Refusal::from(error).explain(&follower.thread().service.server).1,
                     &mut out,
                 );
                 return Some((out, None));
@@ -97,7 +97,7 @@ pub(super) fn respond<P: Protocol>(
     Sse::new(events).keep_alive(KeepAlive::default()).into_response()
 }
 
-impl Site {
+impl Service {
     /// The response that `work` gives, or its refusal.
     pub(super) async fn answer(
         &self,
@@ -108,37 +108,40 @@ impl Site {
 }
 
 /// The routes that are about one conversation.
-pub(super) fn of_thread<P: Protocol>() -> Router<Arc<Site>> {
+pub(super) fn of_thread<P: Protocol>() -> Router<Arc<Service>> {
     Router::new().route("/{id}", get(read::<P>)).route("/{id}/stop", post(stop))
 }
 
 async fn read<P: Protocol>(
-    State(site): State<Arc<Site>>,
+    State(service): State<Arc<Service>>,
     Extension(Caller(caller)): Extension<Caller>,
     Path(id): Path<String>,
 ) -> Response {
     let work = async {
-        let thread = Thread::new(site.clone(), caller, &id)?;
+        let thread = Thread::new(service.clone(), caller, &id)?;
         let Some(mut present) = thread.present().await? else {
             let empty = json!({ "messages": [], "queued": [], "requests": [], "state": null, "isBusy": false, "failure": null });
             return Ok(Json(empty).into_response());
         };
         present.snapshot.add_archive(&thread).await?;
         let (open, unended) = (thread.run().requests().await?, present.unended());
-        let Past { mut asked, last_ending } = thread.past(present.info.last_event).await?;
+        let EventSummary { mut asked, last_ending } =
+            thread.summarise_events(present.info.last_event).await?;
         let failure = match (last_ending, &present.info.set_aside) {
-            (_, Some(why)) => Some(site.server.told("the conversation waits for an operator", why)),
-            (Some(TurnEnding::Failed(why)), _) => {
-                Some(site.server.told("the turn has failed", &why))
+            (_, Some(why)) => {
+                Some(service.server.told("the conversation waits for an operator", why))
             }
-            (Some(TurnEnding::Refused(why)), _) => Some(site.server.why_refused(&why)),
+            (Some(TurnEnding::Failed(why)), _) => {
+                Some(service.server.told("the turn has failed", &why))
+            }
+            (Some(TurnEnding::Refused(why)), _) => Some(service.server.why_refused(&why)),
             _ => None,
         };
         // A request's event is stored a moment after the request, and may have been pruned.
         for request in &open {
             if asked.iter().all(|asked| asked.request.id() != request.id()) {
                 let message = unended.first().cloned().unwrap_or_default();
-                asked.push(Asked { request: request.clone(), message, answer: None });
+                asked.push(PastRequest { request: request.clone(), message, answer: None });
             }
         }
         let requests = Vec::from_iter(asked.iter().map(|asked| describe(asked, &open, &thread)));
@@ -161,12 +164,12 @@ async fn read<P: Protocol>(
         });
         Ok(Json(body).into_response())
     };
-    site.answer(work).await
+    service.answer(work).await
 }
 
 /// Of a request for an operator, the caller learns only how it stands.
 fn describe(
-    Asked { request, message, answer }: &Asked,
+    PastRequest { request, message, answer }: &PastRequest,
     open: &[Request],
     thread: &Thread,
 ) -> Value {
@@ -193,14 +196,14 @@ struct Stopping {
 }
 
 async fn stop(
-    State(site): State<Arc<Site>>,
+    State(service): State<Arc<Service>>,
     Extension(Caller(caller)): Extension<Caller>,
     Path(id): Path<String>,
     Query(Stopping { message }): Query<Stopping>,
 ) -> Response {
     let work = async {
-        let is_stopped = Thread::new(site.clone(), caller, &id)?.stop(message).await?;
+        let is_stopped = Thread::new(service.clone(), caller, &id)?.stop(message).await?;
         Ok((StatusCode::OK, Json(json!({ "stopped": is_stopped }))).into_response())
     };
-    site.answer(work).await
+    service.answer(work).await
 }

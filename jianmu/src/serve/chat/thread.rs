@@ -6,8 +6,8 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use serde_json::Value;
 
-use super::Site;
-use super::input::{Given, Response};
+use super::Service;
+use super::input::{ClientAnswer, Response};
 use super::transcript::{Item, UserMessage, items};
 use crate::agent::turns::handle::StoredInbox;
 use crate::agent::turns::turn::{NOTE, OpenTurn};
@@ -25,7 +25,7 @@ use crate::store::{RunInfo, StoreError};
 use crate::text::shorten;
 
 pub(super) struct Thread {
-    pub site: Arc<Site>,
+    pub service: Arc<Service>,
     caller: String,
     conversation: Conversation,
 }
@@ -49,24 +49,24 @@ pub(super) struct Present {
 }
 
 /// What only a conversation's events say.
-pub(super) struct Past {
-    pub asked: Vec<Asked>,
+pub(super) struct EventSummary {
+    pub asked: Vec<PastRequest>,
     /// How the last turn ended, unless another turn has begun since.
     pub last_ending: Option<TurnEnding>,
 }
 
 /// A request that the run has made.
-pub(super) struct Asked {
+pub(super) struct PastRequest {
     pub request: Request,
-    /// The id of the message whose turn has made it.
+    /// The id of the message whose turn has made the request.
     pub message: String,
     pub answer: Option<Answer>,
 }
 
 impl Thread {
-    pub fn new(site: Arc<Site>, caller: String, id: &str) -> Result<Self, Refusal> {
+    pub fn new(service: Arc<Service>, caller: String, id: &str) -> Result<Self, Refusal> {
         check_name("a conversation's id", id)?;
-        Ok(Self { conversation: site.conversation(&caller, id), site, caller })
+        Ok(Self { conversation: service.conversation(&caller, id), service, caller })
     }
 
     pub fn run(&self) -> &RunHandle {
@@ -74,7 +74,7 @@ impl Thread {
     }
 
     pub fn is_for_caller(&self, request: &Request) -> bool {
-        self.site.server.is_for_caller(&self.caller, request)
+        self.service.server.is_for_caller(&self.caller, request)
     }
 
     pub async fn snapshot(&self, step: u64) -> Result<Snapshot, StoreError> {
@@ -84,7 +84,7 @@ impl Thread {
             Err(StoreError::NotFound(_)) => document(store, id, None).await,
             other => other,
         }?;
-        let (chat, state) = (self.site.read_state)(document.get(STATE).unwrap_or_default())
+        let (chat, state) = (self.service.read_state)(document.get(STATE).unwrap_or_default())
             .map_err(|error| {
                 StoreError::Value(format!(
                     "the state of the run `{id}` is not of the type that is served: {error}"
@@ -92,7 +92,7 @@ impl Thread {
             })?;
         let turn = StoredLasting::new(document).note(NOTE)?;
         let has_archive = chat.archived() == 0;
-        let items = items(chat.placed_messages(), &*self.site.shows_tool);
+        let items = items(chat.placed_messages(), &*self.service.shows_tool);
         Ok(Snapshot { items, state, turn, chat, has_archive })
     }
 
@@ -148,7 +148,8 @@ impl Thread {
         if responses.is_empty() {
             return Ok(Vec::new());
         }
-        let (mut open, mut answers) = (self.run().requests().await?, Vec::new());
+        let mut open = self.run().requests().await?;
+        let mut answers = Vec::new();
         for Response { request, given } in responses {
             let Some(index) = open.iter().position(|it| it.id() == request) else { continue };
             let request = open.remove(index);
@@ -162,7 +163,7 @@ impl Thread {
         Ok(answers)
     }
 
-    fn callers_answer(&self, request: &Request, given: Given) -> Result<Answer, Refusal> {
+    fn callers_answer(&self, request: &Request, given: ClientAnswer) -> Result<Answer, Refusal> {
         if !self.is_for_caller(request) {
             return Err(Refusal::new(
                 StatusCode::FORBIDDEN,
@@ -179,7 +180,7 @@ impl Thread {
     ) -> Result<(), Refusal> {
         let find = async || {
             let info = self.run().store().run(self.run().id()).await?;
-            let past = self.past(info.map_or(0, |info| info.last_event)).await?;
+            let past = self.summarise_events(info.map_or(0, |info| info.last_event)).await?;
             let asked = past.asked.into_iter().find(|asked| asked.request.id() == request);
             asked.ok_or_else(|| {
                 StoreError::from(AnswerError::NotOpen(shorten(&request, 100).into()))
@@ -203,10 +204,10 @@ impl Thread {
     }
 
     /// What its stored events say, up to the event `last`.
-    pub async fn past(&self, last: u64) -> Result<Past, StoreError> {
+    pub async fn summarise_events(&self, last: u64) -> Result<EventSummary, StoreError> {
         let mut last_ending = None;
         let mut events = self.run().events(0);
-        let mut asked = Vec::<Asked>::new();
+        let mut asked = Vec::<PastRequest>::new();
         let mut turn = String::new();
         while let Some(event) = events.recv_up_to(last).await? {
             match event.kind() {
@@ -216,7 +217,7 @@ impl Thread {
                 }
                 EventKind::TurnEnded { ending, .. } => last_ending = Some(ending.clone()),
                 EventKind::Requested { request } => {
-                    asked.push(Asked {
+                    asked.push(PastRequest {
                         request: request.clone(),
                         message: turn.clone(),
                         answer: None,
@@ -230,7 +231,7 @@ impl Thread {
                 _ => {}
             }
         }
-        Ok(Past { asked, last_ending })
+        Ok(EventSummary { asked, last_ending })
     }
 }
 
@@ -265,7 +266,7 @@ impl Snapshot {
         if !std::mem::replace(&mut self.has_archive, true) {
             let archived = self.chat.archived_messages(thread.run()).await?;
             let messages = archived.iter().enumerate().chain(self.chat.placed_messages());
-            self.items = items(messages, &*thread.site.shows_tool);
+            self.items = items(messages, &*thread.service.shows_tool);
         }
         Ok(())
     }

@@ -14,14 +14,14 @@ pub(super) enum Item {
 
 #[derive(Clone)]
 pub(super) struct UserMessage {
-    /// In the transcript. A message that still waits has `usize::MAX`.
+    /// The message's index in the transcript. A message that still waits has `usize::MAX`.
     pub position: usize,
     pub message: Message,
 }
 
 #[derive(Clone)]
 pub(super) struct Reply {
-    /// In the transcript. The ids that clients get are made from it, so they are the same in every process.
+    /// The reply's index in the transcript. The ids that clients get are made from it, so they are the same in every process.
     pub position: usize,
     pub text: String,
     /// Whether the turn was stopped before the model had finished the reply.
@@ -161,19 +161,20 @@ pub(super) fn items<'a>(
 
 /// An open request that the caller may answer.
 #[derive(Clone)]
-pub(super) struct Ask {
+pub(super) struct CallerRequest {
     pub request: Request,
-    /// The call that it is to approve, if the chat has that. A tool leaf's or a sub-agent's call is in no chat.
+    /// The call that the request is to approve, if that call is in the chat. A tool leaf's or a sub-agent's call is in no chat.
     pub call: Option<CallId>,
 }
 
 /// Finds the call of each approval. A hook may have changed its arguments.
-pub(super) fn asks(requests: Vec<Request>, items: &[Item]) -> Vec<Ask> {
+pub(super) fn with_their_calls(requests: Vec<Request>, items: &[Item]) -> Vec<CallerRequest> {
     let calls = items.iter().filter_map(Item::as_reply).flat_map(|reply| &reply.calls);
     let mut open = Vec::from_iter(calls.filter(|call| call.result.is_none()));
-    let mut asks = Vec::from_iter(requests.into_iter().map(|request| Ask { request, call: None }));
+    let mut asks =
+        Vec::from_iter(requests.into_iter().map(|request| CallerRequest { request, call: None }));
     for is_exact in [true, false] {
-        for Ask { request, call } in asks.iter_mut().filter(|ask| ask.call.is_none()) {
+        for CallerRequest { request, call } in asks.iter_mut().filter(|ask| ask.call.is_none()) {
             let fits = |call: &&Call| {
                 request.kind() == RequestKind::Approval
                     && call.name.trim().eq_ignore_ascii_case(request.name())

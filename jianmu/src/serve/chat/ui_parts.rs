@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::transcript::{Ask, Call, CallResult, Item, UserMessage};
+use super::transcript::{Call, CallResult, CallerRequest, Item, UserMessage};
 use crate::core::request::RequestKind;
 
 /// A request that has no call in the chat is shown as a call, whose id is this and then the request's.
@@ -18,12 +18,12 @@ pub(super) fn input_chunk(id: &str, name: &str, input: &Value) -> Value {
     json!({ "type": "tool-input-available", "toolCallId": id, "toolName": name, "input": input, "providerExecuted": true })
 }
 
-fn call_id(ask: &Ask) -> String {
+fn call_id(ask: &CallerRequest) -> String {
     ask.call.map_or_else(|| format!("{REQUEST_CALL}{}", ask.request.id()), |call| call.to_string())
 }
 
 /// A question is a call that the client is to give an output.
-pub(super) fn request_chunks(ask: &Ask) -> Vec<Value> {
+pub(super) fn request_chunks(ask: &CallerRequest) -> Vec<Value> {
     let (id, request) = (call_id(ask), &ask.request);
     let mut input = input_chunk(&id, request.name(), request.details());
     if request.kind() == RequestKind::Question {
@@ -36,7 +36,7 @@ pub(super) fn request_chunks(ask: &Ask) -> Vec<Value> {
     vec![input, approval]
 }
 
-fn request_part(ask: &Ask) -> Value {
+fn request_part(ask: &CallerRequest) -> Value {
     let (kind, input) = (format!("tool-{}", ask.request.name()), ask.request.details());
     let mut part = json!({ "type": kind, "toolCallId": call_id(ask), "state": "input-available", "input": input });
     if ask.request.kind() == RequestKind::Approval {
@@ -46,7 +46,7 @@ fn request_part(ask: &Ask) -> Value {
     part
 }
 
-fn call_part(call: &Call, asks: &[Ask]) -> Value {
+fn call_part(call: &Call, asks: &[CallerRequest]) -> Value {
     if let Some(ask) = asks.iter().find(|ask| ask.call == Some(call.id)) {
         return request_part(ask);
     }
@@ -76,7 +76,7 @@ fn user_parts(UserMessage { message, .. }: &UserMessage) -> Vec<Value> {
 }
 
 /// The `UIMessage`s of a conversation whose open requests are `asks`.
-pub(super) fn messages(items: &[Item], asks: &[Ask]) -> Vec<Value> {
+pub(super) fn messages(items: &[Item], asks: &[CallerRequest]) -> Vec<Value> {
     let (mut messages, mut said) = (Vec::<(String, &str, Vec<Value>)>::new(), "");
     let mut add = |id: String, role, parts: Vec<Value>| match messages.last_mut() {
         Some((last, _, earlier)) if *last == id => earlier.extend(parts),

@@ -22,7 +22,7 @@ const POLL_INTERVAL: u64 = 500;
 
 pub(super) struct CallRun<'a> {
     handler: &'a Handler,
-    /// What the client knows it by: the tree's name, a dot, a random number, and the [`input_digest`].
+    /// The client's id for the call: the tree's name, a dot, a random number, and the [`input_digest`].
     /// A finished run does not say which tree it is of.
     pub task: String,
     pub run: RunHandle,

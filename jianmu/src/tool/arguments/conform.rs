@@ -1,4 +1,4 @@
-//! Holds a value to a JSON Schema, and converts what the schema leaves one reading of.
+//! Holds a value to a JSON Schema, and converts each part that can fit in only one way.
 //!
 //! Besides names, only `type`, `enum`, `const`, `minimum`, `maximum` and `required` are checked. A whole
 //! validator would add more crates to the default build than all of jianmu's other features have, and
@@ -24,7 +24,7 @@ pub(crate) enum Conversions {
     #[cfg_attr(not(feature = "skill"), allow(dead_code))]
     WholeNumbers,
     /// Also, a string of JSON becomes that JSON, and an integer becomes a string.
-    SingleReadings,
+    Unambiguous,
 }
 
 /// Converts `value` as far as that makes it fit, and gives the flaws that are left.
@@ -33,8 +33,8 @@ pub(crate) fn conform<'s>(
     schema: &'s Value,
     conversions: Conversions,
 ) -> Vec<Flaw<'s>> {
-    let (mut walk, mut found) =
-        (Walk { root: schema, conversions, steps_left: MAX_STEPS }, Findings::default());
+    let mut walk = Walk { root: schema, conversions, steps_left: MAX_STEPS };
+    let mut found = Findings::default();
     walk.value(value, &[schema], StackPath::Root, 0, &mut found);
     if walk.steps_left == 0 {
         return vec![Flaw { path: StackPath::Root.to_path(), kind: FlawKind::TooIntricate }];

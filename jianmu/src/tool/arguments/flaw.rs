@@ -44,7 +44,7 @@ impl StackPath<'_> {
 }
 
 impl Path {
-    /// The name that it ends in, or nothing if it ends in a list's item.
+    /// The name that the path ends in, or nothing if the path ends in a list's item.
     pub fn last_name(&self) -> &str {
         match self.0.last() {
             Some(PathSegment::Field(name)) => name,
@@ -52,7 +52,7 @@ impl Path {
         }
     }
 
-    /// The part of `root` that it leads to.
+    /// The part of `root` that the path leads to.
     pub fn find<'v>(&self, root: &'v Value) -> Option<&'v Value> {
         self.0.iter().try_fold(root, |value, step| match step {
             PathSegment::Field(name) => value.get(name),
@@ -60,7 +60,7 @@ impl Path {
         })
     }
 
-    /// The list or the object that holds the part that it leads to.
+    /// The list or the object that holds the part that the path leads to.
     pub fn find_holder<'v>(&self, root: &'v mut Value) -> Option<&'v mut Value> {
         self.0.split_last()?.1.iter().try_fold(root, |value, step| match step {
             PathSegment::Field(name) => value.get_mut(name),
@@ -88,16 +88,16 @@ pub(crate) struct Flaw<'s> {
 }
 
 pub(crate) enum FlawKind<'s> {
-    /// Its object has only these names.
+    /// The part has an unknown name. Its object takes only these names.
     Unknown(Rc<[&'s str]>),
     Missing,
-    /// It is not of this `type`.
+    /// The part is not of this `type`.
     Type(&'s Value),
-    /// It is not one of these choices.
+    /// The part is not one of these choices.
     Choice(&'s [Value]),
-    /// It is past the bound that this keyword sets.
+    /// The part is past the bound that this keyword sets.
     Bound(&'static str, &'s Value),
-    /// It fits only once it is converted, and there are several ways to do that.
+    /// The part fits only once it is converted, and there are several ways to do that.
     Ambiguous,
     /// The walk has used up its steps.
     TooIntricate,
@@ -165,7 +165,7 @@ fn near_miss<'n>(unknown: &str, names: &[&'n str]) -> Option<&'n str> {
 }
 
 /// `Ok` if there are no complaints, and otherwise the first few of them.
-pub(super) fn verdict(mut complaints: impl Iterator<Item = String>) -> Result<(), String> {
+pub(super) fn refuse_if_any(mut complaints: impl Iterator<Item = String>) -> Result<(), String> {
     let shown = Vec::from_iter(complaints.by_ref().take(MAX_FLAWS_SHOWN));
     if shown.is_empty() {
         return Ok(());

@@ -21,15 +21,15 @@ use crate::core::failure::error_chain;
 use crate::core::failure::panic_message;
 use crate::model::ToolCall;
 
-/// What a schema alone has against some arguments. The tool itself might have taken them.
+/// The arguments do not fit the schema. The tool itself might have accepted them.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 struct SchemaError(String);
 
 /// The default of [`Tool::check_arguments`].
 pub(crate) fn check_by_schema(schema: &Value, arguments: &mut Value) -> Result<(), BoxError> {
-    let flaws = conform(arguments, schema, Conversions::SingleReadings);
-    Ok(flaw::verdict(flaws.iter().map(ToString::to_string)).map_err(SchemaError)?)
+    let flaws = conform(arguments, schema, Conversions::Unambiguous);
+    Ok(flaw::refuse_if_any(flaws.iter().map(ToString::to_string)).map_err(SchemaError)?)
 }
 
 /// A function that does what [`Tool::check_arguments`] does.
@@ -39,21 +39,22 @@ pub type CheckFn = fn(&mut Value) -> Result<(), BoxError>;
 pub enum Checker {
     /// The tool does.
     Tool(Arc<dyn Tool>),
-    /// The arguments come from a leaf's typed ports, so this is asked only once they are changed.
+    /// The arguments come from a leaf's typed ports, so this function is called only after a hook or the host
+    /// has changed them.
     Ports(CheckFn),
 }
 
 impl Checker {
-    /// Takes the single readings in `call`, and says what is wrong with it.
+    /// Converts each argument of `call` that can mean only one thing, and says what is wrong with the call.
     ///
-    /// Hooks have added the names in `added`. They may be for the tool's eyes alone, as a token is, so a
+    /// Hooks have added the names in `added`. Those may be meant only for the tool, as a token is, so the
     /// schema need not list them.
     pub(crate) fn check(&self, call: &mut ToolCall, added: &[String]) -> Result<(), String> {
         if let Some(flaw) = call.malformed() {
             return Err(flaw.to_owned());
         }
         let mut arguments = call.arguments().clone();
-        let checked = catch_unwind(AssertUnwindSafe(|| self.run_beside(&mut arguments, added)));
+        let checked = catch_unwind(AssertUnwindSafe(|| self.run_ignoring(&mut arguments, added)));
         let checked = checked.map_err(|panic| {
             format!("the tool panicked at its arguments: {}", panic_message(&*panic))
         })?;
@@ -67,7 +68,8 @@ impl Checker {
         checked.map_err(|error| error_chain(&*error))
     }
 
-    fn run_beside(&self, arguments: &mut Value, added: &[String]) -> Result<(), BoxError> {
+    /// Runs the check. If the schema refuses the arguments, tries again without the `added` names that it does not list.
+    fn run_ignoring(&self, arguments: &mut Value, added: &[String]) -> Result<(), BoxError> {
         let error = match self.run(arguments) {
             Err(error) if error.is::<SchemaError>() && !added.is_empty() => error,
             checked => return checked,

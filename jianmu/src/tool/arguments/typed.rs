@@ -9,19 +9,19 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::conform::{Conversions, conform};
-use super::flaw::{Flaw, FlawKind, Path, PathSegment, StackPath, verdict};
+use super::flaw::{Flaw, FlawKind, Path, PathSegment, StackPath, refuse_if_any};
 use super::probe::{self, Log, Reader, Tamper};
 use crate::core::BoxError;
 use crate::tool::function::argument;
 
-/// How many parts of an argument its trials may show its type. Past that, the schema decides.
+/// How many JSON values the trials of one argument may show to its type. Past that, the schema alone decides.
 const MAX_SHOWN: usize = 1_000_000;
 
 /// A parameter of a function, with its type.
 #[derive(Clone, Copy)]
 pub struct Parameter {
     name: &'static str,
-    /// Reads it from the arguments, as the call will.
+    /// Reads the parameter from the arguments, as the call will.
     parse: fn(&Value, &str) -> Result<(), BoxError>,
     reader: Reader,
 }
@@ -37,7 +37,7 @@ impl Parameter {
         matches!(flaw.path.0.first(), Some(PathSegment::Field(name)) if name == self.name)
     }
 
-    /// What keeps it from being read whole. `flaws` are what the schema has against the arguments.
+    /// Why the parameter cannot be read whole. `flaws` are the ways in which the arguments break the schema.
     fn complaints(&self, arguments: &Value, flaws: &[Flaw<'_>]) -> Vec<String> {
         let flaws = || flaws.iter().filter(|flaw| self.holds(flaw));
         let unknown = || flaws().filter(|flaw| flaw.is_unknown_name());
@@ -76,20 +76,20 @@ pub fn check_by_types(
     parameters: &[Parameter],
     arguments: &mut Value,
 ) -> Result<(), BoxError> {
-    let mut flaws = conform(arguments, schema, Conversions::SingleReadings);
+    let mut flaws = conform(arguments, schema, Conversions::Unambiguous);
     // The schema can see inside a field only once that has its own name.
     while rename_aliases(parameters, arguments, &flaws) {
-        flaws = conform(arguments, schema, Conversions::SingleReadings);
+        flaws = conform(arguments, schema, Conversions::Unambiguous);
     }
     let is_parameter = |name: &str| parameters.iter().any(|parameter| parameter.name == name);
     let names = || parameters.iter().map(|parameter| parameter.name).collect();
     let given = arguments.as_object().ok_or("the arguments must be a JSON object")?.keys();
-    let strangers = given.filter(|name| !is_parameter(name)).map(|name| {
+    let unknown_names = given.filter(|name| !is_parameter(name)).map(|name| {
         let path = StackPath::Field(&StackPath::Root, name).to_path();
         Flaw { path, kind: FlawKind::Unknown(names()) }.to_string()
     });
     let inside = parameters.iter().flat_map(|parameter| parameter.complaints(arguments, &flaws));
-    Ok(verdict(strangers.chain(inside))?)
+    Ok(refuse_if_any(unknown_names.chain(inside))?)
 }
 
 /// Refuses an object of which a `T` would drop a part, inside one of the fields for which `is_given` holds.
@@ -102,13 +102,14 @@ pub(crate) fn check_kept<T: DeserializeOwned>(
     let given = dropped
         .iter()
         .filter(|path| matches!(&path.0[..], [PathSegment::Field(name), ..] if is_given(name)));
-    verdict(given.map(ignored))
+    refuse_if_any(given.map(ignored))
 }
 
 /// Gives each field that came under an alias its name in the schema, where guards look for it. Says
 /// whether there was any.
 fn rename_aliases(parameters: &[Parameter], arguments: &mut Value, flaws: &[Flaw<'_>]) -> bool {
-    let (log, mut has_renamed) = (Log::default(), false);
+    let log = Log::default();
+    let mut has_renamed = false;
     for flaw in flaws.iter().take_while(|_| log.shown.get() <= MAX_SHOWN) {
         let (FlawKind::Unknown(names), Some(parameter)) =
             (&flaw.kind, parameters.iter().find(|parameter| parameter.holds(flaw)))
@@ -168,7 +169,8 @@ impl Search<'_> {
         let path = place.to_path();
         let trial = |tamper| self.log.trial(self.reader, self.root, &path.0, tamper);
         let untouched = trial(Tamper::Nothing);
-        if !untouched.0 || self.log.shown.get() > MAX_SHOWN {
+        let (is_readable, _) = untouched;
+        if !is_readable || self.log.shown.get() > MAX_SHOWN {
             return None;
         }
         if trial(Tamper::Spoil) != untouched {

@@ -12,7 +12,7 @@ use super::config::{self, Supplied};
 use super::connection::Connection;
 use super::endpoint::{Endpoint, Limits};
 use super::oauth::{Authorizer, OAuthSettings, SignIn};
-use super::request::Patience;
+use super::request::TimeLimits;
 use super::server::{Definition, HttpServer, Server, StdioServer};
 use super::{Mcp, McpError, McpErrorKind};
 
@@ -32,7 +32,7 @@ pub struct McpBuilder {
 impl McpBuilder {
     pub(super) fn new() -> Self {
         let minute = Duration::from_secs(60);
-        let call = Patience { silence: minute, total: 30 * minute };
+        let call = TimeLimits { silence: minute, total: 30 * minute };
         Self {
             servers: BTreeMap::new(),
             trusted: BTreeSet::new(),

@@ -87,7 +87,9 @@ impl Connection {
                     child.stop().await;
                 }
                 let (current, warning) = start(&this.endpoint, last.opening()).await?;
-                warning.inspect(|warning| tracing::warn!("{warning}"));
+                if let Some(warning) = warning {
+                    tracing::warn!("{warning}");
+                }
                 *lock(&this.current) = current;
             }
             Ok(this.last_session())
@@ -117,8 +119,9 @@ impl Connection {
             lock(&this.current).listed_at = Instant::now();
             match List::Tools.read(&session, this.endpoint.limits.start).await {
                 Ok(Listing { items, cut_short }) => {
-                    cut_short
-                        .inspect(|fault| tracing::warn!("{}", incomplete(&this.endpoint, fault)));
+                    if let Some(fault) = cut_short {
+                        tracing::warn!("{}", incomplete(&this.endpoint, &fault));
+                    }
                     lock(&this.current).tools = Arc::new(items);
                 }
                 Err(fault) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::child::Child;
 use super::oauth::Authorizer;
-use super::request::{Patience, RequestError};
+use super::request::{RequestError, TimeLimits};
 use super::secrets::Secrets;
 use super::server::Server;
 use super::{McpError, McpErrorKind};
@@ -14,7 +14,7 @@ const NO_OAUTH: &str = "give it a valid key in a header, or for OAuth see `McpBu
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Limits {
     pub start: Duration,
-    pub call: Patience,
+    pub call: TimeLimits,
     pub message_bytes: usize,
 }
 
@@ -44,7 +44,7 @@ impl Endpoint {
             why += ", but may have acted";
         }
         let error = match kind {
-            McpErrorKind::Closed => self.last_words(kind, &why, child).await,
+            McpErrorKind::Closed => self.stop_and_report(kind, &why, child).await,
             McpErrorKind::Timeout => self.with_stderr(kind, &why, child),
             _ => self.error(kind, &why),
         };
@@ -69,7 +69,7 @@ impl Endpoint {
         {
             why += "; the old `sse` transport is not supported, and the server may have `/mcp` too";
         }
-        self.last_words(kind, &why, child).await
+        self.stop_and_report(kind, &why, child).await
     }
 
     pub fn describe(&self, what: &str, fault: &RequestError) -> (McpErrorKind, String) {
@@ -111,7 +111,12 @@ impl Endpoint {
     }
 
     /// Stops the process first, so that the error has its status and all that it wrote.
-    async fn last_words(&self, kind: McpErrorKind, why: &str, child: Option<&Child>) -> McpError {
+    async fn stop_and_report(
+        &self,
+        kind: McpErrorKind,
+        why: &str,
+        child: Option<&Child>,
+    ) -> McpError {
         let status = match child {
             Some(child) => child.stop().await,
             None => None,

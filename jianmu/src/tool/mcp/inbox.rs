@@ -131,20 +131,20 @@ impl Inbox {
     /// A wrong guess could show one user's question to another, so when in doubt there is none.
     async fn asker(&self, origin: Option<&InboundStreamOrigin>) -> Option<Listener> {
         let mut changes = self.calls.subscribe();
-        let (suspects, abandoned) = {
+        let (candidates, abandoned) = {
             let calls = changes.borrow();
             let could_ask = |call: &&OpenCall| match origin {
                 Some(InboundStreamOrigin::OutboundRequest(id)) => call.id == *id,
                 _ => !call.listener.is_asking(),
             };
-            let suspects = calls.open.iter().filter(could_ask).map(|call| call.id.clone());
-            (Vec::from_iter(suspects), calls.abandoned)
+            let candidates = calls.open.iter().filter(could_ask).map(|call| call.id.clone());
+            (Vec::from_iter(candidates), calls.abandoned)
         };
         let remaining = |calls: &Calls| {
-            let open = calls.open.iter().filter(|call| suspects.contains(&call.id));
+            let open = calls.open.iter().filter(|call| candidates.contains(&call.id));
             Vec::from_iter(open.map(|call| call.listener.clone()))
         };
-        if suspects.len() <= 1 {
+        if candidates.len() <= 1 {
             return remaining(&changes.borrow()).pop();
         }
 
@@ -152,7 +152,7 @@ impl Inbox {
         let mut is_hopeless = false;
         self.calls.send_modify(|calls| {
             calls.unrouted += 1;
-            is_hopeless = calls.unrouted >= suspects.len();
+            is_hopeless = calls.unrouted >= candidates.len();
         });
         let mut asker = None;
         if !is_hopeless {

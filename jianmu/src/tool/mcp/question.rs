@@ -99,7 +99,7 @@ fn fill_in(schema: &Value, answer: Value) -> Result<Value, String> {
         }
     }
     let mut content = content.into();
-    let flaws = conform(&mut content, schema, Conversions::SingleReadings);
+    let flaws = conform(&mut content, schema, Conversions::Unambiguous);
     match flaws.first() {
         Some(flaw) => Err(flaw.to_string()),
         None => Ok(content),

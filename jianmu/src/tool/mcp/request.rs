@@ -108,13 +108,13 @@ impl From<ServiceError> for RequestError {
 
 /// How long a request may take. Time during which the server waits for an answer does not count.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Patience {
+pub(super) struct TimeLimits {
     /// Since it was sent, or since its last progress.
     pub silence: Duration,
     pub total: Duration,
 }
 
-impl Patience {
+impl TimeLimits {
     /// A limit that progress does not extend.
     pub fn fixed(limit: Duration) -> Self {
         Self { silence: limit, total: limit }
@@ -133,7 +133,7 @@ pub(super) struct Pending {
     handle: RequestHandle<RoleClient>,
     progress: Arc<Notify>,
     questions: mpsc::Receiver<Question>,
-    patience: Patience,
+    limits: TimeLimits,
     waited: Duration,
     has_ended: bool,
 }
@@ -142,7 +142,7 @@ impl Pending {
     pub async fn send(
         session: Arc<Session>,
         mut request: ClientRequest,
-        patience: Patience,
+        limits: TimeLimits,
     ) -> Result<Self, RequestError> {
         let (listener, questions) = Listener::new();
         let progress = listener.progress.clone();
@@ -153,7 +153,7 @@ impl Pending {
         let options = PeerRequestOptions::no_options();
         let handle = session.peer.send_request_with_option(request, options).await?;
         let waited = Duration::ZERO;
-        Ok(Self { session, handle, progress, questions, patience, waited, has_ended: false })
+        Ok(Self { session, handle, progress, questions, limits, waited, has_ended: false })
     }
 
     /// Sends a request that the server has no cause to ask about, and waits for its result.
@@ -162,7 +162,7 @@ impl Pending {
         request: ClientRequest,
         limit: Duration,
     ) -> Result<Value, RequestError> {
-        let mut pending = Self::send(session.clone(), request, Patience::fixed(limit)).await?;
+        let mut pending = Self::send(session.clone(), request, TimeLimits::fixed(limit)).await?;
         loop {
             if let Event::Result(result) = pending.next().await? {
                 return Ok(result);
@@ -176,7 +176,7 @@ impl Pending {
 
     /// Waits for the result or a question, within the time limits.
     pub async fn next(&mut self) -> Result<Event, RequestError> {
-        let Patience { silence, total } = self.patience;
+        let TimeLimits { silence, total } = self.limits;
         loop {
             let time_left = total.saturating_sub(self.waited);
             let began = Instant::now();

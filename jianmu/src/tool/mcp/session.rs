@@ -19,12 +19,12 @@ use super::inbox::Inbox;
 use super::request::{Pending, RequestError};
 use crate::core::lock;
 
-/// How long a server has for a ping, or to accept a subscription. Then things go on without.
+/// How long a server has for a ping, or to accept a subscription. After that, jianmu goes on without its answer.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// The pause before a subscription that has ended is asked for again.
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_secs(5);
 
-/// Dropping it ends the session and kills the server, and on Unix its process group.
+/// Dropping this value ends the session and kills the server, and on Unix its process group.
 pub(super) struct Session {
     pub peer: Peer<RoleClient>,
     pub inbox: Arc<Inbox>,
@@ -32,7 +32,7 @@ pub(super) struct Session {
     running: Mutex<Option<Running>>,
     /// The task that keeps up the subscription to changes of the tools.
     subscription: Mutex<JoinSet<()>>,
-    /// Whether it answers pings, once the first has shown that.
+    /// Whether the server answers pings. The first ping decides that.
     answers_pings: OnceLock<bool>,
 }
 
@@ -60,7 +60,7 @@ impl Session {
         }
     }
 
-    /// Whether it is known to be over.
+    /// Whether the session is known to be over.
     pub fn has_ended(&self) -> bool {
         self.peer.is_transport_closed()
             || self.inbox.has_expired.load(Ordering::Relaxed)
