@@ -251,3 +251,24 @@ async fn it_is_served_on_standard_input_and_output() {
     let text = tool.call(&json!({}), &Ctx::for_test()).await.unwrap();
     assert_eq!(text, "This is a simple text response for testing.");
 }
+
+#[tokio::test]
+async fn a_caller_reads_a_tools_own_error_and_not_its_panic() {
+    #[tool(read_only)]
+    fn find(order: u32) -> Result<(), &'static str> {
+        assert_ne!(order, 0, "private");
+        Err("there is no such order")
+    }
+    let tools = McpTools::new("shop").tools(tools![find]);
+    let worker = Worker::new(Memory::new()).mcp_tools(&tools);
+    let site = Site::of(axum::Router::new().nest("/mcp", trusting(&worker).mcp(&tools))).await;
+    let site = site.running(worker);
+    for (order, told) in [(1, "there is no such order"), (0, "the call has failed")] {
+        let call = json!({ "name": "find", "arguments": { "order": order } });
+        let result = site.call("ann", &json!({}), "tools/call", call).await;
+        assert_eq!(
+            (&result["isError"], &result["content"][0]["text"]),
+            (&json!(true), &json!(told))
+        );
+    }
+}

@@ -5,6 +5,7 @@ mod guard;
 mod mcp;
 mod page;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use jianmu::Worker;
@@ -172,8 +173,14 @@ impl Events {
     /// The text that has been streamed since the last was taken back.
     fn text(&self) -> String {
         let mut text = String::new();
+        let mut starts = HashMap::new();
         for event in &self.all {
             match event["type"].as_str().unwrap() {
+                // A reply that starts again has been taken back.
+                "TEXT_MESSAGE_START" => {
+                    let start = *starts.entry(event["messageId"].as_str()).or_insert(text.len());
+                    text.truncate(start);
+                }
                 "TEXT_MESSAGE_CONTENT" | "text-delta" => text += event["delta"].as_str().unwrap(),
                 "reset-step" => text.clear(),
                 _ => {}

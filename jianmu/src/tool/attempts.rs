@@ -18,6 +18,11 @@ use crate::journal::ctx::Ctx;
 use crate::journal::effect::Begun;
 use crate::tick::timer::{Countdown, Remaining};
 
+/// The message of a tool's panic.
+#[derive(Debug, thiserror::Error)]
+#[error("the tool panicked: {0}")]
+pub(crate) struct ToolPanic(String);
+
 /// Why an attempt gave no value.
 pub(super) enum AttemptError {
     Error(BoxError),
@@ -112,8 +117,7 @@ impl Invocation {
             poll_fn(|task| match catch_unwind(AssertUnwindSafe(|| attempt.as_mut().poll(task))) {
                 Ok(polled) => polled.map_err(AttemptError::of),
                 Err(panic) => {
-                    let error =
-                        Fatal::new(format!("the tool panicked: {}", panic_message(&*panic)));
+                    let error = Fatal::new(ToolPanic(panic_message(&*panic).to_string()));
                     Poll::Ready(Err(AttemptError::CutOff(error.into())))
                 }
             });

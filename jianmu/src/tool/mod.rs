@@ -4,7 +4,7 @@
 //! [`tools!`](crate::tools). Implement [`Tool`] for one whose schema is known only at run time.
 
 pub(crate) mod arguments;
-mod attempts;
+pub(crate) mod attempts;
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub(crate) mod checked;

@@ -19,6 +19,7 @@ use crate::model::{ModelError, ToolSpec};
 use crate::run::runner::Runner;
 use crate::store::StoreError;
 use crate::tool::arguments::check_by_schema;
+use crate::tool::attempts::ToolPanic;
 use crate::tool::leaf::call_shared_with_files;
 use crate::tool::schema::schema_of;
 use crate::tool::{ToolOutput, ToolPolicy, ToolSet};
@@ -81,9 +82,17 @@ async fn call_tool(
     call_shared_with_files(tool, arguments.clone(), cx).await.map_err(mark_tool_error)
 }
 
-/// Marks `error` as meant for the caller, unless it tells of the server's own models or stores.
+/// Marks `error` as meant for the caller, unless it tells of the server's own bugs, models, stores or MCP servers.
 fn mark_tool_error(error: BoxError) -> BoxError {
-    let is_private = find::<AgentError>(&*error).is_some()
+    #[cfg(feature = "mcp")]
+    {
+        use crate::tool::mcp::{McpError, McpErrorKind};
+        if find::<McpError>(&*error).is_some_and(|error| error.kind() != McpErrorKind::Tool) {
+            return error;
+        }
+    }
+    let is_private = find::<ToolPanic>(&*error).is_some()
+        || find::<AgentError>(&*error).is_some()
         || find::<ModelError>(&*error).is_some()
         || find::<StoreError>(&*error).is_some();
     if is_private { error } else { format!("{TOOL_ERROR}{}", error_chain(&*error)).into() }
