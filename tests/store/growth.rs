@@ -96,3 +96,18 @@ async fn a_polling_tree_writes_nothing() {
 async fn a_suspended_run_writes_nothing() {
     assert_idle(tree! { <Talk> timeout(DAY) { confirm() -> answer } }, true).await;
 }
+
+#[tokio::test]
+async fn a_claim_passes_over_many_held_runs_and_finds_those_whose_holds_have_fallen() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = async || Sqlite::open(folder.path().join("runs.db")).await.unwrap();
+    let (first, second, queues) = (open().await, open().await, ["jobs".to_owned()]);
+    for number in 0..40 {
+        first.enqueue(&number.to_string(), "jobs").await.unwrap();
+    }
+    let mut claims = first.claim(&queues, 99, 9).await.unwrap();
+    assert_eq!((claims.len(), second.claim(&queues, 99, 9).await.unwrap().len()), (40, 0));
+    claims.truncate(37);
+    tokio::time::sleep(Duration::from_millis(30)).await;
+    assert_eq!(second.claim(&queues, 99, 9).await.unwrap().len(), 3);
+}

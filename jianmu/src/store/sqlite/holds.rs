@@ -4,6 +4,7 @@
 //! marker. The hold stands while that marker exists and its store's file is locked. No name is used
 //! twice, and a hold needs no file descriptor.
 
+use std::collections::HashMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
@@ -19,6 +20,11 @@ pub(super) struct Holds {
 pub(super) struct Marker {
     name: String,
     path: PathBuf,
+}
+
+/// The name of the store that a marker belongs to.
+fn owner_of(marker: &str) -> &str {
+    marker.split('.').next().unwrap_or_default()
 }
 
 impl Holds {
@@ -45,9 +51,29 @@ impl Holds {
 
     /// Whether the marker or the lock file of this name belongs to a store that is open.
     pub fn stands(&self, name: &str) -> io::Result<bool> {
-        let owner = name.split('.').next().unwrap_or_default();
+        Ok(self.is_open(owner_of(name))? && self.folder.join(name).try_exists()?)
+    }
+
+    /// Those of the `held` runs whose holds do not stand. Each run is given as its key and the name of its marker.
+    pub fn fallen(&self, held: Vec<(i64, String)>) -> io::Result<Vec<(i64, String)>> {
+        let mut is_open = HashMap::from([(self.owner.clone(), true)]);
+        let mut fallen = Vec::new();
+        for (key, name) in held {
+            let owner = owner_of(&name);
+            if !is_open.contains_key(owner) {
+                is_open.insert(owner.to_owned(), !owner.is_empty() && self.is_open(owner)?);
+            }
+            if !(is_open[owner] && self.folder.join(&name).try_exists()?) {
+                fallen.push((key, name));
+            }
+        }
+        Ok(fallen)
+    }
+
+    /// Whether the store of this name is open, in any process.
+    fn is_open(&self, owner: &str) -> io::Result<bool> {
         match File::open(self.folder.join(owner)).map(|file| file.try_lock_shared()) {
-            Ok(Err(TryLockError::WouldBlock)) => self.folder.join(name).try_exists(),
+            Ok(Err(TryLockError::WouldBlock)) => Ok(true),
             Ok(Ok(())) => Ok(false),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
             Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),

@@ -1,6 +1,5 @@
 //! The store's operations, as SQL.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Instant, SystemTime};
 
@@ -24,8 +23,8 @@ const LAST_STEP: i64 = u32::MAX as i64;
 pub(super) struct Database {
     pub connection: Connection,
     pub holds: Holds,
-    /// The holds that were seen to stand, and since when.
-    pub trusted: (Instant, HashSet<String>),
+    /// When the queued runs' holds are next checked for ones that have fallen.
+    pub next_hold_check: Instant,
     is_syncing: Option<bool>,
     pub subscribers: Subscribers,
     /// `None` while this process owns no run.
@@ -58,7 +57,7 @@ impl Database {
         Ok(Self {
             connection,
             holds: Holds::open(schema::holds_folder(path)?)?,
-            trusted: (Instant::now(), HashSet::new()),
+            next_hold_check: Instant::now(),
             is_syncing: None,
             subscribers,
             news: None,
@@ -171,7 +170,9 @@ impl Database {
             {
                 this.execute("INSERT INTO runs (id, holder) VALUES (?, ?)", [run, marker.name()])?;
             }
-            Ok((this.key(run)?, marker))
+            let key = this.key(run)?;
+            this.execute("UPDATE queue SET is_held = 1 WHERE run = ?", [key])?;
+            Ok((key, marker))
         })
     }
 

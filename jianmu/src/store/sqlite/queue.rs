@@ -1,4 +1,7 @@
 //! Queues of runs, as SQL. Times are milliseconds since 1970.
+//!
+//! `runs.holder` and the hold's marker decide who holds a run. `queue.is_held` only lets a claim pass over the held runs
+//! without reading them. A hold that falls with no release leaves it set, until `free_fallen_holds` notices.
 
 use std::time::{Duration, Instant, SystemTime};
 
@@ -11,8 +14,11 @@ use crate::core::clock::unix_millis;
 use crate::store::at_most;
 use crate::store::{Release, Topic};
 
-/// A hold that was seen to stand is not looked at again for this long.
-const TRUST: Duration = Duration::from_secs(1);
+/// Holds are checked at every claim if there are fewer than this many. Each further batch of this size adds a pause
+/// between two checks, so that checking takes a small share of the time.
+const HOLDS_PER_PAUSE: usize = 16;
+const CHECK_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_CHECK_PAUSE: Duration = Duration::from_secs(1);
 
 const CRASHES: &str =
     "CASE WHEN claimed_at IS NULL THEN 0 WHEN step > claimed_at THEN 1 ELSE crashes + 1 END";
@@ -36,7 +42,8 @@ impl Database {
         self.write(true, |this| {
             this.execute("INSERT OR IGNORE INTO runs (id, holder) VALUES (?, '')", [run])?;
             this.execute("DELETE FROM queue WHERE run = ? AND is_aside", [this.key(run)?])?;
-            let sql = "INSERT OR IGNORE INTO queue (run, queue, due) VALUES (?, ?, ?)";
+            let sql = "INSERT OR IGNORE INTO queue (run, queue, due, is_held)
+                SELECT key, ?2, ?3, holder != '' FROM runs WHERE key = ?1";
             this.subscribers.announce_work();
             this.execute(sql, params![this.key(run)?, queue, after(Duration::ZERO)]).map(drop)
         })
@@ -50,30 +57,41 @@ impl Database {
         Ok(count.unwrap_or_default().unsigned_abs())
     }
 
-    /// The due runs that nobody holds.
-    fn free(
-        &mut self,
-        queues: &str,
-        limit: usize,
-        max_crashes: u32,
-    ) -> Result<Vec<Claimed>, Fault> {
-        let sql = format!(
-            "SELECT run, id, queue, {CRASHES} AS count, reason, holder FROM (SELECT *, {STEP_OF_RUN} AS step FROM queue JOIN runs ON runs.key = run
-                WHERE queue IN (SELECT value FROM json_each(?)) AND due <= ? ORDER BY due) WHERE count <= ?"
-        );
-        if self.trusted.0.elapsed() > TRUST {
-            self.trusted = (Instant::now(), Default::default());
+    /// Lets claims see the runs whose holds were dropped, or whose processes died, if it is time to look for those.
+    fn free_fallen_holds(&mut self) -> Result<(), Fault> {
+        if Instant::now() < self.next_hold_check {
+            return Ok(());
         }
+        let sql = "SELECT run, holder FROM queue JOIN runs ON runs.key = run WHERE is_held";
+        let held = self.rows(sql, [], |row| Ok(<(i64, String)>::try_from(row)?))?;
+        let batches = u32::try_from(held.len() / HOLDS_PER_PAUSE).unwrap_or(u32::MAX);
+        let fallen = self.holds.fallen(held)?;
+        if !fallen.is_empty() {
+            self.write(false, |this| {
+                // Another process may have claimed the run meanwhile.
+                let sql = "UPDATE queue SET is_held = 0 WHERE run = ?1 AND (SELECT holder FROM runs WHERE key = ?1) = ?2";
+                for (key, holder) in &fallen {
+                    this.execute(sql, params![key, holder])?;
+                }
+                Ok(())
+            })?;
+        }
+        self.next_hold_check = Instant::now() + (CHECK_PAUSE * batches).min(LONGEST_CHECK_PAUSE);
+        Ok(())
+    }
+
+    /// The due runs that nobody holds.
+    fn free(&self, queues: &str, limit: usize, max_crashes: u32) -> Result<Vec<Claimed>, Fault> {
+        let sql = format!(
+            "SELECT run, id, queue, {CRASHES} AS count, reason, holder FROM (SELECT *, {STEP_OF_RUN} AS step FROM queue INDEXED BY unheld_by_due JOIN runs ON runs.key = run
+                WHERE queue IN (SELECT value FROM json_each(?)) AND due <= ? AND NOT is_held ORDER BY due) WHERE count <= ?"
+        );
         let mut statement = self.connection.prepare_cached(&sql)?;
         let (mut rows, mut free) =
             (statement.query(params![queues, after(Duration::ZERO), max_crashes])?, Vec::new());
         while let Some(row) = rows.next()?.filter(|_| free.len() < limit) {
             let holder: String = row.get(5)?;
-            if self.trusted.1.contains(&holder)
-                || (!holder.is_empty() && self.holds.stands(&holder)?)
-            {
-                self.trusted.1.insert(holder);
-            } else {
+            if holder.is_empty() || !self.holds.stands(&holder)? {
                 free.push(Claimed {
                     key: row.get(0)?,
                     run: row.get(1)?,
@@ -93,6 +111,7 @@ impl Database {
         max_crashes: u32,
     ) -> Result<Vec<(Claimed, Marker)>, Fault> {
         let queues = serde_json::to_string(queues)?;
+        self.free_fallen_holds()?;
         // An idle worker takes no write lock.
         if self.free(&queues, 1, max_crashes)?.is_empty() {
             return Ok(Vec::new());
@@ -102,7 +121,7 @@ impl Database {
             free.map(|claimed| {
                 let marker = this.holds.mark()?;
                 this.execute("UPDATE runs SET holder = ? WHERE key = ?", params![marker.name(), claimed.key])?;
-                let sql = format!("UPDATE queue SET is_answered = 0, crashes = ?, claimed_at = {STEP_OF_RUN} WHERE run = ?");
+                let sql = format!("UPDATE queue SET is_held = 1, is_answered = 0, crashes = ?, claimed_at = {STEP_OF_RUN} WHERE run = ?");
                 this.execute(&sql, params![claimed.crashes, claimed.key]).map(|_| (claimed, marker))
             })
             .collect()
@@ -119,6 +138,7 @@ impl Database {
         self.write(false, |this| {
             this.check_holder(run, key, holder)?;
             this.execute("UPDATE runs SET holder = '' WHERE key = ?", [key])?;
+            this.execute("UPDATE queue SET is_held = 0 WHERE run = ?", [key])?;
             this.subscribers.announce_work();
             this.subscribers.notify(run, Topic::Progress);
             match how {
