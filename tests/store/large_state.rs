@@ -33,7 +33,7 @@ struct Counted(String);
 impl Serialize for Counted {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         ENCODINGS.set(ENCODINGS.get() + 1);
-        self.0.serialize(serializer)
+        serializer.serialize_newtype_struct("Counted", &self.0)
     }
 }
 
@@ -239,20 +239,51 @@ async fn a_hosts_update_is_stored_before_the_next_effect() {
     succeed(&mut runner).await;
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_change_from_outside_through_a_hidden_mutex_is_stored_before_the_run_rests() {
-    let (store, shelf) = (Memory::new(), shelf());
-    let (seen, outside) = (store.clone(), shelf.shared.clone());
-    let tree = tree! { <Shelf>
-        sequence {
-            act(),
-            mark_shared(shared = outside),
-            act(),
-            wait(duration = Duration::from_secs(5)),
-            is_stored(store = seen, key = "shared", end = "!"),
+#[tokio::test]
+async fn a_change_from_outside_through_a_hidden_mutex_is_stored_before_the_next_effect() {
+    type Text = Arc<Mutex<String>>;
+
+    fn unlock<S: Serializer>(text: &Text, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&text.lock().unwrap())
+    }
+    #[derive(Serialize, Deserialize)]
+    struct With {
+        #[serde(serialize_with = "unlock")]
+        text: Text,
+    }
+    /// It serializes as a derived struct would.
+    #[derive(Deserialize)]
+    struct ByHand(Text);
+    impl Serialize for ByHand {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.serialize_newtype_struct("ByHand", &*self.0.lock().unwrap())
         }
-    };
-    run(tree, shelf, &store).await;
+    }
+    #[derive(State, Serialize, Deserialize)]
+    struct Vault {
+        transparent: Hidden,
+        listed: Vec<Hidden>,
+        with: With,
+        by_hand: ByHand,
+    }
+    for (index, key) in ["transparent", "listed/0", "with/text", "by_hand"].into_iter().enumerate()
+    {
+        let texts: [Text; 4] = std::array::from_fn(|_| Arc::new(large().into()));
+        let outside = Hidden(texts[index].clone());
+        let [transparent, listed, text, by_hand] = texts;
+        let vault = Vault {
+            transparent: Hidden(transparent),
+            listed: vec![Hidden(listed)],
+            with: With { text },
+            by_hand: ByHand(by_hand),
+        };
+        let store = Memory::new();
+        let seen = store.clone();
+        let tree = tree! { <Vault>
+            sequence { act(), act(), mark_shared(shared = outside), is_stored(store = seen, key = key, end = "!") }
+        };
+        run(tree, vault, &store).await;
+    }
 }
 
 #[tokio::test]
