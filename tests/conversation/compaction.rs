@@ -343,12 +343,55 @@ async fn a_low_limit_on_answers_leaves_room_for_a_summary() {
 }
 
 #[tokio::test]
-async fn messages_that_the_model_refuses_to_summarise_do_not_end_the_chat() {
-    let script = Scripted::new().fail(ModelError::new(ModelErrorKind::Refused, "filtered"));
-    let script = script.text("Summed up.").text("Fine.");
-    let mut runner =
-        going_on(Agent::new(Model::new(script.clone()).context_window(1000)), old_chat(17));
-    succeed(&mut runner).await;
-    assert!(script.requests()[1].messages()[0].text().contains("are left out"));
-    assert_eq!(runner.state().chat.messages().len(), 36);
+async fn only_the_messages_that_the_model_refuses_are_left_out_of_a_summary() {
+    for (refused, facts) in [("#3 ", "#0 #1 #2 #4 #5 "), ("#", "are left out")] {
+        let seen = crate::durable::Ledger::default();
+        let log = seen.clone();
+        let model = Model::from_fn(move |request| {
+            let messages = request.messages();
+            log.add(messages[0].text());
+            let has_refused = messages.iter().any(|it| it.text().starts_with(refused));
+            if is_summary(messages) && has_refused {
+                return Err(ModelError::new(ModelErrorKind::Refused, "filtered"));
+            }
+            Echo::reply(request).map(Reply::new)
+        });
+        let mut runner = going_on(Agent::new(model.context_window(1000)), old_chat(17));
+        succeed(&mut runner).await;
+        let summary = seen.lines().pop().unwrap();
+        assert!(summary.contains(facts) && seen.lines().len() < 30, "{summary}");
+        assert_eq!(runner.state().chat.messages().len(), 36);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_finds_and_reads_a_message_that_was_summarised_and_moved_to_the_store() {
+    /// Does nothing.
+    #[tool(read_only)]
+    fn nothing() {}
+    let model = Model::from_fn(|request| {
+        let last = request.messages().last().unwrap();
+        let call = |name: &str, arguments| {
+            assert!(request.tools().iter().any(|tool| tool.name() == name));
+            Message::assistant("").with_tool_calls(vec![ToolCall::new(name, arguments)])
+        };
+        Ok(Reply::new(match last.text() {
+            "My code?" => call("search_chat", json!({ "words": "booking CODE" })),
+            text if text.starts_with("0 (User") => call("recall_result", json!({ "result": 0 })),
+            text if last.role() == Role::Tool => Message::assistant(text),
+            _ => Message::assistant("Yes."),
+        }))
+    });
+    let agent = Agent::new(model.context_window(1500)).tools(tools![nothing]);
+    let worker = worker(Memory::new(), agent, OnMessage::Queue);
+    let chat = worker.conversation("talk", "ann");
+    let talk = async {
+        ask(&chat, "The booking code is X7.").await;
+        for turn in 0..30 {
+            ask(&chat, &message(turn)).await;
+        }
+        assert!(chat.run().state::<Talk>().await.unwrap().chat.messages().len() < 60);
+        ask(&chat, "My code?").await
+    };
+    assert_eq!(worker.run(talk).await, super::answered("The booking code is X7."));
 }

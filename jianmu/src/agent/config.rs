@@ -103,8 +103,8 @@ impl Agent {
         }
     }
 
-    /// This agent as it is in the chat's present turn: narrowed by skills, and with any tool for recalling
-    /// summarised results.
+    /// This agent as it is in the chat's present turn: narrowed by skills, and with the tools that recall
+    /// compacted messages.
     pub(super) fn for_turn(&self, chat: &Chat) -> Cow<'_, Self> {
         with_recall(self.narrowed(chat), chat)
     }

@@ -14,22 +14,23 @@ const OLD_RESULT_BYTES: usize = 160;
 
 const LEFT_OUT: &str = "[This result is left out.]";
 
-/// A smaller view, which the chat does not have yet.
+/// A smaller view of a chat, while it is being worked out. [`apply`](Self::apply) gives it to the chat.
 pub(super) struct Compaction<'a> {
     context: Context,
     agent: &'a Agent,
-    /// The tokens that the messages may have. The new view is to take half of that at most.
+    /// How many tokens the messages of a request may have. The new view aims for half of that at most.
     room: u64,
 }
 
 impl<'a> Compaction<'a> {
-    /// One that shortens the old results, and the large ones of the last round.
+    /// Starts a compaction by shortening the old tool results, and the large results of the last round.
     pub fn new(chat: &Chat, agent: &'a Agent, room: u64) -> Self {
         let mut compaction = Self { context: chat.context().clone(), agent, room };
         let messages = chat.messages();
         let last_round = messages.iter().rposition(|it| it.role() != Role::Tool).unwrap_or(0);
         let room_bytes =
             usize::try_from(room.saturating_mul(BYTES_PER_TOKEN)).unwrap_or(usize::MAX);
+        compaction.context.page_bytes = room_bytes / 4;
         let share = room_bytes / 3 / (messages.len() - last_round).saturating_sub(1).max(1);
         for (position, result) in
             chat.context().rest(chat).filter(|(_, it)| it.role() == Role::Tool)
@@ -43,7 +44,6 @@ impl<'a> Compaction<'a> {
             if is_large && is_smaller && !compaction.opens_skill(chat, index) {
                 let kept = compaction.context.shortened.entry(position).or_insert(bytes);
                 *kept = bytes.min(*kept);
-                compaction.context.page_bytes = room_bytes / 4;
             }
         }
         compaction
@@ -68,8 +68,8 @@ impl<'a> Compaction<'a> {
         Size::of_messages(&self.context.view(chat)).tokens()
     }
 
-    /// Has the model summarise all but the last messages, unless the view is small enough. An error changes nothing here.
-    /// It `is_needed` if the view does not fit the window without it.
+    /// Has the model summarise all but the last messages, unless the view is small enough already. An error leaves
+    /// the view as it was. `is_needed` says that the view does not fit the window without a summary.
     pub async fn summarise(
         &mut self,
         chat: &mut Chat,
@@ -85,7 +85,7 @@ impl<'a> Compaction<'a> {
         let old = &rest[..self.start_of_tail(&rest)];
         let end = chat.messages().len() - (rest.len() - old.len());
         let kept = self.kept(chat, old, end);
-        // All that it would stand for would be sent beside it.
+        // A summary saves nothing if every message that it stands for is still sent.
         if old.iter().all(|message| kept.contains(message)) {
             return Ok(());
         }
@@ -99,7 +99,8 @@ impl<'a> Compaction<'a> {
         Ok(())
     }
 
-    /// Where the messages begin that stay as they are: whole turns if those are small enough, or else whole rounds.
+    /// The index in `rest` of the first message that is not summarised. The messages from there on are whole turns if
+    /// those are small enough, or else whole rounds.
     fn start_of_tail(&self, rest: &[Message]) -> usize {
         let mut tokens = 0;
         let too_much = rest.iter().rposition(|message| {
@@ -117,7 +118,8 @@ impl<'a> Compaction<'a> {
         start.map_or(0, |start| if fits { start.min(unanswered) } else { start })
     }
 
-    /// What is still sent of the messages before the index `end`, of which `old` are new to the summary.
+    /// The messages before the index `end` that are sent even though the summary stands for them. `old` has the
+    /// messages that this compaction adds to the summary.
     fn kept(&self, chat: &Chat, old: &[Message], end: usize) -> Vec<Message> {
         let system = self.context.kept.iter().chain(old).filter(|it| it.role() == Role::System);
         let mut kept = Vec::from_iter(system.cloned());
@@ -150,7 +152,7 @@ impl<'a> Compaction<'a> {
         kept
     }
 
-    /// Gives the chat the new view. Says whether that differs from the old.
+    /// Gives the chat the new view. Says whether the view has changed.
     pub fn apply(self, chat: &mut Chat, cx: &Ctx) -> bool {
         let Context { summarised, shortened, .. } = &self.context;
         if (summarised, shortened) == (&chat.context().summarised, &chat.context().shortened) {

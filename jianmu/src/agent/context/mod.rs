@@ -19,6 +19,8 @@ pub(super) use self::window::Window;
 use super::chat::{Chat, is_default};
 use crate::model::Message;
 
+/// How a chat has been compacted for its model.
+///
 /// Positions here count from the chat's very first message, even if that is archived.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,16 +30,16 @@ pub(super) struct Context {
     summarised: usize,
     #[serde(skip_serializing_if = "is_default")]
     summary: Option<Message>,
-    /// Those of them that are still sent: system messages, the turn's prompt, its open skills and its last results.
+    /// The summarised messages that are still sent: system messages, the turn's prompt, its open skills and its last results.
     #[serde(skip_serializing_if = "is_default")]
     kept: Vec<Message>,
     /// How many bytes are sent of the tool result at each of these positions.
     #[serde(skip_serializing_if = "is_default")]
     shortened: BTreeMap<usize, usize>,
-    /// How many bytes of such a result the model gets when it asks for more.
+    /// How many bytes of a message one call of `recall_result` gives.
     #[serde(skip_serializing_if = "is_default")]
     page_bytes: usize,
-    /// What overflows have shown of each model's window.
+    /// The size of each model's context window in tokens, by the model's name, as learnt from overflows.
     #[serde(skip_serializing_if = "is_default")]
     windows: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -49,7 +51,7 @@ impl Context {
         self.summarised
     }
 
-    /// The position after the last message that it says anything about.
+    /// The position after the last message that is summarised or shortened.
     pub fn end(&self) -> usize {
         self.shortened.keys().next_back().map_or(self.summarised, |last| last + 1)
     }

@@ -19,19 +19,23 @@ const GAP: &str = "[Some later messages could not be summarised, and are left ou
 const FILES: &str = "[Here were pictures or PDFs.]";
 const MAX_WORDS: u64 = 800;
 
+/// A refused call is made again with half of its messages, to leave out only those that the model objects to. After this
+/// many refusals in one compaction, all the messages of a refused call are left out.
+const MAX_REFUSALS: u32 = 16;
+
 pub(super) struct Summary<'a> {
     pub agent: &'a Agent,
     pub tools: &'a [ToolSpec],
     /// The tokens that the messages of one call may have.
     pub room: u64,
-    /// Whether the chat cannot go on without it.
+    /// Whether the chat does not fit the window without the summary.
     pub is_needed: bool,
     pub cx: &'a Ctx,
 }
 
 impl Summary<'_> {
-    /// A message that stands for `so_far` and `messages`, of which the first has the position `from`. What the calls
-    /// use is added to `chat`.
+    /// Makes one message that stands for the earlier summary `so_far` and for `messages`. `from` is the position of the
+    /// first of `messages`. The tokens that the calls use are added to `chat`.
     pub async fn of(
         &self,
         messages: &[Message],
@@ -46,37 +50,57 @@ impl Summary<'_> {
             (self.room / 12).min(MAX_WORDS)
         ));
         let rounds = messages.chunk_by(|_, next| next.role() == Role::Tool);
-        let mut rounds =
-            Vec::from_iter(rounds.map(|round| self.clipped(round))).into_iter().peekable();
+        let rounds = Vec::from_iter(rounds.map(|round| self.clipped(round)));
+        let mut rest = &rounds[..];
+        // How many of the first rounds of `rest` are known to hold one that the model refuses.
+        let mut suspects = 0_usize;
+        let mut refusals = 0;
         loop {
-            let starts_with_user = rounds.peek().is_some_and(|round| round[0].role() == Role::User);
+            let starts_with_user = rest.first().is_some_and(|round| round[0].role() == Role::User);
             let opening =
                 so_far.clone().or_else(|| (!starts_with_user).then(|| Message::user(NO_SUMMARY)));
             let mut sent = Vec::from_iter(opening);
-            let mut size = Size::of_messages(&sent) + Size::of_message(&request);
-            let first = from;
-            while let Some(round) = rounds.next_if(|round| {
-                from == first || (size + Size::of_messages(round)).tokens() <= self.room
-            }) {
-                size = size + Size::of_messages(&round);
-                from += round.len();
-                sent.extend(round);
-            }
+            let size = Size::of_messages(&sent) + Size::of_message(&request);
+            let candidates = if suspects > 0 { &rest[..suspects.div_ceil(2)] } else { rest };
+            let count = self.rounds_that_fit(candidates, size);
+            let batch = rest[..count].concat();
+            let end = from + batch.len();
+            sent.extend(batch);
             sent.push(request.clone());
-            let summary = match self.ask(sent, &format!("summary{first}-{from}"), chat).await {
+            let summary = match self.ask(sent, &format!("summary{from}-{end}"), chat).await {
                 // The same messages would get the same answer in every later turn.
                 Err(AgentError::Model(error)) if self.is_needed && is_lasting(&error) => {
+                    refusals += 1;
+                    if count > 1 && refusals < MAX_REFUSALS {
+                        suspects = count;
+                        continue;
+                    }
                     tracing::warn!(%error, "the model cannot summarise some messages, so it will not be sent them");
+                    suspects = 0;
                     let so_far = so_far.as_ref().map_or(HEADING, Message::text);
                     Message::advice(format!("{}\n{GAP}", so_far.trim_end_matches(GAP).trim_end()))
                 }
                 other => other?,
             };
-            if rounds.peek().is_none() {
+            rest = &rest[count..];
+            if rest.is_empty() {
                 return Ok(summary);
             }
+            from = end;
+            suspects = suspects.saturating_sub(count);
             so_far = Some(summary);
         }
+    }
+
+    /// How many of the first `rounds` fit in one call, beside other messages of this `size`. The first always does.
+    fn rounds_that_fit(&self, rounds: &[Vec<Message>], mut size: Size) -> usize {
+        for (count, round) in rounds.iter().enumerate() {
+            size = size + Size::of_messages(round);
+            if count > 0 && size.tokens() > self.room {
+                return count;
+            }
+        }
+        rounds.len()
     }
 
     async fn ask(
@@ -132,6 +156,7 @@ impl Summary<'_> {
     }
 }
 
+/// Whether the same request would fail in the same way again.
 fn is_lasting(error: &ModelError) -> bool {
     matches!(
         error.kind(),
