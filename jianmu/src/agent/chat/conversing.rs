@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::calls::{NOT_RUN, UNKNOWN};
 use super::{Chat, Memo, OpenCall, is_default};
 use crate::model::{Message, Role};
 
@@ -64,7 +65,7 @@ impl Chat {
 
     /// Ends that turn, and leaves the chat ready for any next message.
     pub(in crate::agent) fn stop_serving(&mut self) {
-        self.close_calls_as(super::NOT_RUN, super::UNKNOWN);
+        self.close_calls_as(NOT_RUN, UNKNOWN);
         self.messages.append(&mut self.conversing.asides);
         (self.conversing.serving, self.conversing.is_steered) = (None, false);
         self.end_turn();

@@ -1,24 +1,23 @@
-//! A conversation, and the tool calls that are open in it.
+//! A conversation with a model: its messages, and the counts of its latest turn.
 
+mod calls;
 mod conversing;
+mod copying;
 mod merge;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::calls::OpenCall;
 pub(super) use self::conversing::Archive;
 use self::conversing::Conversing;
+use self::copying::Memo;
 use super::context::Context;
 use crate::core::list::List;
-use crate::model::size::Size;
-use crate::model::{CallEnding, Message, Role, ToolCall, Usage};
-
-const NOT_RUN: &str = "Error: this call was not run, because the agent was interrupted.";
-const UNKNOWN: &str = "Error: this call was interrupted while it ran, so its outcome is unknown.";
+use crate::model::{Message, Role, Usage};
 
 /// A conversation with a model: its messages, its open tool calls, and what it has cost.
 ///
@@ -72,55 +71,6 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Cached facts about the messages, which spare each round a walk over the whole history. They are not
-/// stored.
-#[derive(Debug)]
-pub(super) struct Memo {
-    /// How many messages were in the last request that the model answered.
-    pub answered: usize,
-    /// How many messages of the model's view have been measured, and their size.
-    pub measured: (usize, Size),
-    /// Identifies this copy of the chat. While the id stays the same, messages are only appended.
-    branch: u64,
-    /// The branch that this chat was copied from, and how many messages that branch had then.
-    fork: Option<(u64, usize)>,
-}
-
-impl Default for Memo {
-    fn default() -> Self {
-        static BRANCHES: AtomicU64 = AtomicU64::new(0);
-        Self {
-            answered: 0,
-            measured: Default::default(),
-            branch: BRANCHES.fetch_add(1, Ordering::Relaxed),
-            fork: None,
-        }
-    }
-}
-
-impl Memo {
-    /// How many messages this chat copied from the chat of `other`, if it is a copy of that chat.
-    fn inherited(&self, other: &Self) -> Option<usize> {
-        self.fork.filter(|(branch, _)| *branch == other.branch).map(|(_, count)| count)
-    }
-}
-
-impl PartialEq for Memo {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-/// A tool call whose result is not yet among the messages.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum OpenCall {
-    Waiting,
-    Begun,
-    /// The call has its result, which waits for the result of an earlier call.
-    Finished(Message),
-}
-
 impl Chat {
     /// An empty conversation.
     pub fn new() -> Self {
@@ -144,11 +94,6 @@ impl Chat {
     /// history, such as a profile or the results of a search.
     pub fn set_notes(&mut self, notes: impl Into<String>) {
         self.notes = notes.into();
-    }
-
-    /// The calls of the last reply that have no result yet.
-    pub fn pending_calls(&self) -> impl Iterator<Item = &ToolCall> {
-        self.unfinished().map(|(_, call)| call)
     }
 
     /// How many model calls the latest turn has made.
@@ -196,80 +141,6 @@ impl Chat {
                 self.messages.push(message);
             }
         }
-    }
-
-    /// All the tool calls of the last message that is not a tool result.
-    fn last_calls(&self) -> &[ToolCall] {
-        self.messages
-            .iter()
-            .rev()
-            .find(|message| message.role() != Role::Tool)
-            .map_or(&[], Message::tool_calls)
-    }
-
-    /// How many of [`last_calls`](Self::last_calls) already have their result among the messages.
-    fn settled(&self) -> usize {
-        self.last_calls().len().saturating_sub(self.open.len())
-    }
-
-    /// The pending calls, with their positions in the reply.
-    pub(super) fn unfinished(&self) -> impl Iterator<Item = (usize, &ToolCall)> {
-        let open = self.last_calls().iter().enumerate().skip(self.settled()).zip(&self.open);
-        open.filter(|(_, state)| !matches!(state, OpenCall::Finished(_))).map(|(call, _)| call)
-    }
-
-    fn open_call(&mut self, index: usize) -> Option<&mut OpenCall> {
-        let index = index.checked_sub(self.settled())?;
-        self.open.get_mut(index)
-    }
-
-    /// Notes that the call may now have an effect. Gives whether the chat has changed.
-    pub(super) fn begin_call(&mut self, index: usize) -> bool {
-        match self.open_call(index) {
-            Some(call @ OpenCall::Waiting) => {
-                *call = OpenCall::Begun;
-                true
-            }
-            _ => false,
-        }
-    }
-
-    /// Stores a call's result. Results join the messages in call order, so this one may have to wait.
-    pub(super) fn finish_call(&mut self, index: usize, result: Message) {
-        if let Some(call) = self.open_call(index) {
-            *call = OpenCall::Finished(result);
-        }
-        let ready =
-            self.open.iter().take_while(|call| matches!(call, OpenCall::Finished(_))).count();
-        self.messages.extend(self.open.drain(..ready).filter_map(|call| match call {
-            OpenCall::Finished(result) => Some(result),
-            _ => None,
-        }));
-        self.add_asides();
-    }
-
-    /// Gives every pending call a result, because servers refuse a history that lacks one.
-    pub(super) fn close_calls(&mut self) {
-        self.close_calls_as(NOT_RUN, UNKNOWN);
-        self.add_asides();
-    }
-
-    fn close_calls_as(&mut self, not_run: &str, unknown: &str) {
-        if self.open.is_empty() {
-            return;
-        }
-        let calls = self.last_calls()[self.settled()..].to_vec();
-        self.messages.extend(calls.iter().zip(self.open.drain(..)).map(
-            |(call, state)| match state {
-                OpenCall::Waiting => {
-                    Message::tool_error(call, not_run).with_ending(Some(CallEnding::NotRun))
-                }
-                OpenCall::Begun => {
-                    Message::tool_error(call, unknown).with_ending(Some(CallEnding::Unknown))
-                }
-                OpenCall::Finished(result) => result,
-            },
-        ));
     }
 
     /// Starts a new turn: closes any pending calls, adds `prompt`, and resets the count of rounds.
@@ -354,15 +225,6 @@ impl Chat {
         self.stop.take()
     }
 
-    /// The journal's name for the call at `index` of the last reply. It is made from the call's position,
-    /// because a provider's ids need not be unique or stable.
-    pub(super) fn effect_name(&self, index: usize) -> String {
-        format!(
-            "call{}.{index}",
-            self.archived() + self.messages.len().saturating_sub(self.settled())
-        )
-    }
-
     pub(super) fn end_turn(&mut self) {
         self.prompt = None;
     }
@@ -405,61 +267,6 @@ impl Chat {
     pub(super) fn ask_for_repair(&mut self, request: String) {
         self.repairs += 1;
         self.push(Message::user(request));
-    }
-}
-
-impl Clone for Chat {
-    fn clone(&self) -> Self {
-        let mut copy = Self::new();
-        copy.clone_from(self);
-        copy
-    }
-
-    /// An async node's buffer is an earlier copy of the same chat, so only the new messages are copied.
-    fn clone_from(&mut self, source: &Self) {
-        let Self {
-            notes,
-            messages,
-            open,
-            prompt,
-            effects,
-            rounds,
-            repairs,
-            usage,
-            earlier_tokens,
-            cut_short,
-            stop,
-            handoff,
-            context,
-            conversing,
-            memo,
-        } = source;
-        let known = self.memo.inherited(memo).or(memo.inherited(&self.memo)).unwrap_or(0);
-        let rest = self.messages[known..].iter().zip(&messages[known..]);
-        let shared = known + rest.take_while(|(ours, theirs)| ours.ptr_eq(theirs)).count();
-        let fork = Some((memo.branch, messages.len()));
-        self.memo =
-            Memo { answered: memo.answered, measured: memo.measured, fork, ..Memo::default() };
-        self.messages.catch_up(messages, shared);
-        self.open.clone_from(open);
-        self.notes.clone_from(notes);
-        self.handoff.clone_from(handoff);
-        if self.context != *context {
-            self.context.clone_from(context);
-        }
-        if self.conversing != *conversing {
-            self.conversing.clone_from(conversing);
-        }
-        if self.effects != *effects {
-            self.effects.clone_from(effects);
-        }
-        self.stop.clone_from(stop);
-        self.earlier_tokens = *earlier_tokens;
-        self.cut_short = *cut_short;
-        self.prompt = *prompt;
-        self.rounds = *rounds;
-        self.repairs = *repairs;
-        self.usage = *usage;
     }
 }
 
