@@ -138,6 +138,28 @@ async fn neither_spawning_nor_restarting_nor_a_new_process_refills_the_budget() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_an_agent_has_spent_is_stored_before_its_next_effect() {
+    /// Notes what the store says that the swarm has spent.
+    #[tool]
+    async fn audit(#[bind] store: &Memory, #[bind] ledger: &Ledger) {
+        for (_, spent) in store.records(r#"swarm/"s"/budget/"#).await.unwrap() {
+            ledger.add(String::from_utf8(spent).unwrap());
+        }
+    }
+    let (store, ledger) = (Memory::new(), Ledger::default());
+    let model = Model::from_fn(|_| {
+        Ok(crate::agent::calling([("audit", serde_json::json!({}))]).with_usage(usage(7, 3)))
+    });
+    let agent =
+        Agent::new(model).tools(tools![audit(store = store.clone(), ledger = ledger.clone())]);
+    let builder = Swarm::builder().roles(Role::agent("busy", agent));
+    let builder = builder.budget(Budget::new("team").max_tokens(10)).attach(store, "s");
+    let swarm = builder.start().await.unwrap();
+    failure(&swarm.spawn("busy", "go").await.unwrap()).await;
+    assert_eq!(ledger.lines(), [r#"{"input":7,"output":3,"tool_calls":1}"#]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_agents_own_budget_is_for_each_of_its_runs() {
     let model = Model::from_fn(|_| {
         Ok(crate::agent::calling([("list_agents", serde_json::json!({}))]).with_usage(usage(7, 3)))

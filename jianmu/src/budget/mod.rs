@@ -1,13 +1,14 @@
 //! A limit on tokens, cost and tool calls, which any number of agents and runs can share.
 
 mod stored;
+#[cfg(feature = "swarm")]
+pub(crate) mod swarm;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
 
 use crate::core::failure::UNMENDABLE;
 use crate::core::lock;
@@ -65,9 +66,9 @@ enum Home {
     /// run.
     #[cfg_attr(not(any(feature = "skill", feature = "swarm")), allow(dead_code))]
     Run(String),
-    /// With a swarm, which stores what all its agents spend. It is notified of each charge.
-    #[cfg_attr(not(feature = "swarm"), allow(dead_code))]
-    Swarm(Arc<Notify>),
+    /// With a swarm, which stores what all its agents spend.
+    #[cfg(feature = "swarm")]
+    Swarm(Arc<swarm::SwarmSpending>),
 }
 
 /// Amounts of each thing that a budget limits.
@@ -105,11 +106,8 @@ struct Account {
     total: Spent,
     /// Each stored run's share of the total, so that attaching it again does not charge it twice.
     shares: HashMap<(u64, u64), Spent>,
-    /// What a swarm has spent and not yet stored.
-    unstored: Spent,
-    /// What the swarm's store held when it was last read.
     #[cfg(feature = "swarm")]
-    stored: Spent,
+    swarm: swarm::Amounts,
 }
 
 /// The error of work that a [`Budget`] has refused. A `retry` does not try again after it.
@@ -263,7 +261,8 @@ impl Budget {
         cx: &Ctx,
         allows: impl Fn(Spent) -> Result<(), BudgetSpent>,
     ) -> Result<(), BudgetSpent> {
-        let Account { total, shares, unstored, .. } = &mut *lock(&self.account);
+        let account = &mut *lock(&self.account);
+        let Account { total, shares, .. } = account;
         let journal = &cx.shared.journal;
         let note = match &self.home {
             Home::Run(instance) if journal.is_attached() => Some(self.note_name(instance)),
@@ -282,9 +281,12 @@ impl Budget {
         let Some(cost) = cost else { return Ok(()) };
         *total = total.plus(cost);
         match (&self.home, cx.shared.home()) {
+            #[cfg(feature = "swarm")]
             (Home::Swarm(swarm), _) => {
-                *unstored = unstored.plus(cost);
-                swarm.notify_one();
+                let charge = swarm.add(cost, &mut account.swarm);
+                if journal.is_attached() {
+                    journal.before_next_commit(Box::pin(swarm.clone().until_stored(charge)));
+                }
             }
             (Home::Store, Some((store, _))) => {
                 let chore = self.clone().add_spending(store.clone(), cost, None);
@@ -330,27 +332,6 @@ impl Budget {
     /// The same limits, with the spending kept in the store instead of in one run.
     pub(crate) fn apart_from_run(self) -> Self {
         Self { home: Home::Store, ..self }
-    }
-
-    pub(crate) fn of_swarm(self, charged: Arc<Notify>) -> Self {
-        Self { home: Home::Swarm(charged), ..self }
-    }
-
-    /// Gives the total that the store is to hold in place of `stored`, and the part of that total which is
-    /// new.
-    pub(crate) fn to_store(&self, stored: Spent) -> (Spent, Spent) {
-        let unstored = lock(&self.account).unstored;
-        (stored.plus(unstored), unstored)
-    }
-
-    /// Notes that the result of [`to_store`](Self::to_store) is stored, and counts what other processes have
-    /// spent.
-    pub(crate) fn stored(&self, (all, new): (Spent, Spent)) {
-        let Account { total, unstored, stored, .. } = &mut *lock(&self.account);
-        let spent_by_others = all.minus(new).minus(*stored);
-        *total = total.plus(spent_by_others);
-        *unstored = unstored.minus(new);
-        *stored = all;
     }
 }
 

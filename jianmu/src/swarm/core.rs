@@ -73,7 +73,7 @@ impl Core {
             .map_err(|_| SwarmError::Invalid("a swarm needs a Tokio runtime".into()))?;
         let (tools, tool_origins) = settings.providers.open().await?;
         let monitor = Monitor::default();
-        settings.budget = settings.budget.map(|budget| budget.of_swarm(monitor.charged.clone()));
+        settings.budget = settings.budget.map(|budget| budget.of_swarm(monitor.spending.clone()));
         Ok(Arc::new(Self {
             roster: Roster::new(&settings),
             host: Host::new(settings.store.clone(), settings.host_limits),

@@ -15,6 +15,7 @@ use super::core::Core;
 use super::retry::retry_store;
 use super::supervision::local::{LocalAgent, Phase};
 use super::{Swarm, SwarmError};
+use crate::budget::swarm::SwarmSpending;
 use crate::core::event::EventKind;
 use crate::core::future::first;
 use crate::core::lock;
@@ -85,8 +86,7 @@ pub(super) struct Monitor {
     activity: Notify,
     /// Told when all agents wait.
     pub idle: Notify,
-    /// Told when the swarm's budget is charged.
-    pub charged: Arc<Notify>,
+    pub spending: Arc<SwarmSpending>,
 }
 
 impl Monitor {
@@ -220,7 +220,7 @@ impl Core {
 
     async fn watch_budget(&self) {
         loop {
-            self.monitor.charged.notified().await;
+            self.monitor.spending.charged.notified().await;
             if let Some(budget) = &self.settings.budget {
                 retry_store(|| self.roster.share_spending(budget)).await;
             }

@@ -176,9 +176,10 @@ impl Roster {
         loop {
             let read = self.read(self.key(BUDGET, "")).await?;
             let before = read.value.unwrap_or_default();
-            let (all, new) = budget.to_store(before);
-            if all == before || self.store.swap_records(vec![read.becomes(Some(&all))]).await? {
-                budget.stored((all, new));
+            let update = budget.update_of(before);
+            let swap = read.becomes(Some(&update.total));
+            if update.total == before || self.store.swap_records(vec![swap]).await? {
+                budget.note_update(&update);
                 return Ok(());
             }
         }
