@@ -356,3 +356,36 @@ async fn handing_out_jobs_is_no_chain_of_hops_and_an_echo_is() {
     swarm.send("m1", "for ever").await.unwrap();
     assert!(failure(&mirrors[1]).await.ends_with("`max_hops` of 100 is reached"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_send_to_a_group_that_is_halted_halfway_reaches_each_member_once() {
+    use jianmu::swarm::{Address, send_mail};
+
+    for is_stored in [false, true] {
+        let ledger = Ledger::default();
+        let sender = Role::tree("sender", move |()| {
+            let tree = tree! { <()>
+                retry(5) { timeout(SECOND) { send_mail(to = Address::group("all"), payload = "news".to_owned()) } }
+            };
+            Runner::new(tree, ())
+        });
+        let mut builder = builder(&ledger).roles(sender).mailbox_capacity(1);
+        if is_stored {
+            builder = builder.attach(Memory::new(), "s");
+        }
+        let swarm = builder.start().await.unwrap();
+        let member = |id| Spawn::new("echo", ()).id(id).subscribe(Address::group("all"));
+        swarm.spawn_with(member("a")).await.unwrap();
+        let slow = swarm.spawn_with(member("b")).await.unwrap();
+        slow.pause().await.unwrap();
+        swarm.send("b", "old").await.unwrap();
+        let sender = named(&swarm, "sender", "sender").await;
+        sleep(SECOND * 5 / 2).await;
+        slow.resume().await.unwrap();
+        sender.join::<()>().await.unwrap();
+        swarm.idle().await.unwrap();
+        let mut lines = ledger.lines();
+        lines.sort();
+        assert_eq!(lines, ["a: news", "b: news", "b: old"], "stored: {is_stored}");
+    }
+}

@@ -182,6 +182,7 @@ async fn settle_charge(swarm: &Swarm) {
     let child = swarm.agent("billing-2").await.unwrap().unwrap();
     let [request] = child.requests().await.unwrap().try_into().unwrap();
     assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, "charge"));
+    assert_eq!(swarm.requests().await.unwrap().len(), 1, "the first child asks no more");
     child.resolve(request.id(), Answer::Value(7.into())).await.unwrap();
 }
 
@@ -250,4 +251,78 @@ async fn a_leaf_whose_halted_child_is_forgotten_fails_fatally() {
     let error = failure(&top).await;
     assert!(error.contains("the records of its earlier agent `billing-1` are gone"), "{error}");
     assert_eq!(world.counts(), (1, 1, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_the_first_child_gets_after_its_end_is_used_by_the_second() {
+    for (swarm, world) in both(|world| slow_retry("hangs in the charge", world)).await {
+        let (child, request) = loop {
+            match swarm.requests().await.unwrap().pop() {
+                Some(open) => break open,
+                None => sleep(SECOND / 4).await,
+            }
+        };
+        child.resolve(request.id(), Answer::Value(7.into())).await.unwrap();
+        assert!(swarm.requests().await.unwrap().is_empty());
+        assert_eq!((receipt(&swarm).await, world.counts().1), (Some(7), 1));
+    }
+}
+
+/// Notes each piece of mail, and replies to it with its length.
+#[role]
+async fn clerk(#[bind] notes: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+    loop {
+        let mail = cx.receive().await?;
+        let text: String = mail.payload()?;
+        cx.step("note", async |_| Ok::<_, BoxError>(notes.add(&text))).await?;
+        if text != "hello" {
+            cx.reply(&mail, text.len()).await?;
+        }
+    }
+}
+
+/// Sends, asks and spawns. The first child then fails, before or after it has had the answer to its last mail.
+#[role]
+async fn talker(fails_early: bool, #[bind] world: &World, cx: &Ctx) -> Result<usize, BoxError> {
+    world.starts.add(cx.me()?.id());
+    let is_first = world.counts().0 == 1;
+    cx.send("clerk", "hello").await?;
+    let asked: usize = cx.request("clerk", "ask").await?;
+    cx.spawn("deaf", ()).await?;
+    cx.send("clerk", "answer me").await?;
+    if is_first && fails_early {
+        return Err("no receipt".into());
+    }
+    let answered: usize = cx.receive().await?.payload()?;
+    if is_first {
+        return Err("no receipt".into());
+    }
+    Ok(asked + answered + cx.request::<usize>("clerk", "z").await?)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_child_repeats_no_send_request_or_spawn() {
+    for (is_stored, fails_early) in [(false, false), (true, false), (false, true), (true, true)] {
+        let (world, notes) = (World::default(), Ledger::default());
+        let tree = move |world: World| {
+            tree! { <Till> retry(2) { talker(fails_early = fails_early, world = world) -> receipt } }
+        };
+        let mut builder =
+            builder(&world, tree).roles(roles![clerk(notes = notes.clone()), super::deaf]);
+        if is_stored {
+            builder = builder.attach(Memory::new(), "s");
+        }
+        let swarm = builder.start().await.unwrap();
+        named(&swarm, "clerk", "clerk").await;
+        let top = named(&swarm, "top", "top").await;
+        if fails_early {
+            let error = failure(&top).await;
+            assert!(error.contains("any answer goes to an agent that has ended"), "{error}");
+            assert_eq!(notes.lines(), ["hello", "ask", "answer me"]);
+        } else {
+            assert_eq!(receipt(&swarm).await, Some(3 + 9 + 1));
+            assert_eq!(notes.lines(), ["hello", "ask", "answer me", "z"]);
+        }
+        assert_eq!(super::ids(&swarm).await.len(), 2, "the clerk, and one spawned agent");
+    }
 }

@@ -151,6 +151,21 @@ impl RunLink {
         self.0.journal.handover()
     }
 
+    /// Whether the run has taken over the effect that an earlier attempt's `request` is about.
+    pub fn has_taken_over(&self, request: &Request) -> bool {
+        self.0.journal.has_taken_over(request)
+    }
+
+    /// Takes the `answers` that the host gave to the run which left `handover`.
+    pub fn take_earlier_answers(&self, handover: &Handover, answers: Vec<(String, Answer)>) {
+        self.0.journal.take_earlier_answers(handover, answers);
+    }
+
+    /// The latest answers that the run has acted on, by the ids of their requests.
+    pub fn used_answers(&self) -> Vec<(String, Answer)> {
+        self.0.journal.used_answers()
+    }
+
     /// The board that the run shows itself on from its next tick.
     pub fn board(&self) -> Option<Arc<Board>> {
         let (tree, is_new) = (self.0.tree.get()?, self.0.board.get().is_none());

@@ -24,7 +24,7 @@ pub(crate) use self::link::{RunLink, WeakRunLink, stored_state};
 pub(crate) use self::listener::Listener;
 pub(crate) use crate::journal::handover::{Handover, WorkValue};
 pub(crate) use crate::journal::lasting::StoredLasting;
-pub(crate) use crate::journal::recorder::{Action, Recorder, Variables};
+pub(crate) use crate::journal::recorder::{Action, Operation, Recorder, Variables};
 pub(crate) use crate::journal::restart::WorkMark;
 pub(crate) use crate::run::drive::Drive;
 pub(crate) use crate::tick::watch::spans::SpawnedIn;

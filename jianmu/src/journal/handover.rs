@@ -7,18 +7,19 @@ use serde::{Deserialize, Serialize};
 
 use super::attempts::Remembered;
 use super::ctx::Ctx;
-use super::record::{Key, Lifetime, Record, Stage, Subject};
+use super::record::{Key, Lifetime, Record, Stage};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
 use super::{Journal, recorder};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
+use crate::core::request::{Answer, Request};
 use crate::core::store_error::StoreError;
 
 /// The name of the lasting value that holds a finished run's [`Handover`].
 const HANDOVER: &str = "handover";
 
-/// What the next attempt needs to know of the steps and tool calls of a run that has finished.
+/// What the next attempt needs to know of the steps, tool calls, sends and spawns of a run that has finished.
 ///
 /// Records and places are kept as JSON text, so that a step's result nests no deeper here than in its own run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,12 +30,19 @@ pub(crate) struct Handover {
     records: BTreeMap<String, String>,
     /// The places, each with its entry.
     places: Vec<(u64, String)>,
+    /// The ids of the open requests among the records. The next run asks under the same ids.
+    requests: Vec<String>,
 }
 
 impl Handover {
     /// Whether the run that left this had taken over `earlier`. A run that is killed before it starts has not.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.counters.nonce == earlier.counters.nonce
+    }
+
+    /// Leaves out the sends, spawns and other operations, so that the next attempt makes them again.
+    pub fn forget_operations(&mut self) {
+        self.records.retain(|name, _| !recorder::is_operation(name));
     }
 }
 
@@ -51,7 +59,7 @@ fn is_handed_over(key: &Key, record: &Record) -> bool {
         Lifetime::Request => false,
     };
     let is_note = key.entry == super::LASTING_ENTRY || key.name.starts_with('/');
-    is_needed && !is_note && !recorder::is_tied_to_mailbox(&key.name)
+    is_needed && !is_note && !recorder::is_in_later_round(&key.name)
 }
 
 fn read<T: DeserializeOwned>(text: &str) -> Result<T, StoreError> {
@@ -81,16 +89,18 @@ impl Journal {
     fn make_handover(&self) -> serde_json::Result<Handover> {
         let table = self.table();
         let mut records = BTreeMap::new();
+        let mut requests = Vec::new();
         for (key, record) in &table.records {
             if is_handed_over(key, record) {
                 records.insert(key.part_name(), serde_json::to_string(record)?);
+                requests.extend(record.request().map(|request| request.id.clone()));
             }
         }
         let mut places = Vec::new();
         for entry in table.places.entries_after(0) {
             places.push((entry, serde_json::to_string(&table.places.of(entry))?));
         }
-        Ok(Handover { counters: table.counters, records, places })
+        Ok(Handover { counters: table.counters, records, places, requests })
     }
 
     /// The handover that the run has left, if it has finished.
@@ -98,8 +108,8 @@ impl Journal {
         self.lasting(HANDOVER).ok().flatten()
     }
 
-    /// Makes this run another attempt at the work of `handover`, unless it has begun already. An effect whose outcome
-    /// was unknown is put to the host again.
+    /// Makes this run another attempt at the work of `handover`, unless it has begun already. The requests about
+    /// unknown outcomes are then open in this run too.
     pub fn take_over(&self, handover: &Handover) -> Result<(), StoreError> {
         if self.table().counters.entries > 0 {
             return Ok(());
@@ -122,15 +132,13 @@ impl Journal {
             let keys = Vec::from_iter(records.iter().map(|(key, _)| key.clone()));
             for (key, mut record) in records {
                 if let Some(request) = record.request().cloned() {
-                    let (path, name, details) = (request.path, request.name, request.details);
-                    record.subject = Some(Box::new(Subject { path, name, details }));
-                    record.stage = Stage::Begun;
+                    record.stage = table.announce_request(request);
                 }
                 record.is_earlier = true;
                 if record.lifetime == Lifetime::ModelsCall && key.name == INTERRUPTED {
                     table.interrupted.insert(key.clone());
                 }
-                table.insert(key, record);
+                table.put(key, record);
             }
             // Inner effects come first, since an outer effect may move and take them along.
             for key in keys.iter().rev() {
@@ -138,6 +146,19 @@ impl Journal {
             }
         });
         Ok(())
+    }
+
+    /// Whether this run has taken over the effect that an earlier attempt's `request` is about.
+    pub fn has_taken_over(&self, request: &Request) -> bool {
+        let table = self.table();
+        let nonce = table.counters.nonce;
+        table.records.keys().any(|key| table.seed_of(key).to_key(nonce) == request.key)
+    }
+
+    /// Takes the `answers` that the host gave to the run which left `handover`, after that run had finished.
+    pub fn take_earlier_answers(&self, handover: &Handover, mut answers: Vec<(String, Answer)>) {
+        answers.retain(|(id, _)| handover.requests.contains(id));
+        self.take_answers(answers);
     }
 }
 

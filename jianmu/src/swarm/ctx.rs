@@ -69,7 +69,7 @@ impl Ctx {
     }
 
     /// Sends `payload` to an agent, a group or a topic, and waits while a mailbox is full. If this is halted
-    /// first, the mail may or may not arrive.
+    /// first, the mail may or may not arrive. The next attempt at the same work makes sure that it arrives, and only once.
     ///
     /// # Errors
     ///
@@ -122,7 +122,7 @@ impl Ctx {
     pub async fn receive(&self) -> Result<Mail, SwarmError> {
         self.agent_participant()?
             .receive(self, MailPattern::Loops, None)
-            .await
+            .await?
             .ok_or(SwarmError::Closed)
     }
 
@@ -134,7 +134,7 @@ impl Ctx {
     ///
     /// As [`receive`](Self::receive).
     pub async fn receive_within(&self, limit: Duration) -> Result<Option<Mail>, SwarmError> {
-        Ok(self.agent_participant()?.receive(self, MailPattern::Loops, Some(limit)).await)
+        self.agent_participant()?.receive(self, MailPattern::Loops, Some(limit)).await
     }
 
     /// Spawns a detached child, which outlives this agent. When it ends, this agent gets a notice as mail.

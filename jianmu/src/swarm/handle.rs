@@ -11,8 +11,8 @@ use super::core::Core;
 use super::facade::Owner;
 use super::limits::check_channel;
 use super::retry::retry_store;
-use super::roster::UNSETTLED;
 use super::roster::records::{Ended, Kill, Live};
+use super::roster::{ENDED, UNSETTLED};
 use super::routing::participant::Participant;
 use super::routing::receiving::Want;
 use super::routing::sending::Letter;
@@ -404,11 +404,24 @@ impl AgentHandle {
         let mut requests = self.requests().await?;
         requests.retain(|request| request.kind() == RequestKind::UnknownOutcome);
         if requests.is_empty() {
+            self.keep_late_answers().await?;
             let settled = lock(&core.unsettled).remove(key);
             drop(settled);
             core.roster.put::<Profile>(UNSETTLED, key, None).await?;
         }
         Ok(requests)
+    }
+
+    /// In a swarm with no store, copies the answers of a leaf's ended child to its record, for the leaf's next child.
+    async fn keep_late_answers(&self) -> Result<(), StoreError> {
+        let (core, name) = (self.core(), self.profile.name());
+        let Some(run) = lock(&core.unsettled).get(&name.key).cloned() else { return Ok(()) };
+        let ended = core.roster.ended(&name.id).await?;
+        let is_leaf_child =
+            |ended: &Ended| ended.profile.name() == name && ended.handover.is_some();
+        let Some(mut ended) = ended.filter(is_leaf_child) else { return Ok(()) };
+        ended.late_answers = run.used_answers();
+        core.roster.put(ENDED, &name.id, Some(&ended)).await
     }
 
     /// Answers one of the agent's [`requests`](Self::requests), as

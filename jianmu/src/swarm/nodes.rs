@@ -95,7 +95,7 @@ pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
 pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
     cx.agent_participant()?
         .receive(cx, cx.mail_pattern_of_tree(), None)
-        .await
+        .await?
         .ok_or(SwarmError::Closed)
 }
 

@@ -96,7 +96,7 @@ async fn wait_for_message(
     cx: &Ctx,
 ) -> Result<String, SwarmError> {
     let limit = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-    match cx.agent_participant()?.receive(cx, cx.mail_pattern_of_tree(), limit).await {
+    match cx.agent_participant()?.receive(cx, cx.mail_pattern_of_tree(), limit).await? {
         Some(mail) => describe(&mail, cx).await,
         None => Ok("No message has come.".into()),
     }

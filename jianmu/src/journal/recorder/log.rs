@@ -57,6 +57,13 @@ impl Address {
         let _ = write!(name, "{}#{}", self.plain_name(), self.count);
         Key { entry: recorder.entry, name }
     }
+
+    /// Where its record is kept for the next attempt, if it was halted after it may have acted.
+    fn key_if_halted(&self, recorder: &Recorder) -> Key {
+        let mut key = self.key(recorder);
+        key.name += " halted";
+        key
+    }
 }
 
 /// How often each operation has come up. Most scopes have only a few.
@@ -165,9 +172,9 @@ impl Log {
             }
             Self::Journal => {
                 let table = recorder.shared.journal.table();
-                let Some(record) = table.records.get(&address.key(recorder)) else {
-                    return Ok(None);
-                };
+                let record = table.records.get(&address.key(recorder));
+                let record = record.or_else(|| table.records.get(&address.key_if_halted(recorder)));
+                let Some(record) = record else { return Ok(None) };
                 let result = match &record.stage {
                     Stage::Done(json) => Ok(json.decode().map_err(|it| unfit(it.to_string()))?),
                     Stage::GivenUp(millis) => Err(Duration::from_millis(*millis)),
@@ -191,12 +198,20 @@ impl Log {
 
     pub fn write<T: Value>(&mut self, recorder: &Recorder, address: Address, noted: Noted<&T>) {
         let journal = &recorder.shared.journal;
+        let is_full = match self {
+            Self::Memory(log) => log.present.len() >= MAX_IN_MEMORY,
+            // The next attempt needs every send, so only the mail that has come counts.
+            Self::Journal if recorder.is_whole_run && !journal.is_attached() => {
+                address.name == RECEIVE && address.count as usize > MAX_IN_MEMORY
+            }
+            Self::Journal | Self::Dropped => false,
+        };
+        if is_full {
+            *self = Self::Dropped;
+            journal.is_replayed.store(false, Ordering::Relaxed);
+        }
         match self {
             Self::Dropped => {}
-            Self::Memory(log) if log.present.len() >= MAX_IN_MEMORY => {
-                *self = Self::Dropped;
-                journal.is_replayed.store(false, Ordering::Relaxed);
-            }
             Self::Memory(log) => {
                 let boxed =
                     noted.result.map(|value| Box::new(value.clone()) as Box<dyn Any + Send>);
@@ -228,13 +243,26 @@ impl Log {
     pub fn take_up(&mut self, recorder: &Recorder, address: &Address) {
         if let Self::Journal = self {
             let table = &mut *recorder.shared.journal.table();
-            table.edit(&address.key(recorder), |record| record.is_earlier = false);
+            let key = address.key(recorder);
+            table.rename(&address.key_if_halted(recorder), &key);
+            table.edit(&key, |record| record.is_earlier = false);
             table.places.note_reuse(recorder.entry, address.name);
         } else if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self
             && let Some(noted) = earlier.get_mut(address)
         {
             noted.is_earlier = false;
         }
+    }
+
+    /// Sets the record of a halted operation aside for the next attempt. A replay of this attempt does not use it.
+    pub fn keep_halted(&self, recorder: &Recorder, address: &Address) {
+        let (key, aside) = (address.key(recorder), address.key_if_halted(recorder));
+        recorder.shared.journal.change(|table| {
+            if table.records.get(&key).is_some_and(|record| record.lifetime == Lifetime::Work) {
+                table.rename(&key, &aside);
+                table.edit(&aside, |record| record.is_earlier = true);
+            }
+        });
     }
 
     pub fn remove(&mut self, recorder: &Recorder, address: &Address) {

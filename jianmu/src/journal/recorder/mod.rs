@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use self::log::{Counts, Log};
-pub(crate) use self::operation::Action;
+pub(crate) use self::operation::{Action, Operation};
 pub(crate) use self::rounds::Variables;
 use super::ctx::Uses;
 use super::shared::Shared;
@@ -144,10 +144,12 @@ impl Recorder {
         is_whole_run: bool,
     ) -> Arc<Self> {
         let journal = &cx.shared.journal;
-        let is_in_memory = is_whole_run && !journal.is_attached();
-        if is_in_memory {
+        let has_no_store = is_whole_run && !journal.is_attached();
+        if has_no_store {
             journal.is_replayed.store(true, Ordering::Relaxed);
         }
+        // Only the journal's records can be handed over to another run.
+        let is_in_memory = has_no_store && !journal.table().hands_over;
         let state = State {
             attempt: Attempt { effects, ..Attempt::default() },
             log: if is_in_memory { Log::Memory(Default::default()) } else { Log::Journal },
@@ -296,12 +298,17 @@ impl super::Journal {
     }
 }
 
-/// Whether the record of this name means something only to the agent that made it: it is an operation, such as a send, or
-/// it belongs to a round that the agent reached by taking mail.
-pub(super) fn is_tied_to_mailbox(name: &str) -> bool {
+/// Whether the record of this name is that of an operation, such as a send.
+pub(super) fn is_operation(name: &str) -> bool {
+    name.contains(log::MARK)
+}
+
+/// Whether the record of this name is in a round of the main loop after the first. Only the agent that took the mail
+/// of the earlier rounds can reach that round.
+pub(super) fn is_in_later_round(name: &str) -> bool {
     let scope = name.strip_prefix("round ").and_then(|rest| rest.split_once('/'));
     let round = scope.and_then(|(round, _)| round.parse::<u64>().ok());
-    name.contains(log::MARK) || round.is_some_and(|round| round > 0)
+    round.is_some_and(|round| round > 0)
 }
 
 /// The message for a replay that has gone another way.

@@ -304,6 +304,11 @@ impl Operation<'_> {
         self.outlasts_attempt = true;
     }
 
+    /// Drops an operation that is halted after it may have acted. The next attempt gets its recorded result.
+    pub fn halt_after_acting(self) {
+        self.recorder.state().log.keep_halted(self.recorder, &self.address);
+    }
+
     /// Notes the time, for a replay to know how long the code waited if it gives the operation up.
     pub fn begin_waiting(&mut self) {
         self.waiting_since.get_or_insert_with(Instant::now);
@@ -383,7 +388,7 @@ impl Drop for Operation<'_> {
         let state = &mut *recorder.state();
         state.attempt.open_operations = state.attempt.open_operations.saturating_sub(1);
         if state.attempt.is_ending || std::thread::panicking() {
-            // A send that was cut off may not have left, so the next attempt must make it again.
+            // It was cut off before it acted, so the next attempt must make it again.
             if self.stage == Stage::Open && matches!(self.action, Action::Write(..)) {
                 state.log.remove(recorder, &address);
             }

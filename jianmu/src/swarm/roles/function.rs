@@ -16,6 +16,7 @@ use crate::core::future::Boxed;
 use crate::core::lock;
 use crate::host::{Handover, function_runner};
 use crate::swarm::routing::ledger::MailPattern;
+use crate::swarm::supervision::takeover::EarlierChild;
 use crate::swarm::{Profile, Restart, SwarmError};
 use crate::tool::invoke::Attempt;
 use crate::tool::leaf::LeafCall;
@@ -144,7 +145,7 @@ fn start<B: Send + Sync + 'static, V: 'static>(
 }
 
 /// Runs a role as a leaf: spawns it as a child and waits for its result. Outside a swarm, the function runs
-/// in the leaf itself. Either way, a later attempt at the same work repeats no step or tool call that has finished.
+/// in the leaf itself. Either way, a later attempt at the same work repeats no step, tool call or send that has finished.
 pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TASK: bool>(
     call: LeafCall<'static, B, V>,
     cx: &Ctx,
@@ -172,15 +173,23 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TAS
     let start =
         start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
     let (input, marking) = (digest_value(&arguments), cx.marking);
-    let start: Arc<Start> = Arc::new(move |profile, mut cx| {
-        // If a later attempt has another task, a finished step with no key is put to the host.
-        cx.inferred_input = input;
-        cx.marking = marking;
-        start(profile, cx)
-    });
-    // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
-    let make_role =
-        |handover| Role::of_function(name, |_| Ok(()), start, handover).restart(Restart::never());
+    let make_role = |earlier: Option<EarlierChild>| {
+        let records = earlier.as_ref().map(|earlier| earlier.records.clone());
+        let start: Arc<Start> = Arc::new(move |profile, mut cx| {
+            // If a later attempt has another task, a finished step with no key is put to the host.
+            cx.inferred_input = input;
+            cx.marking = marking;
+            let (start, earlier) = (start.clone(), earlier.clone());
+            Box::pin(async move {
+                if let Some(earlier) = &earlier {
+                    cx.participant()?.take_over_from(earlier, &cx.link()).await;
+                }
+                start(profile, cx).await
+            })
+        });
+        // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
+        Role::of_function(name, |_| Ok(()), start, records).restart(Restart::never())
+    };
     let result =
         parent.run_leaf_child(name, arguments, make_role, cx).await.map_err(Stop::error)?;
     decode(result.to_string().as_bytes()).map_err(Stop::error)

@@ -1,15 +1,15 @@
 //! The values of a swarm's records.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::host::Handover;
+use crate::core::request::Answer;
 use crate::mail::{Address, Ending};
 use crate::store::StoreError;
 use crate::swarm::profile::Name;
+use crate::swarm::supervision::takeover::EarlierChild;
 use crate::swarm::{Awaited, Profile, SwarmError};
 
 /// The version of a swarm's records, mail, and values in its agents' runs.
@@ -143,7 +143,10 @@ pub(in crate::swarm) struct Ended {
     pub cursor: u64,
     /// For the child of a role leaf, the records that the leaf's next child takes over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub handover: Option<Arc<Handover>>,
+    pub handover: Option<EarlierChild>,
+    /// For such a child in a swarm with no store, the answers that its requests have got since its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub late_answers: Vec<(String, Answer)>,
 }
 
 impl Ended {

@@ -123,6 +123,22 @@ impl Core {
         }
     }
 
+    /// In a swarm with no store, waits until all the `recipients` have room for one more piece of mail.
+    pub async fn wait_for_room(&self, recipients: &[Recipient], sender: &Mailbox) {
+        let capacity = self.settings.mailbox_capacity;
+        let if_full = |recipient: &Recipient| match recipient {
+            Recipient::Agent(agent) => self.local(agent).filter(|it| it.mailbox.is_full(capacity)),
+            Recipient::Guest(_) => None,
+        };
+        while let Some(agent) = recipients.iter().find_map(if_full) {
+            let room = agent.mailbox.news.room.notified();
+            if agent.mailbox.is_full(capacity) {
+                let _waiting = sender.waiting(Awaited::Room(agent.profile.name().id.clone()));
+                room.await;
+            }
+        }
+    }
+
     pub async fn post_patiently(
         &self,
         mail: &Mail,
@@ -155,7 +171,9 @@ impl Core {
             (self.run_id(agent), self.mailbox_name(&agent.key), self.news_of(agent));
         loop {
             let room = news.room.notified();
+            sender.note_delivery(mail, false);
             let appended = self.settings.mail_store.append_for(&run, &name, mail, capacity).await?;
+            sender.note_delivery(mail, appended == Appended::Full);
             if let Some(local) = self.local(agent).filter(|_| appended != Appended::Full) {
                 local.mailbox.ring();
             }

@@ -16,6 +16,7 @@ use crate::swarm::Awaited;
 use crate::swarm::core::Core;
 use crate::swarm::profile::{Name, Profile};
 use crate::swarm::supervision::news::AgentNews;
+use crate::swarm::supervision::takeover::Takeover;
 
 #[derive(Default)]
 pub(in crate::swarm) struct MailboxState {
@@ -31,6 +32,7 @@ pub(in crate::swarm) struct MailboxState {
     pub mail_pattern: Option<MailPattern>,
     /// How many more pieces are stored as in hand before they are worked on, so that a crash can be put down to one.
     pub careful_receives: u32,
+    pub takeover: Takeover,
     pub waits: Vec<Awaited>,
     /// How many of the waits end by themselves.
     pub timed_waits: u32,
@@ -111,8 +113,7 @@ impl Mailbox {
             if self.is_shut() {
                 return Posted::Shut;
             }
-            if state.ahead.len() >= capacity || state.has_kept_too_much(capacity) {
-                state.is_full = true;
+            if state.note_if_full(capacity) {
                 return Posted::Full;
             }
             state.ahead.push_back((0, mail.clone()));
@@ -123,6 +124,11 @@ impl Mailbox {
             self.bell.notify_waiters();
         }
         Posted::Done
+    }
+
+    /// In a swarm with no store, whether a sender must wait. If so, the sender is told when there is room.
+    pub fn is_full(&self, capacity: usize) -> bool {
+        !self.is_shut() && self.state().note_if_full(capacity)
     }
 
     /// Says that the store may have new mail.
@@ -237,6 +243,13 @@ fn kept_name(position: u64) -> String {
 }
 
 impl MailboxState {
+    /// Says whether there is no room for more mail, and if so notes that a sender waits.
+    fn note_if_full(&mut self, capacity: usize) -> bool {
+        let is_full = self.ahead.len() >= capacity || self.has_kept_too_much(capacity);
+        self.is_full |= is_full;
+        is_full
+    }
+
     /// Mail that is only passed over must not make room without end.
     pub fn has_kept_too_much(&self, capacity: usize) -> bool {
         self.kept.len() >= capacity

@@ -13,8 +13,14 @@ use crate::core::digest::digest;
 use crate::core::event::EventKind;
 use crate::host::{Action, Recorder, WorkMark};
 use crate::mail::{Kind, Mail};
-use crate::swarm::Awaited;
 use crate::swarm::core::Core;
+use crate::swarm::profile::ParentLink;
+use crate::swarm::supervision::takeover::Takeover;
+use crate::swarm::{Awaited, SwarmError};
+
+const ANSWER_CANNOT_COME: &str = "this role leaf waits for mail, but an earlier attempt has made its sends and spawns, so \
+    any answer goes to an agent that has ended; ask with `cx.request` and wait with `join`, or, to send again, write \
+    `retry(n, afresh)` or mark the leaf `#[idempotent]`";
 
 #[derive(Clone, Copy)]
 pub(in crate::swarm) enum Want<'a> {
@@ -239,21 +245,29 @@ impl Participant {
         cx: &Ctx,
         mail_pattern: MailPattern,
         limit: Option<Duration>,
-    ) -> Option<Mail> {
+    ) -> Result<Option<Mail>, SwarmError> {
         let recorder = cx.recorder();
         let mut operation = recorder.begin(Action::Receive);
         // The tree works on this mail after the leaf has ended, so a retry of that work needs the same mail.
         let is_for_tree = cx.is_leaf("receive_mail");
-        if is_for_tree {
+        // A leaf's next child does not repeat this child's sends, so it needs the answers to them.
+        let is_leaf_child = self.profile.as_ref().is_some_and(|it| it.0.link == ParentLink::Leaf);
+        if is_for_tree || is_leaf_child {
             operation.keep_for_later_attempts();
         }
-        match operation.replay::<Option<Mail>>(|_| is_for_tree).await {
+        let has_skipped_send = self.mailbox.state().takeover == Takeover::SkippedSend;
+        let may_reuse = |mail: &Option<Mail>| is_for_tree || (has_skipped_send && mail.is_some());
+        match operation.replay(may_reuse).await {
             Some(Some(mail)) if !self.mailbox.take_again(&mail) => {
                 operation.forget_mail(digest_of(&mail))
             }
             Some(mail) => {
                 operation.finish_receiving::<()>(mail.as_ref().map(digest_of), None);
-                return mail;
+                return Ok(mail);
+            }
+            None if has_skipped_send && limit.is_none() => {
+                operation.finish_receiving(None, Some(&None::<Mail>));
+                return Err(SwarmError::Invalid(ANSWER_CANNOT_COME.into()));
             }
             None => {}
         }
@@ -278,6 +292,6 @@ impl Participant {
             }
         };
         operation.finish_receiving(mail.as_ref().map(digest_of), Some(&mail));
-        mail
+        Ok(mail)
     }
 }

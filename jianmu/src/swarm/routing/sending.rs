@@ -13,7 +13,7 @@ use super::participant::Participant;
 use crate::core::clock::unix_millis;
 use crate::core::digest::{digest_after, digest_value};
 use crate::core::event::EventKind;
-use crate::host::{Action, Recorder};
+use crate::host::{Action, Operation, Recorder};
 use crate::mail::{Address, Envelope, Kind, Mail, MailId};
 use crate::swarm::core::Core;
 use crate::swarm::retry::{retry_store, retry_store_errors};
@@ -23,7 +23,11 @@ use crate::swarm::{Limit, SwarmError};
 pub(in crate::swarm) struct Outgoing {
     mail: Mail,
     recipients: Vec<Recipient>,
+    /// Whether it is delivered even to a full mailbox.
     is_awaited: bool,
+    /// Whether no recipient can have it yet. That is not known of mail from before a resume.
+    #[serde(skip)]
+    is_unsent: bool,
 }
 
 /// The id of mail that has been sent, and who was asked if it is a request.
@@ -56,17 +60,20 @@ impl Letter<'_> {
     }
 }
 
-/// Takes mail back whose sender has been halted. It may have been delivered all the same.
-struct Pending<'a>(&'a Mailbox, u64);
+/// A send whose mail is in the outbox. Dropping it halts the send.
+struct PendingSend<'a> {
+    mailbox: &'a Mailbox,
+    number: u64,
+    /// `None` once the mail is delivered.
+    operation: Option<Operation<'a>>,
+}
 
-impl Drop for Pending<'_> {
+impl Drop for PendingSend<'_> {
     fn drop(&mut self) {
-        let state = &mut *self.0.state();
-        if let Some(index) =
-            state.ledger.outbox.iter().position(|other| other.mail.id().number == self.1)
+        if let Some(operation) = self.operation.take()
+            && !self.mailbox.take_back(self.number)
         {
-            state.ledger.outbox.remove(index);
-            state.save();
+            operation.halt_after_acting();
         }
     }
 }
@@ -96,7 +103,6 @@ impl Mailbox {
 
     /// Delivers the outbox, up to the mail of this number.
     async fn deliver_through(&self, core: &Core, number: u64) {
-        let _pending = Pending(self, number);
         let _turn = self.sending.lock().await;
         loop {
             let first = self
@@ -106,12 +112,51 @@ impl Mailbox {
                 .front()
                 .filter(|first| first.mail.id().number <= number)
                 .cloned();
-            let Some(Outgoing { mail, recipients, is_awaited }) = first else { return };
+            let Some(Outgoing { mail, recipients, is_awaited, .. }) = first else { return };
             self.stored().await;
+            self.note_delivery(&mail, false);
             for recipient in &recipients {
                 retry_store(|| core.deliver(&mail, recipient, self, is_awaited)).await;
             }
-            drop(Pending(self, mail.id().number));
+            self.write(|ledger| ledger.outbox.retain(|other| other.mail.id() != mail.id()));
+        }
+    }
+
+    /// Notes that `mail` is about to be put in a mailbox, or that the mailbox has had no room for it.
+    pub(super) fn note_delivery(&self, mail: &Mail, has_found_no_room: bool) {
+        let outbox = &mut self.state().ledger.outbox;
+        if let Some(outgoing) = outbox.iter_mut().find(|other| other.mail.id() == mail.id()) {
+            outgoing.is_unsent = has_found_no_room && outgoing.recipients.len() == 1;
+        }
+    }
+
+    /// Takes the mail of a halted send out of the outbox, and says whether it has.
+    ///
+    /// Mail that may have arrived stays, because sending it anew could give a recipient two copies. It leaves with the
+    /// next send, under its old number. A request is always taken back, since the next attempt asks again.
+    fn take_back(&self, number: u64) -> bool {
+        self.write(|ledger| {
+            let outbox = &mut ledger.outbox;
+            let Some(index) = outbox.iter().position(|it| it.mail.id().number == number) else {
+                return false;
+            };
+            if outbox[index].is_unsent || outbox[index].mail.is_request() {
+                outbox.remove(index);
+                return true;
+            }
+            // Nobody waits for it any more, so it must not hold up later mail.
+            outbox[index].is_awaited = true;
+            false
+        })
+    }
+
+    /// Delivers the mail that halted sends, or a crash, have left in the outbox. It does not wait for room.
+    pub async fn empty_outbox(&self, core: &Core) {
+        let outbox = std::mem::take(&mut self.state().ledger.outbox);
+        for Outgoing { mail, recipients, .. } in &outbox {
+            for recipient in recipients {
+                retry_store(|| core.deliver(mail, recipient, self, true)).await;
+            }
         }
     }
 
@@ -143,6 +188,11 @@ impl Participant {
             (sent, _) => sent.is_ok(),
         };
         let replayed = operation.replay(may_reuse).await;
+        if let (Some(Ok((id, _))), Letter::To(_)) = (&replayed, &letter)
+            && id.origin != self.mailbox.key
+        {
+            self.note_skipped_send();
+        }
         if !self.is_stored {
             if let Some(sent) = replayed {
                 operation.finish();
@@ -165,10 +215,16 @@ impl Participant {
                     sent
                 }
             };
-            if let Ok((id, _)) = &sent {
-                self.mailbox.deliver_through(&self.core, id.number).await;
+            let Ok((MailId { number, .. }, _)) = sent else {
+                operation.finish();
+                return sent;
+            };
+            let mut pending =
+                PendingSend { mailbox: &self.mailbox, number, operation: Some(operation) };
+            self.mailbox.deliver_through(&self.core, number).await;
+            if let Some(operation) = pending.operation.take() {
+                operation.finish();
             }
-            operation.finish();
             sent
         })
         .await
@@ -209,9 +265,15 @@ impl Participant {
 
     async fn deliver_to_all(&self, letter: &Letter<'_>, payload: Value) -> Sent {
         let outgoing = self.address(letter, payload).await?;
-        let Outgoing { mail, recipients, is_awaited } = &outgoing;
+        let Outgoing { mail, recipients, is_awaited, .. } = &outgoing;
+        // All the recipients get the mail at once, so that a halt leaves no send half done for the next attempt to repeat.
+        let has_room = recipients.len() > 1 && !self.core.settings.is_durable;
+        if has_room {
+            self.core.wait_for_room(recipients, &self.mailbox).await;
+        }
         for recipient in recipients {
-            let delivered = self.core.deliver(mail, recipient, &self.mailbox, *is_awaited).await;
+            let delivered =
+                self.core.deliver(mail, recipient, &self.mailbox, *is_awaited || has_room).await;
             delivered.inspect_err(|_| self.mailbox.stop_awaiting(mail.id().number))?;
         }
         outgoing.sent()
@@ -230,6 +292,7 @@ impl Participant {
             mail: self.write(letter, payload)?,
             recipients,
             is_awaited: letter.is_awaited(),
+            is_unsent: true,
         })
     }
 

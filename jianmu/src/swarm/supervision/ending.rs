@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use serde_json::Value;
 
 use super::supervisor::Supervisor;
+use super::takeover::EarlierChild;
 use crate::core::event::EventKind;
 use crate::core::lock;
 use crate::core::request::RequestKind;
@@ -34,6 +35,7 @@ impl Supervisor {
         if !core.settings.is_durable {
             mailbox.shut();
         }
+        mailbox.empty_outbox(&core).await;
         core.kill_children(name, "").await;
         if run.is_some() {
             self.set_rest_aside(&ending).await;
@@ -44,9 +46,15 @@ impl Supervisor {
         }
         let is_unsettled = self.keep_unknown_outcomes(run).await;
         let cursor = mailbox.remove_handled(&core).await;
-        let handover = run.and_then(|run| run.link().handover()).map(Arc::new);
+        let handover = run.and_then(|run| run.link().handover()).map(|records| EarlierChild {
+            name: name.clone(),
+            records: records.into(),
+            mails_sent: mailbox.state().ledger.sent,
+            is_unsettled,
+        });
+        let profile = agent.profile.clone();
         let ended =
-            Arc::new(Ended { profile: agent.profile.clone(), ending, result, cursor, handover });
+            Arc::new(Ended { profile, ending, result, cursor, handover, late_answers: Vec::new() });
         {
             let _turn = core.roster.writing.lock().await;
             retry_store(|| core.roster.end(&ended, is_unsettled)).await;

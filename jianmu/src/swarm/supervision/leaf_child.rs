@@ -8,11 +8,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::takeover::EarlierChild;
 use crate::Ctx;
 use crate::core::BoxError;
 use crate::core::digest::digest_value;
 use crate::core::failure::Fatal;
-use crate::host::{Handover, WorkValue};
+use crate::host::WorkValue;
 use crate::mail::Ending;
 use crate::swarm::profile::{Name, ParentLink};
 use crate::swarm::retry::retry_store;
@@ -29,7 +30,7 @@ struct LeafWork {
     /// A digest of the latest child's task.
     task: u64,
     /// The records of the children that have ended.
-    handover: Option<Arc<Handover>>,
+    handover: Option<EarlierChild>,
     child: LatestChild,
 }
 
@@ -50,7 +51,7 @@ enum LatestChild {
 impl LeafWork {
     fn note_end(&mut self, ended: &Ended) {
         if let Some(left) = &ended.handover
-            && self.handover.as_ref().is_none_or(|earlier| left.continues(earlier))
+            && self.handover.as_ref().is_none_or(|earlier| left.records.continues(&earlier.records))
         {
             self.handover = Some(left.clone());
         }
@@ -85,7 +86,7 @@ impl Participant {
         &self,
         name: &str,
         task: Value,
-        make_role: impl FnOnce(Option<Arc<Handover>>) -> Role,
+        make_role: impl FnOnce(Option<EarlierChild>) -> Role,
         cx: &Ctx,
     ) -> Result<Value, BoxError> {
         let is_at_most_once = cx.marking.is_none();
@@ -123,7 +124,11 @@ impl Participant {
         }
 
         work.task = digest;
-        let role = make_role(work.handover.clone());
+        let mut earlier = work.handover.clone();
+        if !is_at_most_once && let Some(earlier) = &mut earlier {
+            Arc::make_mut(&mut earlier.records).forget_operations();
+        }
+        let role = make_role(earlier);
         let order = Spawn { link: ParentLink::Leaf, ..Spawn::of(role, task) };
         let on_named = |child: &Name| {
             if is_at_most_once {

@@ -11,3 +11,4 @@ mod restarts;
 pub(super) mod spawning;
 mod stuck;
 mod supervisor;
+pub(super) mod takeover;

@@ -107,12 +107,11 @@ impl Supervisor {
         self.clear_away(run.link().retried_scope().as_deref()).await;
     }
 
-    /// Drops the requests and the mail that were under way, and kills the attached children of `scope`.
+    /// Tidies up after the attempt that has ended: delivers its last mail, stops waiting for its replies, and kills the
+    /// attached children that it spawned in `scope`.
     async fn clear_away(&self, scope: Option<&str>) {
-        self.agent.mailbox.write(|ledger| {
-            ledger.awaited.clear();
-            ledger.outbox.clear();
-        });
+        self.agent.mailbox.empty_outbox(&self.core).await;
+        self.agent.mailbox.write(|ledger| ledger.awaited.clear());
         if let Some(scope) = scope {
             self.core.kill_children(self.agent.profile.name(), scope).await;
         }

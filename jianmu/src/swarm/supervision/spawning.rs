@@ -73,6 +73,11 @@ impl Participant {
         };
         let ticket = match operation.replay(may_reuse).await {
             Some(Ticket::Settled(spawned)) => {
+                if let Ok(child) = &spawned
+                    && child.0.parent.as_ref() != self.profile.as_ref().map(Profile::name)
+                {
+                    self.note_skipped_send();
+                }
                 operation.finish();
                 return spawned;
             }
