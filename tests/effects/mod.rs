@@ -2,6 +2,7 @@
 
 mod attempts;
 mod budgets;
+mod cancels;
 mod fatal;
 mod time;
 mod unknown;

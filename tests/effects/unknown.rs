@@ -319,3 +319,30 @@ async fn an_error_that_may_have_acted_is_put_to_the_host() {
     succeed(&mut runner).await;
     assert_eq!((bank.done().len(), runner.state().receipt.as_deref()), (1, Some("found")));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_hosts_answer_about_a_models_call_is_kept_however_many_come_after_it() {
+    /// Pays, and never replies.
+    #[tool]
+    async fn hang(number: u32, #[bind] bank: &Bank) {
+        bank.0.lock().unwrap().push((number.to_string(), String::new()));
+        std::future::pending().await
+    }
+    let bank = Bank::default();
+    let numbers = (0..70).chain([0]);
+    let script = numbers.fold(Scripted::new(), |script, number| {
+        script.call("hang", json!({ "number": number })).text("Done.")
+    });
+    let agent = Agent::new(script)
+        .tools(tools![hang(bank = bank.clone())])
+        .tool_policy(ToolPolicy::new().timeout(SECOND));
+    let mut runner =
+        runner(tree! { <Order> react(&mut chat, prompt = "Pay.", agent = agent) -> _ });
+    for _ in 0..71 {
+        succeed(&mut runner).await;
+        for request in runner.requests() {
+            runner.resolve(request.id(), happened()).await.unwrap();
+        }
+    }
+    assert_eq!(bank.done().len(), 70);
+}

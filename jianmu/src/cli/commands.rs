@@ -11,8 +11,6 @@ use super::error::CliError;
 use super::location::OpenStore;
 use super::output::{Output, table};
 use super::reports;
-use crate::core::request::RequestKind;
-use crate::core::signal::InboxEntry;
 use crate::host::handle::RunHandle;
 use crate::host::retention::age;
 use crate::host::worker::queue_of;
@@ -56,8 +54,8 @@ async fn execute(open: &OpenStore, command: Command) -> Result<Output, CliError>
             reports::show(&*store, &handle(&run).info().await?, step).await?
         }
         Command::Answer { run, request, answer } => {
-            let info = handle(&run).info().await?;
-            check_not_cancelled(&*store, &info, &request).await?;
+            // This tells a run that does not exist from a request that does not.
+            handle(&run).info().await?;
             handle(&run).resolve(&request, answer.into()).await?;
             done(&run, "The answer is stored.")
         }
@@ -127,32 +125,6 @@ async fn unfinished(run: &RunHandle) -> Result<RunInfo, CliError> {
         return Err(CliError::Refused(format!("the run `{}` has ended already", run.id())));
     }
     Ok(info)
-}
-
-/// Refuses an approval, or an answer to a question, while a cancel waits in the run's inbox. The cancel will withdraw
-/// the request, so the answer would be reported as stored and then have no effect.
-async fn check_not_cancelled(
-    store: &dyn Store,
-    run: &RunInfo,
-    request: &str,
-) -> Result<(), CliError> {
-    // An unknown outcome and a failed undo need their answers after a cancel too.
-    let is_withdrawn_by_cancel = store.requests(&run.id).await?.iter().any(|open| {
-        open.id() == request && matches!(open.kind(), RequestKind::Approval | RequestKind::Question)
-    });
-    if !is_withdrawn_by_cancel {
-        return Ok(());
-    }
-    for (position, bytes) in store.inbox(&run.id, 0).await? {
-        if let InboxEntry::Cancel = InboxEntry::from_bytes(&run.id, position, &bytes)? {
-            return Err(CliError::Refused(format!(
-                "the run `{}` is being cancelled; if the request is still open once a worker has acted on the \
-                 cancel, answer it then",
-                run.id
-            )));
-        }
-    }
-    Ok(())
 }
 
 async fn prune(

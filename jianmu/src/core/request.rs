@@ -43,6 +43,9 @@ pub struct Request {
     /// When a `deadline` around it ends, in milliseconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deadline: Option<u64>,
+    /// Whether its node is inside a `shield` or a `saga`, for which a cancel may wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_delay_cancel: bool,
 }
 
 impl Request {
@@ -79,6 +82,11 @@ impl Request {
     /// Why the host is asked, or what was wrong with the last answer. It may be empty.
     pub fn note(&self) -> &str {
         &self.note
+    }
+
+    /// Whether a cancel is sure to withdraw it, so that no answer would be used.
+    pub(crate) fn is_withdrawn_by_cancel(&self) -> bool {
+        matches!(self.kind, RequestKind::Approval | RequestKind::Question) && !self.may_delay_cancel
     }
 
     /// Decides whether `answer` is to be recorded, given any `earlier` one and whether the request is
@@ -170,8 +178,10 @@ pub(crate) fn typed_value(text: &str) -> serde_json::Result<Value> {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AnswerError {
-    /// There is no such request, its branch was halted, or its time has run out.
-    #[error("no request `{0}` is open: it has been withdrawn, was answered long ago, or never was")]
+    /// There is no such request, its branch was halted, its run is being cancelled, or its time has run out.
+    #[error(
+        "no request `{0}` is open: it was withdrawn or answered long ago, its run is being cancelled, or it never was open"
+    )]
     NotOpen(String),
     /// The request already has a different answer.
     #[error("the request `{0}` already has another answer")]

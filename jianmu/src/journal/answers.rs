@@ -16,12 +16,15 @@ pub(super) struct Asking<'a> {
     pub note: &'a str,
     /// When a `deadline` around it ends, in milliseconds since 1970.
     pub deadline: Option<u64>,
+    /// Whether its node is inside a `shield` or a `saga`.
+    pub may_delay_cancel: bool,
 }
 
 impl Table {
     /// Makes the record at `key` wait for the host. Listeners are told once the request is stored.
     pub fn open_request(&mut self, key: &Key, asking: Asking<'_>) {
-        let Asking { kind, subject: Subject { path, name, details }, note, deadline } = asking;
+        let Asking { kind, subject, note, deadline, may_delay_cancel } = asking;
+        let Subject { path, name, details } = subject;
         self.counters.requests += 1;
         let request = Request {
             id: format!("{:08x}-{}", self.counters.nonce as u32, self.counters.requests),
@@ -32,11 +35,18 @@ impl Table {
             key: self.seed_of(key).to_key(self.counters.nonce),
             note: note.to_owned(),
             deadline,
+            may_delay_cancel,
         };
+        let stage = self.announce_request(request);
+        self.set_stage(key, stage);
+    }
+
+    /// Tells the listeners of `request` once it is stored. Gives the stage of a record that waits for its answer.
+    pub fn announce_request(&mut self, request: Request) -> Stage {
         let flush = self.flush(true);
         let event = EventKind::Requested { request: request.clone() };
         self.events.push((flush, Event::new(request.path.clone(), event)));
-        self.set_stage(key, Stage::Asked { request: Box::new(request), answer: None, flush });
+        Stage::Asked { request: Box::new(request), answer: None, flush }
     }
 
     /// The requests that have no answer, each with the flush that stores it.
@@ -98,6 +108,16 @@ impl Journal {
     /// Refuses an answer that comes after a time limit around its request has run out.
     pub fn check_in_time(&self, id: &str) -> Result<(), AnswerError> {
         if self.table().is_late(id) { Err(AnswerError::NotOpen(id.to_owned())) } else { Ok(()) }
+    }
+
+    /// The latest answers that the run has acted on, by the ids of their requests.
+    pub fn used_answers(&self) -> Vec<(String, Answer)> {
+        let table = self.table();
+        table
+            .answered
+            .iter()
+            .map(|(request, answer)| (request.id.clone(), answer.clone()))
+            .collect()
     }
 
     /// Takes an answer to a run that has no store.

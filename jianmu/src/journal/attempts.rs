@@ -172,6 +172,7 @@ impl Table {
     /// Removes the records in `scope`, except for unknown outcomes.
     pub fn end_work(&mut self, entry: u64, scope: &str) {
         for key in self.idle_records(entry, scope) {
+            self.report_unused_result(&key);
             if self.unknown.contains(&key) {
                 let seed = self.seed_of(&key);
                 self.edit(&key, |record| {

@@ -62,6 +62,13 @@ impl RunningLeaf {
 }
 
 impl Ctx {
+    /// Whether a `shield` or a `saga` is around this code, in its own tree or in a tree around that.
+    pub(super) fn may_delay_halt(&self) -> bool {
+        self.running_leaf().lineage().any(|leaf| {
+            leaf.tree(&self.shared).is_some_and(|tree| tree.is_in_shield_or_saga(leaf.node))
+        })
+    }
+
     /// Checks that later attempts and resumes will know of the at-most-once effect `name`, which is about to act here.
     /// If they would not, a stored run stops as it was last committed, and a run with no store gets the reason.
     pub(crate) async fn check_not_hidden(&self, name: &str) -> Result<(), String> {

@@ -142,7 +142,7 @@ pub(super) struct Record {
     pub input: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed: Option<Seed>,
-    /// Present while an at-most-once effect has begun and not ended.
+    /// Present from the start of an at-most-once effect until it has failed, or its code has been given its result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<Box<Subject>>,
     /// The arguments that the host put in place of the model's.
@@ -195,6 +195,14 @@ impl Record {
 
     pub fn is_unknown(&self) -> bool {
         self.request().is_some_and(|request| request.kind == RequestKind::UnknownOutcome)
+    }
+
+    /// The result of an effect that has succeeded, if the code that waited for that result has not been given it.
+    pub fn unused_result(&self) -> Option<&Json> {
+        match &self.stage {
+            Stage::Done(result) if self.subject.is_some() => Some(result),
+            _ => None,
+        }
     }
 
     /// Whether it says that the effect has happened, or has the host's word on it.

@@ -135,7 +135,10 @@ impl Journal {
                 table.put(key.clone(), Record::new(Stage::Unrecorded));
                 let subject = Subject { path, name, details: Value::Null };
                 let kind = RequestKind::FailedUndo;
-                table.open_request(&key, Asking { kind, subject, note, deadline: None });
+                table.open_request(
+                    &key,
+                    Asking { kind, subject, note, deadline: None, may_delay_cancel: false },
+                );
             }
         });
     }

@@ -58,6 +58,8 @@ pub(crate) struct Shared {
     pub is_restarted: AtomicBool,
     /// Set when the tree is halted and that will not be stored, so that a resume finds it running.
     pub is_abandoned: AtomicBool,
+    /// Set from a handle's cancel until the tick that acts on it.
+    pub is_cancel_pending: AtomicBool,
     /// Set while a branch is ticked that has lost its race.
     pub is_beaten: AtomicBool,
     /// The keys of the state that serde skips, once the run is attached.
@@ -88,6 +90,7 @@ impl Shared {
             parked_for: OnceLock::new(),
             is_restarted: false.into(),
             is_abandoned: false.into(),
+            is_cancel_pending: false.into(),
             is_beaten: false.into(),
             home: OnceLock::new(),
             board: OnceLock::new(),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::answers::Asking;
 use super::attempts::Ending;
-use super::record::{Key, Lifetime, Stage, Subject};
+use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::saga::Trace;
 use super::table::Table;
 use crate::core::encoding::json::Json;
@@ -12,9 +12,6 @@ use crate::core::request::{Answer, RequestKind};
 
 /// The name of a model's interrupted call, in the entry that it is moved to.
 pub(super) const INTERRUPTED: &str = "interrupted";
-
-/// How many of a model's interrupted calls are kept, beside those whose requests are open.
-const MAX_INTERRUPTED: usize = 64;
 
 impl Table {
     /// Opens a request for the outcome of the effect at `key`.
@@ -26,7 +23,28 @@ impl Table {
             |subject| *subject,
         );
         let kind = RequestKind::UnknownOutcome;
-        self.open_request(key, Asking { kind, subject, note, deadline: None });
+        self.open_request(
+            key,
+            Asking { kind, subject, note, deadline: None, may_delay_cancel: false },
+        );
+    }
+
+    /// Opens a request if the effect at `key` has succeeded, but its node was halted before it got the result. The
+    /// effect's work is ending, so nothing else would show that the effect has happened.
+    pub fn report_unused_result(&mut self, key: &Key) {
+        let Some(result) = self.records.get(key).and_then(Record::unused_result) else { return };
+        let note = format!(
+            "it succeeded, but its node was halted before it got the result: {}",
+            result.text()
+        );
+        self.put_to_host(key, &note);
+    }
+
+    /// Notes that the code around the effect at `key` has been given the effect's result.
+    pub fn note_result_used(&mut self, key: &Key) {
+        if self.records.get(key).and_then(Record::unused_result).is_some() {
+            self.edit(key, |record| record.subject = None);
+        }
     }
 
     /// Deals with the record at `key`, which nothing in this attempt will work on any more.
@@ -53,10 +71,6 @@ impl Table {
         self.rename(key, &aside);
         self.endings.push(Ending::Attempt(aside.entry));
         self.interrupted.insert(aside);
-        let settled = Vec::from_iter(self.interrupted.difference(&self.unknown).cloned());
-        for oldest in &settled[..settled.len().saturating_sub(MAX_INTERRUPTED)] {
-            self.drop_interrupted(oldest);
-        }
     }
 
     pub fn drop_interrupted(&mut self, key: &Key) {

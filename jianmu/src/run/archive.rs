@@ -10,6 +10,8 @@ use super::store::{Commit, Store};
 use crate::core::encoding::codec::{decode, encode};
 use crate::core::encoding::document::Step;
 use crate::core::encoding::document::{Changes, Document, STATE};
+use crate::core::request::{AnswerError, Request};
+use crate::core::signal::InboxEntry;
 use crate::core::store_error::StoreError;
 use crate::journal::lasting::StoredLasting;
 use crate::journal::{Counters, Journal};
@@ -26,6 +28,29 @@ pub(crate) async fn document(
         }
         (steps, _) => Document::replay(run, &steps),
     }
+}
+
+/// Refuses an answer to a request that a cancel in the inbox of `run` is about to withdraw.
+pub(crate) async fn check_not_cancelled(
+    store: &(impl Store + ?Sized),
+    run: &str,
+    request: &str,
+) -> Result<(), StoreError> {
+    let is_cancel = |(position, bytes): &(u64, Vec<u8>)| {
+        matches!(InboxEntry::from_bytes(run, *position, bytes), Ok(InboxEntry::Cancel))
+    };
+    if !store.inbox(run, 0).await?.iter().any(is_cancel) {
+        return Ok(());
+    }
+    Ok(check_survives_cancel(&store.requests(run).await?, request)?)
+}
+
+/// Refuses an answer to `request` if that is among the `open` ones, and a cancel withdraws it.
+pub(super) fn check_survives_cancel(open: &[Request], request: &str) -> Result<(), AnswerError> {
+    if open.iter().any(|open| open.id() == request && open.is_withdrawn_by_cancel()) {
+        return Err(AnswerError::NotOpen(request.to_owned()));
+    }
+    Ok(())
 }
 
 /// Refuses to call an answer to `run` done, if that has been set aside. The answer is stored already.

@@ -71,6 +71,7 @@ impl<S> Controls<S> {
     pub fn take(&self) -> Orders<S> {
         let mut orders = lock(&self.orders);
         let pace = orders.pace;
+        self.shared.is_cancel_pending.store(false, Ordering::Release);
         self.has_orders.store(pace != Pace::Free, Ordering::Release);
         std::mem::replace(&mut orders, Orders { pace, ..Orders::default() })
     }
@@ -105,7 +106,11 @@ impl<S> Controls<S> {
     }
 
     pub fn cancel(&self) {
-        self.post(true, |orders| (orders.cancel, orders.pace) = (true, Pace::Free));
+        self.post(true, |orders| {
+            orders.cancel = true;
+            orders.pace = Pace::Free;
+            self.shared.is_cancel_pending.store(true, Ordering::Release);
+        });
     }
 
     pub(super) fn set_pace(&self, pace: Pace) {
@@ -127,7 +132,9 @@ impl<S> Controls<S> {
 
     /// Drops a cancel that came too late for the run that it was meant for.
     pub fn drop_cancel(&self) {
-        lock(&self.orders).cancel = false;
+        let mut orders = lock(&self.orders);
+        orders.cancel = false;
+        self.shared.is_cancel_pending.store(false, Ordering::Release);
     }
 
     /// Pauses a run that was taking a step, and says whether it was.

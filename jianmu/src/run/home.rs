@@ -1,7 +1,9 @@
 //! Where a run is stored, for the code inside it and for its viewers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
+use super::archive::check_survives_cancel;
 use super::store::Store;
 use crate::core::board::Board;
 use crate::core::lock;
@@ -20,6 +22,9 @@ impl Shared {
     /// Answers through the store, if there is one, so that the answer is not lost with the process.
     pub async fn resolve(&self, request: &str, answer: Answer) -> Result<(), StoreError> {
         self.journal.check_in_time(request)?;
+        if self.is_cancel_pending.load(Ordering::Acquire) {
+            check_survives_cancel(&self.journal.open_requests(), request)?;
+        }
         let Some((store, run)) = self.home() else {
             return Ok(self.journal.answer(request, answer)?);
         };

@@ -323,8 +323,8 @@ impl<S: State> Runner<S> {
     ///
     /// # Errors
     ///
-    /// [`StoreError::Answer`], if the request has been withdrawn, its time has run out, it has another answer,
-    /// or it does not take this kind. The same answer twice is harmless.
+    /// [`StoreError::Answer`], if the request has been withdrawn or is about to be by a cancel, its time has run out,
+    /// it has another answer, or it does not take this kind. The same answer twice is harmless.
     pub fn resolve(
         &self,
         request: &str,

@@ -184,6 +184,10 @@ impl Description {
         self.lineage(id).any(|entry| entry.is_undo || has_undo(entry))
     }
 
+    pub fn is_in_shield_or_saga(&self, id: u32) -> bool {
+        self.lineage(id).any(|entry| matches!(entry.info.kind, "shield" | "saga"))
+    }
+
     /// The nearest `#[read_only]` or `#[idempotent]` on the node `id`, or around it.
     pub fn marking(&self, id: u32) -> Option<Safety> {
         self.lineage(id).find_map(|entry| entry.marking)

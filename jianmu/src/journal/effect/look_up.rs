@@ -233,6 +233,7 @@ impl<'a> Recorded<'a> {
             if table.records.get(&effect.key).is_some_and(|record| record.is_earlier) {
                 table.places.note_reuse(effect.key.entry, name);
             }
+            table.note_result_used(&effect.key);
             table.end_work(effect.key.entry, &effect.key.scope());
             let saga_step = table.records.get(&effect.key).and_then(|record| record.saga_step);
             if effect.cx.saga_step.is_some()

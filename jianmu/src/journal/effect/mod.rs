@@ -233,10 +233,10 @@ impl<'a> Effect<'a> {
                 (open.kind, &open.name, &open.details) == (kind, &subject.name, &subject.details)
             });
             if !is_open {
-                table.open_request(
-                    &self.key,
-                    Asking { kind, subject, note, deadline: self.cx.deadline },
-                );
+                let deadline = self.cx.deadline;
+                let may_delay_cancel = self.cx.may_delay_halt();
+                let asking = Asking { kind, subject, note, deadline, may_delay_cancel };
+                table.open_request(&self.key, asking);
             }
         });
         let (event, answer) = self

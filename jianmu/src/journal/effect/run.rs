@@ -1,9 +1,12 @@
 //! Running an effect that has been cleared: its intent is stored, it acts, and its result is stored.
 
+use std::sync::atomic::Ordering;
+
 use super::Found;
 use super::{Effect, Intent};
 use crate::core::catching::Patterns;
 use crate::core::encoding::json::Json;
+use crate::core::future::yield_once;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 use crate::journal::claim::Activity;
@@ -223,8 +226,13 @@ impl<'a> Begun<'a> {
             if effect.cx.saga_step.is_some() {
                 table.tell_saga(key, Some(Trace::Happened));
             }
+            // A halt can still come between here and the return of `Ended::stored`.
+            let must_reach_code =
+                effect.lifetime == Lifetime::Work && matches!(stage, Stage::Done(_));
             table.set_stage(key, stage);
-            table.edit(key, |record| record.subject = None);
+            if !must_reach_code {
+                table.edit(key, |record| record.subject = None);
+            }
         });
         Ended(effect)
     }
@@ -256,10 +264,19 @@ impl<'a> Begun<'a> {
 }
 
 impl Ended<'_> {
-    /// Returns once the end is stored.
-    pub async fn stored(mut self) {
-        if self.0.journal().is_attached() {
-            self.0.stored(false, Activity::Working, Activity::Idle).await;
+    /// Returns once the end is stored. The caller must then give the result to its code at once.
+    pub async fn stored(self) {
+        let Self(mut effect) = self;
+        let journal = effect.journal();
+        if journal.is_attached() {
+            effect.stored(false, Activity::Working, Activity::Idle).await;
+        }
+        if effect.lifetime == Lifetime::Work {
+            // A branch that has lost a race in this tick would drop the result.
+            if effect.cx.shared.is_beaten.load(Ordering::Relaxed) {
+                yield_once().await;
+            }
+            journal.table().note_result_used(&effect.key);
         }
     }
 }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::core::lock;
 use crate::core::request::{Answer, AnswerError, Request};
-use crate::run::archive::check_not_stuck;
+use crate::run::archive::{check_not_cancelled, check_not_stuck};
 
 /// A store that keeps runs in memory, for tests and examples. Everything is lost when the process ends. A
 /// test can make its commits fail. Clones share the same runs.
@@ -209,6 +209,7 @@ impl Store for Memory {
     }
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        check_not_cancelled(self, run, request).await?;
         {
             let contents = &mut *lock(&self.0);
             let asked = contents.runs.get_mut(run).and_then(|run| {

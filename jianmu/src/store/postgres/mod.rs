@@ -36,7 +36,7 @@ use super::{
 };
 use crate::core::request::{Answer, AnswerError, Request};
 use crate::core::unique;
-use crate::run::archive::check_not_stuck;
+use crate::run::archive::{check_not_cancelled, check_not_stuck};
 use crate::store::StepInfo;
 use crate::store::at_most;
 
@@ -167,6 +167,7 @@ impl Store for Postgres {
     }
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        check_not_cancelled(self, run, request).await?;
         let read = "SELECT run, request, answer, is_open FROM @requests
             WHERE run = (SELECT key FROM @runs WHERE sha256(id) = sha256($1)) AND sha256(id) = sha256($2)";
         let id = request.as_bytes();

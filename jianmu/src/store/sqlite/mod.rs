@@ -23,7 +23,7 @@ use super::{
     Step, Store, StoreError, Subscription, Swap, Topic,
 };
 use crate::core::request::{Answer, Request};
-use crate::run::archive::check_not_stuck;
+use crate::run::archive::{check_not_cancelled, check_not_stuck};
 use crate::store::StepInfo;
 
 /// A store in a SQLite file on a local disk, which several processes can open at once.
@@ -123,6 +123,7 @@ impl Store for Sqlite {
     }
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        check_not_cancelled(self, run, request).await?;
         let request = request.to_owned();
         self.0.ask(run, move |database, run| database.resolve(run, &request, &answer)).await?;
         check_not_stuck(self, run).await
