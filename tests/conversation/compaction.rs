@@ -354,7 +354,7 @@ async fn only_the_messages_that_the_model_refuses_are_left_out_of_a_summary() {
             if is_summary(messages) && has_refused {
                 return Err(ModelError::new(ModelErrorKind::Refused, "filtered"));
             }
-            Echo::reply(request).map(Reply::new)
+            Echo::reply(*request).map(Reply::new)
         });
         let mut runner = going_on(Agent::new(model.context_window(1000)), old_chat(17));
         succeed(&mut runner).await;

@@ -3,9 +3,7 @@
 use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use jianmu::nodes::wait;
 use jianmu::prelude::*;
 use jianmu::store::Memory;
 use jianmu::tree::leaf;

@@ -142,7 +142,7 @@ impl Provider for AnyModel {
             }
             STALL => {
                 world.tell(|| "* the model stalls".to_owned());
-                world.be_late().await;
+                world.sleep_past_next_timer().await;
                 return Err(ModelError::new(
                     ModelErrorKind::Stalled,
                     "the explorer made this call stall",
@@ -150,7 +150,7 @@ impl Provider for AnyModel {
             }
             LATE => {
                 world.tell(|| "* the model's reply is late".to_owned());
-                world.be_late().await;
+                world.sleep_past_next_timer().await;
             }
             _ => {}
         }

@@ -69,12 +69,12 @@ pub(super) struct Choice {
     pub option: usize,
 }
 
-/// A choice that a schedule passed by, and so the start of another.
+/// A choice that a schedule has made or could have made. One that it did not make is the start of another schedule.
 #[derive(Clone, Copy)]
 pub(super) struct Branch {
     pub choice: Choice,
     pub is_disturbance: bool,
-    /// A digest of all that came before it.
+    /// A digest of all that happened in the schedule before this choice.
     pub history: u64,
 }
 
@@ -132,7 +132,7 @@ pub(super) struct Plan {
     pub token: Token,
     /// Makes random choices too: a disturbance at one in so many sites.
     pub random: Option<(Random, usize)>,
-    /// Whether to list the disturbances that it passes by. It always lists the other options.
+    /// Whether to list the disturbances that the schedule does not choose. Its other unchosen options are always listed.
     pub lists_disturbances: bool,
 }
 
@@ -144,7 +144,7 @@ pub(super) struct Chooser {
     history: u64,
     /// The choices that were made, each with what came before it.
     pub taken: Vec<Branch>,
-    /// The options that were passed by after the plan's last choice.
+    /// The options that were not chosen, at the sites after the plan's last choice.
     pub branches: Vec<Branch>,
 }
 
@@ -164,7 +164,8 @@ impl Chooser {
         self.counts.iter().sum::<u32>() as usize
     }
 
-    /// Gives 0, or one of the `options`. Each is a number, and what sort of disturbance it is, if any.
+    /// Gives the number of the chosen option, or 0 for the ordinary course. Each of the `options` is a number, and the
+    /// sort of disturbance that the option is, if any.
     pub fn choose(
         &mut self,
         site: Site,

@@ -12,7 +12,7 @@ use super::one_run::OneRun;
 use super::order::{Happening, Rule};
 use super::report::{Counterexample, Report};
 use super::search::{Bounds, Search};
-use super::storage::at_once;
+use super::storage::now_or_error;
 use crate::store::StoreError;
 use crate::{Handle, Outcome, Runner, Signal, State};
 
@@ -81,7 +81,7 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     /// Says that this signal may be sent to the run, at any tick, at most once. It is sent in any case to a run that
     /// waits for nothing else.
     pub fn may_send(mut self, name: &str, signal: impl Signal + Clone) -> Self {
-        let send = move |run: Handle<S>| at_once(run.send(signal.clone()));
+        let send = move |run: Handle<S>| now_or_error(run.send(signal.clone()));
         self.changes.push((name.to_owned(), Change::Signal(Box::new(send))));
         self
     }

@@ -1,4 +1,5 @@
-//! The explorer's own record of which effects ran. It never reads the journal, so it can catch that out.
+//! The explorer's own record of which effects ran. It never reads the journal, so it can find the journal's
+//! mistakes.
 
 use serde_json::Value;
 
@@ -44,7 +45,8 @@ enum Awareness {
 }
 
 impl Effect {
-    /// If so, a request under its key is about a later attempt, which has not begun to act.
+    /// Whether the run has stored that the effect failed. A request under the effect's key is then about a later
+    /// attempt, which has not begun to act.
     fn is_known_to_have_failed(&self) -> bool {
         matches!(self.result, Some(Err(_))) && self.awareness == Awareness::Lasting
     }

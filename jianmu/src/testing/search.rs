@@ -52,7 +52,7 @@ pub(super) trait Subject {
         world: &Arc<World>,
     ) -> (Result<ScheduleEnd, Violation>, Vec<Commit>);
 
-    /// Adds what no schedule has reached.
+    /// Adds to the report the nodes and rules that no schedule has reached.
     fn add_gaps(&self, _: &mut Report) {}
 }
 
@@ -62,7 +62,7 @@ struct Trial {
     taken: Vec<Branch>,
     branches: Vec<Branch>,
     sites: usize,
-    /// These two are empty unless the schedule was to be shown.
+    /// `story` and `commits` are empty unless the trial was asked to keep its story.
     story: Story,
     commits: Vec<Commit>,
 }
@@ -73,8 +73,8 @@ impl Trial {
     }
 }
 
-/// A schedule that waits to be tried: another's choices, and one more.
-type Waiting = (Rc<[Choice]>, Option<Branch>);
+/// A schedule that has not been tried yet: the choices of an earlier schedule, and one more choice.
+type QueuedSchedule = (Rc<[Choice]>, Option<Branch>);
 
 pub(super) struct Search<'a> {
     subject: &'a mut dyn Subject,
@@ -90,7 +90,7 @@ impl<'a> Search<'a> {
     }
 
     pub fn explore(mut self) -> Result<Report, Counterexample> {
-        let sites = self.show(Vec::new())?.sites;
+        let sites = self.run_with_story(Vec::new())?.sites;
         let coverage = self.try_every_schedule()?;
         let mut seeds = Random(self.seed);
         for _ in 0..self.bounds.random_schedules {
@@ -106,15 +106,17 @@ impl<'a> Search<'a> {
 
     pub fn replay(mut self, token: &str) -> Result<Report, Counterexample> {
         let Some(Token { seed, choices }) = Token::parse(token) else {
-            return Err(self.refusal(format!("`{token}` is not a token, such as `0:c3.1-t7.4`")));
+            return Err(
+                self.setup_error(format!("`{token}` is not a token, such as `0:c3.1-t7.4`"))
+            );
         };
         self.seed = seed;
         self.schedules = 1;
-        let trial = self.show(choices.clone())?;
+        let trial = self.run_with_story(choices.clone())?;
         if trial.choices() != choices {
             let why =
                 format!("the schedule `{token}` cannot happen to this tree, with these settings");
-            return Err(self.refusal(why));
+            return Err(self.setup_error(why));
         }
         match trial.result.clone() {
             Ok(_) => Ok(self.report(Coverage::Replayed, 0)),
@@ -125,7 +127,7 @@ impl<'a> Search<'a> {
     /// Tries the schedules with no disturbance, then those with one, and so on, within the budget.
     fn try_every_schedule(&mut self) -> Result<Coverage, Counterexample> {
         let Bounds { max_disturbances, max_schedules, .. } = *self.bounds;
-        let mut level = VecDeque::<Waiting>::from([(Rc::from([]), None)]);
+        let mut level = VecDeque::<QueuedSchedule>::from([(Rc::from([]), None)]);
         for disturbances in 0..=max_disturbances {
             let mut next_level = VecDeque::new();
             while let Some((earlier, branch)) = level.pop_front() {
@@ -142,7 +144,7 @@ impl<'a> Search<'a> {
                 let choices = Rc::<[Choice]>::from(trial.choices());
                 for branch in trial.branches {
                     let queue = if branch.is_disturbance { &mut next_level } else { &mut level };
-                    // More would never be reached, and those that are kept already exceed the budget.
+                    // A longer queue would only hold schedules that `max_schedules` leaves untried.
                     if queue.len() <= max_schedules {
                         queue.push_back((choices.clone(), Some(branch)));
                     }
@@ -169,7 +171,7 @@ impl<'a> Search<'a> {
             return Ok(trial);
         };
         let choices = self.shrink(trial.choices(), violation.fault)?;
-        let shown = self.show(choices.clone())?;
+        let shown = self.run_with_story(choices.clone())?;
         Err(match shown.result.clone() {
             Err(violation) => self.counterexample(violation, shown),
             Ok(_) => self.nondeterminism(choices),
@@ -200,7 +202,7 @@ impl<'a> Search<'a> {
     }
 
     /// Runs a schedule with its story, twice, and fails unless the two are the same.
-    fn show(&mut self, choices: Vec<Choice>) -> Result<Trial, Counterexample> {
+    fn run_with_story(&mut self, choices: Vec<Choice>) -> Result<Trial, Counterexample> {
         let first = self.trial(self.plan(choices.clone()), true)?;
         let second = self.trial(self.plan(choices), true)?;
         match first.story.difference(&second.story) {
@@ -217,7 +219,7 @@ impl<'a> Search<'a> {
         const TRIES: usize = 20;
         let mut last = None;
         for _ in 0..TRIES {
-            match self.show(choices.clone()) {
+            match self.run_with_story(choices.clone()) {
                 Ok(trial) => last = Some(trial),
                 Err(difference) => return difference,
             }
@@ -228,17 +230,17 @@ impl<'a> Search<'a> {
         );
         match last {
             Some(trial) => self.counterexample(Fault::NotDeterministic.because(why), trial),
-            None => self.refusal(why),
+            None => self.setup_error(why),
         }
     }
 
     fn trial(&mut self, plan: Plan, tells_story: bool) -> Result<Trial, Counterexample> {
         if tokio::runtime::Handle::try_current().is_ok() {
             let why = "the explorer has runtimes of its own; call it from a `#[test]`, not a `#[tokio::test]`";
-            return Err(self.refusal(why.to_owned()));
+            return Err(self.setup_error(why.to_owned()));
         }
         let cannot_start = |error: &dyn std::error::Error| {
-            self.refusal(format!("the explorer cannot start: {error}"))
+            self.setup_error(format!("the explorer cannot start: {error}"))
         };
         let runtime = simulated_runtime().map_err(|error| cannot_start(&error))?;
         let chooser = Chooser::new(plan, &self.bounds.left_out);
@@ -274,8 +276,8 @@ impl<'a> Search<'a> {
         )
     }
 
-    /// The test cannot be run as it is written.
-    fn refusal(&self, why: String) -> Counterexample {
+    /// The error for a test that cannot be run as it is written.
+    fn setup_error(&self, why: String) -> Counterexample {
         let token = self.plan(Vec::new()).token;
         Counterexample::new(
             Fault::Setup.because(why),

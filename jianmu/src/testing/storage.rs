@@ -43,7 +43,7 @@ struct Disk {
 impl Storage {
     pub fn new(world: Arc<World>) -> Result<Arc<Self>, StoreError> {
         let store = Arc::new(Memory::new());
-        let hold = at_once(store.hold(RUN))?;
+        let hold = now_or_error(store.hold(RUN))?;
         Ok(Arc::new(Self { world, store, hold, disk: Mutex::default() }))
     }
 
@@ -54,7 +54,7 @@ impl Storage {
         let disk = &mut *lock(&self.disk);
         for (number, commit) in std::mem::take(&mut disk.unsynced) {
             disk.log.extend(keeps_log.then(|| commit.clone()));
-            at_once(self.hold.commit(commit))?;
+            now_or_error(self.hold.commit(commit))?;
             disk.last_stored = number;
         }
         Ok(disk.last_stored)
@@ -126,7 +126,7 @@ impl Hold for Storage {
             }
             SLOW => {
                 world.tell(|| format!("* the store is slow to take step {step}"));
-                world.be_late().await;
+                world.sleep_past_next_timer().await;
                 self.write(number, commit)
             }
             _ => self.write(number, commit),
@@ -151,7 +151,7 @@ impl Hold for Storage {
 }
 
 /// The result of a call to the store in memory, which never waits.
-pub(super) fn at_once<T>(
+pub(super) fn now_or_error<T>(
     call: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {
     match pin!(call).poll(&mut Context::from_waker(Waker::noop())) {

@@ -20,10 +20,10 @@ use crate::core::future::{Boxed, yield_once};
 use crate::core::lock;
 use crate::core::simulation::{Body, Simulation};
 
-/// Whatever has not come by then never will.
+/// A run that has waited for this long is taken to wait for ever.
 pub(super) const HORIZON: Duration = Duration::from_secs(366 * 24 * 60 * 60);
 
-/// How late a late thing is when no timer waits.
+/// How long a late result or a slow commit takes, if the run has no timer.
 const LONG_DELAY: Duration = Duration::from_secs(60 * 60);
 
 /// The least time that Tokio's timers tell apart.
@@ -39,7 +39,7 @@ pub(super) struct World {
     start: Instant,
     /// Effects' bodies run here, on a clock of its own, so that no timer of the run fires in the middle of one.
     body_runtime: Runtime,
-    /// Whether a body is being run there, and has not waited for the run.
+    /// Whether a body is running on `body_runtime`, and has not yet waited for the run's store or host.
     is_in_body: AtomicBool,
     record: Mutex<Record>,
 }
@@ -47,20 +47,21 @@ pub(super) struct World {
 /// Which code a new process of the run has.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Release {
-    /// The test has only one.
+    /// The test has no deploy.
     Only,
     BeforeDeploy,
     Deployed,
 }
 
+/// What has happened in the schedule so far.
 pub(super) struct Record {
     pub chooser: Chooser,
     pub ledger: Ledger,
     ids: Random,
     /// `None` for a schedule that is only checked, and not shown.
     pub story: Option<Story>,
-    /// Counts what has been told, story or not.
-    pub happenings: u64,
+    /// How many lines the story would have, even if no story is kept.
+    pub story_lines: u64,
     /// The first rule that was broken.
     pub violation: Option<Violation>,
     /// Whether the process has been killed. Until the next one starts, nothing more happens.
@@ -93,7 +94,7 @@ impl World {
             ledger: Ledger::default(),
             ids: Random(seed),
             story: tells.then(Story::default),
-            happenings: 0,
+            story_lines: 0,
             violation: None,
             is_killed: false,
             has_processes: false,
@@ -137,7 +138,7 @@ impl World {
 
     fn add_to_story(&self, add: impl FnOnce(&mut Story, Duration)) {
         let record = &mut *self.record();
-        record.happenings += 1;
+        record.story_lines += 1;
         if let Some(story) = record.story.as_mut().filter(|_| !record.is_killed) {
             add(story, self.time());
         }
@@ -155,8 +156,8 @@ impl World {
         pending().await
     }
 
-    /// Waits until just after the run's next timer is due, or else for long.
-    pub async fn be_late(&self) {
+    /// Waits until just after the run's next timer is due, or for [`LONG_DELAY`] if the run has no timer.
+    pub async fn sleep_past_next_timer(&self) {
         // The timers around the code that waits are set only as this tick ends.
         yield_once().await;
         let timer = self.record().next_timer;
@@ -181,7 +182,7 @@ impl World {
             }
             LATE => {
                 self.tell(|| format!("* the result of `{name}` is late"));
-                self.be_late().await;
+                self.sleep_past_next_timer().await;
             }
             _ if took.is_zero() => {}
             _ => sleep(took).await,
@@ -296,7 +297,7 @@ impl Simulation for World {
         if is_absent_key {
             self.report(Some(Fault::AbsentKey.because(failure().to_string())));
         }
-        // It is no happening: a guard may fail on every tick.
+        // `story_lines` does not count this line, because a guard may fail on every tick.
         let record = &mut *self.record();
         if let Some(story) = record.story.as_mut().filter(|_| !record.is_killed) {
             story.tell(self.time(), failure().to_string());

@@ -16,32 +16,35 @@ use crate::model::{Message, ModelError, ModelErrorKind, ModelRequest, Reply, Rol
 /// No compaction is worth making for less room than this, in tokens.
 const MIN_ROOM: u64 = 100;
 
-/// A smaller prompt says too little of the model's tokenizer.
+/// A prompt of fewer tokens is too small a sample by which to correct the estimates.
 const MIN_MEASURED: u64 = 256;
 
-/// No server that cuts prompts has a smaller window.
+/// The smallest window, in tokens, of any server that cuts prompts.
 const MIN_CUT_WINDOW: u64 = 2048;
 
 /// What the chat's last call sent, and what the server made of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct LastCall {
+    /// jianmu's estimate of the prompt's tokens.
     estimate: u64,
+    /// The input tokens that the server reported.
     reported: u64,
     words: u64,
     /// The estimate for all but the messages. While that stays the same, so do the agent and its notes.
     overhead: u64,
 }
 
-/// The window of one round's model.
+/// What one round knows of its model's context window.
 pub(in crate::agent) struct Window {
+    /// The size of the window, if it is known.
     tokens: Option<u64>,
     /// Whether this round has overflowed.
     has_overflowed: bool,
     /// The estimates for the whole request and for all but its messages, once they have been made.
     sent: Option<(Size, u64)>,
-    /// The window that a prompt which was cut in silence points to.
+    /// The likely size of the window, if the server seems to have cut the prompt without saying so.
     cut_at: Option<u64>,
-    /// Whether the server has only reported too few tokens, as one does that leaves out those from its cache.
+    /// Whether that cut may be none: some servers report too few tokens because they leave out the cached ones.
     is_cut_in_doubt: bool,
 }
 

@@ -57,7 +57,7 @@ impl Core {
         Ok(alive)
     }
 
-    /// It never returns.
+    /// Passes on the news of mail from other processes, and follows their spending. It never returns.
     pub async fn follow_cluster(&self) {
         let ring = |mailbox: Option<&str>| match mailbox {
             Some(name) => {

@@ -1,4 +1,5 @@
-//! Winding an agent up: its children, its mail, its parent's notice, and its record.
+//! Ending an agent: its attached children are killed, its unread mail becomes dead letters, its parent gets a notice,
+//! and the roster records the end.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -27,8 +28,8 @@ pub(super) type End = (Ending, Value);
 pub(super) const KILLED: End = (Ending::Killed, Value::Null);
 
 impl Supervisor {
-    /// `run` is `None` if it could not be loaded.
-    pub async fn wind_up(&mut self, run: Option<&HostedRun>, (ending, result): End) {
+    /// Ends the agent. `run` is `None` if the agent's run could not be loaded.
+    pub async fn finish(&mut self, run: Option<&HostedRun>, (ending, result): End) {
         let (core, agent) = (self.core.clone(), self.agent.clone());
         let (name, mailbox) = (agent.profile.name(), &agent.mailbox);
         // In a store, mail can come until the roster says that it has ended.
@@ -68,7 +69,7 @@ impl Supervisor {
             mailbox.shut();
         }
         if core.settings.is_durable {
-            core.tidy_after(name).await;
+            core.clean_up_after_end(name).await;
         }
         // If this fails, the next to claim it finds that it has ended.
         self.release(Release::Done).await;
@@ -112,7 +113,7 @@ impl Supervisor {
         retry_store(|| self.core.deliver(&notice, &parent, mailbox, true)).await;
     }
 
-    /// Says whether it has unknown outcomes that are open. The host can still settle those.
+    /// Keeps the agent's open unknown outcomes where the host can still answer them. Says whether there are any.
     async fn keep_unknown_outcomes(&self, run: Option<&HostedRun>) -> bool {
         let (core, name) = (&self.core, self.agent.profile.name());
         let Some(link) = run.map(HostedRun::link) else {
@@ -146,8 +147,8 @@ impl Core {
         }
     }
 
-    /// Deals with the mail and the children that came while an agent wound up, and with those who wait for it.
-    pub(super) async fn tidy_after(self: &Arc<Self>, agent: &Name) {
+    /// Deals with the mail and the children that came while `agent` was ending, and wakes those who wait for it.
+    pub(super) async fn clean_up_after_end(self: &Arc<Self>, agent: &Name) {
         retry_store(|| self.wake_watchers(agent)).await;
         retry_store(|| self.set_aside_rest(agent)).await;
         self.kill_children(agent, "").await;

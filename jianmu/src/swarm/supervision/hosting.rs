@@ -21,11 +21,11 @@ use crate::swarm::{Profile, Role, SwarmError};
 pub(super) struct Arrival {
     pub live: Live,
     pub role: Arc<Role>,
-    /// Its run, if that has been made already.
+    /// The agent's run, if the spawn has made that already.
     pub run: Option<HostedRun>,
     /// In a durable swarm, its hold, if that has been taken already.
     pub held: Option<HeldRun>,
-    /// In a durable swarm, a listener for its orders that is older than `live`.
+    /// In a durable swarm, a listener for the agent's orders. It began before `live` was read, so it misses none.
     pub listener: Option<Listener>,
 }
 
@@ -114,7 +114,7 @@ impl Core {
         }));
     }
 
-    /// Takes it off the list of this process's agents, unless another of its id is there already.
+    /// Takes `agent` off the list of this process's agents, unless another agent with the same id has replaced it.
     pub(super) fn dismiss(&self, agent: &Arc<LocalAgent>) {
         let agents = &mut *lock(&self.local_agents);
         if agents.get(agent.profile.id()).is_some_and(|listed| Arc::ptr_eq(listed, agent)) {
@@ -150,7 +150,7 @@ impl Core {
         }
     }
 
-    /// Gives the task that has claimed, which ends soon.
+    /// Aborts the task that claims agents, and gives its handle, with which to wait for its end.
     pub fn stop_claiming(&self) -> Option<tokio::task::JoinHandle<()>> {
         lock(&self.claiming).take().inspect(|claiming| claiming.abort())
     }
@@ -171,7 +171,7 @@ impl Core {
             // Its last owner died just after it had ended, or its spawner just before it was listed.
             None => {
                 held.exempt();
-                self.tidy_after(&agent).await;
+                self.clean_up_after_end(&agent).await;
                 held.release(Release::Done).await;
                 self.monitor.note_activity();
             }
@@ -205,7 +205,7 @@ impl Core {
             }
             self.roster.upgrade(&agents).await?;
         }
-        // This may be the release that fits them.
+        // This release may be able to load the agents that an earlier release could not.
         self.retry_stuck().await?;
         if self.is_manual() {
             for agent in queued() {

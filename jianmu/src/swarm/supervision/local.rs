@@ -18,12 +18,12 @@ type Task = Option<Boxed<'static, ()>>;
 pub(in crate::swarm) struct LocalAgent {
     pub profile: Profile,
     pub mailbox: Arc<Mailbox>,
-    /// Locked while it is polled.
+    /// The future of the agent's supervisor. It is locked while it is polled.
     task: Mutex<Task>,
     status: Mutex<Status>,
-    /// Whether its supervisor has yet to look at its orders.
+    /// Whether the agent's orders have changed since its supervisor last read them.
     pub has_new_orders: AtomicBool,
-    /// In manual mode: whether it has something to do.
+    /// In manual mode, whether the agent has something to do.
     pub is_woken: AtomicBool,
     /// Set once this process gives the agent up, and leaves it as it is stored.
     is_released: AtomicBool,
@@ -40,7 +40,7 @@ pub(in crate::swarm) struct Status {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::swarm) enum Phase {
-    /// It is being loaded, restarted or wound up. If it is dropped now, its next owner does that again.
+    /// The agent is being loaded, restarted or ended. If the agent is dropped now, its next owner does that again.
     #[default]
     Between,
     /// Its tree is being driven.
@@ -76,7 +76,7 @@ impl LocalAgent {
         self.status().orders
     }
 
-    /// Takes in its stored orders, unless it knows later ones.
+    /// Replaces the agent's orders by the `stored` ones, if those are newer. A kill is never taken back.
     pub fn take_orders(&self, stored: Orders) {
         self.change_orders(|orders| {
             let killed = orders.killed.max(stored.killed);
@@ -87,7 +87,7 @@ impl LocalAgent {
         });
     }
 
-    /// Kills it without storing that order.
+    /// Orders a kill in memory only.
     pub fn kill(&self, kill: Kill) {
         self.change_orders(|orders| orders.killed = orders.killed.max(Some(kill)));
     }
@@ -97,7 +97,7 @@ impl LocalAgent {
         self.look_at_orders();
     }
 
-    /// Has its supervisor look at its orders, and its tree tick.
+    /// Makes the supervisor read the agent's orders, and makes the tree tick.
     pub fn look_at_orders(&self) {
         self.has_new_orders.store(true, Ordering::Release);
         self.wake();
@@ -127,7 +127,7 @@ impl LocalAgent {
         hold.is_some_and(|hold| !hold.stands())
     }
 
-    /// Sets who is woken by an order.
+    /// Sets the waker of the task that polls the agent, which a new order wakes.
     pub fn listen(&self, waker: &Waker) {
         self.status().waker = Some(waker.clone());
     }
@@ -157,7 +157,8 @@ impl LocalAgent {
         }
     }
 
-    /// Says whether its runner has been dropped. If not, it will be when its poll ends.
+    /// Drops the agent's runner, and gives `true`. If the agent is being polled, this gives `false`, and the runner is
+    /// dropped when that poll ends.
     pub fn release(&self) -> bool {
         self.is_released.store(true, Ordering::Release);
         self.wake();

@@ -22,7 +22,7 @@ use crate::tree::Backoff;
 pub(in crate::swarm) struct AgentNews {
     /// Set if the agent has ended in this process.
     pub ended: Mutex<Option<Arc<Ended>>>,
-    /// Told when its record is worth another look.
+    /// Told when the agent's record in the roster may have changed.
     pub changed: Notify,
     /// Told when its mailbox has been pruned, or shut.
     pub room: Notify,
@@ -47,7 +47,7 @@ impl Core {
         self.local(agent).map(|local| local.mailbox.news.clone()).unwrap_or_default()
     }
 
-    /// `None` while it is alive, and not stuck.
+    /// How the roster says that `agent` has ended. Gives `None` while the agent is alive and not stuck.
     async fn stored_ending(
         &self,
         agent: &Name,

@@ -55,7 +55,7 @@ impl Core {
         Ok(())
     }
 
-    /// Sees to it that an agent is run, even if it has been set aside.
+    /// Makes sure that some process runs an agent, even if it has been set aside.
     pub async fn revive(self: &Arc<Self>, Live { profile, .. }: &Live) -> Result<(), StoreError> {
         self.enqueue(profile).await?;
         if self.is_manual() || !profile.is_queued() {

@@ -27,7 +27,7 @@ fn is_final(failure: &Failure) -> bool {
 }
 
 impl Supervisor {
-    /// How the agent ends, unless it has been restarted.
+    /// Decides what follows the tree's `outcome`. Gives the agent's end, or `None` once the agent has been restarted.
     pub async fn conclude(&self, run: &HostedRun, outcome: Outcome) -> Option<End> {
         let failure = match outcome {
             Outcome::Succeeded => None,
@@ -39,7 +39,7 @@ impl Supervisor {
         }
         self.settle_ended_round(run);
         let restart = self.role.restart.unwrap_or(self.core.settings.restart);
-        let Some(attempt) = self.charge(run, failure.as_ref(), restart).await else {
+        let Some(attempt) = self.count_failure(run, failure.as_ref(), restart).await else {
             return Some(
                 failure.map_or_else(
                     || result_of(run),
@@ -55,7 +55,7 @@ impl Supervisor {
         } else {
             run.with(|runner| runner.restart());
             self.renew_budgets(run.link());
-            self.clear_away(Some("")).await;
+            self.clean_up_attempt(Some("")).await;
         }
         // Even with no back-off, other agents get a turn.
         yield_once().await;
@@ -104,12 +104,12 @@ impl Supervisor {
                 run.link().return_to_work(work);
             }
         });
-        self.clear_away(run.link().retried_scope().as_deref()).await;
+        self.clean_up_attempt(run.link().retried_scope().as_deref()).await;
     }
 
     /// Tidies up after the attempt that has ended: delivers its last mail, stops waiting for its replies, and kills the
     /// attached children that it spawned in `scope`.
-    async fn clear_away(&self, scope: Option<&str>) {
+    async fn clean_up_attempt(&self, scope: Option<&str>) {
         self.agent.mailbox.empty_outbox(&self.core).await;
         self.agent.mailbox.write(|ledger| ledger.awaited.clear());
         if let Some(scope) = scope {
@@ -117,9 +117,9 @@ impl Supervisor {
         }
     }
 
-    /// Counts the end of a run against the mail in hand, or else the agent. Gives that count, if the agent
-    /// is to be restarted.
-    async fn charge(
+    /// Counts a failure against the mail in hand, or else counts a restart of the agent. Gives that count, or `None` if
+    /// the agent is not to be restarted.
+    async fn count_failure(
         &self,
         run: &HostedRun,
         failure: Option<&Failure>,
@@ -146,7 +146,7 @@ impl Supervisor {
         if failures < self.core.settings.max_deliveries {
             return Some(failures);
         }
-        self.drop_mail(
+        self.make_dead_letter(
             run,
             &format!("it failed {failures} times on this mail: {}", failure.message()),
         )
@@ -154,20 +154,20 @@ impl Supervisor {
         Some(1)
     }
 
-    /// Puts the crashes of an agent that has just been loaded down to its mail in hand. Gives `None` if it has none.
-    pub async fn drop_poison(&self, run: &HostedRun, why: &str) -> Option<()> {
+    /// Makes the mail in hand a dead letter, for an agent that has crashed too often. Gives `None` if there is no such mail.
+    pub async fn blame_crashes_on_mail(&self, run: &HostedRun, why: &str) -> Option<()> {
         self.settle_ended_round(run);
         self.agent.mailbox.state().ledger.in_hand.as_ref()?;
         // A function's replay passes over the mail, and so needs no restart.
         if !self.role.is_function {
             self.begin_attempt(run).await;
         }
-        self.drop_mail(run, &format!("with this mail in hand, {why}")).await;
+        self.make_dead_letter(run, &format!("with this mail in hand, {why}")).await;
         Some(())
     }
 
     /// Makes the mail in hand a dead letter, and forgets the work on it.
-    async fn drop_mail(&self, run: &HostedRun, reason: &str) {
+    async fn make_dead_letter(&self, run: &HostedRun, reason: &str) {
         let (core, mailbox) = (&self.core, &self.agent.mailbox);
         let Some(mail) = mailbox.state().ledger.in_hand.as_ref().map(|held| held.mail.clone())
         else {

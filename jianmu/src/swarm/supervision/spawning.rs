@@ -1,4 +1,4 @@
-//! Spawning: a ticket that a resume finds again, then a queue, then the roster.
+//! Spawning: the parent records the child's name, so that a resume finds it. The child then joins its queue, and then the roster.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -22,7 +22,7 @@ use crate::swarm::{Limit, Profile, Role, Spawn, SwarmError};
 /// How far a spawn has come.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Ticket {
+enum SpawnRecord {
     /// An agent of this name may exist.
     Named(Name),
     Settled(Result<Profile, SwarmError>),
@@ -50,7 +50,9 @@ impl Participant {
     ) -> Result<Profile, SwarmError> {
         let profile = match recorder {
             Some(recorder) => self.spawn_once(order, recorder, on_named).await?,
-            None => self.redeem(self.ticket(order), order, "", on_named, |_| {}).await?,
+            None => {
+                self.complete_spawn(self.begin_spawn(order), order, "", on_named, |_| {}).await?
+            }
         };
         // After a resume, only its leaf has the role of a leaf's child.
         if order.link == ParentLink::Leaf {
@@ -68,11 +70,11 @@ impl Participant {
         let input = digest_value(&(&order.role, &order.task, &order.id));
         let mut operation = recorder.begin(Action::Write("spawn", input));
         // An attached child has ended with the attempt that spawned it.
-        let may_reuse = |ticket: &Ticket| {
-            order.link == ParentLink::Detached && !matches!(ticket, Ticket::Settled(Err(_)))
+        let may_reuse = |progress: &SpawnRecord| {
+            order.link == ParentLink::Detached && !matches!(progress, SpawnRecord::Settled(Err(_)))
         };
-        let ticket = match operation.replay(may_reuse).await {
-            Some(Ticket::Settled(spawned)) => {
+        let progress = match operation.replay(may_reuse).await {
+            Some(SpawnRecord::Settled(spawned)) => {
                 if let Ok(child) = &spawned
                     && child.0.parent.as_ref() != self.profile.as_ref().map(Profile::name)
                 {
@@ -82,51 +84,51 @@ impl Participant {
                 return spawned;
             }
             Some(named) => named,
-            None => self.ticket(order),
+            None => self.begin_spawn(order),
         };
         operation.begin_waiting();
         let spawned = self
-            .redeem(ticket, order, &recorder.scope_name(), on_named, |ticket| {
-                operation.record(ticket)
+            .complete_spawn(progress, order, &recorder.scope_name(), on_named, |progress| {
+                operation.record(progress)
             })
             .await;
-        operation.finish_with(&Ticket::Settled(spawned.clone()));
+        operation.finish_with(&SpawnRecord::Settled(spawned.clone()));
         spawned
     }
 
-    fn ticket(&self, order: &Spawn) -> Ticket {
+    fn begin_spawn(&self, order: &Spawn) -> SpawnRecord {
         match self.count_spawn() {
-            Ok(()) => Ticket::Named(self.name(order)),
-            Err(error) => Ticket::Settled(Err(error)),
+            Ok(()) => SpawnRecord::Named(self.name(order)),
+            Err(error) => SpawnRecord::Settled(Err(error)),
         }
     }
 
     /// A stored run is to `record` each name before an agent gets it.
-    async fn redeem(
+    async fn complete_spawn(
         &self,
-        mut ticket: Ticket,
+        mut progress: SpawnRecord,
         order: &Spawn,
         scope: &str,
         on_named: OnNamed<'_>,
-        mut record: impl FnMut(&Ticket),
+        mut record: impl FnMut(&SpawnRecord),
     ) -> Result<Profile, SwarmError> {
         loop {
-            let name = match &ticket {
-                Ticket::Named(name) => name,
-                Ticket::Settled(spawned) => return spawned.clone(),
+            let name = match &progress {
+                SpawnRecord::Named(name) => name,
+                SpawnRecord::Settled(spawned) => return spawned.clone(),
             };
             on_named(name);
             let create = || self.create(name.clone(), order, scope);
             let created = if self.is_stored {
-                record(&ticket);
+                record(&progress);
                 self.mailbox.stored().await;
                 retry_store_errors(create).await
             } else {
                 create().await
             };
-            ticket = match created {
+            progress = match created {
                 Err(SwarmError::DuplicateId(_)) if order.id.is_none() => {
-                    Ticket::Named(self.name(order))
+                    SpawnRecord::Named(self.name(order))
                 }
                 created => return created,
             };

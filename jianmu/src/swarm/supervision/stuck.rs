@@ -1,4 +1,4 @@
-//! Giving the agents that one release could not take up to another.
+//! Retrying stuck agents: one release of the program may be able to load an agent that another release could not.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ fn clear_unfit(live: &mut Live) {
 }
 
 impl Core {
-    /// Tries every such agent again, at a start. The caller has the turn to write.
+    /// At the swarm's start, tries again every stuck agent that this release may be able to load. The caller has the turn to write.
     pub(super) async fn retry_stuck(&self) -> Result<(), StoreError> {
         for agent in self.roster.all::<Name>(STUCK).await? {
             if let Some(live) = self.if_unfit(&agent).await? {
@@ -34,7 +34,7 @@ impl Core {
         Ok(())
     }
 
-    /// The agent, if a release has not fitted it, and this process has its role.
+    /// The record of `agent`, if it is stuck because its run could not be loaded, and this process has its role.
     async fn if_unfit(&self, agent: &Name) -> Result<Option<Live>, StoreError> {
         let mut live = self.roster.live_as(agent).await?;
         Ok(live.take_if(|live| {

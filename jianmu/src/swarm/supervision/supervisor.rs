@@ -1,7 +1,7 @@
-//! One agent's stay in memory: it is loaded, runs, and ends or goes back to its store.
+//! The task that loads one agent, runs it, and then ends it or gives it back to its store.
 //!
-//! Whatever is done here between two runs of its tree is done again if the process dies, so each step either
-//! commits with the next run or can be repeated.
+//! If the process dies between two runs of the agent's tree, the next owner does that part again. So each change made
+//! there either goes into the agent's next commit, or is safe to repeat.
 
 use std::future::poll_fn;
 use std::ops::ControlFlow;
@@ -47,15 +47,15 @@ pub(super) struct Stored {
     /// `None` until the hold is taken.
     pub held: Option<HeldRun>,
     pub listener: Arc<Listener>,
-    /// What its record says that it waits for.
+    /// What the agent's record in the roster says that the agent waits for.
     pub parked: Parked,
 }
 
 /// Why an agent's run is driven no further.
 pub(super) enum Exit {
-    /// It has been wound up, and has left.
+    /// The agent has ended, and has left this process's memory.
     Ended,
-    /// It goes back to its store.
+    /// The agent goes back to its store.
     Release(Release),
     Stuck(Stuck),
     Fault(StoreError),
@@ -63,9 +63,9 @@ pub(super) enum Exit {
 
 impl Supervisor {
     pub fn into_task(self, run: Option<Arc<HostedRun>>) -> Boxed<'static, ()> {
-        let Some(stored) = &self.stored else { return Box::pin(self.stay(run)) };
+        let Some(stored) = &self.stored else { return Box::pin(self.run_in_memory(run)) };
         let orders = self.core.clone().follow_orders(self.agent.clone(), stored.listener.clone());
-        Box::pin(first(orders, self.stay(run)))
+        Box::pin(first(orders, self.run_in_memory(run)))
     }
 
     pub fn emit(&self, kind: impl FnOnce() -> EventKind) {
@@ -76,8 +76,9 @@ impl Supervisor {
         self.stored.as_mut()?.held.as_mut()
     }
 
-    /// The rare paths are boxed, so that a waiting agent is small.
-    async fn stay(mut self, mut made: Option<Arc<HostedRun>>) {
+    /// Loads and runs the agent, and loads it again after a fault of the store. `made` is its run, if the spawn has
+    /// made that already. The rare paths are boxed, so that a waiting agent is small.
+    async fn run_in_memory(mut self, mut made: Option<Arc<HostedRun>>) {
         for failures in 1.. {
             let loaded = Box::pin(self.load(made.take())).await;
             let exit = match loaded {
@@ -90,7 +91,7 @@ impl Supervisor {
         }
     }
 
-    /// Makes its runner, and attaches that.
+    /// Makes the agent's runner, and attaches the runner to the store.
     async fn load(&mut self, made: Option<Arc<HostedRun>>) -> Result<Arc<HostedRun>, Box<Exit>> {
         let (core, agent) = (self.core.clone(), self.agent.clone());
         let fault = |error| Box::new(Exit::Fault(error));
@@ -127,7 +128,7 @@ impl Supervisor {
             }
             if let Some(why) = held.too_many_crashes().filter(|_| agent.orders().killed.is_none()) {
                 held.crashes = 0;
-                self.drop_poison(&run, &why)
+                self.blame_crashes_on_mail(&run, &why)
                     .await
                     .ok_or_else(|| Box::new(Exit::Stuck(Stuck::Crashes(why))))?;
             }
@@ -168,7 +169,7 @@ impl Supervisor {
         }
     }
 
-    /// Runs and restarts it, until it has ended or is to leave memory.
+    /// Runs and restarts the agent, until it has ended or is to leave memory.
     async fn supervise(&mut self, run: &HostedRun) -> Box<Exit> {
         loop {
             let mut drive = match run.begin_drive() {
@@ -178,7 +179,7 @@ impl Supervisor {
             self.agent.has_new_orders.store(true, Ordering::Release);
             self.agent.status().phase = Phase::Running;
             let stop = loop {
-                if self.obey(run, &drive) {
+                if self.apply_orders(run, &drive) {
                     break None;
                 }
                 match self.drive_until_ordered(run, &mut drive).await {
@@ -188,7 +189,7 @@ impl Supervisor {
                     _ => {}
                 }
             };
-            if let Some(exit) = Box::pin(self.follow(run, stop)).await {
+            if let Some(exit) = Box::pin(self.after_stop(run, stop)).await {
                 return exit;
             }
         }
@@ -199,7 +200,7 @@ impl Supervisor {
     }
 
     /// Passes a pause or a kill on to the runner. Says whether the agent is to be pre-empted now.
-    fn obey(&self, run: &HostedRun, drive: &Drive) -> bool {
+    fn apply_orders(&self, run: &HostedRun, drive: &Drive) -> bool {
         if !self.agent.has_new_orders.swap(false, Ordering::AcqRel) {
             return false;
         }
@@ -227,7 +228,7 @@ impl Supervisor {
             && orders.killed.is_none()
     }
 
-    /// Makes at least one turn. Gives `None` if new orders come.
+    /// Ticks the run at least once, and then until it stops. Gives `None` if new orders come first.
     async fn drive_until_ordered(
         &mut self,
         run: &HostedRun,
@@ -264,7 +265,7 @@ impl Supervisor {
     }
 
     /// Acts on what has stopped the drive; `None` is a pre-emption. Gives `None` if the tree is to run again.
-    async fn follow(
+    async fn after_stop(
         &mut self,
         run: &HostedRun,
         stop: Option<Box<Result<Stop, RunError>>>,
@@ -277,7 +278,7 @@ impl Supervisor {
             }
             Some(Ok(Stop::Ended(outcome))) => {
                 let end = self.conclude(run, outcome).await?;
-                self.wind_up(Some(run), end).await;
+                self.finish(Some(run), end).await;
                 Exit::Ended
             }
             Some(Ok(Stop::Idle)) => Exit::Release(self.park(run).await),
@@ -288,7 +289,7 @@ impl Supervisor {
         Some(Box::new(exit))
     }
 
-    /// Stores what it waits for, and says how to release its run.
+    /// Stores what the agent waits for, and says how to release its run.
     async fn park(&mut self, run: &HostedRun) -> Release {
         let Some(Stored { held: Some(held), parked: before, .. }) = self.stored.as_deref() else {
             return DUE_NOW;
@@ -308,7 +309,7 @@ impl Supervisor {
         if is_noted { release } else { DUE_NOW }
     }
 
-    /// Its runner has been dropped. Breaks unless the agent is to be loaded again.
+    /// Acts on `exit`, once the agent's runner has been dropped. Gives `Continue` if the agent is to be loaded again.
     async fn leave(&mut self, exit: Box<Exit>, failures: u64) -> ControlFlow<()> {
         self.agent.status().phase = Phase::Between;
         if let Some(held) = self.held() {
@@ -321,19 +322,21 @@ impl Supervisor {
                 self.depart(self.core.settings.is_clustered);
                 return ControlFlow::Break(());
             }
-            Exit::Fault(error) if error.may_pass() => return self.wait_out(error, failures).await,
+            Exit::Fault(error) if error.may_pass() => {
+                return self.retry_after_fault(error, failures).await;
+            }
             Exit::Fault(error) => error.into(),
             Exit::Stuck(stuck) => stuck,
         };
         if self.agent.orders().killed.is_some() || self.stored.is_none() {
-            self.wind_up(None, KILLED).await;
+            self.finish(None, KILLED).await;
         } else {
             self.set_aside(stuck).await;
         }
         ControlFlow::Break(())
     }
 
-    async fn wait_out(&mut self, error: StoreError, failures: u64) -> ControlFlow<()> {
+    async fn retry_after_fault(&mut self, error: StoreError, failures: u64) -> ControlFlow<()> {
         let is_claimable = self.agent.profile.is_queued() && !self.core.is_manual();
         let is_elsewhere = matches!(error, StoreError::Lost(_) | StoreError::Held(_));
         if is_elsewhere && let Some(stored) = &mut self.stored {
@@ -349,7 +352,7 @@ impl Supervisor {
         ControlFlow::Break(())
     }
 
-    /// Leaves it as it is stored, until it is killed or tried again.
+    /// Marks the agent as stuck. It stays as it is stored, until it is killed or tried again.
     async fn set_aside(&mut self, stuck: Stuck) {
         let (core, profile, error) =
             (self.core.clone(), self.agent.profile.clone(), stuck.error().to_string());
@@ -374,7 +377,7 @@ impl Supervisor {
         }
     }
 
-    /// Takes it off this process's list. `has_news` says that those who wait on it must look in the store.
+    /// Takes the agent off this process's list. With `has_news`, whoever waits for the agent looks in the store again.
     pub fn depart(&self, has_news: bool) {
         self.core.dismiss(&self.agent);
         if has_news {

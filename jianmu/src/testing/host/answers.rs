@@ -8,7 +8,7 @@ use super::{Host, store_fault};
 use crate::store::StoreError;
 use crate::testing::choices::{Disturbance, Site};
 use crate::testing::report::{Fault, Violation};
-use crate::testing::storage::at_once;
+use crate::testing::storage::now_or_error;
 use crate::testing::world::INSTANT;
 use crate::{Answer, AnswerError, Request, RequestKind, Runner, State};
 
@@ -26,7 +26,7 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
             let answer = self.choose_answer(&request)?;
             self.world
                 .tell(|| format!("asked \"{request}\", the host answers {}", describe(&answer)));
-            match at_once(runner.resolve(request.id(), answer.clone())) {
+            match now_or_error(runner.resolve(request.id(), answer.clone())) {
                 Err(StoreError::Answer(AnswerError::NotOpen(_)))
                     if request.kind() != RequestKind::UnknownOutcome =>
                 {

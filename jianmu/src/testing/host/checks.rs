@@ -8,7 +8,7 @@ use super::{Host, store_fault};
 use crate::store::{RunStatus, Store};
 use crate::testing::report::{Fault, Violation};
 use crate::testing::search::ScheduleEnd;
-use crate::testing::storage::{RUN, at_once};
+use crate::testing::storage::{RUN, now_or_error};
 use crate::testing::story::unordered_digest;
 use crate::testing::world::HORIZON;
 use crate::{Outcome, RequestKind, Runner, State};
@@ -63,8 +63,9 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
 
         // The store is read as a power cut would leave it: an outcome that has been returned must last.
         let store = &self.storage.store;
-        let stored_status = at_once(store.run(RUN)).map_err(store_fault)?.map(|run| run.status);
-        let stored_state = at_once(store.state_at(RUN, None)).map_err(store_fault)?;
+        let stored_status =
+            now_or_error(store.run(RUN)).map_err(store_fault)?.map(|run| run.status);
+        let stored_state = now_or_error(store.state_at(RUN, None)).map_err(store_fault)?;
         let state =
             serde_json::to_vec(runner.state()).and_then(|json| serde_json::from_slice(&json));
         // A change that comes as the end is being stored is too late for it.
@@ -76,7 +77,7 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
             return Err(Fault::LostWork
                 .because("the run has ended, but the store has not got its end".to_owned()));
         }
-        let open = at_once(store.requests(RUN)).map_err(store_fault)?;
+        let open = now_or_error(store.requests(RUN)).map_err(store_fault)?;
         if let Some(request) =
             open.iter().find(|request| request.kind() != RequestKind::UnknownOutcome)
         {

@@ -20,7 +20,8 @@ const ANSWER_EARLY: usize = 3;
 const FIRST_CHANGE: usize = 4;
 
 impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
-    /// Chooses what the host does before the next tick. One tick like the last is no new chance.
+    /// Chooses what the host does before the next tick. If nothing has happened since the last tick, there
+    /// is no choice, because every disturbance would have the same result as it would have had then.
     pub(super) fn disturb(
         &mut self,
         runner: &mut Runner<S>,
@@ -28,10 +29,10 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
         is_answering: bool,
     ) -> Result<(), Violation> {
         let world = self.world;
-        let happenings = world.record().happenings;
-        let happenings = happenings + world.record().commits;
+        let story_lines = world.record().story_lines;
+        let story_lines = story_lines + world.record().commits;
         let is_new =
-            std::mem::replace(&mut self.happenings_seen, happenings) != happenings || has_moved;
+            std::mem::replace(&mut self.story_lines_seen, story_lines) != story_lines || has_moved;
         if !is_new || self.paused_until.is_some() || self.has_cancelled {
             return Ok(());
         }

@@ -54,8 +54,8 @@ pub(super) struct Host<'a, 'e, W, S: 'static> {
     late_answers: Vec<(String, Instant)>,
     paused_until: Option<Instant>,
     has_cancelled: bool,
-    /// The count of happenings at the last tick that could be disturbed.
-    happenings_seen: u64,
+    /// How many story lines and commits there had been at the last tick that could be disturbed.
+    story_lines_seen: u64,
     ticks: u64,
 }
 
@@ -81,7 +81,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             late_answers: Vec::new(),
             paused_until: None,
             has_cancelled: false,
-            happenings_seen: 0,
+            story_lines_seen: 0,
             ticks: 0,
         }
     }

@@ -14,7 +14,7 @@ use crate::core::future::Boxed;
 use crate::store::Store;
 use crate::testing::report::{Fault, Violation};
 use crate::testing::search::ScheduleEnd;
-use crate::testing::storage::at_once;
+use crate::testing::storage::now_or_error;
 use crate::testing::world::{World, simulated_runtime};
 use crate::{BoxError, RequestKind};
 
@@ -146,14 +146,14 @@ impl<'a, 'p, W: Default + Clone> Machines<'a, 'p, W> {
         let (store, fault) = (&self.server.memory, |error: crate::store::StoreError| {
             Fault::Store.because(error.to_string())
         });
-        for run in at_once(store.runs()).map_err(fault)? {
-            let requests = at_once(store.requests(&run.id)).map_err(fault)?;
+        for run in now_or_error(store.runs()).map_err(fault)? {
+            let requests = now_or_error(store.requests(&run.id)).map_err(fault)?;
             for request in
                 requests.iter().filter(|request| request.kind() == RequestKind::UnknownOutcome)
             {
                 let answer = self.world.record().ledger.truth(request);
                 self.world.tell(|| format!("asked \"{request}\", the host answers {answer:?}"));
-                at_once(store.resolve(&run.id, request.id(), answer)).map_err(fault)?;
+                now_or_error(store.resolve(&run.id, request.id(), answer)).map_err(fault)?;
             }
         }
         Ok(())

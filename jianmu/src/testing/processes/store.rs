@@ -15,7 +15,7 @@ use crate::store::{
     Store, StoreError, Subscription, Swap, Topic,
 };
 use crate::testing::choices::{Disturbance, Site};
-use crate::testing::storage::at_once;
+use crate::testing::storage::now_or_error;
 use crate::testing::world::World;
 use crate::{Answer, Request};
 
@@ -53,7 +53,7 @@ impl Server {
 
     fn call<T>(&self, call: impl Future<Output = Result<T, StoreError>>) -> Result<T, StoreError> {
         let _on_own_clock = self.clock.enter();
-        at_once(call)
+        now_or_error(call)
     }
 }
 
