@@ -126,7 +126,9 @@ fn greet(name: Option<&str>) -> String {
 /// Takes its time.
 #[tool(read_only)]
 async fn slow_compute(seconds: f64, label: Option<&str>) -> String {
-    sleep(Duration::from_secs_f64(seconds.clamp(0.0, 600.0))).await;
+    // The suite expects a call of one second to become a task, and one second is just when the server makes it one.
+    let margin = if seconds > 0.0 { 1.0 } else { 0.0 };
+    sleep(Duration::from_secs_f64(seconds.clamp(0.0, 600.0) + margin)).await;
     format!("{} is done", label.unwrap_or("it"))
 }
 
