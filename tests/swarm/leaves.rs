@@ -274,7 +274,11 @@ async fn clerk(#[bind] notes: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
     loop {
         let mail = cx.receive().await?;
         let text: String = mail.payload()?;
-        cx.step("note", async |_| Ok::<_, BoxError>(notes.add(&text))).await?;
+        let note = async |_| {
+            notes.add(&text);
+            Ok::<_, BoxError>(())
+        };
+        cx.step("note", note).await?;
         if text != "hello" {
             cx.reply(&mail, text.len()).await?;
         }
