@@ -4,6 +4,7 @@
 //! lines, a last event with no blank line after it, an error after the last event, and a body that is
 //! not a stream at all.
 
+use std::borrow::Cow;
 use std::mem::take;
 
 use super::limits::too_large;
@@ -19,6 +20,7 @@ pub(super) struct Event {
 #[derive(Default)]
 pub(super) struct Framer {
     max_event_bytes: usize,
+    /// The start of a line whose end has not arrived. A line that arrives whole is not copied here.
     line: Vec<u8>,
     after_carriage_return: bool,
     event: Event,
@@ -50,21 +52,26 @@ impl Framer {
                 *input = rest;
                 continue;
             }
-            let line_end = input.iter().position(|byte| matches!(byte, b'\r' | b'\n'));
+            let line_end = memchr::memchr2(b'\r', b'\n', input);
             let (piece, rest) = input.split_at(line_end.unwrap_or(input.len()));
             let held = self.line.len() + self.event.data.len() + self.plain_body.len();
             if held + piece.len() > self.max_event_bytes {
                 return Err(too_large("an event", self.max_event_bytes));
             }
-            self.line.extend_from_slice(piece);
             *input = rest;
-            if let Some(&ending) = input.split_off_first() {
-                self.after_carriage_return = ending == b'\r';
-                if !self.line.is_empty() {
-                    self.read_line();
-                } else if let Some(event) = self.take_event() {
-                    return Ok(Some(event));
-                }
+            let Some(&ending) = input.split_off_first() else {
+                self.line.extend_from_slice(piece);
+                break;
+            };
+            self.after_carriage_return = ending == b'\r';
+            if !self.line.is_empty() {
+                let mut line = take(&mut self.line);
+                line.extend_from_slice(piece);
+                self.read_line(&line);
+            } else if !piece.is_empty() {
+                self.read_line(piece);
+            } else if let Some(event) = self.take_event() {
+                return Ok(Some(event));
             }
         }
         Ok(None)
@@ -72,8 +79,9 @@ impl Framer {
 
     pub fn finish(mut self) -> Remainder {
         // A body cut inside its first field name is still a stream.
-        if !b"data".starts_with(&self.line) {
-            self.read_line();
+        let line = take(&mut self.line);
+        if !b"data".starts_with(&line) {
+            self.read_line(&line);
         }
         match self.take_event() {
             Some(event) => Remainder::Event(event),
@@ -83,8 +91,12 @@ impl Framer {
         }
     }
 
-    fn read_line(&mut self) {
-        let line = String::from_utf8_lossy(&self.line);
+    fn read_line(&mut self, bytes: &[u8]) {
+        // The strict check is much faster than the lossy one.
+        let line = match str::from_utf8(bytes) {
+            Ok(line) => Cow::Borrowed(line),
+            Err(_) => String::from_utf8_lossy(bytes),
+        };
         let line = line.trim_start_matches('\u{feff}');
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         let value = value.strip_prefix(' ').unwrap_or(value);
@@ -104,7 +116,6 @@ impl Framer {
             "" | "id" | "retry" => {}
             _ => self.plain_body.extend([line, "\n"]),
         }
-        self.line.clear();
     }
 
     fn take_event(&mut self) -> Option<Event> {
