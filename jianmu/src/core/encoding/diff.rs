@@ -14,6 +14,9 @@ use super::codec::Part;
 /// A shorter match costs more to describe than to write again.
 const SHORTEST_COPY: usize = 16;
 
+/// Up to this many fields, searching a list costs less than building a map.
+const FEW_FIELDS: usize = 32;
+
 /// One piece of the new bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -43,7 +46,10 @@ impl Part {
 struct Counterparts<'a, I: Iterator> {
     old: &'a Part,
     in_order: Peekable<I>,
-    /// Most changes keep the fields in their order, so this is built only once one is out of order.
+    /// Most changes keep the fields in their order. Once one is out of order, the remaining segments move here,
+    /// each with its label, if the part has few fields.
+    listed: Vec<(&'a [u8], Range<usize>)>,
+    /// Where they move instead if the part has many fields.
     by_label: Option<HashMap<&'a [u8], VecDeque<Range<usize>>>>,
 }
 
@@ -53,6 +59,14 @@ impl<I: Iterator<Item = Range<usize>>> Counterparts<'_, I> {
         let old = self.old;
         if let Some(next) = self.in_order.next_if(|segment| old.label(segment) == label) {
             return Some(next);
+        }
+        if old.fields.len() <= FEW_FIELDS {
+            for segment in self.in_order.by_ref() {
+                self.listed.push((old.label(&segment), segment));
+            }
+            let position = self.listed.iter().position(|(listed, _)| *listed == label)?;
+            let (_, segment) = self.listed.remove(position);
+            return Some(segment);
         }
         for segment in self.in_order.by_ref() {
             let by_label = self.by_label.get_or_insert_default();
@@ -68,7 +82,12 @@ pub(crate) fn diff(old: &Part, new: &Part, literals: &mut Vec<u8>) -> Vec<Piece>
         literals.extend_from_slice(&new.bytes);
         return vec![Piece::New(new.bytes.len())];
     }
-    let mut earlier = Counterparts { old, in_order: old.segments().peekable(), by_label: None };
+    let mut earlier = Counterparts {
+        old,
+        in_order: old.segments().peekable(),
+        listed: Vec::new(),
+        by_label: None,
+    };
     // Each is a range of `new`, and where the same bytes start in `old`.
     let mut matches: Vec<(Range<usize>, usize)> = Vec::new();
     let mut add = |range: Range<usize>, from: usize| match matches.last_mut() {
