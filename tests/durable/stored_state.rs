@@ -192,11 +192,16 @@ proptest! {
     #![proptest_config(Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn every_step_reads_back_as_it_was(edits in prop::collection::vec((0..4_u8, prop::option::of(any_json())), 1..12)) {
+    fn every_step_reads_back_as_it_was(
+        edits in prop::collection::vec((0..4_u8, prop::option::of(any_json())), 1..12),
+        unedited_fields in 0..64_u8,
+    ) {
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let store = Memory::new();
             let mut runner = attached(tree! { <Keys> wait_forever() }, &store).await;
             let (mut fields, mut expected) = (BTreeMap::new(), Vec::new());
+            // A value with many fields is compared in another way than one with few.
+            fields.extend((0..unedited_fields).map(|field| (format!("unedited {field}"), json!(field))));
             for (field, value) in edits {
                 match value {
                     Some(value) => fields.insert(field.to_string(), value),
