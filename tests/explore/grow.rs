@@ -17,6 +17,12 @@ async fn think(time: Duration) {
     tokio::time::sleep(time).await;
 }
 
+/// A reset that the tree does not show.
+#[node]
+fn refill(turns: &mut u32) {
+    *turns = 2;
+}
+
 #[node]
 async fn confirm(cx: &Ctx) -> Result<bool, StepError> {
     cx.question("confirm", "Go on?").await
@@ -154,6 +160,8 @@ pub struct Grower {
     is_explored: bool,
     /// Each chat has one agent.
     has_agents: [bool; 2],
+    /// Only one loop can count in the key `turns`.
+    has_refilled_loop: bool,
     nodes: u32,
     /// The tree, in words.
     pub shape: String,
@@ -168,6 +176,7 @@ impl Grower {
             unit,
             is_explored,
             has_agents: [false; 2],
+            has_refilled_loop: false,
             nodes: 0,
             shape: String::new(),
         }
@@ -352,6 +361,12 @@ impl Grower {
                 let round = Round::of(&name, &world, child());
                 let rounds = match form {
                     "repeat" => build::repeat(2, round),
+                    _ if time.is_zero()
+                        && !std::mem::replace(&mut self.has_refilled_loop, true) =>
+                    {
+                        self.shape += "refilled ";
+                        tree! { <Job> sequence { refill(&mut turns), while turns > 0 { sequence { splice(round), turns = turns - 1 } } } }
+                    }
                     _ => {
                         tree! { <Job> let left = 2; while left > 0 { sequence { splice(round), left = left - 1 } } }
                     }

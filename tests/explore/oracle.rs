@@ -23,6 +23,7 @@ pub const UNDO: &str = "undo";
 pub struct Job {
     pub is_held: bool,
     pub interludes: u32,
+    pub turns: u32,
     /// How many rounds each loop has finished, by the work around it and its name.
     pub rounds: BTreeMap<String, u32>,
     pub customers: Vec<String>,
@@ -40,6 +41,7 @@ impl Default for Job {
         Self {
             is_held: false,
             interludes: 0,
+            turns: 0,
             rounds: BTreeMap::new(),
             customers: CUSTOMERS.map(String::from).into(),
             receipt: None,

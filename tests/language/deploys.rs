@@ -172,3 +172,34 @@ async fn items_and_children_go_on_with_their_own_keys() {
     };
     assert_eq!(deploy(old, 1, new).await.unwrap(), "a a bb bb ! ccc ccc !");
 }
+
+#[tokio::test]
+async fn a_rollback_finds_every_round_of_a_loop_that_a_deploy_had_removed() {
+    let retried = |work: BoxNode<Shop>| {
+        tree! { <Shop> retry(2) { sequence {
+            splice(work),
+            confirm(),
+            if total == 0 { sequence { total = 1, refuse() } },
+        } } }
+    };
+    let take = || tree! { <Shop> act(what = "take") -> _ };
+    let loops: [&dyn Fn() -> BoxNode<Shop>; 2] = [
+        &|| tree! { <Shop> repeat(3) { splice(take()) } },
+        &|| tree! { <Shop> let round = 0; while round < 3 { sequence { splice(take()), round = round + 1 } } },
+    ];
+    for looping in loops {
+        let (store, ledger) = (Memory::new(), Ledger::default());
+        let attach = |work| {
+            let runner = Runner::new(retried(work), shop()).extension(ledger.clone());
+            runner.attach(store.clone(), "run")
+        };
+        for work in [looping(), take()] {
+            requests_of(&mut attach(work).await.unwrap()).await;
+        }
+        let mut run = attach(looping()).await.unwrap();
+        while let Outcome::Suspended(requests) = run.run().await.unwrap() {
+            run.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+        }
+        assert_eq!((ledger.lines().join(" "), run.state().total), ("take take take".into(), 1));
+    }
+}

@@ -4,6 +4,7 @@ mod allocations;
 mod catching;
 mod children;
 mod conditions;
+mod counters;
 mod deploys;
 mod expressions;
 mod items;

@@ -4,6 +4,11 @@
 //! remembers its rounds by their numbers. Keys are followed through subtrees, so the counter may be the caller's.
 //!
 //! One loop can do both: it goes on after a guard just around it, and starts over under a `retry` further out.
+//!
+//! The tree does not always show a reset: a node may hold the counter as `&mut`, or an `if` may skip the assignment. The
+//! engine then compares the counter's value with those at which the earlier rounds began.
+
+use std::collections::BTreeSet;
 
 use jianmu_rules::{Composite, Decorator, Mode};
 
@@ -12,7 +17,7 @@ use crate::core::description::Description;
 use crate::core::local_key::LocalKind;
 use crate::tick::counted::CountedLoop;
 
-/// The `while`s that some node around them starts over.
+/// The `while`s that some node around them starts over, or may start over.
 pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
     let loops = tree.infos().filter(|(_, info)| info.kind == "while" && !info.is_function);
     let loops = Vec::from_iter(loops.filter_map(|(id, _)| Some((id, tree.attempter_of(id)?))));
@@ -21,11 +26,18 @@ pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
     }
     let shape = &Shape::of(tree);
     let counted = |(id, nearest): (u32, u32)| {
-        let mut attempters = std::iter::successors(Some(nearest), |it| tree.attempter_of(*it));
-        let restarted_by = attempters.find(|attempter| {
-            Loop { shape, id: id as usize, attempter: *attempter as usize }.starts_over()
-        })?;
-        Some(CountedLoop { id, restarted_by, can_go_on: restarted_by != nearest })
+        let under = |attempter: u32| Loop { shape, id: id as usize, attempter: attempter as usize };
+        let attempters = || std::iter::successors(Some(nearest), |it| tree.attempter_of(*it));
+        let restarted_by = attempters().find(|attempter| under(*attempter).starts_over());
+        let outermost_unsure = attempters().take_while(|it| Some(*it) != restarted_by).last();
+        let compared_keys = outermost_unsure.map_or(Vec::new(), |it| under(it).compared_keys());
+        let can_go_on = restarted_by != Some(nearest);
+        (restarted_by.is_some() || !compared_keys.is_empty()).then_some(CountedLoop {
+            id,
+            restarted_by,
+            can_go_on,
+            compared_keys,
+        })
     };
     loops.into_iter().filter_map(counted).collect()
 }
@@ -34,7 +46,37 @@ pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
 struct Write {
     node: usize,
     key: FullKey,
-    sources: Vec<FullKey>,
+    /// The keys that the node reads.
+    reads: Vec<FullKey>,
+    /// The keys that decide whether the node runs.
+    conditions: Vec<FullKey>,
+}
+
+impl Write {
+    fn sources(&self) -> impl Iterator<Item = &FullKey> {
+        self.reads.iter().chain(&self.conditions)
+    }
+}
+
+fn is_among<'k>(key: &FullKey, keys: impl IntoIterator<Item = &'k FullKey>) -> bool {
+    keys.into_iter().any(|it| it.overlaps(key))
+}
+
+/// `keys`, and every key that `writes` make one of them from, directly or not.
+fn with_origins(
+    mut keys: Vec<FullKey>,
+    writes: &[Write],
+    sources: impl Fn(&Write) -> Vec<&FullKey>,
+) -> Vec<FullKey> {
+    while let Some(origin) = writes
+        .iter()
+        .filter(|write| is_among(&write.key, &keys))
+        .flat_map(&sources)
+        .find(|source| !keys.contains(source))
+    {
+        keys.push(origin.clone());
+    }
+    keys
 }
 
 struct Loop<'a> {
@@ -48,24 +90,89 @@ impl Loop<'_> {
     fn starts_over(&self) -> bool {
         let before = Vec::from_iter((self.attempter + 1..self.id).flat_map(|id| self.writes(id)));
         let body = Vec::from_iter(self.shape.branch(self.id).flat_map(|id| self.writes(id)));
-        let is_among = |key: &FullKey, keys: &[&FullKey]| keys.iter().any(|it| it.overlaps(key));
-        let written = Vec::from_iter(body.iter().map(|write| &write.key));
+        let written = Vec::from_iter(body.iter().map(|write| write.key.clone()));
         // What an earlier attempt leaves, and then all that is made of that.
-        let mut left =
-            Vec::from_iter(written.iter().copied().filter(|key| !self.is_set_afresh(key, self.id)));
+        let mut left = written.clone();
+        left.retain(|key| !self.is_set_afresh(key, self.id));
         let builds_on_itself = |write: &&Write| {
-            write.sources.iter().any(|it| it.overlaps(&write.key))
-                && !self.is_set_afresh(&write.key, write.node)
+            is_among(&write.key, write.sources()) && !self.is_set_afresh(&write.key, write.node)
         };
-        left.extend(before.iter().filter(builds_on_itself).map(|write| &write.key));
+        left.extend(before.iter().filter(builds_on_itself).map(|write| write.key.clone()));
         while let Some(write) = before.iter().chain(&body).find(|write| {
-            !is_among(&write.key, &left) && write.sources.iter().any(|it| is_among(it, &left))
+            !is_among(&write.key, &left) && write.sources().any(|it| is_among(it, &left))
         }) {
-            left.push(&write.key);
+            left.push(write.key.clone());
         }
         let tested = self.tests(self.id);
         tested.iter().any(|key| is_among(key, &written))
             && !tested.iter().any(|key| is_among(key, &left))
+    }
+
+    /// The keys whose values show at which round an attempt enters the loop, under the names that the loop has for
+    /// them. There are none if nothing can set the loop back, or if it has no effects.
+    fn compared_keys(&self) -> Vec<String> {
+        let shape = self.shape;
+        let effects = shape.branch(self.id).filter(|id| shape.nodes[*id].marks.has_effects);
+        let effects = Vec::from_iter(effects);
+        if effects.is_empty() {
+            return Vec::new();
+        }
+        let body = Vec::from_iter(shape.branch(self.id).flat_map(|id| self.writes(id)));
+        let counters_among = |mut keys: Vec<FullKey>| {
+            keys.retain(|key| {
+                is_among(key, body.iter().map(|write| &write.key)) && self.outlasts_round(key)
+            });
+            keys
+        };
+        let inputs = effects.iter().flat_map(|id| shape.full_keys(*id));
+        let inputs = inputs.filter(|(_, mode)| !mode.writes()).map(|(key, _)| key).collect();
+        let mut of_effects =
+            counters_among(with_origins(inputs, &body, |write| write.reads.iter().collect()));
+        let of_condition =
+            counters_among(with_origins(self.tests(self.id), &body, |it| it.sources().collect()));
+
+        // What the effects are given says best which work a round is. A count of failures or a total does not.
+        let compared = if of_effects.iter().any(|key| self.may_be_reset(key)) {
+            of_effects.retain(|key| self.may_be_reset(key) || is_among(key, &of_condition));
+            of_effects
+        } else if of_condition.iter().any(|key| self.may_be_reset(key)) {
+            of_condition
+        } else {
+            return Vec::new();
+        };
+        let uses = shape.branch(self.id).flat_map(|id| shape.nodes[id].key_uses());
+        let names = BTreeSet::from_iter(uses.map(|used| used.key.to_string()));
+        let is_compared =
+            |name: &String| shape.follow(self.id, name).is_ok_and(|key| compared.contains(&key));
+        names.into_iter().filter(is_compared).collect()
+    }
+
+    /// Whether a round may read the value that the round before has left in `key`.
+    fn outlasts_round(&self, key: &FullKey) -> bool {
+        let round = Self { attempter: self.id, ..*self };
+        let reads = |id: &usize| {
+            self.shape.full_keys(*id).any(|(used, mode)| mode != Mode::Store && used.overlaps(key))
+        };
+        self.shape.branch(self.id).filter(reads).any(|id| !round.is_set_afresh(key, id))
+    }
+
+    /// Whether a node of the same attempt may write `key` between two entries of the loop. What a guard or a branch
+    /// beside the loop writes is news, and sets nothing back.
+    fn may_be_reset(&self, key: &FullKey) -> bool {
+        let shape = self.shape;
+        let takes_turns_with_loop = |id: &usize| {
+            let common = shape.ancestors(self.id).find(|outer| shape.branch(*outer).contains(id));
+            let is_reactive = |form| {
+                use Composite::{ReactiveSelector, ReactiveSequence};
+                matches!(form, Form::InTurn { composite: ReactiveSequence | ReactiveSelector, .. })
+            };
+            let form = common.map(|outer| shape.form(outer));
+            !shape.branch(self.id).contains(id)
+                && form.is_some_and(|it| !(is_reactive(it) || matches!(it, Form::SideBySide(_))))
+        };
+        let mut others = shape.branch(self.attempter).filter(takes_turns_with_loop);
+        key.subtree.is_some_and(|owner| owner > self.attempter)
+            || others.any(|id| self.writes(id).iter().any(|write| write.key.overlaps(key)))
     }
 
     /// The keys that a node looks at, other than through a port.
@@ -80,7 +187,8 @@ impl Loop<'_> {
         let shape = self.shape;
         let is_apart = |outer: &usize| *outer >= self.id || shape.nodes[*outer].end <= self.id;
         let conditions = shape.ancestors(id).take_while(is_apart).flat_map(|it| self.tests(it));
-        let mut sources = Vec::from_iter(conditions.chain(self.tests(id)));
+        let conditions = Vec::from_iter(conditions);
+        let mut reads = self.tests(id);
         let mut keys = Vec::new();
         // What a subtree does with its ports shows in its own nodes.
         for (key, mode) in shape.full_keys(id).filter(|_| shape.form(id) != Form::Subtree) {
@@ -88,17 +196,19 @@ impl Loop<'_> {
                 keys.push(key.clone());
             }
             if mode != Mode::Store {
-                sources.push(key);
+                reads.push(key);
             }
         }
         let given = shape.nodes[id].locals.iter().filter(|(_, kind)| *kind != LocalKind::Let);
         for (name, kind) in given {
             keys.push(FullKey { subtree: Some(id), name: name.to_string() });
             if *kind != LocalKind::Port {
-                sources.extend(shape.nodes[id].parent.into_iter().flat_map(|it| self.tests(it)));
+                reads.extend(shape.nodes[id].parent.into_iter().flat_map(|it| self.tests(it)));
             }
         }
-        keys.into_iter().map(|key| Write { node: id, key, sources: sources.clone() }).collect()
+        let write =
+            |key| Write { node: id, key, reads: reads.clone(), conditions: conditions.clone() };
+        keys.into_iter().map(write).collect()
     }
 
     /// Whether each attempt has given `key` a new value before it comes to the node `id`.

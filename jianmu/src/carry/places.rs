@@ -2,7 +2,8 @@
 //!
 //! The last frame of a place is its leaf, with the value 0. The work of a leaf that is gone stays for as long as the
 //! loop around it lasts, so that a rollback finds it again. Its place then ends in the first node of that loop: once for
-//! each round or item that it has lost, and once with a digest of the leaf.
+//! each round or item that it has lost, and once with a digest of the leaf. The earlier rounds of a leaf whose loop is
+//! gone are set aside in the same way.
 
 use std::collections::BTreeMap;
 
@@ -10,12 +11,12 @@ use jianmu_rules::Decorator;
 
 use super::matching::Matching;
 use super::shape::{Form, Shape};
-use crate::journal::work::Frame;
+use crate::journal::work::{Frame, NewPlace};
 
 pub(crate) struct NewPlaces<'a> {
     matching: &'a Matching<'a>,
     renamed: &'a BTreeMap<usize, usize>,
-    /// The new leaves that no old one is, by their digests; `None` if several have that one.
+    /// The new leaves that no old one is, or that have gained a loop, by their digests; `None` if several have that one.
     added: BTreeMap<u64, Option<usize>>,
 }
 
@@ -36,10 +37,11 @@ impl<'a> NewPlaces<'a> {
     /// `renamed` is as in [`Plan`](super::plan::Plan).
     pub fn new(matching: &'a Matching<'a>, renamed: &'a BTreeMap<usize, usize>) -> Self {
         let (new, mut added) = (matching.new, BTreeMap::new());
-        for id in new
-            .branch(0)
-            .filter(|id| new.nodes[*id].marks.has_effects && matching.old_of(*id).is_none())
-        {
+        let is_added = |id: &usize| {
+            let loops = framed_ancestors(new, *id).len();
+            matching.old_of(*id).is_none_or(|was| framed_ancestors(matching.old, was).len() < loops)
+        };
+        for id in new.branch(0).filter(|id| new.nodes[*id].marks.has_effects).filter(is_added) {
             added
                 .entry(matching.digest_of(new, id))
                 .and_modify(|leaf| *leaf = None)
@@ -54,21 +56,29 @@ impl<'a> NewPlaces<'a> {
     }
 
     /// Gives `None` if the work is to be forgotten.
-    pub fn of(&self, place: &[Frame]) -> Option<Vec<Frame>> {
-        let (matching, old) = (self.matching, self.matching.old);
+    pub fn of(&self, place: &[Frame]) -> Option<NewPlace> {
         let (&Frame(node, value), frames) = place.split_last()?;
-        let node = Some(node as usize).filter(|id| *id < old.nodes.len())?;
+        let node = Some(node as usize).filter(|id| *id < self.matching.old.nodes.len())?;
+        let aside = self.set_aside(node, value, frames);
         let leaf = match value {
             0 => self.heir_of(node),
             digest => self.added.get(&digest).copied().flatten(),
         };
-        if let Some(leaf) = leaf {
-            let (mut place, lost) = self.frames_around(node, frames, leaf);
-            let mut lost = lost.into_iter().filter(|_| value != 0);
-            let unknown = place.iter_mut().filter(|(_, value)| value.is_none());
-            unknown.for_each(|(_, value)| *value = lost.next());
-            return Some(known(place).chain([Frame(leaf as u32, 0)]).collect());
-        }
+        let Some(leaf) = leaf else {
+            return Some(NewPlace { place: aside.clone(), new_round: None, aside });
+        };
+        let (mut place, lost) = self.frames_around(node, frames, leaf);
+        let mut lost = lost.into_iter().filter(|_| value != 0);
+        let unknown = place.iter_mut().filter(|(_, value)| value.is_none());
+        unknown.for_each(|(_, value)| *value = lost.next());
+        let new_round = place.iter().rposition(|(_, value)| value.is_none());
+        let place = known(place).chain([Frame(leaf as u32, 0)]).collect();
+        Some(NewPlace { place, new_round, aside })
+    }
+
+    /// Where the work at the old `node` waits for a rollback. `value` is that of its last frame.
+    fn set_aside(&self, node: usize, value: u64, frames: &[Frame]) -> Vec<Frame> {
+        let (matching, old) = (self.matching, self.matching.old);
         let mut loops =
             old.ancestors(node).filter(|it| matches!(old.form(*it), Form::Loop(_) | Form::ForEach));
         let around = loops.find_map(|outer| matching.counterpart(outer));
@@ -76,9 +86,7 @@ impl<'a> NewPlaces<'a> {
         let (place, mut lost) = self.frames_around(node, frames, anchor);
         lost.retain(|_| value < Frame::FIRST_MARK);
         lost.push(if value == 0 { matching.digest_of(old, node) } else { value });
-        Some(
-            known(place).chain(lost.into_iter().map(|value| Frame(anchor as u32, value))).collect(),
-        )
+        known(place).chain(lost.into_iter().map(|value| Frame(anchor as u32, value))).collect()
     }
 
     /// The new leaf that gets the work of an old one.

@@ -257,34 +257,6 @@ impl Journal {
         }
     }
 
-    /// Remembers the `round` at which a `while` inside `frames` has stopped.
-    pub fn set_bookmark(&self, frames: &[Frame], round: Frame) {
-        let table = &mut *self.table();
-        let entry = table.new_entry();
-        table.remember(entry, &[frames, &[round, Frame(round.0 + 1, Frame::BOOKMARK)]].concat());
-    }
-
-    /// Removes the bookmarks in `region` of the loops whose ids `is_taken` accepts. Gives the round of the last one.
-    pub fn take_bookmarks(
-        &self,
-        region: Region<'_>,
-        is_taken: &dyn Fn(u32) -> bool,
-    ) -> Option<u64> {
-        let table = &mut *self.table();
-        let mut last_round = None;
-        for entry in table.places.entries_in(region) {
-            let place = table.places.of(entry).map(Remembered::place);
-            if let Some(&[.., Frame(looping, round), Frame(_, Frame::BOOKMARK)]) = place
-                && is_taken(looping)
-            {
-                table.places.remove(entry);
-                table.note_place(entry);
-                last_round = Some(round);
-            }
-        }
-        last_round
-    }
-
     pub fn reused_in(&self, region: Region<'_>) -> Option<String> {
         let places = &self.table().places;
         places.entries_in(region).into_iter().find_map(|entry| places.of(entry)?.reused.clone())

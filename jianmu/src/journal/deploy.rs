@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 
 use super::Journal;
 use super::attempts::Ending;
-use super::work::{Frame, Region};
+use super::work::{Frame, NewPlace, Region};
 
 impl Journal {
     /// Moves the work of the run's own tree, or of the nested one of the number `tree`, to where `place_of` says.
-    /// `node_of` gives the new id of a composite. Work that gets no place is forgotten, as is the earlier of two pieces
-    /// that get the same.
+    /// `node_of` gives the new id of a composite. Work that gets no place is forgotten. Of two pieces that get the same
+    /// place, the earlier is set aside.
     pub fn move_places(
         &self,
         tree: Option<u64>,
-        place_of: impl Fn(&[Frame]) -> Option<Vec<Frame>>,
+        place_of: impl Fn(&[Frame]) -> Option<NewPlace>,
         node_of: impl Fn(u32) -> Option<u32>,
     ) {
         let prefix = Vec::from_iter(tree.map(Frame::of_tree));
@@ -26,15 +26,26 @@ impl Journal {
                 let Some(old) = table.places.remove(entry) else { continue };
                 table.note_place(entry);
                 let preempted_by = old.preempted_by.and_then(&node_of);
-                let dropped = match place_of(&old.place()[prefix.len()..]) {
-                    Some(place) => {
-                        moved.insert(place, (entry, preempted_by)).map(|(entry, _)| entry)
-                    }
-                    None => Some(entry),
+                let Some(NewPlace { mut place, new_round, aside }) =
+                    place_of(&old.place()[prefix.len()..])
+                else {
+                    table.endings.push(Ending::Work(entry));
+                    continue;
                 };
-                table.endings.extend(dropped.map(Ending::Work));
+                while let Some(round) = new_round.filter(|_| moved.contains_key(&place)) {
+                    place[round].1 += 1;
+                }
+                if let Some((earlier, preempted_by, aside)) =
+                    moved.insert(place.clone(), (entry, preempted_by, aside))
+                {
+                    if aside == place || moved.contains_key(&aside) {
+                        table.endings.push(Ending::Work(earlier));
+                    } else {
+                        moved.insert(aside.clone(), (earlier, preempted_by, aside));
+                    }
+                }
             }
-            for (place, (entry, preempted_by)) in moved {
+            for (place, (entry, preempted_by, _)) in moved {
                 table.remember(entry, &[&prefix[..], &place].concat());
                 table.places.set_preempted_by(entry, preempted_by);
             }

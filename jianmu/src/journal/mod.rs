@@ -6,6 +6,7 @@
 
 mod answers;
 mod attempts;
+mod bookmarks;
 mod claim;
 mod commit;
 pub(crate) mod ctx;

@@ -27,3 +27,13 @@ pub(crate) struct Region<'a> {
     pub frames: &'a [Frame],
     pub nodes: Range<u32>,
 }
+
+/// Where a deploy puts a piece of work.
+pub(crate) struct NewPlace {
+    pub place: Vec<Frame>,
+    /// The index of the frame of a loop that is new around the work, if there is one. The work is put in the first round
+    /// that no earlier work has.
+    pub new_round: Option<usize>,
+    /// Where it waits for a rollback, if later work gets the same place.
+    pub aside: Vec<Frame>,
+}

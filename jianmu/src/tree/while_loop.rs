@@ -21,8 +21,8 @@ use crate::tick::progress::Progress;
 use crate::tick::unwind::PanicSite;
 
 pin_project! {
-    /// A `while`, whose closure `F` gives 0 for another round.
-    pub struct While<F, N> {
+    /// A `while`, whose closure `F` gives 0 for another round, and whose closure `D` gives the digest of a named key.
+    pub struct While<F, D, N> {
         id: NodeId,
         // It stays 0 unless rounds are remembered.
         round: u64,
@@ -30,23 +30,25 @@ pin_project! {
         round_changed: bool,
         choice: &'static Choice,
         choose: F,
+        digest_of: D,
         #[pin]
         body: N,
     }
 }
 
-impl<F, N> While<F, N> {
+impl<F, D, N> While<F, D, N> {
     /// An idle one.
-    pub fn new(choice: &'static Choice, choose: F, body: N) -> Self {
+    pub fn new(choice: &'static Choice, choose: F, body: N, digest_of: D) -> Self {
         let (id, round, is_in_round, round_changed) = Default::default();
-        Self { id, round, is_in_round, round_changed, choice, choose, body }
+        Self { id, round, is_in_round, round_changed, choice, choose, digest_of, body }
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<S, F, N: Node<S>> Node<S> for While<F, N>
+impl<S, F, D, N: Node<S>> Node<S> for While<F, D, N>
 where
     F: Fn(&mut S, &Tick<'_>) -> Result<usize, Stop> + Send + 'static,
+    D: Fn(&mut S, &str) -> Option<u64> + Send + 'static,
 {
     #[inline]
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
@@ -54,8 +56,10 @@ where
         let was_in_round = *this.is_in_round;
         if !was_in_round {
             match PanicSite::mark(this.id, tick, |tick| (this.choose)(state, tick)) {
-                Ok(0) if *this.round == 0 => *this.round = tick.take_bookmark(this.id),
-                Ok(0) => {}
+                Ok(0) => {
+                    let digest_of = |key: &str| (this.digest_of)(state, key);
+                    *this.round = tick.begin_round(this.id, *this.round, digest_of);
+                }
                 ended => {
                     tick.leave_bookmark(this.id, std::mem::take(this.round));
                     let Err(Stop::Failed(reason)) = ended else { return Status::Success };

@@ -140,6 +140,14 @@ macro_rules! constructors {
             choose
         }
 
+        /// The closure with which a `while` gets the digest of a key.
+        pub fn key_digester<F>($($receiver,)? digest_of: F) -> F
+        where
+            F: for<'v> Fn(&mut $state, &str) -> Option<u64>,
+        {
+            digest_of
+        }
+
         /// A `for_each`.
         #[allow(clippy::too_many_arguments)]
         pub fn for_each<Le: ItemBody, I, C, V, Count, Work, Store>(

@@ -1,5 +1,7 @@
 //! `match`, `if`, `while`, and the arms of a `catch`: each has a closure that gives the index of an arm.
 
+use std::collections::BTreeMap;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::Pat;
@@ -39,13 +41,15 @@ impl Expander<'_> {
             matches!(choice.subject, Subject::Failure) && choice.arms.iter().any(reads_failure);
         let info = quote!(&__j::Choice { kind: #kind, wires: &[#(#wires),*], reads_failure: #reads_failure });
         let choose = self.scope.with_keys(&quote!(#first #choose));
-        let (form, arms) = match (choice.keyword, &choice.arms[..]) {
-            (Keyword::While, [body]) => (quote!(While), self.node(&body.node)),
-            _ => (quote!(Switch), self.children(&node.children())),
+        let (form, arms, digester) = match (choice.keyword, &choice.arms[..]) {
+            (Keyword::While, [body]) => {
+                (quote!(While), self.node(&body.node), self.key_digester(node))
+            }
+            _ => (quote!(Switch), self.children(&node.children()), TokenStream::new()),
         };
         // The closure comes first, since it settles the types of the bindings.
         let built = arms.wrap(|arms| {
-            quote_spanned!(span=> { let __choose = #constructors chooser(move |__state, __tick| #choose); __j::#form::new(#info, __choose, #arms) })
+            quote_spanned!(span=> { let __choose = #constructors chooser(move |__state, __tick| #choose); __j::#form::new(#info, __choose, #arms, #digester) })
         });
         match choice.subject {
             Subject::Failure => {
@@ -53,6 +57,29 @@ impl Expander<'_> {
             }
             _ => built,
         }
+    }
+
+    /// A closure that gives the digest of any key that the `while` of `node` uses and does not own.
+    fn key_digester(&mut self, node: &Node) -> TokenStream {
+        let owned = Vec::from_iter(node.descendants().into_iter().flat_map(|it| &it.owned));
+        let is_owned = |key: &Key| owned.iter().any(|it| it.slot == key.slot);
+        let mut keys = BTreeMap::new();
+        for used in node.uses().into_iter().filter(|used| !is_owned(used.key)) {
+            keys.entry(used.key.stored_name()).or_insert(used.key);
+        }
+        let tests = TokenStream::from_iter(keys.into_iter().map(|(name, key)| {
+            let digest = quote!(__digest = __j::Digestible(__slot.value().get()).__digest(););
+            let visit = self.visit(&[Visit::new(key, "while", Need::Unchecked, digest)], None);
+            quote!(if __name == #name { __digest = __j::Some(0); #visit })
+        }));
+        let body = self.scope.with_keys(&quote! {
+            #[allow(unused_mut, unused_assignments)]
+            let mut __digest = __j::None;
+            #tests
+            __digest
+        });
+        let constructors = self.scope.constructors();
+        quote!(#constructors key_digester(|__state, __name| #body))
     }
 
     fn choose_by_key(&mut self, choice: &Choice, key: &Key) -> TokenStream {

@@ -11,6 +11,7 @@ use super::keys::{Keys, inside};
 use super::leaf::{JsonLeaf, Registered};
 use super::ports::PortValues;
 use super::wiring;
+use crate::core::digest::digest_value;
 use crate::core::encoding::codec::CodecOf;
 use crate::core::failure::Reason;
 use crate::core::outline::NodeId;
@@ -46,6 +47,10 @@ pub(crate) fn build(step: &YamlNode, nodes: &Nodes) -> BoxNode<Keys> {
             &Choice { kind: "while", wires: &[], reads_failure: false },
             branch_by(condition),
             build(body, nodes),
+            |keys: &mut Keys, name: &str| {
+                let key = Key(name.split('.').map(str::to_owned).collect());
+                Some(digest_value(&keys.get(&key)))
+            },
         )
         .boxed(),
         NodeKind::Catch(_) => Chain::new(Catch, children()).boxed(),
