@@ -19,6 +19,7 @@ twins! {
     catch_unwritten
     check_not_bool
     check_orders_option
+    check_returns_early
     check_unknown_key
     child_missing
     child_unwanted
@@ -65,6 +66,10 @@ twins! {
     guard_lost_write
     guard_lost_write_other_crate
     guard_lost_write_subtree
+    halt_loses_shielded_write
+    halt_overwrites_undo_input
+    halt_shield_clears
+    halt_undo_overwrites
     has_two_keys
     has_unknown_key
     id_repeated
@@ -153,6 +158,7 @@ twins! {
     saga_overwrites_undo_input
     saga_overwrites_undo_key
     saga_undo_unwritten
+    shared_chat_two_agents
     shared_lost_write
     shared_on_sequence
     shared_unknown_key

@@ -19,6 +19,10 @@ pub(crate) struct NodeFlow {
     /// The hazards of its earlier siblings, and of its later ones.
     hazards_before: u128,
     hazards_after: u128,
+    /// If a halt may have to wait for a `shield` or a `saga` in its branch, the hazards of those; and the same for its
+    /// later siblings.
+    lingering: Option<u128>,
+    lingering_after: Option<u128>,
     /// For a loop: the keys that one round may write for the next.
     carried: u128,
     wait: Wait,
@@ -35,6 +39,8 @@ impl NodeFlow {
         stores: 0,
         hazards_before: 0,
         hazards_after: 0,
+        lingering: None,
+        lingering_after: None,
         carried: 0,
         wait: Wait::UNDISTURBED,
         entry: Facts::UNREACHED,
@@ -130,12 +136,17 @@ impl Flow<'_, '_, '_, '_> {
                 self.nodes[child].hazards_before = before;
                 before |= self.nodes[child].hazards;
                 flow.stores |= self.nodes[child].stores;
+                flow.lingering = union(flow.lingering, self.nodes[child].lingering);
                 child = tree.nodes[child].end;
             }
             flow.hazards |= before;
+            if matches!(node.form, Form::Decorator(Decorator::Shield | Decorator::Saga)) {
+                flow.lingering = Some(flow.hazards);
+            }
             if number > 0 && node.end < tree.nodes[node.parent].end {
                 let next = &self.nodes[node.end];
                 flow.hazards_after = next.hazards | next.hazards_after;
+                flow.lingering_after = union(next.lingering, next.lingering_after);
             }
             self.nodes[number] = flow;
         }
@@ -170,9 +181,13 @@ impl Flow<'_, '_, '_, '_> {
         match self.tree.nodes[parent].form {
             // What holds on its entry holds again on every tick, since the guards run first.
             Form::Composite(composite) if composite.is_reactive() => {
+                let mut hazards = flow.hazards_before;
+                if let Some(of_halted_child) = flow.lingering_after {
+                    hazards |= of_halted_child;
+                }
                 wait = Wait {
-                    threats: (wait.threats | flow.hazards_before) & !entry.written,
-                    unguarded_threats: wait.unguarded_threats | flow.hazards_before,
+                    threats: (wait.threats | hazards) & !entry.written,
+                    unguarded_threats: wait.unguarded_threats | hazards,
                     recent: entry.recent,
                     of_this_tick: entry.of_this_tick,
                     is_guarded: true,
@@ -253,6 +268,18 @@ impl Flow<'_, '_, '_, '_> {
     const fn hand_up(&mut self, parent: usize, child: usize) {
         let NodeFlow { mut success, mut failure, hazards_before, hazards_after, .. } =
             self.nodes[child];
+        // A child that ends a reactive composite may first have to wait for the later child that it halts.
+        if let Form::Composite(composite) = self.tree.nodes[parent].form
+            && composite.is_reactive()
+            && let Some(hazards) = self.nodes[child].lingering_after
+        {
+            let is_sequence = matches!(composite, Composite::ReactiveSequence);
+            let ending = if is_sequence { &mut failure } else { &mut success };
+            if ending.is_reached {
+                ending.written &= !hazards;
+                ending.wait(&self.nodes[parent].wait);
+            }
+        }
         let (node, flow) = (&self.tree.nodes[parent], &mut self.nodes[parent]);
         match node.form {
             Form::Composite(Composite::Sequence | Composite::ReactiveSequence) => {
@@ -341,6 +368,13 @@ impl Flow<'_, '_, '_, '_> {
                 own != 0 && (!success.is_reached || success.written & own != 0);
             key += 1;
         }
+    }
+}
+
+const fn union(one: Option<u128>, other: Option<u128>) -> Option<u128> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one | other),
+        (either, None) | (None, either) => either,
     }
 }
 

@@ -1,4 +1,4 @@
-//! The two checks on a reactive composite, whose earlier children run again on every tick.
+//! The checks on a reactive composite, whose earlier children run again on every tick.
 
 use crate::NONE;
 use crate::findings::{Place, Report};
@@ -6,6 +6,7 @@ use crate::flat::Flat;
 use crate::marks::Touch;
 use crate::messages;
 use crate::meta::Meta;
+use crate::saga::first_use;
 use crate::shape::{Decorator, Form, Mode};
 use crate::timing::Ways;
 
@@ -65,12 +66,24 @@ const fn children(
             if tree.holds_copy(used) {
                 refuse_lost_write(tree, used, composite, report);
             }
+            if tree.uses[used].touches() {
+                refuse_write_before_halt(tree, used, composite, report);
+            }
             used += 1;
         }
         used = first;
         while used < end {
-            if tree.uses[used].writes() && ways_after(tree, used, child).ends_in(on_success) {
-                tree.mark(used, Touch::Write, composite);
+            if tree.uses[used].writes() {
+                let ways = ways_after(tree, used, child);
+                if ways.ends_in(on_success) {
+                    tree.mark(used, Touch::Write, composite);
+                }
+                if ways.succeeds || ways.fails || ways.waits {
+                    tree.mark(used, Touch::WriteBeforeHalt, composite);
+                    if matches!(tree.uses[used].mode, Mode::Store) {
+                        tree.mark(used, Touch::StoreBeforeHalt, composite);
+                    }
+                }
             }
             used += 1;
         }
@@ -90,6 +103,62 @@ const fn refuse_lost_write(
         let text = messages::lost_write(tree, writer, holder, composite, report.dialect);
         report.add(Place::Use(tree.uses[writer].origin), &text);
     }
+}
+
+/// A halt waits for a `shield` or a `saga`, so what is in those goes on after the guard that halts them has written.
+const fn refuse_write_before_halt(
+    tree: &Flat<'_, '_>,
+    late: usize,
+    composite: usize,
+    report: &mut Report<'_>,
+) {
+    let writer = tree.marked(late, Touch::WriteBeforeHalt, composite);
+    if writer == NONE {
+        return;
+    }
+    let used = &tree.uses[late];
+    let (mut node, mut lingerer, mut is_undo, mut is_shielded) = (used.node, NONE, false, false);
+    while node != composite {
+        match tree.nodes[node].form {
+            Form::Decorator(Decorator::Undo) => is_undo = true,
+            Form::Decorator(Decorator::Shield) => (lingerer, is_shielded) = (node, true),
+            Form::Decorator(Decorator::Saga) => lingerer = node,
+            _ => {}
+        }
+        node = tree.nodes[node].parent;
+    }
+    let is_shared = tree.is_shared(late, composite);
+    let writer = if lingerer == NONE {
+        NONE
+    } else if tree.holds_copy(late) {
+        // A guard that lets the node go on has been reported as a lost write.
+        let is_reported = tree.marked(late, Touch::Write, composite) != NONE;
+        if is_reported || (used.port.merges && is_shared) { NONE } else { writer }
+    } else if !is_shared
+        && match used.mode {
+            Mode::Store => is_undo || is_shielded,
+            Mode::Hold => false,
+            _ => is_undo && is_used_by_step(tree, late, lingerer),
+        }
+    {
+        tree.marked(late, Touch::StoreBeforeHalt, composite)
+    } else {
+        NONE
+    };
+    if writer != NONE {
+        let text = messages::write_before_halt(tree, [writer, late], lingerer);
+        report.add(Place::Use(tree.uses[writer].origin), &text);
+    }
+}
+
+/// Whether a node of `saga` before the undo's `read` touches the same key.
+const fn is_used_by_step(tree: &Flat<'_, '_>, read: usize, saga: usize) -> bool {
+    let mut undo = tree.uses[read].node;
+    while !matches!(tree.nodes[undo].form, Form::Decorator(Decorator::Undo)) {
+        undo = tree.nodes[undo].parent;
+    }
+    let steps = tree.nodes[saga].first_use..tree.nodes[tree.nodes[undo].parent].first_use;
+    first_use(tree, read, steps, false) != NONE
 }
 
 /// The node that a message blames for a guard's wait: its first async call, or else its first loop or `shield`. With
@@ -127,6 +196,8 @@ const fn ways_after(tree: &Flat<'_, '_>, used: usize, guard: usize) -> Ways {
         let (position, parent) = (tree.nodes[node].position, &tree.nodes[tree.nodes[node].parent]);
         ways = match parent.form {
             _ if !position.is_reached => return NO_WAY,
+            // It takes a tick to start.
+            Form::Decorator(Decorator::Shield) => return NO_WAY,
             Form::Composite(composite) => match composite.goes_on_success() {
                 Some(on_success) => ways.in_turn(position, on_success),
                 None => parent.ways,

@@ -13,9 +13,15 @@ pub(crate) enum Touch {
     Win,
     /// It writes back a copy that does not take in what others wrote.
     Overwrite,
+    /// It answers the tool calls of a chat.
+    AnswerCalls,
+    /// It is in a guard, and writes on a tick that may go on to halt the later children.
+    WriteBeforeHalt,
+    /// The same, where the write replaces the value.
+    StoreBeforeHalt,
 }
 
-const TOUCHES: usize = 4;
+const TOUCHES: usize = 7;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Marks {

@@ -1,7 +1,7 @@
 //! The wording of each mistake.
 
 use crate::flat::Flat;
-use crate::shape::{Form, Mode};
+use crate::shape::{Decorator, Form, Mode};
 use crate::text::Text;
 
 /// The syntax in which advice is given.
@@ -97,6 +97,19 @@ pub(crate) const fn race(
         .and(&[dialect.share(outer.as_str(), composite).as_str()])
 }
 
+pub(crate) const fn two_agents(
+    tree: &Flat<'_, '_>,
+    [used, rival]: [usize; 2],
+    composite: usize,
+) -> Text {
+    let key = key_name(tree, tree.uses[used].key);
+    user(tree, used)
+        .and(&[" answers the tool calls in `", key.as_str(), "`, and so does "])
+        .and(&[user(tree, rival).as_str(), " in another branch of this `"])
+        .and(&[tree.nodes[composite].name, "`, so each could run the other's calls\n"])
+        .and(&["give each agent a chat of its own, or run them in a `sequence`"])
+}
+
 pub(crate) const fn racing_items(tree: &Flat<'_, '_>, used: usize) -> Text {
     touch(tree, used).and(&[
         " for each item, and the items of this `for_each` run side by side, so the result depends on timing\n",
@@ -146,6 +159,21 @@ pub(crate) const fn lost_write(
     }
     let sharing = dialect.share(held_key.as_str(), tree.nodes[composite].name);
     text.and(&[", or keep the messages of both with ", sharing.as_str()])
+}
+
+/// `late` is in the `shield` or the `saga` `lingerer`, and comes after the guard's write `writer`.
+pub(crate) const fn write_before_halt(
+    tree: &Flat<'_, '_>,
+    [writer, late]: [usize; 2],
+    lingerer: usize,
+) -> Text {
+    let is_shield = matches!(tree.nodes[lingerer].form, Form::Decorator(Decorator::Shield));
+    let form = if is_shield { "shield" } else { "saga" };
+    touch(tree, writer)
+        .and(&[" before the `", form, "` that it replaces has ended, and "])
+        .and(&[touch(tree, late).as_str(), " afterwards\n"])
+        .and(&["give one of them its own key, or put this write in a `shield`, which starts only once the `"])
+        .and(&[form, "` has ended"])
 }
 
 pub(crate) const fn cleared(

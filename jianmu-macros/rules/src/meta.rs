@@ -65,6 +65,8 @@ pub struct PortMeta<'a> {
     pub held: bool,
     /// Whether that copy takes in what others have written meanwhile, as a chat does.
     pub merges: bool,
+    /// Whether it is a chat itself and not a copy, whose tool calls the node answers while it waits.
+    pub answers_calls: bool,
     /// Whether it is a tool's `#[bind]` parameter.
     pub bound: bool,
     /// Whether its type is that of a state.
@@ -83,6 +85,7 @@ impl PortMeta<'_> {
         whole: false,
         held: false,
         merges: false,
+        answers_calls: false,
         bound: false,
         is_state: false,
         is_str: false,

@@ -59,6 +59,9 @@ const fn branches(tree: &mut Flat<'_, '_>, composite: usize, report: &mut Report
                 if overwrites(tree, used) {
                     tree.mark(used, Touch::Overwrite, composite);
                 }
+                if tree.uses[used].port.answers_calls {
+                    tree.mark(used, Touch::AnswerCalls, composite);
+                }
             }
             used += 1;
         }
@@ -90,6 +93,15 @@ const fn compare_with_earlier(
         if loses_write {
             rival = if holder != NONE { holder } else { rival_write };
         }
+    }
+    if tree.uses[used].port.answers_calls
+        && !loses_write
+        && tree.is_shared(used, composite)
+        && let other_agent = tree.marked(used, Touch::AnswerCalls, composite)
+        && other_agent != NONE
+    {
+        let text = messages::two_agents(tree, [used, other_agent], composite);
+        return report.add(Place::Use(tree.uses[used].origin), &text);
     }
     if rival == NONE || (!loses_write && tree.is_shared(used, composite)) {
         return;

@@ -78,7 +78,7 @@ const fn check_undo(tree: &Flat<'_, '_>, undo: usize, report: &mut Report<'_>) {
 }
 
 /// The first of `uses` that touches the key of `read`, or with `must_store` stores in it; or else `NONE`.
-const fn first_use(
+pub(crate) const fn first_use(
     tree: &Flat<'_, '_>,
     read: usize,
     uses: Range<usize>,

@@ -161,12 +161,32 @@ impl Function {
         };
         let (merges, is_state) =
             (ask(held, quote!(__MERGES)), ask(ty.access != Access::Own, quote!(__IS_STATE)));
+        let answers_calls = ask(mutable && self.marking == Marking::Leaf, quote!(__MERGES));
         quote! {
             __j::rules::PortMeta {
                 name: #name, position: #position, mutable: #mutable, optional: #optional, whole: #whole, held: #held,
-                merges: #merges, bound: #bound, is_state: #is_state, is_str: #is_str,
+                merges: #merges, answers_calls: #answers_calls, bound: #bound, is_state: #is_state, is_str: #is_str,
             }
         }
+    }
+
+    /// The end of the doc of a node that is only a struct, for which rustdoc would show no ports and no result.
+    fn signature_doc(&self) -> String {
+        const SPACING: [(&str, &str); 8] = [
+            ("& ", "&"),
+            (" <", "<"),
+            ("< ", "<"),
+            (" >", ">"),
+            (" :", ":"),
+            (":: ", "::"),
+            (" ,", ","),
+            (" (", "("),
+        ];
+        let mut signature = self.item.sig.clone();
+        super::remove_own_attributes(&mut signature);
+        let spaced = signature.into_token_stream().to_string().replace('\n', " ");
+        let text = SPACING.iter().fold(spaced, |text, (loose, tight)| text.replace(loose, tight));
+        format!("\n # Signature\n\n `{text}`")
     }
 
     /// The marker struct. `items` go beside its `impl`, and `methods` inside.
@@ -186,7 +206,10 @@ impl Function {
         });
         let attributes = match self.marking {
             Marking::Subtree | Marking::Leaf => {
-                self.item.attrs.iter().map(ToTokens::to_token_stream).collect()
+                let attributes = &self.item.attrs;
+                let is_documented = !doc_text(attributes).is_empty();
+                let signature = is_documented.then(|| self.signature_doc()).into_iter();
+                quote!(#(#attributes)* #(#[doc = #signature])*)
             }
             Marking::Node | Marking::Tool | Marking::Role => quote!(#[doc(hidden)]),
         };

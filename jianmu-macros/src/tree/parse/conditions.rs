@@ -1,6 +1,7 @@
 //! What a condition says of `Option` keys: which it proves to be set, and which it puts in order.
 
-use proc_macro2::Ident;
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::visit_mut::{self, VisitMut};
 use syn::{BinOp, Expr, Pat, PatIdent, Stmt, Token, UnOp};
@@ -34,10 +35,22 @@ pub(super) fn find(body: &mut Expr, state: &Ident) -> Vec<(Key, Mode)> {
 
 /// The keys whose presence decides `condition`. `place` gives the key that an expression names.
 pub(super) fn tests(condition: &Expr, place: &dyn Fn(&Expr) -> Option<Key>) -> Vec<(Key, Mode)> {
+    // A `return` gives a result without the tests after it.
+    if has_return(condition.to_token_stream()) {
+        return Vec::new();
+    }
     let search = Conditions { place, proven: Vec::new(), found: Vec::new() };
     let with_mode =
         |(result, mode)| search.set_if(condition, result).into_iter().map(move |key| (key, mode));
     [(true, Mode::TestIsSet), (false, Mode::TestIsAbsent)].into_iter().flat_map(with_mode).collect()
+}
+
+fn has_return(tokens: TokenStream) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Group(group) => has_return(group.stream()),
+        TokenTree::Ident(word) => word == "return",
+        _ => false,
+    })
 }
 
 /// The key that `expression` is, if it is a field of `state`.
@@ -107,7 +120,7 @@ impl Conditions<'_> {
                 let parse = |input: ParseStream| {
                     let (value, _): (Expr, Token![,]) = (input.parse()?, input.parse()?);
                     let pattern = Pat::parse_multi_with_leading_vert(input)?;
-                    input.parse::<proc_macro2::TokenStream>()?;
+                    input.parse::<TokenStream>()?;
                     let is_some =
                         matches!(pattern, Pat::TupleStruct(some) if some.path.is_ident("Some"));
                     Ok(self.key(&value).filter(|_| is_some))

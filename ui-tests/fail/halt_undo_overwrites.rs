@@ -1,0 +1,14 @@
+use jianmu::nodes::wait_forever;
+use jianmu::prelude::*;
+
+#[derive(State)]
+struct Job { is_stopped: bool, receipt: Option<u32>, total: u32 }
+
+pub fn main() {
+    let _ = tree! { <Job>
+        reactive_selector {
+            sequence { check(|s| s.is_stopped), total = 100 },
+            saga { total = 5 undo { total = 0 }, wait_forever() },
+        }
+    };
+}
