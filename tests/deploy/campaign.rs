@@ -197,6 +197,12 @@ impl Pair {
         }
     }
 
+    /// Whether the edit may put a `while` under a node that makes attempts, or take it from there.
+    fn changes_attempts(&self) -> bool {
+        self.old.has(&|form| form == Form::While)
+            && matches!(self.edit, Edit::Wrap(_) | Edit::Unwrap(_) | Edit::Move(_))
+    }
+
     fn has_loops(&self) -> bool {
         self.old.has(&|form| {
             matches!(form, Form::Repeat | Form::While | Form::Retry | Form::Leaf(Leaf::React, _))
@@ -246,9 +252,11 @@ impl Pair {
                 } else {
                     "refused for a key"
                 });
-                require(!missing_keys.is_empty() || self.touches(&running), || {
-                    format!("needlessly {why}")
-                })?;
+                let recounts_loop = self.changes_attempts() && why.contains("starts the loop over");
+                require(
+                    !missing_keys.is_empty() || recounts_loop || self.touches(&running),
+                    || format!("needlessly {why}"),
+                )?;
                 require(site.store.commits() == commits, || "a refused run was changed".into())?;
                 match site.attach(site.runner(&self.new).restart_if_changed()).await {
                     Ok(runner) => {

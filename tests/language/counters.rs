@@ -148,13 +148,31 @@ fn take_and_fail_once(left: &u32, total: &mut u32) {
 #[tokio::test]
 async fn a_loop_starts_over_if_its_counter_is_back_though_the_tree_shows_no_reset() {
     let counting = || tree! { <Shop> while left < 3 { sequence { take_and_fail_once(left, &mut total), left = left + 1 } } };
-    let trees: [&dyn Fn() -> BoxNode<Shop>; 7] = [
+    let trees: [&dyn Fn() -> BoxNode<Shop>; 10] = [
         &|| tree! { <Shop> sequence { set_to(value = 0, counter: &mut left), splice(counting()) } },
         &|| tree! { <Shop> sequence { if !is_withdrawn { left = 0 }, splice(counting()) } },
         &|| tree! { <Shop> catch { splice(counting()), _ => sequence { left = 0, refuse() } } },
         &|| tree! { <Shop> sequence { set_to(value = 0, counter: &mut left), retry(2) { splice(counting()) } } },
+        &|| tree! { <Shop> sequence { force_success { left = 0 }, splice(counting()) } },
+        // A checkpoint looks like a reset, and sets nothing back.
+        &|| {
+            tree! { <Shop> sequence {
+                left = sla.as_secs() as u32,
+                catch { splice(counting()), _ => force_failure { sla = SECOND * left } },
+            } }
+        },
         // The condition also tests a key that goes on counting.
         &|| tree! { <Shop> sequence { left = 0, while left < 3 && total < 9 { sequence { take_and_fail_once(left, &mut total), left = left + 1 } } } },
+        // The loop adds to the list that it goes through.
+        &|| {
+            tree! { <Shop> sequence { left = 0, while (left as usize) < urls.len().min(3) { sequence {
+                act(what: format!("{}", urls[left as usize].len() - 1)) -> _,
+                urls = [urls.clone(), vec![String::new()]].concat(),
+                total = total + 1,
+                if total == 2 { refuse() },
+                left = left + 1,
+            } } } }
+        },
         // The condition tests only a flag.
         &|| {
             tree! { <Shop> sequence { left = 0, while !is_withdrawn { sequence {
@@ -257,4 +275,29 @@ async fn a_loop_in_a_subtree_starts_over_if_its_caller_sets_the_counter() {
     for tree in trees {
         assert_eq!(run(tree, shop()).await.said, "0 1 2");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_starts_over_when_a_swarm_restarts_its_agent() {
+    #[node]
+    fn fail_once(cx: &Ctx) -> bool {
+        let is_first = !ledger(cx).lines().contains(&"failed".to_owned());
+        if is_first {
+            ledger(cx).add("failed");
+        }
+        !is_first
+    }
+    let ledger = Ledger::default();
+    let witness = ledger.clone();
+    let role = jianmu::swarm::Role::tree("counter", move |(): ()| {
+        let tree = tree! { <Shop> while left < 3 { sequence {
+            act(what: format!("{left}")) -> _,
+            if left == 1 { fail_once() },
+            left = left + 1,
+        } } };
+        Runner::new(tree, shop()).extension(witness.clone())
+    });
+    let swarm = Swarm::builder().roles(role).start().await.unwrap();
+    swarm.spawn("counter", ()).await.unwrap().join::<serde_json::Value>().await.unwrap();
+    assert_eq!(ledger.lines().join(" "), "0 1 failed 2");
 }

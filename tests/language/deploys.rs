@@ -203,3 +203,20 @@ async fn a_rollback_finds_every_round_of_a_loop_that_a_deploy_had_removed() {
         assert_eq!((ledger.lines().join(" "), run.state().total), ("take take take".into(), 1));
     }
 }
+
+#[tokio::test]
+async fn a_run_inside_a_while_is_refused_if_a_retry_could_no_longer_find_its_rounds() {
+    let looping = || tree! { <Shop> while left < 3 { sequence { act(what: format!("{left}")) -> _, confirm(), left = left + 1 } } };
+    let with_reset = || tree! { <Shop> sequence { left = 0, splice(looping()) } };
+    let retried = |work: BoxNode<Shop>| tree! { <Shop> retry(2) { splice(work) } };
+    let refusals = [
+        deploy(with_reset(), 1, || retried(with_reset())).await,
+        deploy(retried(looping()), 1, || retried(with_reset())).await,
+        deploy(retried(with_reset()), 1, || retried(looping())).await,
+    ];
+    for refusal in refusals {
+        assert!(refusal.unwrap_err().contains("starts the loop over"));
+    }
+    assert_eq!(deploy(retried(with_reset()), 1, with_reset).await.unwrap(), "0 1 2");
+    assert_eq!(deploy(looping(), 1, || retried(looping())).await.unwrap(), "0 1 2");
+}

@@ -12,26 +12,72 @@ use std::collections::BTreeSet;
 
 use jianmu_rules::{Composite, Decorator, Mode};
 
+use super::matching::Matching;
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::Description;
 use crate::core::local_key::LocalKind;
 use crate::tick::counted::CountedLoop;
 
-/// The `while`s that some node around them starts over, or may start over.
-pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
-    let loops = tree.infos().filter(|(_, info)| info.kind == "while" && !info.is_function);
-    let loops = Vec::from_iter(loops.filter_map(|(id, _)| Some((id, tree.attempter_of(id)?))));
-    if loops.is_empty() {
-        return Vec::new();
-    }
-    let shape = &Shape::of(tree);
-    let counted = |(id, nearest): (u32, u32)| {
-        let under = |attempter: u32| Loop { shape, id: id as usize, attempter: attempter as usize };
-        let attempters = || std::iter::successors(Some(nearest), |it| tree.attempter_of(*it));
+/// Whether something outside a tree can make another attempt at the tree's work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum OuterAttempts {
+    Never,
+    /// A swarm restarts the tree, or the tree runs inside a leaf. Each such attempt has a new state.
+    WithNewState,
+}
+
+/// The `while`s that some attempt starts over, or may start over.
+pub(crate) fn counted_loops(tree: &Description, outer: OuterAttempts) -> Vec<CountedLoop> {
+    let has_loop = tree.infos().any(|(_, info)| info.kind == "while" && !info.is_function);
+    if has_loop { counted_loops_of(&Shape::of(tree), outer) } else { Vec::new() }
+}
+
+/// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
+pub(super) fn attempter_of(shape: &Shape, id: usize) -> Option<usize> {
+    let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
+    let mut around = shape.ancestors(id);
+    around.find(|it| !shape.nodes[*it].is_function && kinds.contains(&&*shape.nodes[*it].kind))
+}
+
+/// The `while`s with effects whose rounds one of the two trees remembers and the other does not: each old loop, with
+/// its new one.
+pub(super) fn recounted_loops(matching: &Matching<'_>) -> Vec<(usize, usize)> {
+    let Matching { old, new, .. } = matching;
+    let [old_counted, new_counted] = [old, new].map(|shape| {
+        let counted = counted_loops_of(shape, OuterAttempts::Never);
+        BTreeSet::from_iter(counted.iter().map(|it| it.id as usize))
+    });
+    let pairs = whiles(old).filter_map(|was| Some((was, matching.counterpart(was)?)));
+    let differs = |(was, is): &(usize, usize)| {
+        old.branch(*was).any(|id| old.nodes[id].marks.has_effects)
+            && new.form(*is) == old.form(*was)
+            && old_counted.contains(was) != new_counted.contains(is)
+    };
+    pairs.filter(differs).collect()
+}
+
+fn whiles(shape: &Shape) -> impl Iterator<Item = usize> {
+    shape.branch(0).filter(|id| shape.form(*id) == Form::Loop(Decorator::While))
+}
+
+fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
+    let has_new_state = outer == OuterAttempts::WithNewState;
+    let counted = |id: usize| {
+        let under = |attempter: usize| Loop { shape, id, attempter };
+        let nearest = attempter_of(shape, id);
+        let attempters = || std::iter::successors(nearest, |it| attempter_of(shape, *it));
         let restarted_by = attempters().find(|attempter| under(*attempter).starts_over());
         let outermost_unsure = attempters().take_while(|it| Some(*it) != restarted_by).last();
-        let compared_keys = outermost_unsure.map_or(Vec::new(), |it| under(it).compared_keys());
-        let can_go_on = restarted_by != Some(nearest);
+        let compared_keys = match outermost_unsure.map(under) {
+            // Each round of a loop that takes messages works on a new one, whatever its counter is.
+            _ if has_new_state && restarted_by.is_none() && !under(0).takes_messages() => {
+                under(0).compared_keys(&|_| true)
+            }
+            Some(looping) => looping.compared_keys(&|key| looping.may_be_reset(key)),
+            None => Vec::new(),
+        };
+        let can_go_on = restarted_by.is_none() || restarted_by != nearest;
+        let (id, restarted_by) = (id as u32, restarted_by.map(|it| it as u32));
         (restarted_by.is_some() || !compared_keys.is_empty()).then_some(CountedLoop {
             id,
             restarted_by,
@@ -39,7 +85,7 @@ pub(crate) fn counted_loops(tree: &Description) -> Vec<CountedLoop> {
             compared_keys,
         })
     };
-    loops.into_iter().filter_map(counted).collect()
+    whiles(shape).filter_map(counted).collect()
 }
 
 /// A key that a node writes, and the keys on which the new value may depend.
@@ -92,7 +138,9 @@ impl Loop<'_> {
         let body = Vec::from_iter(self.shape.branch(self.id).flat_map(|id| self.writes(id)));
         let written = Vec::from_iter(body.iter().map(|write| write.key.clone()));
         // What an earlier attempt leaves, and then all that is made of that.
+        let after = self.shape.nodes[self.id].end..self.shape.nodes[self.attempter].end;
         let mut left = written.clone();
+        left.extend(after.flat_map(|id| self.writes(id)).map(|write| write.key));
         left.retain(|key| !self.is_set_afresh(key, self.id));
         let builds_on_itself = |write: &&Write| {
             is_among(&write.key, write.sources()) && !self.is_set_afresh(&write.key, write.node)
@@ -110,7 +158,7 @@ impl Loop<'_> {
 
     /// The keys whose values show at which round an attempt enters the loop, under the names that the loop has for
     /// them. There are none if nothing can set the loop back, or if it has no effects.
-    fn compared_keys(&self) -> Vec<String> {
+    fn compared_keys(&self, may_be_reset: &dyn Fn(&FullKey) -> bool) -> Vec<String> {
         let shape = self.shape;
         let effects = shape.branch(self.id).filter(|id| shape.nodes[*id].marks.has_effects);
         let effects = Vec::from_iter(effects);
@@ -132,10 +180,14 @@ impl Loop<'_> {
             counters_among(with_origins(self.tests(self.id), &body, |it| it.sources().collect()));
 
         // What the effects are given says best which work a round is. A count of failures or a total does not.
-        let compared = if of_effects.iter().any(|key| self.may_be_reset(key)) {
-            of_effects.retain(|key| self.may_be_reset(key) || is_among(key, &of_condition));
+        let is_cursor = |key: &FullKey| may_be_reset(key) && is_among(key, &of_condition);
+        let compared = if of_effects.iter().any(is_cursor) {
+            of_effects.retain(is_cursor);
             of_effects
-        } else if of_condition.iter().any(|key| self.may_be_reset(key)) {
+        } else if of_effects.iter().any(may_be_reset) {
+            of_effects.retain(|key| may_be_reset(key) || is_among(key, &of_condition));
+            of_effects
+        } else if of_condition.iter().any(may_be_reset) {
             of_condition
         } else {
             return Vec::new();
@@ -145,6 +197,11 @@ impl Loop<'_> {
         let is_compared =
             |name: &String| shape.follow(self.id, name).is_ok_and(|key| compared.contains(&key));
         names.into_iter().filter(is_compared).collect()
+    }
+
+    fn takes_messages(&self) -> bool {
+        let mut nodes = self.shape.branch(self.id).map(|id| &self.shape.nodes[id]);
+        nodes.any(|node| ["receive", "receive_mail"].contains(&&*node.kind))
     }
 
     /// Whether a round may read the value that the round before has left in `key`.

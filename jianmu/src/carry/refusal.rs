@@ -60,6 +60,13 @@ impl Refusal {
         Self::new(new, node, why.to_owned())
     }
 
+    pub(super) fn loop_recounted(new: &Shape, node: usize) -> Self {
+        let why = "this run has had rounds of this `while`, and only one of the two trees starts the loop over in \
+            another attempt, so those rounds could be done twice; let such runs finish on the old tree, or say where \
+            to go on, with `Migration::go_on`";
+        Self::new(new, node, why.to_owned())
+    }
+
     pub(super) fn moved_ahead(new: &Shape, node: usize) -> Self {
         let why = "this run may have done its work already, and it now lies ahead, so that could be done twice; if \
             it is another node, give it an `#[id]`, or else say where to go on, with `Migration::go_on`";

@@ -4,6 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 
 use super::runner::Runner;
+use crate::carry::counters::{OuterAttempts, counted_loops};
 use crate::core::failure::{Cause, Reason};
 use crate::core::outline::Outline;
 use crate::core::state::State;
@@ -65,6 +66,10 @@ impl<S> Node<S> for Vacant {
 impl<S: State> Runner<S> {
     /// Puts it under a supervisor.
     pub(crate) fn supervise(&mut self) {
+        if let Some(mut work) = self.tree.run.work.take() {
+            work.counted_loops = counted_loops(self.description(), OuterAttempts::WithNewState);
+            self.tree.run.work = Some(work);
+        }
         let root = std::mem::replace(&mut self.tree.root, Vacant.boxed());
         self.tree.root = Supervised(root).boxed();
         self.tree.run.shared().journal.supervise();

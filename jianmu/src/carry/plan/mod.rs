@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jianmu_rules::Mode;
 
 pub(crate) use self::keys::Keys;
+use super::counters::{attempter_of, recounted_loops};
 use super::matching::Matching;
 use super::position::{Fate, Instance, Position};
 use super::proof;
@@ -80,6 +81,7 @@ pub(crate) struct Change<'a> {
     bad_jumps: Vec<(usize, Refusal)>,
     old_inputs: OnceCell<BTreeSet<FullKey>>,
     new_inputs: BTreeSet<(usize, FullKey)>,
+    recounted_loops: Vec<(usize, usize)>,
 }
 
 /// One run, in the old tree.
@@ -127,7 +129,8 @@ impl<'a> Change<'a> {
             matching = Matching::new(old, new, &known);
         }
         let (old_inputs, new_inputs) = (OnceCell::new(), proof::unproven(new));
-        Ok(Self { matching, advice, jumps, bad_jumps, old_inputs, new_inputs })
+        let recounted_loops = recounted_loops(&matching);
+        Ok(Self { matching, advice, jumps, bad_jumps, old_inputs, new_inputs, recounted_loops })
     }
 
     /// Leaves the run where it is, if it can. Or else it follows the migrations, or else it restarts what it must.
@@ -182,6 +185,9 @@ impl<'a> Change<'a> {
     ) -> Result<Plan, Refusal> {
         let new = self.matching.new;
         let mut plan = self.place(run.position, jumps, strictness)?;
+        if strictness != Strictness::AsTold {
+            self.check_recounted_loops(run, &plan)?;
+        }
         plan.locals = self.find_locals(run.position, &plan)?;
         plan.position.sagas = self.find_sagas(run, &plan)?;
         let mut repeated = BTreeSet::new();
@@ -221,6 +227,21 @@ impl<'a> Change<'a> {
             }
             repeated.extend(writers);
         }
+    }
+
+    /// Refuses a run that has had rounds of a `while`, if another attempt could enter the loop and not find them.
+    fn check_recounted_loops(&self, run: &Run<'_>, plan: &Plan) -> Result<(), Refusal> {
+        let new = self.matching.new;
+        for &(was, is) in &self.recounted_loops {
+            let has_run = run.fates.iter().any(|(it, fate)| it.node == was && *fate != Fate::Ahead);
+            let mut attempters =
+                std::iter::successors(attempter_of(new, is), |it| attempter_of(new, *it));
+            let is_running = |node| plan.position.running.iter().any(|it| it.node == node);
+            if has_run && attempters.any(is_running) {
+                return Err(Refusal::loop_recounted(new, is));
+            }
+        }
+        Ok(())
     }
 
     /// The ended branches that the new tree lacks.

@@ -167,15 +167,6 @@ impl Description {
         self.lineage(id).any(|entry| !entry.info.is_function && entry.info.kind == "retry")
     }
 
-    /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
-    pub fn attempter_of(&self, id: u32) -> Option<u32> {
-        let kinds = ["retry", "reactive_sequence", "reactive_selector", "saga"];
-        let attempts =
-            |entry: &DescribedNode| !entry.info.is_function && kinds.contains(&entry.info.kind);
-        let mut around = std::iter::successors(self.get(id)?.parent, |id| self.get(*id)?.parent);
-        around.find(|outer| self.get(*outer).is_some_and(attempts))
-    }
-
     /// Whether the node `id` is in an undo of a saga, or in a step that has one.
     pub fn is_in_undoable_work(&self, id: u32) -> bool {
         let has_undo = |entry: &DescribedNode| {
