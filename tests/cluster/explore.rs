@@ -210,3 +210,31 @@ fn a_swarm_handles_each_piece_of_mail_once() {
     };
     search(explore_processes(2, process, client));
 }
+
+#[test]
+fn a_client_can_approve_a_call_that_a_worker_waits_with() {
+    /// Refunds.
+    #[tool(approval)]
+    fn refund() {}
+
+    let worker = |store: SimulatedStore| {
+        Worker::new(store)
+            .tree("refund", || Runner::new(tree! { <Order> refund() -> _ }, Order::default()))
+    };
+    let process = async |store, ()| worker(store).run(pending()).await;
+    let client = async |store, ()| {
+        let worker = worker(store);
+        worker.submit("refund", "run", Order::default()).await?;
+        let run = worker.handle("run");
+        let request = loop {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            if let Some(request) = run.requests().await?.pop() {
+                break request;
+            }
+        };
+        run.resolve(request.id(), Answer::Approve).await?;
+        let outcome = run.join().await?;
+        expect("the outcome", vec![format!("{outcome:?}")], &["Succeeded"])
+    };
+    explore_processes(1, process, client).max_disturbances(0).random_schedules(0).run().unwrap();
+}

@@ -146,7 +146,7 @@ impl Ledger {
 
     /// Notes the host's answer. Gives the rule that the run broke by asking, if any.
     pub fn answer(&mut self, request: &Request, answer: &Answer) -> Option<Violation> {
-        let (name, key) = (request.name(), request.idempotency_key());
+        let name = request.name();
         if self.answered.iter().any(|id| id == request.id()) {
             return Some(Fault::LostWork.because(format!("the answer to \"{request}\" was lost")));
         }
@@ -155,7 +155,7 @@ impl Ledger {
             (RequestKind::UnknownOutcome, _) => return self.settle(request),
             (_, Answer::Deny(_)) => Happening::denial(name),
             (RequestKind::Approval, _) => {
-                self.approved.push(key.to_owned());
+                self.approve(request);
                 Happening::approval(name)
             }
             (RequestKind::Question, _) => Happening::answer(name),
@@ -166,6 +166,11 @@ impl Ledger {
         };
         self.history.push(Occurrence { what, has_succeeded: true });
         None
+    }
+
+    /// Notes that the host allows the call of this approval.
+    pub fn approve(&mut self, request: &Request) {
+        self.approved.push(request.idempotency_key().to_owned());
     }
 
     fn settle(&mut self, request: &Request) -> Option<Violation> {

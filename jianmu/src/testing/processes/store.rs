@@ -17,7 +17,7 @@ use crate::store::{
 use crate::testing::choices::{Disturbance, Site};
 use crate::testing::storage::now_or_error;
 use crate::testing::world::World;
-use crate::{Answer, Request};
+use crate::{Answer, Request, RequestKind};
 
 const OUTAGE: Duration = Duration::from_secs(2);
 
@@ -224,6 +224,15 @@ impl Store for SimulatedStore {
     }
 
     async fn resolve(&self, run: &str, request: &str, answer: Answer) -> Result<(), StoreError> {
+        let open = self.0.server.call(self.memory().requests(run)).unwrap_or_default();
+        let approval =
+            open.iter().find(|it| it.id() == request && it.kind() == RequestKind::Approval);
+        if let Some(approval) = approval
+            && !matches!(answer, Answer::Deny(_))
+            && let Some(world) = self.0.server.world.upgrade()
+        {
+            world.record().ledger.approve(approval);
+        }
         self.write(&format!("an answer for `{run}`"), self.memory().resolve(run, request, answer))
             .await
     }
