@@ -4,6 +4,7 @@ mod attempts;
 mod budgets;
 mod cancels;
 mod fatal;
+mod private_chats;
 mod time;
 mod unknown;
 mod values;

@@ -346,3 +346,16 @@ async fn the_hosts_answer_about_a_models_call_is_kept_however_many_come_after_it
     }
     assert_eq!(bank.done().len(), 70);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_request_shows_the_key_of_its_step() {
+    #[node]
+    async fn pay_invoice(cx: &Ctx) -> Result<(), jianmu::StepError> {
+        cx.step("pay", |_| std::future::pending::<std::io::Result<()>>()).key("A-7").await
+    }
+    let store = Memory::new();
+    let tree = || tree! { <Order> pay_invoice() };
+    crash_after(SECOND, stored(tree(), &store).await).await;
+    let request = request_of(&mut stored(tree(), &store).await, RequestKind::UnknownOutcome).await;
+    assert_eq!(request.to_string(), r#"did pay "A-7" happen?"#);
+}

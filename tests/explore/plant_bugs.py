@@ -86,7 +86,7 @@ BUGS = [
     Bug(
         "a result is not recorded",
         RUN,
-        "if «!(journal.is_replayed() || self.0.lifetime == Lifetime::Work)»",
+        "if «!(journal.is_replayed() || self.0.outlasts_attempt())»",
         "true",
     ),
     Bug("a request is not synced", "journal/answers.rs", "self.flush(«true»)", "false"),

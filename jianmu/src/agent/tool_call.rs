@@ -308,7 +308,10 @@ impl PlannedCall {
             }
         };
         let is_read_only = invocation.traits.read_only;
-        let effect = cx.effect_of_call(&effect_name, invocation.checked.digest, is_read_only);
+        let may_repeat = is_read_only || invocation.traits.idempotent;
+        let effect = cx
+            .effect_of_call(&effect_name, invocation.checked.digest, is_read_only)
+            .in_private_chat(stored_by == StoredBy::Journal && !may_repeat);
         let adapter = ModelAdapter(tool);
         let ending = invocation.run(effect, permit.wait(), &adapter, stored_by, &cx).await;
         // A result that can end the turn must not overtake the calls before it.

@@ -69,7 +69,7 @@ impl Request {
         &self.name
     }
 
-    /// The tool's arguments, or the question. These come from a model, so show them as text.
+    /// The tool's arguments, the step's key, or the question. These may come from a model, so show them as text.
     pub fn details(&self) -> &Value {
         &self.details
     }

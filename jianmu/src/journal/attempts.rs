@@ -160,6 +160,10 @@ impl Table {
     pub fn end_attempt(&mut self, entry: u64, scope: &str) {
         for key in self.idle_records(entry, scope) {
             let Some(record) = self.records.get(&key) else { continue };
+            if record.is_finished_private_call() {
+                self.keep_finished_call(&key);
+                continue;
+            }
             let may_last = matches!(record.lifetime, Lifetime::Work | Lifetime::Unstated);
             if !(record.is_unknown() || (may_last && record.is_decided())) {
                 self.remove(&key);

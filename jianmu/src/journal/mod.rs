@@ -19,6 +19,7 @@ mod identity;
 pub(crate) mod inbox;
 pub(crate) mod lasting;
 pub(crate) mod lingering;
+mod private_calls;
 pub(crate) mod question;
 pub(crate) mod record;
 pub(crate) mod recorder;

@@ -160,6 +160,9 @@ pub(super) struct Record {
     /// If it has failed, the arms of a `catch` that take its error.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub patterns: Patterns,
+    /// Whether it is a model's call in a chat that the next attempt will not have.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_private_chat: bool,
     /// Whether an attempt that has ended made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_earlier: bool,
@@ -178,6 +181,7 @@ impl Record {
             tree: None,
             saga_step: None,
             patterns: Patterns::default(),
+            is_in_private_chat: false,
             is_earlier: false,
         }
     }

@@ -43,7 +43,8 @@ impl Ctx {
         Fut: Future<Output = Result<T, E>>,
     {
         let safety = self.marking.unwrap_or(Safety::AtMostOnce);
-        Step { cx: self, name: name.to_owned(), effect, key: None, safety, is_once_per_run: false }
+        let (name, details) = (name.to_owned(), Value::Null);
+        Step { cx: self, name, effect, key: None, details, safety, is_once_per_run: false }
     }
 }
 
@@ -54,6 +55,8 @@ pub struct Step<'a, F> {
     name: String,
     effect: F,
     key: Option<u64>,
+    /// The key, as the host is shown it.
+    details: Value,
     safety: Safety,
     is_once_per_run: bool,
 }
@@ -61,8 +64,12 @@ pub struct Step<'a, F> {
 impl<F> Step<'_, F> {
     /// Says what the step acts on, such as an invoice's number. Steps of one name and key are one effect, in
     /// whatever order they come up, and whatever else the node reads.
+    ///
+    /// If the step's outcome is unknown, the request shows the key as its [`details`](crate::Request::details), so
+    /// do not use a secret as a key.
     pub fn key(mut self, key: impl Serialize) -> Self {
         self.key = Some(digest_value(&key));
+        self.details = serde_json::to_value(&key).unwrap_or_default();
         self
     }
 
@@ -98,7 +105,7 @@ where
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send + 'a>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { cx, name, effect: work, key, safety, is_once_per_run } = self;
+        let Self { cx, name, effect: work, key, details, safety, is_once_per_run } = self;
         let effect = cx.effect_of_step(&StepName { name: &name, key, safety, is_once_per_run });
         Box::pin(async move {
             if is_once_per_run && cx.tree().is_some_and(|tree| tree.is_in_undoable_work(cx.node)) {
@@ -113,7 +120,7 @@ where
                 let how = format!("it comes to the step `{name}`, which it did not run then");
                 return Box::pin(recorder.stop(differs(&how))).await;
             }
-            let intent = Intent::plain(&name, safety);
+            let intent = Intent { details: &details, ..Intent::plain(&name, safety) };
             let mut found = effect.look_up(intent).await;
             loop {
                 found = match found {

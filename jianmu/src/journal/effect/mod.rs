@@ -78,6 +78,7 @@ pub(crate) struct Effect<'a> {
     has_record: bool,
     /// Whether it has taken up a model's interrupted call.
     is_taken_up: bool,
+    is_in_private_chat: bool,
 }
 
 impl<'a> Effect<'a> {
@@ -93,6 +94,7 @@ impl<'a> Effect<'a> {
             claim: None,
             has_record: false,
             is_taken_up: false,
+            is_in_private_chat: false,
         }
     }
 
@@ -103,6 +105,12 @@ impl<'a> Effect<'a> {
 
     pub(super) fn into_work_of_its_own(mut self) -> Self {
         self.owner = Owner::Itself;
+        self
+    }
+
+    /// Says that it is a model's call in a chat that ends with the attempt; see [`private_calls`](super::private_calls).
+    pub fn in_private_chat(mut self, is_private: bool) -> Self {
+        self.is_in_private_chat = is_private;
         self
     }
 
@@ -147,6 +155,11 @@ impl<'a> Effect<'a> {
         intent.safety == Safety::AtMostOnce && self.key.entry != super::RUN_ENTRY
     }
 
+    /// Whether a later attempt may ask for its result.
+    fn outlasts_attempt(&self) -> bool {
+        self.lifetime == Lifetime::Work || self.is_in_private_chat
+    }
+
     fn journal(&self) -> &'a Journal {
         &self.cx.shared.journal
     }
@@ -184,8 +197,11 @@ impl<'a> Effect<'a> {
             return Err(if is_unknown { Activity::Settling } else { Activity::Queued });
         }
         self.has_record = true;
-        if self.owner == Owner::Node {
+        if self.owner == Owner::Node || self.is_in_private_chat {
             table.remember(self.key.entry, &self.cx.place);
+        }
+        if self.is_in_private_chat && !table.records.contains_key(&self.key) {
+            table.take_up_finished_call(&self.key, self.input);
         }
         if self.lifetime == Lifetime::ModelsCall && !table.records.contains_key(&self.key) {
             self.is_taken_up = table.take_up_interrupted(&self.key, self.input);
@@ -216,6 +232,7 @@ impl<'a> Effect<'a> {
             lifetime: self.lifetime,
             input: self.input,
             seed,
+            is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };
         table.put(self.key.clone(), record);

@@ -154,7 +154,7 @@ impl<'a> Begun<'a> {
         encode: impl FnOnce() -> serde_json::Result<Json>,
     ) -> serde_json::Result<Ended<'a>> {
         let journal = self.0.journal();
-        if !(journal.is_replayed() || self.0.lifetime == Lifetime::Work) {
+        if !(journal.is_replayed() || self.0.outlasts_attempt()) {
             return Ok(self.end(Stage::Unrecorded, true));
         }
         match encode() {
