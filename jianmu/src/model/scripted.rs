@@ -212,6 +212,21 @@ impl Model {
     /// });
     /// assert_eq!(counter.name(), "function");
     /// ```
+    ///
+    /// This one calls a tool, and then answers with the tool's result:
+    ///
+    /// ```
+    /// use jianmu::model::{Message, Model, Reply, Role, ToolCall};
+    /// use jianmu::serde_json::json;
+    ///
+    /// let clerk = Model::from_fn(|request| {
+    ///     let call = ToolCall::new("price", json!({ "product": "tea" }));
+    ///     Ok(Reply::new(match request.messages().last() {
+    ///         Some(result) if result.role() == Role::Tool => Message::assistant(result.text()),
+    ///         _ => Message::assistant("").with_tool_calls(vec![call]),
+    ///     }))
+    /// });
+    /// ```
     pub fn from_fn<F>(answer: F) -> Self
     where
         F: Fn(&ModelRequest<'_>) -> Result<Reply, ModelError> + Send + Sync + 'static,
