@@ -246,6 +246,7 @@ fn leaf(function: &Function) -> TokenStream {
     let (output, mut generics) = (&function.output, function.generics.clone());
     let mut bounds = vec![quote!(#output: ::core::marker::Send)];
     let (mut sources, mut arguments, mut binds) = (Vec::new(), TokenStream::new(), Vec::new());
+    let mut inputs = TokenStream::new();
     for (index, port) in function.ports().enumerate() {
         let (value, text, source) =
             (&port.ty.value, name(&port.ident), format_ident!("__port{index}"));
@@ -256,6 +257,7 @@ fn leaf(function: &Function) -> TokenStream {
         });
         if port.bound {
             bounds.push(quote!(#value: __j::LeafBind));
+            inputs.extend(quote!(__held.ctx.infer_input(#text, || __j::Digestible(#source.get()).__digest());));
             binds.push(quote!(<#value as __j::ToOwned>::to_owned(__j::required(#source.get())?)));
         } else {
             bounds.extend([quote!(#value: __j::LeafArgument), bound(function, port)]);
@@ -298,6 +300,7 @@ fn leaf(function: &Function) -> TokenStream {
         __j::AsyncFn::<#ports, __j::CtxSlot, #shape, _, _, _>::new(#comparisons, |mut __held| async move {
             let future = async {
                 let #sources = &mut __held.copies;
+                #inputs
                 let __call = __j::LeafCall {
                     name: #name,
                     traits: #traits,

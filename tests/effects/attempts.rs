@@ -439,3 +439,24 @@ async fn a_tool_with_an_equal_hash_set_is_not_called_again() {
     assert!(matches!(outcome, Outcome::Failed(_)));
     assert_eq!(bank.done(), ["50"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_leaf_whose_bound_key_has_changed_is_put_to_the_host() {
+    #[derive(State, Default)]
+    struct Till {
+        customer: u32,
+    }
+    /// Pays.
+    #[tool]
+    fn pay_customer(cents: u32, #[bind] customer: &u32) -> u32 {
+        cents + customer
+    }
+    let tree = tree! { <Till> retry(2) { sequence {
+        customer = customer + 1,
+        pay_customer(cents = 5, customer) -> _,
+        check(|s| s.customer == 2),
+    } } };
+    let mut runner = Runner::new(tree, Till::default());
+    let request = request_of(&mut runner, RequestKind::UnknownOutcome).await;
+    assert!(request.note().contains("input has changed"), "{}", request.note());
+}

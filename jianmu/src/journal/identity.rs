@@ -104,6 +104,16 @@ impl Ctx {
     ) -> Effect<'_> {
         let lifetime =
             if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
+        // The leaf's inferred input is that of the keys which its `#[bind]` ports read.
+        let has_bound_keys = self.inferred_input != Self::NO_INPUT
+            && self.scope.is_empty()
+            && self.is_leaf(name)
+            && !self.is_in_v1_entry();
+        let input = if has_bound_keys {
+            digest([&input.to_le_bytes()[..], &self.inferred_input.to_le_bytes()])
+        } else {
+            input
+        };
         let tagged =
             if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{tag:016x}") };
         let uses = self.count_use(&tagged);
