@@ -217,10 +217,10 @@ fn a_client_can_approve_a_call_that_a_worker_waits_with() {
     #[tool(approval)]
     fn refund() {}
 
-    let worker = |store: SimulatedStore| {
+    fn worker(store: SimulatedStore) -> Worker {
         Worker::new(store)
             .tree("refund", || Runner::new(tree! { <Order> refund() -> _ }, Order::default()))
-    };
+    }
     let process = async |store, ()| worker(store).run(pending()).await;
     let client = async |store, ()| {
         let worker = worker(store);

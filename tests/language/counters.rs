@@ -301,3 +301,63 @@ async fn a_loop_starts_over_when_a_swarm_restarts_its_agent() {
     swarm.spawn("counter", ()).await.unwrap().join::<serde_json::Value>().await.unwrap();
     assert_eq!(ledger.lines().join(" "), "0 1 failed 2");
 }
+
+#[tokio::test]
+async fn a_loop_goes_on_if_what_is_reset_only_follows_its_counter() {
+    let round =
+        || tree! { <Shop> sequence { take_and_fail_once(left, &mut total), left = left + 1 } };
+    let trees: [&dyn Fn() -> BoxNode<Shop>; 3] = [
+        &|| {
+            tree! { <Shop> let goes_on = true; while goes_on { sequence {
+                take_and_fail_once(left, &mut total),
+                left = left + 1,
+                selector { check(|s| s.left < 3), goes_on = false },
+            } } }
+        },
+        &|| {
+            tree! { <Shop> let goes_on = true; while goes_on { sequence {
+                splice(round()),
+                force_success { sequence { check(|s| s.left == 3), goes_on = false } },
+            } } }
+        },
+        &|| {
+            tree! { <Shop> let remaining = 3 - left; let done = 0_u32; while done < remaining { sequence {
+                take_and_fail_once(left, &mut total),
+                left = left + 1,
+                done = done + 1,
+            } } }
+        },
+    ];
+    for (index, body) in trees.into_iter().enumerate() {
+        let ending = run(|| tree! { <Shop> retry(2) { splice(body()) } }, shop()).await;
+        assert_eq!(ending.said, "0 1 2", "tree {index}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_round_that_a_shield_or_a_saga_finishes_during_a_halt_is_finished() {
+    /// Takes two seconds, and counts.
+    #[node]
+    async fn take_slowly(left: &mut u32, cx: &Ctx) -> Result<(), StepError> {
+        act(&left.to_string(), cx).await?;
+        tokio::time::sleep(SECOND * 2).await;
+        *left += 1;
+        Ok(())
+    }
+    let trees: [BoxNode<Shop>; 5] = [
+        tree! { <Shop> timeout(SECOND) { while left < 3 { shield { take_slowly(&mut left) } } } },
+        tree! { <Shop> timeout(SECOND) { while left < 3 { saga { take_slowly(&mut left) } } } },
+        tree! { <Shop> while left < 3 { timeout(SECOND) { shield { take_slowly(&mut left) } } } },
+        tree! { <Shop> sequence { if total > 0 { left = 0 }, timeout(SECOND) { while left < 3 { shield { take_slowly(&mut left) } } } } },
+        tree! { <Shop> timeout(SECOND) { repeat_forever { sequence { check(|s| s.left < 3), shield { take_slowly(&mut left) } } } } },
+    ];
+    for (index, body) in trees.into_iter().enumerate() {
+        let (mut runner, ledger) = runner(tree! { <Shop> retry(5) { splice(body) } }, shop());
+        runner.run().await.unwrap();
+        assert_eq!(
+            (ledger.lines().join(" "), runner.state().left),
+            ("0 1 2".into(), 3),
+            "tree {index}"
+        );
+    }
+}

@@ -176,14 +176,18 @@ impl Loop<'_> {
         let inputs = inputs.filter(|(_, mode)| !mode.writes()).map(|(key, _)| key).collect();
         let mut of_effects =
             counters_among(with_origins(inputs, &body, |write| write.reads.iter().collect()));
-        let of_condition =
-            counters_among(with_origins(self.tests(self.id), &body, |it| it.sources().collect()));
+        // A bound that is worked out before the loop may come from a key that the loop changes.
+        let before = Vec::from_iter((self.attempter + 1..self.id).flat_map(|id| self.writes(id)));
+        let tested = with_origins(self.tests(self.id), &before, |it| it.reads.iter().collect());
+        let of_condition = counters_among(with_origins(tested, &body, |it| it.sources().collect()));
+        let held = effects.iter().flat_map(|id| shape.full_keys(*id));
+        let held = counters_among(held.filter(|it| it.1 == Mode::Hold).map(|it| it.0).collect());
 
         // What the effects are given says best which work a round is. A count of failures or a total does not.
-        let is_cursor = |key: &FullKey| may_be_reset(key) && is_among(key, &of_condition);
-        let compared = if of_effects.iter().any(is_cursor) {
-            of_effects.retain(is_cursor);
-            of_effects
+        let mut cursors = [&of_effects[..], &held].concat();
+        cursors.retain(|key| may_be_reset(key) && is_among(key, &of_condition));
+        let compared = if !cursors.is_empty() {
+            cursors
         } else if of_effects.iter().any(may_be_reset) {
             of_effects.retain(|key| may_be_reset(key) || is_among(key, &of_condition));
             of_effects
@@ -244,7 +248,7 @@ impl Loop<'_> {
         let shape = self.shape;
         let is_apart = |outer: &usize| *outer >= self.id || shape.nodes[*outer].end <= self.id;
         let conditions = shape.ancestors(id).take_while(is_apart).flat_map(|it| self.tests(it));
-        let conditions = Vec::from_iter(conditions);
+        let conditions = Vec::from_iter(conditions.chain(self.reads_of_forgiven_nodes(id)));
         let mut reads = self.tests(id);
         let mut keys = Vec::new();
         // What a subtree does with its ports shows in its own nodes.
@@ -266,6 +270,23 @@ impl Loop<'_> {
         let write =
             |key| Write { node: id, key, reads: reads.clone(), conditions: conditions.clone() };
         keys.into_iter().map(write).collect()
+    }
+
+    /// The keys that are read by the nodes whose failures can steer a round to the node `id`, or past it.
+    fn reads_of_forgiven_nodes(&self, id: usize) -> Vec<FullKey> {
+        let shape = self.shape;
+        let forgives = |outer: &usize| {
+            matches!(
+                shape.form(*outer),
+                Form::InTurn { goes_on_success: false, .. }
+                    | Form::Decorator(Decorator::ForceSuccess)
+            )
+        };
+        let in_round = shape.ancestors(id).take_while(|outer| *outer > self.id);
+        let outermost = in_round.filter(forgives).last();
+        let first = outermost.filter(|_| shape.branch(self.id).contains(&id)).unwrap_or(id);
+        let uses = (first..id).flat_map(|earlier| shape.full_keys(earlier));
+        uses.filter(|(_, mode)| *mode != Mode::Store).map(|(key, _)| key).collect()
     }
 
     /// Whether each attempt has given `key` a new value before it comes to the node `id`.

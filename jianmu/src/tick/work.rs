@@ -26,6 +26,8 @@ pub(crate) struct Work {
     pub is_stopping: bool,
     /// The nodes of the whole tree that a halt must wait for.
     pub lingering: Lingering,
+    /// The loop whose round a `shield` or a `saga` has just finished, while a halt was waiting for that node.
+    pub finished_loop: Option<u32>,
     /// Why the whole tree is being stopped, if it is.
     pub run_stop: Option<RunStop>,
 }
@@ -44,6 +46,7 @@ impl Work {
         self.deadline = None;
         self.saga_step = None;
         self.is_stopping = false;
+        self.finished_loop = None;
         self.lingering = Lingering::default();
     }
 }
@@ -76,6 +79,21 @@ impl Tick<'_> {
         if self.run.work.is_some() {
             self.forget_below(id);
         }
+    }
+
+    /// Notes that the `shield` or `saga` `id` has succeeded while a halt waits for it. Its parent is not told.
+    pub(crate) fn note_late_success(&mut self, id: &NodeId) {
+        let finished_loop = self.run.tree().and_then(|tree| tree.loop_ended_by(id.index()));
+        if let Some(work) = &mut self.run.work {
+            work.finished_loop = finished_loop;
+        }
+    }
+
+    /// Whether the round that the loop `id` has just ticked has done all its work, though a halt hides that.
+    #[inline]
+    pub(crate) fn has_round_finished_late(&mut self, id: &NodeId) -> bool {
+        let work = self.run.work.as_mut();
+        work.is_some_and(|work| work.finished_loop.take_if(|it| *it == id.index()).is_some())
     }
 
     /// As [`end_round`](Self::end_round), for a round whose failure ends its loop.

@@ -231,6 +231,8 @@ impl<A, N> Loop<A, N> {
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.child.tick(state, tick)));
         if is_in_frame {
             tick.run.leave_frame();
+        } else if matches!(this.rounds, Rounds::Forever) && tick.has_round_finished_late(this.id) {
+            tick.end_round(this.id);
         } else if status == Status::Failure && matches!(this.rounds, Rounds::Forever) {
             tick.end_failed_round(this.id);
         } else if status != Status::Running && !matches!(this.rounds, Rounds::Retry(_)) {

@@ -65,6 +65,9 @@ impl<S, N: Node<S>> Node<S> for Shield<N> {
         }
         this.linger.end(tick.run);
         if tick.is_stopping() {
+            if status == Status::Success {
+                tick.note_late_success(this.id);
+            }
             *this.phase = Phase::Over;
             return Status::Running;
         }

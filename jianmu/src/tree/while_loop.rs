@@ -70,9 +70,10 @@ where
         tick.run.enter_frame(Frame(this.id.index(), *this.round));
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
-        if status == Status::Success && tick.counted_loop(this.id.index()).is_some() {
+        let is_finished = status == Status::Success || tick.has_round_finished_late(this.id);
+        if is_finished && tick.counted_loop(this.id.index()).is_some() {
             *this.round = this.round.saturating_add(1);
-        } else if status == Status::Success {
+        } else if is_finished {
             tick.end_round(this.id);
         }
         tick.run.leave_frame();

@@ -154,6 +154,23 @@ impl Description {
         own_lineage(self.lineage(id), |entry| (entry.info.is_function, entry.info.kind))
     }
 
+    /// The `repeat_forever` or `while` whose round has nothing left to do once the node `id` has succeeded.
+    pub fn loop_ended_by(&self, id: u32) -> Option<u32> {
+        let mut child = self.get(id)?;
+        loop {
+            let outer = child.parent?;
+            let parent = self.get(outer)?;
+            match parent.info.kind {
+                _ if parent.info.is_function => {}
+                ENDLESS_LOOP | "while" => return Some(outer),
+                "sequence" if child.end == parent.end => {}
+                "if" | "match" | "timeout" | "deadline" => {}
+                _ => return None,
+            }
+            child = parent;
+        }
+    }
+
     /// The nearest `repeat_forever` or `while` around the node `id`.
     pub fn endless_loop_around(&self, id: u32) -> Option<u32> {
         let is_loop = |entry: &DescribedNode| {

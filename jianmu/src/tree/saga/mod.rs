@@ -264,6 +264,9 @@ impl<S, U: AsRef<[bool]> + Send + 'static, C: Children<S>> Node<S> for Saga<U, C
             }
         };
         if tick.is_stopping() {
+            if status == Status::Success {
+                tick.note_late_success(&plan.id);
+            }
             plan.reset(Phase::Over, tick);
             return Status::Running;
         }
