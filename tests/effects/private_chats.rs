@@ -20,7 +20,7 @@ struct Desk {
 /// Refunds an order.
 #[tool]
 fn refund_order(order: u32, #[bind] ledger: &Ledger) {
-    ledger.add(&format!("refund {order}"));
+    ledger.add(format!("refund {order}"));
 }
 
 /// Is slow the first time.

@@ -353,7 +353,7 @@ async fn a_round_that_a_shield_or_a_saga_finishes_during_a_halt_is_finished() {
     ];
     for (index, body) in trees.into_iter().enumerate() {
         let (mut runner, ledger) = runner(tree! { <Shop> retry(5) { splice(body) } }, shop());
-        runner.run().await.unwrap();
+        let _ = runner.run().await.unwrap();
         assert_eq!(
             (ledger.lines().join(" "), runner.state().left),
             ("0 1 2".into(), 3),
