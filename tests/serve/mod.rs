@@ -4,6 +4,7 @@ mod chat;
 mod guard;
 mod mcp;
 mod page;
+mod races;
 
 use std::collections::HashMap;
 use std::time::Duration;

@@ -8,9 +8,8 @@ use std::collections::BTreeSet;
 use super::client::{Client, End, Status, Update};
 use super::draft::Drafts;
 use super::thread::{Present, Snapshot, Thread};
-use super::transcript::{Item, with_their_calls};
+use super::transcript::{Item, UserMessage, with_their_calls};
 use crate::agent::OnMessage;
-use crate::agent::turns::handle::StoredInbox;
 use crate::core::event::{Event, EventKind, TurnEnding};
 use crate::core::request::Request;
 use crate::host::follow::StoredEvents;
@@ -188,7 +187,13 @@ impl Follower {
         if let Some(position) = position {
             self.client.begin_after(position);
         }
-        self.send_history(&mut snapshot).await?;
+        if self.client.needs_history() {
+            let Some(inbox) = self.thread.inbox_at(info.step).await? else {
+                return self.look_again();
+            };
+            let waiting = snapshot.waiting(inbox);
+            self.send_history(&mut snapshot, waiting).await?;
+        }
 
         // The requests of a later turn are for that turn's stream.
         let asker = snapshot.turn.as_ref().and_then(|turn| snapshot.find(&turn.message));
@@ -203,13 +208,20 @@ impl Follower {
         });
         let end_of_turn = self.end_of_turn(&snapshot, position.filter(|_| ending.is_some()));
         self.client.send_replies(&snapshot.items, end_of_turn, &mut self.drafts);
-        let is_over = ending.is_some() || (!own.is_empty() && self.is_held_up(&snapshot).await?);
-        if !is_over || self.client.needs_history() {
+        let is_held_up = !own.is_empty() && self.waits_for_answers(&snapshot);
+        if !(ending.is_some() || is_held_up) || self.client.needs_history() {
+            return Ok(None);
+        }
+        let Some(inbox) = self.thread.inbox_at(info.step).await? else { return self.look_again() };
+        if ending.is_none() && inbox.has_stop {
             return Ok(None);
         }
         let first_reply =
             self.client.finish(&snapshot.items, matches!(ending, Some(TurnEnding::Refused(_))));
-        self.send_history(&mut snapshot).await?;
+        if self.client.needs_history() {
+            let waiting = snapshot.waiting(inbox);
+            self.send_history(&mut snapshot, waiting).await?;
+        }
         Ok(Some(End { ending, asks: with_their_calls(own, &snapshot.items), first_reply }))
     }
 
@@ -247,22 +259,25 @@ impl Follower {
         next.map_or(usize::MAX, |next| next.position)
     }
 
-    /// Whether nothing will come of the stream's message until the open requests are answered.
-    async fn is_held_up(&self, snapshot: &Snapshot) -> Result<bool, StoreError> {
+    /// Whether nothing but a stop will move the stream's message on until the open requests are answered.
+    fn waits_for_answers(&self, snapshot: &Snapshot) -> bool {
         let is_in_chat = snapshot.find(&self.target.id).is_some();
-        let waits = snapshot
-            .turn
-            .as_ref()
-            .is_some_and(|turn| is_in_chat || turn.on_message == OnMessage::Queue);
-        Ok(waits && !StoredInbox::of(self.thread.run()).await?.has_stop)
+        snapshot.turn.as_ref().is_some_and(|turn| is_in_chat || turn.on_message == OnMessage::Queue)
     }
 
-    async fn send_history(&mut self, snapshot: &mut Snapshot) -> Result<(), StoreError> {
-        if self.client.needs_history() {
-            let waiting = snapshot.waiting(StoredInbox::of(self.thread.run()).await?);
-            snapshot.add_archive(&self.thread).await?;
-            self.client.send_history(&snapshot.items, waiting, &self.target.id);
-        }
+    /// Gives up a look at a step that is no longer the last.
+    fn look_again(&mut self) -> Result<Option<End>, StoreError> {
+        self.step = 0;
+        Ok(None)
+    }
+
+    async fn send_history(
+        &mut self,
+        snapshot: &mut Snapshot,
+        waiting: Vec<UserMessage>,
+    ) -> Result<(), StoreError> {
+        snapshot.add_archive(&self.thread).await?;
+        self.client.send_history(&snapshot.items, waiting, &self.target.id);
         Ok(())
     }
 }

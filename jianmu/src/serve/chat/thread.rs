@@ -96,6 +96,12 @@ impl Thread {
         Ok(Snapshot { items, state, turn, chat, has_archive })
     }
 
+    /// The inbox that goes with the snapshot of `step`. Gives `None` if a later step may have taken something from it.
+    pub async fn inbox_at(&self, step: u64) -> Result<Option<StoredInbox>, StoreError> {
+        let inbox = StoredInbox::of(self.run()).await?;
+        Ok((self.run().info().await?.step == step).then_some(inbox))
+    }
+
     /// Gives `None` if nothing has been said to it yet.
     pub async fn present(&self) -> Result<Option<Present>, StoreError> {
         // A message moves from the inbox to the chat, so in this order none is missed.
