@@ -220,3 +220,23 @@ async fn a_run_inside_a_while_is_refused_if_a_retry_could_no_longer_find_its_rou
     assert_eq!(deploy(retried(with_reset()), 1, with_reset).await.unwrap(), "0 1 2");
     assert_eq!(deploy(looping(), 1, || retried(looping())).await.unwrap(), "0 1 2");
 }
+
+#[tokio::test]
+async fn a_run_inside_a_loop_is_refused_if_a_loop_of_another_kind_replaces_it() {
+    let round = || tree! { <Shop> sequence { act(what = "take") -> _, confirm() } };
+    let counted =
+        || tree! { <Shop> while left < 3 { sequence { splice(round()), left = left + 1 } } };
+    let repeated = || tree! { <Shop> repeat(3) { splice(round()) } };
+    let listed = || tree! { <Shop> for_each(url in urls) { sequence { say(what: url), act(what = "take") -> _, confirm() } } };
+    assert!(deploy(counted(), 1, repeated).await.unwrap_err().contains("replaces a `while`"));
+    assert!(deploy(repeated(), 1, counted).await.unwrap_err().contains("replaces a `repeat`"));
+    assert!(deploy(listed(), 1, counted).await.is_err());
+
+    // Nothing can take a run back into a loop that lies behind it.
+    let then_wait =
+        |work: BoxNode<Shop>| tree! { <Shop> sequence { splice(work), #[id("last")] confirm() } };
+    assert_eq!(
+        deploy(then_wait(counted()), 3, || then_wait(repeated())).await.unwrap(),
+        "take take take"
+    );
+}

@@ -5,7 +5,7 @@
 //! each round or item that it has lost, and once with a digest of the leaf. The earlier rounds of a leaf whose loop is
 //! gone are set aside in the same way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jianmu_rules::Decorator;
 
@@ -31,6 +31,23 @@ fn framed_ancestors(shape: &Shape, id: usize) -> Vec<(usize, u32)> {
         }));
     found.reverse();
     found
+}
+
+/// The loops around effects that have given way to loops of another kind: each old loop, with its new one. The new loop
+/// cannot find the old loop's rounds or items.
+pub(super) fn replaced_loops(matching: &Matching<'_>) -> BTreeSet<(usize, usize)> {
+    let Matching { old, new, .. } = matching;
+    let unmatched_loop = |(shape, id): (&Shape, usize), (other, twin): (&Shape, usize)| {
+        let kinds =
+            Vec::from_iter(framed_ancestors(other, twin).iter().map(|it| &other.nodes[it.0].kind));
+        let mut loops = framed_ancestors(shape, id).into_iter().map(|(outer, _)| outer);
+        loops.find(|outer| !kinds.contains(&&shape.nodes[*outer].kind))
+    };
+    let replacement = |was: usize| {
+        let is = matching.new_of(was)?;
+        unmatched_loop((old, was), (new, is)).zip(unmatched_loop((new, is), (old, was)))
+    };
+    old.branch(0).filter(|id| old.nodes[*id].marks.has_effects).filter_map(replacement).collect()
 }
 
 impl<'a> NewPlaces<'a> {

@@ -67,6 +67,14 @@ impl Refusal {
         Self::new(new, node, why.to_owned())
     }
 
+    pub(super) fn loop_replaced(new: &Shape, node: usize, old_kind: &str) -> Self {
+        let why = format!(
+            "this loop replaces a `{old_kind}` that this run has entered, so what that has done could be done twice; \
+             let such runs finish on the old tree, or say where to go on, with `Migration::go_on`"
+        );
+        Self::new(new, node, why)
+    }
+
     pub(super) fn moved_ahead(new: &Shape, node: usize) -> Self {
         let why = "this run may have done its work already, and it now lies ahead, so that could be done twice; if \
             it is another node, give it an `#[id]`, or else say where to go on, with `Migration::go_on`";

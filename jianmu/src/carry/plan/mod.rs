@@ -14,6 +14,7 @@ use jianmu_rules::Mode;
 pub(crate) use self::keys::Keys;
 use super::counters::{attempter_of, recounted_loops};
 use super::matching::Matching;
+use super::places::replaced_loops;
 use super::position::{Fate, Instance, Position};
 use super::proof;
 use super::refusal::Refusal;
@@ -82,6 +83,7 @@ pub(crate) struct Change<'a> {
     old_inputs: OnceCell<BTreeSet<FullKey>>,
     new_inputs: BTreeSet<(usize, FullKey)>,
     recounted_loops: Vec<(usize, usize)>,
+    replaced_loops: BTreeSet<(usize, usize)>,
 }
 
 /// One run, in the old tree.
@@ -130,7 +132,17 @@ impl<'a> Change<'a> {
         }
         let (old_inputs, new_inputs) = (OnceCell::new(), proof::unproven(new));
         let recounted_loops = recounted_loops(&matching);
-        Ok(Self { matching, advice, jumps, bad_jumps, old_inputs, new_inputs, recounted_loops })
+        let replaced_loops = replaced_loops(&matching);
+        Ok(Self {
+            matching,
+            advice,
+            jumps,
+            bad_jumps,
+            old_inputs,
+            new_inputs,
+            recounted_loops,
+            replaced_loops,
+        })
     }
 
     /// Leaves the run where it is, if it can. Or else it follows the migrations, or else it restarts what it must.
@@ -186,7 +198,7 @@ impl<'a> Change<'a> {
         let new = self.matching.new;
         let mut plan = self.place(run.position, jumps, strictness)?;
         if strictness != Strictness::AsTold {
-            self.check_recounted_loops(run, &plan)?;
+            self.check_loops(run, &plan)?;
         }
         plan.locals = self.find_locals(run.position, &plan)?;
         plan.position.sagas = self.find_sagas(run, &plan)?;
@@ -229,16 +241,24 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Refuses a run that has had rounds of a `while`, if another attempt could enter the loop and not find them.
-    fn check_recounted_loops(&self, run: &Run<'_>, plan: &Plan) -> Result<(), Refusal> {
+    /// Refuses a run that has had rounds of a loop, if the new tree could come to those rounds and not find them.
+    fn check_loops(&self, run: &Run<'_>, plan: &Plan) -> Result<(), Refusal> {
         let new = self.matching.new;
+        let has_run =
+            |was| run.fates.iter().any(|(it, fate)| it.node == was && *fate != Fate::Ahead);
+        let is_running = |is| plan.position.running.iter().any(|it| it.node == is);
+        let may_enter_again = |is| {
+            std::iter::successors(attempter_of(new, is), |it| attempter_of(new, *it))
+                .any(is_running)
+        };
         for &(was, is) in &self.recounted_loops {
-            let has_run = run.fates.iter().any(|(it, fate)| it.node == was && *fate != Fate::Ahead);
-            let mut attempters =
-                std::iter::successors(attempter_of(new, is), |it| attempter_of(new, *it));
-            let is_running = |node| plan.position.running.iter().any(|it| it.node == node);
-            if has_run && attempters.any(is_running) {
+            if has_run(was) && may_enter_again(is) {
                 return Err(Refusal::loop_recounted(new, is));
+            }
+        }
+        for &(was, is) in &self.replaced_loops {
+            if has_run(was) && (is_running(is) || may_enter_again(is)) {
+                return Err(Refusal::loop_replaced(new, is, &self.matching.old.nodes[was].kind));
             }
         }
         Ok(())
