@@ -156,8 +156,11 @@ fn async_leaf(function: &Function) -> TokenStream {
     let read_ports =
         read_ports.filter(|(port, _)| function.uses_ctx() && port.ty.access != Access::Write);
     let inputs = read_ports.map(|(port, copy)| {
-        let port = name(&port.ident);
-        quote!(__held.ctx.infer_input(#port, || __j::Digestible(#copy.get()).__digest());)
+        let (name, digest) = (name(&port.ident), quote!(__j::Digestible(#copy.get()).__identity()));
+        if function.is_concrete(&port.ty.value) {
+            return quote!(__held.ctx.infer_input(#name, || #digest););
+        }
+        quote!(__held.ctx.infer_generic_input(#name, #digest.or_else(|| __j::Displayable(#copy.get()).__identity()));)
     });
     // A future that is not `Send` is reported at the function's name.
     quote_spanned! {at(function.ident().span())=>

@@ -257,7 +257,7 @@ fn leaf(function: &Function) -> TokenStream {
         });
         if port.bound {
             bounds.push(quote!(#value: __j::LeafBind));
-            inputs.extend(quote!(__held.ctx.infer_input(#text, || __j::Digestible(#source.get()).__digest());));
+            inputs.extend(quote!(__held.ctx.infer_input(#text, || __j::Digestible(#source.get()).__identity());));
             binds.push(quote!(<#value as __j::ToOwned>::to_owned(__j::required(#source.get())?)));
         } else {
             bounds.extend([quote!(#value: __j::LeafArgument), bound(function, port)]);

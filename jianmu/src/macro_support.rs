@@ -66,7 +66,7 @@ pub use crate::wiring::collection::{AnyCollection, Collection};
 pub use crate::wiring::computed::{AnyComputed, Computed, evaluate};
 pub use crate::wiring::constant::*;
 pub use crate::wiring::for_each::{OnFailure, Plan};
-pub use crate::wiring::identity::{ByHash, Digestible, NoDigest, Printable};
+pub use crate::wiring::identity::{ByHash, Digestible, Displayable, NoDigest, Printable};
 pub use crate::wiring::item_body::copies_of;
 pub use crate::wiring::key::*;
 pub use crate::wiring::leaf::{Leaf, begin_storing, required, sockets, step};

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod catching;
+mod changed_input;
 mod children;
 mod conditions;
 mod counters;
@@ -10,6 +11,7 @@ mod expressions;
 mod items;
 mod sagas;
 mod saving;
+mod unclear_counters;
 
 use std::time::Duration;
 

@@ -383,3 +383,25 @@ async fn a_hand_written_node_can_wait_for_a_saga_and_the_host_hears_of_one_that_
     assert_eq!(runner.tick(), Status::Success);
     assert!(runner.requests()[0].note().ends_with("so it has not undone `act` and `act`"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_undone_step_gets_its_signal_again() {
+    #[derive(Signal, Clone, Serialize, Deserialize)]
+    struct Order(u32);
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct Desk {
+        order: Option<Order>,
+        tries: u32,
+    }
+    let tree = tree! { <Desk> retry(2) { saga {
+        sequence { jianmu::nodes::receive() -> order, act(what: format!("reserve{}", order.0)) -> _ }
+            undo { act(what: format!("release{}", order.0)) -> _ },
+        sequence { tries = tries + 1, if tries == 1 { refuse() } },
+    } } };
+    let ledger = Ledger::default();
+    let mut runner = Runner::new(tree, Desk::default()).extension(ledger.clone());
+    runner.send(Order(7)).await.unwrap();
+    runner.send(Order(8)).await.unwrap();
+    assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
+    assert_eq!(ledger.lines(), ["reserve7", "release7", "reserve7"]);
+}

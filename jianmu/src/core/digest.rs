@@ -2,6 +2,7 @@
 //! change them.
 
 use std::hash::{Hash, Hasher};
+use std::sync::LazyLock;
 
 use serde::ser::{self, Serialize};
 
@@ -55,7 +56,31 @@ pub(crate) fn digest_canonical(earlier: u64, value: &serde_json::Value) -> u64 {
 /// A digest of a value that does not depend on the order of its fields, maps or hash sets. It allocates
 /// nothing. All values that refuse to be serialized have the same one.
 pub(crate) fn digest_value(value: &(impl Serialize + ?Sized)) -> u64 {
-    value.serialize(Digester).unwrap_or_default()
+    value.serialize(Digester::<false>).unwrap_or_default()
+}
+
+/// As [`digest_value`], for a value by which stored work is known. A struct's empty fields do not count, so a deploy
+/// may add a field with `#[serde(default)]`.
+pub(crate) fn digest_identity(value: &(impl Serialize + ?Sized)) -> u64 {
+    value.serialize(Digester::<true>).unwrap_or_default()
+}
+
+/// Whether `digest` is that of `None`, zero, `false`, or an empty text, list or map.
+fn is_empty(digest: u64) -> bool {
+    static EMPTY: LazyLock<[u64; 7]> = LazyLock::new(|| {
+        let map = digest_value(&serde_json::Map::new());
+        let list = digest_value(&[0_u8; 0]);
+        [
+            digest_value(&()),
+            digest_value(&0),
+            digest_value(&0.0),
+            digest_value(&false),
+            digest_value(""),
+            list,
+            map,
+        ]
+    });
+    EMPTY.contains(&digest)
 }
 
 /// Serde calls a hash set a list, though its order differs from one process to the next.
@@ -87,7 +112,8 @@ pub(crate) fn digest_debug(value: &(impl std::fmt::Debug + ?Sized)) -> Option<u6
 
 type Digested = Result<u64, serde_json::Error>;
 
-struct Digester;
+/// With `SKIPS_EMPTY`, a struct's empty fields do not count.
+struct Digester<const SKIPS_EMPTY: bool>;
 
 fn tagged(tag: u8, bytes: &[u8]) -> u64 {
     digest([&[tag], bytes])
@@ -101,7 +127,7 @@ fn mixed(digest: u64) -> u64 {
 }
 
 /// The members of a list, a map or a struct.
-struct Members {
+struct Members<const SKIPS_EMPTY: bool> {
     /// The digest of what kind it is, and then of each member whose order counts.
     ordered: u64,
     /// The sum for the members whose order does not.
@@ -109,13 +135,14 @@ struct Members {
     key: u64,
 }
 
-impl Members {
+impl<const SKIPS_EMPTY: bool> Members<SKIPS_EMPTY> {
     fn new(tag: u8, variant: &str) -> Self {
         Self { ordered: tagged(tag, variant.as_bytes()), unordered: 0, key: 0 }
     }
 
     fn push(&mut self, value: &(impl Serialize + ?Sized)) -> Result<(), serde_json::Error> {
-        self.ordered = digest_after(self.ordered, &value.serialize(Digester)?.to_le_bytes());
+        self.ordered =
+            digest_after(self.ordered, &value.serialize(Digester::<SKIPS_EMPTY>)?.to_le_bytes());
         Ok(())
     }
 
@@ -124,9 +151,13 @@ impl Members {
         key: u64,
         value: &(impl Serialize + ?Sized),
     ) -> Result<(), serde_json::Error> {
-        let entry = digest_after(key, &value.serialize(Digester)?.to_le_bytes());
-        self.unordered = self.unordered.wrapping_add(mixed(entry));
+        self.add_digest(key, value.serialize(Digester::<SKIPS_EMPTY>)?);
         Ok(())
+    }
+
+    fn add_digest(&mut self, key: u64, value: u64) {
+        self.unordered =
+            self.unordered.wrapping_add(mixed(digest_after(key, &value.to_le_bytes())));
     }
 
     fn finish(self) -> Digested {
@@ -142,16 +173,16 @@ macro_rules! integers {
     )*};
 }
 
-impl ser::Serializer for Digester {
+impl<const SKIPS_EMPTY: bool> ser::Serializer for Digester<SKIPS_EMPTY> {
     type Ok = u64;
     type Error = serde_json::Error;
-    type SerializeSeq = Members;
-    type SerializeTuple = Members;
-    type SerializeTupleStruct = Members;
-    type SerializeTupleVariant = Members;
-    type SerializeMap = Members;
-    type SerializeStruct = Members;
-    type SerializeStructVariant = Members;
+    type SerializeSeq = Members<SKIPS_EMPTY>;
+    type SerializeTuple = Members<SKIPS_EMPTY>;
+    type SerializeTupleStruct = Members<SKIPS_EMPTY>;
+    type SerializeTupleVariant = Members<SKIPS_EMPTY>;
+    type SerializeMap = Members<SKIPS_EMPTY>;
+    type SerializeStruct = Members<SKIPS_EMPTY>;
+    type SerializeStructVariant = Members<SKIPS_EMPTY>;
 
     integers! {
         serialize_i8(i8) serialize_i16(i16) serialize_i32(i32) serialize_i64(i64)
@@ -195,7 +226,9 @@ impl ser::Serializer for Digester {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Digested {
-        value.serialize(self)
+        let digest = value.serialize(self)?;
+        // `Some(0)` is not empty.
+        Ok(if SKIPS_EMPTY && is_empty(digest) { mixed(digest) } else { digest })
     }
 
     fn serialize_unit(self) -> Digested {
@@ -225,28 +258,32 @@ impl ser::Serializer for Digester {
         variant: &'static str,
         value: &T,
     ) -> Digested {
-        let mut members = Members::new(b'[', variant);
+        let mut members = Members::<SKIPS_EMPTY>::new(b'[', variant);
         members.push(value)?;
         members.finish()
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> serde_json::Result<Members> {
+    fn serialize_seq(self, _: Option<usize>) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         Ok(Members::new(b'[', ""))
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Digested {
-        let (mut members, is_set) = (Members::new(b'[', ""), is_hash_set::<I>());
+        let (mut members, is_set) = (Members::<SKIPS_EMPTY>::new(b'[', ""), is_hash_set::<I>());
         for item in items {
             if is_set { members.add(0, &item) } else { members.push(&item) }?;
         }
         members.finish()
     }
 
-    fn serialize_tuple(self, _: usize) -> serde_json::Result<Members> {
+    fn serialize_tuple(self, _: usize) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         self.serialize_seq(None)
     }
 
-    fn serialize_tuple_struct(self, _: &'static str, _: usize) -> serde_json::Result<Members> {
+    fn serialize_tuple_struct(
+        self,
+        _: &'static str,
+        _: usize,
+    ) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         self.serialize_seq(None)
     }
 
@@ -256,15 +293,19 @@ impl ser::Serializer for Digester {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> serde_json::Result<Members> {
+    ) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         Ok(Members::new(b'[', variant))
     }
 
-    fn serialize_map(self, _: Option<usize>) -> serde_json::Result<Members> {
+    fn serialize_map(self, _: Option<usize>) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         Ok(Members::new(b'{', ""))
     }
 
-    fn serialize_struct(self, _: &'static str, _: usize) -> serde_json::Result<Members> {
+    fn serialize_struct(
+        self,
+        _: &'static str,
+        _: usize,
+    ) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         self.serialize_map(None)
     }
 
@@ -274,14 +315,14 @@ impl ser::Serializer for Digester {
         _: u32,
         variant: &'static str,
         _: usize,
-    ) -> serde_json::Result<Members> {
+    ) -> serde_json::Result<Members<SKIPS_EMPTY>> {
         Ok(Members::new(b'{', variant))
     }
 }
 
 macro_rules! lists {
     ($($collection:ident::$method:ident)*) => {$(
-        impl ser::$collection for Members {
+        impl<const SKIPS_EMPTY: bool> ser::$collection for Members<SKIPS_EMPTY> {
             type Ok = u64;
             type Error = serde_json::Error;
 
@@ -303,12 +344,16 @@ lists! {
 
 macro_rules! structs {
     ($($collection:ident)*) => {$(
-        impl ser::$collection for Members {
+        impl<const SKIPS_EMPTY: bool> ser::$collection for Members<SKIPS_EMPTY> {
             type Ok = u64;
             type Error = serde_json::Error;
 
             fn serialize_field<T: Serialize + ?Sized>(&mut self, field: &'static str, value: &T) -> serde_json::Result<()> {
-                self.add(tagged(b's', field.as_bytes()), value)
+                let value = value.serialize(Digester::<SKIPS_EMPTY>)?;
+                if !(SKIPS_EMPTY && is_empty(value)) {
+                    self.add_digest(tagged(b's', field.as_bytes()), value);
+                }
+                Ok(())
             }
 
             fn end(self) -> Digested {
@@ -320,12 +365,12 @@ macro_rules! structs {
 
 structs!(SerializeStruct SerializeStructVariant);
 
-impl ser::SerializeMap for Members {
+impl<const SKIPS_EMPTY: bool> ser::SerializeMap for Members<SKIPS_EMPTY> {
     type Ok = u64;
     type Error = serde_json::Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> serde_json::Result<()> {
-        self.key = key.serialize(Digester)?;
+        self.key = key.serialize(Digester::<SKIPS_EMPTY>)?;
         Ok(())
     }
 

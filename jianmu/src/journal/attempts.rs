@@ -13,6 +13,24 @@ use super::{Journal, LASTING_ENTRY};
 /// The start of the name of every part that holds an entry's place.
 pub(super) const PLACE: &str = "place/";
 
+/// How far the code of an entry may have changed the world.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Acts {
+    /// It has had only read-only effects, or it is a mark.
+    Never,
+    /// Only in steps that have step keys.
+    ByStepKey,
+    #[default]
+    Freely,
+}
+
+impl Acts {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// An entry that later attempts will get again.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Remembered {
@@ -21,6 +39,8 @@ pub(super) struct Remembered {
     /// The reactive composite that has halted it, until that returns to its branch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preempted_by: Option<u32>,
+    #[serde(default, skip_serializing_if = "Acts::is_default")]
+    pub acts: Acts,
     /// A step of it that gave an earlier attempt's result.
     #[serde(skip)]
     reused: Option<String>,
@@ -102,9 +122,20 @@ pub(super) enum Ending {
 impl Table {
     /// Makes later attempts at `place` get `entry`. A leaf that its tree does not describe has no place.
     pub fn remember(&mut self, entry: u64, place: &[Frame]) {
-        let Places { by_entry, by_place } = &self.places;
-        if !(place.is_empty() || by_entry.contains_key(&entry) || by_place.contains_key(place)) {
-            let remembered = Remembered { place: place.into(), preempted_by: None, reused: None };
+        self.remember_as(entry, place, Acts::Freely);
+    }
+
+    /// The same, for code that is about to act no further than `acts` says.
+    pub fn remember_as(&mut self, entry: u64, place: &[Frame], acts: Acts) {
+        let Places { by_entry, by_place } = &mut self.places;
+        if let Some(remembered) = by_entry.get_mut(&entry) {
+            if remembered.acts < acts {
+                remembered.acts = acts;
+                self.note_place(entry);
+            }
+        } else if !(place.is_empty() || by_place.contains_key(place)) {
+            let remembered =
+                Remembered { place: place.into(), preempted_by: None, acts, reused: None };
             self.places.insert(entry, remembered);
             self.note_place(entry);
         }

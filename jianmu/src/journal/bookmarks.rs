@@ -1,8 +1,10 @@
 //! What the journal knows of the rounds of a [counted](crate::tick::counted) `while`: where the loop has stopped, and what
 //! its counter was when each round began. Each is a place with no records, so it is stored and forgotten with its work.
 
+use std::ops::Range;
+
 use super::Journal;
-use super::attempts::Remembered;
+use super::attempts::{Acts, Remembered};
 use super::work::{Frame, Region};
 
 /// The value of the last frame of a place that notes a counter's digest. It is neither a leaf's 0 nor another mark.
@@ -52,9 +54,22 @@ impl Journal {
         places.entries_in(region.clone()).into_iter().filter_map(round_of).collect()
     }
 
+    /// How far these `rounds` of the loop in `region` may have changed the world.
+    pub fn acts_of_rounds(&self, region: Region<'_>, rounds: Range<u64>) -> Acts {
+        let places = &self.table().places;
+        let inside =
+            places.entries_in(region.clone()).into_iter().filter_map(|entry| places.of(entry));
+        let in_rounds = inside.filter(|it| rounds.contains(&it.place()[region.frames.len()].1));
+        in_rounds.map(|it| it.acts).max().unwrap_or(Acts::Never)
+    }
+
     fn mark_round(&self, frames: &[Frame], round: Frame, mark: u64) {
         let table = &mut *self.table();
         let entry = table.new_entry();
-        table.remember(entry, &[frames, &[round, Frame(round.0 + 1, mark)]].concat());
+        table.remember_as(
+            entry,
+            &[frames, &[round, Frame(round.0 + 1, mark)]].concat(),
+            Acts::Never,
+        );
     }
 }

@@ -32,6 +32,8 @@ pub struct Ctx {
     pub(crate) place: Vec<Frame>,
     /// A digest of the keys that its node only reads, or of the arguments of the tool that it is inside.
     pub(crate) inferred_input: u64,
+    /// Whether its node reads a key that the tree writes, and whose generic type gives no digest.
+    pub(crate) has_unseen_input: bool,
     /// What the tree says of the node's effects.
     pub(crate) marking: Option<Safety>,
     /// When the soonest `deadline` around it ends, in milliseconds since 1970.
@@ -82,6 +84,7 @@ impl Ctx {
             inherited: Vec::new(),
             place: Vec::new(),
             inferred_input: Self::NO_INPUT,
+            has_unseen_input: false,
             marking: None,
             deadline: None,
             seed: None,
@@ -201,6 +204,7 @@ impl Ctx {
             seed: Some(seed),
             outer,
             inferred_input,
+            has_unseen_input: false,
             marking: None,
             ..self.copy_outline()
         }

@@ -18,13 +18,14 @@ impl Journal {
     ) {
         let prefix = Vec::from_iter(tree.map(Frame::of_tree));
         self.change(|table| {
-            let mut moved = BTreeMap::new();
+            let (mut moved, mut acts) = (BTreeMap::new(), BTreeMap::new());
             let mut entries =
                 table.places.entries_in(Region { frames: &prefix, nodes: 0..u32::MAX });
             entries.sort_unstable();
             for entry in entries {
                 let Some(old) = table.places.remove(entry) else { continue };
                 table.note_place(entry);
+                acts.insert(entry, old.acts);
                 let preempted_by = old.preempted_by.and_then(&node_of);
                 let Some(NewPlace { mut place, new_round, aside }) =
                     place_of(&old.place()[prefix.len()..])
@@ -46,7 +47,7 @@ impl Journal {
                 }
             }
             for (place, (entry, preempted_by, _)) in moved {
-                table.remember(entry, &[&prefix[..], &place].concat());
+                table.remember_as(entry, &[&prefix[..], &place].concat(), acts[&entry]);
                 table.places.set_preempted_by(entry, preempted_by);
             }
         });

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::attempts::Acts;
 use super::ctx::Ctx;
 use super::effect::Effect;
 use super::record::{Key, Lifetime};
@@ -14,6 +15,14 @@ fn escape(name: &str) -> Cow<'_, str> {
         name.replace('%', "%25").replace('/', "%2F").into()
     } else {
         name.into()
+    }
+}
+
+fn acts_of(safety: Safety, has_step_key: bool) -> Acts {
+    match safety {
+        Safety::Harmless => Acts::Never,
+        _ if has_step_key => Acts::ByStepKey,
+        _ => Acts::Freely,
     }
 }
 
@@ -53,9 +62,10 @@ impl Ctx {
         }
         let lifetime =
             if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
+        let acts = acts_of(safety, key.is_some());
         if self.is_in_v1_entry() {
             let key = self.key(name, self.count_use(name).count);
-            return Some(Effect::new(self, key, None, lifetime).remembered());
+            return Some(Effect::new(self, key, None, lifetime).remembered(acts));
         }
         // The mail in hand counts as a key.
         let mail =
@@ -72,11 +82,12 @@ impl Ctx {
             (None, Safety::AtMostOnce) if uses.count > 1 => return None,
             (None, Safety::AtMostOnce) => {
                 let effect = Effect::new(self, self.key(&tagged, 1), Some(input), lifetime);
+                let effect = effect.with_unseen_input(self.has_unseen_input && mail.is_none());
                 effect.again_if(uses.follows_failure).counted_as(tagged)
             }
             (None, _) => Effect::new(self, self.key(&tagged, uses.count), Some(input), lifetime),
         };
-        Some(effect.remembered())
+        Some(effect.remembered(acts))
     }
 
     /// The one step of this name, and of this key or item, in the whole run.
@@ -116,12 +127,12 @@ impl Ctx {
         };
         let tagged =
             if self.is_in_v1_entry() { name.to_owned() } else { format!("{name}@{tag:016x}") };
-        let uses = self.count_use(&tagged);
+        let (uses, acts) = (self.count_use(&tagged), acts_of(safety, false));
         let effect = Effect::new(self, self.key(&tagged, uses.count), Some(input), lifetime);
         if self.is_in_v1_entry() {
-            return effect.remembered();
+            return effect.remembered(acts);
         }
-        effect.again_if(uses.follows_failure).counted_as(tagged).remembered()
+        effect.again_if(uses.follows_failure).counted_as(tagged).remembered(acts)
     }
 
     /// A model's call of a tool. `name` is its place in the chat.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Journal;
+use super::attempts::Ending;
 use super::record::{Key, Lifetime, Record, Stage};
 use super::work::{Frame, Region};
 use crate::core::encoding::json::Json;
@@ -145,6 +146,17 @@ impl Journal {
             last.is_some_and(|frame| frame.1 >= Frame::FIRST_MARK)
                 || table.records.contains_key(&Key { entry, name: RECEIVED.into() })
         })
+    }
+
+    /// Forgets the work in `region`, except that another attempt gets the signals that the work has taken.
+    pub fn end_work_but_keep_signals(&self, region: Region<'_>) {
+        self.change(|table| {
+            let mut entries = table.places.entries_in(region);
+            entries.retain(|&entry| {
+                !table.records.contains_key(&Key { entry, name: RECEIVED.into() })
+            });
+            table.endings.extend(entries.into_iter().map(Ending::Work));
+        });
     }
 
     /// Keeps a signal for later attempts of the leaf at `place`.

@@ -5,7 +5,7 @@
 //! unknown outcomes, which only the host can close. Without a store the journal works alike, in memory.
 
 mod answers;
-mod attempts;
+pub(crate) mod attempts;
 mod bookmarks;
 mod claim;
 mod commit;
@@ -17,6 +17,7 @@ pub(crate) mod handover;
 pub(crate) mod hidden;
 mod identity;
 pub(crate) mod inbox;
+mod item_marks;
 pub(crate) mod lasting;
 pub(crate) mod lingering;
 mod private_calls;

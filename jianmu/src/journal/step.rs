@@ -12,7 +12,7 @@ use super::effect::{Cleared, Found, Intent};
 use super::identity::StepName;
 use super::recorder::{differs, inside_step};
 use crate::core::BoxError;
-use crate::core::digest::{digest, digest_value};
+use crate::core::digest::{digest, digest_identity};
 use crate::core::encoding::json::Json;
 use crate::core::failure::StepError;
 use crate::core::failure::{MayHaveActed, error_chain, stops_retries};
@@ -68,7 +68,7 @@ impl<F> Step<'_, F> {
     /// If the step's outcome is unknown, the request shows the key as its [`details`](crate::Request::details), so
     /// do not use a secret as a key.
     pub fn key(mut self, key: impl Serialize) -> Self {
-        self.key = Some(digest_value(&key));
+        self.key = Some(digest_identity(&key));
         self.details = serde_json::to_value(&key).unwrap_or_default();
         self
     }

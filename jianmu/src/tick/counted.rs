@@ -5,11 +5,15 @@
 //! removes the bookmark.
 //!
 //! Where the tree does not show whether the counter has been reset, each round leaves a digest of the counter as well. An
-//! attempt that finds the counter as an earlier round found it is another attempt at that round.
+//! attempt that finds the counter as an earlier round found it is another attempt at that round. If only a part of
+//! an [`UnclearCounter`] is as that round found it, the loop fails before it can repeat an effect.
 
 use super::Tick;
 use crate::core::digest::digest_after;
+use crate::core::failure::{Fatal, Reason};
+use crate::core::local_key::spelled;
 use crate::core::outline::NodeId;
+use crate::journal::attempts::Acts;
 use crate::journal::work::{Frame, Region};
 
 /// A `while` whose counter each attempt of some node around it sets afresh, or may set.
@@ -22,6 +26,42 @@ pub(crate) struct CountedLoop {
     pub can_go_on: bool,
     /// The keys that make up the counter, if only their values can show whether it has been reset.
     pub compared_keys: Vec<String>,
+    pub unclear_counter: Option<UnclearCounter>,
+}
+
+/// The keys of a condition, of which an attempt resets only some, in a loop whose effects read none of them.
+///
+/// Either part may count the work, while the other is only a limit. So the tree does not show whether the next attempt
+/// does the same rounds again, or goes on to new ones.
+#[derive(Debug)]
+pub(crate) struct UnclearCounter {
+    pub reset_keys: Vec<String>,
+    pub kept_keys: Vec<String>,
+    /// Whether a node with effects holds a kept key as `&mut`, so that its step keys can say which work is meant.
+    pub trusts_step_keys: bool,
+}
+
+impl UnclearCounter {
+    fn refusal(&self) -> Reason {
+        let list = |keys: &[String]| {
+            Vec::from_iter(keys.iter().map(|key| format!("`{}`", spelled(key)))).join(" and ")
+        };
+        Reason::error(Fatal::new(format!(
+            "this attempt has reset {} but not {}, so it is unclear whether the loop is to do its earlier rounds again, \
+             or new ones; give the key that counts the work to the node that acts, as a port",
+            list(&self.reset_keys),
+            list(&self.kept_keys),
+        )))
+    }
+}
+
+/// Gives the digest of a named key's value.
+type DigestOf<'a> = &'a mut dyn FnMut(&str) -> Option<u64>;
+
+/// The digest of the values of `keys`, if there are any.
+fn digest_of_all(keys: &[String], digest_of: DigestOf<'_>) -> Option<u64> {
+    let count = Some(keys.len() as u64).filter(|count| *count > 0)?;
+    keys.iter().try_fold(count, |all, key| Some(digest_after(all, &digest_of(key)?.to_le_bytes())))
 }
 
 impl Tick<'_> {
@@ -46,42 +86,92 @@ impl Tick<'_> {
         id: &NodeId,
         rounds: u64,
         mut digest_of: impl FnMut(&str) -> Option<u64>,
-    ) -> u64 {
-        match self.frames_of_bookmark(id) {
-            Some(frames) => self.find_round(id.index(), frames, rounds, &mut digest_of),
-            None => rounds,
+    ) -> Result<u64, Reason> {
+        match self.counted_loop(id.index()).zip(self.frames_of_bookmark(id)) {
+            Some((counted, frames)) => self.find_round(counted, frames, rounds, &mut digest_of),
+            None => Ok(rounds),
         }
     }
 
     #[inline(never)]
     fn find_round(
         &self,
-        id: u32,
+        counted: &CountedLoop,
         frames: &[Frame],
         rounds: u64,
-        digest_of: &mut dyn FnMut(&str) -> Option<u64>,
-    ) -> u64 {
-        let journal = &self.run.shared().journal;
-        let keys = self.counted_loop(id).map(|it| &it.compared_keys).filter(|it| !it.is_empty());
-        let counter = keys.and_then(|keys| {
-            keys.iter()
-                .try_fold(0, |all, key| Some(digest_after(all, &digest_of(key)?.to_le_bytes())))
-        });
+        digest_of: DigestOf<'_>,
+    ) -> Result<u64, Reason> {
+        let (journal, id) = (&self.run.shared().journal, counted.id);
+        let counter = digest_of_all(&counted.compared_keys, digest_of);
         let mut round = rounds;
         if rounds == 0 {
             let region = Region { frames, nodes: id..id + 1 };
             let bookmark = journal.take_bookmarks(region.clone(), &|looping| looping == id);
-            let alike = counter.map_or(Vec::new(), |it| journal.rounds_begun_at(region, it));
+            let alike =
+                counter.map_or(Vec::new(), |it| journal.rounds_begun_at(region.clone(), it));
             round = match (bookmark, alike.first()) {
                 (Some(bookmark), _) if alike.contains(&bookmark) => bookmark,
                 (_, Some(earliest)) => *earliest,
                 (bookmark, None) => bookmark.unwrap_or(0),
             };
+            if let Some(unclear) = counted.unclear_counter.as_ref().filter(|_| alike.is_empty())
+                && self.may_repeat_rounds(unclear, region, round, digest_of)
+            {
+                journal.set_bookmark(frames, Frame(id, round));
+                return Err(unclear.refusal());
+            }
         }
         if let Some(counter) = counter {
             journal.note_round_start(frames, Frame(id, round), counter);
         }
-        round
+        self.note_reset_keys(counted, frames, round, digest_of);
+        Ok(round)
+    }
+
+    /// Whether the reset keys have gone back to a round before `next`, and some round since that one has acted.
+    fn may_repeat_rounds(
+        &self,
+        unclear: &UnclearCounter,
+        looping: Region<'_>,
+        next: u64,
+        digest_of: DigestOf<'_>,
+    ) -> bool {
+        let journal = &self.run.shared().journal;
+        let Some(reset) = digest_of_all(&unclear.reset_keys, digest_of) else { return false };
+        let alike = journal.rounds_begun_at(looping.clone(), reset);
+        let harmless = if unclear.trusts_step_keys { Acts::ByStepKey } else { Acts::Never };
+        alike.first().is_some_and(|earliest| {
+            !alike.contains(&next) && journal.acts_of_rounds(looping, *earliest..next) > harmless
+        })
+    }
+
+    /// Notes what a finished round has left for the `next` one, which a halt may keep from beginning.
+    #[inline]
+    pub(crate) fn finish_counted_round(
+        &self,
+        id: &NodeId,
+        next: u64,
+        mut digest_of: impl FnMut(&str) -> Option<u64>,
+    ) {
+        if let Some((counted, frames)) =
+            self.counted_loop(id.index()).zip(self.frames_of_bookmark(id))
+        {
+            self.note_reset_keys(counted, frames, next, &mut digest_of);
+        }
+    }
+
+    #[inline(never)]
+    fn note_reset_keys(
+        &self,
+        counted: &CountedLoop,
+        frames: &[Frame],
+        round: u64,
+        digest_of: DigestOf<'_>,
+    ) {
+        let unclear = counted.unclear_counter.as_ref();
+        if let Some(reset) = unclear.and_then(|it| digest_of_all(&it.reset_keys, digest_of)) {
+            self.run.shared().journal.note_round_start(frames, Frame(counted.id, round), reset);
+        }
     }
 
     /// The rounds and items around the loop `id`, if it is one that needs a bookmark.

@@ -42,7 +42,7 @@ impl CtxSlot {
         if let Some(entry) = entry {
             run.find_place(id, &mut ctx.place);
             ctx.entry = entry.begin(&ctx.place, tick);
-            ctx.inferred_input = Ctx::NO_INPUT;
+            (ctx.inferred_input, ctx.has_unseen_input) = (Ctx::NO_INPUT, false);
             ctx.deadline = run.work.as_ref().and_then(|work| work.deadline);
             ctx.saga_step = run.work.as_ref().and_then(|work| work.saga_step);
             let is_item = |Frame(node, _): &&Frame| run.items.iter().any(|item| item.body == *node);
@@ -67,6 +67,15 @@ impl CtxSlot {
             && let Some(digest) = digest()
         {
             ctx.inferred_input = digest_after(ctx.inferred_input, &digest.to_le_bytes());
+        }
+    }
+
+    /// The same, for a port of a generic type, whose bounds may hide that it has a digest.
+    pub fn infer_generic_input(&mut self, name: &'static str, digest: Option<u64>) {
+        self.infer_input(name, || digest);
+        if let Some(ctx) = self.ctx.as_mut().filter(|_| digest.is_none()) {
+            let may_change = ctx.tree().is_some_and(|tree| tree.may_rewrite_port(ctx.node, name));
+            ctx.has_unseen_input |= may_change;
         }
     }
 

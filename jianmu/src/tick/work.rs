@@ -123,6 +123,13 @@ impl Tick<'_> {
         }
     }
 
+    /// The same, for a child whose effects have been undone. No undo gives a signal back, so the child keeps those.
+    pub(crate) fn forget_undone_child(&self, id: &NodeId, child: usize) {
+        if let Some(region) = self.region_of_child(id, child) {
+            self.run.shared().journal.end_work_but_keep_signals(region);
+        }
+    }
+
     /// The name of a step below `id` that gave the result of an earlier attempt, if any did.
     pub(crate) fn reused_below(&self, id: &NodeId) -> Option<String> {
         self.run.shared.get()?.journal.reused_in(self.region_below(id)?)

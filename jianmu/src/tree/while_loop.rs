@@ -58,7 +58,10 @@ where
             match PanicSite::mark(this.id, tick, |tick| (this.choose)(state, tick)) {
                 Ok(0) => {
                     let digest_of = |key: &str| (this.digest_of)(state, key);
-                    *this.round = tick.begin_round(this.id, *this.round, digest_of);
+                    match tick.begin_round(this.id, *this.round, digest_of) {
+                        Ok(round) => *this.round = round,
+                        Err(reason) => return tick.fail_for(this.id, reason),
+                    }
                 }
                 ended => {
                     tick.leave_bookmark(this.id, std::mem::take(this.round));
@@ -71,12 +74,15 @@ where
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
         let is_finished = status == Status::Success || tick.has_round_finished_late(this.id);
-        if is_finished && tick.counted_loop(this.id.index()).is_some() {
-            *this.round = this.round.saturating_add(1);
-        } else if is_finished {
+        let is_counted = is_finished && tick.counted_loop(this.id.index()).is_some();
+        if is_finished && !is_counted {
             tick.end_round(this.id);
         }
         tick.run.leave_frame();
+        if is_counted {
+            *this.round = this.round.saturating_add(1);
+            tick.finish_counted_round(this.id, *this.round, |key| (this.digest_of)(state, key));
+        }
         let changed = changed || (was_in_round && *this.round_changed);
         *this.is_in_round = status == Status::Running;
         match status {

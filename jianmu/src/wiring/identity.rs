@@ -1,11 +1,12 @@
 //! Digests of a node's inputs and of a `for_each`'s items, for whatever traits their types have.
 
-use std::fmt::Debug;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{Debug, Display};
 use std::hash::Hash;
 
 use serde::Serialize;
 
-use crate::core::digest::{digest_after, digest_debug, digest_hash, digest_value};
+use crate::core::digest::{digest_after, digest_debug, digest_hash, digest_identity, digest_value};
 
 /// A value that may be absent. The inherent method applies if it is `Serialize`, then [`ByHash`]'s, and then
 /// [`NoDigest`]'s.
@@ -16,12 +17,22 @@ impl<T: Serialize + ?Sized> Digestible<'_, T> {
     pub fn __digest(self) -> Option<u64> {
         Some(digest_value(&self.0))
     }
+
+    /// A digest that is also the same in a release that has added an empty field.
+    pub fn __identity(self) -> Option<u64> {
+        Some(digest_identity(&self.0))
+    }
 }
 
 /// The first fallback of [`Digestible`].
-pub trait ByHash {
+pub trait ByHash: Sized {
     /// A digest by `Hash`.
     fn __digest(self) -> Option<u64>;
+
+    /// The same.
+    fn __identity(self) -> Option<u64> {
+        self.__digest()
+    }
 }
 
 impl<T: Hash + ?Sized> ByHash for Digestible<'_, T> {
@@ -30,10 +41,15 @@ impl<T: Hash + ?Sized> ByHash for Digestible<'_, T> {
     }
 }
 
-/// The last fallback of [`Digestible`] and of [`Printable`].
+/// The last fallback of [`Digestible`], [`Printable`] and [`Displayable`].
 pub trait NoDigest {
     /// Nothing: the value cannot be compared.
     fn __digest(&self) -> Option<u64> {
+        None
+    }
+
+    /// The same.
+    fn __identity(&self) -> Option<u64> {
         None
     }
 }
@@ -52,6 +68,18 @@ impl<T: Debug> Printable<'_, T> {
 }
 
 impl<T> NoDigest for Printable<'_, T> {}
+
+/// A value that may be absent, and whose generic type shows only that it is `Display`.
+pub struct Displayable<'a, T: ?Sized>(pub Option<&'a T>);
+
+impl<T: Display + ?Sized> Displayable<'_, T> {
+    /// A digest of its text.
+    pub fn __identity(self) -> Option<u64> {
+        self.0.map_or(Some(0), |value| digest_debug(&format_args!("{value}")))
+    }
+}
+
+impl<T: ?Sized> NoDigest for Displayable<'_, T> {}
 
 /// What each item of a `for_each` is known by: its value, and the number of equal items before it.
 #[derive(Debug, Default)]
@@ -81,6 +109,21 @@ impl Identities {
             }
         }
         self.items.sort_unstable_by_key(|(_, index)| *index);
+    }
+
+    /// Gives each new item the identity that `earlier` has for its index, if no other item has that identity.
+    pub(super) fn inherit(&mut self, earlier: &BTreeMap<usize, u64>) {
+        let known = BTreeSet::from_iter(earlier.values().copied());
+        let present = BTreeSet::from_iter(self.all());
+        for (identity, index) in &mut self.items {
+            let gone = earlier.get(index).filter(|it| !present.contains(it));
+            *identity = gone.copied().filter(|_| !known.contains(identity)).unwrap_or(*identity);
+        }
+    }
+
+    /// All of them, in the order of the list.
+    pub(super) fn all(&self) -> impl Iterator<Item = u64> {
+        self.items.iter().map(|(identity, _)| *identity)
     }
 
     /// An item past the end of a list that has shrunk is known by its index.

@@ -9,6 +9,8 @@ use super::collection::LentItem;
 use super::identity::Identities;
 use crate::core::encoding::codec::{Codec, CodecOf};
 use crate::core::failure::Reason;
+use crate::journal::Journal;
+use crate::journal::work::Frame;
 use crate::tree::inline::Stop;
 
 /// A collection whose items a `for_each` can read in place.
@@ -182,6 +184,23 @@ impl<I> Snapshot<I> {
         self.copies = decode(json)?;
         self.count = self.copies.len();
         Ok(true)
+    }
+
+    /// Lets a record that the tree has changed since an earlier attempt keep the identity that it had then. `body` is
+    /// that of its `for_each`, which is inside `frames`.
+    #[inline(never)]
+    pub(super) fn follow_edits(&mut self, journal: &Journal, frames: &[Frame], body: u32) {
+        let earlier = journal.take_item_marks(frames, body);
+        if !earlier.is_empty() && self.has_records() {
+            self.identities.inherit(&earlier);
+        }
+        journal.mark_items(frames, body, self.identities.all());
+    }
+
+    /// Whether the items have parts, so that one can change and still be the same thing. A text or a number cannot.
+    fn has_records(&self) -> bool {
+        self.encode()
+            .is_none_or(|list| ["[{", "[["].iter().any(|start| list.text().starts_with(start)))
     }
 
     /// Reads the identities of its copies.

@@ -68,7 +68,7 @@ impl Expander<'_> {
             keys.entry(used.key.stored_name()).or_insert(used.key);
         }
         let tests = TokenStream::from_iter(keys.into_iter().map(|(name, key)| {
-            let digest = quote!(__digest = __j::Digestible(__slot.value().get()).__digest(););
+            let digest = quote!(__digest = __j::Digestible(__slot.value().get()).__identity(););
             let visit = self.visit(&[Visit::new(key, "while", Need::Unchecked, digest)], None);
             quote!(if __name == #name { __digest = __j::Some(0); #visit })
         }));

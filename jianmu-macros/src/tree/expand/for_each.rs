@@ -81,7 +81,9 @@ impl Expander<'_> {
                 |__items, __results| {
                     let codec = __items.list().__codec(#text);
                     let digest = __items.digester(|__item| {
-                        __j::Digestible(__j::Some(__item)).__digest().or_else(|| __j::Printable(__item).__digest())
+                        __j::Digestible(__j::Some(__item)).__identity()
+                            .or_else(|| __j::Printable(__item).__digest())
+                            .or_else(|| __j::Displayable(__j::Some(__item)).__identity())
                     });
                     (__j::ItemTraits { codec, digest, copy: __items.#copier() }, __results.__codec(#stored_as))
                 },

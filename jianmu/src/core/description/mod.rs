@@ -4,6 +4,7 @@ pub(crate) mod binding;
 pub(crate) mod export;
 pub(crate) mod nodes;
 pub(crate) mod status;
+pub(crate) mod writers;
 
 use std::borrow::Cow;
 use std::collections::HashMap;

@@ -14,6 +14,10 @@ use crate::journal::table::Table;
 const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its node's input has changed since; \
     give its result to use that, or approve to run it again; to tell its uses apart, give the step a `.key(…)`";
 
+const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node reads a generic value that may have \
+    changed since; give its result to use that, or approve to run it again; to let jianmu compare the value, add \
+    `Serialize` to its bounds, or give the step a `.key(…)`";
+
 /// What is to be done about an effect.
 pub(crate) enum Found<'a> {
     Cleared(Cleared<'a>),
@@ -148,6 +152,9 @@ impl<'a> Effect<'a> {
             }
             Stage::Settled(result) => {
                 return Ok(RecordedStage::Succeeded { result: result.clone(), is_from_host: true });
+            }
+            Stage::Done(_) if self.has_unseen_input && record.is_earlier => {
+                INPUT_IS_UNSEEN.to_owned()
             }
             Stage::Done(result) if is_replay || (is_kept_for_work && is_same_input) => {
                 return Ok(RecordedStage::Succeeded {

@@ -16,6 +16,7 @@ pub(crate) use self::run::Begun;
 pub(crate) use self::run::Cleared;
 use super::Journal;
 use super::answers::Asking;
+use super::attempts::Acts;
 use super::claim::{Activity, ClaimId};
 use super::ctx::Ctx;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
@@ -58,7 +59,7 @@ enum Owner {
     /// No later attempt looks for it.
     Nobody,
     /// Its node's, whose entry later attempts must get again.
-    Node,
+    Node(Acts),
     /// Its own, as a model's call is.
     Itself,
 }
@@ -79,6 +80,8 @@ pub(crate) struct Effect<'a> {
     /// Whether it has taken up a model's interrupted call.
     is_taken_up: bool,
     is_in_private_chat: bool,
+    /// Whether its input may differ from an earlier attempt's, though their digests are the same.
+    has_unseen_input: bool,
 }
 
 impl<'a> Effect<'a> {
@@ -95,11 +98,12 @@ impl<'a> Effect<'a> {
             has_record: false,
             is_taken_up: false,
             is_in_private_chat: false,
+            has_unseen_input: false,
         }
     }
 
-    pub(super) fn remembered(mut self) -> Self {
-        self.owner = Owner::Node;
+    pub(super) fn remembered(mut self, acts: Acts) -> Self {
+        self.owner = Owner::Node(acts);
         self
     }
 
@@ -111,6 +115,11 @@ impl<'a> Effect<'a> {
     /// Says that it is a model's call in a chat that ends with the attempt; see [`private_calls`](super::private_calls).
     pub fn in_private_chat(mut self, is_private: bool) -> Self {
         self.is_in_private_chat = is_private;
+        self
+    }
+
+    pub(super) fn with_unseen_input(mut self, has_unseen_input: bool) -> Self {
+        self.has_unseen_input = has_unseen_input;
         self
     }
 
@@ -197,7 +206,9 @@ impl<'a> Effect<'a> {
             return Err(if is_unknown { Activity::Settling } else { Activity::Queued });
         }
         self.has_record = true;
-        if self.owner == Owner::Node || self.is_in_private_chat {
+        if let Owner::Node(acts) = self.owner {
+            table.remember_as(self.key.entry, &self.cx.place, acts);
+        } else if self.is_in_private_chat {
             table.remember(self.key.entry, &self.cx.place);
         }
         if self.is_in_private_chat && !table.records.contains_key(&self.key) {

@@ -1,7 +1,7 @@
 //! `saga`: steps in order. If one fails, or the saga is halted, the finished steps are undone, the last one first.
 //!
 //! [`cut_short`] decides what becomes of the step that was under way.
-//! A step that has been undone is new work when the saga is entered again.
+//! A step that has been undone is new work when the saga is entered again, but gets the signals that it had taken.
 
 mod cut_short;
 pub(crate) mod progress;
@@ -208,7 +208,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
         match status {
             Status::Running => Next::Wait,
             Status::Success => {
-                tick.forget_child(&self.id, step);
+                tick.forget_undone_child(&self.id, step);
                 tick.forget_child(&self.id, undo);
                 self.undo_next(tick)
             }

@@ -275,6 +275,13 @@ where
             } else {
                 (this.wiring.count)(state, this.list)
             };
+            if this.list.identities.are_needed
+                && taken.is_ok()
+                && let Some(work) = &tick.run.work
+                && tick.run.tree().is_some_and(|tree| tree.may_edit_list(this.id.index()))
+            {
+                this.list.follow_edits(&tick.run.shared().journal, &work.frames, this.body.index());
+            }
             match taken.map(|()| this.list.count()) {
                 length if phase != Phase::Idle => self.as_mut().carry_on(length.unwrap_or(0)),
                 Ok(count) => self.as_mut().enter(count, count),

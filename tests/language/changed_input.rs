@@ -1,0 +1,207 @@
+//! Items and ports whose values have changed between two attempts.
+
+use std::fmt::Display;
+
+use jianmu::store::Store as _;
+
+use super::*;
+use crate::durable::requests_of;
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Invoice {
+    id: u32,
+    is_paid: bool,
+}
+
+#[derive(State, Clone, Default, Serialize, Deserialize)]
+struct Books {
+    invoices: Vec<Invoice>,
+    ids: Vec<u32>,
+    customer: u32,
+    tries: u32,
+}
+
+async fn pay(cx: &Ctx, who: &(impl Display + Sync)) -> Result<(), String> {
+    ledger(cx).add(&who.to_string());
+    Ok(())
+}
+
+#[node]
+async fn charge(id: u32, cx: &Ctx) -> Result<(), StepError> {
+    cx.step("charge", |_| pay(cx, &id)).await
+}
+
+#[node]
+fn mark_paid(id: u32, invoices: &mut [Invoice]) {
+    invoices.iter_mut().filter(|it| it.id == id).for_each(|it| it.is_paid = true);
+}
+
+/// Fails the first time that the run gets here.
+#[node]
+fn fail_once(tries: &mut u32) -> bool {
+    *tries += 1;
+    *tries > 1
+}
+
+/// What has been paid, and the note of the request at which the run has stopped, if it has.
+async fn attempts(work: impl Fn() -> BoxNode<Books>) -> (String, Option<String>) {
+    let (store, ledger) = (Memory::new(), Ledger::default());
+    let invoices = Vec::from_iter((1..=3).map(|id| Invoice { id, is_paid: false }));
+    let books = Books { invoices, ids: vec![1, 2, 3], ..Books::default() };
+    loop {
+        let tree = tree! { <Books> retry(3) { sequence { splice(work()), confirm(), fail_once(&mut tries) } } };
+        let runner = Runner::new(tree, books.clone()).extension(ledger.clone());
+        let mut runner = runner.attach(store.clone(), "run").await.unwrap();
+        let note = match runner.run().await.unwrap() {
+            Outcome::Suspended(requests) if requests[0].kind() == RequestKind::Question => {
+                store.resolve("run", requests[0].id(), Answer::Value(true.into())).await.unwrap();
+                continue;
+            }
+            Outcome::Suspended(requests) => Some(requests[0].note().to_owned()),
+            outcome => {
+                assert!(matches!(outcome, Outcome::Succeeded), "{outcome:?}");
+                None
+            }
+        };
+        return (ledger.lines().join(" "), note);
+    }
+}
+
+#[tokio::test]
+async fn a_record_that_the_tree_changes_in_place_is_not_paid_again() {
+    #[subtree]
+    fn charge_all(list: &[Invoice]) {
+        tree! { for_each(invoice in list) { charge(id: invoice.id) } }
+    }
+    let trees: [&dyn Fn() -> BoxNode<Books>; 4] = [
+        &|| tree! { <Books> for_each(invoice in invoices) { sequence { charge(id: invoice.id), mark_paid(id: invoice.id, &mut invoices) } } },
+        &|| tree! { <Books> for_each(invoice in invoices) { sequence { charge(id: invoice.id), confirm(), mark_paid(id: invoice.id, &mut invoices) } } },
+        &|| tree! { <Books> sequence { charge_all(list: invoices), mark_paid(id = 2, &mut invoices) } },
+        &|| tree! { <Books> sequence { charge_all(list: invoices), invoices = Vec::from_iter(invoices.iter().map(|it| Invoice { is_paid: true, ..*it })) } },
+    ];
+    for (index, tree) in trees.into_iter().enumerate() {
+        assert_eq!(attempts(tree).await, ("1 2 3".into(), None), "tree {index}");
+    }
+}
+
+#[tokio::test]
+async fn a_step_that_reads_the_whole_of_a_changed_record_asks_the_host() {
+    #[node]
+    async fn charge_whole(invoice: &Invoice, cx: &Ctx) -> Result<(), StepError> {
+        cx.step("charge", |_| pay(cx, &invoice.id)).await
+    }
+    let (paid, note) = attempts(|| {
+        tree! { <Books> sequence { for_each(invoice in invoices) { charge_whole(invoice) }, mark_paid(id = 2, &mut invoices) } }
+    })
+    .await;
+    assert_eq!(paid, "1 2 3");
+    assert!(note.unwrap().contains("input has changed"));
+}
+
+#[tokio::test]
+async fn an_item_that_replaces_another_is_new_work() {
+    #[node]
+    fn replace_first(ids: &mut [u32]) {
+        ids[0] += 10;
+    }
+    let numbers = || tree! { <Books> sequence { for_each(id in ids) { charge(id) }, replace_first(&mut ids) } };
+    assert_eq!(attempts(numbers).await, ("1 2 3 11".into(), None));
+    let loaded_afresh = || {
+        tree! { <Books> sequence {
+            invoices = vec![Invoice { id: 7 + tries, is_paid: false }],
+            for_each(invoice in invoices) { charge(id: invoice.id) },
+        } }
+    };
+    assert_eq!(attempts(loaded_afresh).await, ("7 8".into(), None));
+}
+
+#[tokio::test]
+async fn a_deploy_may_add_an_empty_field_to_an_item_or_a_step_key() {
+    #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+    #[serde(default)]
+    struct LaterInvoice {
+        id: u32,
+        is_paid: bool,
+        memo: Option<String>,
+        reminders: u32,
+        lines: Vec<String>,
+    }
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct LaterBooks {
+        invoices: Vec<LaterInvoice>,
+        ids: Vec<u32>,
+        customer: u32,
+        tries: u32,
+    }
+    #[node]
+    async fn charge<T: Serialize + Clone + Sync>(invoice: &T, cx: &Ctx) -> Result<(), StepError> {
+        cx.step("unkeyed", |_| pay(cx, &"unkeyed")).await?;
+        cx.step("keyed", |_| pay(cx, &"keyed")).key(invoice).await
+    }
+    let (store, ledger) = (Memory::new(), Ledger::default());
+    let old = tree! { <Books> retry(2) { sequence { for_each(invoice in invoices) { charge(invoice) }, confirm(), fail_once(&mut tries) } } };
+    let books = Books { invoices: vec![Invoice { id: 1, is_paid: false }], ..Books::default() };
+    let old = Runner::new(old, books).extension(ledger.clone()).attach(store.clone(), "run");
+    requests_of(&mut old.await.unwrap()).await;
+
+    let new = tree! { <LaterBooks> retry(2) { sequence { for_each(invoice in invoices) { charge(invoice) }, confirm(), fail_once(&mut tries) } } };
+    let new = Runner::new(new, LaterBooks::default()).extension(ledger.clone());
+    let mut new = new.attach(store, "run").await.unwrap();
+    while let Outcome::Suspended(requests) = new.run().await.unwrap() {
+        assert_eq!(requests[0].kind(), RequestKind::Question);
+        new.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+    }
+    assert_eq!((ledger.lines().join(" "), new.state().tries), ("unkeyed keyed".into(), 2));
+}
+
+#[node]
+async fn charge_shown<T: Display + Clone + Sync>(who: &T, cx: &Ctx) -> Result<(), StepError> {
+    cx.step("charge", |_| pay(cx, who)).await
+}
+
+/// Its bounds give no way to compare `who`.
+#[node]
+async fn charge_opaque<T: Into<u64> + Clone + Sync>(who: &T, cx: &Ctx) -> Result<(), StepError> {
+    let who: u64 = who.clone().into();
+    cx.step("charge", |_| pay(cx, &who)).await
+}
+
+#[tokio::test]
+async fn a_generic_node_never_reuses_the_result_of_another_input() {
+    let shown =
+        || tree! { <Books> sequence { customer = customer + 1, charge_shown(who: customer) } };
+    let opaque =
+        || tree! { <Books> sequence { customer = customer + 1, charge_opaque(who: customer) } };
+    let (paid, note) = attempts(shown).await;
+    assert!(paid == "1" && note.unwrap().contains("input has changed"));
+    let (paid, note) = attempts(opaque).await;
+    assert!(paid == "1" && note.unwrap().contains("add `Serialize` to its bounds"));
+
+    let same_text = || tree! { <Books> sequence { customer = 5, charge_shown(who: customer) } };
+    assert_eq!(attempts(same_text).await, ("5".into(), None));
+    assert_eq!(
+        attempts(|| tree! { <Books> charge_opaque(who: customer) }).await,
+        ("0".into(), None)
+    );
+}
+
+#[tokio::test]
+async fn the_items_of_a_generic_subtree_are_not_paid_twice_after_a_reorder() {
+    #[subtree]
+    fn all_shown<T: Display + Clone + Send + Sync>(list: &[T]) {
+        tree! { for_each(who in list) { charge_shown(who) } }
+    }
+    #[subtree]
+    fn all_opaque<T: Into<u64> + Clone + Send + Sync>(list: &[T]) {
+        tree! { for_each(who in list) { charge_opaque(who) } }
+    }
+    #[node]
+    fn reverse(ids: &mut [u32]) {
+        ids.reverse();
+    }
+    let shown = || tree! { <Books> sequence { all_shown(list: ids), reverse(&mut ids) } };
+    assert_eq!(attempts(shown).await, ("1 2 3".into(), None));
+    let (paid, note) =
+        attempts(|| tree! { <Books> sequence { all_opaque(list: ids), reverse(&mut ids) } }).await;
+    assert!(paid == "1 2 3" && note.unwrap().contains("generic value"));
+}
