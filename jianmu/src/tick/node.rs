@@ -90,6 +90,16 @@ pub trait Node<S>: Send + 'static {
         let _ = progress;
     }
 
+    /// As `tick`, for a caller that knows that the node is idle, and that nothing watches the run.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __enter(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
+    where
+        Self: Sized,
+    {
+        self.tick(state, tick)
+    }
+
     /// Erases the node's type.
     fn boxed(self) -> BoxNode<S>
     where

@@ -79,8 +79,8 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
     fn tick(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         let this = self.project();
         let count = this.children.count();
-        let from = std::mem::take(this.running).or_first();
-        match this.children.tick_from(this.id, from, O::GO_ON, state, tick) {
+        let running = std::mem::take(this.running);
+        match this.children.tick_from(this.id, running, O::GO_ON, state, tick) {
             Some((index, Status::Running)) => {
                 *this.running = Cursor::at(index);
                 Status::Running

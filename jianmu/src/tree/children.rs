@@ -15,8 +15,9 @@ pub trait Children<S>: Send + 'static {
     /// How many there are.
     fn count(&self) -> usize;
 
-    /// Ticks the children from `from` on while they return `go_on`. Gives the first that does not.
-    fn tick_while(
+    /// Ticks the children from `from` on while they return `go_on`. Gives the first that does not. The run must
+    /// not be watched. `ARE_IDLE` says that none of those children is running.
+    fn tick_while<const ARE_IDLE: bool>(
         self: Pin<&mut Self>,
         from: usize,
         go_on: Status,
@@ -24,23 +25,46 @@ pub trait Children<S>: Send + 'static {
         tick: &mut Tick<'_>,
     ) -> Option<(usize, Status)>;
 
-    /// As `tick_while`, for the children of the node `id`, telling the run's watch of each.
+    /// Ticks all the children of the node `id` while they return `go_on`, telling the run's watch of each.
     #[inline(always)]
-    fn tick_from(
+    fn tick_from_first(
         self: Pin<&mut Self>,
         id: &NodeId,
-        from: usize,
         go_on: Status,
         state: &mut S,
         tick: &mut Tick<'_>,
     ) -> Option<(usize, Status)> {
         match tick.is_watched() {
-            false => self.tick_while(from, go_on, state, tick),
-            true => self.tick_watched(id, from, go_on, state, tick),
+            false => self.tick_while::<false>(0, go_on, state, tick),
+            true => self.tick_watched(id, 0, go_on, state, tick),
         }
     }
 
-    /// The watched half of `tick_from`.
+    /// The same, from the `running` child on, if one is running. All the other children are idle.
+    #[inline(always)]
+    fn tick_from(
+        mut self: Pin<&mut Self>,
+        id: &NodeId,
+        running: Cursor,
+        go_on: Status,
+        state: &mut S,
+        tick: &mut Tick<'_>,
+    ) -> Option<(usize, Status)> {
+        if tick.is_watched() {
+            return self.tick_watched(id, running.or_first(), go_on, state, tick);
+        }
+        let mut next = 0;
+        if let Some(index) = running.get() {
+            let status = self.as_mut().tick_at(index, state, tick);
+            next = index + 1;
+            if status != go_on || next == self.count() {
+                return (status != go_on).then_some((index, status));
+            }
+        }
+        self.tick_while::<true>(next, go_on, state, tick)
+    }
+
+    /// As `tick_while`, for a run that is watched.
     #[cold]
     #[inline(never)]
     fn tick_watched(
@@ -158,14 +182,15 @@ impl<S, N: Node<S>> Children<S> for One<N> {
     }
 
     #[inline(always)]
-    fn tick_while(
+    fn tick_while<const ARE_IDLE: bool>(
         self: Pin<&mut Self>,
         _: usize,
         go_on: Status,
         state: &mut S,
         tick: &mut Tick<'_>,
     ) -> Option<(usize, Status)> {
-        let status = self.project().node.tick(state, tick);
+        let node = self.project().node;
+        let status = if ARE_IDLE { node.__enter(state, tick) } else { node.tick(state, tick) };
         (status != go_on).then_some((0, status))
     }
 
@@ -205,7 +230,7 @@ impl<S, A: Children<S>, B: Children<S>> Children<S> for Pair<A, B> {
     }
 
     #[inline]
-    fn tick_while(
+    fn tick_while<const ARE_IDLE: bool>(
         self: Pin<&mut Self>,
         from: usize,
         go_on: Status,
@@ -216,12 +241,12 @@ impl<S, A: Children<S>, B: Children<S>> Children<S> for Pair<A, B> {
         let this = self.project();
         let from = match from.checked_sub(split) {
             Some(from) => from,
-            None => match this.left.tick_while(from, go_on, state, tick) {
+            None => match this.left.tick_while::<ARE_IDLE>(from, go_on, state, tick) {
                 None => 0,
                 stop => return stop,
             },
         };
-        let (index, status) = this.right.tick_while(from, go_on, state, tick)?;
+        let (index, status) = this.right.tick_while::<ARE_IDLE>(from, go_on, state, tick)?;
         Some((split + index, status))
     }
 
@@ -264,7 +289,7 @@ impl<S> Children<S> for Empty {
         0
     }
 
-    fn tick_while(
+    fn tick_while<const ARE_IDLE: bool>(
         self: Pin<&mut Self>,
         _: usize,
         _: Status,
@@ -290,7 +315,7 @@ impl<S: 'static> Children<S> for Vec<BoxNode<S>> {
         self.len()
     }
 
-    fn tick_while(
+    fn tick_while<const ARE_IDLE: bool>(
         self: Pin<&mut Self>,
         from: usize,
         go_on: Status,

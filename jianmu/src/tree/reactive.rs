@@ -81,7 +81,7 @@ impl<S, O: Order, C: Children<S>> Node<S> for Reactive<O, C> {
             tick.restart_loops(this.id);
         }
         let stop = tick
-            .guarded(|tick| this.children.as_mut().tick_from(this.id, 0, O::GO_ON, state, tick));
+            .guarded(|tick| this.children.as_mut().tick_from_first(this.id, O::GO_ON, state, tick));
 
         let Some((index, status)) = stop else {
             *this.running = Cursor::IDLE;

@@ -104,6 +104,11 @@ where
         if self.running != Cursor::IDLE || tick.is_watched() {
             return self.tick_apart(state, tick);
         }
+        self.__enter(state, tick)
+    }
+
+    #[inline(always)]
+    fn __enter(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status {
         self.advance(None, state, tick, |arms, arm, _, state, tick| arms.tick_at(arm, state, tick))
     }
 
