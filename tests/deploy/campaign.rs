@@ -9,7 +9,8 @@ use jianmu::prelude::*;
 use jianmu::store::{Memory, StoreError};
 use jianmu::{ManualClock, NodeStatus, RequestKind};
 
-use super::grow::{Deeds, Edit, Form, Grower, Job, KEYS, Leaf, Tree, World};
+use super::grow::{Edit, Form, Grower, Leaf, Tree};
+use super::world::{Deeds, Job, KEYS, World};
 
 type Checked<T = ()> = Result<T, String>;
 

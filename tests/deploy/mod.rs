@@ -6,8 +6,10 @@ mod checking;
 mod effects;
 mod grow;
 mod migrations;
+mod nodes;
 mod rolling;
 mod support_chat;
+mod world;
 
 use jianmu::prelude::*;
 use jianmu::store::{Memory, StoreError};
