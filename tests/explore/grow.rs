@@ -23,6 +23,12 @@ fn refill(turns: &mut u32) {
     *turns = 2;
 }
 
+/// Changes each item of a list in place.
+#[node]
+fn count_visit(accounts: &mut [(String, u32)]) {
+    accounts.iter_mut().for_each(|(_, visits)| *visits += 1);
+}
+
 #[node]
 async fn confirm(cx: &Ctx) -> Result<bool, StepError> {
     cx.question("confirm", "Go on?").await
@@ -211,7 +217,14 @@ impl Grower {
 
     fn each(&self, name: String, time: Duration, has_tree_body: bool) -> BoxNode<Job> {
         let world = self.world.clone();
-        let each = if has_tree_body {
+        let each = if has_tree_body && time.is_zero() {
+            tree! { <Job>
+                for_each(account in accounts) { sequence {
+                    charge(world = world.clone(), name = name.clone(), customer: account.0, time = time) -> return,
+                    count_visit(&mut accounts),
+                } } -> receipts
+            }
+        } else if has_tree_body {
             tree! { <Job>
                 for_each(customer in customers, limit = 2) { sequence {
                     let paid: String;

@@ -27,6 +27,8 @@ pub struct Job {
     /// How many rounds each loop has finished, by the work around it and its name.
     pub rounds: BTreeMap<String, u32>,
     pub customers: Vec<String>,
+    /// The customers again, each with a count that the tree changes.
+    pub accounts: Vec<(String, u32)>,
     pub receipt: Option<String>,
     pub receipts: Option<Vec<String>>,
     pub invoices: Chat,
@@ -44,6 +46,7 @@ impl Default for Job {
             turns: 0,
             rounds: BTreeMap::new(),
             customers: CUSTOMERS.map(String::from).into(),
+            accounts: CUSTOMERS.map(|name| (name.to_owned(), 0)).into(),
             receipt: None,
             receipts: None,
             invoices,
