@@ -2,6 +2,7 @@
 
 mod agents;
 mod attempts;
+mod children;
 mod durable;
 mod example;
 mod fixture;
@@ -11,10 +12,13 @@ mod limits;
 mod mail;
 mod manual;
 mod parking;
+mod receiving;
+mod requests;
 mod roles;
 mod rounds;
 mod seeds;
 mod supervision;
+mod trials;
 mod typed;
 mod view;
 

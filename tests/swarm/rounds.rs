@@ -164,7 +164,7 @@ fn stored(store: &Memory) -> SwarmBuilder {
         .attach(store.clone(), "s")
 }
 
-async fn size_of(run: &str, store: &Memory) -> usize {
+pub async fn size_of(run: &str, store: &Memory) -> usize {
     store.prune(run, store.run(run).await.unwrap().unwrap().step).await.unwrap();
     store.load(run, None).await.unwrap()[0].data.len()
 }

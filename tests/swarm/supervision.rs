@@ -103,12 +103,23 @@ async fn a_kill_takes_attached_descendants_first_and_spares_the_detached() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn starting_afresh_kills_attached_children_without_a_notice() {
+async fn a_pre_emption_keeps_attached_children() {
     let swarm = builder(&Ledger::default()).roles(roles![ancestor]).start().await.unwrap();
     let root = swarm.spawn("ancestor", 1).await.unwrap();
     tokio::time::sleep(Duration::from_secs(1)).await;
     root.preempt("again").await.unwrap();
     tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!(ids(&swarm).await, ["ancestor-1", "ancestor-2", "deaf-3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn starting_afresh_kills_attached_children_without_a_notice() {
+    let always = builder(&Ledger::default()).restart(Restart::always());
+    let swarm = always.roles(roles![ancestor]).start().await.unwrap();
+    let root = swarm.spawn("ancestor", 1).await.unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    swarm.send(root.id(), "again").await.unwrap();
+    tokio::time::sleep(Duration::from_secs(9)).await;
     assert_eq!(ids(&swarm).await, ["ancestor-1", "deaf-3", "ancestor-4", "deaf-5"]);
 }
 

@@ -126,14 +126,9 @@ impl RunLink {
         self.0.journal.retried_scope()
     }
 
-    /// Whether the round of a `repeat_forever` in which the work of `mark` began has ended well.
+    /// Whether the round of a `repeat_forever` or a `while` in which the work of `mark` began has ended well.
     pub fn has_work_ended(&self, mark: &WorkMark) -> bool {
         self.0.journal.has_marked_round_ended(mark)
-    }
-
-    /// Readies the work of `mark` for another attempt.
-    pub fn return_to_work(&self, mark: &mut WorkMark) {
-        self.0.journal.return_to_work(mark);
     }
 
     /// Forgets the work of `mark`, which gets no other attempt.
@@ -149,6 +144,11 @@ impl RunLink {
     /// The records that the finished run has left.
     pub fn handover(&self) -> Option<Handover> {
         self.0.journal.handover()
+    }
+
+    /// Drops the records that the run has left, because it starts again.
+    pub fn drop_handover(&self) {
+        self.0.journal.drop_handover();
     }
 
     /// Whether the run has taken over the effect that an earlier attempt's `request` is about.

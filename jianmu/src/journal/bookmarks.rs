@@ -44,6 +44,12 @@ impl Journal {
         self.mark_round(frames, round, counter_mark(counter));
     }
 
+    /// Whether the round that `frames` end with has begun with this digest of the `counter` of the loop `id`.
+    pub fn has_round_begun_at(&self, frames: &[Frame], id: u32, counter: u64) -> bool {
+        let place = [frames, &[Frame(id + 1, counter_mark(counter))]].concat();
+        self.table().places.entry_at(&place).is_some()
+    }
+
     /// The rounds of the loop in `region` that began with this digest of its counter, earliest first.
     pub fn rounds_begun_at(&self, region: Region<'_>, counter: u64) -> Vec<u64> {
         let places = &self.table().places;

@@ -108,6 +108,11 @@ impl Journal {
         self.lasting(HANDOVER).ok().flatten()
     }
 
+    /// Drops the handover of a run that starts again, so that its next end leaves a new one.
+    pub fn drop_handover(&self) {
+        self.remove_lasting(HANDOVER);
+    }
+
     /// Makes this run another attempt at the work of `handover`, unless it has begun already. The requests about
     /// unknown outcomes are then open in this run too.
     pub fn take_over(&self, handover: &Handover) -> Result<(), StoreError> {

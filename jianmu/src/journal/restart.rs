@@ -12,9 +12,6 @@ use super::work::{Frame, Region};
 pub(crate) struct WorkMark {
     /// The last entry that began before the work.
     last_entry: u64,
-    /// An entry whose place has the rounds of `repeat`s in which the work began. A deploy keeps that up to date.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    in_rounds: Option<u64>,
     /// An entry that is remembered for as long as the round of the `repeat_forever` or `while` around the work lasts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     endless_round: Option<u64>,
@@ -25,11 +22,6 @@ impl Ctx {
     pub(crate) fn mark_work(&self) -> WorkMark {
         let frames = self.place.split_last().map(|(_, frames)| frames).unwrap_or_default();
         let table = &mut *self.shared.journal.table();
-        let mut entry_at = |place: Vec<Frame>| {
-            let entry = table.places.entry_at(&place).unwrap_or_else(|| table.new_entry());
-            table.remember(entry, &place);
-            entry
-        };
         // A nested tree, or code inside an effect, has its rounds within those of the leaf around it.
         let is_in_own_tree =
             !self.place.is_empty() && frames.iter().all(|frame| frame.0 < self.node);
@@ -37,12 +29,12 @@ impl Ctx {
             self.tree().filter(|_| is_in_own_tree).and_then(|it| it.endless_loop_around(self.node));
         let endless_round = endless_loop.map(|node| {
             let outer = frames.iter().copied().take_while(|frame| frame.0 <= node);
-            entry_at(outer.chain([Frame(node + 1, Frame::FIRST_MARK + 1)]).collect())
+            let place = Vec::from_iter(outer.chain([Frame(node + 1, Frame::FIRST_MARK + 1)]));
+            let entry = table.places.entry_at(&place).unwrap_or_else(|| table.new_entry());
+            table.remember(entry, &place);
+            entry
         });
-        // A restart goes through the items of a `for_each` again, so those keep their places.
-        let in_rounds = (is_in_own_tree && !frames.is_empty() && self.items.is_empty())
-            .then(|| entry_at([frames, &[Frame(self.node, Frame::FIRST_MARK)]].concat()));
-        WorkMark { last_entry: table.counters.entries, in_rounds, endless_round }
+        WorkMark { last_entry: table.counters.entries, endless_round }
     }
 }
 
@@ -79,36 +71,24 @@ impl Journal {
         });
     }
 
+    /// Whether the round of `mark` has been forgotten, or is a remembered round that its `while` has gone past.
     pub fn has_marked_round_ended(&self, mark: &WorkMark) -> bool {
-        mark.endless_round.is_some_and(|entry| self.table().places.of(entry).is_none())
-    }
-
-    /// Readies the work of `mark` for an attempt in which each `repeat` around it starts at its first round.
-    pub fn return_to_work(&self, mark: &mut WorkMark) {
-        let place =
-            mark.in_rounds.and_then(|it| Some(self.table().places.of(it)?.place().to_vec()));
-        let rounds = place.as_ref().and_then(|it| it.split_last()).map_or(&[][..], |(_, it)| it);
-        let Some(&Frame(outermost, _)) = rounds.first() else { return };
-        let first_rounds = Vec::from_iter(rounds.iter().map(|Frame(node, _)| Frame(*node, 0)));
-        let region = Region { frames: &[], nodes: outermost..outermost + 1 };
-        let mut moved = Vec::new();
-        self.change(|table| {
-            for entry in table.places.entries_in(region) {
-                let place = table.places.of(entry).map(|it| it.place()).unwrap_or_default();
-                match place.strip_prefix(rounds) {
-                    Some(inner) => moved.push((entry, [&first_rounds[..], inner].concat())),
-                    None => table.endings.push(Ending::Work(entry)),
-                }
-            }
-            table.finish_endings();
-            for (entry, _) in &moved {
-                table.places.remove(*entry);
-            }
-            for (entry, place) in &moved {
-                table.remember(*entry, place);
-            }
-        });
-        mark.endless_round.take_if(|entry| self.table().places.of(*entry).is_none());
+        let Some(entry) = mark.endless_round else { return false };
+        let places = &self.table().places;
+        let Some(marked) = places.of(entry) else { return true };
+        let [frames @ .., Frame(looping, round), Frame(body, _)] = marked.place() else {
+            return false;
+        };
+        let is_later = |entry: u64| {
+            let frame = places.of(entry).and_then(|it| it.place().get(frames.len()));
+            frame.is_some_and(|frame| frame.1 > *round)
+        };
+        // A `repeat_forever` has no frame of its own.
+        *body == looping + 1
+            && places
+                .entries_in(Region { frames, nodes: *looping..*body })
+                .into_iter()
+                .any(is_later)
     }
 
     /// Forgets the work of `mark`, which will get no other attempt.

@@ -57,6 +57,8 @@ pub(super) struct Core {
     pub boards: OnceLock<Mutex<VecDeque<KeyedBoard>>>,
     /// Each spawn of a leaf's child holds this for reading until the child is listed, so a writer waits for them all.
     pub leaf_spawns: Arc<RwLock<()>>,
+    /// Told when a reply to a child that has ended is kept for the next child.
+    pub left_replies: Notify,
     pub is_manual: AtomicBool,
     /// While it is set, no agent is polled.
     pub is_frozen: AtomicBool,
@@ -91,6 +93,7 @@ impl Core {
             unsettled: Mutex::default(),
             boards: OnceLock::new(),
             leaf_spawns: Arc::default(),
+            left_replies: Notify::new(),
             is_frozen: false.into(),
             is_closed: false.into(),
             stepper: Notify::new(),

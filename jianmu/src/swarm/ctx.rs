@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::retry::retry_store_errors;
 use super::routing::ledger::MailPattern;
 use super::routing::participant::Participant;
+use super::routing::receiving::Redelivery;
 use super::routing::sending::Letter;
 use super::{Address, AgentHandle, Mail, MailId, Profile, Spawn, Swarm, SwarmError};
 use crate::Ctx;
@@ -18,7 +19,7 @@ use crate::host::Action;
 /// What a node, a tool or a role can do in a swarm.
 ///
 /// These methods go through the journal, so after a resume nothing is sent, received or spawned twice. A
-/// `retry` or a restart does not repeat a send or a detached spawn either.
+/// `retry` or a restart does not repeat a send, a request or a spawn either.
 impl Ctx {
     pub(super) fn participant(&self) -> Result<&Participant, SwarmError> {
         if let Some(participant) = self.frequent_extension() {
@@ -99,6 +100,9 @@ impl Ctx {
 
     /// Sends `payload` to one agent, and waits for its reply. Other mail waits meanwhile.
     ///
+    /// If the wait is halted, the next attempt at the same work waits for the same reply. That attempt sends again only if
+    /// the request has become a dead letter, or the agent has ended without a reply.
+    ///
     /// # Errors
     ///
     /// As [`send`](Self::send); or if the agent ends first, the request becomes a dead letter, or the reply is
@@ -116,12 +120,15 @@ impl Ctx {
     /// If it fails or is pre-empted before then, it receives the same mail again, and makes another attempt
     /// at the same work.
     ///
+    /// In a node of a tree, another attempt gets all the mail that the node had received, in the same order. For new mail in
+    /// each try, write `retry(n, afresh)`.
+    ///
     /// # Errors
     ///
     /// [`SwarmError::NoSwarm`], if this run is not an agent.
     pub async fn receive(&self) -> Result<Mail, SwarmError> {
         self.agent_participant()?
-            .receive(self, MailPattern::Loops, None)
+            .receive(self, MailPattern::Loops, Redelivery::SameMail, None)
             .await?
             .ok_or(SwarmError::Closed)
     }
@@ -134,7 +141,9 @@ impl Ctx {
     ///
     /// As [`receive`](Self::receive).
     pub async fn receive_within(&self, limit: Duration) -> Result<Option<Mail>, SwarmError> {
-        self.agent_participant()?.receive(self, MailPattern::Loops, Some(limit)).await
+        self.agent_participant()?
+            .receive(self, MailPattern::Loops, Redelivery::SameMail, Some(limit))
+            .await
     }
 
     /// Spawns a detached child, which outlives this agent. When it ends, this agent gets a notice as mail.

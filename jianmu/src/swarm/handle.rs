@@ -315,7 +315,8 @@ impl AgentHandle {
     }
 
     /// Halts the agent's tree, which then makes another attempt at the same work, with its state kept. The
-    /// agent receives again the mail that it was handling. Gives `false`, and does nothing, if the agent is
+    /// agent receives again the mail that it was handling, and keeps the children that it has spawned.
+    /// Gives `false`, and does nothing, if the agent is
     /// paused or has ended.
     ///
     /// # Errors
@@ -412,15 +413,14 @@ impl AgentHandle {
         Ok(requests)
     }
 
-    /// In a swarm with no store, copies the answers of a leaf's ended child to its record, for the leaf's next child.
+    /// In a swarm with no store, copies the answers of an ended child to its record, for the child that takes over.
     async fn keep_late_answers(&self) -> Result<(), StoreError> {
         let (core, name) = (self.core(), self.profile.name());
         let Some(run) = lock(&core.unsettled).get(&name.key).cloned() else { return Ok(()) };
         let ended = core.roster.ended(&name.id).await?;
-        let is_leaf_child =
-            |ended: &Ended| ended.profile.name() == name && ended.handover.is_some();
-        let Some(mut ended) = ended.filter(is_leaf_child) else { return Ok(()) };
-        ended.late_answers = run.used_answers();
+        let Some(mut ended) = ended.filter(|it| it.profile.name() == name) else { return Ok(()) };
+        let Some(handover) = &mut ended.handover else { return Ok(()) };
+        handover.late_answers = run.used_answers();
         core.roster.put(ENDED, &name.id, Some(&ended)).await
     }
 

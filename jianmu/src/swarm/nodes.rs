@@ -5,7 +5,7 @@ use jianmu_macros::node;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::routing::receiving::Want;
+use super::routing::receiving::{Redelivery, Want};
 use super::{Address, Awaited, Mail, Spawn, SwarmError};
 use crate::Ctx;
 
@@ -71,7 +71,7 @@ pub async fn reply_to<T: Serialize + Sync>(
     cx.reply(mail, payload).await.map(drop)
 }
 
-/// Sends `payload` to an agent, and gives its reply.
+/// Sends `payload` to an agent, and gives its reply. Another attempt waits for the same reply, and does not send again.
 ///
 /// # Errors
 ///
@@ -94,7 +94,7 @@ pub async fn request_reply<T: Serialize + Sync, R: DeserializeOwned>(
 #[node]
 pub async fn receive_mail(cx: &Ctx) -> Result<Mail, SwarmError> {
     cx.agent_participant()?
-        .receive(cx, cx.mail_pattern_of_tree(), None)
+        .receive(cx, cx.mail_pattern_of_tree(), Redelivery::SameMail, None)
         .await?
         .ok_or(SwarmError::Closed)
 }

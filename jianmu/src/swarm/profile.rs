@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::Role;
+use super::supervision::takeover::EarlierChild;
 use crate::budget::{Budget, Limits};
-use crate::mail::Address;
+use crate::mail::{Address, MailId};
 
 /// An agent's id, and a unique key that tells it from any other agent that has had the same id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,13 +35,27 @@ pub(super) struct Identity {
     pub parent: Option<Name>,
     #[serde(rename = "bond")]
     pub link: ParentLink,
-    /// Where in its parent's work an attached child was spawned.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub scope: String,
+    #[serde(flatten)]
+    pub spawned_in: ParentsWork,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub budget: Option<Box<Limits>>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String, Value>,
+}
+
+/// Where in its parent's work an attached child was spawned.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct ParentsWork {
+    /// The scope of the spawn in the parent's journal.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub scope: String,
+    /// The mail that the parent had in hand.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mail: Option<MailId>,
+    /// Whether each attempt at that work spawns a child of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_for_one_attempt: bool,
 }
 
 /// How an agent is tied to its parent.
@@ -74,7 +89,7 @@ impl Profile {
         self.0.parent.as_ref().map(|parent| &*parent.id)
     }
 
-    /// Whether the agent is killed when its parent ends or starts afresh.
+    /// Whether the agent is killed when its parent ends, or gives up the work that spawned it.
     pub fn is_attached(&self) -> bool {
         self.0.parent.is_some() && self.0.link != ParentLink::Detached
     }
@@ -133,6 +148,8 @@ pub struct Spawn {
     pub(super) budget: Option<Box<Limits>>,
     pub(super) metadata: Map<String, Value>,
     pub(super) channels: Vec<Address>,
+    /// The child whose records the new agent takes over.
+    pub(super) earlier: Option<EarlierChild>,
 }
 
 impl Spawn {
@@ -152,6 +169,7 @@ impl Spawn {
             budget: None,
             metadata: Map::new(),
             channels: Vec::new(),
+            earlier: None,
         }
     }
 
@@ -180,8 +198,11 @@ impl Spawn {
         Self { or_existing: true, ..self }
     }
 
-    /// Ties the agent to its parent: it is killed when the parent ends, or makes another attempt at the work
-    /// that spawned it. When the host spawns it, the host must name a [`parent`](Self::parent).
+    /// Ties the agent to its parent: it is killed when the parent ends, or gives up the work that spawned it. Another
+    /// attempt at that work gets the same agent. If that agent has failed or been killed, and is a function that has had no
+    /// mail, the attempt gets a new agent which takes over its records.
+    ///
+    /// When the host spawns it, the host must name a [`parent`](Self::parent).
     pub fn attached(self) -> Self {
         Self { link: ParentLink::Attached, ..self }
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jianmu_macros::{tool, tools};
 use serde_json::{Value, json};
 
+use super::routing::receiving::Redelivery;
 use super::{Address, Ending, Mail, Spawn, SwarmError};
 use crate::Ctx;
 use crate::tool::{ToolSet, text_of};
@@ -96,7 +97,8 @@ async fn wait_for_message(
     cx: &Ctx,
 ) -> Result<String, SwarmError> {
     let limit = seconds.map(|seconds| Duration::from_secs(seconds.into()));
-    match cx.agent_participant()?.receive(cx, cx.mail_pattern_of_tree(), limit).await? {
+    let agent = cx.agent_participant()?;
+    match agent.receive(cx, cx.mail_pattern_of_tree(), Redelivery::MailInHand, limit).await? {
         Some(mail) => describe(&mail, cx).await,
         None => Ok("No message has come.".into()),
     }

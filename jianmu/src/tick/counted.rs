@@ -145,6 +145,30 @@ impl Tick<'_> {
         })
     }
 
+    /// Whether the `while` of this `id` remembers the round that it has just finished.
+    #[inline]
+    pub(crate) fn counts_round(
+        &self,
+        id: &NodeId,
+        mut digest_of: impl FnMut(&str) -> Option<u64>,
+    ) -> bool {
+        let counted = self.counted_loop(id.index());
+        counted.is_some_and(|counted| !self.has_only_served(id, counted, &mut digest_of))
+    }
+
+    /// Whether an agent's round has taken a message, and left the counter as it was. The loop may do that for ever, and no
+    /// restart comes back to such a round.
+    #[inline(never)]
+    fn has_only_served(&self, id: &NodeId, counted: &CountedLoop, digest_of: DigestOf<'_>) -> bool {
+        let journal = &self.run.shared().journal;
+        let is_supervised = counted.restarted_by.is_none() && journal.is_supervised();
+        let Some(round) = self.region_below(id).filter(|_| is_supervised) else { return false };
+        let frames = round.frames;
+        journal.has_taken_message(round)
+            && digest_of_all(&counted.compared_keys, digest_of)
+                .is_none_or(|counter| journal.has_round_begun_at(frames, counted.id, counter))
+    }
+
     /// Notes what a finished round has left for the `next` one, which a halt may keep from beginning.
     #[inline]
     pub(crate) fn finish_counted_round(

@@ -74,7 +74,8 @@ where
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
         let is_finished = status == Status::Success || tick.has_round_finished_late(this.id);
-        let is_counted = is_finished && tick.counted_loop(this.id.index()).is_some();
+        let is_counted =
+            is_finished && tick.counts_round(this.id, |key| (this.digest_of)(state, key));
         if is_finished && !is_counted {
             tick.end_round(this.id);
         }

@@ -140,7 +140,7 @@ impl Loop<'_> {
     /// Whether each attempt has given `key` a new value before it comes to the node `id`.
     pub fn is_set_afresh(&self, key: &FullKey, id: usize) -> bool {
         let is_own = key.subtree.is_some_and(|owner| owner > self.attempter);
-        let around = self.shape.ancestors(id).take_while(|outer| *outer > self.attempter);
+        let around = self.shape.ancestors(id).take_while(|outer| *outer >= self.attempter);
         let sequences = around.filter(|outer| self.is_sequence(*outer));
         let siblings = sequences.flat_map(|outer| self.shape.children(outer));
         let mut earlier = siblings.filter(|sibling| self.shape.nodes[*sibling].end <= id);

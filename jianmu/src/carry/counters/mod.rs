@@ -71,8 +71,7 @@ fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
         let restarted_by = attempters().find(|attempter| under(*attempter).starts_over());
         let outermost_unsure = attempters().take_while(|it| Some(*it) != restarted_by).last();
         let compared_keys = match outermost_unsure.map(under) {
-            // Each round of a loop that takes messages works on a new one, whatever its counter is.
-            _ if has_new_state && restarted_by.is_none() && !under(0).takes_messages() => {
+            _ if has_new_state && restarted_by.is_none() && under(0).may_start_over() => {
                 under(0).compared_keys(&|_| true)
             }
             Some(looping) => looping.compared_keys(&|key| looping.may_be_reset(key)),
@@ -124,6 +123,11 @@ impl Loop<'_> {
         let tested = self.tests(self.id);
         tested.iter().any(|key| is_among(key, &written))
             && !tested.iter().any(|key| is_among(key, &left))
+    }
+
+    /// Each round of a loop that takes messages works on a new one, unless the tree itself resets the counter.
+    fn may_start_over(&self) -> bool {
+        !self.takes_messages() || self.starts_over()
     }
 
     /// Gives `None` if the loop has no effects.

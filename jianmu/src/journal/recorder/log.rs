@@ -46,7 +46,7 @@ impl Address {
         self.subject.map_or_else(|| self.name.to_owned(), |it| format!("{} {it}", self.name))
     }
 
-    fn key(&self, recorder: &Recorder) -> Key {
+    pub fn key(&self, recorder: &Recorder) -> Key {
         let mut name = recorder.base.clone() + &self.scope.prefix();
         if !(recorder.is_v1 && self.scope == Scope::default()) {
             if let Some(step) = self.step {
@@ -63,6 +63,11 @@ impl Address {
         let mut key = self.key(recorder);
         key.name += " halted";
         key
+    }
+
+    /// As [`key_if_halted`](Self::key_if_halted), in a plain list.
+    fn if_halted(&self) -> Self {
+        Self { count: !self.count, ..*self }
     }
 }
 
@@ -158,9 +163,9 @@ impl Log {
         match self {
             Self::Dropped => Ok(None),
             Self::Memory(log) => {
-                let Some(noted) = log.earlier.as_ref().and_then(|it| it.get(address)) else {
-                    return Ok(None);
-                };
+                let Some(earlier) = &log.earlier else { return Ok(None) };
+                let noted = earlier.get(address).or_else(|| earlier.get(&address.if_halted()));
+                let Some(noted) = noted else { return Ok(None) };
                 let result = match &noted.result {
                     Ok(value) => Ok(value
                         .downcast_ref()
@@ -248,14 +253,49 @@ impl Log {
             table.edit(&key, |record| record.is_earlier = false);
             table.places.note_reuse(recorder.entry, address.name);
         } else if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self
-            && let Some(noted) = earlier.get_mut(address)
+            && let Some(noted) = earlier.remove(address).or(earlier.remove(&address.if_halted()))
         {
-            noted.is_earlier = false;
+            earlier.insert(*address, Noted { is_earlier: false, ..noted });
+        }
+    }
+
+    /// The results of the earlier attempts' operations of this `name` that have not been taken up, outside any step.
+    pub fn earlier_results<T: Value>(&self, recorder: &Recorder, name: &str) -> Vec<T> {
+        match self {
+            Self::Dropped => Vec::new(),
+            Self::Memory(log) => {
+                let all = log.earlier.iter().flat_map(|earlier| earlier.iter());
+                let named = all.filter(|(address, noted)| {
+                    noted.is_earlier && address.name == name && address.step.is_none()
+                });
+                named
+                    .filter_map(|(_, it)| it.result.as_ref().ok()?.downcast_ref().cloned())
+                    .collect()
+            }
+            Self::Journal => {
+                let table = recorder.shared.journal.table();
+                let all = table.within(recorder.entry, &recorder.base);
+                let result_of = |(key, record): (&Key, &Record)| {
+                    let (scope, own) = key.name[recorder.base.len()..].split_once(MARK)?;
+                    let Stage::Done(json) = &record.stage else { return None };
+                    (own.starts_with(name) && !scope.contains('#')).then(|| json.decode().ok())?
+                };
+                all.filter(|(_, record)| record.is_earlier).filter_map(result_of).collect()
+            }
         }
     }
 
     /// Sets the record of a halted operation aside for the next attempt. A replay of this attempt does not use it.
-    pub fn keep_halted(&self, recorder: &Recorder, address: &Address) {
+    pub fn keep_halted(&mut self, recorder: &Recorder, address: &Address) {
+        if let Self::Memory(log) = self {
+            let earlier = log.earlier.get_or_insert_default();
+            let present = log.present.extract_if(.., |(other, _)| other == address).last();
+            let noted = present.map(|(_, noted)| noted).or(earlier.remove(address));
+            if let Some(noted) = noted.filter(|noted| noted.lasts) {
+                earlier.insert(address.if_halted(), Noted { is_earlier: true, ..noted });
+            }
+            return;
+        }
         let (key, aside) = (address.key(recorder), address.key_if_halted(recorder));
         recorder.shared.journal.change(|table| {
             if table.records.get(&key).is_some_and(|record| record.lifetime == Lifetime::Work) {

@@ -6,13 +6,14 @@
 //! All that the code does after it has taken one piece of mail has a *scope* of its own in the journal, and so has each
 //! round of a role's main loop. After a failure, only the last scope gets another attempt. The earlier ones are history.
 
+mod earlier;
 mod listen;
 mod log;
 mod operation;
 mod rounds;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -99,6 +100,10 @@ struct Attempt {
     receives: u32,
     has_had_mail: bool,
     is_receiving: bool,
+    /// Whether it is a node whose next attempt gets all of its mail again.
+    keeps_mail: bool,
+    /// The numbers of the waits in which a node's earlier attempts have taken mail that this attempt has not got yet.
+    earlier_mail: BTreeSet<u32>,
     /// The waits that it has given up since the last recorded one, with nothing done in between; and the
     /// longest of them. It is `None` unless the last thing that it did was to give up a wait.
     idle_waits: Option<(u32, Duration)>,
@@ -167,6 +172,9 @@ impl Recorder {
             state: Mutex::new(state),
         };
         recorder.count_unreplayed(&mut recorder.state());
+        if !is_whole_run {
+            recorder.state().attempt.earlier_mail = recorder.find_earlier_mail();
+        }
         Arc::new(recorder)
     }
 

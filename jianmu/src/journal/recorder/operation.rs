@@ -46,6 +46,8 @@ pub(crate) struct Operation<'a> {
     has_v1_record: bool,
     /// Whether a later attempt at the same work may use its result.
     outlasts_attempt: bool,
+    /// Whether the next attempt gets what it has recorded so far, if it is halted.
+    is_kept_if_halted: bool,
     stage: Stage,
 }
 
@@ -114,6 +116,7 @@ impl Recorder {
             waiting_since: None,
             has_v1_record: false,
             outlasts_attempt: matches!(action, Action::Write(..) | Action::Reply(_)),
+            is_kept_if_halted: false,
             stage: Stage::Open,
         }
     }
@@ -157,7 +160,7 @@ impl Recorder {
         let has_records = state.rounds.has_effects || matches!(state.log, Log::Journal);
         if has_records
             && scope.after != After::Nothing
-            && !journal.is_replayed()
+            && !(journal.is_replayed() || state.attempt.keeps_mail)
             && STEP.get().is_none()
         {
             journal
@@ -304,9 +307,28 @@ impl Operation<'_> {
         self.outlasts_attempt = true;
     }
 
-    /// Drops an operation that is halted after it may have acted. The next attempt gets its recorded result.
-    pub fn halt_after_acting(self) {
-        self.recorder.state().log.keep_halted(self.recorder, &self.address);
+    /// Readies a node's wait to get the next mail that an earlier attempt has taken. Says whether new mail is to be
+    /// [kept](Self::keep_for_later_attempts).
+    pub fn recall_earlier_mail(&mut self) -> bool {
+        let (recorder, state) = (self.recorder, &mut *self.recorder.state());
+        if self.address.step.is_some() {
+            return recorder.is_at_most_once;
+        }
+        if !state.attempt.earlier_mail.is_empty() {
+            recorder.move_earlier_mail_to(state, &self.address);
+        }
+        state.attempt.keeps_mail = recorder.may_keep_mail(state, self.address.count);
+        state.attempt.keeps_mail
+    }
+
+    /// Sets whether the next attempt gets what it has recorded so far, if it is halted. That is needed once it may have acted.
+    pub fn keep_if_halted(&mut self, is_kept: bool) {
+        self.is_kept_if_halted = is_kept;
+    }
+
+    /// Removes its record, so that it runs afresh.
+    pub fn forget(&mut self) {
+        self.recorder.state().log.remove(self.recorder, &self.address);
     }
 
     /// Notes the time, for a replay to know how long the code waited if it gives the operation up.
@@ -387,6 +409,9 @@ impl Drop for Operation<'_> {
         let (recorder, address, is_v1) = (self.recorder, self.address, self.is_v1());
         let state = &mut *recorder.state();
         state.attempt.open_operations = state.attempt.open_operations.saturating_sub(1);
+        if self.is_kept_if_halted {
+            state.log.keep_halted(recorder, &address);
+        }
         if state.attempt.is_ending || std::thread::panicking() {
             // It was cut off before it acted, so the next attempt must make it again.
             if self.stage == Stage::Open && matches!(self.action, Action::Write(..)) {

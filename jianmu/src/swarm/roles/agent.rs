@@ -13,6 +13,7 @@ use crate::host::HostedRun;
 use crate::model::Message;
 use crate::swarm::SwarmError;
 use crate::swarm::routing::ledger::MailPattern;
+use crate::swarm::routing::receiving::Redelivery;
 use crate::swarm::tools::describe;
 use crate::{BoxNode, Ctx, Failure, Runner};
 
@@ -146,10 +147,12 @@ fn refuse(failure: &Failure, prompt: &str, chat: &mut Chat, cx: &Ctx) -> Result<
 
 #[node]
 async fn next_prompt(task: Option<&str>, cx: &Ctx) -> Result<String, SwarmError> {
-    match task {
-        Some(task) => Ok(task.to_owned()),
-        None => describe(&cx.receive().await?, cx).await,
+    if let Some(task) = task {
+        return Ok(task.to_owned());
     }
+    let agent = cx.agent_participant()?;
+    let mail = agent.receive(cx, MailPattern::Loops, Redelivery::MailInHand, None).await?;
+    describe(&mail.ok_or(SwarmError::Closed)?, cx).await
 }
 
 #[node]

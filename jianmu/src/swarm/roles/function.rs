@@ -14,7 +14,7 @@ use crate::core::digest::digest_value;
 use crate::core::encoding::codec::finite_value;
 use crate::core::future::Boxed;
 use crate::core::lock;
-use crate::host::{Handover, function_runner};
+use crate::host::function_runner;
 use crate::swarm::routing::ledger::MailPattern;
 use crate::swarm::supervision::takeover::EarlierChild;
 use crate::swarm::{Profile, Restart, SwarmError};
@@ -84,27 +84,27 @@ pub fn function_role<B: Send + Sync + 'static>(
     binds: B,
     call: Call<B, Value>,
 ) -> Role {
-    let role = Role::of_function(name, fits, start(binds, call, Ok), None).description(description);
+    let role = Role::of_function(name, fits, start(binds, call, Ok)).description(description);
     Role { mail_pattern: is_finite.then_some(MailPattern::Finite), ..role }
 }
 
 impl Role {
-    /// With a `handover`, the role's agent makes another attempt at the work of an agent that has ended.
-    fn of_function(
-        name: &'static str,
-        fits: Fits,
-        start: Arc<Start>,
-        handover: Option<Arc<Handover>>,
-    ) -> Self {
+    /// If the agent's run has an [`EarlierChild`], the agent makes another attempt at that child's work.
+    fn of_function(name: &'static str, fits: Fits, start: Arc<Start>) -> Self {
         let role = Self::new(name, move |_, profile, _| {
             fits(profile.task()).map_err(unfit_task)?;
             let profile = profile.clone();
             let start = start.clone();
-            let run = function_runner(name, move |cx| start(profile.clone(), cx));
-            if let Some(handover) = &handover {
-                run.link().set_extension(handover.clone());
-            }
-            Ok(run)
+            Ok(function_runner(name, move |cx| {
+                let (start, profile) = (start.clone(), profile.clone());
+                let Some(earlier) = cx.extension::<EarlierChild>() else {
+                    return start(profile, cx);
+                };
+                Box::pin(async move {
+                    cx.participant()?.take_over_from(&earlier, &cx.link()).await;
+                    start(profile, cx).await
+                })
+            }))
         });
         Self { is_function: true, ..role }
     }
@@ -116,7 +116,6 @@ impl Role {
             static_name(name),
             |_| Ok(()),
             Arc::new(|_, _| Box::pin(std::future::pending())),
-            None,
         )
     }
 }
@@ -173,24 +172,14 @@ pub async fn run_role_leaf<B: Send + Sync + 'static, V: 'static, const TAKES_TAS
     let start =
         start(binds, attempt, move |value| Ok(serde_json::from_slice(&encode(&value)?.bytes)?));
     let (input, marking) = (digest_value(&arguments), cx.marking);
-    let make_role = |earlier: Option<EarlierChild>| {
-        let records = earlier.as_ref().map(|earlier| earlier.records.clone());
-        let start: Arc<Start> = Arc::new(move |profile, mut cx| {
-            // If a later attempt has another task, a finished step with no key is put to the host.
-            cx.inferred_input = input;
-            cx.marking = marking;
-            let (start, earlier) = (start.clone(), earlier.clone());
-            Box::pin(async move {
-                if let Some(earlier) = &earlier {
-                    cx.participant()?.take_over_from(earlier, &cx.link()).await;
-                }
-                start(profile, cx).await
-            })
-        });
-        // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
-        Role::of_function(name, |_| Ok(()), start, records).restart(Restart::never())
-    };
-    let result =
-        parent.run_leaf_child(name, arguments, make_role, cx).await.map_err(Stop::error)?;
+    let start: Arc<Start> = Arc::new(move |profile, mut cx| {
+        // If a later attempt has another task, a finished step with no key is put to the host.
+        cx.inferred_input = input;
+        cx.marking = marking;
+        start(profile, cx)
+    });
+    // The swarm must not restart the child. A `retry` around the leaf decides whether it is tried again.
+    let role = Role::of_function(name, |_| Ok(()), start).restart(Restart::never());
+    let result = parent.run_leaf_child(name, arguments, role, cx).await.map_err(Stop::error)?;
     decode(result.to_string().as_bytes()).map_err(Stop::error)
 }

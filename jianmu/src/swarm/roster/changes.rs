@@ -9,6 +9,7 @@ use crate::core::lock;
 use crate::mail::{Address, Ending};
 use crate::store::{StoreError, Swap};
 use crate::swarm::profile::{Identity, Name};
+use crate::swarm::supervision::takeover::EarlierChild;
 use crate::swarm::{Limit, Profile, SwarmError};
 
 /// How many ended agents a swarm with no store remembers. A handle keeps its own agent's result.
@@ -21,11 +22,12 @@ struct IdRecords {
 }
 
 impl IdRecords {
-    /// The agent of this very name, if it was spawned before a resume.
-    fn earlier(&self, name: &Name) -> Result<Option<Profile>, SwarmError> {
+    /// The agent of this very name, if it was spawned before a resume. The agent may have the id of one that it `replaces`.
+    fn earlier(&self, name: &Name, replaces: Option<&Name>) -> Result<Option<Profile>, SwarmError> {
         let (live, ended) = (self.live.value.as_ref(), self.ended.value.as_ref());
         match live.map(|live| &live.profile).or(ended.map(|ended| &ended.profile)) {
             Some(holder) if holder.name() == name => Ok(Some(holder.clone())),
+            Some(holder) if Some(holder.name()) == replaces => Ok(None),
             Some(_) if !ended.is_some_and(|ended| matches!(ended.ending, Ending::Killed)) => {
                 Err(SwarmError::DuplicateId(name.id.to_string()))
             }
@@ -52,7 +54,7 @@ impl Roster {
             let child = Child {
                 name: name.clone(),
                 serial: profile.0.serial,
-                scope: profile.0.scope.clone(),
+                spawned_in: profile.0.spawned_in.clone(),
             };
             pointers.insert(self.key(&format!("{CHILD}/{}", parent.key), id), encode(&child));
         }
@@ -86,9 +88,14 @@ impl Roster {
         })
     }
 
-    /// The agent of this very name, if it was spawned before a resume. It is an error if another has its id.
-    pub async fn earlier(&self, name: &Name) -> Result<Option<Profile>, SwarmError> {
-        self.read_id(&name.id).await?.earlier(name)
+    /// The agent of this very name, if it was spawned before a resume. It is an error if another has its id,
+    /// other than the one that it `replaces`.
+    pub async fn earlier(
+        &self,
+        name: &Name,
+        replaces: Option<&Name>,
+    ) -> Result<Option<Profile>, SwarmError> {
+        self.read_id(&name.id).await?.earlier(name, replaces)
     }
 
     /// Lists an agent, and gives it its serial number. The caller has the turn to write.
@@ -96,12 +103,13 @@ impl Roster {
         &self,
         identity: &Identity,
         channels: &[Address],
+        earlier: Option<&EarlierChild>,
         max_agents: u64,
     ) -> Result<Live, SwarmError> {
         loop {
             let (mut head, old_head) = self.read_head().await?;
             let records = self.read_id(&identity.name.id).await?;
-            if records.earlier(&identity.name)?.is_some() {
+            if records.earlier(&identity.name, earlier.map(|it| &it.name))?.is_some() {
                 return Err(StoreError::Held(identity.name.id.to_string()).into());
             }
             if head.alive >= max_agents {
@@ -111,7 +119,9 @@ impl Roster {
             head.spawned = head.spawned.saturating_add(1);
             head.count(&profile, 1);
             let (orders, parked) = Default::default();
-            let agent = Live { profile, orders, channels: channels.to_vec(), parked, stuck: None };
+            let earlier = earlier.cloned().map(Arc::new);
+            let agent =
+                Live { profile, orders, channels: channels.to_vec(), parked, stuck: None, earlier };
             let mut swaps = self.swaps(records.live, Some(&agent));
             swaps.extend([old_head.becomes(Some(&head)), records.ended.becomes(None)]);
             if let Some(parent) = identity.parent.as_ref().filter(|_| agent.profile.is_attached()) {
@@ -214,7 +224,10 @@ impl Roster {
 
     pub async fn forget(&self, agent: &Name) -> Result<(), StoreError> {
         let read = self.read::<Ended>(self.key(ENDED, &agent.id)).await?;
-        if read.value.as_ref().is_some_and(|ended| ended.profile.name() == agent) {
+        if let Some(ended) = read.value.as_ref().filter(|ended| ended.profile.name() == agent) {
+            if ended.profile.is_attached() {
+                self.forget_left_replies(agent).await?;
+            }
             self.store.swap_records(vec![read.becomes(None)]).await?;
         }
         Ok(())

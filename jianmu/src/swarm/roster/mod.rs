@@ -3,6 +3,7 @@
 
 mod changes;
 pub(super) mod records;
+mod replies;
 mod upgrade;
 
 use std::collections::VecDeque;
@@ -28,6 +29,7 @@ pub(super) const UNSETTLED: &str = "unsettled";
 const HEAD: &str = "head";
 const CHANNEL: &str = "channel";
 const CHILD: &str = "child";
+const REPLY: &str = "reply";
 const WATCHER: &str = "watcher";
 
 /// A record as it was read. A change made from it succeeds only if the record is still the same.

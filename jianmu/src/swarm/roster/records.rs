@@ -1,14 +1,14 @@
 //! The values of a swarm's records.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::core::request::Answer;
 use crate::mail::{Address, Ending};
 use crate::store::StoreError;
-use crate::swarm::profile::Name;
+use crate::swarm::profile::{Name, ParentsWork};
 use crate::swarm::supervision::takeover::EarlierChild;
 use crate::swarm::{Awaited, Profile, SwarmError};
 
@@ -52,6 +52,9 @@ pub(in crate::swarm) struct Live {
     pub parked: Parked,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stuck: Option<Stuck>,
+    /// The child whose records it takes over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Arc<EarlierChild>>,
 }
 
 impl Live {
@@ -141,12 +144,9 @@ pub(in crate::swarm) struct Ended {
     pub result: Value,
     /// How far it had read its mailbox.
     pub cursor: u64,
-    /// For the child of a role leaf, the records that the leaf's next child takes over.
+    /// For an attached child that another child can replace, the records that the other child takes over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handover: Option<EarlierChild>,
-    /// For such a child in a swarm with no store, the answers that its requests have got since its end.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub late_answers: Vec<(String, Answer)>,
 }
 
 impl Ended {
@@ -165,7 +165,6 @@ impl Ended {
 pub(in crate::swarm) struct Child {
     pub name: Name,
     pub(super) serial: u64,
-    /// Where in its parent's work it was spawned.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub scope: String,
+    #[serde(flatten)]
+    pub spawned_in: ParentsWork,
 }

@@ -225,14 +225,15 @@ impl Core {
         self.set_aside(mail, &agent.id, ENDED).await
     }
 
-    /// Makes it a dead letter, unless it is only the swarm's own.
+    /// Makes it a dead letter, unless it is only the swarm's own, or a reply that the agent's successor waits for.
     pub async fn set_aside(
         &self,
         mail: &Mail,
         agent: &Arc<str>,
         reason: &str,
     ) -> Result<(), StoreError> {
-        if !matches!(mail.0.kind, Kind::Notice | Kind::Refusal(_)) {
+        let is_kept = self.keep_left_reply(mail).await?;
+        if !(is_kept || matches!(mail.0.kind, Kind::Notice | Kind::Refusal(_))) {
             self.settings
                 .mail_store
                 .set_aside(&self.settings.name, &DeadLetter::new(&**agent, mail.clone(), reason))

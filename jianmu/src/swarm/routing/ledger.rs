@@ -1,6 +1,6 @@
 //! How far an agent has come with its mail. In a stored run, this commits with the state.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,12 @@ pub(in crate::swarm) struct Ledger {
     pub preemptions: u64,
     /// The numbers of the requests whose replies are waited for.
     pub awaited: Vec<u64>,
+    /// Those of `awaited` whose waits have been halted, and whose replies are reserved for another attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub halted: BTreeSet<u64>,
+    /// Whether it has received any mail.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_had_mail: bool,
     pub in_hand: Option<InHand>,
     /// The last mail in hand that became a dead letter. A replay passes over it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -91,6 +97,7 @@ impl Ledger {
         mail_pattern: MailPattern,
         work: Option<Box<WorkMark>>,
     ) {
+        self.has_had_mail = true;
         let is_first = self.opening == Opening::Nothing;
         if is_first {
             self.opening = Opening::Received;
@@ -110,6 +117,11 @@ impl Ledger {
             is_answered: false,
             work,
         });
+    }
+
+    pub fn stop_awaiting(&mut self, request: u64) {
+        self.awaited.retain(|other| *other != request);
+        self.halted.remove(&request);
     }
 
     /// Ends the work on the mail in hand. Says whether there was any.

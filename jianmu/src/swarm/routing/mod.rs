@@ -3,6 +3,7 @@
 pub(super) mod delivery;
 mod fetching;
 pub(super) mod ledger;
+mod left_replies;
 pub(super) mod mailbox;
 pub(super) mod participant;
 pub(super) mod receiving;

@@ -18,9 +18,18 @@ use crate::swarm::profile::ParentLink;
 use crate::swarm::supervision::takeover::Takeover;
 use crate::swarm::{Awaited, SwarmError};
 
-const ANSWER_CANNOT_COME: &str = "this role leaf waits for mail, but an earlier attempt has made its sends and spawns, so \
+const ANSWER_CANNOT_COME: &str = "this child waits for mail, but an earlier child has made its sends and spawns, so \
     any answer goes to an agent that has ended; ask with `cx.request` and wait with `join`, or, to send again, write \
     `retry(n, afresh)` or mark the leaf `#[idempotent]`";
+
+/// What a wait for mail gives in another attempt at the same work, if it is not in a function role.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::swarm) enum Redelivery {
+    /// The mail that the earlier attempt's wait gave.
+    SameMail,
+    /// Only the mail in hand. A model's chat already holds the mail before that.
+    MailInHand,
+}
 
 #[derive(Clone, Copy)]
 pub(in crate::swarm) enum Want<'a> {
@@ -30,6 +39,10 @@ pub(in crate::swarm) enum Want<'a> {
     Look,
     /// The reply to the request of this number.
     Reply(u64),
+    /// The same, and it stays where it is.
+    LookAtReply(u64),
+    /// Any piece, even an awaited reply.
+    Any,
     /// The notice that the child with this key has ended.
     Notice(&'a str),
 }
@@ -37,6 +50,10 @@ pub(in crate::swarm) enum Want<'a> {
 impl Want<'_> {
     fn is_next(self) -> bool {
         matches!(self, Self::Next(..) | Self::Look)
+    }
+
+    fn only_looks(self) -> bool {
+        matches!(self, Self::Look | Self::LookAtReply(_))
     }
 }
 
@@ -57,7 +74,10 @@ impl MailboxState {
     fn fits(&self, mail: &Mail, want: Want<'_>, own_key: &str) -> bool {
         match want {
             Want::Next(..) | Want::Look => self.answers(mail, own_key).is_none(),
-            Want::Reply(number) => self.answers(mail, own_key) == Some(number),
+            Want::Reply(number) | Want::LookAtReply(number) => {
+                self.answers(mail, own_key) == Some(number)
+            }
+            Want::Any => true,
             Want::Notice(key) => mail.0.kind == Kind::Notice && *mail.id().origin == *key,
         }
     }
@@ -93,7 +113,7 @@ impl Mailbox {
             state.save();
         }
         if let (Picked::Mail(mail), Some(agent)) = (&picked, &self.id)
-            && !matches!(want, Want::Look)
+            && !want.only_looks()
         {
             core.emit(Some(agent), || EventKind::MailTaken {
                 id: mail.id().to_string(),
@@ -110,7 +130,7 @@ impl Mailbox {
     }
 
     fn search(&self, state: &mut MailboxState, want: Want<'_>) -> Option<Mail> {
-        let only_looks = matches!(want, Want::Look);
+        let only_looks = want.only_looks();
         if let Some(index) =
             state.kept.iter().position(|(_, mail)| state.fits(mail, want, &self.key))
         {
@@ -125,7 +145,7 @@ impl Mailbox {
             state.ledger.latest_time = state.ledger.latest_time.max(mail.0.time);
             state.reading.unpruned = state.reading.unpruned.saturating_add(1);
             // Only an agent reads mail that it does not wait for.
-            let is_unread = (self.id.is_none() || matches!(mail.0.kind, Kind::Refusal(_)))
+            let is_unread = (self.id.is_none() || mail.is_refusal())
                 && state.answers(&mail, &self.key).is_none();
             if is_unread || !state.is_first_copy(&mail) {
                 continue;
@@ -162,7 +182,7 @@ impl Mailbox {
     /// The next piece that is left for an agent that has ended. Nothing is pruned, or waits for a commit.
     pub async fn sweep(&self, core: &Core) -> Option<Mail> {
         loop {
-            let mail = self.search(&mut self.state(), Want::Next(MailPattern::Serves, None));
+            let mail = self.search(&mut self.state(), Want::Any);
             if mail.is_some() || !self.fetch(core).await {
                 return mail;
             }
@@ -177,6 +197,13 @@ impl Mailbox {
         awaited: Awaited,
         recorder: Option<&Recorder>,
     ) -> Mail {
+        if let Some(recorder) = recorder.filter(|_| want.is_next() && self.has_halted_requests()) {
+            // A function makes no other attempt at what it did before it came to new mail.
+            if recorder.is_whole_run() && !want.only_looks() {
+                recorder.release_replies();
+            }
+            self.release_replies(recorder);
+        }
         if core.settings.is_durable {
             return Box::pin(self.take_stored(core, want, awaited, recorder)).await;
         }
@@ -244,19 +271,22 @@ impl Participant {
         &self,
         cx: &Ctx,
         mail_pattern: MailPattern,
+        redelivery: Redelivery,
         limit: Option<Duration>,
     ) -> Result<Option<Mail>, SwarmError> {
         let recorder = cx.recorder();
         let mut operation = recorder.begin(Action::Receive);
         // The tree works on this mail after the leaf has ended, so a retry of that work needs the same mail.
-        let is_for_tree = cx.is_leaf("receive_mail");
+        let is_for_tree = !recorder.is_whole_run()
+            && redelivery == Redelivery::SameMail
+            && operation.recall_earlier_mail();
         // A leaf's next child does not repeat this child's sends, so it needs the answers to them.
         let is_leaf_child = self.profile.as_ref().is_some_and(|it| it.0.link == ParentLink::Leaf);
-        if is_for_tree || is_leaf_child {
+        if is_leaf_child {
             operation.keep_for_later_attempts();
         }
         let has_skipped_send = self.mailbox.state().takeover == Takeover::SkippedSend;
-        let may_reuse = |mail: &Option<Mail>| is_for_tree || (has_skipped_send && mail.is_some());
+        let may_reuse = |mail: &Option<Mail>| mail.is_some() && (is_for_tree || has_skipped_send);
         match operation.replay(may_reuse).await {
             Some(Some(mail)) if !self.mailbox.take_again(&mail) => {
                 operation.forget_mail(digest_of(&mail))
@@ -291,6 +321,9 @@ impl Participant {
                 }
             }
         };
+        if is_for_tree && mail.is_some() {
+            operation.keep_for_later_attempts();
+        }
         operation.finish_receiving(mail.as_ref().map(digest_of), Some(&mail));
         Ok(mail)
     }

@@ -64,16 +64,29 @@ impl Letter<'_> {
 struct PendingSend<'a> {
     mailbox: &'a Mailbox,
     number: u64,
+    recorder: &'a Recorder,
     /// `None` once the mail is delivered.
     operation: Option<Operation<'a>>,
 }
 
 impl Drop for PendingSend<'_> {
     fn drop(&mut self) {
-        if let Some(operation) = self.operation.take()
-            && !self.mailbox.take_back(self.number)
-        {
-            operation.halt_after_acting();
+        let Some(mut operation) = self.operation.take() else { return };
+        let is_taken_back = self.mailbox.take_back(self.number);
+        operation.keep_if_halted(!is_taken_back);
+        if self.mailbox.is_awaiting(self.number) {
+            self.mailbox.halt_request(self.number, Some(self.recorder).filter(|_| !is_taken_back));
+        }
+    }
+}
+
+/// A request of a sender that is not stored, until it is delivered. Dropping it stops the wait for its reply.
+struct Undelivered<'a>(&'a Mailbox, Option<u64>);
+
+impl Drop for Undelivered<'_> {
+    fn drop(&mut self) {
+        if let Some(request) = self.1 {
+            self.0.stop_awaiting(request);
         }
     }
 }
@@ -133,14 +146,14 @@ impl Mailbox {
     /// Takes the mail of a halted send out of the outbox, and says whether it has.
     ///
     /// Mail that may have arrived stays, because sending it anew could give a recipient two copies. It leaves with the
-    /// next send, under its old number. A request is always taken back, since the next attempt asks again.
+    /// next send, under its old number.
     fn take_back(&self, number: u64) -> bool {
         self.write(|ledger| {
             let outbox = &mut ledger.outbox;
             let Some(index) = outbox.iter().position(|it| it.mail.id().number == number) else {
                 return false;
             };
-            if outbox[index].is_unsent || outbox[index].mail.is_request() {
+            if outbox[index].is_unsent {
                 outbox.remove(index);
                 return true;
             }
@@ -159,10 +172,6 @@ impl Mailbox {
             }
         }
     }
-
-    pub fn stop_awaiting(&self, number: u64) {
-        self.write(|ledger| ledger.awaited.retain(|other| *other != number));
-    }
 }
 
 impl Participant {
@@ -180,14 +189,26 @@ impl Participant {
         };
         let mut operation =
             recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
-        // A later attempt asks again, unless the earlier one has had its reply.
+        let mut is_unanswered = false;
         let may_reuse = |sent: &Sent| match (sent, &letter) {
             (Ok((id, _)), Letter::Request(_)) => {
-                recorder.has_reply(id.number, Result::<Mail, SwarmError>::is_ok)
+                let has_reply = recorder.has_reply(id.number, Result::<Mail, SwarmError>::is_ok);
+                is_unanswered = !has_reply && self.mailbox.is_awaiting(id.number);
+                has_reply || is_unanswered
             }
             (sent, _) => sent.is_ok(),
         };
-        let replayed = operation.replay(may_reuse).await;
+        let mut replayed = operation.replay(may_reuse).await;
+        if is_unanswered && let Some(Ok((id, Some(Recipient::Agent(asked))))) = &replayed {
+            operation.keep_if_halted(true);
+            let has_failed = Box::pin(self.has_request_failed(id, asked)).await;
+            operation.keep_if_halted(false);
+            if has_failed {
+                self.forget_request(id.number, recorder);
+                operation.forget();
+                replayed = None;
+            }
+        }
         if let (Some(Ok((id, _))), Letter::To(_)) = (&replayed, &letter)
             && id.origin != self.mailbox.key
         {
@@ -219,8 +240,12 @@ impl Participant {
                 operation.finish();
                 return sent;
             };
-            let mut pending =
-                PendingSend { mailbox: &self.mailbox, number, operation: Some(operation) };
+            let mut pending = PendingSend {
+                mailbox: &self.mailbox,
+                number,
+                recorder,
+                operation: Some(operation),
+            };
             self.mailbox.deliver_through(&self.core, number).await;
             if let Some(operation) = pending.operation.take() {
                 operation.finish();
@@ -266,16 +291,17 @@ impl Participant {
     async fn deliver_to_all(&self, letter: &Letter<'_>, payload: Value) -> Sent {
         let outgoing = self.address(letter, payload).await?;
         let Outgoing { mail, recipients, is_awaited, .. } = &outgoing;
+        let request = mail.is_request().then_some(mail.id().number);
+        let mut undelivered = Undelivered(&self.mailbox, request);
         // All the recipients get the mail at once, so that a halt leaves no send half done for the next attempt to repeat.
         let has_room = recipients.len() > 1 && !self.core.settings.is_durable;
         if has_room {
             self.core.wait_for_room(recipients, &self.mailbox).await;
         }
         for recipient in recipients {
-            let delivered =
-                self.core.deliver(mail, recipient, &self.mailbox, *is_awaited || has_room).await;
-            delivered.inspect_err(|_| self.mailbox.stop_awaiting(mail.id().number))?;
+            self.core.deliver(mail, recipient, &self.mailbox, *is_awaited || has_room).await?;
         }
+        undelivered.1 = None;
         outgoing.sent()
     }
 
@@ -335,7 +361,8 @@ impl Participant {
     async fn asker(&self, mail: &Mail) -> Result<Vec<Recipient>, SwarmError> {
         match Recipient::sender_of(mail) {
             Recipient::Agent(agent)
-                if self.core.alive(&agent.id).await?.as_ref() != Some(&agent) =>
+                if self.core.alive(&agent.id).await?.as_ref() != Some(&agent)
+                    && self.core.roster.left_reply(mail.id()).await?.is_none() =>
             {
                 Err(SwarmError::UnknownRecipient(Address::Agent(agent.id)))
             }

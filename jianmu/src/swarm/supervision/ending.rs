@@ -12,13 +12,13 @@ use crate::core::event::EventKind;
 use crate::core::lock;
 use crate::core::request::RequestKind;
 use crate::host::HostedRun;
-use crate::mail::{Ending, Kind};
+use crate::mail::{Ending, Kind, MailId};
 use crate::store::{Release, StoreError};
 use crate::swarm::Awaited;
 use crate::swarm::core::Core;
 use crate::swarm::profile::{Name, ParentLink};
 use crate::swarm::retry::retry_store;
-use crate::swarm::roster::records::{Ended, Kill};
+use crate::swarm::roster::records::{Child, Ended, Kill};
 use crate::swarm::routing::delivery::Recipient;
 use crate::swarm::routing::participant::Participant;
 
@@ -32,12 +32,15 @@ impl Supervisor {
     pub async fn finish(&mut self, run: Option<&HostedRun>, (ending, result): End) {
         let (core, agent) = (self.core.clone(), self.agent.clone());
         let (name, mailbox) = (agent.profile.name(), &agent.mailbox);
+        let records =
+            run.and_then(|run| run.link().handover()).filter(|_| self.is_replaceable(&ending));
+        let awaited = if records.is_some() { self.leave_replies().await } else { Vec::new() };
         // In a store, mail can come until the roster says that it has ended.
         if !core.settings.is_durable {
             mailbox.shut();
         }
         mailbox.empty_outbox(&core).await;
-        core.kill_children(name, "").await;
+        core.kill_children(name, |_| true).await;
         if run.is_some() {
             self.set_rest_aside(&ending).await;
         }
@@ -47,15 +50,18 @@ impl Supervisor {
         }
         let is_unsettled = self.keep_unknown_outcomes(run).await;
         let cursor = mailbox.remove_handled(&core).await;
-        let handover = run.and_then(|run| run.link().handover()).map(|records| EarlierChild {
-            name: name.clone(),
-            records: records.into(),
-            mails_sent: mailbox.state().ledger.sent,
-            is_unsettled,
-        });
+        // The mail that was left may have changed the answer.
+        let handover =
+            records.filter(|_| self.is_replaceable(&ending)).map(|records| EarlierChild {
+                name: name.clone(),
+                records: records.into(),
+                mails_sent: mailbox.state().ledger.sent,
+                is_unsettled,
+                late_answers: Vec::new(),
+                awaited,
+            });
         let profile = agent.profile.clone();
-        let ended =
-            Arc::new(Ended { profile, ending, result, cursor, handover, late_answers: Vec::new() });
+        let ended = Arc::new(Ended { profile, ending, result, cursor, handover });
         {
             let _turn = core.roster.writing.lock().await;
             retry_store(|| core.roster.end(&ended, is_unsettled)).await;
@@ -77,12 +83,29 @@ impl Supervisor {
         self.depart(true);
     }
 
+    /// Whether another attempt of its parent may replace the agent by a child that takes over its records.
+    fn is_replaceable(&self, ending: &Ending) -> bool {
+        // The parent's next attempt repeats no send, so a new child would never get the mail that this one has had.
+        self.agent.profile.0.link == ParentLink::Leaf
+            || !(matches!(ending, Ending::Succeeded)
+                || self.agent.mailbox.state().ledger.has_had_mail)
+    }
+
+    /// Has the replies that the agent still awaits kept for the next child. Gives the numbers of their requests.
+    async fn leave_replies(&self) -> Vec<u64> {
+        let awaited = self.agent.mailbox.state().ledger.awaited.clone();
+        for &number in &awaited {
+            let request = MailId { origin: self.agent.mailbox.key.clone(), number };
+            retry_store(|| self.core.roster.leave_reply(&request)).await;
+        }
+        awaited
+    }
+
     /// Makes dead letters of the mail that is left.
     async fn set_rest_aside(&self, ending: &Ending) {
         let (core, mailbox, reason) =
             (&self.core, &self.agent.mailbox, format!("its recipient {ending}"));
         let mut in_hand = mailbox.write(|ledger| {
-            ledger.awaited.clear();
             // A request that has had its reply is done, unless the agent then failed on it.
             let has_failed = matches!(ending, Ending::Failed(_));
             ledger
@@ -96,6 +119,7 @@ impl Supervisor {
             None => mailbox.sweep(core).await,
             held => held,
         } {
+            mailbox.state().ledger.has_had_mail |= mail.0.kind == Kind::Plain;
             retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
         }
     }
@@ -130,10 +154,14 @@ impl Supervisor {
 }
 
 impl Core {
-    /// Kills the attached children that `parent` has spawned within `scope`, and waits until they have ended.
-    pub(super) async fn kill_children(self: &Arc<Self>, parent: &Name, scope: &str) {
+    /// Kills the attached children of `parent` that `is_chosen` accepts, and waits until they have ended.
+    pub(super) async fn kill_children(
+        self: &Arc<Self>,
+        parent: &Name,
+        is_chosen: impl Fn(&Child) -> bool,
+    ) {
         let mut children = retry_store(|| self.roster.children(parent)).await;
-        children.retain(|child| child.scope.starts_with(scope));
+        children.retain(is_chosen);
         if children.is_empty() {
             return;
         }
@@ -151,7 +179,7 @@ impl Core {
     pub(super) async fn clean_up_after_end(self: &Arc<Self>, agent: &Name) {
         retry_store(|| self.wake_watchers(agent)).await;
         retry_store(|| self.set_aside_rest(agent)).await;
-        self.kill_children(agent, "").await;
+        self.kill_children(agent, |_| true).await;
         self.news_of(agent).tell_all();
     }
 

@@ -45,6 +45,7 @@ impl Core {
             core: self.clone(),
             agent: agent.clone(),
             role,
+            earlier: live.earlier,
             spawner: SpawnedIn::here(),
             stored: listener.map(|listener| {
                 Box::new(Stored { held, listener: listener.into(), parked: live.parked })

@@ -80,13 +80,12 @@ impl Drop for KillOnHalt<'_> {
 }
 
 impl Participant {
-    /// Makes one attempt at the work of the role leaf `name`, and gives the result. `make_role` is given the records
-    /// that the child must take over.
+    /// Makes one attempt at the work of the role leaf `name`, and gives the result.
     pub async fn run_leaf_child(
         &self,
         name: &str,
         task: Value,
-        make_role: impl FnOnce(Option<EarlierChild>) -> Role,
+        role: Role,
         cx: &Ctx,
     ) -> Result<Value, BoxError> {
         let is_at_most_once = cx.marking.is_none();
@@ -128,8 +127,7 @@ impl Participant {
         if !is_at_most_once && let Some(earlier) = &mut earlier {
             Arc::make_mut(&mut earlier.records).forget_operations();
         }
-        let role = make_role(earlier);
-        let order = Spawn { link: ParentLink::Leaf, ..Spawn::of(role, task) };
+        let order = Spawn { link: ParentLink::Leaf, earlier, ..Spawn::of(role, task) };
         let on_named = |child: &Name| {
             if is_at_most_once {
                 cx.require_persisted();

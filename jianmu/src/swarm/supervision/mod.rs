@@ -1,5 +1,6 @@
 //! Supervision: starting agents, giving them orders, restarting them, and winding them up.
 
+mod attached_child;
 mod cluster;
 mod ending;
 mod hosting;

@@ -15,6 +15,7 @@ use crate::core::future::{first, yield_once};
 use crate::host::HostedRun;
 use crate::mail::{Ending, Kind};
 use crate::swarm::limits::check_depth;
+use crate::swarm::profile::ParentsWork;
 use crate::swarm::retry::retry_store;
 use crate::swarm::routing::delivery::Recipient;
 use crate::swarm::{Restart, SwarmError};
@@ -53,9 +54,7 @@ impl Supervisor {
         if failure.is_some() {
             self.begin_attempt(run).await;
         } else {
-            run.with(|runner| runner.restart());
-            self.renew_budgets(run.link());
-            self.clean_up_attempt(Some("")).await;
+            self.start_afresh(run).await;
         }
         // Even with no back-off, other agents get a turn.
         yield_once().await;
@@ -72,13 +71,13 @@ impl Supervisor {
 
     pub async fn preempt(&self, run: &HostedRun) {
         self.count_preemptions();
+        self.begin_attempt(run).await;
         self.settle_ended_round(run);
         self.agent.mailbox.write(|ledger| {
             if let Some(held) = &mut ledger.in_hand {
                 held.is_returned = true;
             }
         });
-        self.begin_attempt(run).await;
     }
 
     /// Notes that the tree starts afresh after all the pre-emptions so far.
@@ -99,22 +98,32 @@ impl Supervisor {
     /// Halts the tree. Its next tick makes another attempt at the work that was under way.
     async fn begin_attempt(&self, run: &HostedRun) {
         run.with(|runner| runner.begin_attempt());
-        self.agent.mailbox.write(|ledger| {
-            if let Some(work) = ledger.in_hand.as_mut().and_then(|held| held.work.as_mut()) {
-                run.link().return_to_work(work);
-            }
-        });
-        self.clean_up_attempt(run.link().retried_scope().as_deref()).await;
+        self.clean_up_attempt(run).await;
+        if let Some(scope) = run.link().retried_scope() {
+            self.kill_children(|work| work.is_for_one_attempt && work.scope.starts_with(&scope))
+                .await;
+        }
     }
 
-    /// Tidies up after the attempt that has ended: delivers its last mail, stops waiting for its replies, and kills the
-    /// attached children that it spawned in `scope`.
-    async fn clean_up_attempt(&self, scope: Option<&str>) {
+    /// Begins new work, after a success.
+    async fn start_afresh(&self, run: &HostedRun) {
+        run.with(|runner| runner.restart());
+        self.renew_budgets(run.link());
+        self.clean_up_attempt(run).await;
+        self.agent.mailbox.write(|ledger| ledger.halted.extend(&ledger.awaited));
+        self.kill_children(|_| true).await;
+    }
+
+    /// Tidies up after the attempt that has ended, and delivers its last mail.
+    async fn clean_up_attempt(&self, run: &HostedRun) {
+        run.link().drop_handover();
         self.agent.mailbox.empty_outbox(&self.core).await;
-        self.agent.mailbox.write(|ledger| ledger.awaited.clear());
-        if let Some(scope) = scope {
-            self.core.kill_children(self.agent.profile.name(), scope).await;
-        }
+    }
+
+    /// Kills the attached children that were spawned in work which `has_ended`.
+    async fn kill_children(&self, has_ended: impl Fn(&ParentsWork) -> bool) {
+        let parent = self.agent.profile.name();
+        self.core.kill_children(parent, |child| has_ended(&child.spawned_in)).await;
     }
 
     /// Counts a failure against the mail in hand, or else counts a restart of the agent. Gives that count, or `None` if
@@ -184,6 +193,7 @@ impl Supervisor {
             );
             retry_store(|| core.deliver(&refusal, &asker, mailbox, true)).await;
         }
+        self.kill_children(|work| work.mail.as_ref() == Some(mail.id())).await;
         let held = mailbox.write(|ledger| {
             ledger.dropped = Some(mail.id().clone());
             ledger.in_hand.take()

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::hosting::Arrival;
+use super::takeover::EarlierChild;
 use crate::core::digest::digest_value;
 use crate::core::event::EventKind;
 use crate::host::{Action, HeldRun, HostedRun, Recorder};
@@ -14,18 +15,34 @@ use crate::mail::Address;
 use crate::store::Release;
 use crate::swarm::core::Core;
 use crate::swarm::limits::{check_channel, check_depth, check_name};
-use crate::swarm::profile::{Identity, Name, ParentLink};
+use crate::swarm::profile::{Identity, Name, ParentLink, ParentsWork};
 use crate::swarm::retry::{retry_store, retry_store_errors};
 use crate::swarm::routing::participant::Participant;
 use crate::swarm::{Limit, Profile, Role, Spawn, SwarmError};
 
+/// The name of a spawn among an agent's operations.
+pub(super) const SPAWN: &str = "spawn";
+
 /// How far a spawn has come.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum SpawnRecord {
+pub(super) enum SpawnRecord {
     /// An agent of this name may exist.
     Named(Name),
+    /// An earlier attempt has spawned this attached child, which may have to be replaced.
+    Found(Profile),
+    /// An agent of this name may exist, in place of an earlier attempt's child, which has left these records.
+    Replacing(Name, Profile, EarlierChild),
     Settled(Result<Profile, SwarmError>),
+}
+
+impl SpawnRecord {
+    pub fn child(&self) -> Option<&Profile> {
+        match self {
+            Self::Found(child) | Self::Settled(Ok(child)) => Some(child),
+            _ => None,
+        }
+    }
 }
 
 /// Is told each name that a new agent may get, before the agent exists.
@@ -51,7 +68,8 @@ impl Participant {
         let profile = match recorder {
             Some(recorder) => self.spawn_once(order, recorder, on_named).await?,
             None => {
-                self.complete_spawn(self.begin_spawn(order), order, "", on_named, |_| {}).await?
+                let (progress, work) = (self.begin_spawn(order), ParentsWork::default());
+                self.complete_spawn(progress, order, &work, on_named, |_| {}).await?
             }
         };
         // After a resume, only its leaf has the role of a leaf's child.
@@ -68,32 +86,82 @@ impl Participant {
         on_named: OnNamed<'_>,
     ) -> Result<Profile, SwarmError> {
         let input = digest_value(&(&order.role, &order.task, &order.id));
-        let mut operation = recorder.begin(Action::Write("spawn", input));
-        // An attached child has ended with the attempt that spawned it.
+        let mut operation = recorder.begin(Action::Write(SPAWN, input));
+        // Each attempt of a leaf has a child of its own.
+        let is_kept = order.link != ParentLink::Leaf;
+        let mut is_earlier = false;
         let may_reuse = |progress: &SpawnRecord| {
-            order.link == ParentLink::Detached && !matches!(progress, SpawnRecord::Settled(Err(_)))
+            is_earlier = is_kept && !matches!(progress, SpawnRecord::Settled(Err(_)));
+            is_earlier
         };
-        let progress = match operation.replay(may_reuse).await {
+        let replayed = operation.replay(may_reuse).await;
+        operation.keep_if_halted(is_kept);
+        operation.begin_waiting();
+        let is_attached = order.link == ParentLink::Attached;
+        let progress = match replayed {
+            Some(SpawnRecord::Settled(Ok(child))) if is_earlier && is_attached => {
+                operation.record(&SpawnRecord::Found(child.clone()));
+                self.keep_or_replace(child, order).await
+            }
+            Some(SpawnRecord::Found(child)) => self.keep_or_replace(child, order).await,
             Some(SpawnRecord::Settled(spawned)) => {
-                if let Ok(child) = &spawned
-                    && child.0.parent.as_ref() != self.profile.as_ref().map(Profile::name)
-                {
-                    self.note_skipped_send();
+                if let Ok(child) = &spawned {
+                    self.note_reused_child(child);
                 }
                 operation.finish();
                 return spawned;
             }
             Some(named) => named,
-            None => self.begin_spawn(order),
+            None => {
+                if is_attached {
+                    self.kill_superseded_children(order, recorder).await;
+                }
+                self.begin_spawn(order)
+            }
         };
-        operation.begin_waiting();
-        let spawned = self
-            .complete_spawn(progress, order, &recorder.scope_name(), on_named, |progress| {
-                operation.record(progress)
-            })
-            .await;
+        let work = self.present_work(order, recorder);
+        let record = |progress: &SpawnRecord| operation.record(progress);
+        let spawned = self.complete_spawn(progress, order, &work, on_named, record).await;
         operation.finish_with(&SpawnRecord::Settled(spawned.clone()));
         spawned
+    }
+
+    /// Where in this participant's work the child of `order` is spawned.
+    fn present_work(&self, order: &Spawn, recorder: &Recorder) -> ParentsWork {
+        if order.link == ParentLink::Detached {
+            return ParentsWork::default();
+        }
+        let in_hand = self
+            .mailbox
+            .state()
+            .ledger
+            .in_hand
+            .as_ref()
+            .filter(|held| !held.is_returned)
+            .map(|held| held.mail.id().clone());
+        ParentsWork {
+            scope: recorder.scope_name(),
+            mail: in_hand,
+            is_for_one_attempt: order.link == ParentLink::Leaf || !recorder.is_at_most_once(),
+        }
+    }
+
+    async fn keep_or_replace(&self, child: Profile, order: &Spawn) -> SpawnRecord {
+        match self.records_left_by(&child, order).await {
+            Some(earlier) if self.count_spawn().is_ok() => {
+                SpawnRecord::Replacing(self.name(order), child, earlier)
+            }
+            _ => {
+                self.note_reused_child(&child);
+                SpawnRecord::Settled(Ok(child))
+            }
+        }
+    }
+
+    fn note_reused_child(&self, child: &Profile) {
+        if child.0.parent.as_ref() != self.profile.as_ref().map(Profile::name) {
+            self.note_skipped_send();
+        }
     }
 
     fn begin_spawn(&self, order: &Spawn) -> SpawnRecord {
@@ -108,17 +176,19 @@ impl Participant {
         &self,
         mut progress: SpawnRecord,
         order: &Spawn,
-        scope: &str,
+        work: &ParentsWork,
         on_named: OnNamed<'_>,
         mut record: impl FnMut(&SpawnRecord),
     ) -> Result<Profile, SwarmError> {
         loop {
-            let name = match &progress {
-                SpawnRecord::Named(name) => name,
+            let (name, earlier) = match &progress {
+                SpawnRecord::Named(name) => (name, order.earlier.as_ref()),
+                SpawnRecord::Replacing(name, _, earlier) => (name, Some(earlier)),
+                SpawnRecord::Found(child) => return Ok(child.clone()),
                 SpawnRecord::Settled(spawned) => return spawned.clone(),
             };
             on_named(name);
-            let create = || self.create(name.clone(), order, scope);
+            let create = || self.create(name.clone(), order, work, earlier);
             let created = if self.is_stored {
                 record(&progress);
                 self.mailbox.stored().await;
@@ -126,11 +196,18 @@ impl Participant {
             } else {
                 create().await
             };
-            progress = match created {
-                Err(SwarmError::DuplicateId(_)) if order.id.is_none() => {
+            progress = match (created, progress) {
+                (Err(SwarmError::DuplicateId(_)), SpawnRecord::Named(_)) if order.id.is_none() => {
                     SpawnRecord::Named(self.name(order))
                 }
-                created => return created,
+                (Err(SwarmError::DuplicateId(_)), SpawnRecord::Replacing(_, child, earlier))
+                    if order.id.is_none() =>
+                {
+                    SpawnRecord::Replacing(self.name(order), child, earlier)
+                }
+                // After an error, the next attempt would know nothing of the earlier child, and would repeat its work.
+                (Err(_), SpawnRecord::Replacing(_, child, _)) => return Ok(child),
+                (created, _) => return created,
             };
         }
     }
@@ -193,9 +270,15 @@ impl Participant {
         }
     }
 
-    async fn create(&self, name: Name, order: &Spawn, scope: &str) -> Result<Profile, SwarmError> {
+    async fn create(
+        &self,
+        name: Name,
+        order: &Spawn,
+        work: &ParentsWork,
+        earlier: Option<&EarlierChild>,
+    ) -> Result<Profile, SwarmError> {
         let core = &self.core;
-        match self.admit(name, order, scope).await {
+        match self.admit(name, order, work, earlier).await {
             Err(SwarmError::Limit { limit, value }) => {
                 Err(core.reached(self.mailbox.id.as_ref(), limit, value))
             }
@@ -206,7 +289,13 @@ impl Participant {
         }
     }
 
-    async fn admit(&self, name: Name, order: &Spawn, scope: &str) -> Result<Profile, SwarmError> {
+    async fn admit(
+        &self,
+        name: Name,
+        order: &Spawn,
+        work: &ParentsWork,
+        earlier: Option<&EarlierChild>,
+    ) -> Result<Profile, SwarmError> {
         let core = self.core.clone();
         core.check_open()?;
         let role = self.role_for(order)?;
@@ -229,16 +318,12 @@ impl Participant {
             depth: parent.as_ref().map_or(0, |parent| parent.depth() + 1),
             parent: parent.map(|parent| parent.name().clone()),
             link: order.link,
-            scope: if order.link == ParentLink::Detached {
-                String::new()
-            } else {
-                scope.to_owned()
-            },
+            spawned_in: work.clone(),
             budget: order.budget.clone(),
             metadata: order.metadata.clone(),
         }));
         let run = role.make_run(&draft, &core)?;
-        let listing = core.clone().list(draft, channels, role, run);
+        let listing = core.clone().list(draft, channels, earlier.cloned(), role, run);
         if !core.settings.is_durable {
             return listing.await;
         }
@@ -263,13 +348,16 @@ impl Core {
         self: Arc<Self>,
         draft: Profile,
         channels: Vec<Address>,
+        earlier: Option<EarlierChild>,
         role: Arc<Role>,
         run: HostedRun,
     ) -> Result<Profile, SwarmError> {
         let (name, mut held) = (draft.name(), None);
         if self.settings.is_durable {
-            if let Some(earlier) = self.roster.earlier(name).await? {
-                return Ok(earlier);
+            if let Some(listed) =
+                self.roster.earlier(name, earlier.as_ref().map(|it| &it.name)).await?
+            {
+                return Ok(listed);
             }
             let id = self.run_id(name);
             let hold = self.settings.store.hold(&id).await?;
@@ -279,7 +367,11 @@ impl Core {
         let listener = self.listen_for_orders(name);
         let turn = self.roster.writing.lock().await;
         let admitted = match self.check_open() {
-            Ok(()) => self.roster.admit(&draft.0, &channels, self.settings.max_agents).await,
+            Ok(()) => {
+                self.roster
+                    .admit(&draft.0, &channels, earlier.as_ref(), self.settings.max_agents)
+                    .await
+            }
             Err(closed) => Err(closed),
         };
         let live = match (admitted, &held) {

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use super::ending::KILLED;
 use super::local::{LocalAgent, Phase};
+use super::takeover::EarlierChild;
 use crate::RunError;
 use crate::budget::{Budget, Budgets};
 use crate::core::event::EventKind;
@@ -36,6 +37,8 @@ pub(super) struct Supervisor {
     pub core: Arc<Core>,
     pub agent: Arc<LocalAgent>,
     pub role: Arc<Role>,
+    /// The child whose records the agent takes over.
+    pub earlier: Option<Arc<EarlierChild>>,
     /// The span that the agent was spawned in.
     pub spawner: Option<Arc<SpawnedIn>>,
     /// `None` in a swarm with no store.
@@ -114,8 +117,13 @@ impl Supervisor {
         if let Some(span) = self.spawner.take() {
             link.set_extension(span);
         }
-        if agent.profile.0.link == ParentLink::Leaf {
+        // A tree or a model also needs its state to go on, which is not among its records.
+        if agent.profile.0.link != ParentLink::Detached && self.role.is_function {
             link.hand_over_at_end();
+        }
+        if let Some(earlier) = &self.earlier {
+            link.set_extension(earlier.records.clone());
+            link.set_extension(earlier.clone());
         }
         self.renew_budgets(link);
         agent.status().run = Arc::downgrade(&run);

@@ -1,6 +1,6 @@
-//! How a role leaf's new child continues the work of the child before it.
+//! How a new child, of a role leaf or of an attached spawn, continues the work of the child before it.
 //!
-//! The new child gets the earlier child's journal records, so it repeats no step, send or detached spawn. It also takes
+//! The new child gets the earlier child's journal records, so it repeats no step, send, request or spawn. It also takes
 //! the earlier child's open requests, so that the host is asked about each unknown outcome once.
 
 use std::sync::Arc;
@@ -19,8 +19,8 @@ use crate::swarm::routing::participant::Participant;
 /// The reason with which an earlier child's request is closed, once the new child has that request.
 const MOVED: &str = "the request has moved to the agent that makes the next attempt";
 
-/// What a leaf's child leaves for the next child when it ends.
-#[derive(Clone, Serialize, Deserialize)]
+/// What a child leaves for the next child when it ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(in crate::swarm) struct EarlierChild {
     pub name: Name,
     pub records: Arc<Handover>,
@@ -28,9 +28,15 @@ pub(in crate::swarm) struct EarlierChild {
     pub mails_sent: u64,
     /// Whether it had unknown outcomes open when it ended.
     pub is_unsettled: bool,
+    /// In a swarm with no store, the answers that those unknown outcomes have got since its end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub late_answers: Vec<(String, Answer)>,
+    /// The numbers of the mail whose replies it was still waiting for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaited: Vec<u64>,
 }
 
-/// What an agent has taken over from an earlier child of its leaf.
+/// What an agent has taken over from an earlier child.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(in crate::swarm) enum Takeover {
     /// There was no earlier child.
@@ -45,7 +51,12 @@ impl Participant {
     /// Completes the takeover, in a `run` that has the records of `earlier`. It is safe to repeat after a resume.
     pub async fn take_over_from(&self, earlier: &EarlierChild, run: &RunLink) {
         self.mailbox.state().takeover = Takeover::Records;
-        self.mailbox.write(|ledger| ledger.sent = ledger.sent.max(earlier.mails_sent));
+        self.mailbox.write(|ledger| {
+            if ledger.sent < earlier.mails_sent {
+                ledger.sent = earlier.mails_sent;
+                ledger.awaited.extend(&earlier.awaited);
+            }
+        });
         if !earlier.is_unsettled {
             return;
         }
@@ -55,7 +66,7 @@ impl Participant {
             run.stored().await;
             retry_store(|| core.close_stored_requests(&earlier.name, run)).await
         } else {
-            core.close_unstored_requests(&earlier.name, run).await
+            core.close_unstored_requests(earlier, run).await
         };
         answers.retain(|(_, answer)| !matches!(answer, Answer::Deny(reason) if reason == MOVED));
         run.take_earlier_answers(&earlier.records, answers);
@@ -100,14 +111,15 @@ impl Core {
     /// As [`close_stored_requests`](Self::close_stored_requests), in a swarm with no store.
     async fn close_unstored_requests(
         &self,
-        earlier: &Name,
+        earlier: &EarlierChild,
         run: &RunLink,
     ) -> Vec<(String, Answer)> {
-        let earlier_run = lock(&self.unsettled).get(&earlier.key).cloned();
+        let earlier_run = lock(&self.unsettled).get(&earlier.name.key).cloned();
         let Some(earlier_run) = earlier_run else {
-            let ended = retry_store(|| self.roster.ended(&earlier.id)).await;
-            let ended = ended.filter(|ended| ended.profile.name() == earlier);
-            return ended.map(|ended| ended.late_answers).unwrap_or_default();
+            let ended = retry_store(|| self.roster.ended(&earlier.name.id)).await;
+            let latest =
+                ended.and_then(|ended| ended.handover).filter(|it| it.name == earlier.name);
+            return latest.as_ref().unwrap_or(earlier).late_answers.clone();
         };
         for request in earlier_run.requests() {
             if run.has_taken_over(&request) {

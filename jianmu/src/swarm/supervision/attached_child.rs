@@ -1,0 +1,52 @@
+//! What another attempt at a spawn does with the attached child of an earlier attempt.
+//!
+//! A child that is alive or has succeeded is given again. One that has failed or been killed is replaced by a child that
+//! [takes over](super::takeover) its records, if it has left any.
+
+use super::spawning::{SPAWN, SpawnRecord};
+use super::takeover::EarlierChild;
+use crate::core::future::yield_once;
+use crate::host::Recorder;
+use crate::swarm::retry::retry_store;
+use crate::swarm::roster::records::Child;
+use crate::swarm::routing::participant::Participant;
+use crate::swarm::{Profile, Spawn};
+
+impl Participant {
+    /// The records with which a new child can replace the earlier attempt's `child`. Gives `None` if `child` is to stay.
+    pub(super) async fn records_left_by(
+        &self,
+        child: &Profile,
+        order: &Spawn,
+    ) -> Option<EarlierChild> {
+        // With `or_existing`, the spawn may have given some other agent.
+        let is_as_ordered = child.is_attached()
+            && child.role() == order.role
+            && order.task.as_ref().is_ok_and(|task| task == child.task());
+        if !is_as_ordered {
+            return None;
+        }
+        let ended = retry_store(|| self.core.roster.ended(child.id())).await;
+        ended.filter(|ended| ended.profile.name() == child.name())?.handover
+    }
+
+    /// Kills the attached children that `order`, which no earlier attempt has given, takes the place of. Those have the
+    /// same role or id, and this attempt has not spawned them again.
+    pub(super) async fn kill_superseded_children(&self, order: &Spawn, recorder: &Recorder) {
+        let superseded = || {
+            let spawns = recorder.earlier_results::<SpawnRecord>(SPAWN);
+            let children = spawns.iter().filter_map(SpawnRecord::child);
+            let alike = children.filter(|child| {
+                child.role() == order.role || Some(child.id()) == order.id.as_deref()
+            });
+            Vec::from_iter(alike.map(|child| child.name().clone()))
+        };
+        let Some(parent) = self.profile.as_ref().filter(|_| !superseded().is_empty()) else {
+            return;
+        };
+        // The spawns that run beside this one find their children first.
+        yield_once().await;
+        let names = superseded();
+        self.core.kill_children(parent.name(), |child: &Child| names.contains(&child.name)).await;
+    }
+}
