@@ -78,3 +78,20 @@ async fn the_loop_goes_on_if_nothing_could_be_repeated() {
     let flag = || tree! { <Shop> let goes_on = true; while goes_on { sequence { act(what = "take") -> _, if total == 1 { fail_once(&mut receipt) }, total = total + 1, if total == 3 { goes_on = false } } } };
     assert_eq!(retried(flag).await.said, "take take take");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_loop_fails_before_a_swarms_restart_repeats_an_effect() {
+    let ledger = Ledger::default();
+    let witness = ledger.clone();
+    let role = jianmu::swarm::Role::tree("counter", move |(): ()| {
+        let tree = tree! { <Shop> let round = 0; sequence {
+            while round < 2 && total < 99 { sequence { act(what = "take") -> _, total = total + 1, round = round + 1 } },
+            fail_once(&mut receipt),
+        } };
+        Runner::new(tree, shop()).extension(witness.clone())
+    });
+    let swarm = Swarm::builder().roles(role).start().await.unwrap();
+    let ending = swarm.spawn("counter", ()).await.unwrap().join::<serde_json::Value>().await;
+    assert!(ending.unwrap_err().to_string().contains("has reset `round` but not `total`"));
+    assert_eq!(ledger.lines(), ["take", "take"]);
+}

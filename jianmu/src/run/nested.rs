@@ -107,7 +107,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             time_limits: 1,
             deadline,
             saga_step,
-            counted_loops: counted_loops(&within.tree, OuterAttempts::WithNewState),
+            counted_loops: counted_loops(&within.tree, OuterAttempts::Possible),
             ..Work::default()
         };
         let mut run = RunState {

@@ -67,7 +67,7 @@ impl<S: State> Runner<S> {
     /// Puts it under a supervisor.
     pub(crate) fn supervise(&mut self) {
         if let Some(mut work) = self.tree.run.work.take() {
-            work.counted_loops = counted_loops(self.description(), OuterAttempts::WithNewState);
+            work.counted_loops = counted_loops(self.description(), OuterAttempts::Possible);
             self.tree.run.work = Some(work);
         }
         let root = std::mem::replace(&mut self.tree.root, Vacant.boxed());

@@ -25,8 +25,8 @@ use crate::tick::counted::{CountedLoop, UnclearCounter};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum OuterAttempts {
     Never,
-    /// A swarm restarts the tree, or the tree runs inside a leaf. Each such attempt has a new state.
-    WithNewState,
+    /// A swarm restarts the tree with its state kept, or the tree runs inside a leaf and gets a new state.
+    Possible,
 }
 
 /// The `while`s that some attempt starts over, or may start over.
@@ -63,7 +63,7 @@ fn whiles(shape: &Shape) -> impl Iterator<Item = usize> {
 }
 
 fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
-    let has_new_state = outer == OuterAttempts::WithNewState;
+    let has_outer_attempts = outer == OuterAttempts::Possible;
     let counted = |id: usize| {
         let under = |attempter: usize| Loop { shape, id, attempter };
         let nearest = attempter_of(shape, id);
@@ -71,13 +71,15 @@ fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
         let restarted_by = attempters().find(|attempter| under(*attempter).starts_over());
         let outermost_unsure = attempters().take_while(|it| Some(*it) != restarted_by).last();
         let compared_keys = match outermost_unsure.map(under) {
-            _ if has_new_state && restarted_by.is_none() && under(0).may_start_over() => {
+            _ if has_outer_attempts && restarted_by.is_none() && under(0).may_start_over() => {
                 under(0).compared_keys(&|_| true)
             }
             Some(looping) => looping.compared_keys(&|key| looping.may_be_reset(key)),
             None => Vec::new(),
         };
-        let unclear_counter = outermost_unsure.and_then(|it| under(it).unclear_counter());
+        let whole_tree = (has_outer_attempts && restarted_by.is_none()).then_some(0);
+        let mut unsure = outermost_unsure.into_iter().chain(whole_tree);
+        let unclear_counter = unsure.find_map(|it| under(it).unclear_counter());
         let can_go_on = restarted_by.is_none() || restarted_by != nearest;
         let (id, restarted_by) = (id as u32, restarted_by.map(|it| it as u32));
         (restarted_by.is_some() || !compared_keys.is_empty()).then_some(CountedLoop {
