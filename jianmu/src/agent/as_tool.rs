@@ -12,7 +12,7 @@ use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::function::argument;
 use crate::tool::schema::Parameters;
-use crate::tool::{Tool, ToolSet};
+use crate::tool::{Tool, ToolOutput, ToolSet};
 
 impl Agent {
     /// Makes this agent a tool for another agent. The tool has one parameter, `task`, and each call starts a
@@ -45,6 +45,10 @@ impl Tool for AgentTool {
     }
 
     async fn call(&self, arguments: &Value, cx: &Ctx) -> Result<String, BoxError> {
+        Ok(self.call_with_files(arguments, cx).await?.text().to_owned())
+    }
+
+    async fn call_with_files(&self, arguments: &Value, cx: &Ctx) -> Result<ToolOutput, BoxError> {
         let agent = &self.agent;
         let cx = &cx.nested(self.spec.name());
         let mut chat = Chat::new();
@@ -57,7 +61,11 @@ impl Tool for AgentTool {
             gen_ai.agent.name = self.spec.name(),
         );
         let answer = converse(&mut chat, agent, None, |answer| Ok(answer.to_owned()), cx);
-        Ok(answer.instrument(span).await?)
+        let answer = answer.instrument(span).await?;
+        Ok(match chat.last_answer() {
+            Some(reply) => ToolOutput::beside_files_of(reply, answer),
+            None => answer.into(),
+        })
     }
 
     fn is_journaled(&self) -> bool {

@@ -208,7 +208,8 @@ fn tidy(mut reply: Reply, request: ModelRequest<'_>) -> Result<Reply, ModelError
         return Err(ModelError::new(ModelErrorKind::TooLarge, message));
     }
     if let Some(answer) = after_thought(reply.message().text()).map(str::to_owned) {
-        if answer.is_empty() && reply.message().tool_calls().is_empty() {
+        let message = reply.message();
+        if answer.is_empty() && message.tool_calls().is_empty() && !message.has_files() {
             let message = "the model's reply has reasoning, but no text and no tool calls";
             return Err(ModelError::new(ModelErrorKind::Empty, message));
         }

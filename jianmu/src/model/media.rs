@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 const PDF: &str = "application/pdf";
 
-/// A picture for a model, added with [`Message::with_image`](super::Message::with_image).
+/// A picture for a model, added with [`Message::with_image`](super::Message::with_image), or one that a model has made.
 ///
 /// ```
 /// let image = jianmu::model::Image::bytes("image/gif", b"GIF89a");
@@ -43,6 +43,11 @@ impl Image {
     /// The contents of an image file, with a media type such as `image/png`.
     pub fn bytes(media_type: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
         Self(MediaSource::Inline { media_type: media_type.into(), data: STANDARD.encode(bytes) })
+    }
+
+    #[cfg(feature = "http")]
+    pub(super) fn base64(media_type: impl Into<String>, data: &str) -> Self {
+        Self(MediaSource::Inline { media_type: media_type.into(), data: data.to_owned() })
     }
 
     /// An image that the model's server fetches. A base64 `data:` URL is taken as bytes.

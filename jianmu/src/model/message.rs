@@ -173,10 +173,15 @@ impl Message {
         self.0.ending
     }
 
-    /// Adds a picture. Only a user's message or a tool's result may have any.
+    /// Adds a picture. A system message may have none.
     #[must_use]
     pub fn with_image(self, image: Image) -> Self {
         self.edit(|it| it.images.push(image))
+    }
+
+    #[cfg(feature = "http")]
+    pub(super) fn with_images(self, images: Vec<Image>) -> Self {
+        self.edit(|it| it.images = images)
     }
 
     /// Adds a PDF. Only a user's message or a tool's result may have any.
@@ -224,7 +229,7 @@ impl Message {
         &self.0.text
     }
 
-    /// The images, in order.
+    /// The pictures, in order. In a reply, they are those that the model has made.
     pub fn images(&self) -> &[Image] {
         &self.0.images
     }

@@ -177,10 +177,11 @@ fn check_messages(messages: &[Message], from: usize) -> Result<(), ModelError> {
                 "message {index} has tool calls, but is not an assistant message"
             ));
         }
-        if matches!(message.role(), Role::System | Role::Assistant) && message.has_files() {
-            return invalid(format!(
-                "message {index} has images or PDFs, but is not a user message or a tool's result"
-            ));
+        if message.role() == Role::System && message.has_files() {
+            return invalid(format!("message {index} has images or PDFs, but is a system message"));
+        }
+        if message.role() == Role::Assistant && !message.documents().is_empty() {
+            return invalid(format!("message {index} has PDFs, but is an assistant message"));
         }
         if message.role() == Role::Tool {
             let id = message.call_id().unwrap_or_default();

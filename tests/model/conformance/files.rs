@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::wire::{Protocol, Said, Wire};
 use crate::agent::{failure_of, succeed, talk};
 use crate::model::{assert_says, send};
+use crate::support::server::{Response, events};
 
 const GIF: &str = "R0lGODlh";
 const PDF: &str = "JVBERg==";
@@ -144,4 +145,61 @@ pub async fn a_prompts_refused_file_fails_that_turn_alone(wire: Wire) {
     let has_file =
         Vec::from_iter(server.requests().iter().map(|it| it.body.to_string().contains(GIF)));
     assert_eq!(has_file, [true, true, false]);
+}
+
+/// A reply that is only a picture, from a protocol that has such replies.
+fn drawing(wire: Wire) -> Option<Response> {
+    let url = format!("data:image/gif;base64,{GIF}");
+    let message = json!({ "images": [{ "type": "image_url", "image_url": { "url": url } }] });
+    let choice = if wire.streamed { "delta" } else { "message" };
+    let response = json!({ "status": "completed", "output": [
+        { "type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed" },
+        { "type": "image_generation_call", "id": "ig_1", "output_format": "gif", "result": GIF },
+    ] });
+    let parts = json!([
+        { "inlineData": { "mimeType": "image/png", "data": "ZHJhZnQ=" }, "thought": true },
+        { "inlineData": { "mimeType": "image/gif", "data": GIF }, "thoughtSignature": "c2lnbg==" },
+    ]);
+    let body = wire.pick([
+        Some(json!({ "choices": [{ choice: message, "finish_reason": "stop" }] })),
+        Some(if wire.streamed {
+            json!({ "type": "response.completed", "response": response })
+        } else {
+            response
+        }),
+        None,
+        Some(json!({ "candidates": [{ "content": { "parts": parts }, "finishReason": "STOP" }] })),
+    ])?;
+    Some(if wire.streamed { Response::sse(events([body])) } else { Response::json(200, &body) })
+}
+
+pub async fn a_replys_picture_is_kept_and_goes_back_in_a_form_that_is_taken(wire: Wire) {
+    let Some(drawing) = drawing(wire) else { return };
+    let server = wire.play([drawing, wire.response(&Said::text("Done."))]).await;
+    let mut runner = talk(Agent::new(wire.model(&server)));
+    succeed(&mut runner).await;
+    let reply = &runner.state().chat.messages()[1];
+    assert_eq!(reply.images(), [Image::bytes("image/gif", b"GIF89a")]);
+
+    succeed(&mut runner).await;
+    let body = server.requests().remove(1).body;
+    if wire.protocol == Protocol::Gemini {
+        let part = json!({ "inlineData": { "mimeType": "image/gif", "data": GIF }, "thoughtSignature": "c2lnbg==" });
+        assert_eq!(body["contents"][1], json!({ "role": "model", "parts": [part] }));
+    }
+    let body = body.to_string();
+    assert_eq!(body.matches(GIF).count(), 1);
+    assert!(!body.contains("ig_1") && !body.contains("rs_1"), "the server has stored neither");
+}
+
+pub async fn another_models_picture_goes_with_the_users_next_message(wire: Wire) {
+    let drawn = Message::assistant("").with_image(Image::bytes("image/gif", b"GIF89a"));
+    let server = wire.serve([Said::text("Done.")]).await;
+    let history = [Message::user("Draw."), drawn, Message::user("Make it blue.")];
+    send(&wire.model(&server), &history).await.unwrap();
+    let body = server.requests().remove(0).body;
+    let parts = body.pointer(&first_parts(wire).replace('0', "2")).unwrap();
+    assert_eq!(parts[0], file_parts(wire)[0]);
+    assert!(parts[1]["text"].as_str().unwrap().ends_with("Make it blue."));
+    assert_eq!(body.to_string().matches(GIF).count(), 1);
 }

@@ -70,6 +70,8 @@ conformance! {
     files::a_results_files_reach_the_model,
     files::a_model_without_sight_is_told_of_a_results_picture,
     files::a_prompts_refused_file_fails_that_turn_alone,
+    files::a_replys_picture_is_kept_and_goes_back_in_a_form_that_is_taken,
+    files::another_models_picture_goes_with_the_users_next_message,
     settings::each_setting_is_sent_or_is_an_error,
     settings::effort_is_said_in_each_models_way,
     settings::an_extra_field_drops_no_other_setting,

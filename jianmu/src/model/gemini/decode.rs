@@ -3,13 +3,13 @@
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{CALLS, TEXT_SIGNATURE, wire_name};
+use super::{CALLS, IMAGE_SIGNATURES, TEXT_SIGNATURE, wire_name};
 use crate::model::http::{
     Counts, Decoder, Endpoint, List, Loose, Progress, Secrets, UsedIds, check_count, nameless_call,
     refused, text_of, truncated,
 };
 use crate::model::{
-    Delta, DeltaSink, Message, ModelError, ModelErrorKind, ModelRequest, ToolCall, Usage,
+    Delta, DeltaSink, Image, Message, ModelError, ModelErrorKind, ModelRequest, ToolCall, Usage,
 };
 
 /// The parts of a chunk that we read. Every field is optional, and may have any type.
@@ -44,6 +44,7 @@ struct Part {
     thought: Value,
     thought_signature: Value,
     function_call: Option<Loose<FunctionCall>>,
+    inline_data: Value,
 }
 
 #[derive(Default, Deserialize)]
@@ -74,6 +75,8 @@ pub(in crate::model) struct CandidateDecoder<'a> {
     text_signature: Value,
     /// Each with its signature.
     calls: Vec<(FunctionCall, Value)>,
+    /// Each with its signature.
+    images: Vec<(Image, Value)>,
     counts: Counts,
     /// How the reply ended, once it has. A second reason cannot hide a bad first one.
     ending: Option<Result<(), ModelError>>,
@@ -89,6 +92,7 @@ impl<'a> CandidateDecoder<'a> {
             text: String::new(),
             text_signature: Value::Null,
             calls: Vec::new(),
+            images: Vec::new(),
             counts: Counts::default(),
             ending: None,
         }
@@ -107,6 +111,14 @@ impl<'a> CandidateDecoder<'a> {
         if let Some(Loose(call)) = part.function_call {
             self.calls.push((call, part.thought_signature));
             check_count(self.calls.len(), "tool calls")?;
+            return Ok(Progress::Token);
+        }
+        if let Some(image) = image_of(&part.inline_data) {
+            // A model may draw drafts as it thinks.
+            if part.thought != true {
+                self.images.push((image, text_of(&part.thought_signature).into()));
+                check_count(self.images.len(), "pictures")?;
+            }
             return Ok(Progress::Token);
         }
         if !part.thought_signature.is_null() {
@@ -160,6 +172,11 @@ impl<'a> CandidateDecoder<'a> {
         let mut names = self.request.tools().iter().map(|tool| tool.name());
         names.find(|own| wire_name(*own) == name).unwrap_or(name)
     }
+}
+
+fn image_of(blob: &Value) -> Option<Image> {
+    let media_type = text_of(&blob["mimeType"]).filter(|it| it.starts_with("image/"))?;
+    Some(Image::base64(media_type, text_of(&blob["data"])?))
 }
 
 fn explained(reason: &str, explanation: &Value) -> String {
@@ -249,7 +266,12 @@ impl Decoder for CandidateDecoder<'_> {
         if !given.is_empty() {
             data.insert(CALLS.to_owned(), given.into());
         }
-        let message = Message::assistant(std::mem::take(&mut self.text)).with_tool_calls(calls);
+        let (images, signatures): (Vec<_>, Vec<_>) = self.images.drain(..).unzip();
+        if !images.is_empty() {
+            data.insert(IMAGE_SIGNATURES.to_owned(), signatures.into());
+        }
+        let message = Message::assistant(std::mem::take(&mut self.text));
+        let message = message.with_tool_calls(calls).with_images(images);
         if data.is_empty() {
             return Ok(message);
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{CALLS, Gemini, PLACEHOLDER_SIGNATURE, TEXT_SIGNATURE, wire_name};
+use super::{CALLS, Gemini, IMAGE_SIGNATURES, PLACEHOLDER_SIGNATURE, TEXT_SIGNATURE, wire_name};
 use crate::model::http::{
     Body, SystemPrompt, ThinkingControl, cannot_send, require_a_prompt, returned_name, schema,
     thinking_budget,
@@ -169,6 +169,10 @@ impl Gemini {
         let thought_signature = data[TEXT_SIGNATURE].as_str();
         let mut parts =
             Vec::from_iter(text_part(message).map(|it| Part { thought_signature, ..it }));
+        for (index, picture) in file_parts(message).enumerate() {
+            let thought_signature = data[IMAGE_SIGNATURES][index].as_str();
+            parts.push(Part { thought_signature, ..picture });
+        }
         for (index, call) in message.tool_calls().iter().enumerate() {
             let given = &data[CALLS][call.id()];
             let needs_signature = index == 0 && self.endpoint.rules.needs_call_signature;

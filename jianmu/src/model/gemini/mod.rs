@@ -12,7 +12,7 @@ pub use builder::GeminiBuilder;
 
 use self::decode::CandidateDecoder;
 use super::http::{self, Client, Endpoint, Protocol, Secrets};
-use super::{DeltaSink, ModelError, ModelRequest, Provider, Reply};
+use super::{DeltaSink, Message, ModelError, ModelRequest, Provider, Reply};
 
 pub(super) const PROTOCOL: Protocol = Protocol {
     tag: "gemini",
@@ -31,6 +31,8 @@ pub(super) const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator
 const TEXT_SIGNATURE: &str = "signature";
 /// In a message's provider data: each call's `id` and `signature` from the server, by its id in the message.
 const CALLS: &str = "calls";
+/// In a message's provider data: the signature of each of its pictures, or `null`.
+const IMAGE_SIGNATURES: &str = "images";
 
 /// A client for any server that speaks Gemini's own protocol.
 ///
@@ -82,6 +84,10 @@ impl Client for Gemini {
 
     fn decoder<'a>(&'a self, request: ModelRequest<'a>, secrets: Secrets) -> CandidateDecoder<'a> {
         CandidateDecoder::new(&self.endpoint, request, secrets)
+    }
+
+    fn takes_back_pictures(&self, reply: &Message) -> bool {
+        reply.provider_data(&self.endpoint.source).is_some()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Decoder, Endpoint, Secrets};
+use super::{Decoder, Endpoint, Secrets, pictures};
 use crate::model::attempts::with_usage;
 use crate::model::json_answer::describe_schema;
 use crate::model::{
@@ -54,6 +54,11 @@ pub(in crate::model) trait Client: Sync {
     fn insists_on_schemas(&self) -> bool {
         false
     }
+
+    /// Whether the server takes the pictures of this earlier reply in the reply itself.
+    fn takes_back_pictures(&self, _reply: &Message) -> bool {
+        false
+    }
 }
 
 /// Answers `request`.
@@ -66,6 +71,7 @@ pub(in crate::model) async fn complete(
     deltas: DeltaSink<'_>,
 ) -> Result<Reply, ModelError> {
     let mut adapted = AdaptedRequest::new(original);
+    pictures::move_to_user(&mut adapted.messages, |reply| client.takes_back_pictures(reply));
     if !client.endpoint().rules.forces_calls {
         adapted.ask_for_call_in_words();
     }
@@ -120,6 +126,8 @@ impl<'a> AdaptedRequest<'a> {
             return false;
         }
         self.messages = self.messages.iter().cloned().map(Message::without_provider_data).collect();
+        // A reply's pictures are refused without their signatures.
+        pictures::move_to_user(&mut self.messages, |_| false);
         true
     }
 

@@ -299,7 +299,7 @@ fn drain(mut response: Response) {
 }
 
 fn reject_empty(message: Message) -> Result<Message, ModelError> {
-    if message.text().trim().is_empty() && message.tool_calls().is_empty() {
+    if message.text().trim().is_empty() && message.tool_calls().is_empty() && !message.has_files() {
         let message = "the model's reply has no text and no tool calls";
         return Err(ModelError::new(ModelErrorKind::Empty, message));
     }

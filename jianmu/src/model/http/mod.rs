@@ -11,6 +11,7 @@ mod ids;
 mod limits;
 mod loose;
 mod options;
+mod pictures;
 mod prompt;
 mod retry;
 mod rules;

@@ -57,6 +57,8 @@ pub(super) struct Details {
 #[serde(default)]
 pub(super) struct Change {
     pub content: Value,
+    /// The pictures that a model has made, as gateways such as OpenRouter send them.
+    pub images: Value,
     pub refusal: Value,
     pub reasoning_content: Value,
     pub reasoning: Value,

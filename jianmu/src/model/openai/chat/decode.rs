@@ -9,10 +9,10 @@ use super::chunk::{Change, Chunk, Counters};
 use super::encode::{CALL_EXTRAS, MESSAGE_FIELDS};
 use super::reasoning::Reasoning;
 use crate::model::http::{
-    Counts, Decoder, Endpoint, Loose, Progress, Secrets, error_in, error_of, filtered, items_of,
-    refused, reported_failure, text_of, truncated,
+    Counts, Decoder, Endpoint, Loose, Progress, Secrets, check_count, error_in, error_of, filtered,
+    items_of, refused, reported_failure, text_of, truncated,
 };
-use crate::model::{Delta, DeltaSink, Message, ModelError, ModelRequest, Usage};
+use crate::model::{Delta, DeltaSink, Image, Message, ModelError, ModelRequest, Usage};
 
 pub(in crate::model::openai) struct ChatDecoder<'a> {
     endpoint: &'a Endpoint,
@@ -20,6 +20,7 @@ pub(in crate::model::openai) struct ChatDecoder<'a> {
     secrets: Secrets,
     model: Value,
     text: String,
+    images: Vec<Image>,
     refusal: String,
     reasoning: Reasoning,
     calls: Calls,
@@ -44,6 +45,7 @@ impl<'a> ChatDecoder<'a> {
             secrets,
             model: Value::Null,
             text: String::new(),
+            images: Vec::new(),
             refusal: String::new(),
             reasoning: Reasoning::default(),
             calls: Calls::default(),
@@ -74,6 +76,12 @@ impl<'a> ChatDecoder<'a> {
         let mut progress = self.reasoning.add(&delta, deltas)?;
         for part in std::iter::once(&delta.content).chain(items_of(&delta.content)) {
             progress = progress.max(self.read_content(part, deltas));
+        }
+        let parts = items_of(&delta.images).iter().chain(items_of(&delta.content));
+        for url in parts.filter_map(|part| text_of(&part["image_url"]["url"])) {
+            self.images.push(Image::url(url));
+            check_count(self.images.len(), "pictures")?;
+            progress = Progress::Token;
         }
         if let Some(refusal) = text_of(&delta.refusal) {
             self.refusal.push_str(refusal);
@@ -178,7 +186,7 @@ impl Decoder for ChatDecoder<'_> {
 
     fn take_message(&mut self, _: DeltaSink<'_>) -> Result<Message, ModelError> {
         self.check_ending()?;
-        let message = Message::assistant(take(&mut self.text));
+        let message = Message::assistant(take(&mut self.text)).with_images(take(&mut self.images));
         let (calls, extras) = take(&mut self.calls).finish(self.history)?;
         let fields = take(&mut self.reasoning).into_fields();
         if calls.is_empty() && (fields.is_empty() || !self.endpoint.rules.needs_reasoning_content) {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::model::http::{Secrets, UsedIds, items_of, nameless_call, refused, text_of, truncated};
-use crate::model::{Message, ModelError, ToolCall};
+use crate::model::{Image, Message, ModelError, ToolCall};
 
 /// The message, with its items as provider data of `source` if the server needs more back than it shows.
 pub(super) fn message_of(
@@ -31,16 +31,33 @@ pub(super) fn message_of(
         calls.push(ids.label(call, text_of(&item["call_id"])));
     }
 
-    let data = if items.iter().any(needs_returning) { kept(items, &calls) } else { Value::Null };
+    // A server that stores nothing refuses a picture's item, and the items around it are refused without that one.
+    let goes_back = items.iter().any(needs_returning) && !items.iter().any(is_picture);
+    let data = if goes_back { kept(items, &calls) } else { Value::Null };
     // Commentary is what the model says on its way, so it is no part of a final answer.
     let has_answer = items.iter().any(is_final_answer);
     let shown = items.iter().filter(|item| !has_answer || item["phase"] != "commentary");
     let message = Message::assistant(String::from_iter(shown.flat_map(texts)));
+    let message = message.with_images(items.iter().filter_map(image_of).collect());
     if calls.is_empty() && data.is_null() {
         return Ok(message);
     }
     // Tagged even with no data: the tag also says whose ids the calls carry.
     Ok(message.with_tool_calls(calls).with_provider_data(source, data))
+}
+
+fn is_picture(item: &Value) -> bool {
+    item["type"] == "image_generation_call"
+}
+
+fn image_of(item: &Value) -> Option<Image> {
+    let result = text_of(&item["result"]).filter(|_| is_picture(item))?;
+    // A gateway may give a URL. Base64 has no colon.
+    if result.contains(':') {
+        return Some(Image::url(result));
+    }
+    let format = text_of(&item["output_format"]).unwrap_or("png");
+    Some(Image::base64(format!("image/{format}"), result))
 }
 
 pub(super) fn is_final_answer(item: &Value) -> bool {
