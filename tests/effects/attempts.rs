@@ -87,7 +87,6 @@ async fn what_is_meant_to_repeat_still_does() {
         tree! { <Order> #[read_only] call_tool(tools = tools, name = "pay", arguments = json!({ "who": "a" })) -> _ }.boxed()
     };
     check(&by_name, 1).await;
-    check(&|bank| tree! { <Order> loop_until_success(1) { charge(bank = bank, who = "a", delay = NOW) -> _ } }.boxed(), 3).await;
 
     let bank = Bank::default();
     let tree = tree! { <Order> retry(3, afresh) { sequence { charge(bank = bank.clone(), who = "a", delay = NOW) -> _, fail() } } };

@@ -41,3 +41,82 @@ async fn a_halted_call_is_charged_for_what_it_was_sent_and_had_streamed() {
     let failure = failure_of(&mut spender(&store, "next", "all").await).await;
     assert!(failure.message().contains(&format!("{} of 250", budget.tokens_used())), "{failure}");
 }
+
+/// An agent whose replies take minutes, with a budget as a new process would make it.
+fn slow_agent(script: &Scripted) -> Agent {
+    Agent::new(script.clone()).budget(Budget::new("all").max_tokens(250))
+}
+
+fn slow_script() -> Scripted {
+    (0..9).fold(Scripted::new().pace(SECOND), |script, _| script.text("word ".repeat(100)))
+}
+
+/// Kills the run in the middle of each model call, until the budget is spent. Gives how often that was.
+async fn kills_until_spent(tree: impl Fn() -> BoxNode<Order>) -> usize {
+    let store = Memory::new();
+    for kills in 0..9 {
+        let mut runner = stored(tree(), &store).await;
+        if let Ok(outcome) = tokio::time::timeout(10 * SECOND, runner.run()).await {
+            assert!(format!("{outcome:?}").contains("pent"), "{outcome:?}");
+            return kills;
+        }
+    }
+    panic!("the budget is never spent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_was_under_way_at_a_kill_is_charged_on_the_resume() {
+    let script = slow_script();
+    let asking = || {
+        tree! { <Order> ask(prompt = "x".repeat(400), agent = slow_agent(&script)) -> _ }.boxed()
+    };
+    assert_eq!(kills_until_spent(asking).await, 3);
+
+    let script = slow_script();
+    let reacting = || {
+        tree! { <Order> react(&mut chat, prompt = "x".repeat(400), agent = slow_agent(&script)) -> _ }
+            .boxed()
+    };
+    assert_eq!(kills_until_spent(reacting).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_in_an_agent_that_is_a_tool_spends_the_budget() {
+    let script = slow_script();
+    let calling = || {
+        let tools = slow_agent(&script).into_tool("writer", "Writes.");
+        let arguments = serde_json::json!({ "task": "x".repeat(400) });
+        tree! { <Order> jianmu::tool::call_tool(tools = tools, name = "writer", arguments = arguments) -> _ }
+            .boxed()
+    };
+    assert_eq!(kills_until_spent(calling).await, 4, "the first kill has left no record");
+}
+
+/// Waits for the host.
+#[tool(approval)]
+fn approve() {}
+
+/// The tokens and the commits of a turn with two model calls, and a resume between the two.
+async fn cost_of_turn(budget: impl Fn() -> Option<Budget>) -> (u64, u64) {
+    let store = Memory::new();
+    let script = Scripted::new().pace(SECOND).call("approve", serde_json::json!({})).text("Done.");
+    let attach = async |budget: Option<Budget>| {
+        let agent = budget.into_iter().fold(Agent::new(script.clone()), Agent::budget);
+        let agent = agent.tools(tools![approve]);
+        stored(tree! { <Order> react(&mut chat, prompt = "Go.", agent = agent) -> _ }, &store).await
+    };
+    let request = request_of(&mut attach(budget()).await, RequestKind::Approval).await;
+    store.resolve("run", request.id(), Answer::Approve).await.unwrap();
+    let budget = budget();
+    let mut runner = attach(budget.clone()).await;
+    crate::agent::succeed(&mut runner).await;
+    let reported = runner.state().chat.usage().total();
+    let commits = store.run("run").await.unwrap().unwrap().step;
+    (budget.map_or(0, |budget| budget.tokens_used() - reported), commits)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resume_between_calls_is_charged_nothing_and_a_budget_adds_no_commit() {
+    let with_budget = cost_of_turn(|| Some(Budget::new("all").max_tokens(9999))).await;
+    assert_eq!(with_budget, cost_of_turn(|| None).await);
+}

@@ -3,9 +3,12 @@
 mod attempts;
 mod budgets;
 mod cancels;
+mod failed_calls;
 mod fatal;
+mod last_rounds;
 mod private_chats;
 mod time;
+mod undone_calls;
 mod unknown;
 mod values;
 

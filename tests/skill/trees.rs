@@ -385,7 +385,7 @@ async fn tools_in_the_tree_are_under_the_agents_guards_and_the_skills_limits() {
     assert!(
         run("constraints: {max_tool_calls: 1}", |_| Verdict::Allow)
             .await
-            .ends_with("the budget `my-job` is spent: 1 of 1 tool calls")
+            .contains("the budget `my-job` is spent: 1 of 1 tool calls")
     );
     assert_eq!(ledger.lines(), ["wipe"]);
 }

@@ -157,6 +157,9 @@ impl Batch {
                 }
                 return true;
             };
+            if let Some(key) = finished.key_in_saga.filter(|_| stored_by == StoredBy::Caller) {
+                chat.note_undoable(call.index, key);
+            }
             chat.finish_call(call.index, finished.result);
             if let Some(tool) = finished.effect_of {
                 chat.count_effect(tool.spec().name());

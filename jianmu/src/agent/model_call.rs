@@ -12,6 +12,7 @@ use super::error::AgentError;
 use super::model_request::{Sending, complete};
 use super::stream::Stream;
 use super::turns::steering::steered_round;
+use super::unbilled::charge_killed_call;
 use crate::budget::{BudgetSpent, Budgets};
 use crate::core::digest::digest;
 use crate::core::encoding::json::Json;
@@ -36,6 +37,11 @@ pub(super) struct Ask<'a> {
 impl<'a> Ask<'a> {
     pub fn new(purpose: Purpose, tools: &'a [ToolSpec], schema: Option<&'a Value>) -> Self {
         Self { tools, schema, purpose, name: "model" }
+    }
+
+    /// A summary is charged as the call that it makes room for.
+    fn is_charged_after_kill(self, budgets: &Budgets) -> bool {
+        !budgets.0.is_empty() && self.purpose != Purpose::Summary
     }
 }
 
@@ -76,6 +82,7 @@ pub(super) async fn turn_round(
     cx: &Ctx,
 ) -> Result<(), AgentError> {
     chat.close_calls();
+    chat.tell_of_undone_calls(cx);
     let agent = agent.with_current_tools(cx).await?;
     let agent = agent.narrowed(chat);
     let ask = Ask::new(Purpose::Turn, agent.0.tools.specs(), schema);
@@ -104,7 +111,7 @@ pub(super) async fn round(
     let input = cx.run_id().map(|_| {
         digest([&length.to_le_bytes(), last.text().as_bytes(), config.instructions.as_bytes()])
     });
-    let call = look_up(ask.name, input, cx).await?;
+    let mut call = look_up(ask.name, input, cx).await?;
 
     let budgets = Budgets::new(&config.budgets, cx);
     if let Some((budget, model)) = budgets.with_cost_limit().zip(config.model.without_prices()) {
@@ -112,6 +119,12 @@ pub(super) async fn round(
             "the budget `{budget}` limits cost, but the model `{model}` has no prices; \
              give it `Model::prices`"
         )));
+    }
+    if let Lookup::New(cleared) = &mut call {
+        cleared.mark_model_call(ask.is_charged_after_kill(&budgets));
+        if cleared.is_resumed() {
+            charge_killed_call(chat, config, ask, &budgets, cx).await;
+        }
     }
     budgets.refresh(cx).await;
     let lands = match &call {
@@ -240,6 +253,7 @@ async fn send_within_window<'a>(
         cx.uncount_use(ask.name);
         let Lookup::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
         cleared = again;
+        cleared.mark_model_call(ask.is_charged_after_kill(sending.budgets));
     }
 }
 

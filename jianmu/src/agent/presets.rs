@@ -61,6 +61,7 @@ pub(super) async fn next_reply<T: Output>(
     agent: &Agent,
     cx: &Ctx,
 ) -> Result<(), Fatal> {
+    chat.tell_of_undone_calls(cx);
     if chat.answer().is_some() {
         if chat.is_in_turn() {
             return Ok(());

@@ -73,6 +73,8 @@ pub(super) struct FinishedCall {
     pub result: Message,
     /// The tool, if it is not read-only and the call succeeded.
     pub effect_of: Option<Arc<dyn Tool>>,
+    /// The idempotency key of such a call, if a saga may undo it.
+    pub key_in_saga: Option<String>,
     /// The team member that the call has handed the chat to, if it was a handoff.
     pub handoff: Option<Value>,
     pub next: Next,
@@ -149,6 +151,7 @@ pub(super) async fn plan(
                             ask,
                             policies: policies.clone(),
                             budgets: budgets.clone(),
+                            key_in_saga: None,
                         },
                     )
                 })
@@ -347,8 +350,10 @@ impl PlannedCall {
                 Err(NoResult { text: error.to_string(), ending: Some(CallEnding::Unknown) })
             }
         };
+        let has_effect = has_succeeded && !is_read_only;
         FinishedCall {
-            effect_of: (has_succeeded && !is_read_only).then_some(adapter.0),
+            effect_of: has_effect.then_some(adapter.0),
+            key_in_saga: invocation.key_in_saga.take().filter(|_| has_effect),
             handoff: (has_succeeded && is_handoff)
                 .then(|| invocation.call().arguments()["to"].clone()),
             failure,
@@ -398,5 +403,5 @@ fn finished(
         Some(text) => ToolOutput::beside_files_of(&result, text).into_message(call),
     };
     emit_finished(call, result.text(), result.is_error(), cx);
-    FinishedCall { result, effect_of: None, handoff: None, next, failure: None }
+    FinishedCall { result, effect_of: None, key_in_saga: None, handoff: None, next, failure: None }
 }

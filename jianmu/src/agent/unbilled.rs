@@ -1,9 +1,32 @@
-//! What a model call costs if it is halted, since its server then never says.
+//! What a model call costs if it is halted or its process is killed, since its server then never says.
 
+use super::chat::Chat;
+use super::config::Config;
+use super::model_call::Ask;
+use super::model_request::build_prompt;
 use crate::budget::Budgets;
 use crate::journal::ctx::Ctx;
 use crate::model::size::{BYTES_PER_TOKEN, Size};
 use crate::model::{Delta, Model, ModelRequest, Usage};
+
+/// Charges for the prompt of a call that was under way when the run was last stored. The charge is stored before the call
+/// is made again, since the process may be killed again.
+pub(super) async fn charge_killed_call(
+    chat: &Chat,
+    agent: &Config,
+    ask: Ask<'_>,
+    budgets: &Budgets,
+    cx: &Ctx,
+) {
+    let size = {
+        let prompt = build_prompt(chat, agent, ask, !ask.tools.is_empty(), cx);
+        Size::of_text(&prompt.instructions)
+            + Size::of_messages(&prompt.messages)
+            + Size::of_tools(&prompt.tools)
+    };
+    budgets.add_tokens(Some(agent.model.priced(Usage::new(size.content_tokens(), 0))), cx);
+    cx.shared.journal.flushed(false).await;
+}
 
 /// A call that is under way. If it is dropped, it charges an estimate to the budgets.
 pub(super) struct Unbilled<'a> {

@@ -41,7 +41,7 @@ const COST: &str = "cost";
 /// or a month.
 ///
 /// A model call that is halted is charged an estimate: one token for every four bytes that were sent and
-/// streamed.
+/// streamed. If the process is killed during a call, the resumed run is charged for what was sent.
 #[derive(Clone, Debug)]
 pub struct Budget {
     name: Arc<str>,

@@ -41,6 +41,9 @@ pub(super) struct Remembered {
     pub preempted_by: Option<u32>,
     #[serde(default, skip_serializing_if = "Acts::is_default")]
     pub acts: Acts,
+    /// The outermost loop that has succeeded with a round in which it ran, until a later round uses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_success_of: Option<u32>,
     /// A step of it that gave an earlier attempt's result.
     #[serde(skip)]
     reused: Option<String>,
@@ -96,15 +99,18 @@ impl Places {
         found.take_while(|(place, _)| is_inside(place)).map(|(_, entry)| *entry).collect()
     }
 
-    pub fn set_preempted_by(&mut self, entry: u64, composite: Option<u32>) {
+    /// Sets [`Remembered::preempted_by`] and [`Remembered::in_success_of`].
+    pub fn set_outer_nodes(&mut self, entry: u64, [composite, looping]: [Option<u32>; 2]) {
         if let Some(remembered) = self.by_entry.get_mut(&entry) {
             remembered.preempted_by = composite;
+            remembered.in_success_of = looping;
         }
     }
 
     pub fn note_reuse(&mut self, entry: u64, name: &str) {
         if let Some(remembered) = self.by_entry.get_mut(&entry) {
             remembered.reused = Some(name.to_owned());
+            remembered.in_success_of = None;
         }
     }
 }
@@ -123,6 +129,16 @@ impl Table {
     /// Makes later attempts at `place` get `entry`. A leaf that its tree does not describe has no place.
     pub fn remember(&mut self, entry: u64, place: &[Frame]) {
         self.remember_as(entry, place, Acts::Freely);
+        if !place.is_empty() {
+            self.join_present_round(entry);
+        }
+    }
+
+    /// Notes that `entry` has done something in the present round, so that it is forgotten if that round fails.
+    pub fn join_present_round(&mut self, entry: u64) {
+        if self.places.by_entry.get_mut(&entry).and_then(|it| it.in_success_of.take()).is_some() {
+            self.note_place(entry);
+        }
     }
 
     /// The same, for code that is about to act no further than `acts` says.
@@ -134,8 +150,13 @@ impl Table {
                 self.note_place(entry);
             }
         } else if !(place.is_empty() || by_place.contains_key(place)) {
-            let remembered =
-                Remembered { place: place.into(), preempted_by: None, acts, reused: None };
+            let remembered = Remembered {
+                place: place.into(),
+                preempted_by: None,
+                in_success_of: None,
+                acts,
+                reused: None,
+            };
             self.places.insert(entry, remembered);
             self.note_place(entry);
         }
@@ -230,7 +251,9 @@ impl Table {
 
     /// Whether a model that makes this interrupted call again, in any later turn, must be told of it.
     fn outlasts_run(&self, call: &Key) -> bool {
-        self.records.get(call).is_some_and(|record| !matches!(record.stage, Stage::Begun))
+        self.records
+            .get(call)
+            .is_some_and(|it| !matches!(it.stage, Stage::Begun | Stage::Failed(_)))
     }
 }
 
@@ -262,6 +285,32 @@ impl Journal {
     pub fn end_work(&self, region: Region<'_>) {
         self.change(|table| {
             let entries = table.places.entries_in(region);
+            table.endings.extend(entries.into_iter().map(Ending::Work));
+        });
+    }
+
+    /// Keeps the round with which the loop `looping` has succeeded, for the next attempt at that loop.
+    pub fn keep_last_round(&self, round: Region<'_>, looping: u32) {
+        let table = &mut *self.table();
+        for entry in table.places.entries_in(round) {
+            // An outer node has a smaller id.
+            if let Some(remembered) = table.places.by_entry.get_mut(&entry)
+                && remembered.in_success_of.is_none_or(|other| other > looping)
+            {
+                remembered.in_success_of = Some(looping);
+                table.note_place(entry);
+            }
+        }
+    }
+
+    /// Forgets a round after which `looping` tries afresh, but not the parts of an earlier success that it did not reach.
+    pub fn end_unsuccessful_round(&self, round: Region<'_>, looping: u32) {
+        self.change(|table| {
+            let mut entries = table.places.entries_in(round);
+            entries.retain(|entry| {
+                let succeeded = table.places.of(*entry).and_then(|it| it.in_success_of);
+                succeeded.is_none_or(|other| other > looping)
+            });
             table.endings.extend(entries.into_iter().map(Ending::Work));
         });
     }

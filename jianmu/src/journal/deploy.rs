@@ -26,7 +26,8 @@ impl Journal {
                 let Some(old) = table.places.remove(entry) else { continue };
                 table.note_place(entry);
                 acts.insert(entry, old.acts);
-                let preempted_by = old.preempted_by.and_then(&node_of);
+                let outer_nodes =
+                    [old.preempted_by, old.in_success_of].map(|id| id.and_then(&node_of));
                 let Some(NewPlace { mut place, new_round, aside }) =
                     place_of(&old.place()[prefix.len()..])
                 else {
@@ -36,19 +37,19 @@ impl Journal {
                 while let Some(round) = new_round.filter(|_| moved.contains_key(&place)) {
                     place[round].1 += 1;
                 }
-                if let Some((earlier, preempted_by, aside)) =
-                    moved.insert(place.clone(), (entry, preempted_by, aside))
+                if let Some((earlier, outer_nodes, aside)) =
+                    moved.insert(place.clone(), (entry, outer_nodes, aside))
                 {
                     if aside == place || moved.contains_key(&aside) {
                         table.endings.push(Ending::Work(earlier));
                     } else {
-                        moved.insert(aside.clone(), (earlier, preempted_by, aside));
+                        moved.insert(aside.clone(), (earlier, outer_nodes, aside));
                     }
                 }
             }
-            for (place, (entry, preempted_by, _)) in moved {
+            for (place, (entry, outer_nodes, _)) in moved {
                 table.remember_as(entry, &[&prefix[..], &place].concat(), acts[&entry]);
-                table.places.set_preempted_by(entry, preempted_by);
+                table.places.set_outer_nodes(entry, outer_nodes);
             }
         });
     }

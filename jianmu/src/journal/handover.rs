@@ -54,7 +54,7 @@ fn is_handed_over(key: &Key, record: &Record) -> bool {
         Lifetime::Unstated => {
             is_in_doubt || record.is_decided() || matches!(record.stage, Stage::Begun)
         }
-        Lifetime::ModelsCall => is_in_doubt || (key.name == INTERRUPTED && record.is_decided()),
+        Lifetime::ModelsCall => is_in_doubt || key.name == INTERRUPTED,
         Lifetime::Attempt => is_in_doubt,
         Lifetime::Request => false,
     };

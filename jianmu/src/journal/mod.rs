@@ -13,6 +13,7 @@ pub(crate) mod ctx;
 mod deploy;
 mod drain;
 pub(crate) mod effect;
+mod failed_calls;
 pub(crate) mod handover;
 pub(crate) mod hidden;
 mod identity;
@@ -30,6 +31,7 @@ pub(crate) mod shared;
 pub(crate) mod slot;
 pub(crate) mod step;
 mod table;
+mod undone_calls;
 mod unknown;
 pub(crate) mod work;
 

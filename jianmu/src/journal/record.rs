@@ -64,6 +64,11 @@ impl Seed {
         Self(self.0, self.1, digest_after(self.2, bytes))
     }
 
+    /// Whether `key` is that of a model's tool call, whose seed is an entry and nothing more.
+    pub(super) fn is_key_of_call(key: &str) -> bool {
+        key.ends_with(&format!("-{:016x}", digest([])))
+    }
+
     /// Short and plain, as HTTP headers and payment APIs want it.
     pub(super) fn to_key(self, nonce: u64) -> String {
         let Self(restarts, entry, digest) = self;

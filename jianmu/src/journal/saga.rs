@@ -13,6 +13,7 @@ use super::Journal;
 use super::answers::Asking;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
+use super::undone_calls::UNDO_OF;
 use super::work::Frame;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
@@ -48,7 +49,7 @@ impl Table {
         }
     }
 
-    fn is_kept(&self, saga: &[Frame], name: &str) -> bool {
+    pub fn is_kept(&self, saga: &[Frame], name: &str) -> bool {
         let key = self.places.entry_at(saga).map(|entry| Key { entry, name: name.to_owned() });
         let stage = key.and_then(|key| self.records.get(&key)).map(|record| &record.stage);
         matches!(stage, Some(Stage::Done(effect)) if effect.decode().is_ok_and(|effect: SagaEffect| effect == SagaEffect::Kept))
@@ -100,6 +101,9 @@ impl Journal {
     pub fn keep_saga_effects(&self, saga: &[Frame], outer: Option<u64>) {
         let Some(entry) = self.table().places.entry_at(saga) else { return };
         for (name, _) in self.kept(entry) {
+            if name.starts_with(UNDO_OF) {
+                continue;
+            }
             self.change(|table| {
                 if let Some(outer) = outer {
                     table.put_trace(Key { entry: outer, name: name.clone() }, Trace::Happened);

@@ -62,7 +62,7 @@ pub(super) struct Table {
     pub unknown: BTreeSet<Key>,
     /// How many of those have each name and input.
     pub unknown_inputs: BTreeMap<u64, usize>,
-    /// A model's calls that were interrupted, oldest first. Each has an entry to itself.
+    /// A model's calls that were interrupted, or that failed after some steps, oldest first. Each has an entry to itself.
     pub interrupted: BTreeSet<Key>,
     /// For an entry that waits for an answer under a time limit, when that runs out.
     pub expiries: BTreeMap<u64, Moment>,
@@ -72,6 +72,8 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
+    /// Whether the run has been resumed, and no model call under a budget has ended since.
+    pub is_just_resumed: bool,
     /// Whether the run is to leave its records for another run when it finishes.
     pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.
@@ -166,14 +168,23 @@ impl Table {
 
     /// Moves a record and those inside it. Their requests stay open, and their idempotency keys stay the same.
     pub fn rename(&mut self, from: &Key, to: &Key) {
-        for old in self.keys_within(from.entry, &from.scope()).into_iter().chain([from.clone()]) {
-            let seed = self.seed_of(&old);
-            let Some(record) = self.take(&old) else { continue };
+        self.move_inside(from, to);
+        self.move_one(from, to.clone());
+    }
+
+    /// As [`rename`](Self::rename), but leaves the record at `from` itself.
+    pub fn move_inside(&mut self, from: &Key, to: &Key) {
+        for old in self.keys_within(from.entry, &from.scope()) {
             let name = format!("{}{}", to.name, &old.name[from.name.len()..]);
-            let new = Key { entry: to.entry, name };
-            self.remove(&new);
-            self.insert(new, Record { seed: Some(seed), ..record });
+            self.move_one(&old, Key { entry: to.entry, name });
         }
+    }
+
+    fn move_one(&mut self, old: &Key, new: Key) {
+        let seed = self.seed_of(old);
+        let Some(record) = self.take(old) else { return };
+        self.remove(&new);
+        self.insert(new, Record { seed: Some(seed), ..record });
     }
 
     /// Adds a record where there is none.

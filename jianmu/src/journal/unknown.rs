@@ -80,7 +80,9 @@ impl Table {
 
     /// Makes the call at `key` another attempt at an interrupted call with this input, if there is one.
     pub fn take_up_interrupted(&mut self, key: &Key, input: Option<u64>) -> bool {
-        let is_same = |aside: &&Key| self.records.get(*aside).is_some_and(|it| it.input == input);
+        let is_same = |aside: &&Key| {
+            self.records.get(*aside).is_some_and(|it| it.input == input && !it.is_failed_call())
+        };
         let Some(aside) = self.interrupted.iter().find(is_same).cloned() else { return false };
         self.interrupted.remove(&aside);
         self.rename(&aside, key);

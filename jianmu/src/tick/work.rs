@@ -109,6 +109,19 @@ impl Tick<'_> {
         }
     }
 
+    /// Ends a round of a loop that goes round on failure, and makes each round new work. The round that succeeds is the
+    /// loop's work, so it is remembered for as long as the work around the loop.
+    #[inline(never)]
+    pub(crate) fn end_fresh_try(&self, id: &NodeId, status: Status) {
+        let Some(round) = self.region_below(id) else { return };
+        let journal = &self.run.shared().journal;
+        if status == Status::Success {
+            journal.keep_last_round(round, id.index());
+        } else {
+            journal.end_unsuccessful_round(round, id.index());
+        }
+    }
+
     #[inline(never)]
     fn forget_below(&self, id: &NodeId) {
         if let Some(region) = self.region_below(id) {

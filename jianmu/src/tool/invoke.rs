@@ -26,6 +26,10 @@ use crate::model::ToolCall;
 /// Replaces the result if a hook fails, because the hook may have been there to remove a secret from it.
 pub(crate) const WITHHELD: &str = "the call ran, but its result is withheld, because a hook failed";
 
+/// Follows the error of a model's call whose finished steps are kept.
+const PARTLY_DONE: &str = "(A part of this call's work was done before the error. If you make the same call with the \
+    same arguments, that part is not done again.)";
+
 /// One attempt at a call.
 pub type Attempt<'a, V> = Pin<Box<dyn Future<Output = Result<V, BoxError>> + Send + 'a>>;
 
@@ -38,6 +42,8 @@ pub(crate) struct Invocation {
     pub ask: Option<String>,
     pub policies: Policies,
     pub budgets: Budgets,
+    /// The call's idempotency key, once the call has run inside a saga step.
+    pub key_in_saga: Option<String>,
 }
 
 /// What differs between a leaf's call, whose value is typed, and a model's call, whose value is text: how the tool is
@@ -159,6 +165,7 @@ impl Invocation {
         }
         let is_edited = cleared.edited().is_some();
         let begun = cleared.begin(self.intent()).await;
+        self.key_in_saga = cx.saga_step.map(|_| begun.idempotency_key());
 
         let call = self.call();
         cx.emit(|| EventKind::ToolStarted {
@@ -173,10 +180,14 @@ impl Invocation {
         span::end(&span, result.as_ref(), |value| adapter.text(value), cx);
 
         let has_succeeded = result.is_ok();
+        let is_partly_done = !(has_succeeded || is_cut_off) && begun.keep_finished_steps();
         let ending = match self.through_hooks(result, adapter, &begun).await {
             Ok(result) => match adapter.finish(result, self, is_edited) {
                 Ok(value) => CallOutcome::Succeeded(value),
                 Err(error) if is_cut_off => CallOutcome::CutOff(error),
+                Err(error) if is_partly_done => {
+                    CallOutcome::Failed(format!("{error}\n{PARTLY_DONE}").into())
+                }
                 Err(error) => CallOutcome::Failed(error),
             },
             Err(error) => CallOutcome::HookFailed { error, has_succeeded },
@@ -228,6 +239,7 @@ impl Invocation {
                                 }
                             }
                             let is_taken_up = recorded.is_of_earlier_call();
+                            self.key_in_saga = cx.saga_step.map(|_| recorded.idempotency_key());
                             recorded.accept(self.call().name());
                             return Err(if is_taken_up {
                                 CallOutcome::TakenUp(value)

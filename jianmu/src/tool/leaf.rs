@@ -257,8 +257,10 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         emit_finished(&checked.call, &reason, true, cx);
         Err(reason.into())
     };
-    let effect =
-        cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), traits.safety());
+    // A journaled tool may run again until it has succeeded, but not after that: its steps are forgotten then.
+    let is_kept = traits.journaled && !(traits.idempotent || traits.read_only);
+    let safety = if is_kept { Safety::AtMostOnce } else { traits.safety() };
+    let effect = cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety);
     if cx.is_leaf(name) || cx.is_leaf(call_tool::__META.name) {
         effect.withdraw_other_approvals();
     }
@@ -271,8 +273,14 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
             Verdict::Deny(reason) => return refuse(denied_by_policy(&reason)),
         },
     };
-    let mut invocation =
-        Invocation { checked, traits, ask, policies, budgets: Budgets::new(&[], cx) };
+    let mut invocation = Invocation {
+        checked,
+        traits,
+        ask,
+        policies,
+        budgets: Budgets::new(&[], cx),
+        key_in_saga: None,
+    };
     let adapter = LeafAdapter { binds, codec, text, attempt };
     let result = match invocation.run(effect, async {}, &adapter, StoredBy::Journal, cx).await {
         CallOutcome::Succeeded(value) | CallOutcome::TakenUp(value) => Ok(value),

@@ -4,7 +4,7 @@
 //! cancellation always get their turn. Finishing or being halted clears the count.
 //!
 //! The tries of a `retry` are attempts at the same work. Every other round is work of its own: that of a
-//! `repeat(n)` is remembered by its number, and any other is forgotten when it ends.
+//! `repeat(n)` is remembered by its number. Any other round is forgotten when it ends, unless the loop succeeds with it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -235,8 +235,14 @@ impl<A, N> Loop<A, N> {
             tick.end_round(this.id);
         } else if status == Status::Failure && matches!(this.rounds, Rounds::Forever) {
             tick.end_failed_round(this.id);
-        } else if status != Status::Running && !matches!(this.rounds, Rounds::Retry(_)) {
-            tick.end_round(this.id);
+        } else if status != Status::Running && tick.run.work.is_some() {
+            match this.rounds {
+                Rounds::Retry(_) => {}
+                Rounds::RetryAfresh(_) | Rounds::UntilSuccess(_) => {
+                    tick.end_fresh_try(this.id, status);
+                }
+                Rounds::Repeat(_) | Rounds::Forever => tick.end_round(this.id),
+            }
         }
         *this.round_changed |= changed;
         *this.child_running = status == Status::Running;

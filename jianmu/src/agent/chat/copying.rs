@@ -59,6 +59,7 @@ impl Clone for Chat {
             open,
             prompt,
             effects,
+            undoable,
             rounds,
             repairs,
             usage,
@@ -88,6 +89,9 @@ impl Clone for Chat {
         }
         if self.effects != *effects {
             self.effects.clone_from(effects);
+        }
+        if self.undoable != *undoable {
+            self.undoable.clone_from(undoable);
         }
         self.stop.clone_from(stop);
         self.earlier_tokens = *earlier_tokens;

@@ -20,6 +20,7 @@ impl Chat {
             open,
             prompt,
             effects,
+            undoable,
             rounds,
             repairs,
             usage,
@@ -32,6 +33,7 @@ impl Chat {
         } = self;
         (open, prompt, effects, stop) == (&other.open, &other.prompt, &other.effects, &other.stop)
             && (handoff, context, conversing) == (&other.handoff, &other.context, &other.conversing)
+            && *undoable == other.undoable
             && (*rounds, *repairs, *usage) == (other.rounds, other.repairs, other.usage)
             && (*earlier_tokens, *cut_short) == (other.earlier_tokens, other.cut_short)
     }
@@ -75,6 +77,7 @@ impl Merge for Chat {
             merged.effects = std::mem::take(&mut self.effects);
             merged.stop = self.stop.take();
         }
+        merged.undoable.retain(|it| self.undoable.contains(it) || !original.undoable.contains(it));
         if self.handoff != original.handoff {
             merged.handoff = self.handoff.take();
         }

@@ -4,6 +4,7 @@ mod calls;
 mod conversing;
 mod copying;
 mod merge;
+mod undoing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use self::calls::OpenCall;
 pub(super) use self::conversing::Archive;
 use self::conversing::Conversing;
 use self::copying::Memo;
+use self::undoing::UndoableCall;
 use super::context::Context;
 use crate::core::list::List;
 use crate::model::{Message, Role, Usage};
@@ -42,6 +44,9 @@ pub struct Chat {
     /// How many calls of each tool that is not read-only have succeeded in the latest turn.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     effects: BTreeMap<Arc<str>, u32>,
+    /// The calls that a saga may undo, until the model has been told that it has.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    undoable: Vec<UndoableCall>,
     /// How many model calls the latest turn has made.
     rounds: u32,
     /// How often the latest turn has asked again for an answer that parses.

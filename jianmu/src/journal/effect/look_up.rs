@@ -233,6 +233,11 @@ impl<'a> Recorded<'a> {
         self.effect.is_taken_up
     }
 
+    pub fn idempotency_key(&self) -> String {
+        let table = self.effect.journal().table();
+        table.seed_of(&self.effect.key).to_key(table.counters.nonce)
+    }
+
     /// Uses the result, and tells the listeners so.
     pub fn accept(self, name: &str) {
         let Self { effect, result, is_from_host } = self;

@@ -7,6 +7,7 @@
 //! ```
 
 mod look_up;
+mod model_call;
 mod run;
 
 use serde_json::Value;
@@ -82,6 +83,8 @@ pub(crate) struct Effect<'a> {
     is_in_private_chat: bool,
     /// Whether its input may differ from an earlier attempt's, though their digests are the same.
     has_unseen_input: bool,
+    /// Whether it is a model call whose record says that it is under way.
+    is_marked: bool,
 }
 
 impl<'a> Effect<'a> {
@@ -99,6 +102,7 @@ impl<'a> Effect<'a> {
             is_taken_up: false,
             is_in_private_chat: false,
             has_unseen_input: false,
+            is_marked: false,
         }
     }
 
@@ -354,6 +358,9 @@ impl Drop for Effect<'_> {
             table.must_wake |= journal.is_draining();
             if self.has_record {
                 table.must_wake |= table.claims.release_record(&self.key);
+                if self.is_marked {
+                    self.unmark(table);
+                }
                 table.interrupt(&self.key);
             }
         });

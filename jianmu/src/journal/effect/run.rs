@@ -18,7 +18,7 @@ use serde_json::Value;
 
 /// An effect that may run.
 pub(crate) struct Cleared<'a> {
-    effect: Effect<'a>,
+    pub(super) effect: Effect<'a>,
     is_resumed: bool,
 }
 
@@ -41,6 +41,7 @@ impl Drop for Unsent<'_, '_> {
             let Effect { key, .. } = &*self.effect;
             self.effect.journal().change(|table| {
                 table.tell_saga(key, None);
+                table.keep_failed_call(key);
                 table.remove(key);
             });
         }
@@ -67,10 +68,17 @@ impl<'a> Cleared<'a> {
         let recorded = effect.wait(Activity::Calling, |effect, table| {
             let outer = effect.cx.outer.map(|outer| (effect.cx.entry, outer));
             if journal.is_draining() && !outer.is_some_and(|it| table.claims.must_finish(it)) {
+                if effect.is_marked {
+                    effect.unmark(table);
+                }
                 return Err(Activity::HeldBack);
             }
             effect.pass_unknown_outcomes(table)?;
-            let stage = if safety == Safety::Harmless { Stage::Unrecorded } else { Stage::Begun };
+            if effect.lifetime == Lifetime::ModelsCall {
+                table.take_up_failed_call(&effect.key);
+            }
+            let is_recorded = safety != Safety::Harmless || effect.is_marked;
+            let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
@@ -220,6 +228,9 @@ impl<'a> Begun<'a> {
         journal.change(|table| {
             if ends_inner_work {
                 table.end_work(key.entry, &key.scope());
+                if effect.lifetime == Lifetime::Work {
+                    table.join_present_round(key.entry);
+                }
             } else {
                 table.end_attempt(key.entry, &key.scope());
             }
@@ -250,6 +261,11 @@ impl<'a> Begun<'a> {
 
     pub fn is_work_of_its_own(&self) -> bool {
         self.0.owner == super::Owner::Itself
+    }
+
+    /// If it is a model's call, which has failed, keeps its finished steps for the same call. Says whether it has any.
+    pub fn keep_finished_steps(&self) -> bool {
+        self.0.journal().change(|table| table.keep_failed_call(&self.0.key))
     }
 
     /// Readies the records inside it for another try.

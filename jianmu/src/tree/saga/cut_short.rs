@@ -126,7 +126,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
     pub(super) fn leave_step(&mut self, is_to_be_undone: bool, tick: &mut Tick<'_>) -> Next {
         let undo = self.progress.child + 1;
         if is_to_be_undone && self.is_undo(undo) && !self.progress.undos.contains(&undo) {
-            self.progress.undos.push(undo);
+            self.push_undo(tick);
         }
         self.undo_next(tick)
     }

@@ -164,13 +164,13 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 let journal = &tick.run.shared().journal;
                 let is_open =
                     self.entry.get().is_none_or(|step| journal.finish_step(step, &self.place));
-                self.entry.end(tick);
                 let (next, count) = (self.progress.child + 1, self.are_undos.as_ref().len());
                 let has_undo = self.is_undo(next);
                 // A deploy may have moved a finished step ahead, where it is passed.
                 if has_undo && is_open && !self.progress.undos.contains(&next) {
-                    self.progress.undos.push(next);
+                    self.push_undo(tick);
                 }
+                self.entry.end(tick);
                 if was_finishing && next < count {
                     return self.undo_next(tick);
                 }
@@ -178,6 +178,24 @@ impl<U: AsRef<[bool]>> Plan<U> {
                 self.enter(Phase::Forward)
             }
         }
+    }
+
+    /// Notes that the present step is to be undone if the saga fails.
+    fn push_undo(&mut self, tick: &Tick<'_>) {
+        let step = self.progress.child;
+        if let Some(entry) = self.entry.get() {
+            let undo = self.name_of_undo(step, tick);
+            tick.run.shared().journal.note_calls_to_undo(entry, &self.place, &undo);
+        }
+        self.progress.undos.push(step + 1);
+    }
+
+    /// The journal's name for the undo of `step`, while that undo is not among the `undos`. A deploy may move the step,
+    /// so its index will not do.
+    fn name_of_undo(&self, step: usize, tick: &Tick<'_>) -> String {
+        let node = tick.nodes_of_child(&self.id, step).start;
+        let name = tick.run.tree().and_then(|tree| tree.get(node)).map_or("", |it| &it.name);
+        format!("{}/{name}", self.progress.undos.len())
     }
 
     fn succeed(&mut self, tick: &mut Tick<'_>) -> Next {
@@ -208,6 +226,8 @@ impl<U: AsRef<[bool]>> Plan<U> {
         match status {
             Status::Running => Next::Wait,
             Status::Success => {
+                let name = self.name_of_undo(step, tick);
+                tick.run.shared().journal.note_calls_undone(&self.place, &name);
                 tick.forget_undone_child(&self.id, step);
                 tick.forget_child(&self.id, undo);
                 self.undo_next(tick)

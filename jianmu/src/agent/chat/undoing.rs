@@ -1,0 +1,56 @@
+//! The tool calls that a chat has made inside a saga step. If the saga undoes one, the model must be told, or it would
+//! take the call's result to stand.
+
+use serde::{Deserialize, Serialize};
+
+use super::Chat;
+use crate::journal::ctx::Ctx;
+use crate::model::Message;
+
+const UNDONE: &str = "The work of these tool calls of yours has since been undone, so their results no longer hold. \
+    If that work is still wanted, make the calls again.";
+
+/// A call that has succeeded inside a saga step.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct UndoableCall {
+    idempotency_key: String,
+    /// The position of its reply in the transcript.
+    pub reply: usize,
+    /// Its position in that reply.
+    index: usize,
+}
+
+impl Chat {
+    /// Notes that a saga may undo the pending call at `index` of the last reply.
+    pub(in crate::agent) fn note_undoable(&mut self, index: usize, idempotency_key: String) {
+        let reply = self.archived() + self.messages.len().saturating_sub(self.settled() + 1);
+        self.undoable.push(UndoableCall { idempotency_key, reply, index });
+    }
+
+    /// Adds a message that names the calls which have been undone since the last such message, if there are any.
+    pub(in crate::agent) fn tell_of_undone_calls(&mut self, cx: &Ctx) {
+        if self.undoable.is_empty() {
+            return;
+        }
+        let keys = cx.shared.journal.undone_calls();
+        let undone = self.undoable.extract_if(.., |call| keys.contains(&call.idempotency_key));
+        let mut list = String::new();
+        for UndoableCall { reply, index, .. } in Vec::from_iter(undone) {
+            let Some(reply) = reply.checked_sub(self.archived()) else { continue };
+            let Some(call) = self.messages.get(reply).and_then(|it| it.tool_calls().get(index))
+            else {
+                continue;
+            };
+            list += &format!("\n- `{}` with {}", call.name(), call.arguments());
+            if reply > self.turn_start() {
+                self.effects.retain(|tool, calls| {
+                    *calls = calls.saturating_sub(tool.eq_ignore_ascii_case(call.name()).into());
+                    *calls > 0
+                });
+            }
+        }
+        if !list.is_empty() {
+            self.push(Message::advice(format!("{UNDONE}{list}")));
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A model's calls that have failed after some of their steps had happened.
+//!
+//! A model often makes such a call again. The finished steps wait beside the interrupted calls, and the next call with
+//! the same name and arguments takes them up. That call is approved and charged as a new one, so it takes them up only
+//! when it begins.
+
+use std::collections::BTreeSet;
+
+use super::attempts::Ending;
+use super::record::{Key, Lifetime, Record, Stage};
+use super::table::Table;
+use super::unknown::INTERRUPTED;
+use super::work::{Frame, Region};
+
+/// How many failed calls a run keeps, so that one which never ends does not grow for ever.
+const MAX_FAILED_CALLS: usize = 256;
+
+impl Record {
+    /// For a call that has been set aside: whether it has failed, and was not interrupted.
+    pub fn is_failed_call(&self) -> bool {
+        matches!(self.stage, Stage::Failed(_))
+    }
+
+    /// Whether it is an at-most-once effect that has happened, or may have.
+    fn must_not_repeat(&self) -> bool {
+        let has_happened =
+            matches!(self.stage, Stage::Done(_) | Stage::Settled(_) | Stage::Unreadable(_));
+        let is_at_most_once = self.lifetime == Lifetime::Work || self.is_in_private_chat;
+        self.input.is_some() && (self.is_unknown() || (has_happened && is_at_most_once))
+    }
+}
+
+impl Table {
+    /// The records inside the effect at `key`, with those of the trees that have run inside it.
+    pub fn records_inside(&self, key: &Key) -> Vec<Key> {
+        let mut unvisited = self.keys_within(key.entry, &key.scope());
+        let (mut inside, mut trees) = (Vec::new(), BTreeSet::new());
+        while let Some(inner) = unvisited.pop() {
+            if let Some(tree) = self.records[&inner].tree.filter(|tree| trees.insert(*tree)) {
+                let region = Region { frames: &[Frame::of_tree(tree)], nodes: 0..u32::MAX };
+                for entry in self.places.entries_in(region) {
+                    unvisited.extend(self.keys_within(entry, ""));
+                }
+            }
+            inside.push(inner);
+        }
+        inside
+    }
+
+    /// Sets aside the finished steps of the effect at `key`, if it is a model's call that has any. Says whether it is.
+    pub fn keep_failed_call(&mut self, key: &Key) -> bool {
+        let Some(call) = self.records.get(key).filter(|it| it.lifetime == Lifetime::ModelsCall)
+        else {
+            return false;
+        };
+        let inside = self.records_inside(key);
+        if !inside.iter().any(|inner| self.records[inner].must_not_repeat()) {
+            return false;
+        }
+        let failed = Record {
+            lifetime: Lifetime::ModelsCall,
+            input: call.input,
+            seed: call.seed,
+            edited: call.edited.clone(),
+            ..Record::new(Stage::Failed(String::new()))
+        };
+        // The host is asked again about what it has denied, as in any new call.
+        for inner in inside {
+            if matches!(self.records[&inner].stage, Stage::Denied(_)) {
+                self.remove(&inner);
+            }
+        }
+        let aside = Key { entry: self.new_entry(), name: INTERRUPTED.to_owned() };
+        self.put(aside.clone(), failed);
+        self.move_inside(key, &aside);
+        self.endings.push(Ending::Attempt(aside.entry));
+        self.interrupted.insert(aside);
+
+        let too_old = self.failed_calls().rev().skip(MAX_FAILED_CALLS).map(|(key, _)| key.clone());
+        for call in Vec::from_iter(too_old) {
+            self.drop_interrupted(&call);
+        }
+        true
+    }
+
+    /// Gives the model's call at `key` the steps and the idempotency key of the same call that has failed, if one has.
+    pub fn take_up_failed_call(&mut self, key: &Key) {
+        let Some(call) = self.records.get(key) else { return };
+        let is_same = |failed: &Record| failed.input == call.input && failed.edited == call.edited;
+        let Some((aside, failed)) = self.failed_calls().find(|(_, failed)| is_same(failed)) else {
+            return;
+        };
+        if self.within(key.entry, &key.scope()).next().is_some() {
+            return;
+        }
+        let (aside, seed) = (aside.clone(), failed.seed);
+        self.move_inside(&aside, key);
+        self.edit(key, |call| call.seed = seed);
+        self.drop_interrupted(&aside);
+    }
+
+    /// Oldest first.
+    fn failed_calls(&self) -> impl DoubleEndedIterator<Item = (&Key, &Record)> {
+        let calls = self.interrupted.iter().filter_map(|key| self.records.get_key_value(key));
+        calls.filter(|(_, call)| call.is_failed_call())
+    }
+}
