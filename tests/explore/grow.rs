@@ -368,7 +368,7 @@ impl Grower {
             "retry" => build::retry(2, child()),
             "retry_failure" => build::retry(2, build::force_failure(child())),
             "retry_afresh" => {
-                build::retry_afresh(2, Backoff::default(), Round::of(&name, &world, child()))
+                build::retry_afresh(2, Backoff::default(), Round::fresh_try(&name, &world, child()))
             }
             "repeat" | "while_counting" => {
                 let round = Round::of(&name, &world, child());
@@ -391,7 +391,7 @@ impl Grower {
                 build::sequence([from_the_first, rounds])
             }
             "loop_until_success" => {
-                build::loop_until_success(2, |_| false, Round::of(&name, &world, child()))
+                build::loop_until_success(2, |_| false, Round::fresh_try(&name, &world, child()))
             }
             "invert" => build::invert(child()),
             "force_success" => build::force_success(child()),

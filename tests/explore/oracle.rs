@@ -68,6 +68,8 @@ pub enum Kind {
     WrongReceipt,
     /// The saga around a charge has succeeded.
     Kept,
+    /// A loop that tries afresh has succeeded with this round.
+    LastRound,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,13 +140,28 @@ impl World {
 
     /// Notes a fault, unless `receipt` is for `work`, and that has been done.
     pub fn verify(&self, receipt: Option<&String>, work: &str) {
-        let is_done =
-            |deed: &Deed| deed.work == work && matches!(deed.kind, Kind::Charged | Kind::Mailed);
-        let is_right = receipt.is_some_and(|it| it == work)
+        let is_done = |deed: &Deed| {
+            Some(&deed.work) == receipt && matches!(deed.kind, Kind::Charged | Kind::Mailed)
+        };
+        let is_right = receipt.is_some_and(|it| self.stands_for(it, work))
             && self.0.lock().unwrap().deeds.iter().any(is_done);
         if !is_right {
             self.note(Kind::WrongReceipt, work, "");
         }
+    }
+
+    /// Whether the work `done` is `work`, or is the same work in a round with which its loop has succeeded. The next
+    /// attempt at that loop may fail some rounds before it comes to that work.
+    fn stands_for(&self, done: &str, work: &str) -> bool {
+        let is_same_part = |(end, part): (usize, &str)| {
+            let round = done.split_inclusive('/').nth(end).unwrap_or_default();
+            let rounds = String::from_iter(done.split_inclusive('/').take(end + 1));
+            let is_last = |deed: &Deed| rounds.starts_with(&deed.work);
+            round == part
+                || (round.split('=').next() == part.split('=').next()
+                    && self.deeds(Kind::LastRound).iter().any(is_last))
+        };
+        work.split_inclusive('/').enumerate().all(is_same_part)
     }
 
     /// How many charges there were beyond one for each piece of work.
@@ -175,13 +192,15 @@ impl World {
     pub fn are_keys_right(&self) -> bool {
         let (mut keys, mut works) =
             (BTreeMap::<_, BTreeSet<_>>::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        let contents = self.0.lock().unwrap();
-        for Deed { work, key, .. } in contents.deeds.iter().filter(|deed| !deed.key.is_empty()) {
+        let deeds = self.0.lock().unwrap().deeds.clone();
+        for Deed { work, key, .. } in deeds.iter().filter(|deed| !deed.key.is_empty()) {
             keys.entry(work).or_default().insert(key);
             works.entry(key).or_default().insert(work);
         }
         keys.iter().all(|(work, keys)| keys.len() <= pieces_named(work))
-            && works.values().all(|it| it.len() == 1)
+            && works.values().all(|same| {
+                same.iter().any(|first| same.iter().all(|it| self.stands_for(first, it)))
+            })
     }
 }
 
@@ -205,6 +224,11 @@ impl Round {
         Self::ending_on(&[Status::Success, Status::Failure], name, world, child)
     }
 
+    /// A round of a loop that goes round on failure. Another attempt at the loop makes its last round again.
+    pub fn fresh_try(name: &str, world: &World, child: BoxNode<Job>) -> Self {
+        Self::ending_on(&[Status::Failure], name, world, child)
+    }
+
     pub fn ending_on(
         ends: &'static [Status],
         name: &str,
@@ -222,6 +246,9 @@ impl Node<Job> for Round {
         let round = job.rounds.get(&counter).copied().unwrap_or(0);
         world.0.lock().unwrap().rounds.push(format!("{name}={round}/"));
         let status = Pin::new(child).tick(job, tick);
+        if status == Status::Success && *ends == [Status::Failure] {
+            world.note(Kind::LastRound, &world.work(""), "");
+        }
         world.0.lock().unwrap().rounds.pop();
         if ends.contains(&status) && !tick.is_stopping() {
             job.rounds.insert(counter, round + 1);

@@ -6,11 +6,15 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::attempts::Ending;
 use super::record::{Key, Lifetime, Record, Stage};
+use super::recorder::is_operation;
 use super::table::Table;
 use super::unknown::INTERRUPTED;
 use super::work::{Frame, Region};
+use crate::core::encoding::json::Json;
 
 /// How many failed calls a run keeps, so that one which never ends does not grow for ever.
 const MAX_FAILED_CALLS: usize = 256;
@@ -21,13 +25,20 @@ impl Record {
         matches!(self.stage, Stage::Failed(_))
     }
 
-    /// Whether it is an at-most-once effect that has happened, or may have.
-    fn must_not_repeat(&self) -> bool {
-        let has_happened =
-            matches!(self.stage, Stage::Done(_) | Stage::Settled(_) | Stage::Unreadable(_));
+    /// Whether the record, which is at `key`, is of an at-most-once effect that has happened, or may have.
+    fn must_not_repeat(&self, key: &Key) -> bool {
+        let has_happened = match &self.stage {
+            Stage::Done(result) if is_operation(&key.name) => !is_error(result),
+            stage => matches!(stage, Stage::Done(_) | Stage::Settled(_) | Stage::Unreadable(_)),
+        };
         let is_at_most_once = self.lifetime == Lifetime::Work || self.is_in_private_chat;
         self.input.is_some() && (self.is_unknown() || (has_happened && is_at_most_once))
     }
+}
+
+/// Whether the recorded result of an operation is an error. That of a spawn has its `Result` inside `settled`.
+fn is_error(result: &Json) -> bool {
+    result.decode::<Value>().is_ok_and(|it| it.get("settled").unwrap_or(&it).get("Err").is_some())
 }
 
 impl Table {
@@ -54,7 +65,7 @@ impl Table {
             return false;
         };
         let inside = self.records_inside(key);
-        if !inside.iter().any(|inner| self.records[inner].must_not_repeat()) {
+        if !inside.iter().any(|inner| self.records[inner].must_not_repeat(inner)) {
             return false;
         }
         let failed = Record {

@@ -31,7 +31,7 @@ pub(crate) mod shared;
 pub(crate) mod slot;
 pub(crate) mod step;
 mod table;
-mod undone_calls;
+pub(crate) mod undone_calls;
 mod unknown;
 pub(crate) mod work;
 

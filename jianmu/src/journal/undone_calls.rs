@@ -21,6 +21,21 @@ const UNDONE_CALLS: &str = "undone-calls";
 /// The journal cannot tell when a chat has gone, so the list keeps only so many calls.
 const MAX_UNDONE_CALLS: usize = 1024;
 
+/// How the journal knows an undo of a saga. A deploy may move the undo's step, so the step's index will not do.
+#[derive(Clone, Copy)]
+pub(crate) struct UndoName<'a> {
+    /// How many undos of earlier steps are due.
+    pub earlier_undos: usize,
+    /// The name of the step's node.
+    pub step: &'a str,
+}
+
+impl UndoName<'_> {
+    fn key(self, entry: u64) -> Key {
+        Key { entry, name: format!("{UNDO_OF}{}/{}", self.earlier_undos, self.step) }
+    }
+}
+
 impl Table {
     /// The idempotency keys of the call at `key`, and of the effects inside it.
     fn idempotency_keys_in(&self, key: &Key) -> Vec<String> {
@@ -31,12 +46,12 @@ impl Table {
 
 impl Journal {
     /// Notes that the undo of this name, in the saga at this place, is for the effects of the step that has this entry.
-    pub fn note_calls_to_undo(&self, step: u64, saga: &[Frame], undo: &str) {
+    pub fn note_calls_to_undo(&self, step: u64, saga: &[Frame], undo: UndoName<'_>) {
         let traces = self.kept(step);
         if traces.is_empty() || saga.is_empty() {
             return;
         }
-        let key = Key { entry: self.entry_at(saga), name: format!("{UNDO_OF}{undo}") };
+        let key = undo.key(self.entry_at(saga));
         self.change(|table| {
             let set_aside = table.interrupted.iter().flat_map(|it| table.idempotency_keys_in(it));
             let set_aside = BTreeSet::from_iter(set_aside);
@@ -56,9 +71,9 @@ impl Journal {
     }
 
     /// Notes that the undo of this name, in the saga at this place, has succeeded.
-    pub fn note_calls_undone(&self, saga: &[Frame], undo: &str) {
+    pub fn note_calls_undone(&self, saga: &[Frame], undo: UndoName<'_>) {
         let effects = self.change(|table| {
-            let key = Key { entry: table.places.entry_at(saga)?, name: format!("{UNDO_OF}{undo}") };
+            let key = undo.key(table.places.entry_at(saga)?);
             let Stage::Done(effects) = &table.records.get(&key)?.stage else { return None };
             let effects: Vec<String> = effects.decode().ok()?;
             table.remove(&key);

@@ -3,12 +3,13 @@
 use std::sync::atomic::Ordering;
 
 use super::Found;
-use super::{Effect, Intent};
+use super::{Effect, Intent, Owner};
 use crate::core::catching::Patterns;
 use crate::core::encoding::json::Json;
 use crate::core::future::yield_once;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
+use crate::journal::attempts::Acts;
 use crate::journal::claim::Activity;
 use crate::journal::ctx::Ctx;
 use crate::journal::record::{Lifetime, Stage};
@@ -228,7 +229,7 @@ impl<'a> Begun<'a> {
         journal.change(|table| {
             if ends_inner_work {
                 table.end_work(key.entry, &key.scope());
-                if effect.lifetime == Lifetime::Work {
+                if matches!(effect.owner, Owner::Node(acts) if acts != Acts::Never) {
                     table.join_present_round(key.entry);
                 }
             } else {
@@ -260,7 +261,7 @@ impl<'a> Begun<'a> {
     }
 
     pub fn is_work_of_its_own(&self) -> bool {
-        self.0.owner == super::Owner::Itself
+        self.0.owner == Owner::Itself
     }
 
     /// If it is a model's call, which has failed, keeps its finished steps for the same call. Says whether it has any.

@@ -19,6 +19,7 @@ use crate::core::outline::{NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
 use crate::journal::lingering::LingeringKind;
 use crate::journal::saga::Trace;
+use crate::journal::undone_calls::UndoName;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
 use crate::tick::entry::Entry;
@@ -185,17 +186,16 @@ impl<U: AsRef<[bool]>> Plan<U> {
         let step = self.progress.child;
         if let Some(entry) = self.entry.get() {
             let undo = self.name_of_undo(step, tick);
-            tick.run.shared().journal.note_calls_to_undo(entry, &self.place, &undo);
+            tick.run.shared().journal.note_calls_to_undo(entry, &self.place, undo);
         }
         self.progress.undos.push(step + 1);
     }
 
-    /// The journal's name for the undo of `step`, while that undo is not among the `undos`. A deploy may move the step,
-    /// so its index will not do.
-    fn name_of_undo(&self, step: usize, tick: &Tick<'_>) -> String {
+    /// The journal's name for the undo of `step`, while that undo is not among the `undos`.
+    fn name_of_undo<'t>(&self, step: usize, tick: &'t Tick<'_>) -> UndoName<'t> {
         let node = tick.nodes_of_child(&self.id, step).start;
         let name = tick.run.tree().and_then(|tree| tree.get(node)).map_or("", |it| &it.name);
-        format!("{}/{name}", self.progress.undos.len())
+        UndoName { earlier_undos: self.progress.undos.len(), step: name }
     }
 
     fn succeed(&mut self, tick: &mut Tick<'_>) -> Next {
@@ -227,7 +227,7 @@ impl<U: AsRef<[bool]>> Plan<U> {
             Status::Running => Next::Wait,
             Status::Success => {
                 let name = self.name_of_undo(step, tick);
-                tick.run.shared().journal.note_calls_undone(&self.place, &name);
+                tick.run.shared().journal.note_calls_undone(&self.place, name);
                 tick.forget_undone_child(&self.id, step);
                 tick.forget_child(&self.id, undo);
                 self.undo_next(tick)
