@@ -22,7 +22,7 @@ struct Books {
 }
 
 async fn pay(cx: &Ctx, who: &(impl Display + Sync)) -> Result<(), String> {
-    ledger(cx).add(&who.to_string());
+    ledger(cx).add(who.to_string());
     Ok(())
 }
 
