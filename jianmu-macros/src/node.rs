@@ -152,11 +152,13 @@ fn async_leaf(function: &Function) -> TokenStream {
     let (ports, shape, path) = (function.ports_type(), function.shape_type(), function.path());
     let ctx = if function.uses_ctx() { quote!(__j::CtxSlot) } else { quote!(()) };
     let (copies, comparisons) = (nest(port_names(function)), function.comparisons());
-    let read_ports = function.ports().zip(port_names(function));
-    let read_ports =
-        read_ports.filter(|(port, _)| function.uses_ctx() && port.ty.access != Access::Write);
-    let inputs = read_ports.map(|(port, copy)| {
+    let ports_of_effects =
+        function.ports().zip(port_names(function)).filter(|_| function.uses_ctx());
+    let inputs = ports_of_effects.map(|(port, copy)| {
         let (name, digest) = (name(&port.ident), quote!(__j::Digestible(#copy.get()).__identity()));
+        if port.ty.access == Access::Write {
+            return quote!(__held.ctx.infer_held_input(#name, || #digest););
+        }
         if function.is_concrete(&port.ty.value) {
             return quote!(__held.ctx.infer_input(#name, || #digest););
         }

@@ -107,15 +107,17 @@ async fn charge_card(card: u32, #[bind] bank: &Bank, cx: &Ctx) -> Result<String,
 }
 
 #[tokio::test]
-async fn a_call_that_fails_with_other_arguments_does_not_forget_the_one_that_succeeded() {
+async fn a_call_with_other_arguments_asks_the_host_and_does_not_forget_the_one_that_succeeded() {
     for looping in loops() {
-        let paying = |bank: &Bank| {
-            let round = tree! { <Order> sequence {
-                token = token + 1,
-                charge_card(card: token, bank = bank.clone()) -> _,
-            } };
-            tree! { <Order> sequence { token = 0, splice(looping(round.boxed())) } }.boxed()
-        };
-        assert_eq!(charges_of(paying).await, 1);
+        let bank = Bank::default();
+        let round = tree! { <Order> sequence { token = token + 1, charge_card(card: token, bank = bank.clone()) -> _ } };
+        let mut runner = runner(
+            tree! { <Order> retry(2) { sequence { token = 0, splice(looping(round.boxed())), fail() } } },
+        );
+        let request = request_of(&mut runner, RequestKind::UnknownOutcome).await;
+        assert!(request.note().contains("its loop succeeded"), "{}", request.note());
+        runner.resolve(request.id(), Answer::Approve).await.unwrap();
+        failure_of(&mut runner).await;
+        assert_eq!(bank.done().len(), 1);
     }
 }

@@ -73,7 +73,13 @@ async fn a_record_that_the_tree_changes_in_place_is_not_paid_again() {
     fn charge_all(list: &[Invoice]) {
         tree! { for_each(invoice in list) { charge(id: invoice.id) } }
     }
-    let trees: [&dyn Fn() -> BoxNode<Books>; 4] = [
+    #[node]
+    fn unpaid_first(invoices: &mut [Invoice]) {
+        invoices.sort_by_key(|it| it.is_paid);
+    }
+    let trees: [&dyn Fn() -> BoxNode<Books>; 6] = [
+        &|| tree! { <Books> sequence { charge_all(list: invoices), mark_paid(id = 1, &mut invoices), unpaid_first(&mut invoices) } },
+        &|| tree! { <Books> sequence { charge_all(list: invoices), mark_paid(id = 3, &mut invoices), invoices = invoices[1..] } },
         &|| tree! { <Books> for_each(invoice in invoices) { sequence { charge(id: invoice.id), mark_paid(id: invoice.id, &mut invoices) } } },
         &|| tree! { <Books> for_each(invoice in invoices) { sequence { charge(id: invoice.id), confirm(), mark_paid(id: invoice.id, &mut invoices) } } },
         &|| tree! { <Books> sequence { charge_all(list: invoices), mark_paid(id = 2, &mut invoices) } },
@@ -204,4 +210,37 @@ async fn the_items_of_a_generic_subtree_are_not_paid_twice_after_a_reorder() {
     let (paid, note) =
         attempts(|| tree! { <Books> sequence { all_opaque(list: ids), reverse(&mut ids) } }).await;
     assert!(paid == "1 2 3" && note.unwrap().contains("generic value"));
+}
+
+#[tokio::test]
+async fn equal_items_that_leave_their_list_when_they_are_paid_are_each_paid() {
+    #[node]
+    fn drop_first(ids: &mut Vec<u32>) {
+        ids.remove(0);
+    }
+    let tree = tree! { <Books> retry(2) { for_each(id in ids) { sequence {
+        if id == 2 { fail_once(&mut tries) },
+        charge(id),
+        drop_first(&mut ids),
+    } } } };
+    let (books, ledger) = (Books { ids: vec![1, 2, 1], ..Books::default() }, Ledger::default());
+    let outcome = Runner::new(tree, books).extension(ledger.clone()).run().await.unwrap();
+    assert!(matches!(outcome, Outcome::Succeeded));
+    assert_eq!(ledger.lines(), ["1", "2", "1"]);
+}
+
+#[tokio::test]
+async fn a_queue_that_a_node_holds_is_a_part_of_its_input() {
+    #[node]
+    async fn pay_next(ids: &mut Vec<u32>, has_key: bool, cx: &Ctx) -> Result<(), StepError> {
+        let id = ids.remove(0);
+        let step = cx.step("charge", |_| pay(cx, &id));
+        if has_key { step.key(id).await } else { step.await }
+    }
+    let paying = |has_key: bool| {
+        tree! { <Books> while !ids.is_empty() { sequence { pay_next(&mut ids, has_key = has_key), fail_once(&mut tries) } } }
+    };
+    assert_eq!(attempts(|| paying(true)).await, ("1 2 3".into(), None));
+    let (paid, note) = attempts(|| paying(false)).await;
+    assert!(paid == "1" && note.unwrap().contains("input has changed"));
 }

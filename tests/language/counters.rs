@@ -361,3 +361,67 @@ async fn a_round_that_a_shield_or_a_saga_finishes_during_a_halt_is_finished() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_total_that_an_attempt_resets_is_worked_out_again_from_all_the_mail() {
+    #[node]
+    async fn next_price(cx: &Ctx) -> Result<u32, jianmu::BoxError> {
+        Ok(cx.receive().await?.payload()?)
+    }
+    /// Fails once, when it is first asked about the `last` price.
+    #[subtree]
+    fn fail_at(price: &u32, last: &u32, is_withdrawn: &mut bool) {
+        tree! { if price == last && !is_withdrawn { sequence { is_withdrawn = true, refuse() } } }
+    }
+    let trees: [fn() -> BoxNode<Shop>; 4] = [
+        || {
+            tree! { <Shop> sequence {
+                let sum = 0_u32;
+                left = 1,
+                while left != 0 { sequence { next_price() -> left, sum = sum + left } },
+                fail_at(price: left, last = 0, &mut is_withdrawn),
+                total = sum,
+            } }
+        },
+        || {
+            tree! { <Shop> retry(2) { sequence {
+                let sum = 0_u32;
+                let stop = false;
+                while !stop { sequence { next_price() -> left, sum = sum + left, stop = left == 0 } },
+                fail_at(price: left, last = 0, &mut is_withdrawn),
+                total = sum,
+            } } }
+        },
+        || {
+            tree! { <Shop> let sum = 0_u32; let stop = false; sequence {
+                while !stop { sequence { next_price() -> left, fail_at(price: left, last = 30, &mut is_withdrawn), sum = sum + left, stop = left == 0 } },
+                total = sum,
+            } }
+        },
+        || {
+            tree! { <Shop> sequence {
+                let sum = 0_u32;
+                let stop = false;
+                while !stop { sequence {
+                    let mail: jianmu::swarm::Mail;
+                    jianmu::swarm::receive_mail() -> mail,
+                    left = mail.payload::<u32>().unwrap(),
+                    sum = sum + left,
+                    stop = left == 0,
+                } },
+                fail_at(price: left, last = 0, &mut is_withdrawn),
+                total = sum,
+            } }
+        },
+    ];
+    for (index, tree) in trees.into_iter().enumerate() {
+        let role = jianmu::swarm::Role::tree("cart", move |(): ()| Runner::new(tree(), shop()));
+        let swarm = Swarm::builder().roles(role).start().await.unwrap();
+        let cart = swarm.spawn("cart", ()).await.unwrap();
+        for price in [10, 20, 20, 30, 0] {
+            swarm.send(cart.id(), price).await.unwrap();
+        }
+        let shop = tokio::time::timeout(SECOND * 99, cart.join::<Shop>()).await.unwrap().unwrap();
+        assert_eq!((shop.total, shop.is_withdrawn), (80, true), "tree {index}");
+    }
+}

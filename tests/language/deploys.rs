@@ -240,3 +240,31 @@ async fn a_run_inside_a_loop_is_refused_if_a_loop_of_another_kind_replaces_it() 
         "take take take"
     );
 }
+
+/// What two attempts at a loop have done, if the first was in the `old` tree and the second is in the `new` one.
+async fn retried_after_deploy(old: BoxNode<Shop>, new: impl Fn() -> BoxNode<Shop>) -> String {
+    let retried = |work: BoxNode<Shop>| {
+        tree! { <Shop> retry(2) { sequence { splice(work), confirm(), if total == 0 { sequence { total = 1, refuse() } } } } }
+    };
+    deploy(retried(old), 0, || retried(new())).await.unwrap()
+}
+
+#[node]
+async fn notify(what: &str, cx: &Ctx) -> Result<String, StepError> {
+    act(&what.to_uppercase(), cx).await
+}
+
+#[tokio::test]
+async fn a_for_each_may_be_split_or_merged() {
+    let one = || tree! { <Shop> for_each(url in urls) { sequence { act(what: url) -> _, notify(what: url) -> _ } } };
+    let two = || tree! { <Shop> sequence { for_each(url in urls) { act(what: url) } -> _, for_each(url in urls) { notify(what: url) } -> _ } };
+    assert_eq!(retried_after_deploy(one(), two).await, "a A bb BB ccc CCC");
+    assert_eq!(retried_after_deploy(two(), one).await, "a bb ccc A BB CCC");
+}
+
+#[tokio::test]
+async fn the_only_call_of_a_for_each_keeps_its_effects_under_its_id() {
+    let old = tree! { <Shop> for_each(url in urls) { act(what: url) } -> _ };
+    let renamed = || tree! { <Shop> for_each(url in urls) { #[id("act")] notify(what: url) } -> _ };
+    assert_eq!(retried_after_deploy(old, renamed).await, "a bb ccc");
+}

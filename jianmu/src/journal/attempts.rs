@@ -5,13 +5,17 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::record::{Key, Lifetime, Stage};
+use super::record::{Key, Lifetime, Record, Stage};
 use super::table::Table;
 use super::work::{Frame, Region};
 use super::{Journal, LASTING_ENTRY};
+use crate::core::encoding::json::Json;
 
 /// The start of the name of every part that holds an entry's place.
 pub(super) const PLACE: &str = "place/";
+
+/// The name of the record that a node leaves for its next attempt.
+const LEFT: &str = "left";
 
 /// How far the code of an entry may have changed the world.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -270,6 +274,24 @@ impl Journal {
         if table.is_v1_entry(entry) {
             table.remember(entry, place);
         }
+    }
+
+    /// What an earlier attempt of the node at `place` has left with [`leave_for_next_attempt`](Self::leave_for_next_attempt).
+    pub fn left_by_last_attempt(&self, place: &[Frame]) -> Option<Json> {
+        let table = self.table();
+        let key = Key { entry: table.places.entry_at(place)?, name: LEFT.to_owned() };
+        let Stage::Done(value) = &table.records.get(&key)?.stage else { return None };
+        Some(value.clone())
+    }
+
+    /// Keeps a `value` for the node at `place`, which has no effects of its own, until its work ends.
+    pub fn leave_for_next_attempt(&self, place: &[Frame], value: Json) {
+        let entry = self.entry_at(place);
+        self.change(|table| {
+            table.remember_as(entry, place, Acts::Never);
+            let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(value)) };
+            table.put(Key { entry, name: LEFT.to_owned() }, record);
+        });
     }
 
     /// Notes that a leaf has ended or been halted.

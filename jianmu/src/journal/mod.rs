@@ -18,7 +18,6 @@ pub(crate) mod handover;
 pub(crate) mod hidden;
 mod identity;
 pub(crate) mod inbox;
-mod item_marks;
 pub(crate) mod lasting;
 pub(crate) mod lingering;
 mod private_calls;

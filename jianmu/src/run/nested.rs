@@ -19,7 +19,7 @@ use tokio::time::Sleep;
 use super::carrying::{Carrying, NotCarried};
 use super::drive::Options;
 use super::skipped;
-use crate::carry::counters::{OuterAttempts, counted_loops};
+use crate::carry::counters::{OuterAttempts, loops_of};
 use crate::carry::plan::Advice;
 use crate::carry::shape::Shape;
 use crate::core::encoding::document::Document;
@@ -107,7 +107,7 @@ impl<'a, S: State + Serialize + DeserializeOwned> Nested<'a, S> {
             time_limits: 1,
             deadline,
             saga_step,
-            counted_loops: counted_loops(&within.tree, OuterAttempts::Possible),
+            loops: loops_of(&within.tree, OuterAttempts::Possible),
             ..Work::default()
         };
         let mut run = RunState {

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::attachment::Attachment;
 use super::drive::Options;
 use super::handle::{Controls, Handle};
-use crate::carry::counters::{OuterAttempts, counted_loops};
+use crate::carry::counters::{OuterAttempts, loops_of};
 use crate::carry::migration::Migration;
 use crate::core::clock::{Clock, Time};
 use crate::core::description::Description;
@@ -74,8 +74,8 @@ impl<S: State> Runner<S> {
             runner.description();
         }
         if contents.uses_ctx {
-            let counted_loops = counted_loops(runner.description(), OuterAttempts::Never);
-            runner.tree.run.work = Some(Box::new(Work { counted_loops, ..Work::default() }));
+            let loops = loops_of(runner.description(), OuterAttempts::Never);
+            runner.tree.run.work = Some(Box::new(Work { loops, ..Work::default() }));
         }
         if S::__HAS_CALL_KEYS {
             runner.tree.run.shared().call_reset.get_or_init(Default::default);

@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 
 use super::runner::Runner;
-use crate::carry::counters::{OuterAttempts, counted_loops};
+use crate::carry::counters::{OuterAttempts, loops_of};
 use crate::core::failure::{Cause, Reason};
 use crate::core::outline::Outline;
 use crate::core::state::State;
@@ -67,7 +67,7 @@ impl<S: State> Runner<S> {
     /// Puts it under a supervisor.
     pub(crate) fn supervise(&mut self) {
         if let Some(mut work) = self.tree.run.work.take() {
-            work.counted_loops = counted_loops(self.description(), OuterAttempts::Possible);
+            work.loops = loops_of(self.description(), OuterAttempts::Possible);
             self.tree.run.work = Some(work);
         }
         let root = std::mem::replace(&mut self.tree.root, Vacant.boxed());

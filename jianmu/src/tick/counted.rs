@@ -9,12 +9,23 @@
 //! an [`UnclearCounter`] is as that round found it, the loop fails before it can repeat an effect.
 
 use super::Tick;
+use crate::core::description::binding::Name;
 use crate::core::digest::digest_after;
 use crate::core::failure::{Fatal, Reason};
 use crate::core::local_key::spelled;
 use crate::core::outline::NodeId;
 use crate::journal::attempts::Acts;
 use crate::journal::work::{Frame, Region};
+
+/// What the engine knows of the `while`s of a whole tree.
+#[derive(Debug, Default)]
+pub(crate) struct Loops {
+    /// Those whose rounds are remembered by their numbers.
+    pub counted: Vec<CountedLoop>,
+    /// Each leaf that holds the counter of a `while` around it as `&mut`, with that port. The counter says which work
+    /// the leaf does, so it is a part of the leaf's input.
+    pub counter_ports: Vec<(u32, Name)>,
+}
 
 /// A `while` whose counter each attempt of some node around it sets afresh, or may set.
 #[derive(Debug)]
@@ -48,7 +59,7 @@ impl UnclearCounter {
         };
         Reason::error(Fatal::new(format!(
             "this attempt has reset {} but not {}, so it is unclear whether the loop is to do its earlier rounds again, \
-             or new ones; give the key that counts the work to the node that acts, as a port",
+             or new ones; give the key that counts the work to the node that acts, as a read-only port",
             list(&self.reset_keys),
             list(&self.kept_keys),
         )))
@@ -67,7 +78,7 @@ fn digest_of_all(keys: &[String], digest_of: DigestOf<'_>) -> Option<u64> {
 impl Tick<'_> {
     #[inline]
     pub(crate) fn counted_loop(&self, id: u32) -> Option<&CountedLoop> {
-        self.run.work.as_ref()?.counted_loops.iter().find(|counted| counted.id == id)
+        self.run.work.as_ref()?.loops.counted.iter().find(|counted| counted.id == id)
     }
 
     /// Notes that the `while` of this `id` has stopped after `rounds` rounds.
@@ -208,7 +219,7 @@ impl Tick<'_> {
     /// Says that the `retry`, reactive composite or saga `id` is about to make a new attempt at its children.
     #[inline]
     pub(crate) fn restart_loops(&self, id: &NodeId) {
-        if self.run.work.as_ref().is_some_and(|work| !work.counted_loops.is_empty())
+        if self.run.work.as_ref().is_some_and(|work| !work.loops.counted.is_empty())
             && let Some(region) = self.region_below(id)
         {
             self.restart_loops_in(id, region);
@@ -223,7 +234,7 @@ impl Tick<'_> {
         let starts_over = |counted: &CountedLoop| {
             counted.can_go_on && counted.restarted_by.is_some_and(|inner| id.index() <= inner)
         };
-        if work.counted_loops.iter().any(starts_over) {
+        if work.loops.counted.iter().any(starts_over) {
             let is_taken = |looping| self.counted_loop(looping).is_some_and(starts_over);
             self.run.shared().journal.take_bookmarks(region, &is_taken);
         }

@@ -2,6 +2,7 @@
 
 use super::Tick;
 use super::entry::Entry;
+use crate::core::description::binding::Name;
 use crate::core::digest::digest_after;
 use crate::core::outline::NodeId;
 use crate::journal::ctx::Ctx;
@@ -12,6 +13,8 @@ use crate::journal::work::Frame;
 pub struct CtxSlot {
     ctx: Option<Ctx>,
     entered: bool,
+    /// The `&mut` ports that are a part of the leaf's input.
+    counter_ports: Vec<Name>,
 }
 
 impl CtxSlot {
@@ -32,6 +35,10 @@ impl CtxSlot {
             let _ = tick.run.shared().time.set(tick.run.time.clone());
         }
         let run = &*tick.run;
+        if let Some(work) = run.work.as_ref().filter(|_| self.ctx.is_none()) {
+            let own = work.loops.counter_ports.iter().filter(|(leaf, _)| *leaf == id.index());
+            self.counter_ports = own.map(|(_, port)| port.clone()).collect();
+        }
         let of_leaf = || Ctx::of_leaf(run.shared().clone(), run.within.clone(), id.index());
         let ctx = self.ctx.get_or_insert_with(of_leaf);
         if std::mem::replace(&mut self.entered, true) {
@@ -67,6 +74,13 @@ impl CtxSlot {
             && let Some(digest) = digest()
         {
             ctx.inferred_input = digest_after(ctx.inferred_input, &digest.to_le_bytes());
+        }
+    }
+
+    /// The same, for a `&mut` port, which counts only if it is the counter of a `while` around the leaf.
+    pub fn infer_held_input(&mut self, name: &'static str, digest: impl FnOnce() -> Option<u64>) {
+        if self.counter_ports.iter().any(|port| port == name) {
+            self.infer_input(name, digest);
         }
     }
 

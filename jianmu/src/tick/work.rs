@@ -1,6 +1,6 @@
 //! Which piece of work the node that is being ticked belongs to, and how composites end one.
 
-use super::counted::CountedLoop;
+use super::counted::Loops;
 use super::stopping::{Lingering, RunStop};
 use super::{RunState, Tick};
 use crate::core::outline::NodeId;
@@ -12,8 +12,7 @@ use crate::journal::work::{Frame, Region};
 pub(crate) struct Work {
     /// The rounds of a `repeat` or a `while`, and the items of a `for_each` that it is inside, outermost first.
     pub frames: Vec<Frame>,
-    /// The `while`s of the whole tree whose rounds are remembered by their numbers.
-    pub counted_loops: Vec<CountedLoop>,
+    pub loops: Loops,
     /// How many time limits it is inside.
     pub time_limits: u32,
     /// The entries inside those that wait for an approval or an answer.

@@ -1,11 +1,11 @@
 //! Digests of a node's inputs and of a `for_each`'s items, for whatever traits their types have.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
 
 use serde::Serialize;
 
+use super::edited_items::fields_of;
 use crate::core::digest::{digest_after, digest_debug, digest_hash, digest_identity, digest_value};
 
 /// A value that may be absent. The inherent method applies if it is `Serialize`, then [`ByHash`]'s, and then
@@ -21,6 +21,11 @@ impl<T: Serialize + ?Sized> Digestible<'_, T> {
     /// A digest that is also the same in a release that has added an empty field.
     pub fn __identity(self) -> Option<u64> {
         Some(digest_identity(&self.0))
+    }
+
+    /// A digest of each of its fields.
+    pub fn __fields(self) -> Option<Vec<u64>> {
+        Some(fields_of(&self.0))
     }
 }
 
@@ -50,6 +55,11 @@ pub trait NoDigest {
 
     /// The same.
     fn __identity(&self) -> Option<u64> {
+        None
+    }
+
+    /// Nothing: the value shows no fields.
+    fn __fields(&self) -> Option<Vec<u64>> {
         None
     }
 }
@@ -111,14 +121,9 @@ impl Identities {
         self.items.sort_unstable_by_key(|(_, index)| *index);
     }
 
-    /// Gives each new item the identity that `earlier` has for its index, if no other item has that identity.
-    pub(super) fn inherit(&mut self, earlier: &BTreeMap<usize, u64>) {
-        let known = BTreeSet::from_iter(earlier.values().copied());
-        let present = BTreeSet::from_iter(self.all());
-        for (identity, index) in &mut self.items {
-            let gone = earlier.get(index).filter(|it| !present.contains(it));
-            *identity = gone.copied().filter(|_| !known.contains(identity)).unwrap_or(*identity);
-        }
+    /// Takes other `identities`, which are in the order of the list.
+    pub(super) fn replace(&mut self, identities: impl Iterator<Item = u64>) {
+        self.items.iter_mut().zip(identities).for_each(|((old, _), new)| *old = new);
     }
 
     /// All of them, in the order of the list.

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use super::bounds::CopiedItem;
 use super::collection::LentItem;
+use super::edited_items::{SeenItem, inherit_identities};
 use super::identity::Identities;
 use crate::core::encoding::codec::{Codec, CodecOf};
+use crate::core::encoding::json::Json;
 use crate::core::failure::Reason;
 use crate::journal::Journal;
 use crate::journal::work::Frame;
@@ -46,6 +48,9 @@ lists!(Vec<T>; crate::core::list::List<T>; VecDeque<T>; [T]; Box<[T]>; Arc<[T]>;
 /// Copies an item to its place in a list, whose buffers are reused.
 type CopyItem<I> = fn(&I, usize, &mut Vec<I>);
 
+/// Gives the digests of an item's fields, if its type shows them.
+type SplitItem<I> = fn(&I) -> Option<Vec<u64>>;
+
 /// The type of the items. The inherent method applies if they are `Clone`, and [`NoClone`]'s if not.
 pub struct ItemType<I>(pub(crate) PhantomData<I>);
 
@@ -74,6 +79,11 @@ impl<I> ItemType<I> {
     pub fn digester(&self, digest: fn(&I) -> Option<u64>) -> fn(&I) -> Option<u64> {
         digest
     }
+
+    /// Gives `split` the type of its argument.
+    pub fn splitter(&self, split: SplitItem<I>) -> SplitItem<I> {
+        split
+    }
 }
 
 /// The fallback of [`ItemType`].
@@ -91,6 +101,7 @@ impl<I> NoClone<I> for ItemType<I> {}
 pub struct ItemTraits<I> {
     pub codec: Codec<Vec<I>>,
     pub digest: fn(&I) -> Option<u64>,
+    pub fields: SplitItem<I>,
     pub copy: Option<CopyItem<I>>,
 }
 
@@ -173,7 +184,7 @@ impl<I> Snapshot<I> {
     }
 
     /// The copies as JSON, if there are any and their type has serde.
-    pub(super) fn encode(&self) -> Option<crate::core::encoding::json::Json> {
+    pub(super) fn encode(&self) -> Option<Json> {
         let (encode, _) = self.traits.codec.functions.filter(|_| !self.copies.is_empty())?;
         encode(&self.copies).ok().map(Into::into)
     }
@@ -186,21 +197,24 @@ impl<I> Snapshot<I> {
         Ok(true)
     }
 
-    /// Lets a record that the tree has changed since an earlier attempt keep the identity that it had then. `body` is
-    /// that of its `for_each`, which is inside `frames`.
+    /// Lets an item that the tree has changed since an earlier attempt keep the identity that it had then. `place` is that
+    /// of its `for_each`.
     #[inline(never)]
-    pub(super) fn follow_edits(&mut self, journal: &Journal, frames: &[Frame], body: u32) {
-        let earlier = journal.take_item_marks(frames, body);
-        if !earlier.is_empty() && self.has_records() {
-            self.identities.inherit(&earlier);
+    pub(super) fn follow_edits(&mut self, journal: &Journal, place: &[Frame]) {
+        let ItemTraits { digest, fields, .. } = self.traits;
+        let see = |(index, identity): (usize, u64)| {
+            let item = self.copies.get(index);
+            // An item that shows no fields has only its position to be known by.
+            let fields = item.and_then(fields).unwrap_or_else(|| vec![index as u64]);
+            SeenItem { identity, value: item.and_then(digest).unwrap_or(identity), fields }
+        };
+        let mut present = Vec::from_iter(self.identities.all().enumerate().map(see));
+        let earlier = journal.left_by_last_attempt(place).and_then(|it| it.decode::<Vec<_>>().ok());
+        inherit_identities(&earlier.unwrap_or_default(), &mut present);
+        self.identities.replace(present.iter().map(|item| item.identity));
+        if let Ok(present) = Json::of(&present) {
+            journal.leave_for_next_attempt(place, present);
         }
-        journal.mark_items(frames, body, self.identities.all());
-    }
-
-    /// Whether the items have parts, so that one can change and still be the same thing. A text or a number cannot.
-    fn has_records(&self) -> bool {
-        self.encode()
-            .is_none_or(|list| ["[{", "[["].iter().any(|start| list.text().starts_with(start)))
     }
 
     /// Reads the identities of its copies.

@@ -14,6 +14,7 @@ pub mod collection;
 pub mod computed;
 pub mod constant;
 pub mod copies;
+mod edited_items;
 pub mod for_each;
 pub mod identity;
 pub mod item_body;

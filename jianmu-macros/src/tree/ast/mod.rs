@@ -264,6 +264,8 @@ pub struct ForEach {
     pub on_failure: OnFailure,
     /// From an attribute on its body.
     pub marking: Option<Marking>,
+    /// The `#[id]` of a body that is a plain call, if it has one.
+    pub call_id: String,
     pub body: Body,
     pub output: Output,
 }

@@ -29,7 +29,7 @@ struct Parts {
 
 impl Expander<'_> {
     pub(super) fn for_each(&mut self, each: &ForEach) -> TokenStream {
-        let ForEach { list, limit, on_failure, output, .. } = each;
+        let ForEach { list, limit, on_failure, output, call_id, .. } = each;
         let (span, text, constructors) =
             (at(list.span()), list.to_string(), self.scope.constructors());
         let take = quote_spanned!(span=> if let __j::Some(__list) = __slot.value().get() {
@@ -72,7 +72,7 @@ impl Expander<'_> {
         quote_spanned! {span=> {
             #before
             #constructors for_each(
-                __j::Plan { wires: &[#(#wires),*], limit: #limit, can_change: #can_change, on_failure: __j::OnFailure::#on_failure },
+                __j::Plan { wires: &[#(#wires),*], call_id: #call_id, limit: #limit, can_change: #can_change, on_failure: __j::OnFailure::#on_failure },
                 #make,
                 #constants,
                 #take_list,
@@ -85,7 +85,8 @@ impl Expander<'_> {
                             .or_else(|| __j::Printable(__item).__digest())
                             .or_else(|| __j::Displayable(__j::Some(__item)).__identity())
                     });
-                    (__j::ItemTraits { codec, digest, copy: __items.#copier() }, __results.__codec(#stored_as))
+                    let fields = __items.splitter(|__item| __j::Digestible(__j::Some(__item)).__fields());
+                    (__j::ItemTraits { codec, digest, fields, copy: __items.#copier() }, __results.__codec(#stored_as))
                 },
             )
         }}

@@ -53,6 +53,7 @@ impl Parser<'_> {
             return Ok(Kind::Invalid);
         }
         let marking = child.marking.filter(|_| matches!(child.kind, Kind::Call(_)));
+        let call_id = child.id.clone();
         let body = body_of(child, parts.is_empty(), &output);
         Ok(Kind::ForEach(Box::new(ForEach {
             item,
@@ -61,6 +62,7 @@ impl Parser<'_> {
             limit,
             on_failure,
             marking,
+            call_id: if matches!(body, Body::Call(_)) { call_id } else { String::new() },
             body,
             output,
         })))

@@ -18,8 +18,9 @@ use self::flow::{Loop, Write, is_among, with_origins};
 use super::matching::Matching;
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::Description;
+use crate::core::description::binding::{Binding, Name};
 use crate::core::description::writers::ATTEMPTERS;
-use crate::tick::counted::{CountedLoop, UnclearCounter};
+use crate::tick::counted::{CountedLoop, Loops, UnclearCounter};
 
 /// Whether something outside a tree can make another attempt at the tree's work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,10 +30,15 @@ pub(crate) enum OuterAttempts {
     Possible,
 }
 
-/// The `while`s that some attempt starts over, or may start over.
-pub(crate) fn counted_loops(tree: &Description, outer: OuterAttempts) -> Vec<CountedLoop> {
-    let has_loop = tree.infos().any(|(_, info)| info.kind == "while" && !info.is_function);
-    if has_loop { counted_loops_of(&Shape::of(tree), outer) } else { Vec::new() }
+/// What the engine must know of the `while`s of `tree`.
+pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
+    if !tree.infos().any(|(_, info)| info.kind == "while" && !info.is_function) {
+        return Loops::default();
+    }
+    let shape = Shape::of(tree);
+    let counted = counted_loops_of(&shape, outer);
+    let ports = |id| Loop { shape: &shape, id, attempter: 0 }.counter_ports(&counted);
+    Loops { counter_ports: whiles(&shape).flat_map(ports).collect(), counted }
 }
 
 /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
@@ -127,9 +133,9 @@ impl Loop<'_> {
             && !tested.iter().any(|key| is_among(key, &left))
     }
 
-    /// Each round of a loop that takes messages works on a new one, unless the tree itself resets the counter.
+    /// Each round of a loop that takes messages works on a new one, unless the tree resets the counter or a total.
     fn may_start_over(&self) -> bool {
-        !self.takes_messages() || self.starts_over()
+        !self.takes_messages() || self.starts_over() || !self.reset_totals().is_empty()
     }
 
     /// Gives `None` if the loop has no effects.
@@ -168,16 +174,34 @@ impl Loop<'_> {
         // What the effects are given says best which work a round is. A count of failures or a total does not.
         let mut cursors = [&of_effects[..], &held].concat();
         cursors.retain(|key| may_be_reset(key) && is_among(key, &of_condition));
-        if !cursors.is_empty() {
-            self.names_of(&cursors)
+        let mut compared = if !cursors.is_empty() {
+            cursors
         } else if of_effects.iter().any(may_be_reset) {
             of_effects.retain(|key| may_be_reset(key) || is_among(key, &of_condition));
-            self.names_of(&of_effects)
+            of_effects
         } else if of_condition.iter().any(may_be_reset) {
-            self.names_of(&of_condition)
+            of_condition
         } else {
-            Vec::new()
+            return Vec::new();
+        };
+        // A flag, or the last message, can be the same in many rounds. Then the totals tell the rounds apart.
+        if !compared.iter().any(|key| is_among(key, &self.running_totals())) {
+            compared.extend(self.reset_totals());
         }
+        self.names_of(&compared)
+    }
+
+    /// The keys that a round works out from their own earlier values.
+    fn running_totals(&self) -> Vec<FullKey> {
+        let body = self.shape.branch(self.id).flat_map(|id| self.writes(id));
+        body.filter(|write| is_among(&write.key, &write.reads)).map(|write| write.key).collect()
+    }
+
+    /// Those of them that each attempt sets afresh, so that only doing the rounds again can restore them.
+    fn reset_totals(&self) -> Vec<FullKey> {
+        let mut totals = self.running_totals();
+        totals.retain(|key| self.outlasts_round(key) && self.is_set_afresh(key, self.id));
+        totals
     }
 
     /// Gives `Some` if an attempt may reset only a part of what the condition tests, and the effects read no counter.
@@ -189,6 +213,28 @@ impl Loop<'_> {
         let (reset_keys, kept_keys) = (self.names_of(&reset), self.names_of(&kept));
         (!(has_cursor || reset_keys.is_empty() || kept_keys.is_empty() || self.takes_messages()))
             .then_some(UnclearCounter { reset_keys, kept_keys, trusts_step_keys: !held.is_empty() })
+    }
+
+    /// The `&mut` ports through which the loop's leaves hold its counter, unless its rounds are known in another way.
+    fn counter_ports(&self, counted: &[CountedLoop]) -> Vec<(u32, Name)> {
+        let shape = self.shape;
+        let mut held = self.counters().map_or(Vec::new(), |counters| counters.held);
+        if let Some(counted) = counted.iter().find(|it| it.id as usize == self.id) {
+            let is_compared = |name: &String| counted.compared_keys.contains(name);
+            held.retain(|key| self.names_of(std::slice::from_ref(key)).iter().any(is_compared));
+        }
+        let bindings = shape
+            .branch(self.id)
+            .flat_map(|id| shape.nodes[id].bindings.iter().map(move |it| (id, it)));
+        let holds_counter = |(id, binding): &(usize, &Binding)| {
+            let used = binding.key_use().filter(|used| used.mode == Mode::Hold);
+            used.and_then(|used| shape.follow(*id, &used.key).ok())
+                .is_some_and(|key| held.contains(&key))
+        };
+        bindings
+            .filter(holds_counter)
+            .map(|(id, binding)| (id as u32, binding.port.clone()))
+            .collect()
     }
 
     /// The names that the loop has for `keys`.

@@ -8,9 +8,10 @@ mod twins;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::shape::{Form, Shape};
+use super::shape::{Form, FullKey, Shape};
 use crate::core::description::binding::Source;
 use crate::core::digest::digest_value;
+use crate::core::local_key::LocalKind;
 
 /// What two nodes must share, beside their name.
 #[derive(Clone, Copy)]
@@ -68,6 +69,12 @@ pub(crate) struct Matching<'a> {
 /// Whether the node is known by its name.
 pub(crate) fn is_named(shape: &Shape, id: usize) -> bool {
     matches!(shape.form(id), Form::Leaf | Form::Condition | Form::Subtree | Form::ForEach)
+}
+
+/// Whether `key` is the whole item of a `for_each` whose body is a tree.
+fn is_item(shape: &Shape, key: &FullKey) -> bool {
+    let mut locals = key.subtree.iter().flat_map(|owner| &shape.nodes[*owner].locals);
+    locals.any(|(name, kind)| *kind == LocalKind::Item && *name == key.name)
 }
 
 /// The named nodes among `ids`, less those inside them.
@@ -352,6 +359,7 @@ impl<'a> Matching<'a> {
             };
             match source {
                 Ok(key) if key.subtree.is_none() => format!("{}: {}", binding.port, key.name),
+                Ok(key) if is_item(shape, &key) => format!("{} = item", binding.port),
                 Ok(_) => format!("{}: a private key", binding.port),
                 Err(Source::Constant(digest)) => format!("{} = {digest}", binding.port),
                 Err(_) => format!("{} = item", binding.port),

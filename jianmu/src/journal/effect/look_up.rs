@@ -7,12 +7,15 @@ use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
-use crate::journal::record::{Lifetime, Stage};
+use crate::journal::record::{Key, Lifetime, Record, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
 
 const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its node's input has changed since; \
     give its result to use that, or approve to run it again; to tell its uses apart, give the step a `.key(…)`";
+
+const LOOP_HAS_SUCCEEDED: &str = "it has not run, but in an earlier attempt its loop succeeded with another step key or \
+    other arguments; give a result to end the loop without it, or approve to run it as well";
 
 const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node reads a generic value that may have \
     changed since; give its result to use that, or approve to run it again; to let jianmu compare the value, add \
@@ -96,6 +99,10 @@ impl<'a> Effect<'a> {
         intent: Intent<'_>,
     ) -> Result<RecordedStage, Activity> {
         self.take_record(table)?;
+        if self.follows_success_of_loop(table) {
+            self.start_afresh(table);
+            self.put_to_host(table, intent, LOOP_HAS_SUCCEEDED);
+        }
         let recorded_stage = self.read_record(table, intent)?;
         let is_to_run = matches!(
             recorded_stage,
@@ -126,6 +133,20 @@ impl<'a> Effect<'a> {
             table.edit(&self.key, |record| record.lifetime = self.lifetime);
         }
         Ok(recorded_stage)
+    }
+
+    /// Whether it is new, and the loop around it has succeeded in an earlier attempt with another use of the same step.
+    fn follows_success_of_loop(&self, table: &Table) -> bool {
+        let Key { entry, .. } = self.key;
+        let has_succeeded = |(key, record): (&Key, &Record)| {
+            key.stem() == self.key.stem()
+                && record.is_earlier
+                && matches!(record.stage, Stage::Done(_))
+        };
+        self.lifetime == Lifetime::Work
+            && table.places.of(entry).is_some_and(|it| it.in_success_of.is_some())
+            && !table.records.contains_key(&self.key)
+            && table.within(entry, self.key.stem()).any(has_succeeded)
     }
 
     fn read_record(

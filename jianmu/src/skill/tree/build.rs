@@ -97,8 +97,13 @@ pub(crate) fn build(step: &YamlNode, nodes: &Nodes) -> BoxNode<Keys> {
         NodeKind::ForEach { list, item, limit, skip_failed, body, to } => {
             build_call(body, nodes, |node| {
                 let on_failure = if *skip_failed { OnFailure::Skip } else { OnFailure::Fail };
-                let plan =
-                    Plan { wires: &[], limit: limit.unwrap_or(1), can_change: true, on_failure };
+                let plan = Plan {
+                    wires: &[],
+                    call_id: "",
+                    limit: limit.unwrap_or(1),
+                    can_change: true,
+                    on_failure,
+                };
                 let keys = (item.clone(), list.clone(), to.clone());
                 Labelled::calling(node.site, for_each(plan, keys, BoundCall::new(body, node), node))
                     .boxed()
@@ -239,6 +244,7 @@ fn for_each(
     let items = ItemTraits {
         codec: CodecOf(PhantomData).__codec("items"),
         digest: |item: &Value| Digestible(Some(item)).__digest(),
+        fields: |item| Digestible(Some(item)).__fields(),
         copy: ItemType(PhantomData).needed_copier(),
     };
     ForEach::new(

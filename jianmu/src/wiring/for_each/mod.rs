@@ -18,7 +18,7 @@ use super::overwriting::Identified;
 use crate::core::description::Item;
 use crate::core::encoding::codec::Codec;
 use crate::core::failure::Failure;
-use crate::core::outline::{NodeId, NodeInfo, Outline, Wire};
+use crate::core::outline::{Label, NodeId, NodeInfo, Outline, Wire};
 use crate::core::status::Status;
 use crate::journal::work::Frame;
 use crate::tick::Tick;
@@ -35,6 +35,8 @@ use crate::tree::limit::Limited;
 pub struct Plan<V> {
     /// The list and the result.
     pub wires: &'static [Wire],
+    /// The `#[id]` of a body that is a plain call, or nothing.
+    pub call_id: &'static str,
     /// How many items may run at once.
     pub limit: u64,
     /// Whether the list can change while the items run: the body waits, or writes.
@@ -280,7 +282,8 @@ where
                 && let Some(work) = &tick.run.work
                 && tick.run.tree().is_some_and(|tree| tree.may_edit_list(this.id.index()))
             {
-                this.list.follow_edits(&tick.run.shared().journal, &work.frames, this.body.index());
+                let place = [&work.frames[..], &[Frame(this.id.index(), 0)]].concat();
+                this.list.follow_edits(&tick.run.shared().journal, &place);
             }
             match taken.map(|()| this.list.count()) {
                 length if phase != Phase::Idle => self.as_mut().carry_on(length.unwrap_or(0)),
@@ -409,7 +412,14 @@ where
             &self.id,
             |outline| {
                 let copies = self.workers.iter().map(|worker| (&*worker.leaf, worker.item));
-                outline.copies(copies, |leaf, outline| leaf.describe_body(&self.body, outline));
+                let name = Some(self.plan.call_id.into()).filter(|_| !self.plan.call_id.is_empty());
+                let label = Label { name, ..Label::default() };
+                outline.copies(copies, |leaf, outline| {
+                    if label.name.is_some() {
+                        outline.label_next(&label);
+                    }
+                    leaf.describe_body(&self.body, outline);
+                });
             },
         );
     }

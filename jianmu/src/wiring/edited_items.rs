@@ -1,0 +1,91 @@
+//! Knowing the items of a list again after the tree has changed the list in place.
+//!
+//! An item is an earlier item of the same value. Failing that, it is an earlier item that is gone, if the two share a field
+//! that no other earlier item had, such as an id.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::core::digest::{digest_after, digest_value};
+
+/// One item, as an attempt has seen it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct SeenItem {
+    pub identity: u64,
+    /// A digest of its value.
+    pub value: u64,
+    /// A digest of each field that could say which item it is.
+    pub fields: Vec<u64>,
+}
+
+/// The digests of the fields of a struct or a tuple, each with its name. A flag tells no items apart.
+pub(super) fn fields_of(item: &impl Serialize) -> Vec<u64> {
+    fn collect(value: &Value, path: u64, fields: &mut Vec<u64>) {
+        let below = |name: &[u8]| digest_after(path, name);
+        match value {
+            Value::Object(inner) => {
+                inner.iter().for_each(|(name, it)| collect(it, below(name.as_bytes()), fields))
+            }
+            Value::Array(inner) => (0_u64..)
+                .zip(inner)
+                .for_each(|(index, it)| collect(it, below(&index.to_le_bytes()), fields)),
+            Value::Null | Value::Bool(_) => {}
+            plain => fields.push(below(&digest_value(plain).to_le_bytes())),
+        }
+    }
+    let mut fields = Vec::new();
+    collect(&serde_json::to_value(item).unwrap_or_default(), 1, &mut fields);
+    fields
+}
+
+/// Gives each of the `present` items the identity of the `earlier` item that it is.
+pub(super) fn inherit_identities(earlier: &[SeenItem], present: &mut [SeenItem]) {
+    let mut unmatched = BTreeMap::<u64, VecDeque<u64>>::new();
+    for item in earlier {
+        unmatched.entry(item.value).or_default().push_back(item.identity);
+    }
+    // Of equal items, the first ones were done first, so those are the ones that have been changed or removed.
+    let mut counts = BTreeMap::<u64, usize>::new();
+    present.iter().for_each(|item| *counts.entry(item.value).or_default() += 1);
+    let mut gone = BTreeMap::new();
+    for (value, identities) in &mut unmatched {
+        let missing = identities.len().saturating_sub(counts.get(value).copied().unwrap_or(0));
+        gone.insert(*value, VecDeque::from_iter(identities.drain(..missing)));
+    }
+
+    let owners = owners_of_fields(earlier);
+    let mut taken = BTreeSet::from_iter(earlier.iter().map(|item| item.identity));
+    for item in present {
+        let same = unmatched.get_mut(&item.value).and_then(VecDeque::pop_front);
+        let known = same.or_else(|| {
+            let mut votes = BTreeMap::<u64, usize>::new();
+            for owner in item.fields.iter().filter_map(|field| *owners.get(field)?) {
+                *votes.entry(owner).or_default() += 1;
+            }
+            votes.retain(|value, _| gone.get(value).is_some_and(|it| !it.is_empty()));
+            let (value, _) = votes.into_iter().max_by_key(|(_, count)| *count)?;
+            gone.get_mut(&value)?.pop_front()
+        });
+        match known {
+            Some(identity) => item.identity = identity,
+            None => {
+                while !taken.insert(item.identity) {
+                    item.identity = digest_after(item.identity, b"another");
+                }
+            }
+        }
+    }
+}
+
+/// For each field, the value of the items that have it, unless items of several values do.
+fn owners_of_fields(items: &[SeenItem]) -> BTreeMap<u64, Option<u64>> {
+    let mut owners = BTreeMap::new();
+    for item in items {
+        for field in &item.fields {
+            owners.entry(*field).or_insert(Some(item.value)).take_if(|owner| *owner != item.value);
+        }
+    }
+    owners
+}
