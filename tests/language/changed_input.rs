@@ -244,3 +244,20 @@ async fn a_queue_that_a_node_holds_is_a_part_of_its_input() {
     let (paid, note) = attempts(|| paying(false)).await;
     assert!(paid == "1" && note.unwrap().contains("input has changed"));
 }
+
+#[tokio::test]
+async fn a_result_that_the_host_gave_for_one_input_is_not_used_for_another() {
+    let tree = tree! { <Books> retry(4) { sequence {
+        tries = tries + 1,
+        charge(id: tries.min(3)),
+        check(|s| s.tries == 4),
+    } } };
+    let ledger = Ledger::default();
+    let mut runner = Runner::new(tree, Books::default()).extension(ledger.clone());
+    let mut asked_in_tries = Vec::new();
+    while let Outcome::Suspended(requests) = runner.run().await.unwrap() {
+        asked_in_tries.push(runner.state().tries);
+        runner.resolve(requests[0].id(), Answer::Value(().into())).await.unwrap();
+    }
+    assert_eq!((asked_in_tries, ledger.lines().join(" ")), (vec![2, 3], "1".into()));
+}

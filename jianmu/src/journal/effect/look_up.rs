@@ -278,6 +278,11 @@ impl<'a> Recorded<'a> {
             // A call whose result has reached the model is finished, and no later call takes it up.
             if is_from_host && effect.lifetime == Lifetime::ModelsCall {
                 table.set_stage(&effect.key, Stage::Done(result));
+            } else if is_from_host && effect.lifetime == Lifetime::Work {
+                // The host's result stands for this input and this round, and for no other.
+                table.set_stage(&effect.key, Stage::Done(result));
+                table.edit(&effect.key, |record| record.input = effect.input);
+                table.join_present_round(effect.key.entry);
             }
             table.seed_of(&effect.key).to_key(table.counters.nonce)
         });
