@@ -2,6 +2,7 @@
 
 mod agents;
 mod attempts;
+mod batches;
 mod children;
 mod durable;
 mod example;

@@ -10,6 +10,7 @@ mod bookmarks;
 mod claim;
 mod commit;
 pub(crate) mod ctx;
+mod dead_letters;
 mod deploy;
 mod drain;
 pub(crate) mod effect;

@@ -3,8 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
-use super::attempts::Ending;
+use super::attempts::{Acts, Ending};
 use super::ctx::Ctx;
+use super::dead_letters::EarlierMail;
+use super::recorder::is_receive;
+use super::table::Table;
 use super::work::{Frame, Region};
 
 /// Where a piece of work begins that no node of the tree stands for, such as the handling of one piece of mail.
@@ -15,6 +18,9 @@ pub(crate) struct WorkMark {
     /// An entry that is remembered for as long as the round of the `repeat_forever` or `while` around the work lasts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     endless_round: Option<u64>,
+    /// The entry of the leaf that has made the mark, by receiving mail.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    receiver: Option<u64>,
 }
 
 impl Ctx {
@@ -34,7 +40,7 @@ impl Ctx {
             table.remember(entry, &place);
             entry
         });
-        WorkMark { last_entry: table.counters.entries, endless_round }
+        WorkMark { last_entry: table.counters.entries, endless_round, receiver: Some(self.entry) }
     }
 }
 
@@ -91,11 +97,72 @@ impl Journal {
                 .any(is_later)
     }
 
-    /// Forgets the work of `mark`, which will get no other attempt.
+    /// Forgets the work of `mark`, whose mail is a dead letter, except what may have been for earlier mail.
     pub fn end_marked_work(&self, mark: &WorkMark) {
         self.change(|table| {
             let entries = table.places.entries_after(mark.last_entry);
+            table.set_aside_shared_work(mark, &entries);
             table.endings.extend(entries.into_iter().map(Ending::Work));
         });
+    }
+}
+
+impl Table {
+    /// Sets aside the effects of those `entries` that follow both the mail of `mark` and other mail of their own round.
+    fn set_aside_shared_work(&mut self, mark: &WorkMark, entries: &[u64]) {
+        let Some(receiver) = mark.receiver else { return };
+        let other_receivers = self.other_receivers(mark, receiver);
+        let mut is_holder = false;
+        for &entry in entries {
+            let earlier = self.mail_before(entry, receiver, &other_receivers);
+            if earlier == EarlierMail::None {
+                continue;
+            }
+            if !std::mem::replace(&mut is_holder, true) {
+                // The records last as long as the receiver's work, so no later wait forgets them.
+                self.add_dead_letter_holder(receiver, (Some(u64::MAX), u32::MAX));
+            }
+            for key in self.keys_within(entry, "") {
+                self.set_aside_for_next_mail(&key, receiver, earlier);
+            }
+        }
+    }
+
+    fn place_of(&self, entry: u64) -> &[Frame] {
+        self.places.of(entry).map(|it| it.place()).unwrap_or_default()
+    }
+
+    /// For each piece of mail before that of `mark`, the entry that has received it, in order. Mail from before the
+    /// endless loop around `receiver` is left out.
+    fn other_receivers(&self, mark: &WorkMark, receiver: u64) -> Vec<u64> {
+        let receives = self.records.keys().filter(|key| is_receive(&key.name));
+        let mut entries = Vec::from_iter(receives.map(|key| key.entry));
+        if let Some(own) = entries.iter().position(|entry| *entry == receiver) {
+            entries.remove(own);
+        }
+        entries.retain(|entry| *entry <= mark.last_entry);
+        if let Some([frames @ .., Frame(body, _)]) = mark.endless_round.map(|it| self.place_of(it))
+        {
+            let mut in_round = self.places.entries_in(Region { frames, nodes: *body..u32::MAX });
+            in_round.sort_unstable();
+            entries.retain(|entry| in_round.binary_search(entry).is_ok());
+        }
+        entries
+    }
+
+    /// What the tree had done about its earlier mail, in the innermost round that holds both `entry` and `receiver`.
+    fn mail_before(&self, entry: u64, receiver: u64, other_receivers: &[u64]) -> EarlierMail {
+        let place = self.place_of(receiver);
+        let depth = place.iter().zip(self.place_of(entry)).take_while(|(a, b)| a == b).count();
+        let is_in_round = |other: &&u64| self.place_of(**other).starts_with(&place[..depth]);
+        let Some(&other) = other_receivers.iter().rfind(is_in_round) else {
+            return EarlierMail::None;
+        };
+        let acts = |entry| self.places.of(entry).is_some_and(|it| it.acts != Acts::Never);
+        if self.places.entries_after(other).into_iter().take_while(|it| *it < receiver).any(acts) {
+            EarlierMail::ActedOn
+        } else {
+            EarlierMail::Batched
+        }
     }
 }

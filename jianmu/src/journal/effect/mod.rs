@@ -215,6 +215,9 @@ impl<'a> Effect<'a> {
         } else if self.is_in_private_chat {
             table.remember(self.key.entry, &self.cx.place);
         }
+        if self.lifetime == Lifetime::Work {
+            table.take_up_from_dead_letter(&self.key, self.input, &[]);
+        }
         if self.is_in_private_chat && !table.records.contains_key(&self.key) {
             table.take_up_finished_call(&self.key, self.input);
         }

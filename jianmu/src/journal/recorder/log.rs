@@ -320,6 +320,26 @@ impl Log {
         }
     }
 
+    /// Keeps the writes in `scope` for the work on the next mail. The journal sets its own aside with the effects.
+    pub fn set_aside(&mut self, scope: Scope) {
+        let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self else { return };
+        let writes = earlier.extract_if(|address, noted| address.scope == scope && noted.lasts);
+        for (address, noted) in Vec::from_iter(writes) {
+            let aside = Address { scope: Scope::SET_ASIDE, ..address };
+            earlier.insert(aside, Noted { is_earlier: true, ..noted });
+        }
+    }
+
+    /// Moves the operation that was [set aside](Self::set_aside) for `address` there, unless that has a record.
+    pub fn take_up_set_aside(&mut self, address: &Address) {
+        if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self
+            && !earlier.contains_key(address)
+            && let Some(noted) = earlier.remove(&Address { scope: Scope::SET_ASIDE, ..*address })
+        {
+            earlier.insert(*address, noted);
+        }
+    }
+
     /// Forgets the earlier attempts' operations in `scope`. The journal forgets its own with the scope's effects.
     pub fn forget(&mut self, scope: Scope) {
         if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self {

@@ -6,6 +6,7 @@
 //! All that the code does after it has taken one piece of mail has a *scope* of its own in the journal, and so has each
 //! round of a role's main loop. After a failure, only the last scope gets another attempt. The earlier ones are history.
 
+mod batches;
 mod earlier;
 mod listen;
 mod log;
@@ -23,6 +24,7 @@ use self::log::{Counts, Log};
 pub(crate) use self::operation::{Action, Operation};
 pub(crate) use self::rounds::Variables;
 use super::ctx::Uses;
+use super::dead_letters::{EarlierMail, WaitNumber};
 use super::shared::Shared;
 use super::work::Frame;
 use crate::core::lock;
@@ -60,6 +62,8 @@ enum After {
     Mail(u64),
     /// The wait of this number, which it gave up.
     Wait(u32),
+    /// Mail that has become a dead letter. Only operations that were set aside in memory have this.
+    DeadLetter,
 }
 
 /// Where in its code an attempt stands.
@@ -70,6 +74,8 @@ struct Scope {
 }
 
 impl Scope {
+    const SET_ASIDE: Self = Self { round: None, after: After::DeadLetter };
+
     fn of_round(self) -> Self {
         Self { after: After::Nothing, ..self }
     }
@@ -78,7 +84,7 @@ impl Scope {
     fn prefix(self) -> String {
         let mut prefix = self.round.map(|round| format!("round {round}/")).unwrap_or_default();
         let _ = match self.after {
-            After::Nothing => Ok(()),
+            After::Nothing | After::DeadLetter => Ok(()),
             After::Mail(digest) => write!(prefix, "mail {digest:016x}/"),
             After::Wait(number) => write!(prefix, "wait {number}/"),
         };
@@ -99,6 +105,8 @@ struct Attempt {
     /// How often it has waited for mail in this round.
     receives: u32,
     has_had_mail: bool,
+    /// What it has done about the last mail that it has taken.
+    last_mail: EarlierMail,
     is_receiving: bool,
     /// Whether it is a node whose next attempt gets all of its mail again.
     keeps_mail: bool,
@@ -122,6 +130,8 @@ struct State {
     attempt: Attempt,
     log: Log,
     rounds: rounds::Memory,
+    /// The wait that gave a dead letter, while effects that were finished after that wait are set aside.
+    dead_letter_wait: Option<WaitNumber>,
 }
 
 /// Records the operations of one leaf, or of the code inside one effect.
@@ -155,10 +165,12 @@ impl Recorder {
         }
         // Only the journal's records can be handed over to another run.
         let is_in_memory = has_no_store && !journal.table().hands_over;
+        let dead_letter_wait = journal.table().dead_letter_holders().remove(&cx.entry);
         let state = State {
             attempt: Attempt { effects, ..Attempt::default() },
             log: if is_in_memory { Log::Memory(Default::default()) } else { Log::Journal },
             rounds: rounds::Memory::default(),
+            dead_letter_wait: dead_letter_wait.filter(|_| cx.scope.is_empty()),
         };
         let recorder = Self {
             shared: cx.shared.clone(),
@@ -210,6 +222,7 @@ impl Recorder {
         let state = &mut *self.state();
         self.record_idle_waits(state);
         state.rounds.has_effects = true;
+        state.attempt.note_act();
         let name = state.attempt.scope.prefix() + name;
         change(state.attempt.effects.entry(name).or_default())
     }
@@ -309,6 +322,25 @@ impl super::Journal {
 /// Whether the record of this name is that of an operation, such as a send.
 pub(super) fn is_operation(name: &str) -> bool {
     name.contains(log::MARK)
+}
+
+/// Whether the record of this name is that of a wait for mail.
+pub(super) fn is_receive(name: &str) -> bool {
+    name.rsplit_once(log::MARK).is_some_and(|(_, own)| own.starts_with(log::RECEIVE))
+}
+
+/// The name of a record, less the round and the mail or wait that it starts with.
+pub(super) fn without_scope(mut name: &str) -> &str {
+    for start in ["round ", "mail ", "wait "] {
+        // The name of an effect has a `#`.
+        if let Some((scope, rest)) = name.split_once('/')
+            && scope.starts_with(start)
+            && !scope.contains('#')
+        {
+            name = rest;
+        }
+    }
+    name
 }
 
 /// Whether the record of this name is in a round of the main loop after the first. Only the agent that took the mail

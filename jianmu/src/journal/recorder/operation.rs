@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::log::{Address, Log, Noted, RECEIVE, Value};
 use super::{After, Recorder, STEP, Scope, State, differs};
 use crate::core::future::yield_once;
+use crate::journal::dead_letters::EarlierMail;
 
 /// How much longer than the first time a replay sits out a wait that was given up.
 const REPLAY_SLACK: Duration = Duration::from_secs(5);
@@ -89,6 +90,8 @@ impl Recorder {
         let is_receive = matches!(action, Action::Receive);
         if !is_receive {
             self.record_idle_waits(state);
+        } else if STEP.get().is_none() {
+            self.forget_set_aside(state);
         }
         let attempt = &mut state.attempt;
         let scope = if is_receive { attempt.scope.of_round() } else { attempt.scope };
@@ -109,6 +112,10 @@ impl Recorder {
         attempt.is_receiving |= is_receive;
         attempt.replay_cost.0 = attempt.replay_cost.0.saturating_add(1);
         state.rounds.has_operations |= !is_receive;
+        if let Action::Write(_, input) = action {
+            state.attempt.note_act();
+            self.take_up_set_aside(state, &address, input);
+        }
         Operation {
             recorder: self,
             address,
@@ -147,9 +154,10 @@ impl Recorder {
 
     /// Whether an earlier attempt has had the reply to the request of this number.
     pub fn has_reply<T: Value>(&self, request: u64, is_reply: impl FnOnce(&T) -> bool) -> bool {
-        let state = self.state();
+        let state = &mut *self.state();
         let (scope, subject) = (state.attempt.scope, Some(request));
         let address = Address { scope, step: STEP.get(), name: "reply to", subject, count: 1 };
+        self.take_up_set_aside(state, &address, 0);
         let noted = state.log.read::<T>(self, &address).ok().flatten();
         noted.is_some_and(|noted| noted.result.is_ok_and(|reply| is_reply(&reply)))
     }
@@ -347,10 +355,12 @@ impl Operation<'_> {
         Noted { input: Some(self.input()), lasts, is_earlier: false, result: Ok(value) }
     }
 
-    /// Forgets the work on the replayed mail whose id has this digest. No mail was taken after it.
+    /// Forgets the work on the replayed mail whose id has this digest, except what may have been for earlier mail. No
+    /// mail was taken after it.
     pub fn forget_mail(&mut self, mail: u64) {
         let (recorder, scope) =
             (self.recorder, Scope { after: After::Mail(mail), ..self.address.scope });
+        recorder.set_aside(&mut recorder.state(), scope, self.address.count);
         recorder.shared.journal.change(|table| {
             table.end_work(recorder.entry, &(recorder.base.clone() + &scope.prefix()))
         });
@@ -395,6 +405,9 @@ impl Operation<'_> {
             return;
         }
         attempt.has_had_mail = true;
+        if mail.is_some() {
+            attempt.last_mail = EarlierMail::Batched;
+        }
         if !self.has_v1_record {
             attempt.enter(mail.map_or(After::Wait(self.address.count), After::Mail));
         }

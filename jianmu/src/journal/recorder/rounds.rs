@@ -8,6 +8,7 @@ use super::log::{Address, Log, RECEIVE};
 use super::{After, Recorder, Scope, State, differs};
 use crate::core::encoding::json::Json;
 use crate::core::store_error::StoreError;
+use crate::journal::dead_letters::EarlierMail;
 use crate::journal::record::{Key, Stage as RecordStage};
 
 /// The name of the record of the present round.
@@ -22,6 +23,9 @@ struct Start {
     number: u64,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     variables: Variables,
+    /// Whether the loop has not acted since it last took mail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_deferred_mail: bool,
 }
 
 /// How far an attempt has come with its loop.
@@ -97,6 +101,9 @@ impl Recorder {
         if state.attempt.unreplayed.0 > 0 {
             return Err(differs("its loop goes round before it has done all that it had done"));
         }
+        self.forget_set_aside(state);
+        let has_deferred_mail =
+            !variables.is_empty() && state.attempt.last_mail >= EarlierMail::Deferred;
         let rounds = &mut state.rounds;
         let is_same = |((old_name, old), (name, new)): ((&String, &Json), (&String, &Json))| {
             old_name == name && old.text() == new.text()
@@ -114,7 +121,7 @@ impl Recorder {
             || has_changed
             || scope.round.is_none()
         {
-            rounds.start = Start { number: rounds.start.number + 1, variables };
+            rounds.start = Start { number: rounds.start.number + 1, variables, has_deferred_mail };
             if is_stored {
                 let start = Json::of(&rounds.start).map_err(StoreError::unencodable);
                 journal.keep(self.entry, ROUND.to_owned(), start);
@@ -144,6 +151,17 @@ fn begin_round(state: &mut State, number: u64) {
     attempt.effects.clear();
     attempt.receives = 0;
     attempt.idle_waits = None;
+    if number > 0 {
+        // Only its variables can bring the mail of a forgotten round into this one.
+        let start = &state.rounds.start;
+        attempt.last_mail = if start.variables.is_empty() {
+            EarlierMail::None
+        } else if start.has_deferred_mail {
+            EarlierMail::Deferred
+        } else {
+            EarlierMail::ActedOn
+        };
+    }
     if let Stage::Entered(cost) = attempt.rounds {
         attempt.replay_cost = cost;
     }
