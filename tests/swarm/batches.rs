@@ -172,3 +172,36 @@ async fn a_loop_that_ignored_its_earlier_mail_skips_no_charge() {
     let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
     assert_asks(builder, Answer::Approve, &["7", "7", "3"]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_host_is_asked_about_a_batch_that_a_tree_keeps_in_its_state() {
+    let builder = |world: &World| {
+        Swarm::builder().roles(top(world, |world| {
+            tree! { <Books> repeat_forever { sequence {
+                next() -> invoice,
+                if round == 0 { round = invoice } else { sequence {
+                    pay_one(invoice: round, world = world.clone()), pay_one(invoice, world = world),
+                } },
+            } } }
+        }))
+    };
+    assert_asks(builder, Answer::Value(().into()), &["1", "3"]).await;
+}
+
+#[role]
+async fn payer(invoice: u32, #[bind] world: &World, cx: &Ctx) -> Result<(), BoxError> {
+    pay(invoice, world, cx).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_role_leaf_pays_once_for_the_rest_of_its_batch() {
+    let builder = |world: &World| {
+        Swarm::builder().roles(top(world, |world| {
+            tree! { <Books> sequence {
+                next() -> round, next() -> invoice,
+                payer(invoice: round, world = world.clone()), payer(invoice, world = world),
+            } }
+        }))
+    };
+    STORY.assert_charges(builder, &[1, 3]).await;
+}

@@ -28,7 +28,7 @@ pub(super) enum EarlierMail {
     /// The work on the dead letter has no earlier mail, so the next mail is new work.
     #[default]
     None,
-    /// The agent had acted after the earlier mail, but may have left some of the work on it for later.
+    /// The agent may have finished with the earlier mail, or may have left some of the work on it for later.
     ActedOn,
     /// An earlier round took the mail and did not act. The agent has either saved that mail or ignored it.
     Deferred,

@@ -175,13 +175,15 @@ pub(crate) struct WorkValue<T> {
 }
 
 impl Ctx {
-    /// The value that an attempt at this leaf's work has last set under `name`.
+    /// The value that an attempt at this leaf's work has last set under `name`. `input` is a digest of the leaf's input.
     pub(crate) fn work_value<T: DeserializeOwned>(
         &self,
         name: &str,
+        input: u64,
     ) -> Result<Option<WorkValue<T>>, StoreError> {
         let key = self.key(name, 1);
-        let table = self.shared.journal.table();
+        let table = &mut *self.shared.journal.table();
+        table.take_up_from_dead_letter(&key, Some(input), &self.place);
         let Some(Record { stage: Stage::Done(json), is_earlier, .. }) = table.records.get(&key)
         else {
             return Ok(None);
@@ -190,14 +192,18 @@ impl Ctx {
     }
 
     /// Keeps a value until this leaf's work ends.
-    pub(crate) fn set_work_value(&self, name: &str, value: &impl Serialize) {
+    pub(crate) fn set_work_value(&self, name: &str, input: u64, value: &impl Serialize) {
         let (journal, key) = (&self.shared.journal, self.key(name, 1));
         match Json::of(value) {
             Ok(json) => journal.change(|table| {
                 table.remember(self.entry, &self.place);
                 table.put(
                     key,
-                    Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(json)) },
+                    Record {
+                        lifetime: Lifetime::Work,
+                        input: self.marking.is_none().then_some(input),
+                        ..Record::new(Stage::Done(json))
+                    },
                 );
             }),
             Err(error) => journal.refuse(StoreError::unencodable(error)),

@@ -21,11 +21,19 @@ pub(crate) struct WorkMark {
     /// The entry of the leaf that has made the mark, by receiving mail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     receiver: Option<u64>,
+    /// Whether the tree did not act on the mail before this one, and so may have saved that mail in its state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    follows_deferred_mail: bool,
 }
 
 impl Ctx {
+    /// Whether the run is known to have acted since the last call.
+    pub(crate) fn take_has_acted(&self) -> bool {
+        std::mem::take(&mut self.shared.journal.table().has_acted)
+    }
+
     /// Marks the start of work that the leaves after this one will do.
-    pub(crate) fn mark_work(&self) -> WorkMark {
+    pub(crate) fn mark_work(&self, follows_deferred_mail: bool) -> WorkMark {
         let frames = self.place.split_last().map(|(_, frames)| frames).unwrap_or_default();
         let table = &mut *self.shared.journal.table();
         // A nested tree, or code inside an effect, has its rounds within those of the leaf around it.
@@ -40,7 +48,12 @@ impl Ctx {
             table.remember(entry, &place);
             entry
         });
-        WorkMark { last_entry: table.counters.entries, endless_round, receiver: Some(self.entry) }
+        WorkMark {
+            last_entry: table.counters.entries,
+            endless_round,
+            receiver: Some(self.entry),
+            follows_deferred_mail,
+        }
     }
 }
 
@@ -108,13 +121,20 @@ impl Journal {
 }
 
 impl Table {
-    /// Sets aside the effects of those `entries` that follow both the mail of `mark` and other mail of their own round.
+    /// Sets aside the effects of those `entries` that may have been for mail before that of `mark`.
     fn set_aside_shared_work(&mut self, mark: &WorkMark, entries: &[u64]) {
-        let Some(receiver) = mark.receiver else { return };
+        let Some(receiver) = mark.receiver.filter(|it| self.places.of(*it).is_some()) else {
+            return;
+        };
+        // The rounds of an endless loop are forgotten, so no record shows the mail that they have saved.
+        let may_have_saved_mail = mark.follows_deferred_mail && mark.endless_round.is_some();
         let other_receivers = self.other_receivers(mark, receiver);
         let mut is_holder = false;
         for &entry in entries {
-            let earlier = self.mail_before(entry, receiver, &other_receivers);
+            let mut earlier = self.mail_before(entry, receiver, &other_receivers);
+            if may_have_saved_mail {
+                earlier = earlier.max(EarlierMail::ActedOn);
+            }
             if earlier == EarlierMail::None {
                 continue;
             }

@@ -72,6 +72,8 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
+    /// Whether an at-most-once effect or a send has come up since a tree last waited for mail. A resume resets it.
+    pub has_acted: bool,
     /// Whether the run has been resumed, and no model call under a budget has ended since.
     pub is_just_resumed: bool,
     /// Whether the run is to leave its records for another run when it finishes.

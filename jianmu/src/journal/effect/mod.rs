@@ -216,6 +216,7 @@ impl<'a> Effect<'a> {
             table.remember(self.key.entry, &self.cx.place);
         }
         if self.lifetime == Lifetime::Work {
+            table.has_acted = true;
             table.take_up_from_dead_letter(&self.key, self.input, &[]);
         }
         if self.is_in_private_chat && !table.records.contains_key(&self.key) {

@@ -41,6 +41,7 @@ impl Recorder {
     pub(super) fn take_up_set_aside(&self, state: &mut State, address: &Address, input: u64) {
         if let Log::Journal = state.log {
             let table = &mut *self.shared.journal.table();
+            table.has_acted = true;
             table.take_up_from_dead_letter(&address.key(self), Some(input), &self.place);
         } else if state.dead_letter_wait.is_some() {
             state.log.take_up_set_aside(address);

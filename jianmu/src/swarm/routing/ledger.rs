@@ -48,6 +48,9 @@ pub(in crate::swarm) struct Ledger {
     #[serde(skip_serializing_if = "is_default")]
     pub has_had_mail: bool,
     pub in_hand: Option<InHand>,
+    /// Whether a tree did not act on the last mail that it has finished with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_deferred_mail: bool,
     /// The last mail in hand that became a dead letter. A replay passes over it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<MailId>,

@@ -244,6 +244,19 @@ impl Mailbox {
         }
     }
 
+    /// Marks where a tree's work on its next mail begins, and notes whether the tree has acted on the mail in hand.
+    fn mark_work(&self, cx: &Ctx) -> WorkMark {
+        let has_acted = cx.take_has_acted();
+        let has_deferred_mail = {
+            let ledger = &mut self.state().ledger;
+            if ledger.in_hand.as_ref().is_some_and(|held| !held.is_returned) {
+                ledger.has_deferred_mail = !has_acted;
+            }
+            ledger.has_deferred_mail
+        };
+        cx.mark_work(has_deferred_mail)
+    }
+
     /// Says whether `mail`, which a replay has given, is still to be worked on.
     fn take_again(&self, mail: &Mail) -> bool {
         let state = &mut *self.state();
@@ -302,7 +315,7 @@ impl Participant {
             None => {}
         }
         let mail = {
-            let work = (!recorder.is_whole_run()).then(|| Box::new(cx.mark_work()));
+            let work = (!recorder.is_whole_run()).then(|| Box::new(self.mailbox.mark_work(cx)));
             let want = Want::Next(mail_pattern, work.as_deref());
             let mut next = pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(recorder)));
             let next = poll_fn(|task| {

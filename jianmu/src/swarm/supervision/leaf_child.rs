@@ -64,7 +64,7 @@ impl LeafWork {
 
     fn save_with(&self, child: LatestChild, cx: &Ctx) {
         let work = Self { task: self.task, handover: self.handover.clone(), child };
-        cx.set_work_value(LEAF_WORK, &work);
+        cx.set_work_value(LEAF_WORK, work.task, &work);
     }
 }
 
@@ -93,7 +93,7 @@ impl Participant {
             cx.check_not_hidden(name).await.map_err(Fatal::new)?;
         }
         let digest = digest_value(&task);
-        let mut work = match cx.work_value::<LeafWork>(LEAF_WORK).map_err(Fatal::new)? {
+        let mut work = match cx.work_value::<LeafWork>(LEAF_WORK, digest).map_err(Fatal::new)? {
             None => LeafWork { task: digest, handover: None, child: LatestChild::None },
             Some(WorkValue { value, is_earlier: true }) => self.end_latest_child(value).await?,
             Some(WorkValue { mut value, is_earlier: false }) => {
@@ -108,7 +108,7 @@ impl Participant {
         };
         match &work.child {
             LatestChild::Succeeded(result) if is_at_most_once && work.task == digest => {
-                cx.set_work_value(LEAF_WORK, &work);
+                cx.set_work_value(LEAF_WORK, work.task, &work);
                 cx.note_reuse(name);
                 return Ok(result.clone());
             }
@@ -142,7 +142,7 @@ impl Participant {
         // The swarm may have forgotten the child by the time of the next attempt.
         if let Some(ended) = child.0.ended_here() {
             work.note_end(&ended);
-            cx.set_work_value(LEAF_WORK, &work);
+            cx.set_work_value(LEAF_WORK, work.task, &work);
         }
         Ok(result?)
     }
