@@ -2,6 +2,7 @@
 
 mod attempts;
 mod budgets;
+mod callers;
 mod cancels;
 mod failed_calls;
 mod fatal;
@@ -9,6 +10,8 @@ mod identity;
 mod last_rounds;
 mod new_work;
 mod private_chats;
+mod replaced_chats;
+mod spellings;
 mod time;
 mod undone_calls;
 mod unknown;

@@ -2,12 +2,14 @@
 //! The calls then run in order, and neighbours that may run in parallel do so.
 
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
 use super::tool_call::{self, FinishedCall, PlannedCall, StartPermit};
+use crate::journal::callers::TurnAttempts;
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::Message;
@@ -56,6 +58,10 @@ impl Stage {
 #[derive(Default)]
 pub(super) struct Batch {
     stage: Stage,
+    /// How the turn can get another attempt, if its chat is in a key.
+    pub attempts: TurnAttempts,
+    /// The number by which the journal knows the chat of the running calls.
+    chat_number: u64,
     /// The number of the flush that stores the results so far. No further call starts until that is stored, or a
     /// crash would leave a finished call with an unknown outcome.
     flush: u64,
@@ -93,12 +99,7 @@ impl Batch {
                 }
                 Stage::Checking(checking) => {
                     let planned = std::task::ready!(checking.as_mut().poll(task))?;
-                    self.stage = Stage::Running(
-                        planned
-                            .into_iter()
-                            .map(|planned| RunningCall::new(planned, cx, stored_by))
-                            .collect(),
-                    );
+                    self.start(planned, chat, cx, stored_by);
                 }
                 // A message from the host closes the calls, and the chat then says that they were cut off.
                 Stage::Running(calls)
@@ -132,6 +133,22 @@ impl Batch {
         }
     }
 
+    /// Makes the futures of the calls, which have been checked.
+    fn start(&mut self, planned: Vec<PlannedCall>, chat: &Chat, cx: &Ctx, stored_by: StoredBy) {
+        let caller = match stored_by {
+            StoredBy::Caller => cx.caller_in_chat(chat.marks.number, self.attempts),
+            StoredBy::Journal => cx.caller_in_private_chat(),
+        };
+        self.chat_number = caller.chat;
+        let held_calls = self.attempts.may_replace_chat.then(|| Arc::from(&chat.marks.kept[..]));
+        let calls = planned.into_iter().map(|planned| {
+            let mut cx = cx.copy();
+            cx.caller = caller;
+            RunningCall::new(planned, cx, stored_by, held_calls.clone())
+        });
+        self.stage = Stage::Running(calls.collect());
+    }
+
     /// Polls the calls that have something to do, and says whether any finished.
     fn advance(
         &mut self,
@@ -154,11 +171,17 @@ impl Batch {
             let Poll::Ready(finished) = call.future.as_mut().poll(task) else {
                 if cx.progress_of(&call.effect_name) == Some(Progress::Begun) {
                     self.wrote |= chat.begin_call(call.index);
+                    chat.marks.number = self.chat_number;
                 }
                 return true;
             };
-            if let Some(key) = finished.key_in_saga.filter(|_| stored_by == StoredBy::Caller) {
-                chat.note_undoable(call.index, key);
+            if let Some(key) = finished.idempotency_key.filter(|_| stored_by == StoredBy::Caller) {
+                if self.attempts.may_replace_chat {
+                    chat.marks.kept.push(key.clone());
+                }
+                if cx.saga_step.is_some() {
+                    chat.note_undoable(call.index, key);
+                }
             }
             chat.finish_call(call.index, finished.result);
             if let Some(tool) = finished.effect_of {
@@ -184,6 +207,8 @@ impl Batch {
             Next::Continue => {}
         }
         if stored_by == StoredBy::Caller {
+            let is_needed = !calls.is_empty() || cx.has_set_aside_call_of(self.chat_number);
+            chat.marks.number = if is_needed { self.chat_number } else { 0 };
             self.flush = cx.shared.journal.flush(false);
         }
         self.wrote = true;
@@ -204,7 +229,12 @@ impl Batch {
 }
 
 impl RunningCall {
-    fn new(planned: PlannedCall, cx: &Ctx, stored_by: StoredBy) -> Self {
+    fn new(
+        planned: PlannedCall,
+        cx: Ctx,
+        stored_by: StoredBy,
+        held_calls: Option<Arc<[String]>>,
+    ) -> Self {
         let permit = StartPermit::default();
         Self {
             index: planned.index,
@@ -212,7 +242,7 @@ impl RunningCall {
             is_parallel: planned.is_parallel,
             permit: permit.clone(),
             starts_early: planned.starts_early,
-            future: Box::pin(planned.run(permit, stored_by, cx.copy())),
+            future: Box::pin(planned.run(permit, stored_by, held_calls, cx)),
         }
     }
 }

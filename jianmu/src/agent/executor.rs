@@ -12,6 +12,7 @@ use super::config::Agent;
 use super::turns::aside::Aside;
 use crate::core::failure::{Fatal, Reason};
 use crate::core::outline::NodeId;
+use crate::journal::callers::TurnAttempts;
 use crate::tick::Tick;
 use crate::tick::ctx_slot::CtxSlot;
 use crate::tick::entry::{Entry, Probe};
@@ -40,6 +41,8 @@ struct Executor {
     entry: Entry,
     batch: Batch,
     aside: Aside,
+    /// It is worked out once, since the tree does not change.
+    attempts: Option<TurnAttempts>,
 }
 
 impl Leaf for Executor {
@@ -55,11 +58,12 @@ impl Leaf for Executor {
         tick: &mut Tick<'_>,
     ) -> Result<(), Stop> {
         require::<Self::Ports>(&sockets)?;
-        let Self { gate, ctx, entry, batch, aside } = self.get_mut();
+        let Self { gate, ctx, entry, batch, aside, attempts } = self.get_mut();
         let (chat, (agent, ())) = sockets;
         let chat = required(chat.get_mut())?;
         let agent = required(agent.get())?;
         let cx = ctx.enter_as(entry, id, tick);
+        batch.attempts = *attempts.get_or_insert_with(|| cx.turn_attempts());
         let probe = Probe::new(tick.run);
         let waker = probe.as_ref().map_or_else(|| tick.run.waker(), |it| &it.waker).clone();
         let is_stopping = entry.pass_on_stop(tick);

@@ -73,8 +73,8 @@ pub(super) struct FinishedCall {
     pub result: Message,
     /// The tool, if it is not read-only and the call succeeded.
     pub effect_of: Option<Arc<dyn Tool>>,
-    /// The idempotency key of such a call, if a saga may undo it.
-    pub key_in_saga: Option<String>,
+    /// The idempotency key of such a call, if a saga may undo it, or the journal keeps it for a new chat.
+    pub idempotency_key: Option<String>,
     /// The team member that the call has handed the chat to, if it was a handoff.
     pub handoff: Option<Value>,
     pub next: Next,
@@ -151,7 +151,8 @@ pub(super) async fn plan(
                             ask,
                             policies: policies.clone(),
                             budgets: budgets.clone(),
-                            key_in_saga: None,
+                            is_kept_for_new_chat: false,
+                            idempotency_key: None,
                         },
                     )
                 })
@@ -300,7 +301,14 @@ impl CallAdapter for ModelAdapter {
 }
 
 impl PlannedCall {
-    pub async fn run(self, permit: StartPermit, stored_by: StoredBy, mut cx: Ctx) -> FinishedCall {
+    /// If the next attempt may replace the chat, `held_calls` has the idempotency keys of the kept calls that it holds.
+    pub async fn run(
+        self,
+        permit: StartPermit,
+        stored_by: StoredBy,
+        held_calls: Option<Arc<[String]>>,
+        mut cx: Ctx,
+    ) -> FinishedCall {
         let Self { effect_name, call, policies, caller, work, is_handoff, .. } = self;
         cx.inherited.extend(caller.map(|agent| Arc::new(agent) as _));
         let (tool, mut invocation) = match work {
@@ -312,9 +320,15 @@ impl PlannedCall {
         };
         let is_read_only = invocation.traits.read_only;
         let may_repeat = is_read_only || invocation.traits.idempotent;
+        let may_lose_chat = stored_by == StoredBy::Journal || held_calls.is_some();
+        invocation.is_kept_for_new_chat = held_calls.is_some() && !may_repeat;
         let effect = cx
-            .effect_of_call(&effect_name, invocation.checked.digest, is_read_only)
-            .in_private_chat(stored_by == StoredBy::Journal && !may_repeat);
+            .effect_of_call(&effect_name, invocation.checked.plain_digest, is_read_only)
+            .also_spelled(invocation.checked.digest)
+            .in_private_chat(
+                may_lose_chat && !may_repeat,
+                held_calls.as_deref().unwrap_or_default(),
+            );
         let adapter = ModelAdapter(tool);
         let ending = invocation.run(effect, permit.wait(), &adapter, stored_by, &cx).await;
         // A result that can end the turn must not overtake the calls before it.
@@ -353,7 +367,7 @@ impl PlannedCall {
         let has_effect = has_succeeded && !is_read_only;
         FinishedCall {
             effect_of: has_effect.then_some(adapter.0),
-            key_in_saga: invocation.key_in_saga.take().filter(|_| has_effect),
+            idempotency_key: invocation.idempotency_key.take().filter(|_| has_effect),
             handoff: (has_succeeded && is_handoff)
                 .then(|| invocation.call().arguments()["to"].clone()),
             failure,
@@ -403,5 +417,12 @@ fn finished(
         Some(text) => ToolOutput::beside_files_of(&result, text).into_message(call),
     };
     emit_finished(call, result.text(), result.is_error(), cx);
-    FinishedCall { result, effect_of: None, key_in_saga: None, handoff: None, next, failure: None }
+    FinishedCall {
+        result,
+        effect_of: None,
+        idempotency_key: None,
+        handoff: None,
+        next,
+        failure: None,
+    }
 }

@@ -113,8 +113,16 @@ impl<'a> NewPlaces<'a> {
         let only_stray = strays.next().filter(|_| strays.next().is_none());
         let saga = matching.old.is_saga(old).then(|| matching.counterpart(old)).flatten();
         let saga = saga.filter(|new| matching.new.is_saga(*new));
-        let heir =
-            matching.new_of(old).or(saga).or(only_stray).or(self.renamed.get(&old).copied())?;
+        // The loop of an agent's rounds holds the work of its turn.
+        let is_turn = |shape: &Shape, id: usize| shape.nodes[id].kind == "loop_until_success";
+        let turn = is_turn(matching.old, old).then(|| matching.counterpart(old)).flatten();
+        let turn = turn.filter(|new| is_turn(matching.new, *new));
+        let heir = matching
+            .new_of(old)
+            .or(saga)
+            .or(turn)
+            .or(only_stray)
+            .or(self.renamed.get(&old).copied())?;
         (matching.old.lists_around(old).count() == matching.new.lists_around(heir).count())
             .then_some(heir)
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use super::callers::Caller;
 use super::hidden::RunningLeaf;
 use super::record::Seed;
 use super::recorder::Recorder;
@@ -25,7 +26,7 @@ pub struct Ctx {
     /// The effects that this code is inside, each followed by `/`.
     pub(crate) scope: String,
     /// The names of the agents that this code is inside, each after a `/`.
-    nesting: String,
+    pub(super) nesting: String,
     within: Option<Arc<Within>>,
     pub(crate) inherited: Inherited,
     /// Where its leaf is, for later attempts to find its entry by. It is empty inside an effect.
@@ -47,6 +48,8 @@ pub struct Ctx {
     pub(crate) saga_step: Option<u64>,
     /// Whether it is inside a tool call that a model has made.
     pub(super) is_in_models_call: bool,
+    /// Who has made that call, or the call that is about to run here.
+    pub(crate) caller: Caller,
     attempt: Attempt,
 }
 
@@ -92,6 +95,7 @@ impl Ctx {
             items_identity: None,
             saga_step: None,
             is_in_models_call: false,
+            caller: Caller::default(),
             attempt: Attempt::default(),
         }
     }

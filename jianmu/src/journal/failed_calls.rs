@@ -1,8 +1,8 @@
 //! A model's calls that have failed after some of their steps had happened.
 //!
 //! A model often makes such a call again. The finished steps wait beside the interrupted calls, and the next call with
-//! the same name and arguments takes them up. That call is approved and charged as a new one, so it takes them up only
-//! when it begins.
+//! the same name, arguments and [caller](super::callers) takes them up. That call is approved and charged as a new one,
+//! so it takes them up only when it begins.
 
 use std::collections::BTreeSet;
 
@@ -71,6 +71,7 @@ impl Table {
         let failed = Record {
             lifetime: Lifetime::ModelsCall,
             input: call.input,
+            caller: call.caller,
             seed: call.seed,
             edited: call.edited.clone(),
             ..Record::new(Stage::Failed(String::new()))
@@ -97,7 +98,11 @@ impl Table {
     /// Gives the model's call at `key` the steps and the idempotency key of the same call that has failed, if one has.
     pub fn take_up_failed_call(&mut self, key: &Key) {
         let Some(call) = self.records.get(key) else { return };
-        let is_same = |failed: &Record| failed.input == call.input && failed.edited == call.edited;
+        let is_same = |failed: &Record| {
+            failed.input == call.input
+                && failed.edited == call.edited
+                && call.caller.continues(failed.caller)
+        };
         let Some((aside, failed)) = self.failed_calls().find(|(_, failed)| is_same(failed)) else {
             return;
         };

@@ -7,6 +7,7 @@
 mod answers;
 pub(crate) mod attempts;
 mod bookmarks;
+pub(crate) mod callers;
 mod claim;
 mod commit;
 pub(crate) mod ctx;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RUN_ENTRY;
+use super::callers::Caller;
 use crate::core::catching::Patterns;
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
@@ -145,6 +146,12 @@ pub(super) struct Record {
     /// A digest of its name and input.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub input: Option<u64>,
+    /// For a model's call, a digest of the call as the model wrote it, if that differs from `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub written_input: Option<u64>,
+    /// Who has made it, if it is a model's call.
+    #[serde(default, skip_serializing_if = "Caller::is_unstated")]
+    pub caller: Caller,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed: Option<Seed>,
     /// Present from the start of an at-most-once effect until it has failed, or its code has been given its result.
@@ -165,7 +172,7 @@ pub(super) struct Record {
     /// If it has failed, the arms of a `catch` that take its error.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub patterns: Patterns,
-    /// Whether it is a model's call in a chat that the next attempt will not have.
+    /// Whether it is a model's call in a chat that the next attempt may not have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_in_private_chat: bool,
     /// Whether an attempt that has ended made it.
@@ -179,6 +186,8 @@ impl Record {
             stage,
             lifetime: Lifetime::Attempt,
             input: None,
+            written_input: None,
+            caller: Caller::default(),
             seed: None,
             subject: None,
             edited: None,

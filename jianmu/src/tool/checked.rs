@@ -1,6 +1,7 @@
 //! A call on its way to the guards: its arguments are read, shown to the hooks, and checked.
 
 use super::arguments::Checker;
+use super::arguments::spelling::{is_plain, make_plain};
 use super::policies::Policies;
 use crate::core::BoxError;
 use crate::core::digest::{digest, digest_canonical};
@@ -12,8 +13,10 @@ pub(crate) struct CheckedCall {
     pub call: ToolCall,
     /// What is wrong with the arguments, if the call cannot run with them.
     pub flaw: Option<String>,
-    /// A digest of the name and the arguments. An approval, and a recorded result, apply only to a call with this digest.
+    /// A digest of the name, and of the arguments as they were written. The journal knows a leaf's call by it.
     pub digest: u64,
+    /// The same for the arguments that the tool gets, however they were written. The journal knows a model's call by it.
+    pub plain_digest: u64,
     checker: Checker,
     /// The names of the arguments that hooks have added.
     added: Vec<String>,
@@ -33,20 +36,27 @@ impl CheckedCall {
         cx: &Ctx,
     ) -> Result<Self, BoxError> {
         // The digest is stored, so it must not depend on which conversions a release makes.
-        let mut digest = digest_of(&call);
-        let mut flaw = match checker {
-            Checker::Tool(_) => checker.check(&mut call, &[]).err(),
-            Checker::Ports(_) => None,
+        let mut digest = digest_of(call.name(), call.arguments());
+        let mut is_converted = match checker {
+            Checker::Tool(_) => checker.check(&mut call, &[]),
+            Checker::Ports(_) => Ok(false),
         };
         let mut added = Vec::new();
         if let Some(mut changed) = policies.before(&call, cx).await? {
             let names = changed.arguments().as_object().into_iter().flat_map(|all| all.keys());
             added.extend(names.filter(|name| call.arguments().get(name).is_none()).cloned());
-            digest = digest_of(&changed);
-            flaw = checker.check(&mut changed, &added).err();
+            digest = digest_of(changed.name(), changed.arguments());
+            is_converted = checker.check(&mut changed, &added);
             call = changed;
         }
-        Ok(Self { call, flaw, digest, checker, added })
+        let plain_digest = if is_converted == Ok(false) && is_plain(call.arguments()) {
+            digest
+        } else {
+            let mut arguments = call.arguments().clone();
+            make_plain(&mut arguments, checker.schema());
+            digest_of(call.name(), &arguments)
+        };
+        Ok(Self { call, flaw: is_converted.err(), digest, plain_digest, checker, added })
     }
 
     /// Puts the host's `arguments` in place of the call's, unless they have a flaw.
@@ -59,6 +69,6 @@ impl CheckedCall {
     }
 }
 
-fn digest_of(call: &ToolCall) -> u64 {
-    digest_canonical(digest([call.name().as_bytes()]), call.arguments())
+fn digest_of(name: &str, arguments: &serde_json::Value) -> u64 {
+    digest_canonical(digest([name.as_bytes()]), arguments)
 }

@@ -42,8 +42,10 @@ pub(crate) struct Invocation {
     pub ask: Option<String>,
     pub policies: Policies,
     pub budgets: Budgets,
-    /// The call's idempotency key, once the call has run inside a saga step.
-    pub key_in_saga: Option<String>,
+    /// Whether the journal keeps the result beside the caller's chat, which the next attempt may replace.
+    pub is_kept_for_new_chat: bool,
+    /// The call's idempotency key, once the call has run, if it is kept in that way or is inside a saga step.
+    pub idempotency_key: Option<String>,
 }
 
 /// What differs between a leaf's call, whose value is typed, and a model's call, whose value is text: how the tool is
@@ -132,6 +134,10 @@ impl Invocation {
         self.traits.approval || self.ask.is_some()
     }
 
+    fn needs_key(&self, cx: &Ctx) -> bool {
+        self.is_kept_for_new_chat || cx.saga_step.is_some()
+    }
+
     fn intent(&self) -> Intent<'_> {
         Intent {
             name: self.call().name(),
@@ -165,7 +171,7 @@ impl Invocation {
         }
         let is_edited = cleared.edited().is_some();
         let begun = cleared.begin(self.intent()).await;
-        self.key_in_saga = cx.saga_step.map(|_| begun.idempotency_key());
+        self.idempotency_key = self.needs_key(cx).then(|| begun.idempotency_key());
 
         let call = self.call();
         cx.emit(|| EventKind::ToolStarted {
@@ -239,7 +245,8 @@ impl Invocation {
                                 }
                             }
                             let is_taken_up = recorded.is_of_earlier_call();
-                            self.key_in_saga = cx.saga_step.map(|_| recorded.idempotency_key());
+                            self.idempotency_key =
+                                self.needs_key(cx).then(|| recorded.idempotency_key());
                             recorded.accept(self.call().name());
                             return Err(if is_taken_up {
                                 CallOutcome::TakenUp(value)
@@ -322,9 +329,10 @@ impl Invocation {
         if !is_models_call {
             self.policies.cap(&mut message);
         }
+        let is_kept = self.is_kept_for_new_chat && matches!(ending, CallOutcome::Succeeded(_));
         let ended = match (&ending, ran) {
             (_, ToolRun::CutOff) => begun.cut_off(message),
-            _ if stored_by == StoredBy::Caller => {
+            _ if stored_by == StoredBy::Caller && !is_kept => {
                 begun.hand_over();
                 return ending;
             }

@@ -261,6 +261,12 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
     let is_kept = traits.journaled && !(traits.idempotent || traits.read_only);
     let safety = if is_kept { Safety::AtMostOnce } else { traits.safety() };
     let effect = cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety);
+    // A model's call of the same tool, whose outcome is unknown, holds this call up too.
+    let effect = if checked.plain_digest == checked.digest {
+        effect
+    } else {
+        effect.also_spelled(checked.plain_digest)
+    };
     if cx.is_leaf(name) || cx.is_leaf(call_tool::__META.name) {
         effect.withdraw_other_approvals();
     }
@@ -279,7 +285,8 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         ask,
         policies,
         budgets: Budgets::new(&[], cx),
-        key_in_saga: None,
+        is_kept_for_new_chat: false,
+        idempotency_key: None,
     };
     let adapter = LeafAdapter { binds, codec, text, attempt };
     let result = match invocation.run(effect, async {}, &adapter, StoredBy::Journal, cx).await {

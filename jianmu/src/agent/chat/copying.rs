@@ -60,6 +60,7 @@ impl Clone for Chat {
             prompt,
             effects,
             undoable,
+            marks,
             rounds,
             repairs,
             usage,
@@ -92,6 +93,9 @@ impl Clone for Chat {
         }
         if self.undoable != *undoable {
             self.undoable.clone_from(undoable);
+        }
+        if self.marks != *marks {
+            self.marks.clone_from(marks);
         }
         self.stop.clone_from(stop);
         self.earlier_tokens = *earlier_tokens;

@@ -21,6 +21,7 @@ impl Chat {
             prompt,
             effects,
             undoable,
+            marks,
             rounds,
             repairs,
             usage,
@@ -33,7 +34,7 @@ impl Chat {
         } = self;
         (open, prompt, effects, stop) == (&other.open, &other.prompt, &other.effects, &other.stop)
             && (handoff, context, conversing) == (&other.handoff, &other.context, &other.conversing)
-            && *undoable == other.undoable
+            && (undoable, marks) == (&other.undoable, &other.marks)
             && (*rounds, *repairs, *usage) == (other.rounds, other.repairs, other.usage)
             && (*earlier_tokens, *cut_short) == (other.earlier_tokens, other.cut_short)
     }

@@ -3,6 +3,7 @@
 mod calls;
 mod conversing;
 mod copying;
+mod marks;
 mod merge;
 mod undoing;
 
@@ -16,6 +17,7 @@ use self::calls::OpenCall;
 pub(super) use self::conversing::Archive;
 use self::conversing::Conversing;
 use self::copying::Memo;
+use self::marks::CallMarks;
 use self::undoing::UndoableCall;
 use super::context::Context;
 use crate::core::list::List;
@@ -47,6 +49,8 @@ pub struct Chat {
     /// The calls that a saga may undo, until the model has been told that it has.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     undoable: Vec<UndoableCall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) marks: CallMarks,
     /// How many model calls the latest turn has made.
     rounds: u32,
     /// How often the latest turn has asked again for an answer that parses.

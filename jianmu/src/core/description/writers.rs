@@ -45,6 +45,30 @@ impl Description {
         })
     }
 
+    /// Whether one of `nodes` declares the key at `port` of the leaf `id`, or stores a whole new value in that key.
+    pub fn may_replace_key(&self, nodes: &[DescribedNode], id: u32, port: &str) -> bool {
+        let wires = self.get(id).map(|leaf| leaf.info.wires).unwrap_or_default();
+        let Some(wire) = wires.iter().find(|wire| wire.port == port) else { return false };
+        nodes.iter().any(|node| {
+            let stores = node.info.wires.iter().filter(|it| it.writes && it.port.is_empty());
+            let mut keys = stores.map(root_of).chain(node.locals.iter().map(|local| local.name));
+            keys.any(|key| self.names_key(id, wire, key))
+        })
+    }
+
+    /// The `loop_until_success` whose rounds are those of one turn, if that is the nearest loop around the leaf `id`.
+    pub fn loop_of_turn(&self, id: u32) -> Option<u32> {
+        const LOOPS: [&str; 5] =
+            ["loop_until_success", "repeat", "repeat_forever", "while", "for_each"];
+        let is_loop = |node: &DescribedNode| {
+            node.end > id && !node.info.is_function && LOOPS.contains(&node.info.kind)
+        };
+        let nearest = self.entries.get(..id as usize)?.iter().rposition(is_loop)?;
+        let nodes = self.entries.get(nearest..self.entries[nearest].end as usize)?;
+        let is_one_turn = nodes.iter().all(|node| node.info.kind != "begin_turn");
+        (nodes.first()?.info.kind == "loop_until_success" && is_one_turn).then_some(nearest as u32)
+    }
+
     /// The list of the node `outer`, if that is a `for_each` that holds the node `id`.
     fn list_of(&self, outer: u32, id: u32) -> Option<&'static Wire> {
         let NodeInfo { kind, is_function, wires, .. } =
@@ -53,7 +77,7 @@ impl Description {
     }
 
     /// The nodes below the outermost node that can make another attempt at the node `id`.
-    fn attempted_with(&self, id: u32) -> Option<&[DescribedNode]> {
+    pub fn attempted_with(&self, id: u32) -> Option<&[DescribedNode]> {
         let is_attempter = |node: &DescribedNode| {
             node.end > id && !node.info.is_function && ATTEMPTERS.contains(&node.info.kind)
         };

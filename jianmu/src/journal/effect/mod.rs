@@ -70,6 +70,8 @@ pub(crate) struct Effect<'a> {
     cx: &'a Ctx,
     key: Key,
     input: Option<u64>,
+    /// For a tool call, a digest of another spelling of its arguments, which a record may have as its input.
+    other_input: Option<u64>,
     lifetime: Lifetime,
     owner: Owner,
     /// Whether it has come up before in this attempt, so that a record of that time is no replay.
@@ -81,6 +83,8 @@ pub(crate) struct Effect<'a> {
     /// Whether it has taken up a model's interrupted call.
     is_taken_up: bool,
     is_in_private_chat: bool,
+    /// For a model's call, the idempotency keys of the kept calls that its chat holds.
+    held_calls: &'a [String],
     /// Whether its input may differ from an earlier attempt's, though their digests are the same.
     has_unseen_input: bool,
     /// Whether it is a model call whose record says that it is under way.
@@ -93,6 +97,7 @@ impl<'a> Effect<'a> {
             cx,
             key,
             input,
+            other_input: None,
             lifetime,
             owner: Owner::Nobody,
             is_again: false,
@@ -101,6 +106,7 @@ impl<'a> Effect<'a> {
             has_record: false,
             is_taken_up: false,
             is_in_private_chat: false,
+            held_calls: &[],
             has_unseen_input: false,
             is_marked: false,
         }
@@ -116,9 +122,16 @@ impl<'a> Effect<'a> {
         self
     }
 
-    /// Says that it is a model's call in a chat that ends with the attempt; see [`private_calls`](super::private_calls).
-    pub fn in_private_chat(mut self, is_private: bool) -> Self {
+    /// Says that it is a model's call in a chat that may end with the attempt; see [`private_calls`](super::private_calls).
+    pub fn in_private_chat(mut self, is_private: bool, held_calls: &'a [String]) -> Self {
         self.is_in_private_chat = is_private;
+        self.held_calls = held_calls;
+        self
+    }
+
+    /// Gives a tool call the digest of another spelling of its arguments.
+    pub fn also_spelled(mut self, input: u64) -> Self {
+        self.other_input = Some(input).filter(|input| Some(*input) != self.input);
         self
     }
 
@@ -219,13 +232,29 @@ impl<'a> Effect<'a> {
             table.has_acted = true;
             table.take_up_from_dead_letter(&self.key, self.input, &[]);
         }
-        if self.is_in_private_chat && !table.records.contains_key(&self.key) {
-            table.take_up_finished_call(&self.key, self.input);
-        }
-        if self.lifetime == Lifetime::ModelsCall && !table.records.contains_key(&self.key) {
-            self.is_taken_up = table.take_up_interrupted(&self.key, self.input);
+        if self.owner == Owner::Itself {
+            self.find_models_call(table);
         }
         Ok(())
+    }
+
+    /// Finds the record of a model's call: its own from before a resume, or that of the same call from earlier.
+    fn find_models_call(&mut self, table: &mut Table) {
+        let (written, caller) = (self.other_input.or(self.input), self.cx.caller);
+        if self.is_in_private_chat && !table.records.contains_key(&self.key) {
+            table.take_up_finished_call(&self.key, self.input, caller, self.held_calls);
+        }
+        if let Some(record) = table.records.get(&self.key) {
+            // The release that made the record may have converted the arguments in another way, or not at all.
+            if record.written_input.or(record.input) == written {
+                self.input = record.input;
+            }
+        } else if self.lifetime == Lifetime::ModelsCall
+            && table.take_up_interrupted(&self.key, [self.input, written], caller)
+        {
+            self.is_taken_up = true;
+            self.input = table.records.get(&self.key).and_then(|record| record.input);
+        }
     }
 
     fn new_seed(&self, table: &mut Table) -> Seed {
@@ -247,13 +276,17 @@ impl<'a> Effect<'a> {
     /// Replaces the record by that of an effect which has not begun.
     fn start_afresh(&self, table: &mut Table) {
         let seed = Some(self.new_seed(table));
-        let record = Record {
+        let mut record = Record {
             lifetime: self.lifetime,
             input: self.input,
             seed,
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };
+        if self.owner == Owner::Itself {
+            record.written_input = self.other_input;
+            record.caller = self.cx.caller;
+        }
         table.put(self.key.clone(), record);
     }
 

@@ -52,7 +52,9 @@ impl Drop for Unsent<'_, '_> {
 impl Effect<'_> {
     /// An outcome may have become unknown while this waited for its approval, its turn or the store.
     fn pass_unknown_outcomes(&mut self, table: &mut Table) -> Result<(), Activity> {
-        if table.is_held_up(&self.key, self.input) { Err(Activity::Settling) } else { Ok(()) }
+        let is_held_up = table.is_held_up(&self.key, self.input)
+            || (self.other_input.is_some() && table.is_held_up(&self.key, self.other_input));
+        if is_held_up { Err(Activity::Settling) } else { Ok(()) }
     }
 }
 

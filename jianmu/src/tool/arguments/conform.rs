@@ -210,7 +210,7 @@ impl<'s> Walk<'s> {
     }
 }
 
-fn whole_number(value: &Value) -> Option<Value> {
+pub(super) fn whole_number(value: &Value) -> Option<Value> {
     // From 2^53 on, a float no longer says which integer was meant.
     let is_whole = |number: &f64| number.fract() == 0.0 && number.abs() < 2_f64.powi(53);
     value.as_f64().filter(is_whole).map(|whole| (whole as i64).into())

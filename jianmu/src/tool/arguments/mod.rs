@@ -7,6 +7,7 @@ mod alternatives;
 pub(crate) mod conform;
 mod flaw;
 mod probe;
+pub(crate) mod spelling;
 pub(crate) mod typed;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -48,8 +49,8 @@ impl Checker {
     /// Converts each argument of `call` that can mean only one thing, and says what is wrong with the call.
     ///
     /// Hooks have added the names in `added`. Those may be meant only for the tool, as a token is, so the
-    /// schema need not list them.
-    pub(crate) fn check(&self, call: &mut ToolCall, added: &[String]) -> Result<(), String> {
+    /// schema need not list them. For a sound call, gives whether any argument has been converted.
+    pub(crate) fn check(&self, call: &mut ToolCall, added: &[String]) -> Result<bool, String> {
         if let Some(flaw) = call.malformed() {
             return Err(flaw.to_owned());
         }
@@ -58,14 +59,23 @@ impl Checker {
         let checked = checked.map_err(|panic| {
             format!("the tool panicked at its arguments: {}", panic_message(&*panic))
         })?;
-        if arguments != *call.arguments() {
+        let is_converted = arguments != *call.arguments();
+        if is_converted {
             let read = ToolCall::new(call.name(), arguments).with_id(call.id());
             if let Some(flaw) = read.malformed() {
                 return Err(flaw.to_owned());
             }
             *call = read;
         }
-        checked.map_err(|error| error_chain(&*error))
+        checked.map(|()| is_converted).map_err(|error| error_chain(&*error))
+    }
+
+    /// The schema of the arguments, unless they come from a leaf's ports.
+    pub(crate) fn schema(&self) -> Option<&Value> {
+        match self {
+            Self::Tool(tool) => Some(tool.spec().parameters()),
+            Self::Ports(_) => None,
+        }
     }
 
     /// Runs the check. If the schema refuses the arguments, tries again without the `added` names that it does not list.

@@ -1,0 +1,98 @@
+//! An attempt that starts with a chat which lacks an earlier attempt's finished calls repeats none of them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jianmu::model::{Message, ModelError, ModelErrorKind, Reply, ToolCall};
+use jianmu::nodes::wait;
+use serde_json::json;
+
+use super::*;
+use crate::agent::{failure_of, succeed};
+
+/// Pays Ann twice on purpose, and then Bob. If `is_flaky`, the first model call before Bob's payment fails.
+fn payer(bank: &Bank, is_flaky: bool) -> Agent {
+    let is_down = AtomicBool::new(is_flaky);
+    let model = Model::from_fn(move |request| {
+        let paid = request.messages().iter().filter(|it| it.call_id().is_some()).count();
+        if paid == 2 && is_down.swap(false, Ordering::Relaxed) {
+            return Err(ModelError::new(ModelErrorKind::Provider, "503"));
+        }
+        let call = PAYEES.get(paid).map(|who| ToolCall::new("pay", json!({ "who": who })));
+        Ok(Reply::new(Message::assistant("Paid.").with_tool_calls(Vec::from_iter(call))))
+    });
+    Agent::new(model).tools(tools![pay(bank = bank.clone(), delay = NOW)])
+}
+
+const PAYEES: [&str; 3] = ["ann", "ann", "bob"];
+
+fn declaring(agent: Agent) -> BoxNode<Order> {
+    tree! { <Order> sequence { let talk = Chat::new(); react(chat: &mut talk, prompt = "Pay.", agent = agent) -> _ } }.boxed()
+}
+
+fn assigning(agent: Agent) -> BoxNode<Order> {
+    tree! { <Order> sequence { chat = Chat::new(), react(&mut chat, prompt = "Pay.", agent = agent) -> _ } }.boxed()
+}
+
+/// Replaces the chat only after a success, so the next attempt has the same chat.
+fn clearing_afterwards(agent: Agent) -> BoxNode<Order> {
+    tree! { <Order> sequence { react(&mut chat, prompt = "Pay.", agent = agent) -> _, chat = Chat::new() } }.boxed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_after_a_failed_model_call_repeats_no_tool_call() {
+    for turn in [declaring, assigning, clearing_afterwards] {
+        for is_stored in [false, true] {
+            let bank = Bank::default();
+            let tree =
+                tree! { <Order> repeat(2) { retry(2) { splice(turn(payer(&bank, true))) } } };
+            let mut runner =
+                if is_stored { stored(tree, &Memory::new()).await } else { runner(tree) };
+            succeed(&mut runner).await;
+            assert_eq!(bank.done(), [PAYEES, PAYEES].concat(), "each round is new work");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_turn_repeats_no_call_in_later_attempts_and_processes() {
+    let (bank, store) = (Bank::default(), Memory::new());
+    let tree = || tree! { <Order> retry(3) { sequence { splice(declaring(payer(&bank, false))), confirm(), fail() } } };
+    for _ in 0..3 {
+        let request = request_of(&mut stored(tree(), &store).await, RequestKind::Question).await;
+        store.resolve("run", request.id(), Answer::Value(true.into())).await.unwrap();
+    }
+    failure_of(&mut stored(tree(), &store).await).await;
+    assert_eq!(bank.done(), PAYEES);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_branch_that_a_guard_has_halted_repeats_no_call() {
+    let bank = Bank::default();
+    let mut runner = runner(tree! { <Order> reactive_selector {
+        reactive_sequence { check(|s| s.is_held), wait(duration = SECOND * 9) },
+        sequence { splice(declaring(payer(&bank, false))), wait(duration = SECOND * 5) },
+    } });
+    let handle = runner.handle();
+    tokio::spawn(async move {
+        for is_held in [true, false] {
+            sleep(SECOND).await;
+            handle.update(move |order| order.is_held = is_held);
+        }
+    });
+    succeed(&mut runner).await;
+    assert_eq!(bank.done(), PAYEES);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_run_again_in_a_fresh_try_and_after_an_undo() {
+    let bank = Bank::default();
+    let turn = || declaring(payer(&bank, false));
+    failure_of(&mut runner(
+        tree! { <Order> retry(2, afresh) { sequence { splice(turn()), fail() } } },
+    ))
+    .await;
+    assert_eq!(bank.keys().len(), 6);
+    let tree = tree! { <Order> retry(2) { saga { splice(turn()) undo { wait(duration = SECOND) }, fail() } } };
+    failure_of(&mut runner(tree)).await;
+    assert_eq!(bank.keys().len(), 12);
+}
