@@ -33,6 +33,14 @@ fn assigning(agent: Agent) -> BoxNode<Order> {
     tree! { <Order> sequence { chat = Chat::new(), react(&mut chat, prompt = "Pay.", agent = agent) -> _ } }.boxed()
 }
 
+fn emptying(agent: Agent) -> BoxNode<Order> {
+    #[node]
+    fn empty(chat: &mut Chat) {
+        *chat = Chat::new();
+    }
+    tree! { <Order> sequence { empty(&mut chat), react(&mut chat, prompt = "Pay.", agent = agent) -> _ } }.boxed()
+}
+
 /// Replaces the chat only after a success, so the next attempt has the same chat.
 fn clearing_afterwards(agent: Agent) -> BoxNode<Order> {
     tree! { <Order> sequence { react(&mut chat, prompt = "Pay.", agent = agent) -> _, chat = Chat::new() } }.boxed()
@@ -40,7 +48,7 @@ fn clearing_afterwards(agent: Agent) -> BoxNode<Order> {
 
 #[tokio::test(start_paused = true)]
 async fn a_retry_after_a_failed_model_call_repeats_no_tool_call() {
-    for turn in [declaring, assigning, clearing_afterwards] {
+    for turn in [declaring, assigning, emptying, clearing_afterwards] {
         for is_stored in [false, true] {
             let bank = Bank::default();
             let tree =

@@ -241,8 +241,12 @@ async fn a_queue_that_a_node_holds_is_a_part_of_its_input() {
         tree! { <Books> while !ids.is_empty() { sequence { pay_next(&mut ids, has_key = has_key), fail_once(&mut tries) } } }
     };
     assert_eq!(attempts(|| paying(true)).await, ("1 2 3".into(), None));
-    let (paid, note) = attempts(|| paying(false)).await;
-    assert!(paid == "1" && note.unwrap().contains("input has changed"));
+    let repeating = || {
+        tree! { <Books> repeat(|s| s.ids.len() as u64) { sequence { pay_next(&mut ids, has_key = false), fail_once(&mut tries) } } }
+    };
+    for (paid, note) in [attempts(|| paying(false)).await, attempts(repeating).await] {
+        assert!(paid == "1" && note.unwrap().contains("input has changed"));
+    }
 }
 
 #[tokio::test]

@@ -17,12 +17,12 @@ use crate::core::outline::NodeId;
 use crate::journal::attempts::Acts;
 use crate::journal::work::{Frame, Region};
 
-/// What the engine knows of the `while`s of a whole tree.
+/// What the engine knows of the loops of a whole tree.
 #[derive(Debug, Default)]
 pub(crate) struct Loops {
-    /// Those whose rounds are remembered by their numbers.
+    /// The `while`s whose rounds are remembered by their numbers.
     pub counted: Vec<CountedLoop>,
-    /// Each leaf that holds the counter of a `while` around it as `&mut`, with that port. The counter says which work
+    /// Each leaf that holds the counter of a loop around it as `&mut`, with that port. The counter says which work
     /// the leaf does, so it is a part of the leaf's input.
     pub counter_ports: Vec<(u32, Name)>,
 }

@@ -77,7 +77,7 @@ impl CtxSlot {
         }
     }
 
-    /// The same, for a `&mut` port, which counts only if it is the counter of a `while` around the leaf.
+    /// The same, for a `&mut` port, which counts only if it is the counter of a loop around the leaf.
     pub fn infer_held_input(&mut self, name: &'static str, digest: impl FnOnce() -> Option<u64>) {
         if self.counter_ports.iter().any(|port| port == name) {
             self.infer_input(name, digest);

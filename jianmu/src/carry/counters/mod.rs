@@ -17,9 +17,9 @@ use jianmu_rules::{Decorator, Mode};
 use self::flow::{Loop, Write, is_among, with_origins};
 use super::matching::Matching;
 use super::shape::{Form, FullKey, Shape};
-use crate::core::description::Description;
 use crate::core::description::binding::{Binding, Name};
 use crate::core::description::writers::ATTEMPTERS;
+use crate::core::description::{DescribedNode, Description};
 use crate::tick::counted::{CountedLoop, Loops, UnclearCounter};
 
 /// Whether something outside a tree can make another attempt at the tree's work.
@@ -30,15 +30,22 @@ pub(crate) enum OuterAttempts {
     Possible,
 }
 
-/// What the engine must know of the `while`s of `tree`.
+/// What the engine must know of the loops of `tree` that keys steer.
 pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
-    if !tree.infos().any(|(_, info)| info.kind == "while" && !info.is_function) {
+    let tests_keys = |node: &DescribedNode| match node.info.kind {
+        "while" => true,
+        "repeat" => node.written.is_some_and(|written| !written.tests.is_empty()),
+        _ => false,
+    };
+    if !tree.entries().iter().any(tests_keys) {
         return Loops::default();
     }
     let shape = Shape::of(tree);
     let counted = counted_loops_of(&shape, outer);
     let ports = |id| Loop { shape: &shape, id, attempter: 0 }.counter_ports(&counted);
-    Loops { counter_ports: whiles(&shape).flat_map(ports).collect(), counted }
+    let is_loop =
+        |id: &usize| matches!(shape.form(*id), Form::Loop(Decorator::While | Decorator::Repeat(_)));
+    Loops { counter_ports: shape.branch(0).filter(is_loop).flat_map(ports).collect(), counted }
 }
 
 /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
