@@ -129,7 +129,7 @@ impl AgentHandle {
         self.recorded(Action::Write, "preempt", preempt).await
     }
 
-    /// Stops the turn that a [responder](super::Role::responder), or any agent with a conversation, is in. A request that has
+    /// Stops the turn that a [responder](crate::swarm::Role::responder), or any agent with a conversation, is in. A request that has
     /// begun the turn gets a reply that says so. Gives `false` if no turn is under way.
     ///
     /// # Errors
