@@ -40,8 +40,8 @@ fn most(instructions: u64) -> LibraryBenchmarkConfig {
 #[bench::thousand_leaves(args = [trees::thousand_leaves()], config = most(4_350))]
 #[bench::hundred_async_leaves(args = [trees::hundred_async_leaves()], config = most(20_700))]
 #[bench::ten_guards(args = [trees::ten_guards()], config = most(166))]
-#[bench::hundred_ifs(args = [trees::hundred_ifs()], config = most(2_150))]
-#[bench::hundred_ifs_over_calls(args = [trees::hundred_ifs_over_calls()], config = most(2_650))]
+#[bench::hundred_ifs(args = [trees::hundred_ifs()], config = most(1_050))]
+#[bench::hundred_ifs_over_calls(args = [trees::hundred_ifs_over_calls()], config = most(1_800))]
 #[bench::a_round_of_a_while(args = [trees::endless_while()], config = most(600))]
 fn tick(mut runner: Runner<Board>) -> Runner<Board> {
     (0..TIMES).for_each(|_| _ = black_box(&mut runner).tick());

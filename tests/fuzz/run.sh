@@ -94,7 +94,7 @@ seeds_and_words() {
         seed '^    (\{[^\n]*)' %s tests/cases/checks.txt
         seed '(.+)' %s '*/tree.yaml'
         seed '^```yaml\n(.*?)^```' %s docs
-        seed '"([{\w]+:(?:[^"\\]|\\.)*)"' %s tests/skill/{control,fuzz,trees}.rs jianmu/src/skill/tree/tests.rs
+        seed '"([{\w]+:(?:[^"\\]|\\.)*)"' %s tests/skill/{control.rs,fuzz.rs,trees} jianmu/src/skill/tree/tests.rs
         words jianmu/src/skill/tree/parse tests/cases/checks.rs
         quote "${yaml[@]}" '$n' '$list' '$extra' '$a.f' '$$' '{{a}}' 5ms 'fetch: {url: a}' 'ask: {prompt: a}'
         ;;
