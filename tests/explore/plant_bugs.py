@@ -51,7 +51,7 @@ BUGS = [
         "a result is not replayed",
         LOOK_UP,
         "if «is_replay || (is_kept_for_work && is_same_input)» =>",
-        "{ return Ok(Verdict::New); }",
+        "{ return Ok(RecordedStage::New); }",
     ),
     Bug(
         "a failure is not replayed",
@@ -62,14 +62,14 @@ BUGS = [
     Bug(
         "a denial resumes as leave to run",
         LOOK_UP,
-        "«Verdict::Denied(reason.clone())»",
-        "Verdict::Allowed",
+        "«RecordedStage::Denied(reason.clone())»",
+        "RecordedStage::Allowed",
     ),
     Bug(
         "an open approval resumes as given",
         LOOK_UP,
-        "return Ok(«Verdict::Asked»)",
-        "Verdict::Allowed",
+        "return Ok(«RecordedStage::Asked»)",
+        "RecordedStage::Allowed",
     ),
     Bug(
         "a key changes on a resume",
@@ -117,8 +117,8 @@ BUGS = [
     Bug(
         "a changed state is not stored",
         CAPTURE,
-        "«document.set(STATE, Some(encoded), changes)»",
-        "Some(encoded).filter(|_| self.step == 0).and_then(|it| document.set(STATE, Some(it), changes))",
+        "«self.capture_state(state, &mut tree.run, pace)?»",
+        "if self.step == 0 { self.capture_state(state, &mut tree.run, pace)? }",
     ),
     Bug(
         "an ended node's progress is kept",
