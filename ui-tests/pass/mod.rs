@@ -24,6 +24,7 @@ twins! {
     child_missing
     child_unwanted
     child_unwritten
+    child_without_parentheses
     constant_for_mut_port
     constant_none
     constant_not_send

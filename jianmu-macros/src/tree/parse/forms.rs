@@ -198,6 +198,16 @@ impl Parser<'_> {
         let Some((_, example)) = DECORATORS.iter().find(|(name, _)| *name == word) else {
             let forms = Vec::from_iter(form_names());
             let meant = habits::form_meant_by(word).unwrap_or(word);
+            let is_like_form = forms.contains(&meant) || near_miss(word, form_names()).is_some();
+            if !(is_like_form || word.is_empty() || arguments.is_some()) {
+                return refuse(
+                    span,
+                    format!(
+                        "`{word}` is not a composite or a decorator; if it is a subtree that takes a child, write `{word}() {{ … }}`; {}",
+                        suggest(word, &forms, "forms")
+                    ),
+                );
+            }
             return refuse(
                 span,
                 format!(
