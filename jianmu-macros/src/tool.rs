@@ -236,9 +236,27 @@ fn tool(function: &Function, binds: &TokenStream) -> TokenStream {
     let attempt = attempt(function, lend_bound, &finish);
     let (name, description, traits) =
         (function.display_name(), function.description(), traits(function));
+    let binding = binding(function);
     quote_spanned! {at(function.ident().span())=>
-        __j::FnTool::<#binds>::shared(#described.into_spec(#name, #description), #typed, #traits, __binds, #attempt)
+        __j::FnTool::<#binds>::shared(#described.into_spec(#name, #description), #typed, #traits, __binds, #binding, #attempt)
     }
+}
+
+/// A closure that makes the `Binding` of the function and of its `#[bind]` values.
+fn binding(function: &Function) -> TokenStream {
+    let (mut names, mut values) = (Vec::new(), TokenStream::new());
+    for (index, port) in function.ports().enumerate() {
+        let (local, text, value) =
+            (format_ident!("__bind{index}"), name(&port.ident), &port.ty.value);
+        if port.bound {
+            values.extend(
+                quote!(.with::<#value>(|| __j::Digestible(#local.get(#text).ok()).__identity())),
+            );
+        }
+        names.push(local);
+    }
+    let (names, own_name) = (nest(names), name(function.ident()));
+    quote!(|#names| __j::Binding::of_function(::core::concat!(::core::module_path!(), "::", #own_name)) #values)
 }
 
 /// The function as a leaf. Its bounds have `for<…>`, so that they are checked only where a tree calls it.

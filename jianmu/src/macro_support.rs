@@ -37,6 +37,7 @@ pub use crate::tick::ctx_slot::CtxSlot;
 pub use crate::tool::{
     arguments::Checker,
     arguments::typed::{Parameter, check_by_types},
+    binding::Binding,
     function::*,
     leaf::{Arguments, LeafArgument, LeafBind, LeafCall, PlainReturn, ReturnType, run_tool_leaf},
     output::{MaybeFiles, NoFiles},

@@ -89,7 +89,7 @@ async fn a_crash_loop_in_an_agent_that_is_a_tool_spends_the_budget() {
         tree! { <Order> jianmu::tool::call_tool(tools = tools, name = "writer", arguments = arguments) -> _ }
             .boxed()
     };
-    assert_eq!(kills_until_spent(calling).await, 4, "the first kill has left no record");
+    assert_eq!(kills_until_spent(calling).await, 3);
 }
 
 /// Waits for the host.

@@ -1,13 +1,15 @@
-//! A model's call that has failed or been interrupted is taken up only by its own chat, or its own turn.
+//! A model's call that has failed or been interrupted is taken up only by its own chat or its own turn, and only with the
+//! same `#[bind]` values.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jianmu::model::Scripted;
+use jianmu::skill::{Catalog, Registry};
 use jianmu::tool::ToolPolicy;
 use serde_json::json;
 
 use super::*;
-use crate::agent::succeed;
+use crate::agent::{calls_then_reports, succeed};
 
 type Flag = Arc<AtomicBool>;
 
@@ -40,7 +42,7 @@ impl Office {
         let Self { bank, has_failed } = self.clone();
         let tools =
             tools![book(customer = customer.to_owned(), bank = bank, has_failed = has_failed)];
-        calling("book", json!({})).tools(tools)
+        Agent::new(calls_then_reports(vec![("book", json!({}))])).tools(tools)
     }
 }
 
@@ -139,11 +141,74 @@ async fn the_hosts_answer_about_a_call_reaches_only_its_own_chat() {
 #[tokio::test(start_paused = true)]
 async fn the_hosts_answer_reaches_another_attempt_at_the_turn_in_a_new_chat() {
     let bank = Bank::default();
-    let model = crate::agent::calls_then_reports(vec![("bill", json!({}))]);
+    let model = calls_then_reports(vec![("bill", json!({}))]);
     let agent = Agent::new(model).tools(tools![bill(customer = "ann", bank = bank.clone())]);
     let mut runner =
         runner(tree! { <Order> retry(2) { timeout(SECOND) { splice(in_own_chat(agent)) } } });
     settle(&mut runner, happened()).await;
     succeed(&mut runner).await;
     assert_eq!(bank.done(), ["ann"]);
+}
+
+#[tokio::test]
+async fn a_failed_call_of_another_customer_in_the_same_chat_is_put_to_the_host() {
+    for (answer, charged) in [(Answer::Approve, &["ann", "bob"][..]), (happened(), &["ann"])] {
+        let (office, store) = (Office::default(), Memory::new());
+        let turn = |customer| in_state(office.clerk(customer));
+        let tree = || jianmu::tree::sequence([turn("ann"), turn("bob"), turn("ann")]);
+        let request =
+            request_of(&mut stored(tree(), &store).await, RequestKind::UnknownOutcome).await;
+        assert!(request.note().contains("#[bind]"), "{request}");
+        store.resolve("run", request.id(), answer).await.unwrap();
+        succeed(&mut stored(tree(), &store).await).await;
+        assert_eq!(office.bank.done(), charged, "Ann's second call continues her first");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_hosts_answer_about_one_customer_is_not_given_to_another_in_the_same_chat() {
+    let bank = Bank::default();
+    let turn = |who| in_state(biller(&bank, who).tool_policy(ToolPolicy::new().timeout(SECOND)));
+    let mut runner = runner(jianmu::tree::sequence([turn("ann"), turn("bob")]));
+    settle(&mut runner, happened()).await;
+    settle(&mut runner, Answer::Approve).await;
+    succeed(&mut runner).await;
+    assert_eq!(bank.done(), ["ann", "bob"]);
+    assert_eq!(bank.keys().len(), 2);
+}
+
+fn biller_as_tool(bank: &Bank, customer: &'static str) -> Agent {
+    let tools = biller(bank, customer).into_tool("clerk", "Bills.");
+    calling("clerk", json!({ "task": "Bill." })).tools(tools)
+}
+
+fn biller_with_tree_skill(bank: &Bank, customer: &'static str) -> Agent {
+    let root = tempfile::tempdir().unwrap();
+    let folder = root.path().join("billing");
+    std::fs::create_dir(&folder).unwrap();
+    let skill = "---\nname: billing\ndescription: Bills.\nexecution: bt\n---\nGo.";
+    std::fs::write(folder.join("SKILL.md"), skill).unwrap();
+    std::fs::write(folder.join("tree.yaml"), "{bill: {}, to: result}").unwrap();
+    let registry = Registry::new().tools(tools![bill(customer = customer, bank = bank.clone())]);
+    let catalog = Catalog::builder().folder(root.path()).builtins(false).registry(registry);
+    calling("skill_billing", json!({ "input": "Bill." })).skills(catalog.open().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_finished_call_is_put_to_the_host_if_a_deploy_has_changed_its_bound_value() {
+    for agent in [biller, biller_as_tool, biller_with_tree_skill] {
+        let (bank, store) = (Bank::default(), Memory::new());
+        let tree = |who| {
+            let turn = in_own_chat(agent(&bank, who));
+            tree! { <Order> retry(2) { sequence { splice(turn), confirm(), fail() } } }
+        };
+        let mut first = stored(tree("ann"), &store).await;
+        let request = request_of(&mut first, RequestKind::Question).await;
+        drop(first);
+        store.resolve("run", request.id(), Answer::Value(true.into())).await.unwrap();
+        let mut second = stored(tree("bob"), &store).await;
+        settle(&mut second, Answer::Approve).await;
+        request_of(&mut second, RequestKind::Question).await;
+        assert_eq!(bank.done(), ["ann", "bob"]);
+    }
 }

@@ -5,6 +5,7 @@ mod budgets;
 mod callers;
 mod cancels;
 mod failed_calls;
+mod fallback_agents;
 mod fatal;
 mod identity;
 mod last_rounds;

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jianmu::model::{Message, ModelError, ModelErrorKind, Reply, ToolCall};
+use jianmu::model::{Message, ModelError, ModelErrorKind, Reply, Scripted, ToolCall};
 use jianmu::nodes::wait;
 use serde_json::json;
 
@@ -103,4 +103,46 @@ async fn calls_run_again_in_a_fresh_try_and_after_an_undo() {
     let tree = tree! { <Order> retry(2) { saga { splice(turn()) undo { wait(duration = SECOND) }, fail() } } };
     failure_of(&mut runner(tree)).await;
     assert_eq!(bank.keys().len(), 12);
+}
+
+fn in_state(agent: Agent) -> BoxNode<Order> {
+    tree! { <Order> react(&mut chat, prompt = "Pay.", agent = agent) -> _ }.boxed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_chat_that_the_host_replaces_between_attempts_repeats_no_call() {
+    let bank = Bank::default();
+    let turn = in_state(payer(&bank, true));
+    let mut runner = runner(tree! { <Order> retry(2, backoff = SECOND * 2) { splice(turn) } });
+    let handle = runner.handle();
+    tokio::spawn(async move {
+        sleep(SECOND).await;
+        handle.update(|order| order.chat = Chat::new());
+    });
+    succeed(&mut runner).await;
+    assert_eq!(bank.done(), PAYEES);
+}
+
+#[tokio::test]
+async fn a_turn_that_is_prompted_again_repeats_a_call_only_once_the_model_has_been_told() {
+    let responding = |agent: Agent| {
+        #[node]
+        fn prompt(chat: &mut Chat) {
+            chat.push(Message::user("Pay."));
+        }
+        tree! { <Order> sequence { prompt(&mut chat), jianmu::agent::respond(&mut chat, agent = agent) -> _ } }.boxed()
+    };
+    for turn in [in_state, responding] {
+        let bank = Bank::default();
+        let paying = |script: Scripted| script.call("pay", json!({ "who": "ann" }));
+        let script = paying(paying(paying(Scripted::new()).text("Paid."))).text("Paid again.");
+        let turn = turn(Agent::new(script).tools(tools![pay(bank = bank.clone(), delay = NOW)]));
+        let attempt = jianmu::tree::sequence([turn, tree! { <Order> fail() }.boxed()]);
+        let mut runner = stored(jianmu::tree::retry(2, attempt), &Memory::new()).await;
+        failure_of(&mut runner).await;
+        let results = crate::agent::tool_results(&runner.state().chat);
+        let is_reused = results.iter().map(|result| result.contains("has not run again"));
+        assert_eq!(Vec::from_iter(is_reused), [false, true, false]);
+        assert_eq!(bank.done().len(), 2);
+    }
 }

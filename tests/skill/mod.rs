@@ -10,6 +10,7 @@ mod kill;
 mod loader;
 mod offers;
 mod patterns;
+mod pictures;
 mod restrictions;
 mod trees;
 mod values;

@@ -9,7 +9,8 @@ use super::config::Agent;
 use super::converse::converse;
 use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
-use crate::model::ToolSpec;
+use crate::model::{Message, ToolSpec};
+use crate::tool::binding::Binding;
 use crate::tool::function::argument;
 use crate::tool::schema::Parameters;
 use crate::tool::{Tool, ToolOutput, ToolSet};
@@ -60,15 +61,16 @@ impl Tool for AgentTool {
             gen_ai.operation.name = "invoke_agent",
             gen_ai.agent.name = self.spec.name(),
         );
-        let answer = converse(&mut chat, agent, None, |answer| Ok(answer.to_owned()), cx);
-        let answer = answer.instrument(span).await?;
-        Ok(match chat.last_answer() {
-            Some(reply) => ToolOutput::beside_files_of(reply, answer),
-            None => answer.into(),
-        })
+        let read =
+            |reply: &Message| Ok(ToolOutput::beside_files_of(reply, reply.text().to_owned()));
+        Ok(converse(&mut chat, agent, None, read, cx).instrument(span).await?)
     }
 
     fn is_journaled(&self) -> bool {
         true
+    }
+
+    fn __binding(&self) -> Binding {
+        Binding::of_all(&self.agent.0.tools)
     }
 }

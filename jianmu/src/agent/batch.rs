@@ -140,7 +140,7 @@ impl Batch {
             StoredBy::Journal => cx.caller_in_private_chat(),
         };
         self.chat_number = caller.chat;
-        let held_calls = self.attempts.may_replace_chat.then(|| Arc::from(&chat.marks.kept[..]));
+        let held_calls = self.attempts.keeps_calls().then(|| Arc::from(&chat.marks.kept[..]));
         let calls = planned.into_iter().map(|planned| {
             let mut cx = cx.copy();
             cx.caller = caller;
@@ -176,7 +176,7 @@ impl Batch {
                 return true;
             };
             if let Some(key) = finished.idempotency_key.filter(|_| stored_by == StoredBy::Caller) {
-                if self.attempts.may_replace_chat {
+                if self.attempts.keeps_calls() {
                     chat.marks.kept.push(key.clone());
                 }
                 if cx.saga_step.is_some() {

@@ -10,6 +10,7 @@ use super::model_call::turn_round;
 use super::nodes::take_parsed;
 use crate::core::future::yield_once;
 use crate::journal::ctx::Ctx;
+use crate::model::Message;
 use crate::tool::invoke::StoredBy;
 
 /// Runs rounds of the chat's turn until `parse` accepts an answer. After a crash, the journal replays the
@@ -18,7 +19,7 @@ pub(crate) async fn converse<T>(
     chat: &mut Chat,
     agent: &Agent,
     schema: Option<&Value>,
-    parse: impl Fn(&str) -> Result<T, String>,
+    parse: impl Fn(&Message) -> Result<T, String>,
     cx: &Ctx,
 ) -> Result<T, AgentError> {
     loop {

@@ -11,6 +11,7 @@ use super::output::{self, Output};
 use super::tool_choice;
 use crate::core::failure::Fatal;
 use crate::journal::ctx::Ctx;
+use crate::model::Message;
 
 /// Asks the agent's model one question, with no history, and none of the agent's own tools.
 ///
@@ -26,13 +27,13 @@ pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, 
     tool_choice::check(&agent.0)?;
     let mut chat = Chat::new();
     let schema = output::schema::<T>();
+    let parse = |reply: &Message| output::parse_unkept(reply).map_err(|error| error.to_string());
     chat.enter_turn(prompt);
     if agent.0.narrow.is_some() {
         let agent = agent.clone().with(|agent| {
             agent.tools = Default::default();
             agent.tool_choice = None;
         });
-        let parse = |answer: &str| output::parse(answer).map_err(|error| error.to_string());
         return Ok(Box::pin(converse(&mut chat, &agent, schema.as_ref(), parse, cx)).await?);
     }
     loop {
@@ -43,7 +44,7 @@ pub async fn ask<T: Output>(prompt: &str, agent: &Agent, cx: &Ctx) -> Result<T, 
             )
             .into());
         }
-        if let Some(answer) = take_answer(&mut chat, agent)? {
+        if let Some(answer) = take_parsed(&mut chat, agent, parse)? {
             return Ok(answer);
         }
     }
@@ -101,9 +102,9 @@ pub fn take_answer<T: Output>(chat: &mut Chat, agent: &Agent) -> Result<Option<T
 pub(super) fn take_parsed<T>(
     chat: &mut Chat,
     agent: &Agent,
-    parse: impl Fn(&str) -> Result<T, String>,
+    parse: impl Fn(&Message) -> Result<T, String>,
 ) -> Result<Option<T>, AgentError> {
-    match chat.answer().map(|answer| parse(answer.text())) {
+    match chat.answer().map(parse) {
         Some(Ok(answer)) => {
             chat.end_turn();
             Ok(Some(answer))

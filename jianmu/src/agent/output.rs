@@ -1,20 +1,23 @@
 //! A model's answer as a Rust value.
 
 use std::any::TypeId;
+use std::borrow::Cow;
 
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use crate::model::Message;
 use crate::model::json_answer::find_json;
+use crate::tool::ToolOutput;
 use crate::tool::schema::{Parameters, schema_of};
 
 /// The field that wraps an answer which is not an object. Servers accept only an object at the root of a
 /// schema.
 const WRAPPER: &str = "value";
 
-/// A type that a model's answer can be stored as. A `String` gets the text. For any other type, the model is
-/// asked for JSON in the type's schema. Derive `Deserialize` and `JsonSchema`, and your type has this trait.
+/// A type that a model's answer can be stored as. A `String` gets the text, and a [`Message`] gets the whole reply,
+/// with any pictures that the model has made. For any other type, the model is asked for JSON in the type's schema. Derive `Deserialize` and `JsonSchema`, and your type has this trait.
 #[diagnostic::on_unimplemented(
     message = "a model's answer cannot be stored as `{Self}`",
     label = "the key must be a `String`, or `Deserialize + JsonSchema`",
@@ -25,8 +28,24 @@ pub trait Output: DeserializeOwned + JsonSchema + Send + 'static {}
 #[diagnostic::do_not_recommend]
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Output for T {}
 
+/// It makes a `Message` an [`Output`]. No model is asked to follow this schema.
+impl JsonSchema for Message {
+    fn schema_name() -> Cow<'static, str> {
+        "Message".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        schemars::json_schema!({ "type": "object" })
+    }
+}
+
+fn is<T: Output, Other: 'static>() -> bool {
+    TypeId::of::<T>() == TypeId::of::<Other>()
+}
+
+/// Whether the model is asked for no JSON.
 pub(crate) fn is_text<T: Output>() -> bool {
-    TypeId::of::<T>() == TypeId::of::<String>()
+    is::<T, String>() || is::<T, Message>()
 }
 
 fn is_object(schema: &Value) -> bool {
@@ -43,8 +62,21 @@ pub(crate) fn schema<T: Output>() -> Option<Value> {
     })
 }
 
-pub(crate) fn parse<T: Output>(answer: &str) -> Result<T, serde_json::Error> {
-    if is_text::<T>() {
+/// As [`parse`], for a reply that no chat keeps. A text then names the reply's pictures, so that none is lost in silence.
+pub(crate) fn parse_unkept<T: Output>(reply: &Message) -> Result<T, serde_json::Error> {
+    if is::<T, String>() && reply.has_files() {
+        let text = ToolOutput::beside_files_of(reply, reply.text().to_owned()).into_text();
+        return serde_json::from_value(text.into());
+    }
+    parse(reply)
+}
+
+pub(crate) fn parse<T: Output>(reply: &Message) -> Result<T, serde_json::Error> {
+    if is::<T, Message>() {
+        return serde_json::from_value(serde_json::to_value(reply)?);
+    }
+    let answer = reply.text();
+    if is::<T, String>() {
         return serde_json::from_value(answer.into());
     }
     let schema = schema_of::<T>();

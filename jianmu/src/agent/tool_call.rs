@@ -1,7 +1,7 @@
 //! One call from a model. Whatever goes wrong becomes a result that the model can read.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use async_trait::async_trait;
@@ -16,6 +16,7 @@ use crate::core::BoxError;
 use crate::core::encoding::json::Json;
 use crate::core::failure::error_chain;
 use crate::core::store_error::StoreError;
+use crate::journal::call_identity::CallIdentity;
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::{CallEnding, Message, ToolCall, ToolSpec};
@@ -29,7 +30,7 @@ use crate::tool::invoke::{
 use crate::tool::policies::Policies;
 use crate::tool::{Batching, Next, Tool, ToolOutput, Verdict};
 
-const TAKEN_UP: &str = "(This is the result of the same call from before, which was interrupted. It has not run again.)";
+const TAKEN_UP: &str = "(This is the result of the same call from before. It has not run again.)";
 
 /// Why a call has no result.
 #[derive(Clone)]
@@ -301,7 +302,7 @@ impl CallAdapter for ModelAdapter {
 }
 
 impl PlannedCall {
-    /// If the next attempt may replace the chat, `held_calls` has the idempotency keys of the kept calls that it holds.
+    /// If the turn can get another attempt, `held_calls` has the idempotency keys of the kept calls that its chat holds.
     pub async fn run(
         self,
         permit: StartPermit,
@@ -321,12 +322,14 @@ impl PlannedCall {
         let is_read_only = invocation.traits.read_only;
         let may_repeat = is_read_only || invocation.traits.idempotent;
         let may_lose_chat = stored_by == StoredBy::Journal || held_calls.is_some();
-        invocation.is_kept_for_new_chat = held_calls.is_some() && !may_repeat;
+        invocation.is_kept_for_new_chat = may_lose_chat && !may_repeat;
+        let identity = (!is_read_only).then(|| identity_of(&tool, &invocation.checked));
         let effect = cx
-            .effect_of_call(&effect_name, invocation.checked.plain_digest, is_read_only)
+            .effect_of_call(&effect_name, invocation.checked.loose_digest, is_read_only)
             .also_spelled(invocation.checked.digest)
+            .identified_by(identity.as_ref())
             .in_private_chat(
-                may_lose_chat && !may_repeat,
+                invocation.is_kept_for_new_chat,
                 held_calls.as_deref().unwrap_or_default(),
             );
         let adapter = ModelAdapter(tool);
@@ -347,12 +350,9 @@ impl PlannedCall {
             Err(NoResult { text, ending: Some(ending) })
         };
         let mut failure = None;
+        let is_taken_up = matches!(ending, CallOutcome::TakenUp(_));
         let result = match ending {
-            CallOutcome::Succeeded(output) => Ok(output),
-            CallOutcome::TakenUp(output) => {
-                let text = format!("{}\n{TAKEN_UP}", output.text());
-                Ok(output.with_text(text))
-            }
+            CallOutcome::Succeeded(output) | CallOutcome::TakenUp(output) => Ok(output),
             CallOutcome::Failed(error) => Err(NoResult::error(error.to_string())),
             CallOutcome::HookFailed { error, .. } => {
                 failure = Some(AgentError::Hook(error));
@@ -365,14 +365,31 @@ impl PlannedCall {
             }
         };
         let has_effect = has_succeeded && !is_read_only;
+        let mut finished = finished(invocation.call(), result, &policies, &cx);
+        // The note is for the model alone, so result policies and listeners do not get it.
+        if is_taken_up {
+            let text = format!("{}\n{TAKEN_UP}", finished.result.text());
+            finished.result = finished.result.with_text(text);
+        }
         FinishedCall {
             effect_of: has_effect.then_some(adapter.0),
             idempotency_key: invocation.idempotency_key.take().filter(|_| has_effect),
             handoff: (has_succeeded && is_handoff)
                 .then(|| invocation.call().arguments()["to"].clone()),
             failure,
-            ..finished(invocation.call(), result, &policies, &cx)
+            ..finished
         }
+    }
+}
+
+fn identity_of(tool: &Arc<dyn Tool>, call: &CheckedCall) -> CallIdentity {
+    let binding = tool.__binding();
+    let object: Weak<dyn Tool> = Arc::downgrade(tool);
+    CallIdentity {
+        arguments: call.exact_digest,
+        bound_values: binding.values,
+        function: binding.function,
+        tool: Some(object),
     }
 }
 

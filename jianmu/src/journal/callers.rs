@@ -1,8 +1,8 @@
 //! Who has made a model's tool call.
 //!
-//! Two calls with the same name and arguments need not be the same work, because two agents may have bound other values
-//! to the tool, such as their customers. The journal cannot compare those values. So a call that has failed or been
-//! interrupted is taken up only from the same chat, or by another attempt at the same turn.
+//! Two calls with the same name and arguments need not be the same work, because two agents may serve two customers. So a
+//! call can be a repeat only of a call in the same chat, in another attempt at the same turn, or in
+//! [another branch](super::other_branches) of a `selector`.
 
 use serde::{Deserialize, Serialize};
 
@@ -41,29 +41,32 @@ impl Caller {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct TurnAttempts {
     /// The node that lasts for the whole turn: the loop of its rounds, or else the leaf. It is `None` if the turn gets
-    /// only one attempt.
+    /// only one attempt, and no other agent can take it over.
     node: Option<u32>,
-    /// Whether the next attempt may start with a chat that lacks this attempt's calls.
-    pub may_replace_chat: bool,
+}
+
+impl TurnAttempts {
+    /// Whether the journal must keep the turn's finished calls, because the next attempt may have a chat that lacks them.
+    pub fn keeps_calls(self) -> bool {
+        self.node.is_some()
+    }
 }
 
 impl Ctx {
-    /// How the turn of this leaf, which has the port `chat`, can get another attempt.
+    /// How the turn of this leaf can get another attempt.
     pub(crate) fn turn_attempts(&self) -> TurnAttempts {
         let Some(tree) = self.tree() else { return TurnAttempts::default() };
-        // Another attempt at a nested tree begins with a new state.
-        let is_nested = self.running_leaf().within.is_some();
-        let is_tree_attempted = is_nested || {
+        let is_tree_attempted = self.running_leaf().within.is_some() || {
             let table = self.shared.journal.table();
             table.hands_over || table.failed_rounds.is_some()
         };
-        let nodes = is_tree_attempted.then(|| tree.entries());
-        let Some(nodes) = nodes.or_else(|| tree.attempted_with(self.node)) else {
-            return TurnAttempts::default();
-        };
+        let mut other_branches =
+            tree.alternatives_to(self.node).flat_map(|(_, nodes)| nodes).flatten();
+        let is_attempted = is_tree_attempted
+            || tree.attempted_with(self.node).is_some()
+            || other_branches.any(|id| tree.get(id).is_some_and(|node| node.info.uses_ctx));
         TurnAttempts {
-            node: Some(tree.loop_of_turn(self.node).unwrap_or(self.node)),
-            may_replace_chat: is_nested || tree.may_replace_key(nodes, self.node, "chat"),
+            node: is_attempted.then(|| tree.loop_of_turn(self.node).unwrap_or(self.node)),
         }
     }
 

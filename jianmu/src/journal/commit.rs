@@ -145,7 +145,6 @@ impl Journal {
         counters.last_v1_entry.get_or_insert(counters.entries);
         self.change(|table| {
             table.counters = counters;
-            table.is_just_resumed = true;
             let mut cut_off = Vec::new();
             for name in document.names(RECORD) {
                 let (key, mut record) =

@@ -1,7 +1,7 @@
 //! A model's calls that have failed after some of their steps had happened.
 //!
-//! A model often makes such a call again. The finished steps wait beside the interrupted calls, and the next call with
-//! the same name, arguments and [caller](super::callers) takes them up. That call is approved and charged as a new one,
+//! A model often makes such a call again. The finished steps wait beside the interrupted calls, and the next call that
+//! is certainly the same takes them up. That call is approved and charged as a new one,
 //! so it takes them up only when it begins.
 
 use std::collections::BTreeSet;
@@ -72,6 +72,7 @@ impl Table {
             lifetime: Lifetime::ModelsCall,
             input: call.input,
             caller: call.caller,
+            identity: call.identity.clone(),
             seed: call.seed,
             edited: call.edited.clone(),
             ..Record::new(Stage::Failed(String::new()))
@@ -95,24 +96,20 @@ impl Table {
         true
     }
 
-    /// Gives the model's call at `key` the steps and the idempotency key of the same call that has failed, if one has.
-    pub fn take_up_failed_call(&mut self, key: &Key) {
-        let Some(call) = self.records.get(key) else { return };
-        let is_same = |failed: &Record| {
-            failed.input == call.input
-                && failed.edited == call.edited
-                && call.caller.continues(failed.caller)
+    /// Gives the model's call at `key` the steps and the idempotency key of the failed call at `aside`. Says whether it
+    /// could: the host must have edited both calls alike, and the new call must have no steps of its own yet.
+    pub fn continue_failed_call(&mut self, aside: &Key, key: &Key) -> bool {
+        let (Some(failed), Some(call)) = (self.records.get(aside), self.records.get(key)) else {
+            return false;
         };
-        let Some((aside, failed)) = self.failed_calls().find(|(_, failed)| is_same(failed)) else {
-            return;
-        };
-        if self.within(key.entry, &key.scope()).next().is_some() {
-            return;
+        if failed.edited != call.edited || self.within(key.entry, &key.scope()).next().is_some() {
+            return false;
         }
-        let (aside, seed) = (aside.clone(), failed.seed);
-        self.move_inside(&aside, key);
+        let seed = failed.seed;
+        self.move_inside(aside, key);
         self.edit(key, |call| call.seed = seed);
-        self.drop_interrupted(&aside);
+        self.drop_interrupted(aside);
+        true
     }
 
     /// Oldest first.

@@ -25,11 +25,11 @@ pub(crate) struct RunningLeaf {
 
 impl RunningLeaf {
     /// This leaf, and then the leaves that its tree is nested in.
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
+    pub(super) fn lineage(&self) -> impl Iterator<Item = &Self> {
         std::iter::successors(Some(self), |leaf| Some(&leaf.within.as_ref()?.outer_leaf))
     }
 
-    fn tree<'a>(&'a self, shared: &'a Shared) -> Option<&'a Description> {
+    pub(super) fn tree<'a>(&'a self, shared: &'a Shared) -> Option<&'a Description> {
         self.within.as_ref().map(|within| &within.tree).or_else(|| shared.tree.get())
     }
 

@@ -7,6 +7,7 @@
 mod answers;
 pub(crate) mod attempts;
 mod bookmarks;
+pub(crate) mod call_identity;
 pub(crate) mod callers;
 mod claim;
 mod commit;
@@ -22,6 +23,7 @@ mod identity;
 pub(crate) mod inbox;
 pub(crate) mod lasting;
 pub(crate) mod lingering;
+mod other_branches;
 mod private_calls;
 pub(crate) mod question;
 pub(crate) mod record;

@@ -3,8 +3,8 @@
 //! Such a chat ends with its attempt, so the model of the next attempt does not know what has been done. The journal
 //! keeps each call that has succeeded until the work ends. If the model makes the same call again, it gets that result.
 //!
-//! The same holds for a chat in a key that the next attempt may replace. That attempt may also have the same chat, so
-//! the chat lists the kept calls that it holds. If its model repeats one of those, it does so on purpose.
+//! The same holds for a chat in a key, if its turn can get another attempt. That attempt may also continue the turn in the
+//! same chat, so the chat lists the kept calls of its present turn. If its model repeats one of those, it does so on purpose.
 
 use super::attempts::Acts;
 use super::callers::Caller;
@@ -15,7 +15,16 @@ impl Record {
     pub fn is_finished_private_call(&self) -> bool {
         self.is_in_private_chat
             && self.lifetime == Lifetime::ModelsCall
-            && matches!(self.stage, Stage::Done(_))
+            && matches!(self.stage, Stage::Done(_) | Stage::Unreadable(_))
+    }
+
+    /// Whether it is a finished call that waits for a later attempt.
+    pub fn is_kept_call(&self) -> bool {
+        self.is_in_private_chat && self.lifetime == Lifetime::Work
+    }
+
+    pub fn is_kept_without_result(&self) -> bool {
+        self.is_kept_call() && matches!(self.stage, Stage::Unreadable(_))
     }
 }
 
@@ -46,24 +55,10 @@ impl Table {
         self.edit(&kept, |record| (record.lifetime, record.is_earlier) = (Lifetime::Work, true));
     }
 
-    /// Gives the call at `key` the record of a kept call with this `input`, if there is one that the chat does not hold.
-    /// `held` has the idempotency keys of the calls that the chat holds.
-    pub fn take_up_finished_call(
-        &mut self,
-        key: &Key,
-        input: Option<u64>,
-        caller: Caller,
-        held: &[String],
-    ) {
-        let prefix = kept_prefix(key, input);
-        let is_held = |kept: &Key| held.contains(&self.seed_of(kept).to_key(self.counters.nonce));
-        let kept = self.keys_within(self.keeping_entry(key, caller), &prefix);
-        let Some(kept) = kept.into_iter().find(|kept| !is_held(kept)) else { return };
-        self.rename(&kept, key);
-        self.edit(key, |record| {
-            record.lifetime = Lifetime::ModelsCall;
-            record.is_earlier = false;
-            record.caller = caller;
-        });
+    /// The kept calls with this `input`, in the chat or the turn of the call at `key`.
+    pub fn kept_calls(&self, key: &Key, input: Option<u64>, caller: Caller) -> Vec<Key> {
+        let mut kept = self.keys_within(self.keeping_entry(key, caller), &kept_prefix(key, input));
+        kept.retain(|key| self.records[key].is_kept_call());
+        kept
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RUN_ENTRY;
+use super::call_identity::CallIdentity;
 use super::callers::Caller;
 use crate::core::catching::Patterns;
 use crate::core::digest::{digest, digest_after};
@@ -152,6 +153,9 @@ pub(super) struct Record {
     /// Who has made it, if it is a model's call.
     #[serde(default, skip_serializing_if = "Caller::is_unstated")]
     pub caller: Caller,
+    /// What tells a model's call from other calls with the same input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Box<CallIdentity>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seed: Option<Seed>,
     /// Present from the start of an at-most-once effect until it has failed, or its code has been given its result.
@@ -188,6 +192,7 @@ impl Record {
             input: None,
             written_input: None,
             caller: Caller::default(),
+            identity: None,
             seed: None,
             subject: None,
             edited: None,

@@ -74,8 +74,6 @@ pub(super) struct Table {
     pub failed_rounds: Option<Vec<u64>>,
     /// Whether an at-most-once effect or a send has come up since a tree last waited for mail. A resume resets it.
     pub has_acted: bool,
-    /// Whether the run has been resumed, and no model call under a budget has ended since.
-    pub is_just_resumed: bool,
     /// Whether the run is to leave its records for another run when it finishes.
     pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.
@@ -196,7 +194,7 @@ impl Table {
         }
         if record.is_unknown() {
             self.unknown.insert(key.clone());
-            if let Some(input) = record.input {
+            for input in [record.input, record.written_input].into_iter().flatten() {
                 *self.unknown_inputs.entry(input).or_default() += 1;
             }
         }
@@ -213,11 +211,12 @@ impl Table {
         }
         if self.unknown.remove(&key) {
             self.must_wake = true;
-            if let Some(input) = record.input
-                && let Some(count) = self.unknown_inputs.remove(&input)
-                && count > 1
-            {
-                self.unknown_inputs.insert(input, count - 1);
+            for input in [record.input, record.written_input].into_iter().flatten() {
+                if let Some(count) = self.unknown_inputs.remove(&input)
+                    && count > 1
+                {
+                    self.unknown_inputs.insert(input, count - 1);
+                }
             }
         }
         if self.is_attached && record.is_stored() {

@@ -4,7 +4,6 @@ use serde_json::Value;
 
 use super::answers::Asking;
 use super::attempts::Ending;
-use super::callers::Caller;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::saga::Trace;
 use super::table::Table;
@@ -77,25 +76,6 @@ impl Table {
     pub fn drop_interrupted(&mut self, key: &Key) {
         self.interrupted.remove(key);
         self.endings.push(Ending::Work(key.entry));
-    }
-
-    /// Makes the call at `key` another attempt at an interrupted call of `caller` with one of these inputs, if there is one.
-    pub fn take_up_interrupted(
-        &mut self,
-        key: &Key,
-        inputs: [Option<u64>; 2],
-        caller: Caller,
-    ) -> bool {
-        let is_same = |aside: &&Key| {
-            self.records.get(*aside).is_some_and(|it| {
-                inputs.contains(&it.input) && !it.is_failed_call() && caller.continues(it.caller)
-            })
-        };
-        let Some(aside) = self.interrupted.iter().find(is_same).cloned() else { return false };
-        self.interrupted.remove(&aside);
-        self.rename(&aside, key);
-        self.edit(key, |record| record.caller = caller);
-        true
     }
 
     /// Acts on the host's answer about the unknown outcome at `key`.

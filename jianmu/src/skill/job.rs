@@ -4,6 +4,7 @@ use jianmu_macros::{State, node, tree};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::input_files::prompt_of;
 use super::offer::loosest;
 use super::{Orchestration, Skill, SkillOffer, program, values};
 use crate::agent::converse::converse;
@@ -16,7 +17,7 @@ use crate::journal::ctx::Ctx;
 use crate::model::json_answer::{find_json, unfenced};
 use crate::model::{Message, Role};
 use crate::tick::node::Node;
-use crate::tool::text_of;
+use crate::tool::{ToolOutput, text_of};
 
 /// The settings of [`run_skill`](fn@run_skill): which skills it runs, with which agent, and how it shares the
 /// chat.
@@ -208,8 +209,8 @@ struct StoredJob {
 /// Runs a job's skills on `input`, which is text, or a struct of the skill's `inputs`.
 ///
 /// A single tree skill with `orchestration: direct` runs with no model. Otherwise the job's agent is
-/// given the skills, in a chat of its own. A `String` key gets the answer as text, and any other type
-/// is read from it, as for [`ask`](fn@crate::agent::ask). A single skill's `outputs` are checked.
+/// given the skills, in a chat of its own. A `String` key gets the answer as text, a [`Message`] also
+/// gets the model's pictures, and any other type is read from the text, as for [`ask`](fn@crate::agent::ask). A single skill's `outputs` are checked.
 ///
 /// It is halted, suspended and resumed like any node: a tree carries on at its running nodes.
 ///
@@ -229,26 +230,30 @@ pub async fn run_skill<I: Serialize + Sync, T: Output>(
     let own_chat = job.own_chat(chat);
     let given_outputs = job.given_outputs()?;
     let unfit = |error: serde_json::Error| JobError::Output(error.to_string());
-    let (answer, text) = match job.direct() {
+    let (answer, reply) = match job.direct() {
         Some(skill) => {
             let outputs = given_outputs.or(skill.outputs());
             let result =
                 program::run(skill, &input, outputs, &own_chat, job.agent.as_ref(), cx).await?;
             let text = if result.is_null() { String::new() } else { text_of(&result) };
-            let answer =
-                if output::is_text::<T>() { output::parse(&text) } else { T::deserialize(&result) };
-            (answer.map_err(unfit)?, text)
+            let reply = Message::assistant(text);
+            let answer = if output::is_text::<T>() {
+                output::parse(&reply)
+            } else {
+                T::deserialize(&result)
+            };
+            (answer.map_err(unfit)?, reply)
         }
         None => {
-            let text = with_agent::<T>(job, &skills, &input, own_chat, cx).await?;
-            (read(&text).map_err(unfit)?, text)
+            let reply = with_agent::<T>(job, &skills, &input, own_chat, cx).await?;
+            (read(&reply).map_err(unfit)?, reply)
         }
     };
     let pushes =
         job.push_to_chat.unwrap_or_else(|| skills.iter().any(|skill| skill.pushes_to_chat()));
-    if pushes && !text.is_empty() {
-        chat.push(Message::user(text_of(&input)));
-        chat.push(Message::assistant(text));
+    if pushes && (!reply.text().is_empty() || reply.has_files()) {
+        chat.push(prompt_of(input));
+        chat.push(reply);
     }
     Ok(answer)
 }
@@ -258,13 +263,14 @@ fn is_value<T: Output>() -> bool {
 }
 
 /// Reads the answer as a `T`. If `T` is `Value`, an answer that is no JSON object or list becomes a string.
-fn read<T: Output>(answer: &str) -> serde_json::Result<T> {
+fn read<T: Output>(reply: &Message) -> serde_json::Result<T> {
     if !is_value::<T>() {
-        return output::parse(answer);
+        return output::parse_unkept(reply);
     }
-    let json = serde_json::from_str::<Value>(unfenced(answer)).ok();
+    let answer = &output::parse_unkept::<String>(reply)?;
+    let json = serde_json::from_str::<Value>(unfenced(reply.text())).ok();
     let json = json.filter(|json| json.is_object() || json.is_array());
-    serde_json::from_value(json.unwrap_or_else(|| answer.into()))
+    serde_json::from_value(json.unwrap_or_else(|| answer.as_str().into()))
 }
 
 /// One turn of the job's agent.
@@ -282,7 +288,8 @@ struct AgentTurn {
 
 #[derive(State, Default, Serialize, Deserialize)]
 struct Answered {
-    text: Option<String>,
+    /// It is stored as a string, unless the model has made pictures.
+    text: Option<ToolOutput>,
 }
 
 /// Runs one turn of the job's agent, under the skills' time limit, and gives its answer.
@@ -292,15 +299,15 @@ async fn with_agent<T: Output>(
     input: &Value,
     mut chat: Chat,
     cx: &Ctx,
-) -> Result<String, JobError> {
+) -> Result<Message, JobError> {
     let agent = job.agent.clone().ok_or(JobError::NoAgent)?.skills(job.offer.clone());
     let only = job.single();
     // Text is left to the model, which takes from it what the skill needs.
     let prompt = match only.filter(|skill| skill.inputs().is_some() && !input.is_string()) {
-        Some(skill) => text_of(&values::take_inputs(skill, input).map_err(JobError::Input)?.into()),
-        None => text_of(input),
+        Some(skill) => values::take_inputs(skill, input).map_err(JobError::Input)?.into(),
+        None => input.clone(),
     };
-    chat.enter_turn(&prompt);
+    chat.begin_turn(prompt_of(prompt));
     let (schema, outputs) = match (job.given_outputs()?, output::schema::<T>()) {
         (Some(given), _) => (Some(given.clone()), Some(given.clone())),
         // The key's own type takes the place of the skill's outputs.
@@ -310,7 +317,9 @@ async fn with_agent<T: Output>(
             (declared.clone(), declared)
         }
     };
-    let fits_key = |text: &str| read::<T>(text).map(drop).map_err(|error| error.to_string());
+    let fits_key = |text: &str| {
+        read::<T>(&Message::assistant(text)).map(drop).map_err(|error| error.to_string())
+    };
     let turn = AgentTurn { agent, chat, schema, outputs, fits_key };
     let tree = tree! { <Answered> answer(turn = turn) -> text };
     let limit = loosest(skills, |skill| skill.constraints().timeout());
@@ -319,11 +328,13 @@ async fn with_agent<T: Output>(
         None => tree.boxed(),
     };
     let answered = cx.run_tree(tree, Answered::default()).await.map_err(JobError::Failed)?;
-    Ok(answered.text.unwrap_or_default())
+    let answer = answered.text.unwrap_or_default();
+    let reply = Message::assistant(answer.text());
+    Ok(answer.images().iter().cloned().fold(reply, Message::with_image))
 }
 
 #[node]
-async fn answer(turn: &AgentTurn, cx: &Ctx) -> Result<String, Fatal> {
+async fn answer(turn: &AgentTurn, cx: &Ctx) -> Result<ToolOutput, Fatal> {
     let parse = |text: &str| {
         let Some(outputs) = &turn.outputs else {
             return (turn.fits_key)(text).map(|()| text.to_owned());
@@ -333,5 +344,6 @@ async fn answer(turn: &AgentTurn, cx: &Ctx) -> Result<String, Fatal> {
             (turn.fits_key)(&text).map(|()| text)
         })
     };
-    Ok(converse(&mut turn.chat.clone(), &turn.agent, turn.schema.as_ref(), parse, cx).await?)
+    let read = |reply: &Message| Ok(ToolOutput::beside_files_of(reply, parse(reply.text())?));
+    Ok(converse(&mut turn.chat.clone(), &turn.agent, turn.schema.as_ref(), read, cx).await?)
 }

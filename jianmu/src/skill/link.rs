@@ -15,12 +15,15 @@ use super::tree::mistake::Mistake;
 use super::tree::{build, calls, given, parse};
 use super::{Execution, Registry, Skill, discover, load, values};
 use crate::tool::ToolSet;
+use crate::tool::binding::Binding;
 
 /// The tools and the tree that a skill has been given from the registry.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Links {
     pub tools: ToolSet,
     pub tree: Option<Program>,
+    /// The `#[bind]` values of the tools that the tree may call.
+    pub binding: Binding,
 }
 
 /// Looks up the skill's tools and tree. If one is missing, or the tree fails its checks, the skill becomes
@@ -38,6 +41,7 @@ pub(super) fn link(mut skill: Skill, registry: &Registry) -> Skill {
         }
     }
     if skill.execution() == Execution::Tree {
+        links.binding = Binding::of_all(&registry.tools);
         match program(&mut skill, registry) {
             Ok(program) => links.tree = Some(program),
             Err(mistakes) => reasons.push(mistakes.join("\n")),

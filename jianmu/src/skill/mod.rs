@@ -12,6 +12,7 @@ mod discover;
 mod duration;
 mod error;
 mod front_matter;
+mod input_files;
 mod job;
 mod link;
 mod load;

@@ -10,6 +10,7 @@ use super::tools::{RUN_SCRIPT, interpreter_of};
 use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
+use crate::tool::binding::Binding;
 use crate::tool::{Tool, ToolOutput};
 
 const FILE_TOOLS: [&str; 5] =
@@ -111,6 +112,10 @@ impl Tool for PatternedTool {
 
     fn is_journaled(&self) -> bool {
         self.tool.is_journaled()
+    }
+
+    fn __binding(&self) -> Binding {
+        self.tool.__binding()
     }
 }
 

@@ -13,6 +13,7 @@ use crate::core::BoxError;
 use crate::journal::ctx::Ctx;
 use crate::model::ToolSpec;
 use crate::tool::arguments::check_by_schema;
+use crate::tool::binding::Binding;
 use crate::tool::builtin::Files;
 use crate::tool::text_of;
 use crate::tool::{Tool, ToolSet};
@@ -193,5 +194,9 @@ impl Tool for TreeTool {
 
     fn is_journaled(&self) -> bool {
         true
+    }
+
+    fn __binding(&self) -> Binding {
+        self.skill.0.links.binding
     }
 }

@@ -1,7 +1,9 @@
 //! A call on its way to the guards: its arguments are read, shown to the hooks, and checked.
 
 use super::arguments::Checker;
-use super::arguments::spelling::{is_plain, make_plain};
+use super::arguments::spelling::{
+    has_one_spelling, leave_out_hidden_defaults, make_exact, make_loose,
+};
 use super::policies::Policies;
 use crate::core::BoxError;
 use crate::core::digest::{digest, digest_canonical};
@@ -15,8 +17,10 @@ pub(crate) struct CheckedCall {
     pub flaw: Option<String>,
     /// A digest of the name, and of the arguments as they were written. The journal knows a leaf's call by it.
     pub digest: u64,
-    /// The same for the arguments that the tool gets, however they were written. The journal knows a model's call by it.
-    pub plain_digest: u64,
+    /// The same for the exact [spelling](super::arguments::spelling) of the arguments that the tool gets.
+    pub exact_digest: u64,
+    /// The same for their loose spelling. The journal knows a model's call by it.
+    pub loose_digest: u64,
     checker: Checker,
     /// The names of the arguments that hooks have added.
     added: Vec<String>,
@@ -49,14 +53,20 @@ impl CheckedCall {
             is_converted = checker.check(&mut changed, &added);
             call = changed;
         }
-        let plain_digest = if is_converted == Ok(false) && is_plain(call.arguments()) {
-            digest
-        } else {
+        let mut exact_digest = digest;
+        let mut loose_digest = digest;
+        if is_converted != Ok(false) || !has_one_spelling(call.arguments(), checker.schema()) {
             let mut arguments = call.arguments().clone();
-            make_plain(&mut arguments, checker.schema());
-            digest_of(call.name(), &arguments)
-        };
-        Ok(Self { call, flaw: is_converted.err(), digest, plain_digest, checker, added })
+            make_exact(&mut arguments, checker.typed_schema());
+            exact_digest = digest_of(call.name(), &arguments);
+            if let Some(schema) = checker.typed_schema() {
+                leave_out_hidden_defaults(&mut arguments, schema);
+            }
+            make_loose(&mut arguments, checker.schema());
+            loose_digest = digest_of(call.name(), &arguments);
+        }
+        let flaw = is_converted.err();
+        Ok(Self { call, flaw, digest, exact_digest, loose_digest, checker, added })
     }
 
     /// Puts the host's `arguments` in place of the call's, unless they have a flaw.

@@ -1,13 +1,14 @@
 //! What `#[tool]` and `tools!` expand to.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::arguments::typed::{Parameter, check_by_types};
+use super::binding::Binding;
 use super::invoke::Attempt;
 use super::schema::ToolArgument;
 use super::{Tool, ToolOutput, ToolSet};
@@ -41,6 +42,9 @@ pub struct FnTool<B> {
     traits: Traits,
     binds: B,
     call: Call<B>,
+    read_binding: fn(&B) -> Binding,
+    /// It is read once, at the first call that needs it.
+    binding: OnceLock<Binding>,
 }
 
 impl<B: Send + Sync + 'static> FnTool<B> {
@@ -50,9 +54,19 @@ impl<B: Send + Sync + 'static> FnTool<B> {
         parameters: &[Parameter],
         traits: Traits,
         binds: B,
+        read_binding: fn(&B) -> Binding,
         call: Call<B>,
     ) -> SharedTool {
-        Arc::new(Self { spec, parameters: parameters.to_vec(), traits, binds, call })
+        let parameters = parameters.to_vec();
+        Arc::new(Self {
+            spec,
+            parameters,
+            traits,
+            binds,
+            call,
+            read_binding,
+            binding: OnceLock::new(),
+        })
     }
 }
 
@@ -88,6 +102,10 @@ impl<B: Send + Sync + 'static> Tool for FnTool<B> {
 
     fn is_journaled(&self) -> bool {
         self.traits.journaled
+    }
+
+    fn __binding(&self) -> Binding {
+        *self.binding.get_or_init(|| (self.read_binding)(&self.binds))
     }
 }
 

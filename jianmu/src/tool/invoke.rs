@@ -42,7 +42,7 @@ pub(crate) struct Invocation {
     pub ask: Option<String>,
     pub policies: Policies,
     pub budgets: Budgets,
-    /// Whether the journal keeps the result beside the caller's chat, which the next attempt may replace.
+    /// Whether the journal keeps the result for the next attempt, whose chat may lack the call.
     pub is_kept_for_new_chat: bool,
     /// The call's idempotency key, once the call has run, if it is kept in that way or is inside a saga step.
     pub idempotency_key: Option<String>,
@@ -88,7 +88,7 @@ pub(crate) enum StoredBy {
 /// How a call ended.
 pub(crate) enum CallOutcome<V> {
     Succeeded(V),
-    /// The same call was interrupted earlier, and the host has since given its result. The tool has not run again.
+    /// The result is that of the same call from earlier, or the host's about that call. The tool has not run again.
     TakenUp(V),
     Failed(BoxError),
     /// The tool ran, and then a hook failed.
@@ -329,7 +329,7 @@ impl Invocation {
         if !is_models_call {
             self.policies.cap(&mut message);
         }
-        let is_kept = self.is_kept_for_new_chat && matches!(ending, CallOutcome::Succeeded(_));
+        let is_kept = self.is_kept_for_new_chat && matches!(ran, ToolRun::Succeeded);
         let ended = match (&ending, ran) {
             (_, ToolRun::CutOff) => begun.cut_off(message),
             _ if stored_by == StoredBy::Caller && !is_kept => {
@@ -348,7 +348,9 @@ impl Invocation {
                 }
             },
             // The effect has happened, so another attempt must not take this for a failure.
-            (_, ToolRun::Succeeded) if !is_models_call => begun.succeed_unreadably(message),
+            (_, ToolRun::Succeeded) if !is_models_call || self.is_kept_for_new_chat => {
+                begun.succeed_unreadably(message)
+            }
             (CallOutcome::Failed(error), _) => begun.fail(message, Some(&**error), is_fatal),
             _ => begun.fail(message, None, is_fatal),
         };

@@ -262,10 +262,10 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
     let safety = if is_kept { Safety::AtMostOnce } else { traits.safety() };
     let effect = cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety);
     // A model's call of the same tool, whose outcome is unknown, holds this call up too.
-    let effect = if checked.plain_digest == checked.digest {
+    let effect = if checked.loose_digest == checked.digest {
         effect
     } else {
-        effect.also_spelled(checked.plain_digest)
+        effect.also_spelled(checked.loose_digest)
     };
     if cx.is_leaf(name) || cx.is_leaf(call_tool::__META.name) {
         effect.withdraw_other_approvals();

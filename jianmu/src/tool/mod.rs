@@ -5,6 +5,7 @@
 
 pub(crate) mod arguments;
 pub(crate) mod attempts;
+pub(crate) mod binding;
 #[cfg(feature = "builtin")]
 pub mod builtin;
 pub(crate) mod checked;
@@ -28,6 +29,7 @@ mod span;
 use async_trait::async_trait;
 use serde_json::Value;
 
+use self::binding::Binding;
 pub use self::leaf::call_tool;
 pub use self::output::ToolOutput;
 pub use self::policy::{Batching, Guard, Next, ToolHook, ToolPolicy, Verdict};
@@ -94,6 +96,12 @@ pub trait Tool: Send + Sync + 'static {
     /// crash, such a tool runs again from its start, and its finished steps are replayed.
     fn is_journaled(&self) -> bool {
         false
+    }
+
+    /// What the tool's `#[bind]` values are known by.
+    #[doc(hidden)]
+    fn __binding(&self) -> Binding {
+        Binding::default()
     }
 }
 

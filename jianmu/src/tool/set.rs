@@ -168,7 +168,6 @@ impl ToolSet {
             .get(self.specs.iter().position(|spec| spec.name().eq_ignore_ascii_case(name.trim()))?)
     }
 
-    #[cfg(any(feature = "serve", feature = "skill", feature = "swarm"))]
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<dyn Tool>> {
         self.tools.iter()
     }

@@ -143,7 +143,6 @@ impl Chat {
         let count = archive.count.saturating_sub(self.archived()).min(self.messages.len());
         self.messages.drain(..count);
         self.messages.shrink_to_fit();
-        self.marks.drop_oldest();
         self.undoable.retain(|call| call.reply >= archive.count);
         (self.conversing.archive, self.prompt, self.memo) = (Some(archive), None, Memo::default());
     }

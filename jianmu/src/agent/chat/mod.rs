@@ -162,6 +162,7 @@ impl Chat {
         self.prompt = Some(self.messages.len());
         self.push(prompt);
         self.effects.clear();
+        self.marks.kept.clear();
         self.reset_counts();
     }
 
@@ -236,6 +237,7 @@ impl Chat {
 
     pub(super) fn end_turn(&mut self) {
         self.prompt = None;
+        self.marks.kept.clear();
     }
 
     /// Whether a turn has begun whose answer no node has taken yet.

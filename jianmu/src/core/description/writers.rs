@@ -45,28 +45,6 @@ impl Description {
         })
     }
 
-    /// Whether one of `nodes` declares the key at `port` of the leaf `id`, stores a whole new value in that key, or
-    /// is a leaf outside the subtree of `id` that holds the key as `&mut`.
-    pub fn may_replace_key(&self, nodes: &[DescribedNode], id: u32, port: &str) -> bool {
-        let wires = self.get(id).map(|leaf| leaf.info.wires).unwrap_or_default();
-        let Some(wire) = wires.iter().find(|wire| wire.port == port) else { return false };
-        let own_call = self.scopes(id).skip(1).find(|node| node.info.is_function);
-        let is_own = |node: &DescribedNode| {
-            let mut around = node.parent.into_iter().flat_map(|parent| self.lineage(parent));
-            own_call.is_some_and(|call| around.any(|outer| std::ptr::eq(outer, call)))
-        };
-        nodes.iter().any(|node| {
-            let is_leaf = || {
-                self.get(node.end.saturating_sub(1)).is_some_and(|last| std::ptr::eq(last, node))
-            };
-            let replaces =
-                |it: &&Wire| it.writes && (it.port.is_empty() || (is_leaf() && !is_own(node)));
-            let stores = node.info.wires.iter().filter(replaces);
-            let mut keys = stores.map(root_of).chain(node.locals.iter().map(|local| local.name));
-            keys.any(|key| self.names_key(id, wire, key))
-        })
-    }
-
     /// The `loop_until_success` whose rounds are those of one turn, if that is the nearest loop around the leaf `id`.
     pub fn loop_of_turn(&self, id: u32) -> Option<u32> {
         const LOOPS: [&str; 5] =

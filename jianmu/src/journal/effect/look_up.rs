@@ -111,6 +111,11 @@ impl<'a> Effect<'a> {
         if is_to_run && table.is_held_up(&self.key, self.input) {
             return Err(Activity::Settling);
         }
+        if let Some(doubt) = self.doubt_about_repeat(table) {
+            self.start_afresh(table);
+            self.put_to_host(table, intent, &doubt);
+            return self.read_record(table, intent);
+        }
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
         match recorded_stage {
             RecordedStage::New => self.start_afresh(table),
@@ -184,7 +189,9 @@ impl<'a> Effect<'a> {
                 });
             }
             Stage::Done(_) if is_kept_for_work => INPUT_HAS_CHANGED.to_owned(),
-            Stage::Unreadable(why) if is_kept_for_work => format!("it has succeeded, but {why}"),
+            Stage::Unreadable(why) if self.outlasts_attempt() => {
+                format!("it has succeeded, but {why}")
+            }
             Stage::Denied(reason) if is_replay || is_kept_for_work => {
                 return Ok(RecordedStage::Denied(reason.clone()));
             }
@@ -249,7 +256,7 @@ impl<'a> Effect<'a> {
 }
 
 impl<'a> Recorded<'a> {
-    /// Whether it is the result of an interrupted call that a model has made again.
+    /// Whether it is the result of an earlier call that a model has made again.
     pub fn is_of_earlier_call(&self) -> bool {
         self.effect.is_taken_up
     }

@@ -8,6 +8,7 @@
 
 mod look_up;
 mod model_call;
+mod repeats;
 mod run;
 
 use serde_json::Value;
@@ -18,6 +19,7 @@ pub(crate) use self::run::Cleared;
 use super::Journal;
 use super::answers::Asking;
 use super::attempts::Acts;
+use super::call_identity::CallIdentity;
 use super::claim::{Activity, ClaimId};
 use super::ctx::Ctx;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
@@ -80,11 +82,13 @@ pub(crate) struct Effect<'a> {
     counted_as: Option<String>,
     claim: Option<ClaimId>,
     has_record: bool,
-    /// Whether it has taken up a model's interrupted call.
+    /// Whether it has taken up an earlier call of a model, and the model is to be told so.
     is_taken_up: bool,
     is_in_private_chat: bool,
     /// For a model's call, the idempotency keys of the kept calls that its chat holds.
     held_calls: &'a [String],
+    /// Present if it is a model's call of a tool that is not read-only.
+    identity: Option<&'a CallIdentity>,
     /// Whether its input may differ from an earlier attempt's, though their digests are the same.
     has_unseen_input: bool,
     /// Whether it is a model call whose record says that it is under way.
@@ -107,6 +111,7 @@ impl<'a> Effect<'a> {
             is_taken_up: false,
             is_in_private_chat: false,
             held_calls: &[],
+            identity: None,
             has_unseen_input: false,
             is_marked: false,
         }
@@ -126,6 +131,12 @@ impl<'a> Effect<'a> {
     pub fn in_private_chat(mut self, is_private: bool, held_calls: &'a [String]) -> Self {
         self.is_in_private_chat = is_private;
         self.held_calls = held_calls;
+        self
+    }
+
+    /// Says what tells a model's call from other calls with the same input.
+    pub fn identified_by(mut self, identity: Option<&'a CallIdentity>) -> Self {
+        self.identity = identity;
         self
     }
 
@@ -238,25 +249,6 @@ impl<'a> Effect<'a> {
         Ok(())
     }
 
-    /// Finds the record of a model's call: its own from before a resume, or that of the same call from earlier.
-    fn find_models_call(&mut self, table: &mut Table) {
-        let (written, caller) = (self.other_input.or(self.input), self.cx.caller);
-        if self.is_in_private_chat && !table.records.contains_key(&self.key) {
-            table.take_up_finished_call(&self.key, self.input, caller, self.held_calls);
-        }
-        if let Some(record) = table.records.get(&self.key) {
-            // The release that made the record may have converted the arguments in another way, or not at all.
-            if record.written_input.or(record.input) == written {
-                self.input = record.input;
-            }
-        } else if self.lifetime == Lifetime::ModelsCall
-            && table.take_up_interrupted(&self.key, [self.input, written], caller)
-        {
-            self.is_taken_up = true;
-            self.input = table.records.get(&self.key).and_then(|record| record.input);
-        }
-    }
-
     fn new_seed(&self, table: &mut Table) -> Seed {
         if self.owner == Owner::Itself {
             let entry = table.new_entry();
@@ -286,6 +278,7 @@ impl<'a> Effect<'a> {
         if self.owner == Owner::Itself {
             record.written_input = self.other_input;
             record.caller = self.cx.caller;
+            record.identity = self.identity.cloned().map(Box::new);
         }
         table.put(self.key.clone(), record);
     }

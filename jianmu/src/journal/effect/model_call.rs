@@ -1,15 +1,14 @@
 //! The record that a model call is under way, by which a resumed run knows that it owes its budgets for the call.
 //!
-//! A model call does not wait for a commit, and the record must not cause one. So it is written only for a node's first
-//! call, where it goes with the commit that stores the node as running. After a resume it is written for any call, until
-//! one has ended. So a run that is killed again and again at the same call is charged for all but the first.
+//! The record is written only under a budget, and the model call does not wait until it is stored. For a node's first
+//! call, it goes with the commit that stores the node as running. Any other call asks for a commit.
 
 use super::{Cleared, Effect};
 use crate::journal::record::Stage;
 use crate::journal::table::Table;
 
 impl Cleared<'_> {
-    /// Replaces the record of the model call. If the call `has_budget`, the new one may say that it is under way.
+    /// Replaces the record of the model call. If the call `has_budget`, the new one says that it is under way.
     pub fn mark_model_call(&mut self, has_budget: bool) {
         let is_resumed = self.is_resumed();
         let effect = &mut self.effect;
@@ -22,9 +21,12 @@ impl Cleared<'_> {
             && effect.key.name.ends_with("#1");
         journal.change(|table| {
             effect.start_afresh(table);
-            effect.is_marked = has_budget && (is_nodes_first || table.is_just_resumed);
-            if effect.is_marked {
+            effect.is_marked = has_budget;
+            if has_budget {
                 table.set_stage(&effect.key, Stage::Begun);
+                if !is_nodes_first {
+                    table.flush(false);
+                }
             }
         });
     }
@@ -33,10 +35,8 @@ impl Cleared<'_> {
 impl Effect<'_> {
     /// Notes that the model call is not under way. If it was halted, it has been charged already.
     pub(super) fn unmark(&self, table: &mut Table) {
-        match table.records.get(&self.key).map(|record| &record.stage) {
-            Some(Stage::Begun) => table.set_stage(&self.key, Stage::Unrecorded),
-            Some(Stage::Done(_)) => table.is_just_resumed = false,
-            _ => {}
+        if table.records.get(&self.key).is_some_and(|record| matches!(record.stage, Stage::Begun)) {
+            table.set_stage(&self.key, Stage::Unrecorded);
         }
     }
 }

@@ -77,9 +77,7 @@ impl<'a> Cleared<'a> {
                 return Err(Activity::HeldBack);
             }
             effect.pass_unknown_outcomes(table)?;
-            if effect.lifetime == Lifetime::ModelsCall {
-                table.take_up_failed_call(&effect.key);
-            }
+            effect.take_up_failed_call(table);
             let is_recorded = safety != Safety::Harmless || effect.is_marked;
             let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);

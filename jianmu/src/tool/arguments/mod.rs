@@ -78,6 +78,14 @@ impl Checker {
         }
     }
 
+    /// The same, if the tool reads its arguments with serde.
+    pub(crate) fn typed_schema(&self) -> Option<&Value> {
+        match self {
+            Self::Tool(tool) if tool.__binding().is_typed => self.schema(),
+            _ => None,
+        }
+    }
+
     /// Runs the check. If the schema refuses the arguments, tries again without the `added` names that it does not list.
     fn run_ignoring(&self, arguments: &mut Value, added: &[String]) -> Result<(), BoxError> {
         let error = match self.run(arguments) {
