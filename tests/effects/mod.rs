@@ -7,6 +7,7 @@ mod cancels;
 mod failed_calls;
 mod fallback_agents;
 mod fatal;
+mod handlers;
 mod identity;
 mod last_rounds;
 mod new_work;

@@ -221,7 +221,10 @@ impl Table {
                 continue;
             }
             let may_last = matches!(record.lifetime, Lifetime::Work | Lifetime::Unstated);
-            if !(record.is_unknown() || (may_last && record.is_decided())) {
+            if record.is_sent() {
+                self.set_stage(&key, Stage::Sent);
+                self.edit(&key, |record| record.is_earlier = true);
+            } else if !(record.is_unknown() || (may_last && record.is_decided())) {
                 self.remove(&key);
             } else if !record.is_earlier {
                 self.edit(&key, |record| record.is_earlier = true);

@@ -57,6 +57,8 @@ pub struct Ctx {
 #[derive(Default)]
 struct Attempt {
     uses: Mutex<BTreeMap<String, Uses>>,
+    /// The name of the step that has failed, if no step has acted since.
+    failed_step: Mutex<Option<String>>,
     /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
     recorder: OnceLock<Arc<Recorder>>,
     /// The extension that the code asks for at every operation.
@@ -262,6 +264,11 @@ impl Ctx {
         self.with_uses(name, |uses| {
             *uses = Uses { count: uses.count.saturating_sub(1), follows_failure: true };
         });
+    }
+
+    /// Sets the name of the step that has just failed. Gives the name that was set before.
+    pub(super) fn replace_failed_step(&self, name: Option<String>) -> Option<String> {
+        std::mem::replace(&mut lock(&self.attempt.failed_step), name)
     }
 
     /// The recorder of this attempt's operations.

@@ -26,7 +26,7 @@ impl Record {
     }
 
     /// Whether the record, which is at `key`, is of an at-most-once effect that has happened, or may have.
-    fn must_not_repeat(&self, key: &Key) -> bool {
+    pub fn must_not_repeat(&self, key: &Key) -> bool {
         let has_happened = match &self.stage {
             Stage::Done(result) if is_operation(&key.name) => !is_error(result),
             stage => matches!(stage, Stage::Done(_) | Stage::Settled(_) | Stage::Unreadable(_)),
@@ -44,7 +44,11 @@ fn is_error(result: &Json) -> bool {
 impl Table {
     /// The records inside the effect at `key`, with those of the trees that have run inside it.
     pub fn records_inside(&self, key: &Key) -> Vec<Key> {
-        let mut unvisited = self.keys_within(key.entry, &key.scope());
+        self.with_inner_trees(self.keys_within(key.entry, &key.scope()))
+    }
+
+    /// The records at these keys, and those of the trees that have run inside them.
+    pub fn with_inner_trees(&self, mut unvisited: Vec<Key>) -> Vec<Key> {
         let (mut inside, mut trees) = (Vec::new(), BTreeSet::new());
         while let Some(inner) = unvisited.pop() {
             if let Some(tree) = self.records[&inner].tree.filter(|tree| trees.insert(*tree)) {

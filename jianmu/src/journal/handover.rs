@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::attempts::Remembered;
 use super::ctx::Ctx;
+use super::handlers::Doubt;
 use super::record::{Key, Lifetime, Record, Stage};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
@@ -32,6 +33,9 @@ pub(crate) struct Handover {
     places: Vec<(u64, String)>,
     /// The ids of the open requests among the records. The next run asks under the same ids.
     requests: Vec<String>,
+    /// Whether an error handler in the tree around the run has put all of these effects in doubt.
+    #[serde(default, skip_serializing_if = "Doubt::is_none")]
+    pub doubt: Doubt,
 }
 
 impl Handover {
@@ -56,6 +60,7 @@ fn is_handed_over(key: &Key, record: &Record) -> bool {
         }
         Lifetime::ModelsCall => is_in_doubt || key.name == INTERRUPTED,
         Lifetime::Attempt => is_in_doubt,
+        Lifetime::Idempotent => is_in_doubt || matches!(record.stage, Stage::Sent),
         Lifetime::Request => false,
     };
     let is_note = key.entry == super::LASTING_ENTRY || key.name.starts_with('/');
@@ -100,7 +105,7 @@ impl Journal {
         for entry in table.places.entries_after(0) {
             places.push((entry, serde_json::to_string(&table.places.of(entry))?));
         }
-        Ok(Handover { counters: table.counters, records, places, requests })
+        Ok(Handover { counters: table.counters, records, places, requests, doubt: Doubt::None })
     }
 
     /// The handover that the run has left, if it has finished.
@@ -143,7 +148,10 @@ impl Journal {
                 if record.lifetime == Lifetime::ModelsCall && key.name == INTERRUPTED {
                     table.interrupted.insert(key.clone());
                 }
-                table.put(key, record);
+                table.put(key.clone(), record);
+                if table.has_happened(&key) {
+                    table.put_in_doubt(&key, || handover.doubt.clone());
+                }
             }
             // Inner effects come first, since an outer effect may move and take them along.
             for key in keys.iter().rev() {
@@ -172,6 +180,7 @@ pub(crate) struct WorkValue<T> {
     pub value: T,
     /// Whether an attempt that has ended set it. Otherwise this attempt did, perhaps before a resume.
     pub is_earlier: bool,
+    pub doubt: Doubt,
 }
 
 impl Ctx {
@@ -184,11 +193,11 @@ impl Ctx {
         let key = self.key(name, 1);
         let table = &mut *self.shared.journal.table();
         table.take_up_from_dead_letter(&key, Some(input), &self.place);
-        let Some(Record { stage: Stage::Done(json), is_earlier, .. }) = table.records.get(&key)
+        let Some(Record { stage: Stage::Done(json), is_earlier, doubt, .. }) = table.records.get(&key)
         else {
             return Ok(None);
         };
-        Ok(Some(WorkValue { value: read(json.text())?, is_earlier: *is_earlier }))
+        Ok(Some(WorkValue { value: read(json.text())?, is_earlier: *is_earlier, doubt: doubt.clone() }))
     }
 
     /// Keeps a value until this leaf's work ends.
@@ -208,6 +217,12 @@ impl Ctx {
             }),
             Err(error) => journal.refuse(StoreError::unencodable(error)),
         }
+    }
+
+    /// Notes that the work which the value of this name stands for is about to be tried again.
+    pub(crate) fn note_new_try(&self, name: &str) {
+        let key = self.key(name, 1);
+        self.shared.journal.table().doubt_later_handlers(&key);
     }
 
     /// Tells the listeners, and a `retry` that goes on to fail, that the leaf `name` gives an earlier attempt's result.

@@ -60,8 +60,7 @@ impl Ctx {
         if is_once_per_run {
             return Some(self.effect_of_run(name, key));
         }
-        let lifetime =
-            if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
+        let lifetime = Lifetime::of(safety);
         let acts = acts_of(safety, key.is_some());
         if self.is_in_v1_entry() {
             let key = self.key(name, self.count_use(name).count);
@@ -113,8 +112,7 @@ impl Ctx {
         (input, tag): (u64, u64),
         safety: Safety,
     ) -> Effect<'_> {
-        let lifetime =
-            if safety == Safety::AtMostOnce { Lifetime::Work } else { Lifetime::Attempt };
+        let lifetime = Lifetime::of(safety);
         // The leaf's inferred input is that of the keys which its `#[bind]` ports read.
         let has_bound_keys = self.inferred_input != Self::NO_INPUT
             && self.scope.is_empty()
@@ -158,7 +156,7 @@ impl Ctx {
                 })?
                 .stage
             {
-                Stage::Unrecorded => return None,
+                Stage::Unrecorded | Stage::Sent => return None,
                 Stage::Asked { .. } if record?.is_unknown() => Progress::Begun,
                 Stage::Asked { .. } | Stage::Allowed => Progress::Waiting,
                 Stage::Begun | Stage::Parked => Progress::Begun,

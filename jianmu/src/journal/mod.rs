@@ -17,6 +17,7 @@ mod deploy;
 mod drain;
 pub(crate) mod effect;
 mod failed_calls;
+mod handlers;
 pub(crate) mod handover;
 pub(crate) mod hidden;
 mod identity;

@@ -6,10 +6,12 @@ use serde_json::Value;
 use super::RUN_ENTRY;
 use super::call_identity::CallIdentity;
 use super::callers::Caller;
+use super::handlers::Doubt;
 use crate::core::catching::Patterns;
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
 use crate::core::request::{Answer, Request, RequestKind};
+use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 
 /// The start of the name of every part that holds a record.
@@ -99,6 +101,8 @@ pub(super) enum Stage {
     /// It has stopped at a request of its own, and a resume can run it again from its top.
     Parked,
     Done(Json),
+    /// It is idempotent and has succeeded. Its result is not kept, because the next attempt sends it again.
+    Sent,
     /// Its outcome was unknown, and the host has given this result.
     Settled(Json),
     /// It is an operation that the code gave up, after this many milliseconds.
@@ -122,12 +126,25 @@ pub(super) enum Lifetime {
     Unstated,
     /// Until its node ends or is halted.
     Attempt,
+    /// As `Attempt`, but the fact that it has succeeded is kept until its work ends.
+    Idempotent,
     /// Once it has succeeded or been denied, until its work ends.
     Work,
     /// As `Attempt`, but if it is interrupted it waits for a model to make the same call again.
     ModelsCall,
     /// Its work has ended, and only its open request keeps it.
     Request,
+}
+
+impl Lifetime {
+    /// That of a step, or of a tool that is a leaf.
+    pub fn of(safety: Safety) -> Self {
+        match safety {
+            Safety::AtMostOnce => Self::Work,
+            Safety::Idempotent => Self::Idempotent,
+            Safety::Harmless => Self::Attempt,
+        }
+    }
 }
 
 /// What the host is shown of an effect whose outcome is unknown.
@@ -179,6 +196,11 @@ pub(super) struct Record {
     /// Whether it is a model's call in a chat that the next attempt may not have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_in_private_chat: bool,
+    #[serde(default, skip_serializing_if = "Doubt::is_none")]
+    pub doubt: Doubt,
+    /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_handler: bool,
     /// Whether an attempt that has ended made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_earlier: bool,
@@ -201,6 +223,8 @@ impl Record {
             saga_step: None,
             patterns: Patterns::default(),
             is_in_private_chat: false,
+            doubt: Doubt::None,
+            is_of_handler: false,
             is_earlier: false,
         }
     }
@@ -226,6 +250,13 @@ impl Record {
             Stage::Done(result) if self.subject.is_some() => Some(result),
             _ => None,
         }
+    }
+
+    /// Whether it is of an idempotent effect that has succeeded, or may have.
+    pub fn is_sent(&self) -> bool {
+        use Stage::{Begun, Done, Sent, Settled};
+        self.lifetime == Lifetime::Idempotent
+            && matches!(self.stage, Begun | Done(_) | Sent | Settled(_))
     }
 
     /// Whether it says that the effect has happened, or has the host's word on it.

@@ -121,10 +121,17 @@ where
                 return Box::pin(recorder.stop(differs(&how))).await;
             }
             let intent = Intent { details: &details, ..Intent::plain(&name, safety) };
+            let failed_step =
+                if safety == Safety::Harmless { None } else { cx.replace_failed_step(None) };
             let mut found = effect.look_up(intent).await;
-            loop {
+            let result = loop {
                 found = match found {
-                    Found::Cleared(cleared) => return run(cleared, intent, work, cx).await,
+                    Found::Cleared(cleared) => {
+                        if let Some(failed) = &failed_step {
+                            cleared.handle_failure_of(failed);
+                        }
+                        break run(cleared, intent, work, cx).await;
+                    }
                     Found::Succeeded(recorded) => {
                         let why = match recorded.result.decode() {
                             Ok(value) => {
@@ -135,11 +142,15 @@ where
                         };
                         recorded.doubt(intent, &why).await
                     }
-                    Found::Failed(error) => return Err(StepError::Failed(error.into_error())),
-                    Found::Refused(reason) => return Err(StepError::Failed(reason.into())),
-                    Found::Denied(reason) => return Err(StepError::Denied(reason)),
+                    Found::Failed(error) => break Err(StepError::Failed(error.into_error())),
+                    Found::Refused(reason) => break Err(StepError::Failed(reason.into())),
+                    Found::Denied(reason) => break Err(StepError::Denied(reason)),
                 }
+            };
+            if result.is_err() {
+                cx.replace_failed_step(Some(name));
             }
+            result
         })
     }
 }

@@ -74,6 +74,8 @@ pub(super) struct Table {
     pub failed_rounds: Option<Vec<u64>>,
     /// Whether an at-most-once effect or a send has come up since a tree last waited for mail. A resume resets it.
     pub has_acted: bool,
+    /// Whether any record has been that of an error handler. It spares other runs a search.
+    pub has_handlers: bool,
     /// Whether the run is to leave its records for another run when it finishes.
     pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.
@@ -189,6 +191,7 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
+        self.has_handlers |= record.is_of_handler;
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());
         }

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::answers::Asking;
 use super::attempts::Ending;
+use super::handlers::Doubt;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::saga::Trace;
 use super::table::Table;
@@ -82,6 +83,10 @@ impl Table {
     pub fn settle(&mut self, key: &Key, answer: Answer) {
         let has_work =
             self.records.get(key).is_some_and(|record| record.lifetime != Lifetime::Request);
+        let was_doubted = self.records.get(key).is_some_and(|record| record.doubt == Doubt::Asked);
+        if was_doubted && has_work && answer == Answer::Approve {
+            return self.run_again(key);
+        }
         let stage = match answer {
             Answer::Value(result) => match Json::of(&result) {
                 Ok(result) => Stage::Settled(result),
@@ -97,6 +102,9 @@ impl Table {
         }
         self.set_stage(key, stage);
         self.edit(key, |record| record.is_earlier = false);
+        if was_doubted {
+            self.edit(key, |record| record.doubt = Doubt::None);
+        }
         if !has_work {
             self.remove(key);
         }

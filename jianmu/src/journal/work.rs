@@ -19,6 +19,10 @@ impl Frame {
     pub fn of_tree(number: u64) -> Self {
         Self(u32::MAX, number)
     }
+
+    pub fn is_of_tree(self) -> bool {
+        self.0 == u32::MAX
+    }
 }
 
 /// The nodes with these ids, in the work that `frames` name.

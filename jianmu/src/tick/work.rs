@@ -1,5 +1,7 @@
 //! Which piece of work the node that is being ticked belongs to, and how composites end one.
 
+use std::ops::Range;
+
 use super::counted::Loops;
 use super::stopping::{Lingering, RunStop};
 use super::{RunState, Tick};
@@ -139,6 +141,28 @@ impl Tick<'_> {
     pub(crate) fn forget_undone_child(&self, id: &NodeId, child: usize) {
         if let Some(region) = self.region_of_child(id, child) {
             self.run.shared().journal.end_work_but_keep_signals(region);
+        }
+    }
+
+    /// Says that these `children` of the `selector` or `catch` `id` have ended or been halted, and which of them has
+    /// succeeded. Any but the first child may be an error handler.
+    #[inline]
+    pub(crate) fn end_fallbacks(&self, id: &NodeId, children: Range<usize>, succeeded: Option<usize>) {
+        if self.run.work.is_some() && children.end > 1 {
+            self.end_handlers(id, children, succeeded);
+        }
+    }
+
+    #[inline(never)]
+    fn end_handlers(&self, id: &NodeId, children: Range<usize>, succeeded: Option<usize>) {
+        let Some(tree) = self.run.tree() else { return };
+        for child in children.start.max(1)..children.end {
+            if let Some(region) = self.region_of_child(id, child)
+                && let Some(handler) = tree.handler(id.index(), region.nodes.clone())
+            {
+                let may_undo = |leaf| handler.may_undo(leaf, succeeded == Some(child));
+                self.run.shared().journal.end_handler(region, may_undo);
+            }
         }
     }
 

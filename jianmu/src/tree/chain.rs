@@ -80,7 +80,16 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
         let this = self.project();
         let count = this.children.count();
         let running = std::mem::take(this.running);
-        match this.children.tick_from(this.id, running, O::GO_ON, state, tick) {
+        let stopped_at = this.children.tick_from(this.id, running, O::GO_ON, state, tick);
+        if O::GO_ON == Status::Failure {
+            let (end, succeeded) = match stopped_at {
+                Some((index, Status::Running)) => (index, None),
+                Some((index, _)) => (index + 1, Some(index)),
+                None => (count, None),
+            };
+            tick.end_fallbacks(this.id, running.or_first()..end, succeeded);
+        }
+        match stopped_at {
             Some((index, Status::Running)) => {
                 *this.running = Cursor::at(index);
                 Status::Running
@@ -92,7 +101,11 @@ impl<S, O: Order, C: Children<S>> Node<S> for Chain<O, C> {
 
     fn halt(self: Pin<&mut Self>, tick: &mut Tick<'_>) {
         let this = self.project();
-        this.children.halt_one(std::mem::take(this.running), tick);
+        let running = std::mem::take(this.running);
+        this.children.halt_one(running, tick);
+        if let Some(index) = running.get().filter(|_| O::GO_ON == Status::Failure) {
+            tick.end_fallbacks(this.id, index..index + 1, None);
+        }
     }
 
     fn persist(self: Pin<&mut Self>, progress: &mut Progress<'_>) {

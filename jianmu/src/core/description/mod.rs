@@ -2,6 +2,7 @@
 
 pub(crate) mod binding;
 pub(crate) mod export;
+mod handlers;
 pub(crate) mod nodes;
 pub(crate) mod status;
 pub(crate) mod writers;

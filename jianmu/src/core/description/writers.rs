@@ -9,7 +9,7 @@ use crate::core::outline::{NodeInfo, Wire};
 pub(crate) const ATTEMPTERS: [&str; 4] =
     ["retry", "reactive_sequence", "reactive_selector", "saga"];
 
-fn root_of(wire: &Wire) -> &'static str {
+pub(super) fn root_of(wire: &Wire) -> &'static str {
     wire.key.split('.').next().unwrap_or_default()
 }
 
@@ -75,7 +75,7 @@ impl Description {
     }
 
     /// Whether the key of a `wire` of the node `id` is called `name`, in the node's tree or in one that calls that.
-    fn names_key(&self, id: u32, wire: &Wire, name: &str) -> bool {
+    pub(super) fn names_key(&self, id: u32, wire: &Wire, name: &str) -> bool {
         let mut calls = self.scopes(id).skip(1).filter(|node| node.info.is_function);
         let mut names = std::iter::successors(Some(root_of(wire)), |port| {
             calls.next()?.info.wires.iter().find(|wire| wire.port == *port).map(root_of)

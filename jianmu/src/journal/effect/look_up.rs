@@ -7,6 +7,7 @@ use crate::core::event::EventKind;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
+use crate::journal::handlers::Doubt;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
@@ -102,6 +103,10 @@ impl<'a> Effect<'a> {
         if self.follows_success_of_loop(table) {
             self.start_afresh(table);
             self.put_to_host(table, intent, LOOP_HAS_SUCCEEDED);
+        }
+        if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
+            table.edit(&self.key, |record| record.doubt = Doubt::Asked);
+            self.put_to_host(table, intent, &note);
         }
         let recorded_stage = self.read_record(table, intent)?;
         let is_to_run = matches!(

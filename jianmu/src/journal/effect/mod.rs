@@ -170,7 +170,8 @@ impl<'a> Effect<'a> {
         let table = self.journal().table();
         table.records.get(&self.key).is_some_and(|record| {
             let has_failed = !(record.is_decided() || record.request().is_some());
-            record.is_stored() && record.input == self.input && !(self.is_again && has_failed)
+            let is_kept = record.is_stored() && !matches!(record.stage, Stage::Sent);
+            is_kept && record.input == self.input && !(self.is_again && has_failed)
         })
     }
 
@@ -258,6 +259,10 @@ impl<'a> Effect<'a> {
         let seed = match outer {
             Some(outer) => outer.and(b"/").and(&self.key.name.as_bytes()[self.cx.scope.len()..]),
             None => table.seed_of_entry(self.key.entry).and(self.key.name.as_bytes()),
+        };
+        let seed = match table.replaced_seed(&self.key) {
+            Some(replaced) => seed.and(replaced.to_key(0).as_bytes()),
+            None => seed,
         };
         match self.input {
             Some(input) if !table.is_v1_entry(self.key.entry) => seed.and(&input.to_le_bytes()),

@@ -12,6 +12,7 @@ use crate::core::store_error::StoreError;
 use crate::journal::attempts::Acts;
 use crate::journal::claim::Activity;
 use crate::journal::ctx::Ctx;
+use crate::journal::handlers::Doubt;
 use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
@@ -83,6 +84,7 @@ impl<'a> Cleared<'a> {
             table.set_stage(&effect.key, stage);
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
+                record.doubt = Doubt::None;
                 record.subject = (safety == Safety::AtMostOnce)
                     .then(|| Box::new(effect.subject(intent.name, intent.details)));
                 record.saga_step = effect.cx.saga_step.filter(|_| safety != Safety::Harmless);
@@ -111,6 +113,11 @@ impl<'a> Cleared<'a> {
 }
 
 impl<'a> Cleared<'a> {
+    /// Says that it is a step which comes right after the failure of the step `failed`, and so may undo earlier steps.
+    pub fn handle_failure_of(&self, failed: &str) {
+        self.effect.journal().table().begin_handling_step(&self.effect.key, failed);
+    }
+
     /// Whether it had begun before.
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
@@ -164,7 +171,8 @@ impl<'a> Begun<'a> {
     ) -> serde_json::Result<Ended<'a>> {
         let journal = self.0.journal();
         if !(journal.is_replayed() || self.0.outlasts_attempt()) {
-            return Ok(self.end(Stage::Unrecorded, true));
+            let is_idempotent = self.0.lifetime == Lifetime::Idempotent;
+            return Ok(self.end(if is_idempotent { Stage::Sent } else { Stage::Unrecorded }, true));
         }
         match encode() {
             Ok(result) => Ok(self.end(Stage::Done(result), true)),
@@ -196,6 +204,7 @@ impl<'a> Begun<'a> {
         let patterns = error.map(|error| Patterns::of(error, trees)).unwrap_or_default();
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
+            table.withdraw_doubts_of(key);
             table.edit(key, |record| (record.patterns, record.saga_step) = (patterns, None));
         });
         self.0.note_failure();
@@ -231,6 +240,7 @@ impl<'a> Begun<'a> {
                 table.end_work(key.entry, &key.scope());
                 if matches!(effect.owner, Owner::Node(acts) if acts != Acts::Never) {
                     table.join_present_round(key.entry);
+                    table.doubt_later_handlers(key);
                 }
             } else {
                 table.end_attempt(key.entry, &key.scope());

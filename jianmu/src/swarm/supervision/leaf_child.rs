@@ -95,8 +95,18 @@ impl Participant {
         let digest = digest_value(&task);
         let mut work = match cx.work_value::<LeafWork>(LEAF_WORK, digest).map_err(Fatal::new)? {
             None => LeafWork { task: digest, handover: None, child: LatestChild::None },
-            Some(WorkValue { value, is_earlier: true }) => self.end_latest_child(value).await?,
-            Some(WorkValue { mut value, is_earlier: false }) => {
+            Some(WorkValue { value, is_earlier: true, doubt }) => {
+                let mut work = self.end_latest_child(value).await?;
+                // A new child takes over the records, and asks the host about each effect.
+                if let Some(earlier) = work.handover.as_mut().filter(|_| !doubt.is_none()) {
+                    Arc::make_mut(&mut earlier.records).doubt = doubt;
+                    if let LatestChild::Succeeded(_) = work.child {
+                        work.child = LatestChild::None;
+                    }
+                }
+                work
+            }
+            Some(WorkValue { mut value, is_earlier: false, .. }) => {
                 // A swarm with no store cannot say whether the child ran before the resume.
                 if let LatestChild::Named(child) = &value.child
                     && !self.core.settings.is_durable
@@ -136,6 +146,7 @@ impl Participant {
         };
         let profile = Box::pin(self.spawn_named(&order, Some(cx.recorder()), &on_named)).await?;
         work.save_with(LatestChild::Spawned(profile.name().clone()), cx);
+        cx.note_new_try(LEAF_WORK);
         let child = AgentHandle::new(self.clone(), profile).recorded_by(cx.recorder());
         let child = KillOnHalt(child, cx);
         let result = child.0.join::<Value>().await;

@@ -1,0 +1,62 @@
+//! Which children of a `catch` or a `selector` are error handlers, and which earlier effects those may undo.
+//!
+//! Keys are told apart only by their names, so the answers err on the side of "may".
+
+use std::ops::Range;
+
+use super::writers::root_of;
+use super::{DescribedNode, Description};
+use crate::core::outline::Wire;
+
+/// A child that runs only because an action has failed.
+pub(crate) struct Handler<'a> {
+    tree: &'a Description,
+    nodes: Range<u32>,
+    /// Whether the tree says outright that it handles an error, with a `catch` or a `force_failure`. Any other child of a
+    /// `selector` may as well be another way to do the same job.
+    is_outright: bool,
+}
+
+fn is_built_in(node: &DescribedNode, kind: &str) -> bool {
+    !node.info.is_function && node.info.kind == kind
+}
+
+impl Description {
+    fn nodes_in(&self, ids: Range<u32>) -> &[DescribedNode] {
+        self.entries.get(ids.start as usize..ids.end as usize).unwrap_or_default()
+    }
+
+    /// The handler that these `nodes` are, if they can have an effect. They are a later child of the node `parent`.
+    pub fn handler(&self, parent: u32, nodes: Range<u32>) -> Option<Handler<'_>> {
+        if !self.uses_ctx(nodes.start) {
+            return None;
+        }
+        let is_outright = is_built_in(self.get(parent)?, "catch")
+            || self.nodes_in(nodes.clone()).iter().any(|node| is_built_in(node, "force_failure"));
+        // In `selector { is_shipped(), ship() }`, only a condition has failed.
+        let is_action = |node: &DescribedNode| node.info.can_wait || node.info.uses_ctx;
+        let follows_action = self.nodes_in(parent + 1..nodes.start).iter().any(is_action);
+        (is_outright || follows_action).then_some(Handler { tree: self, nodes, is_outright })
+    }
+}
+
+impl Handler<'_> {
+    /// Whether it may have undone the effects of the earlier leaf `id`.
+    pub fn may_undo(&self, id: u32, has_succeeded: bool) -> bool {
+        if self.is_outright && !has_succeeded {
+            return true;
+        }
+        // The leaf stores its result through the subtrees and the `for_each` around it.
+        let around = self.tree.lineage(id).take_while(|node| node.end <= self.nodes.start);
+        let mut wires = around.flat_map(|node| node.info.wires);
+        wires.any(|wire| (wire.writes || !has_succeeded) && self.reads(wire))
+    }
+
+    /// Whether any of its nodes reads the key of `earlier`.
+    fn reads(&self, earlier: &Wire) -> bool {
+        self.nodes.clone().zip(self.tree.nodes_in(self.nodes.clone())).any(|(id, node)| {
+            let mut reads = node.info.wires.iter().filter(|wire| !wire.writes);
+            reads.any(|wire| self.tree.names_key(id, wire, root_of(earlier)))
+        })
+    }
+}

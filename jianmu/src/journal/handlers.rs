@@ -1,0 +1,234 @@
+//! Effects that an error handler may have undone.
+//!
+//! A tree charges a card, fails to ship, and refunds the charge in an arm of a `catch`. The next attempt must not ship on
+//! the strength of that charge. But the handler may only have sent an apology, and then a new charge would be a second
+//! one. The journal cannot tell which, so it puts the earlier effects in doubt, and the next attempt asks the host.
+//!
+//! The same holds the other way round. Once the card has been charged again, the recorded refund is in doubt.
+
+use serde::{Deserialize, Serialize};
+
+use super::Journal;
+use super::record::{Key, Lifetime, Record, Seed, Stage};
+use super::recorder::is_operation;
+use super::table::Table;
+use super::work::{Frame, Region};
+
+/// What follows an effect's name in the name of the record that gives the effect a new idempotency key.
+const AGAIN: &str = " again";
+
+/// Whether the next attempt may rely on an effect that has happened.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Doubt {
+    #[default]
+    None,
+    /// A handler has since run the effect of this name.
+    UndoneBy(String),
+    /// The effect is a handler's, and the effect of this name, which it may be there to undo, has since run.
+    Precedes(String),
+    /// The host has been asked.
+    Asked,
+}
+
+impl Doubt {
+    pub fn is_none(&self) -> bool {
+        *self == Self::None
+    }
+
+    /// What the host is to be told, if it is to be asked about an effect with this `result`.
+    fn note(&self, result: Option<&str>) -> Option<String> {
+        let since = match self {
+            Self::None | Self::Asked => return None,
+            Self::UndoneBy(name) => format!("an error handler has since run `{name}`, which may have undone it"),
+            Self::Precedes(name) => format!("`{name}` has run since, and may need it too"),
+        };
+        let result = result.map(|result| format!(", which was {result}")).unwrap_or_default();
+        Some(format!(
+            "it succeeded in an earlier attempt, but {since}; approve to run it again with a new idempotency key, or \
+            give its result to let it stand{result}; to be spared this question, undo with a `saga`, and mark a \
+            handler that undoes nothing `read_only`"
+        ))
+    }
+}
+
+impl Record {
+    /// What to tell the host, if the host must be asked before this record is used.
+    pub fn note_of_doubt(&self) -> Option<String> {
+        match &self.stage {
+            // A resume replays the attempt that has run the handler.
+            Stage::Done(_) if !self.is_earlier && self.lifetime != Lifetime::ModelsCall => None,
+            Stage::Done(result) | Stage::Settled(result) => self.doubt.note(Some(result.text())),
+            Stage::Sent if !self.is_earlier => None,
+            Stage::Sent | Stage::Unreadable(_) => self.doubt.note(None),
+            _ => None,
+        }
+    }
+}
+
+impl Key {
+    /// The name that the user has given to the effect.
+    fn own_name(&self) -> &str {
+        self.stem().rsplit('/').next().unwrap_or_default()
+    }
+
+    /// What the names of the effects of the same code start with.
+    fn outer_scope(&self) -> &str {
+        &self.name[..self.name.rfind('/').map_or(0, |slash| slash + 1)]
+    }
+
+    /// The digest of the effect's step key, if it has one.
+    fn tag(&self) -> Option<&str> {
+        self.name[self.stem().len()..].strip_prefix('@')?.split('#').next()
+    }
+}
+
+impl Table {
+    /// Whether the record at `key` is of an effect that has changed something, or may have.
+    pub fn has_happened(&self, key: &Key) -> bool {
+        let record = &self.records[key];
+        record.is_sent() || record.must_not_repeat(key)
+    }
+
+    /// The effects that have happened in `entry`, and in the trees that have run inside it.
+    fn effects_of(&self, entry: u64) -> Vec<Key> {
+        let mut keys = self.with_inner_trees(self.keys_within(entry, ""));
+        keys.retain(|key| self.has_happened(key));
+        keys
+    }
+
+    pub fn put_in_doubt(&mut self, key: &Key, doubt: impl FnOnce() -> Doubt) {
+        if self.records[key].doubt.is_none() {
+            self.edit(key, |record| record.doubt = doubt());
+        }
+    }
+
+    fn mark_as_handler(&mut self, key: &Key) {
+        self.has_handlers = true;
+        self.edit(key, |record| record.is_of_handler = true);
+    }
+
+    /// The entries whose leaves come before `place` in its tree, or after it. Other rounds and items of the loops around
+    /// `place` are left out.
+    fn entries_beside(&self, place: &[Frame], side: Side) -> Vec<u64> {
+        let mut entries = Vec::new();
+        for (depth, frame) in place.iter().enumerate().filter(|(_, frame)| !frame.is_of_tree()) {
+            let nodes = match side {
+                Side::Before => 0..frame.0,
+                Side::After => frame.0 + 1..u32::MAX,
+            };
+            entries.extend(self.places.entries_in(Region { frames: &place[..depth], nodes }));
+        }
+        entries
+    }
+
+    /// Notes that the step at `key` is about to run, right after the step `failed` of the same code has failed.
+    pub fn begin_handling_step(&mut self, key: &Key, failed: &str) {
+        let mut earlier = self.keys_within(key.entry, key.outer_scope());
+        earlier.retain(|other| other != key && self.has_happened(other));
+        // A step that is tried again, or a loop that goes on to its next item, handles nothing.
+        let is_same_step = |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
+        if failed == key.own_name() || earlier.iter().any(is_same_step) {
+            return;
+        }
+        if key.tag().is_some() && earlier.iter().any(|other| other.tag() == key.tag()) {
+            earlier.retain(|other| other.tag().is_none() || other.tag() == key.tag());
+        }
+        self.mark_as_handler(key);
+        for other in earlier {
+            if !self.records[&other].is_of_handler {
+                self.put_in_doubt(&other, || Doubt::UndoneBy(key.own_name().to_owned()));
+            }
+        }
+    }
+
+    /// Notes that the effect at `key` has failed, and so has undone nothing.
+    pub fn withdraw_doubts_of(&mut self, key: &Key) {
+        if !self.records.get(key).is_some_and(|record| record.is_of_handler) {
+            return;
+        }
+        let others = self.keys_within(key.entry, key.outer_scope());
+        if others.iter().any(|other| other != key && other.stem() == key.stem() && self.has_happened(other)) {
+            return;
+        }
+        let doubt = Doubt::UndoneBy(key.own_name().to_owned());
+        for other in others {
+            if self.records[&other].doubt == doubt {
+                self.edit(&other, |record| record.doubt = Doubt::None);
+            }
+        }
+    }
+
+    /// Puts in doubt what the handlers after the effect at `key` did in earlier attempts. That effect has just happened.
+    #[inline]
+    pub fn doubt_later_handlers(&mut self, key: &Key) {
+        if !self.has_handlers || self.records.get(key).is_none_or(|record| record.is_of_handler) {
+            return;
+        }
+        let place = self.places.of(key.entry).map(|it| it.place()).unwrap_or_default();
+        for entry in self.entries_beside(place, Side::After).into_iter().chain([key.entry]) {
+            for other in self.effects_of(entry) {
+                let Record { is_of_handler, is_earlier, .. } = self.records[&other];
+                let is_of_other_item =
+                    entry == key.entry && key.tag().zip(other.tag()).is_some_and(|(own, other)| own != other);
+                if is_of_handler && is_earlier && !is_of_other_item {
+                    self.put_in_doubt(&other, || Doubt::Precedes(key.own_name().to_owned()));
+                }
+            }
+        }
+    }
+
+    /// Forgets the effect at `key`, so that it runs again with a new idempotency key.
+    pub fn run_again(&mut self, key: &Key) {
+        let seed = Some(self.seed_of(key));
+        // A model's call gets a new idempotency key anyway.
+        let needs_key = self.records.get(key).is_some_and(|record| record.caller.is_unstated());
+        self.remove(key);
+        if needs_key {
+            let again = Key { entry: key.entry, name: [&key.name, AGAIN].concat() };
+            self.put(again, Record { lifetime: Lifetime::Work, seed, ..Record::new(Stage::Allowed) });
+        }
+    }
+
+    /// The seed that the effect at `key` had before the host last had it [run again](Self::run_again).
+    pub fn replaced_seed(&self, key: &Key) -> Option<Seed> {
+        let (next, record) = self.records.range(key..).find(|(other, _)| *other != key)?;
+        let is_again = next.entry == key.entry && next.name.strip_prefix(&key.name) == Some(AGAIN);
+        record.seed.filter(|_| is_again)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Side {
+    Before,
+    After,
+}
+
+impl Journal {
+    /// Notes that the `handler` of a tree has ended or been halted. If it has had a new effect, the effects of those earlier
+    /// leaves that it `may_undo` are put in doubt.
+    pub fn end_handler(&self, handler: Region<'_>, may_undo: impl Fn(u32) -> bool) {
+        let table = &mut *self.table();
+        let entries = table.places.entries_in(handler.clone());
+        let mut effects = Vec::from_iter(entries.into_iter().flat_map(|it| table.effects_of(it)));
+        effects.retain(|key| !table.records[key].is_of_handler);
+        let Some(first) = effects.first() else { return };
+
+        let place = [handler.frames, &[Frame(handler.nodes.start, 0)]].concat();
+        let leaf_of = |entry| Some(table.places.of(entry)?.place().last()?.0);
+        let mut earlier = table.entries_beside(&place, Side::Before);
+        earlier.retain(|entry| leaf_of(*entry).is_some_and(&may_undo));
+        if earlier.is_empty() {
+            return;
+        }
+        let name = if is_operation(&first.name) { "a send" } else { first.own_name() };
+        for entry in earlier {
+            for key in table.effects_of(entry) {
+                table.put_in_doubt(&key, || Doubt::UndoneBy(name.to_owned()));
+            }
+        }
+        for key in &effects {
+            table.mark_as_handler(key);
+        }
+    }
+}
