@@ -45,9 +45,11 @@ async fn buy(#[bind] bank: &Bank, cx: &Ctx) -> Result<(), BoxError> {
 
 type Part = fn(&Bank) -> BoxNode<Order>;
 
-const CHARGE: Part = |bank| tree! { <Order> act(bank = bank.clone(), what = "charge") -> receipt }.boxed();
+const CHARGE: Part =
+    |bank| tree! { <Order> act(bank = bank.clone(), what = "charge") -> receipt }.boxed();
 const SHIP: Part = |bank| tree! { <Order> ship(bank = bank.clone()) }.boxed();
-const REFUND: Part = |bank| tree! { <Order> act(bank = bank.clone(), what = "refund") -> _ }.boxed();
+const REFUND: Part =
+    |bank| tree! { <Order> act(bank = bank.clone(), what = "refund") -> _ }.boxed();
 
 const REFUNDED_TWICE: [&str; 6] = ["charge", "refund", "charge", "refund", "charge", "ship"];
 
@@ -131,7 +133,8 @@ async fn a_model_that_repeats_a_call_which_has_refunded_itself_gets_no_free_orde
     let bank = Bank::default();
     let script = (0..3).fold(Scripted::new(), |script, _| script.call("buy", json!({})));
     let agent = Agent::new(script.text("Done.")).tools(tools![buy(bank = bank.clone())]);
-    let mut runner = runner(tree! { <Order> react(&mut chat, prompt = "Buy.", agent = agent) -> _ });
+    let mut runner =
+        runner(tree! { <Order> react(&mut chat, prompt = "Buy.", agent = agent) -> _ });
     for _ in 0..3 {
         settle(&mut runner, Answer::Approve).await;
     }
@@ -175,7 +178,10 @@ async fn an_effect_that_the_host_lets_stand_is_not_asked_about_again() {
     let bank = Bank::default();
     let mut runner = runner(retrying(refunding(CHARGE(&bank), &bank)));
     let request = settle(&mut runner, happened()).await;
-    assert!(request.note().contains("`refund`") && request.note().contains("receipt for charge"), "{request}");
+    assert!(
+        request.note().contains("`refund`") && request.note().contains("receipt for charge"),
+        "{request}"
+    );
     failure_of(&mut runner).await;
     assert_eq!(bank.done(), ["charge", "refund"]);
 }

@@ -265,3 +265,69 @@ async fn a_result_that_the_host_gave_for_one_input_is_not_used_for_another() {
     }
     assert_eq!((asked_in_tries, ledger.lines().join(" ")), (vec![2, 3], "1".into()));
 }
+
+#[tokio::test]
+async fn an_item_or_a_step_key_whose_fields_a_deploy_changes_is_not_paid_again() {
+    #[derive(Clone, PartialEq, Serialize, Deserialize)]
+    struct LaterInvoice {
+        #[serde(alias = "id")]
+        number: u32,
+        is_paid: bool,
+        #[serde(default = "euro")]
+        currency: String,
+    }
+    fn euro() -> String {
+        "EUR".into()
+    }
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct LaterBooks {
+        invoices: Vec<LaterInvoice>,
+        ids: Vec<u32>,
+        customer: u32,
+        tries: u32,
+    }
+    #[node]
+    async fn charge<T: Serialize + Clone + Sync>(
+        id: u32,
+        invoice: &T,
+        cx: &Ctx,
+    ) -> Result<(), StepError> {
+        cx.step("by id", |_| pay(cx, &id)).key(id).await?;
+        cx.step("by invoice", |_| pay(cx, &"whole")).key(invoice).await
+    }
+    // The deploy comes inside each item in turn, and then inside those of the second attempt.
+    for answers in 0..4 {
+        let (store, ledger) = (Memory::new(), Ledger::default());
+        let old = tree! { <Books> retry(2) { sequence {
+            for_each(invoice in invoices) { sequence { charge(id: invoice.id, invoice), confirm() } },
+            fail_once(&mut tries),
+        } } };
+        let invoices = [1, 2].map(|id| Invoice { id, is_paid: false }).into();
+        let old =
+            Runner::new(old, Books { invoices, ..Books::default() }).extension(ledger.clone());
+        let mut old = old.attach(store.clone(), "run").await.unwrap();
+        for _ in 0..answers {
+            let requests = requests_of(&mut old).await;
+            old.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+        }
+        requests_of(&mut old).await;
+        drop(old);
+
+        let new = tree! { <LaterBooks> retry(2) { sequence {
+            for_each(invoice in invoices) { sequence { charge(id: invoice.number, invoice), confirm() } },
+            fail_once(&mut tries),
+        } } };
+        let new = Runner::new(new, LaterBooks::default()).extension(ledger.clone());
+        let mut new = new.attach(store, "run").await.unwrap();
+        while let Outcome::Suspended(requests) = new.run().await.unwrap() {
+            let answer = if requests[0].kind() == RequestKind::Question {
+                true.into()
+            } else {
+                assert_eq!(requests[0].name(), "by invoice");
+                ().into()
+            };
+            new.resolve(requests[0].id(), Answer::Value(answer)).await.unwrap();
+        }
+        assert_eq!((ledger.lines().join(" "), new.state().tries), ("1 whole 2 whole".into(), 2));
+    }
+}

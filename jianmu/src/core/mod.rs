@@ -10,6 +10,7 @@ pub(crate) mod event;
 pub(crate) mod failure;
 pub(crate) mod future;
 pub(crate) mod hub;
+pub(crate) mod layout;
 pub(crate) mod list;
 pub(crate) mod local_key;
 pub(crate) mod mark;

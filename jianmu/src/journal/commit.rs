@@ -157,6 +157,7 @@ impl Journal {
                 } else if matches!(record.stage, Stage::Begun) && record.subject.is_some() {
                     cut_off.push(key.clone());
                 }
+                table.loaded_layouts.extend(record.layout.iter().map(|it| (key.entry, it.names)));
                 table.remove(&key);
                 table.insert(key, record);
             }

@@ -40,7 +40,9 @@ impl Doubt {
     fn note(&self, result: Option<&str>) -> Option<String> {
         let since = match self {
             Self::None | Self::Asked => return None,
-            Self::UndoneBy(name) => format!("an error handler has since run `{name}`, which may have undone it"),
+            Self::UndoneBy(name) => {
+                format!("an error handler has since run `{name}`, which may have undone it")
+            }
             Self::Precedes(name) => format!("`{name}` has run since, and may need it too"),
         };
         let result = result.map(|result| format!(", which was {result}")).unwrap_or_default();
@@ -127,7 +129,8 @@ impl Table {
         let mut earlier = self.keys_within(key.entry, key.outer_scope());
         earlier.retain(|other| other != key && self.has_happened(other));
         // A step that is tried again, or a loop that goes on to its next item, handles nothing.
-        let is_same_step = |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
+        let is_same_step =
+            |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
         if failed == key.own_name() || earlier.iter().any(is_same_step) {
             return;
         }
@@ -148,7 +151,10 @@ impl Table {
             return;
         }
         let others = self.keys_within(key.entry, key.outer_scope());
-        if others.iter().any(|other| other != key && other.stem() == key.stem() && self.has_happened(other)) {
+        if others
+            .iter()
+            .any(|other| other != key && other.stem() == key.stem() && self.has_happened(other))
+        {
             return;
         }
         let doubt = Doubt::UndoneBy(key.own_name().to_owned());
@@ -169,8 +175,8 @@ impl Table {
         for entry in self.entries_beside(place, Side::After).into_iter().chain([key.entry]) {
             for other in self.effects_of(entry) {
                 let Record { is_of_handler, is_earlier, .. } = self.records[&other];
-                let is_of_other_item =
-                    entry == key.entry && key.tag().zip(other.tag()).is_some_and(|(own, other)| own != other);
+                let is_of_other_item = entry == key.entry
+                    && key.tag().zip(other.tag()).is_some_and(|(own, other)| own != other);
                 if is_of_handler && is_earlier && !is_of_other_item {
                     self.put_in_doubt(&other, || Doubt::Precedes(key.own_name().to_owned()));
                 }
@@ -186,7 +192,10 @@ impl Table {
         self.remove(key);
         if needs_key {
             let again = Key { entry: key.entry, name: [&key.name, AGAIN].concat() };
-            self.put(again, Record { lifetime: Lifetime::Work, seed, ..Record::new(Stage::Allowed) });
+            self.put(
+                again,
+                Record { lifetime: Lifetime::Work, seed, ..Record::new(Stage::Allowed) },
+            );
         }
     }
 

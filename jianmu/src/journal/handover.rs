@@ -193,11 +193,16 @@ impl Ctx {
         let key = self.key(name, 1);
         let table = &mut *self.shared.journal.table();
         table.take_up_from_dead_letter(&key, Some(input), &self.place);
-        let Some(Record { stage: Stage::Done(json), is_earlier, doubt, .. }) = table.records.get(&key)
+        let Some(Record { stage: Stage::Done(json), is_earlier, doubt, .. }) =
+            table.records.get(&key)
         else {
             return Ok(None);
         };
-        Ok(Some(WorkValue { value: read(json.text())?, is_earlier: *is_earlier, doubt: doubt.clone() }))
+        Ok(Some(WorkValue {
+            value: read(json.text())?,
+            is_earlier: *is_earlier,
+            doubt: doubt.clone(),
+        }))
     }
 
     /// Keeps a value until this leaf's work ends.

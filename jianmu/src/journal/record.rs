@@ -10,6 +10,7 @@ use super::handlers::Doubt;
 use crate::core::catching::Patterns;
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
+use crate::core::layout::Layout;
 use crate::core::request::{Answer, Request, RequestKind};
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
@@ -167,6 +168,9 @@ pub(super) struct Record {
     /// For a model's call, a digest of the call as the model wrote it, if that differs from `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub written_input: Option<u64>,
+    /// The layout of its step key or its arguments, in a stored run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Box<Layout>>,
     /// Who has made it, if it is a model's call.
     #[serde(default, skip_serializing_if = "Caller::is_unstated")]
     pub caller: Caller,
@@ -213,6 +217,7 @@ impl Record {
             lifetime: Lifetime::Attempt,
             input: None,
             written_input: None,
+            layout: None,
             caller: Caller::default(),
             identity: None,
             seed: None,

@@ -76,6 +76,8 @@ pub(super) struct Table {
     pub has_acted: bool,
     /// Whether any record has been that of an error handler. It spares other runs a search.
     pub has_handlers: bool,
+    /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
+    pub loaded_layouts: BTreeSet<(u64, u64)>,
     /// Whether the run is to leave its records for another run when it finishes.
     pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.

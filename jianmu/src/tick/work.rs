@@ -147,7 +147,12 @@ impl Tick<'_> {
     /// Says that these `children` of the `selector` or `catch` `id` have ended or been halted, and which of them has
     /// succeeded. Any but the first child may be an error handler.
     #[inline]
-    pub(crate) fn end_fallbacks(&self, id: &NodeId, children: Range<usize>, succeeded: Option<usize>) {
+    pub(crate) fn end_fallbacks(
+        &self,
+        id: &NodeId,
+        children: Range<usize>,
+        succeeded: Option<usize>,
+    ) {
         if self.run.work.is_some() && children.end > 1 {
             self.end_handlers(id, children, succeeded);
         }

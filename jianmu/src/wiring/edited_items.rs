@@ -1,7 +1,8 @@
-//! Knowing the items of a list again after the tree has changed the list in place.
+//! Knowing the items of a list again after the tree has changed the list in place, or a deploy has changed their type.
 //!
-//! An item is an earlier item of the same value. Failing that, it is an earlier item that is gone, if the two share a field
-//! that no other earlier item had, such as an id.
+//! An item is an earlier item of the same value. Failing that, it is an earlier item that is gone, if the two have the same
+//! values in other fields. In a list that is changed in place, it is enough that they share a field that no other earlier
+//! item had, such as an id.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -9,6 +10,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::core::digest::{digest_after, digest_value};
+use crate::core::layout::Layout;
+
+/// How the items of a list can change and still be the same work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ListChanges {
+    /// Only their type can change.
+    ByDeploy,
+    /// The tree also changes them.
+    InPlace,
+}
 
 /// One item, as an attempt has seen it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -17,11 +28,14 @@ pub(super) struct SeenItem {
     /// A digest of its value.
     pub value: u64,
     /// A digest of each field that could say which item it is.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fields: Vec<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
 }
 
 /// The digests of the fields of a struct or a tuple, each with its name. A flag tells no items apart.
-pub(super) fn fields_of(item: &impl Serialize) -> Vec<u64> {
+pub(super) fn fields_of(item: &Value) -> Vec<u64> {
     fn collect(value: &Value, path: u64, fields: &mut Vec<u64>) {
         let below = |name: &[u8]| digest_after(path, name);
         match value {
@@ -36,29 +50,48 @@ pub(super) fn fields_of(item: &impl Serialize) -> Vec<u64> {
         }
     }
     let mut fields = Vec::new();
-    collect(&serde_json::to_value(item).unwrap_or_default(), 1, &mut fields);
+    collect(item, 1, &mut fields);
     fields
 }
 
 /// Gives each of the `present` items the identity of the `earlier` item that it is.
-pub(super) fn inherit_identities(earlier: &[SeenItem], present: &mut [SeenItem]) {
+pub(super) fn inherit_identities(
+    earlier: &[SeenItem],
+    present: &mut [SeenItem],
+    changes: ListChanges,
+) {
     let mut unmatched = BTreeMap::<u64, VecDeque<u64>>::new();
     for item in earlier {
         unmatched.entry(item.value).or_default().push_back(item.identity);
     }
-    // Of equal items, the first ones were done first, so those are the ones that have been changed or removed.
     let mut counts = BTreeMap::<u64, usize>::new();
     present.iter().for_each(|item| *counts.entry(item.value).or_default() += 1);
     let mut gone = BTreeMap::new();
     for (value, identities) in &mut unmatched {
         let missing = identities.len().saturating_sub(counts.get(value).copied().unwrap_or(0));
-        gone.insert(*value, VecDeque::from_iter(identities.drain(..missing)));
+        let missing = match changes {
+            // Of equal items, the first ones were done first, so those are the ones that have been changed or removed.
+            ListChanges::InPlace => 0..missing,
+            ListChanges::ByDeploy => identities.len() - missing..identities.len(),
+        };
+        gone.insert(*value, VecDeque::from_iter(identities.drain(missing)));
     }
 
     let owners = owners_of_fields(earlier);
+    let mut layouts =
+        VecDeque::from_iter(earlier.iter().filter_map(|it| Some((it.value, it.layout.as_ref()?))));
+    let earlier_names = BTreeSet::from_iter(layouts.iter().map(|(_, layout)| layout.names));
     let mut taken = BTreeSet::from_iter(earlier.iter().map(|item| item.identity));
     for item in present {
         let same = unmatched.get_mut(&item.value).and_then(VecDeque::pop_front);
+        let same = same.or_else(|| {
+            let own = item.layout.as_ref().filter(|it| !earlier_names.contains(&it.names))?;
+            let is_same = |(value, layout): &(u64, &Layout)| {
+                own.may_be_same_value(layout) && gone.get(value).is_some_and(|it| !it.is_empty())
+            };
+            let (value, _) = layouts.remove(layouts.iter().position(is_same)?)?;
+            gone.get_mut(&value)?.pop_front()
+        });
         let known = same.or_else(|| {
             let mut votes = BTreeMap::<u64, usize>::new();
             for owner in item.fields.iter().filter_map(|field| *owners.get(field)?) {

@@ -4,8 +4,8 @@ use std::fmt::{Debug, Display};
 use std::hash::Hash;
 
 use serde::Serialize;
+use serde_json::Value;
 
-use super::edited_items::fields_of;
 use crate::core::digest::{digest_after, digest_debug, digest_hash, digest_identity, digest_value};
 
 /// A value that may be absent. The inherent method applies if it is `Serialize`, then [`ByHash`]'s, and then
@@ -23,9 +23,9 @@ impl<T: Serialize + ?Sized> Digestible<'_, T> {
         Some(digest_identity(&self.0))
     }
 
-    /// A digest of each of its fields.
-    pub fn __fields(self) -> Option<Vec<u64>> {
-        Some(fields_of(&self.0))
+    /// Its fields, as JSON.
+    pub fn __fields(self) -> Option<Value> {
+        Some(serde_json::to_value(self.0).unwrap_or_default())
     }
 }
 
@@ -59,7 +59,7 @@ pub trait NoDigest {
     }
 
     /// Nothing: the value shows no fields.
-    fn __fields(&self) -> Option<Vec<u64>> {
+    fn __fields(&self) -> Option<Value> {
         None
     }
 }

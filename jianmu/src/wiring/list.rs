@@ -4,13 +4,16 @@ use std::collections::VecDeque;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::bounds::CopiedItem;
 use super::collection::LentItem;
-use super::edited_items::{SeenItem, inherit_identities};
+use super::edited_items::{ListChanges, SeenItem, fields_of, inherit_identities};
 use super::identity::Identities;
 use crate::core::encoding::codec::{Codec, CodecOf};
 use crate::core::encoding::json::Json;
 use crate::core::failure::Reason;
+use crate::core::layout::Layout;
 use crate::journal::Journal;
 use crate::journal::work::Frame;
 use crate::tree::inline::Stop;
@@ -48,8 +51,8 @@ lists!(Vec<T>; crate::core::list::List<T>; VecDeque<T>; [T]; Box<[T]>; Arc<[T]>;
 /// Copies an item to its place in a list, whose buffers are reused.
 type CopyItem<I> = fn(&I, usize, &mut Vec<I>);
 
-/// Gives the digests of an item's fields, if its type shows them.
-type SplitItem<I> = fn(&I) -> Option<Vec<u64>>;
+/// Gives an item's fields as JSON, if its type shows them.
+type SplitItem<I> = fn(&I) -> Option<Value>;
 
 /// The type of the items. The inherent method applies if they are `Clone`, and [`NoClone`]'s if not.
 pub struct ItemType<I>(pub(crate) PhantomData<I>);
@@ -197,20 +200,34 @@ impl<I> Snapshot<I> {
         Ok(true)
     }
 
-    /// Lets an item that the tree has changed since an earlier attempt keep the identity that it had then. `place` is that
-    /// of its `for_each`.
+    /// Lets an item that has changed since an earlier attempt keep the identity that it had then. `place` is that of its
+    /// `for_each`.
     #[inline(never)]
-    pub(super) fn follow_edits(&mut self, journal: &Journal, place: &[Frame]) {
+    pub(super) fn follow_changes(
+        &mut self,
+        changes: ListChanges,
+        journal: &Journal,
+        place: &[Frame],
+    ) {
         let ItemTraits { digest, fields, .. } = self.traits;
         let see = |(index, identity): (usize, u64)| {
             let item = self.copies.get(index);
-            // An item that shows no fields has only its position to be known by.
-            let fields = item.and_then(fields).unwrap_or_else(|| vec![index as u64]);
-            SeenItem { identity, value: item.and_then(digest).unwrap_or(identity), fields }
+            let json = item.and_then(fields);
+            let fields = match (changes, &json) {
+                (ListChanges::ByDeploy, _) => Vec::new(),
+                (ListChanges::InPlace, Some(json)) => fields_of(json),
+                // An item that shows no fields has only its position to be known by.
+                (ListChanges::InPlace, None) => vec![index as u64],
+            };
+            let value = item.and_then(digest).unwrap_or(identity);
+            SeenItem { identity, value, fields, layout: json.as_ref().and_then(Layout::of) }
         };
         let mut present = Vec::from_iter(self.identities.all().enumerate().map(see));
+        if changes == ListChanges::ByDeploy && present.iter().all(|item| item.layout.is_none()) {
+            return;
+        }
         let earlier = journal.left_by_last_attempt(place).and_then(|it| it.decode::<Vec<_>>().ok());
-        inherit_identities(&earlier.unwrap_or_default(), &mut present);
+        inherit_identities(&earlier.unwrap_or_default(), &mut present, changes);
         self.identities.replace(present.iter().map(|item| item.identity));
         if let Ok(present) = Json::of(&present) {
             journal.leave_for_next_attempt(place, present);

@@ -4,6 +4,7 @@ use super::{Cleared, Effect, Intent, Owner};
 use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
+use crate::core::layout::Layout;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
@@ -17,6 +18,9 @@ const INPUT_HAS_CHANGED: &str = "it succeeded in an earlier attempt, and its nod
 
 const LOOP_HAS_SUCCEEDED: &str = "it has not run, but in an earlier attempt its loop succeeded with another step key or \
     other arguments; give a result to end the loop without it, or approve to run it as well";
+
+const FIELDS_HAVE_CHANGED: &str = "it may have succeeded already, in a release in which its step key or its arguments \
+    had other fields; give its result to use that, or approve to run it";
 
 const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node reads a generic value that may have \
     changed since; give its result to use that, or approve to run it again; to let jianmu compare the value, add \
@@ -103,6 +107,9 @@ impl<'a> Effect<'a> {
         if self.follows_success_of_loop(table) {
             self.start_afresh(table);
             self.put_to_host(table, intent, LOOP_HAS_SUCCEEDED);
+        } else if self.may_have_had_other_fields(table, intent) {
+            self.start_afresh(table);
+            self.put_to_host(table, intent, FIELDS_HAVE_CHANGED);
         }
         if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
             table.edit(&self.key, |record| record.doubt = Doubt::Asked);
@@ -157,6 +164,23 @@ impl<'a> Effect<'a> {
             && table.places.of(entry).is_some_and(|it| it.in_success_of.is_some())
             && !table.records.contains_key(&self.key)
             && table.within(entry, self.key.stem()).any(has_succeeded)
+    }
+
+    /// Whether it is new, but may have succeeded in a release in which the type of its input had other fields.
+    fn may_have_had_other_fields(&self, table: &Table, intent: Intent<'_>) -> bool {
+        let Key { entry, .. } = self.key;
+        let mut loaded = table.loaded_layouts.range((entry, 0)..=(entry, u64::MAX)).peekable();
+        if loaded.peek().is_none() || table.records.contains_key(&self.key) {
+            return false;
+        }
+        let Some(own) = Layout::of(intent.details) else { return false };
+        let is_same = |(key, record): (&Key, &Record)| {
+            key.stem() == self.key.stem()
+                && record.layout.as_ref().is_some_and(|layout| layout.may_be_same_value(&own))
+                && table.has_happened(key)
+        };
+        loaded.any(|(_, names)| *names != own.names)
+            && table.within(entry, self.key.stem()).any(is_same)
     }
 
     fn read_record(

@@ -7,6 +7,7 @@ use super::{Effect, Intent, Owner};
 use crate::core::catching::Patterns;
 use crate::core::encoding::json::Json;
 use crate::core::future::yield_once;
+use crate::core::layout::Layout;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 use crate::journal::attempts::Acts;
@@ -85,6 +86,10 @@ impl<'a> Cleared<'a> {
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
                 record.doubt = Doubt::None;
+                let is_of_node = matches!(effect.lifetime, Lifetime::Work | Lifetime::Idempotent);
+                if is_of_node && journal.is_attached() {
+                    record.layout = Layout::of(intent.details).map(Box::new);
+                }
                 record.subject = (safety == Safety::AtMostOnce)
                     .then(|| Box::new(effect.subject(intent.name, intent.details)));
                 record.saga_step = effect.cx.saga_step.filter(|_| safety != Safety::Harmless);

@@ -11,6 +11,7 @@ use std::pin::Pin;
 use pin_project_lite::pin_project;
 
 use self::progress::keep;
+use super::edited_items::ListChanges;
 use super::item_body::ItemBody;
 use super::item_wakers::ItemWakers;
 use super::list::{ItemTraits, Snapshot};
@@ -208,6 +209,22 @@ impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, 
     }
 }
 
+/// Lets the items of the `for_each` `id` keep their identities, if they can have changed since an earlier attempt.
+#[inline(never)]
+fn follow_changes<I>(list: &mut Snapshot<I>, id: &NodeId, tick: &Tick<'_>) {
+    let (Some(work), Some(tree)) = (&tick.run.work, tick.run.tree()) else { return };
+    let journal = &tick.run.shared().journal;
+    let changes = if tree.may_edit_list(id.index()) {
+        ListChanges::InPlace
+    } else if journal.is_attached() {
+        ListChanges::ByDeploy
+    } else {
+        return;
+    };
+    let place = [&work.frames[..], &[Frame(id.index(), 0)]].concat();
+    list.follow_changes(changes, journal, &place);
+}
+
 /// Does `work` inside one item.
 #[inline(always)]
 fn in_item<I, R>(
@@ -277,13 +294,8 @@ where
             } else {
                 (this.wiring.count)(state, this.list)
             };
-            if this.list.identities.are_needed
-                && taken.is_ok()
-                && let Some(work) = &tick.run.work
-                && tick.run.tree().is_some_and(|tree| tree.may_edit_list(this.id.index()))
-            {
-                let place = [&work.frames[..], &[Frame(this.id.index(), 0)]].concat();
-                this.list.follow_edits(&tick.run.shared().journal, &place);
+            if this.list.identities.are_needed && taken.is_ok() {
+                follow_changes(this.list, this.id, tick);
             }
             match taken.map(|()| this.list.count()) {
                 length if phase != Phase::Idle => self.as_mut().carry_on(length.unwrap_or(0)),
