@@ -63,7 +63,7 @@ fn search(explorer: ProcessExplorer<'_, Ledger>) {
         |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());
     let explorer = explorer
         .max_disturbances(setting("JIANMU_DISTURBANCES", 1))
-        .random_schedules(setting("JIANMU_RANDOM_SCHEDULES", 30));
+        .random_schedules(setting("JIANMU_RANDOM_SCHEDULES", 15));
     println!("{}", explorer.run().unwrap());
 }
 

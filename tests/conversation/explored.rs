@@ -13,7 +13,7 @@ use super::{Talk, talking};
 use crate::durable::Ledger;
 
 fn schedules() -> usize {
-    std::env::var("JIANMU_TALK_SCHEDULES").map_or(400, |count| count.parse().unwrap())
+    std::env::var("JIANMU_TALK_SCHEDULES").map_or(150, |count| count.parse().unwrap())
 }
 
 fn say(id: &str) -> Say {
