@@ -118,6 +118,11 @@ pub(super) struct Noted<T> {
 }
 
 impl<T> Noted<T> {
+    /// An operation that the code gave up after it had `waited`.
+    pub fn given_up(waited: Duration) -> Self {
+        Self { input: Some(0), lasts: false, is_earlier: false, result: Err(waited) }
+    }
+
     fn with<U>(&self, result: Result<U, Duration>) -> Noted<U> {
         Noted { input: self.input, lasts: self.lasts, is_earlier: self.is_earlier, result }
     }

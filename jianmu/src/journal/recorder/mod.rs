@@ -11,7 +11,9 @@ mod earlier;
 mod listen;
 mod log;
 mod operation;
+mod replay;
 mod rounds;
+mod waits;
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
