@@ -2,11 +2,11 @@
 
 use jianmu::prelude::*;
 use jianmu::store::Memory;
-use jianmu::swarm::{Inbox, SwarmBuilder};
+use jianmu::swarm::{Inbox, Spawn, SwarmBuilder};
 use jianmu::{BoxError, RequestKind};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::trials::{Books, SECOND, Story, World, charge, top};
+use super::trials::{Books, SECOND, Story, World, charge};
 
 const STORY: Story = Story { others: &[], mail: &[1, 2, 4, 3], preempts: false };
 
@@ -19,68 +19,8 @@ async fn pay(invoice: u32, world: &World, cx: &Ctx) -> Result<(), BoxError> {
 }
 
 #[node]
-async fn pay_one(invoice: u32, world: &World, cx: &Ctx) -> Result<(), BoxError> {
-    pay(invoice, world, cx).await
-}
-
-#[node]
 async fn next(cx: &Ctx) -> Result<u32, BoxError> {
     Ok(cx.receive().await?.payload()?)
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_function_pays_once_for_the_rest_of_its_batch() {
-    #[role]
-    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
-        for invoice in [inbox.receive().await?.message, inbox.receive().await?.message] {
-            pay(invoice, world, inbox).await?;
-        }
-        Ok(())
-    }
-    let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
-    STORY.assert_charges(builder, &[1, 3]).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_tree_pays_once_for_the_rest_of_its_batch() {
-    let builder = |world: &World| {
-        Swarm::builder().roles(top(world, |world| {
-            tree! { <Books> sequence {
-                next() -> round, next() -> invoice,
-                pay_one(invoice: round, world = world.clone()), pay_one(invoice, world = world),
-            } }
-        }))
-    };
-    STORY.assert_charges(builder, &[1, 3]).await;
-}
-
-#[role]
-async fn bank(#[bind] world: &World, inbox: &Inbox<u32, ()>) -> Result<(), BoxError> {
-    loop {
-        let received = inbox.receive().await?;
-        world.charge(received.message, inbox).await?;
-        if received.mail.is_request() {
-            inbox.reply(&received.mail, ()).await?;
-        }
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_send_and_a_request_for_the_rest_of_a_batch_are_made_once() {
-    #[role]
-    async fn top(inbox: &Inbox<u32>) -> Result<(), BoxError> {
-        let cx: &Ctx = inbox;
-        for invoice in [inbox.receive().await?.message, inbox.receive().await?.message] {
-            if invoice.is_multiple_of(2) {
-                return Err("refused".into());
-            }
-            cx.send("bank", invoice).await?;
-            cx.request::<()>("bank", invoice * 10).await?;
-        }
-        Ok(())
-    }
-    let builder = |world: &World| Swarm::builder().roles(roles![top, bank(world = world.clone())]);
-    Story { others: &["bank"], ..STORY }.assert_charges(builder, &[1, 10, 3, 30]).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,98 +50,139 @@ async fn the_mail_after_a_dead_letter_is_new_work_in_a_loop_that_serves() {
     STORY.assert_charges(builder, &[7; 4]).await;
 }
 
-/// Asserts that the mail 1, 2 and 3 leads to one question for the host, and after the `answer` to these `charges`.
-async fn assert_asks(builder: impl Fn(&World) -> SwarmBuilder, answer: Answer, charges: &[&str]) {
+/// Sends the mail 1, 2 and 3, and gives the `answer` to the one question that follows, which is about the effect `name`.
+/// Asserts that these `charges` are made.
+async fn assert_asks(
+    builder: impl Fn(&World) -> SwarmBuilder,
+    name: &str,
+    answer: Answer,
+    charges: &[&str],
+) {
     for is_stored in [false, true] {
         let world = World::default();
-        let mut builder = builder(&world);
+        let mut builder = builder(&world).roles(roles![slow_bank(world = world.clone())]);
         if is_stored {
             builder = builder.attach(Memory::new(), "s");
         }
-        let mut swarm = Story { mail: &[1, 2], ..STORY }.begin(builder.clone()).await;
+        let story = Story { others: &["slow_bank"], mail: &[1, 2, 3], ..STORY };
+        let mut swarm = story.begin(builder.clone()).await;
         sleep(9 * SECOND).await;
         if is_stored {
             drop(swarm);
             swarm = builder.start().await.unwrap();
+            sleep(SECOND).await;
         }
-        swarm.send("top", 3).await.unwrap();
-        sleep(60 * SECOND).await;
         let [(asker, request)] = swarm.requests().await.unwrap().try_into().unwrap();
-        assert_eq!(request.kind(), RequestKind::UnknownOutcome);
+        assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, name));
         assert!(request.note().contains("dead letter"), "{}", request.note());
         asker.resolve(request.id(), answer.clone()).await.unwrap();
-        sleep(9 * SECOND).await;
-        assert_eq!(world.charges.lines(), charges, "stored: {is_stored}");
+        sleep(600 * SECOND).await;
+        assert_eq!(world.charges.lines(), charges, "{answer:?}, stored: {is_stored}");
         assert!(swarm.requests().await.unwrap().is_empty());
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_host_is_asked_about_a_batch_that_is_carried_between_rounds() {
-    #[role]
-    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
-        #[carry]
-        let mut batch = Vec::<u32>::new();
-        loop {
-            batch.push(inbox.receive().await?.message);
-            if batch.len() == 2 {
-                for invoice in std::mem::take(&mut batch) {
-                    pay(invoice, world, inbox).await?;
-                }
-            }
-        }
-    }
-    let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
-    assert_asks(builder, Answer::Value(().into()), &["1", "3"]).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_loop_that_ignored_its_earlier_mail_skips_no_charge() {
-    #[role]
-    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
-        let mut seen = 0;
-        loop {
-            let order = inbox.receive().await?.message;
-            seen += 1;
-            if seen > 1 {
-                world.charge(7, inbox).await?;
-                pay(order, world, inbox).await?;
-            }
-        }
-    }
-    let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
-    assert_asks(builder, Answer::Approve, &["7", "7", "3"]).await;
-}
-
-#[tokio::test(start_paused = true)]
-async fn the_host_is_asked_about_a_batch_that_a_tree_keeps_in_its_state() {
-    let builder = |world: &World| {
-        Swarm::builder().roles(top(world, |world| {
-            tree! { <Books> repeat_forever { sequence {
-                next() -> invoice,
-                if round == 0 { round = invoice } else { sequence {
-                    pay_one(invoice: round, world = world.clone()), pay_one(invoice, world = world),
-                } },
-            } } }
-        }))
-    };
-    assert_asks(builder, Answer::Value(().into()), &["1", "3"]).await;
-}
-
+/// Charges each invoice after a minute, and replies if it is asked to.
 #[role]
-async fn payer(invoice: u32, #[bind] world: &World, cx: &Ctx) -> Result<(), BoxError> {
-    pay(invoice, world, cx).await
+async fn slow_bank(#[bind] world: &World, inbox: &Inbox<u32, ()>) -> Result<(), BoxError> {
+    loop {
+        let received = inbox.receive().await?;
+        sleep(60 * SECOND).await;
+        world.charge(received.message, inbox).await?;
+        if received.mail.is_request() {
+            inbox.reply(&received.mail, ()).await?;
+        }
+    }
+}
+
+fn same_work() -> Answer {
+    Answer::Value(().into())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_role_leaf_pays_once_for_the_rest_of_its_batch() {
+async fn the_host_says_whether_a_step_was_for_the_dead_letter() {
+    #[role]
+    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
+        for invoice in [inbox.receive().await?.message, inbox.receive().await?.message] {
+            pay(invoice, world, inbox).await?;
+        }
+        Ok(())
+    }
+    let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
+    assert_asks(builder, "charge", same_work(), &["1", "3"]).await;
+    assert_asks(builder, "charge", Answer::Approve, &["1", "1", "3"]).await;
+    assert_asks(builder, "charge", Answer::Deny("no".into()), &["1"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn ignored_mail_makes_no_send_be_skipped() {
+    #[role]
+    async fn top(inbox: &Inbox<u32>) -> Result<(), BoxError> {
+        let cx: &Ctx = inbox;
+        inbox.receive().await?;
+        let order = inbox.receive().await?.message;
+        cx.send("slow_bank", 7).await?;
+        if order == 2 { Err("refused".into()) } else { Ok(()) }
+    }
+    let builder = |_: &World| Swarm::builder().roles(roles![top]);
+    assert_asks(builder, "send", Answer::Approve, &["7", "7"]).await;
+    assert_asks(builder, "send", Answer::Deny("no".into()), &["7"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_with_no_reply_yet_is_not_sent_again() {
+    #[role]
+    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
+        let cx: &Ctx = inbox;
+        let first = inbox.receive().await?.message;
+        let second = inbox.receive().await?.message;
+        let limit = if second == 2 { SECOND } else { 300 * SECOND };
+        timeout(limit, cx.request::<()>("slow_bank", first)).await??;
+        pay(second, world, cx).await
+    }
+    let builder = |world: &World| Swarm::builder().roles(roles![top(world = world.clone())]);
+    assert_asks(builder, "request", same_work(), &["1", "3"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attached_child_lives_until_the_host_says_that_it_was_for_the_dead_letter() {
+    #[role]
+    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
+        let cx: &Ctx = inbox;
+        let first = inbox.receive().await?.message;
+        let second = inbox.receive().await?.message;
+        let child = cx.spawn_with(Spawn::new("slow_payer", first).id("child").attached()).await?;
+        pay(second, world, cx).await?;
+        Ok(child.join().await?)
+    }
+    #[role]
+    async fn slow_payer(invoice: u32, #[bind] world: &World, cx: &Ctx) -> Result<(), BoxError> {
+        world.charge(invoice * 10, cx).await?;
+        sleep(60 * SECOND).await;
+        pay(invoice, world, cx).await
+    }
     let builder = |world: &World| {
-        Swarm::builder().roles(top(world, |world| {
-            tree! { <Books> sequence {
-                next() -> round, next() -> invoice,
-                payer(invoice: round, world = world.clone()), payer(invoice, world = world),
-            } }
-        }))
+        Swarm::builder()
+            .roles(roles![top(world = world.clone()), slow_payer(world = world.clone())])
     };
-    STORY.assert_charges(builder, &[1, 3]).await;
+    assert_asks(builder, "spawn", same_work(), &["10", "3", "1"]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_records_of_old_dead_letters_are_forgotten() {
+    #[role]
+    async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
+        inbox.receive().await?;
+        world.charge(inbox.receive().await?.message, inbox).await?;
+        Err("refused".into())
+    }
+    let world = World::default();
+    let builder = Swarm::builder().roles(roles![top(world = world.clone())]).max_deliveries(1);
+    let swarm = Story::default().begin(builder).await;
+    for invoice in (0..=101).chain([1, 3]) {
+        swarm.send("top", invoice).await.unwrap();
+    }
+    sleep(600 * SECOND).await;
+    let [(_, request)] = swarm.requests().await.unwrap().try_into().unwrap();
+    assert_eq!((request.details().as_u64(), world.charges.lines().len()), (Some(3), 102));
 }

@@ -3,6 +3,7 @@
 mod agents;
 mod attempts;
 mod batches;
+mod campaign;
 mod children;
 mod durable;
 mod example;

@@ -7,11 +7,12 @@ use std::sync::{Arc, Weak};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::carry::counters::memory::round_of;
 use crate::core::board::Board;
 use crate::core::request::{Answer, Request};
 use crate::journal::ctx::Ctx;
 use crate::journal::handover::Handover;
-use crate::journal::restart::WorkMark;
+use crate::journal::restart::{DeadLetter, WorkMark};
 use crate::journal::shared::Shared;
 pub(crate) use crate::run::archive::stored_state;
 use crate::store::StoreError;
@@ -131,9 +132,26 @@ impl RunLink {
         self.0.journal.has_marked_round_ended(mark)
     }
 
-    /// Forgets the work of `mark`, which gets no other attempt.
-    pub fn end_work(&self, mark: &WorkMark) {
-        self.0.journal.end_marked_work(mark);
+    /// Describes the dead letter whose work began at the mark `work`, and whose id has this `digest`.
+    pub fn dead_letter<'a>(
+        &self,
+        work: &'a WorkMark,
+        digest: u64,
+        follows_mail: bool,
+    ) -> DeadLetter<'a> {
+        let receiver = self.0.tree.get().zip(self.0.journal.receiver_of(work));
+        let round = receiver.and_then(|(tree, leaf)| round_of(tree, leaf, follows_mail));
+        DeadLetter { work, digest, round }
+    }
+
+    /// Whether a send or a spawn that came with `letter` in hand may have been for other mail.
+    pub fn has_shared_operations(&self, letter: &DeadLetter<'_>) -> bool {
+        self.0.journal.has_shared_operations(letter)
+    }
+
+    /// Forgets the work on `letter`, which gets no other attempt.
+    pub fn end_work_on(&self, letter: &DeadLetter<'_>) {
+        self.0.journal.end_work_on(letter);
     }
 
     /// Makes the run leave its records when it finishes, for another run that attempts the same work.

@@ -22,6 +22,7 @@ pub(crate) use self::held::{HeldRun, Stop};
 pub(crate) use self::hosted::HostedRun;
 pub(crate) use self::link::{RunLink, WeakRunLink, stored_state};
 pub(crate) use self::listener::Listener;
+pub(crate) use crate::journal::dead_letters::Verdict;
 pub(crate) use crate::journal::handover::{Handover, WorkValue};
 pub(crate) use crate::journal::lasting::StoredLasting;
 pub(crate) use crate::journal::recorder::{Action, Operation, Recorder, Variables};

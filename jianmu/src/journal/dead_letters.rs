@@ -1,140 +1,290 @@
-//! Effects that were finished with a dead letter in hand, and that may have been for earlier mail.
+//! Effects that came with a dead letter in hand, and that may have been for other mail.
 //!
 //! An agent that works on a batch does all of that work after it has taken the batch's last mail. If that mail becomes a
-//! dead letter, the finished effects are set aside in the entry that received it. The same effect takes its record up
-//! again when the agent works on the next mail.
+//! dead letter, the journal cannot tell which effects were for it. So it sets their records aside, among the run's own.
+//! When the same effect comes up again, the host says whether it is the same work.
 
-use std::collections::BTreeMap;
-
-use super::record::{Key, Lifetime, Record, Stage};
-use super::recorder::{is_operation, is_receive, without_scope};
+use super::attempts::Acts;
+use super::claim::{Activity, ClaimId};
+use super::record::{Key, Lifetime, Record, Stage, Subject};
+use super::recorder::{is_receive, is_reserved_reply, lasting_name};
 use super::table::Table;
-use super::work::Frame;
-use crate::core::digest::digest_value;
+use super::work::{Frame, Region};
+use super::{Journal, RUN_ENTRY};
+use crate::core::digest::{digest, digest_value};
 use crate::core::encoding::json::Json;
 
-/// The name of the run's note that lists the entries which hold records that were set aside.
-const HOLDERS: &str = "/dead letters";
+/// The name of the run's note that counts the dead letters whose records have been set aside.
+const COUNT: &str = "/dead letters";
 
-/// What the names of the records that were set aside start with.
-const SET_ASIDE: &str = "%dead letter#1/";
+/// What the names of the records that were set aside start with. The rest is
+/// `identity/dead letter's number/record's number/place/own name`.
+const SET_ASIDE: &str = "/dead letter/";
 
-/// A wait for mail: the round of the role's main loop, and the number of the wait in that round.
-pub(super) type WaitNumber = (Option<u64>, u32);
+/// For how many dead letters a run keeps records, so that a run which never ends does not grow for ever.
+const MAX_DEAD_LETTERS: u64 = 100;
 
-/// What the agent had done about the mail before a dead letter. Later variants are more like a batch.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum EarlierMail {
-    /// The work on the dead letter has no earlier mail, so the next mail is new work.
-    #[default]
-    None,
-    /// The agent may have finished with the earlier mail, or may have left some of the work on it for later.
-    ActedOn,
-    /// An earlier round took the mail and did not act. The agent has either saved that mail or ignored it.
-    Deferred,
-    /// The agent took the earlier mail and the dead letter in one round, and did not act in between.
-    Batched,
+/// An effect that is coming up, and that may have a record from the work on a dead letter.
+pub(super) struct Sought<'a> {
+    pub key: &'a Key,
+    pub input: Option<u64>,
+    /// Where its leaf is. It counts only if the key's entry has no place yet.
+    pub place: &'a [Frame],
+    /// For a model's call in a private chat, the idempotency keys of the calls that the chat holds.
+    pub held_calls: Option<&'a [String]>,
+}
+
+/// What is to be done about an effect, as far as dead letters go.
+pub(crate) enum Verdict {
+    /// No record was set aside for it, or it has a record of its own.
+    Unrelated,
+    /// It is the same work, and now has the record that was set aside.
+    SameWork,
+    /// It is new work. The effect that was set aside was for the dead letter, and had this result.
+    NewWork(Option<Json>),
+    Denied(String),
+}
+
+/// What the names of the set-aside records of one effect start with. A model's call has no name of its own, and is known
+/// by its `call_input`.
+fn prefix_of(key: &Key, call_input: Option<u64>) -> String {
+    let identity = call_input.unwrap_or_else(|| digest([lasting_name(&key.name).as_bytes()]));
+    format!("{SET_ASIDE}{identity:016x}/")
+}
+
+/// The part of a set-aside record's name that has this index, counted from its identity.
+fn part_of(aside: &Key, index: usize) -> &str {
+    aside.name[SET_ASIDE.len()..].split('/').nth(index).unwrap_or_default()
+}
+
+/// Where the request about the set-aside record at `aside` is kept.
+fn question_about(aside: &Key) -> Key {
+    Key::of_run(&format!("/asked{}", aside.name))
+}
+
+impl Record {
+    /// Whether the effect of the record, which is at `key`, must not simply run again.
+    fn is_worth_setting_aside(&self, key: &Key) -> bool {
+        let lasts = self.lifetime == Lifetime::Work || self.is_finished_private_call();
+        let is_decided = matches!(self.stage, Stage::Tried | Stage::Denied(_));
+        lasts
+            && !is_receive(&key.name)
+            && (is_decided || self.must_not_repeat(key) || is_reserved_reply(key))
+    }
+
+    fn result(&self) -> Option<&Json> {
+        match &self.stage {
+            Stage::Done(result) | Stage::Settled(result) => Some(result),
+            _ => None,
+        }
+    }
 }
 
 impl Table {
-    /// The entries that hold records which were set aside, each with the wait that gave its dead letter.
-    pub fn dead_letter_holders(&self) -> BTreeMap<u64, WaitNumber> {
-        if self.failed_rounds.is_none() {
-            return BTreeMap::new();
-        }
-        match self.records.get(&Key::of_run(HOLDERS)).map(|record| &record.stage) {
-            Some(Stage::Done(holders)) => holders.decode().unwrap_or_default(),
-            _ => BTreeMap::new(),
-        }
+    /// Whether any record has ever been set aside. In most runs, this allocates nothing.
+    pub fn has_had_dead_letter(&self) -> bool {
+        self.records.first_key_value().is_some_and(|(key, _)| key.entry == RUN_ENTRY)
+            && self.failed_rounds.is_some()
+            && self.records.contains_key(&Key::of_run(COUNT))
     }
 
-    /// Notes that `holder` is about to be given records, because its wait `wait` gave a dead letter.
-    pub fn add_dead_letter_holder(&mut self, holder: u64, wait: WaitNumber) {
-        let mut holders = self.dead_letter_holders();
-        holders.retain(|entry, _| self.within(*entry, SET_ASIDE).next().is_some());
-        holders.insert(holder, wait);
-        if let Ok(holders) = Json::of(&holders) {
-            self.put(Key::of_run(HOLDERS), Record::new(Stage::Done(holders)));
-        }
+    fn place_digest(&self, entry: u64, place: &[Frame]) -> String {
+        let place = self.places.of(entry).map_or(place, |it| it.place());
+        format!("{:016x}", digest_value(&place))
     }
 
-    /// The name under which the record at `key` is set aside. `place` counts if the record's entry has no place yet.
-    fn set_aside_name(&self, key: &Key, place: &[Frame]) -> String {
-        let place = self.places.of(key.entry).map_or(place, |it| it.place());
-        format!("{SET_ASIDE}{:016x}/{}", digest_value(&place), without_scope(&key.name))
-    }
-
-    /// Moves the record at `key` to the entry `holder`, if its effect may have been for the `earlier` mail.
-    pub fn set_aside_for_next_mail(&mut self, key: &Key, holder: u64, earlier: EarlierMail) {
-        let Some(record) = self.records.get(key) else { return };
-        if record.lifetime != Lifetime::Work || record.input.is_none() || is_receive(&key.name) {
-            return;
-        }
-        let is_operation = is_operation(&key.name);
-        // Nothing shows what such a step has acted on.
-        let is_keyed_by_mail = is_in_scope(key) && !is_operation && !key.name.contains('@');
-        let least = if is_operation || is_keyed_by_mail {
-            EarlierMail::Deferred
-        } else {
-            EarlierMail::ActedOn
-        };
-        if earlier < least {
-            return;
-        }
-        let is_reused = is_operation || (earlier == EarlierMail::Batched && !is_keyed_by_mail);
-        match &record.stage {
-            Stage::Done(_) | Stage::Settled(_) if is_reused => {}
-            // The end of its work puts it to the host.
-            Stage::Done(_) if record.unused_result().is_some() => return,
-            Stage::Done(result) | Stage::Settled(result) => {
-                let why = format!(
-                    "the mail that was then in hand has become a dead letter; if it was for earlier mail, give its \
-                    result, which was {}; if the present mail needs it too, approve to run it again",
-                    result.text()
-                );
-                self.set_stage(key, Stage::Unreadable(why));
-            }
-            Stage::Unreadable(_) => {}
-            Stage::Begun | Stage::Asked { .. } if is_reused => {
-                self.interrupt(key);
-                if !self.unknown.contains(key) {
-                    return;
+    /// Sets aside the records at `keys`, which were made with one dead letter in hand, and those of the trees inside them.
+    pub fn set_aside_for_later_mail(&mut self, mut keys: Vec<Key>) {
+        let count = self.records.get(&Key::of_run(COUNT)).and_then(Record::result);
+        let number = count.and_then(|count| count.decode().ok()).unwrap_or(0_u64).saturating_add(1);
+        let mut has_set_aside = false;
+        let mut trees = Vec::new();
+        // Inner effects come first, since an outer effect may move and take them along.
+        while let Some(key) = keys.pop() {
+            let tree = self.records.get(&key).and_then(|record| record.tree);
+            if let Some(tree) = tree.filter(|tree| !trees.contains(tree)) {
+                trees.push(tree);
+                let region = Region { frames: &[Frame::of_tree(tree)], nodes: 0..u32::MAX };
+                for entry in self.places.entries_in(region) {
+                    keys.extend(self.keys_within(entry, ""));
                 }
             }
-            _ => return,
+            has_set_aside |= self.set_record_aside(&key, number);
         }
-        let aside = Key { entry: holder, name: self.set_aside_name(key, &[]) };
-        self.rename(key, &aside);
-        self.edit(&aside, |record| record.is_earlier = true);
-    }
-
-    /// Gives the effect at `key` the record that was set aside for it, if it has no record of its own.
-    pub fn take_up_from_dead_letter(&mut self, key: &Key, input: Option<u64>, place: &[Frame]) {
-        if self.records.contains_key(key) {
-            return;
-        }
-        for entry in self.dead_letter_holders().into_keys() {
-            let aside = Key { entry, name: self.set_aside_name(key, place) };
-            let Some(record) = self.records.get(&aside) else { continue };
-            if record.input != input && !is_in_scope(key) {
-                continue;
-            }
-            if matches!(record.stage, Stage::Unreadable(_)) {
-                // With another input, it gets a new idempotency key if the host has it run again.
-                self.edit(&aside, |record| record.input = input.map(|input| !input));
-            }
-            self.remember(key.entry, place);
-            return self.rename(&aside, key);
+        if has_set_aside && let Ok(count) = Json::of(&number) {
+            self.put(Key::of_run(COUNT), Record::new(Stage::Done(count)));
+            self.forget_dead_letters_up_to(number.saturating_sub(MAX_DEAD_LETTERS));
         }
     }
 
-    /// Forgets the records that `holder` holds.
-    pub fn forget_set_aside(&mut self, holder: u64) {
-        self.end_work(holder, SET_ASIDE);
+    /// Sets the record at `key` aside for the dead letter of this `number`, if that is needed. Says whether it is.
+    fn set_record_aside(&mut self, key: &Key, number: u64) -> bool {
+        if self.claims.is_claimed(key) {
+            return false;
+        }
+        self.interrupt(key);
+        self.report_unused_result(key);
+        let record = self.records.get(key);
+        let Some(record) = record.filter(|record| record.is_worth_setting_aside(key)) else {
+            return false;
+        };
+        let prefix = prefix_of(key, record.input.filter(|_| record.is_in_private_chat));
+        let place = self.place_digest(key.entry, &[]);
+        let own_name = key.name.rsplit('/').next().unwrap_or_default();
+        let name = format!("{prefix}{number}/{}/{place}/{own_name}", self.new_entry());
+        self.move_one(key, Key::of_run(&name));
+        true
+    }
+
+    fn forget_dead_letters_up_to(&mut self, last: u64) {
+        for aside in self.keys_within(RUN_ENTRY, SET_ASIDE) {
+            let is_old = part_of(&aside, 1).parse().is_ok_and(|number: u64| number <= last);
+            let question = question_about(&aside);
+            if is_old && !self.unknown.contains(&aside) && !self.unknown.contains(&question) {
+                self.remove(&aside);
+                self.remove(&question);
+            }
+        }
+    }
+
+    /// The set-aside record of the `sought` effect: one from the same place, or else one with the same input. At the same
+    /// place, a step with no step key may be the same work though its input has changed.
+    fn find_set_aside(&self, sought: &Sought<'_>) -> Option<Key> {
+        let prefix = prefix_of(sought.key, sought.held_calls.and(sought.input));
+        let place = self.place_digest(sought.key.entry, sought.place);
+        let is_held = |aside: &Key| {
+            let idempotency_key = self.seed_of(aside).to_key(self.counters.nonce);
+            sought.held_calls.is_some_and(|held| held.contains(&idempotency_key))
+        };
+        // `Allowed` is the host's word that the effect did not happen.
+        let alike = self
+            .within(RUN_ENTRY, &prefix)
+            .filter(|(aside, record)| !matches!(record.stage, Stage::Allowed) && !is_held(aside));
+        let ranked = alike.filter_map(|(aside, record)| {
+            let rank = match (record.input == sought.input, part_of(aside, 3) == place) {
+                (true, true) => 0,
+                (true, false) => 1,
+                (false, true) => 2,
+                (false, false) => return None,
+            };
+            Some((rank, aside))
+        });
+        ranked.min().map(|(_, aside)| aside.clone())
+    }
+
+    fn take_up(&mut self, aside: &Key, sought: &Sought<'_>) {
+        self.remember_as(sought.key.entry, sought.place, Acts::Freely);
+        self.move_one(aside, sought.key.clone());
+        self.edit(sought.key, |record| {
+            record.input = sought.input;
+            record.is_earlier = true;
+        });
+    }
+
+    /// Gives `sought` its set-aside record without a question, because its name shows that it is the same work.
+    pub fn take_up_set_aside(&mut self, sought: &Sought<'_>) {
+        if !self.records.contains_key(sought.key)
+            && let Some(aside) = self.find_set_aside(sought)
+        {
+            self.take_up(&aside, sought);
+        }
+    }
+
+    /// The results that have been set aside, of the records whose own names start with `name`.
+    pub fn set_aside_results(&self, name: &str) -> Vec<Json> {
+        let all = self.within(RUN_ENTRY, SET_ASIDE);
+        let named = all.filter(|(aside, _)| part_of(aside, 4).starts_with(name));
+        named.filter_map(|(_, record)| record.result().cloned()).collect()
+    }
+
+    /// Asks the host about the `sought` effect, if a record was set aside for it. While the host has not answered, the
+    /// error is the flush that stores the request.
+    pub fn verdict_on(
+        &mut self,
+        sought: &Sought<'_>,
+        subject: impl FnOnce() -> Subject,
+    ) -> Result<Verdict, u64> {
+        if let Some(own) = self.records.get(sought.key) {
+            return Ok(match &own.stage {
+                Stage::Denied(reason) if own.input == sought.input => {
+                    Verdict::Denied(reason.clone())
+                }
+                _ => Verdict::Unrelated,
+            });
+        }
+        let Some(aside) = self.find_set_aside(sought) else { return Ok(Verdict::Unrelated) };
+        // The host first says whether the effect has happened at all.
+        if let Stage::Asked { flush, .. } = self.records[&aside].stage {
+            return Err(flush);
+        }
+        let question = question_about(&aside);
+        if !self.records.contains_key(&question) {
+            self.ask_about(&aside, subject());
+        }
+        let verdict = match self.records.get(&question).map(|record| &record.stage) {
+            Some(Stage::Asked { flush, .. }) => return Err(*flush),
+            Some(Stage::Allowed) => Verdict::NewWork(self.records[&aside].result().cloned()),
+            Some(Stage::Denied(reason)) => Verdict::Denied(reason.clone()),
+            _ => Verdict::SameWork,
+        };
+        self.remove(&question);
+        match &verdict {
+            Verdict::Denied(reason) => {
+                self.take_up(&aside, sought);
+                self.set_stage(sought.key, Stage::Denied(reason.clone()));
+            }
+            Verdict::SameWork => self.take_up(&aside, sought),
+            _ => self.remove(&aside),
+        }
+        Ok(verdict)
+    }
+
+    fn ask_about(&mut self, aside: &Key, subject: Subject) {
+        let question = question_about(aside);
+        let record = Record {
+            lifetime: Lifetime::Work,
+            seed: Some(self.seed_of(aside)),
+            subject: Some(Box::new(subject)),
+            ..Record::new(Stage::Unrecorded)
+        };
+        self.put(question.clone(), record);
+        self.put_to_host(
+            &question,
+            "it was done before, with mail in hand that has since become a dead letter; if it was done for other mail, \
+            give any value, and it is not repeated; if it was done for the dead letter, approve to run it anew",
+        );
     }
 }
 
-/// Whether the code that made the record at `key` had itself received mail.
-fn is_in_scope(key: &Key) -> bool {
-    without_scope(&key.name).len() < key.name.len()
+/// A future that waits for the host's verdict.
+struct Waiter<'a>(&'a Journal, ClaimId);
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.table().claims.remove(self.1);
+    }
+}
+
+impl Journal {
+    /// Waits for [`Table::verdict_on`], inside the effect whose claim has the number `outer`.
+    pub(super) async fn wait_for_verdict(
+        &self,
+        sought: Sought<'_>,
+        outer: Option<u64>,
+        subject: Subject,
+    ) -> Verdict {
+        let waiter = Waiter(self, self.table().claims.add(sought.key.entry, outer));
+        self.until(|table, waker| {
+            let verdict = table.verdict_on(&sought, || subject.clone());
+            if let Err(flush) = verdict {
+                table.claims.edit(waiter.1, |claim| {
+                    claim.activity = Activity::Settling;
+                    claim.flush = flush;
+                    claim.waker = waker;
+                });
+            }
+            verdict.ok()
+        })
+        .await
+    }
 }

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::attempts::Remembered;
 use super::ctx::Ctx;
+use super::dead_letters::{Sought, Verdict};
 use super::handlers::Doubt;
-use super::record::{Key, Lifetime, Record, Stage};
+use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
 use super::{Journal, recorder};
@@ -42,6 +44,11 @@ impl Handover {
     /// Whether the run that left this had taken over `earlier`. A run that is killed before it starts has not.
     pub fn continues(&self, earlier: &Self) -> bool {
         self.counters.nonce == earlier.counters.nonce
+    }
+
+    /// Whether the run has done nothing that the next attempt must know of.
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
     }
 
     /// Leaves out the sends, spawns and other operations, so that the next attempt makes them again.
@@ -184,15 +191,32 @@ pub(crate) struct WorkValue<T> {
 }
 
 impl Ctx {
-    /// The value that an attempt at this leaf's work has last set under `name`. `input` is a digest of the leaf's input.
+    /// Asks the host whether the role leaf `leaf` continues work that it did with a dead letter in hand. If so, the leaf gets
+    /// that work's value `name`. `input` is a digest of the leaf's `task`.
+    pub(crate) async fn ask_about_dead_letter(
+        &self,
+        leaf: &str,
+        name: &str,
+        input: u64,
+        task: &Value,
+    ) -> Verdict {
+        let journal = &self.shared.journal;
+        if !journal.table().has_had_dead_letter() {
+            return Verdict::Unrelated;
+        }
+        let key = self.key(name, 1);
+        let sought = Sought { key: &key, input: Some(input), place: &self.place, held_calls: None };
+        let subject = Subject { path: self.path(), name: leaf.to_owned(), details: task.clone() };
+        journal.wait_for_verdict(sought, self.outer, subject).await
+    }
+
+    /// The value that an attempt at this leaf's work has last set under `name`.
     pub(crate) fn work_value<T: DeserializeOwned>(
         &self,
         name: &str,
-        input: u64,
     ) -> Result<Option<WorkValue<T>>, StoreError> {
         let key = self.key(name, 1);
-        let table = &mut *self.shared.journal.table();
-        table.take_up_from_dead_letter(&key, Some(input), &self.place);
+        let table = self.shared.journal.table();
         let Some(Record { stage: Stage::Done(json), is_earlier, doubt, .. }) =
             table.records.get(&key)
         else {
@@ -205,19 +229,15 @@ impl Ctx {
         }))
     }
 
-    /// Keeps a value until this leaf's work ends.
-    pub(crate) fn set_work_value(&self, name: &str, input: u64, value: &impl Serialize) {
+    /// Keeps a value until this leaf's work ends. `input` is a digest of the leaf's input, if the leaf may have acted.
+    pub(crate) fn set_work_value(&self, name: &str, input: Option<u64>, value: &impl Serialize) {
         let (journal, key) = (&self.shared.journal, self.key(name, 1));
         match Json::of(value) {
             Ok(json) => journal.change(|table| {
                 table.remember(self.entry, &self.place);
                 table.put(
                     key,
-                    Record {
-                        lifetime: Lifetime::Work,
-                        input: self.marking.is_none().then_some(input),
-                        ..Record::new(Stage::Done(json))
-                    },
+                    Record { lifetime: Lifetime::Work, input, ..Record::new(Stage::Done(json)) },
                 );
             }),
             Err(error) => journal.refuse(StoreError::unencodable(error)),

@@ -12,7 +12,7 @@ pub(crate) mod callers;
 mod claim;
 mod commit;
 pub(crate) mod ctx;
-mod dead_letters;
+pub(crate) mod dead_letters;
 mod deploy;
 mod drain;
 pub(crate) mod effect;

@@ -106,6 +106,8 @@ pub(super) enum Stage {
     Sent,
     /// Its outcome was unknown, and the host has given this result.
     Settled(Json),
+    /// It is the trace of an idempotent effect, which has begun under the record's seed.
+    Tried,
     /// It is an operation that the code gave up, after this many milliseconds.
     GivenUp(u64),
     /// It succeeded, and its result could not be kept, for this reason.
@@ -266,7 +268,7 @@ impl Record {
 
     /// Whether it says that the effect has happened, or has the host's word on it.
     pub fn is_decided(&self) -> bool {
-        use Stage::{Allowed, Denied, Done, Settled, Unreadable};
-        matches!(self.stage, Done(_) | Settled(_) | Unreadable(_) | Denied(_) | Allowed)
+        use Stage::{Allowed, Denied, Done, Settled, Tried, Unreadable};
+        matches!(self.stage, Done(_) | Settled(_) | Unreadable(_) | Denied(_) | Allowed | Tried)
     }
 }

@@ -1,12 +1,14 @@
 //! What a supervised run remembers of its work from one attempt to the next.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
-use super::attempts::{Acts, Ending};
+use super::attempts::Ending;
 use super::ctx::Ctx;
-use super::dead_letters::EarlierMail;
-use super::recorder::is_receive;
+use super::record::Key;
+use super::recorder::{is_of_mail, is_operation, is_receive};
 use super::table::Table;
 use super::work::{Frame, Region};
 
@@ -21,19 +23,20 @@ pub(crate) struct WorkMark {
     /// The entry of the leaf that has made the mark, by receiving mail.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     receiver: Option<u64>,
-    /// Whether the tree did not act on the mail before this one, and so may have saved that mail in its state.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    follows_deferred_mail: bool,
+}
+
+/// Mail that a tree had in hand, and that is becoming a dead letter.
+pub(crate) struct DeadLetter<'a> {
+    pub work: &'a WorkMark,
+    /// A digest of its id.
+    pub digest: u64,
+    /// The nodes of the round that has received it, unless a key may have brought earlier mail into that round.
+    pub round: Option<Range<u32>>,
 }
 
 impl Ctx {
-    /// Whether the run is known to have acted since the last call.
-    pub(crate) fn take_has_acted(&self) -> bool {
-        std::mem::take(&mut self.shared.journal.table().has_acted)
-    }
-
     /// Marks the start of work that the leaves after this one will do.
-    pub(crate) fn mark_work(&self, follows_deferred_mail: bool) -> WorkMark {
+    pub(crate) fn mark_work(&self) -> WorkMark {
         let frames = self.place.split_last().map(|(_, frames)| frames).unwrap_or_default();
         let table = &mut *self.shared.journal.table();
         // A nested tree, or code inside an effect, has its rounds within those of the leaf around it.
@@ -48,12 +51,7 @@ impl Ctx {
             table.remember(entry, &place);
             entry
         });
-        WorkMark {
-            last_entry: table.counters.entries,
-            endless_round,
-            receiver: Some(self.entry),
-            follows_deferred_mail,
-        }
+        WorkMark { last_entry: table.counters.entries, endless_round, receiver: Some(self.entry) }
     }
 }
 
@@ -110,79 +108,65 @@ impl Journal {
                 .any(is_later)
     }
 
-    /// Forgets the work of `mark`, whose mail is a dead letter, except what may have been for earlier mail.
-    pub fn end_marked_work(&self, mark: &WorkMark) {
+    /// The leaf that has made `mark`, if it is in the run's own tree.
+    pub fn receiver_of(&self, mark: &WorkMark) -> Option<u32> {
+        let table = self.table();
+        let place = table.place_of(mark.receiver?);
+        place.last().filter(|_| !is_in_nested_tree(place)).map(|frame| frame.0)
+    }
+
+    /// Whether a send or a spawn that came with `letter` in hand may have been for other mail.
+    pub fn has_shared_operations(&self, letter: &DeadLetter<'_>) -> bool {
+        let keys = self.table().records_in_doubt(letter);
+        keys.iter().any(|key| is_operation(&key.name) && !is_receive(&key.name))
+    }
+
+    /// Forgets the work on `letter`, and sets aside what may have been for other mail.
+    pub fn end_work_on(&self, letter: &DeadLetter<'_>) {
         self.change(|table| {
-            let entries = table.places.entries_after(mark.last_entry);
-            table.set_aside_shared_work(mark, &entries);
+            let keys = table.records_in_doubt(letter);
+            table.set_aside_for_later_mail(keys);
+            let entries = table.places.entries_after(letter.work.last_entry);
             table.endings.extend(entries.into_iter().map(Ending::Work));
         });
     }
 }
 
-impl Table {
-    /// Sets aside the effects of those `entries` that may have been for mail before that of `mark`.
-    fn set_aside_shared_work(&mut self, mark: &WorkMark, entries: &[u64]) {
-        let Some(receiver) = mark.receiver.filter(|it| self.places.of(*it).is_some()) else {
-            return;
-        };
-        // The rounds of an endless loop are forgotten, so no record shows the mail that they have saved.
-        let may_have_saved_mail = mark.follows_deferred_mail && mark.endless_round.is_some();
-        let other_receivers = self.other_receivers(mark, receiver);
-        let mut is_holder = false;
-        for &entry in entries {
-            let mut earlier = self.mail_before(entry, receiver, &other_receivers);
-            if may_have_saved_mail {
-                earlier = earlier.max(EarlierMail::ActedOn);
-            }
-            if earlier == EarlierMail::None {
-                continue;
-            }
-            if !std::mem::replace(&mut is_holder, true) {
-                // The records last as long as the receiver's work, so no later wait forgets them.
-                self.add_dead_letter_holder(receiver, (Some(u64::MAX), u32::MAX));
-            }
-            for key in self.keys_within(entry, "") {
-                self.set_aside_for_next_mail(&key, receiver, earlier);
-            }
-        }
-    }
+fn is_in_nested_tree(place: &[Frame]) -> bool {
+    place.first().is_some_and(|frame| *frame == Frame::of_tree(frame.1))
+}
 
+impl Table {
     fn place_of(&self, entry: u64) -> &[Frame] {
         self.places.of(entry).map(|it| it.place()).unwrap_or_default()
     }
 
-    /// For each piece of mail before that of `mark`, the entry that has received it, in order. Mail from before the
-    /// endless loop around `receiver` is left out.
-    fn other_receivers(&self, mark: &WorkMark, receiver: u64) -> Vec<u64> {
-        let receives = self.records.keys().filter(|key| is_receive(&key.name));
-        let mut entries = Vec::from_iter(receives.map(|key| key.entry));
-        if let Some(own) = entries.iter().position(|entry| *entry == receiver) {
-            entries.remove(own);
+    /// The records that were made with `letter` in hand, and that may have been for other mail.
+    fn records_in_doubt(&self, letter: &DeadLetter<'_>) -> Vec<Key> {
+        let mut entries = self.places.entries_after(letter.work.last_entry);
+        let mut keys = Vec::new();
+        if let Some(own) = self.entries_of_letter_alone(letter) {
+            // The records of a nested tree are set aside with the record that holds the tree.
+            entries.retain(|it| !own.contains(it) && !is_in_nested_tree(self.place_of(*it)));
+        } else if let Some(receiver) = letter.work.receiver {
+            keys = self.keys_within(receiver, "");
+            keys.retain(|key| is_of_mail(&key.name, letter.digest));
         }
-        entries.retain(|entry| *entry <= mark.last_entry);
-        if let Some([frames @ .., Frame(body, _)]) = mark.endless_round.map(|it| self.place_of(it))
-        {
-            let mut in_round = self.places.entries_in(Region { frames, nodes: *body..u32::MAX });
-            in_round.sort_unstable();
-            entries.retain(|entry| in_round.binary_search(entry).is_ok());
-        }
-        entries
+        keys.extend(entries.into_iter().flat_map(|entry| self.keys_within(entry, "")));
+        keys
     }
 
-    /// What the tree had done about its earlier mail, in the innermost round that holds both `entry` and `receiver`.
-    fn mail_before(&self, entry: u64, receiver: u64, other_receivers: &[u64]) -> EarlierMail {
-        let place = self.place_of(receiver);
-        let depth = place.iter().zip(self.place_of(entry)).take_while(|(a, b)| a == b).count();
-        let is_in_round = |other: &&u64| self.place_of(**other).starts_with(&place[..depth]);
-        let Some(&other) = other_receivers.iter().rfind(is_in_round) else {
-            return EarlierMail::None;
-        };
-        let acts = |entry| self.places.of(entry).is_some_and(|it| it.acts != Acts::Never);
-        if self.places.entries_after(other).into_iter().take_while(|it| *it < receiver).any(acts) {
-            EarlierMail::ActedOn
-        } else {
-            EarlierMail::Batched
-        }
+    /// The entries of the round that has received `letter`, if that round has had no other mail.
+    fn entries_of_letter_alone(&self, letter: &DeadLetter<'_>) -> Option<Vec<u64>> {
+        let nodes = letter.round.clone()?;
+        let receiver = letter.work.receiver?;
+        let (_, frames) = self.place_of(receiver).split_last()?;
+        let depth = frames.iter().take_while(|frame| frame.0 < nodes.start).count();
+        let entries = self.places.entries_in(Region { frames: &frames[..depth], nodes });
+        let records = entries.iter().flat_map(|entry| self.within(*entry, ""));
+        let receives = records.filter(|(key, _)| is_receive(&key.name));
+        // A receiver that has kept no record of this mail has kept none of earlier mail either.
+        let is_alone = receives.map(|(key, _)| key.entry).eq([receiver]);
+        is_alone.then_some(entries)
     }
 }

@@ -72,8 +72,6 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
-    /// Whether an at-most-once effect or a send has come up since a tree last waited for mail. A resume resets it.
-    pub has_acted: bool,
     /// Whether any record has been that of an error handler. It spares other runs a search.
     pub has_handlers: bool,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
@@ -184,7 +182,8 @@ impl Table {
         }
     }
 
-    fn move_one(&mut self, old: &Key, new: Key) {
+    /// As [`rename`](Self::rename), but leaves the records inside.
+    pub fn move_one(&mut self, old: &Key, new: Key) {
         let seed = self.seed_of(old);
         let Some(record) = self.take(old) else { return };
         self.remove(&new);

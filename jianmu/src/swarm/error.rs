@@ -120,6 +120,13 @@ pub enum SwarmError {
     Store(#[from] StoreError),
 }
 
+impl SwarmError {
+    /// The host has denied the send or the spawn of this `name`.
+    pub(super) fn denied(name: &str, reason: &str) -> Self {
+        Self::Invalid(format!("the host has denied the {name}: {reason}"))
+    }
+}
+
 /// A journal keeps only the message of a store's error.
 mod as_text {
     use serde::{Deserialize, Deserializer, Serializer};

@@ -9,6 +9,7 @@
 //! engine then compares the counter's value with those at which the earlier rounds began.
 
 mod flow;
+pub(crate) mod memory;
 
 use std::collections::BTreeSet;
 

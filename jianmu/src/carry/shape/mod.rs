@@ -319,7 +319,7 @@ impl Shape {
     }
 
     /// The call of the subtree in whose tree the node `id` is written.
-    fn enclosing_subtree(&self, id: usize) -> Option<usize> {
+    pub(crate) fn enclosing_subtree(&self, id: usize) -> Option<usize> {
         let describe = |id: &usize| (self.nodes[*id].is_function, &*self.nodes[*id].kind);
         let lineage = own_lineage([id].into_iter().chain(self.ancestors(id)), describe);
         lineage.skip(1).find(|outer| self.nodes[*outer].is_function)

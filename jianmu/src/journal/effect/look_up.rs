@@ -104,6 +104,9 @@ impl<'a> Effect<'a> {
         intent: Intent<'_>,
     ) -> Result<RecordedStage, Activity> {
         self.take_record(table)?;
+        if let Some(reason) = self.ask_about_dead_letter(table, intent)? {
+            return Ok(RecordedStage::Denied(reason));
+        }
         if self.follows_success_of_loop(table) {
             self.start_afresh(table);
             self.put_to_host(table, intent, LOOP_HAS_SUCCEEDED);

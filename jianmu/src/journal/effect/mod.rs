@@ -6,6 +6,7 @@
 //!    └──► Recorded ── accept, or doubt ──► looked up again
 //! ```
 
+mod dead_letter;
 mod look_up;
 mod model_call;
 mod repeats;
@@ -240,10 +241,6 @@ impl<'a> Effect<'a> {
         } else if self.is_in_private_chat {
             table.remember(self.key.entry, &self.cx.place);
         }
-        if self.lifetime == Lifetime::Work {
-            table.has_acted = true;
-            table.take_up_from_dead_letter(&self.key, self.input, &[]);
-        }
         if self.owner == Owner::Itself {
             self.find_models_call(table);
         }
@@ -272,7 +269,7 @@ impl<'a> Effect<'a> {
 
     /// Replaces the record by that of an effect which has not begun.
     fn start_afresh(&self, table: &mut Table) {
-        let seed = Some(self.new_seed(table));
+        let seed = self.traced_seed(table).or_else(|| Some(self.new_seed(table)));
         let mut record = Record {
             lifetime: self.lifetime,
             input: self.input,

@@ -83,6 +83,7 @@ impl<'a> Cleared<'a> {
             let is_recorded = safety != Safety::Harmless || effect.is_marked;
             let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);
+            effect.leave_trace(table);
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
                 record.doubt = Doubt::None;

@@ -1,61 +1,65 @@
-//! Whether code works on several pieces of mail together, and what it [sets aside](crate::journal::dead_letters) when
-//! one of them becomes a dead letter.
+//! The operations of code that may work on several pieces of mail together, when one piece becomes a
+//! [dead letter](crate::journal::dead_letters).
 
-use super::log::{Address, Log};
-use super::{Attempt, Recorder, Scope, State};
-use crate::journal::dead_letters::EarlierMail;
+use super::log::{Address, Log, MARK, Value};
+use super::{Operation, Recorder, Scope, State};
+use crate::journal::dead_letters::{Sought, Verdict};
+use crate::journal::record::{Key, Subject};
 
-impl Attempt {
-    /// Notes an effect, or an operation that writes.
-    pub(super) fn note_act(&mut self) {
-        self.last_mail = self.last_mail.min(EarlierMail::ActedOn);
+impl Recorder {
+    /// Sets aside what a function has done in `scope`, whose mail is a dead letter.
+    pub(super) fn set_aside(&self, state: &mut State, scope: Scope) {
+        if state.log.has_writes_in_memory(scope) {
+            state.log.move_to_journal(self);
+        }
+        self.shared.journal.change(|table| {
+            let keys = table.keys_within(self.entry, &scope.prefix());
+            table.set_aside_for_later_mail(keys);
+        });
+    }
+
+    /// Whether the record of a write may have been set aside.
+    pub(super) fn has_had_dead_letter(&self, state: &State) -> bool {
+        matches!(state.log, Log::Journal)
+            && self.is_at_most_once
+            && self.shared.journal.table().has_had_dead_letter()
+    }
+
+    fn sought<'a>(&'a self, key: &'a Key, input: Option<u64>) -> Sought<'a> {
+        Sought { key, input, place: &self.place, held_calls: None }
+    }
+
+    /// Takes up what was set aside of the reply to the request of this number: its record at `address`, or its reservation.
+    pub(super) fn take_up_reply(&self, state: &State, address: &Address, request: u64) {
+        if !self.has_had_dead_letter(state) {
+            return;
+        }
+        let reservation = self.reserved_reply_key(state.attempt.scope, request);
+        self.shared.journal.change(|table| {
+            table.take_up_set_aside(&self.sought(&address.key(self), Some(0)));
+            table.take_up_set_aside(&self.sought(&reservation, None));
+        });
+    }
+
+    /// The results of the operations of this `name` that have been set aside.
+    pub fn set_aside_results<T: Value>(&self, name: &str) -> Vec<T> {
+        let results = self.shared.journal.table().set_aside_results(&format!("{MARK}{name}"));
+        results.iter().filter_map(|result| result.decode().ok()).collect()
     }
 }
 
-impl Recorder {
-    /// Notes that the role's main loop begins a round, whether or not the last round is forgotten.
-    pub fn note_round(&self) {
-        let attempt = &mut self.state().attempt;
-        attempt.last_mail = attempt.last_mail.min(EarlierMail::Deferred);
-    }
-
-    /// Sets aside what was finished in `scope`, whose mail is a dead letter that the wait number `wait` gave.
-    pub(super) fn set_aside(&self, state: &mut State, scope: Scope, wait: u32) {
-        let earlier = state.attempt.last_mail;
-        if earlier == EarlierMail::None || !self.base.is_empty() {
-            return;
+impl Operation<'_> {
+    /// Asks the host whether this write is the same work as one that was set aside. The host is shown `name` and `details`.
+    pub async fn ask_about_dead_letter(&self, name: &str, details: serde_json::Value) -> Verdict {
+        let recorder = self.recorder;
+        let journal = &recorder.shared.journal;
+        if journal.table().records.contains_key(&self.address.key_if_halted(recorder)) {
+            return Verdict::Unrelated;
         }
-        state.dead_letter_wait = Some((scope.round, wait));
-        self.shared.journal.change(|table| {
-            table.add_dead_letter_holder(self.entry, (scope.round, wait));
-            for key in table.keys_within(self.entry, &scope.prefix()) {
-                table.set_aside_for_next_mail(&key, self.entry, earlier);
-            }
-        });
-        if earlier >= EarlierMail::Deferred {
-            state.log.set_aside(scope);
-        }
-    }
-
-    /// Gives the operation at `address` the record that was set aside for it, if there is one.
-    pub(super) fn take_up_set_aside(&self, state: &mut State, address: &Address, input: u64) {
-        if let Log::Journal = state.log {
-            let table = &mut *self.shared.journal.table();
-            table.has_acted = true;
-            table.take_up_from_dead_letter(&address.key(self), Some(input), &self.place);
-        } else if state.dead_letter_wait.is_some() {
-            state.log.take_up_set_aside(address);
-        }
-    }
-
-    /// Forgets what was set aside, if the code has acted since it took the mail after the dead letter. Call it when the
-    /// code has finished with its mail.
-    pub(super) fn forget_set_aside(&self, state: &mut State) {
-        let Attempt { scope, receives, last_mail, .. } = state.attempt;
-        let is_past = |wait: &mut _| (scope.round, receives) >= *wait;
-        if last_mail <= EarlierMail::ActedOn && state.dead_letter_wait.take_if(is_past).is_some() {
-            self.shared.journal.change(|table| table.forget_set_aside(self.entry));
-            state.log.forget(Scope::SET_ASIDE);
-        }
+        let path = recorder.shared.path(recorder.leaf.within.as_deref(), recorder.leaf.node, &[]);
+        let subject = Subject { path, name: name.to_owned(), details };
+        let key = self.address.key(recorder);
+        let sought = recorder.sought(&key, Some(self.input()));
+        journal.wait_for_verdict(sought, recorder.outer, subject).await
     }
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::log::{Address, Log, MARK, MAX_IN_MEMORY, RECEIVE, Value};
-use super::{Recorder, State};
+use super::{Recorder, Scope, State};
 use crate::core::encoding::json::Json;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
 
@@ -13,6 +13,11 @@ const RESERVED_REPLY: &str = "%reply ";
 
 fn reserved_number(key: &Key) -> Option<u64> {
     key.name.rsplit('/').next()?.strip_prefix(RESERVED_REPLY)?.parse().ok()
+}
+
+/// Whether the record at `key` reserves a reply.
+pub(in crate::journal) fn is_reserved_reply(key: &Key) -> bool {
+    reserved_number(key).is_some()
 }
 
 impl Recorder {
@@ -66,21 +71,22 @@ impl Recorder {
         false
     }
 
-    fn reserved_reply_key(&self, request: u64) -> Key {
-        Key { entry: self.entry, name: format!("{}{RESERVED_REPLY}{request}", self.scope_name()) }
+    pub(super) fn reserved_reply_key(&self, scope: Scope, request: u64) -> Key {
+        let name = format!("{}{}{RESERVED_REPLY}{request}", self.base, scope.prefix());
+        Key { entry: self.entry, name }
     }
 
     /// Notes, until the present work ends, that its next attempt may wait for the reply to the request of this number.
     pub fn reserve_reply(&self, request: u64) {
         let Ok(nothing) = Json::of(&()) else { return };
         let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(nothing)) };
-        let key = self.reserved_reply_key(request);
+        let key = self.reserved_reply_key(self.state().attempt.scope, request);
         self.shared.journal.change(|table| table.put(key, record));
     }
 
     /// Undoes [`reserve_reply`](Self::reserve_reply).
     pub fn release_reply(&self, request: u64) {
-        let key = self.reserved_reply_key(request);
+        let key = self.reserved_reply_key(self.state().attempt.scope, request);
         self.shared.journal.change(|table| table.remove(&key));
     }
 
@@ -88,7 +94,7 @@ impl Recorder {
     pub fn release_replies(&self) {
         self.shared.journal.change(|table| {
             for key in table.keys_within(self.entry, &self.base) {
-                if reserved_number(&key).is_some() {
+                if is_reserved_reply(&key) {
                     table.remove(&key);
                 }
             }

@@ -23,10 +23,30 @@ pub(super) const MARK: &str = "%%";
 /// The name of a wait for mail.
 pub(super) const RECEIVE: &str = "receive";
 
+/// What the name of a halted operation's record ends with.
+pub(super) const HALTED: &str = " halted";
+
 /// The result of an operation.
 pub(crate) trait Value: Serialize + DeserializeOwned + Clone + Send + 'static {}
 
 impl<T: Serialize + DeserializeOwned + Clone + Send + 'static> Value for T {}
+
+/// A [`Value`] in a plain list.
+trait KeptValue: Any + Send {
+    fn to_json(&self) -> serde_json::Result<Json>;
+}
+
+impl<T: Value> KeptValue for T {
+    fn to_json(&self) -> serde_json::Result<Json> {
+        Json::of(self)
+    }
+}
+
+impl dyn KeptValue {
+    fn get<T: Value>(&self) -> Option<T> {
+        (self as &dyn Any).downcast_ref().cloned()
+    }
+}
 
 /// What an operation is known by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,9 +79,9 @@ impl Address {
     }
 
     /// Where its record is kept for the next attempt, if it was halted after it may have acted.
-    fn key_if_halted(&self, recorder: &Recorder) -> Key {
+    pub fn key_if_halted(&self, recorder: &Recorder) -> Key {
         let mut key = self.key(recorder);
-        key.name += " halted";
+        key.name += HALTED;
         key
     }
 
@@ -138,12 +158,29 @@ pub(super) enum Log {
 #[derive(Default)]
 pub(super) struct MemoryLog {
     /// What this attempt has done or replayed.
-    present: Vec<(Address, Noted<Box<dyn Any + Send>>)>,
+    present: Vec<(Address, Noted<Box<dyn KeptValue>>)>,
     /// What earlier attempts have done, and this one has not come to.
     earlier: Option<Box<Earlier>>,
 }
 
-type Earlier = HashMap<Address, Noted<Box<dyn Any + Send>>>;
+type Earlier = HashMap<Address, Noted<Box<dyn KeptValue>>>;
+
+fn put_in_journal(recorder: &Recorder, key: Key, noted: Noted<serde_json::Result<Json>>) {
+    let journal = &recorder.shared.journal;
+    let Noted { input, lasts, is_earlier, result } = noted;
+    let stage = match result {
+        Ok(Ok(json)) => Stage::Done(json),
+        Ok(Err(error)) => return journal.refuse(StoreError::unencodable(error)),
+        Err(waited) => Stage::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX)),
+    };
+    let lifetime = if lasts { Lifetime::Work } else { Lifetime::Attempt };
+    journal.change(|table| {
+        if lasts {
+            table.remember(recorder.entry, &recorder.place);
+        }
+        table.put(key, Record { lifetime, input, is_earlier, ..Record::new(stage) });
+    });
+}
 
 impl Log {
     pub fn is_incomplete(&self) -> bool {
@@ -172,10 +209,9 @@ impl Log {
                 let noted = earlier.get(address).or_else(|| earlier.get(&address.if_halted()));
                 let Some(noted) = noted else { return Ok(None) };
                 let result = match &noted.result {
-                    Ok(value) => Ok(value
-                        .downcast_ref()
-                        .cloned()
-                        .ok_or_else(|| unfit("its type has changed".into()))?),
+                    Ok(value) => {
+                        Ok(value.get().ok_or_else(|| unfit("its type has changed".into()))?)
+                    }
                     Err(waited) => Err(*waited),
                 };
                 Ok(Some(noted.with(result)))
@@ -223,28 +259,14 @@ impl Log {
         match self {
             Self::Dropped => {}
             Self::Memory(log) => {
-                let boxed =
-                    noted.result.map(|value| Box::new(value.clone()) as Box<dyn Any + Send>);
+                let boxed = noted.result.map(|value| Box::new(value.clone()) as Box<dyn KeptValue>);
                 log.present.push((address, noted.with(boxed)));
             }
             // Nothing but a later attempt could ask for it.
             Self::Journal if !(noted.lasts || journal.is_replayed()) => {}
             Self::Journal => {
-                let stage = match noted.result.map(Json::of) {
-                    Ok(Ok(json)) => Stage::Done(json),
-                    Ok(Err(error)) => return journal.refuse(StoreError::unencodable(error)),
-                    Err(waited) => {
-                        Stage::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX))
-                    }
-                };
-                let lifetime = if noted.lasts { Lifetime::Work } else { Lifetime::Attempt };
-                let record = Record { lifetime, input: noted.input, ..Record::new(stage) };
-                journal.change(|table| {
-                    if noted.lasts {
-                        table.remember(recorder.entry, &recorder.place);
-                    }
-                    table.put(address.key(recorder), record);
-                });
+                let encoded = noted.with(noted.result.map(Json::of));
+                put_in_journal(recorder, address.key(recorder), encoded);
             }
         }
     }
@@ -273,9 +295,7 @@ impl Log {
                 let named = all.filter(|(address, noted)| {
                     noted.is_earlier && address.name == name && address.step.is_none()
                 });
-                named
-                    .filter_map(|(_, it)| it.result.as_ref().ok()?.downcast_ref().cloned())
-                    .collect()
+                named.filter_map(|(_, it)| it.result.as_ref().ok()?.get()).collect()
             }
             Self::Journal => {
                 let table = recorder.shared.journal.table();
@@ -325,23 +345,26 @@ impl Log {
         }
     }
 
-    /// Keeps the writes in `scope` for the work on the next mail. The journal sets its own aside with the effects.
-    pub fn set_aside(&mut self, scope: Scope) {
-        let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self else { return };
-        let writes = earlier.extract_if(|address, noted| address.scope == scope && noted.lasts);
-        for (address, noted) in Vec::from_iter(writes) {
-            let aside = Address { scope: Scope::SET_ASIDE, ..address };
-            earlier.insert(aside, Noted { is_earlier: true, ..noted });
-        }
+    /// Whether it is a plain list, in which an earlier attempt has left writes in `scope`.
+    pub fn has_writes_in_memory(&self, scope: Scope) -> bool {
+        let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self else { return false };
+        earlier.iter().any(|(address, noted)| address.scope == scope && noted.lasts)
     }
 
-    /// Moves the operation that was [set aside](Self::set_aside) for `address` there, unless that has a record.
-    pub fn take_up_set_aside(&mut self, address: &Address) {
-        if let Self::Memory(MemoryLog { earlier: Some(earlier), .. }) = self
-            && !earlier.contains_key(address)
-            && let Some(noted) = earlier.remove(&Address { scope: Scope::SET_ASIDE, ..*address })
-        {
-            earlier.insert(*address, noted);
+    /// Moves the records of a plain list to the journal, and keeps all later records there.
+    pub fn move_to_journal(&mut self, recorder: &Recorder) {
+        let Self::Memory(log) = self else { return };
+        let MemoryLog { present, earlier } = std::mem::take(log);
+        *self = Self::Journal;
+        for (address, noted) in earlier.into_iter().flat_map(|earlier| *earlier).chain(present) {
+            let is_halted = address.count > address.if_halted().count;
+            let key = if is_halted {
+                address.if_halted().key_if_halted(recorder)
+            } else {
+                address.key(recorder)
+            };
+            let result = noted.result.as_ref().map(|value| (**value).to_json());
+            put_in_journal(recorder, key, noted.with(result.map_err(|waited| *waited)));
         }
     }
 

@@ -22,11 +22,12 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+pub(super) use self::earlier::is_reserved_reply;
 use self::log::{Counts, Log};
 pub(crate) use self::operation::{Action, Operation};
 pub(crate) use self::rounds::Variables;
 use super::ctx::Uses;
-use super::dead_letters::{EarlierMail, WaitNumber};
+use super::hidden::RunningLeaf;
 use super::shared::Shared;
 use super::work::Frame;
 use crate::core::lock;
@@ -64,8 +65,6 @@ enum After {
     Mail(u64),
     /// The wait of this number, which it gave up.
     Wait(u32),
-    /// Mail that has become a dead letter. Only operations that were set aside in memory have this.
-    DeadLetter,
 }
 
 /// Where in its code an attempt stands.
@@ -76,8 +75,6 @@ struct Scope {
 }
 
 impl Scope {
-    const SET_ASIDE: Self = Self { round: None, after: After::DeadLetter };
-
     fn of_round(self) -> Self {
         Self { after: After::Nothing, ..self }
     }
@@ -86,7 +83,7 @@ impl Scope {
     fn prefix(self) -> String {
         let mut prefix = self.round.map(|round| format!("round {round}/")).unwrap_or_default();
         let _ = match self.after {
-            After::Nothing | After::DeadLetter => Ok(()),
+            After::Nothing => Ok(()),
             After::Mail(digest) => write!(prefix, "mail {digest:016x}/"),
             After::Wait(number) => write!(prefix, "wait {number}/"),
         };
@@ -107,8 +104,8 @@ struct Attempt {
     /// How often it has waited for mail in this round.
     receives: u32,
     has_had_mail: bool,
-    /// What it has done about the last mail that it has taken.
-    last_mail: EarlierMail,
+    /// Whether its variables may hold mail that it has taken.
+    may_hold_mail: bool,
     is_receiving: bool,
     /// Whether it is a node whose next attempt gets all of its mail again.
     keeps_mail: bool,
@@ -132,14 +129,14 @@ struct State {
     attempt: Attempt,
     log: Log,
     rounds: rounds::Memory,
-    /// The wait that gave a dead letter, while effects that were finished after that wait are set aside.
-    dead_letter_wait: Option<WaitNumber>,
 }
 
 /// Records the operations of one leaf, or of the code inside one effect.
 pub(crate) struct Recorder {
     shared: Arc<Shared>,
     pub entry: u64,
+    /// Its leaf, whose path the host is shown.
+    leaf: RunningLeaf,
     /// The number of the claim of the effect that it is inside.
     outer: Option<u64>,
     /// What the names of all its records start with.
@@ -167,16 +164,15 @@ impl Recorder {
         }
         // Only the journal's records can be handed over to another run.
         let is_in_memory = has_no_store && !journal.table().hands_over;
-        let dead_letter_wait = journal.table().dead_letter_holders().remove(&cx.entry);
         let state = State {
             attempt: Attempt { effects, ..Attempt::default() },
             log: if is_in_memory { Log::Memory(Default::default()) } else { Log::Journal },
             rounds: rounds::Memory::default(),
-            dead_letter_wait: dead_letter_wait.filter(|_| cx.scope.is_empty()),
         };
         let recorder = Self {
             shared: cx.shared.clone(),
             entry: cx.entry,
+            leaf: cx.running_leaf(),
             outer: cx.outer,
             base: cx.scope.clone(),
             place: cx.place.clone(),
@@ -224,7 +220,6 @@ impl Recorder {
         let state = &mut *self.state();
         self.record_idle_waits(state);
         state.rounds.has_effects = true;
-        state.attempt.note_act();
         let name = state.attempt.scope.prefix() + name;
         change(state.attempt.effects.entry(name).or_default())
     }
@@ -331,18 +326,17 @@ pub(super) fn is_receive(name: &str) -> bool {
     name.rsplit_once(log::MARK).is_some_and(|(_, own)| own.starts_with(log::RECEIVE))
 }
 
-/// The name of a record, less the round and the mail or wait that it starts with.
-pub(super) fn without_scope(mut name: &str) -> &str {
-    for start in ["round ", "mail ", "wait "] {
-        // The name of an effect has a `#`.
-        if let Some((scope, rest)) = name.split_once('/')
-            && scope.starts_with(start)
-            && !scope.contains('#')
-        {
-            name = rest;
-        }
-    }
-    name
+/// The name of a record, less all that depends on the mail in hand or on how an attempt has ended.
+pub(super) fn lasting_name(name: &str) -> String {
+    let (scopes, own) = name.rsplit_once('/').unwrap_or(("", name));
+    // The name of an effect has a `#`. The scope of a step's body is named after the step's idempotency key.
+    let effects = scopes.split('/').filter(|it| it.contains('#') && !it.starts_with("step@"));
+    Vec::from_iter(effects.chain([own.trim_end_matches(log::HALTED)])).join("/")
+}
+
+/// Whether the record of this name is of the work on the mail whose id has this digest.
+pub(super) fn is_of_mail(name: &str, mail: u64) -> bool {
+    name.contains(&Scope { round: None, after: After::Mail(mail) }.prefix())
 }
 
 /// Whether the record of this name is in a round of the main loop after the first. Only the agent that took the mail

@@ -2,7 +2,7 @@
 
 use tokio::time::Instant;
 
-use super::log::{Address, Log, Noted, RECEIVE, Value};
+use super::log::{Address, Noted, RECEIVE, Value};
 use super::{Recorder, STEP, Scope, State};
 
 /// What an operation does. Operations that are given different things are counted apart, so that concurrent ones
@@ -33,6 +33,9 @@ pub(crate) struct Operation<'a> {
     pub(super) recorder: &'a Recorder,
     pub(super) address: Address,
     pub(super) action: Action,
+    /// For a wait, whether the code may still hold earlier mail. For a write, whether the same write may have been made
+    /// with a dead letter in hand.
+    pub may_share_work: bool,
     waiting_since: Option<Instant>,
     /// Whether version 1 of the format recorded it. The records after such a wait for mail have no scope.
     pub(super) has_v1_record: bool,
@@ -58,8 +61,6 @@ impl Recorder {
         let is_receive = matches!(action, Action::Receive);
         if !is_receive {
             self.record_idle_waits(state);
-        } else if STEP.get().is_none() {
-            self.forget_set_aside(state);
         }
         let attempt = &mut state.attempt;
         let scope = if is_receive { attempt.scope.of_round() } else { attempt.scope };
@@ -80,14 +81,16 @@ impl Recorder {
         attempt.is_receiving |= is_receive;
         attempt.replay_cost.0 = attempt.replay_cost.0.saturating_add(1);
         state.rounds.has_operations |= !is_receive;
-        if let Action::Write(_, input) = action {
-            state.attempt.note_act();
-            self.take_up_set_aside(state, &address, input);
-        }
+        let may_share_work = match action {
+            Action::Receive => state.attempt.may_hold_mail,
+            Action::Write(..) => self.has_had_dead_letter(state),
+            Action::Read(..) | Action::Reply(_) => false,
+        };
         Operation {
             recorder: self,
             address,
             action,
+            may_share_work,
             waiting_since: None,
             has_v1_record: false,
             outlasts_attempt: matches!(action, Action::Write(..) | Action::Reply(_)),
@@ -125,7 +128,7 @@ impl Recorder {
         let state = &mut *self.state();
         let (scope, subject) = (state.attempt.scope, Some(request));
         let address = Address { scope, step: STEP.get(), name: "reply to", subject, count: 1 };
-        self.take_up_set_aside(state, &address, 0);
+        self.take_up_reply(state, &address, request);
         let noted = state.log.read::<T>(self, &address).ok().flatten();
         noted.is_some_and(|noted| noted.result.is_ok_and(|reply| is_reply(&reply)))
     }

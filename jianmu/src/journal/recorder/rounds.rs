@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::log::{Address, Log, RECEIVE};
-use super::{After, Recorder, Scope, State, differs};
+use super::{After, Attempt, Recorder, Scope, State, differs};
 use crate::core::encoding::json::Json;
 use crate::core::store_error::StoreError;
-use crate::journal::dead_letters::EarlierMail;
 use crate::journal::record::{Key, Stage as RecordStage};
 
 /// The name of the record of the present round.
@@ -23,9 +22,6 @@ struct Start {
     number: u64,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     variables: Variables,
-    /// Whether the loop has not acted since it last took mail.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    has_deferred_mail: bool,
 }
 
 /// How far an attempt has come with its loop.
@@ -33,8 +29,8 @@ struct Start {
 pub(super) enum Stage {
     #[default]
     Unclaimed,
-    /// It has entered the loop, and had then made this many operations, and given up a wait or not.
-    Entered((u32, bool)),
+    /// It has entered the loop. The fields are those that its attempt had then.
+    Entered { replay_cost: (u32, bool), may_hold_mail: bool },
 }
 
 /// What outlasts an attempt.
@@ -62,10 +58,11 @@ impl Recorder {
     /// not the whole of its run, or has entered a loop before; that loop then has no rounds.
     pub fn enter_rounds(&self) -> Result<Option<Variables>, String> {
         let state = &mut *self.state();
-        if !self.is_whole_run || matches!(state.attempt.rounds, Stage::Entered(_)) {
+        if !self.is_whole_run || matches!(state.attempt.rounds, Stage::Entered { .. }) {
             return Ok(None);
         }
-        state.attempt.rounds = Stage::Entered(state.attempt.replay_cost);
+        let Attempt { replay_cost, may_hold_mail, .. } = state.attempt;
+        state.attempt.rounds = Stage::Entered { replay_cost, may_hold_mail };
         if let Log::Journal = state.log {
             let table = self.shared.journal.table();
             if let Some(RecordStage::Done(start)) =
@@ -101,9 +98,6 @@ impl Recorder {
         if state.attempt.unreplayed.0 > 0 {
             return Err(differs("its loop goes round before it has done all that it had done"));
         }
-        self.forget_set_aside(state);
-        let has_deferred_mail =
-            !variables.is_empty() && state.attempt.last_mail >= EarlierMail::Deferred;
         let rounds = &mut state.rounds;
         let is_same = |((old_name, old), (name, new)): ((&String, &Json), (&String, &Json))| {
             old_name == name && old.text() == new.text()
@@ -121,7 +115,7 @@ impl Recorder {
             || has_changed
             || scope.round.is_none()
         {
-            rounds.start = Start { number: rounds.start.number + 1, variables, has_deferred_mail };
+            rounds.start = Start { number: rounds.start.number + 1, variables };
             if is_stored {
                 let start = Json::of(&rounds.start).map_err(StoreError::unencodable);
                 journal.keep(self.entry, ROUND.to_owned(), start);
@@ -151,18 +145,9 @@ fn begin_round(state: &mut State, number: u64) {
     attempt.effects.clear();
     attempt.receives = 0;
     attempt.idle_waits = None;
-    if number > 0 {
+    if let Stage::Entered { replay_cost, may_hold_mail } = attempt.rounds {
+        attempt.replay_cost = replay_cost;
         // Only its variables can bring the mail of a forgotten round into this one.
-        let start = &state.rounds.start;
-        attempt.last_mail = if start.variables.is_empty() {
-            EarlierMail::None
-        } else if start.has_deferred_mail {
-            EarlierMail::Deferred
-        } else {
-            EarlierMail::ActedOn
-        };
-    }
-    if let Stage::Entered(cost) = attempt.rounds {
-        attempt.replay_cost = cost;
+        attempt.may_hold_mail = may_hold_mail || !state.rounds.start.variables.is_empty();
     }
 }

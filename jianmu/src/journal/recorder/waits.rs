@@ -61,7 +61,9 @@ impl Operation<'_> {
     pub fn forget_mail(&mut self, mail: u64) {
         let (recorder, scope) =
             (self.recorder, Scope { after: After::Mail(mail), ..self.address.scope });
-        recorder.set_aside(&mut recorder.state(), scope, self.address.count);
+        if recorder.is_whole_run && self.may_share_work {
+            recorder.set_aside(&mut recorder.state(), scope);
+        }
         recorder.shared.journal.change(|table| {
             table.end_work(recorder.entry, &(recorder.base.clone() + &scope.prefix()))
         });
@@ -88,9 +90,7 @@ impl Operation<'_> {
             return;
         }
         attempt.has_had_mail = true;
-        if mail.is_some() {
-            attempt.last_mail = EarlierMail::Batched;
-        }
+        attempt.may_hold_mail |= mail.is_some();
         if !self.has_v1_record {
             attempt.enter(mail.map_or(After::Wait(self.address.count), After::Mail));
         }

@@ -105,7 +105,6 @@ impl MailRounds {
     /// Begins a round. If a variable would be lost, it stops the agent instead, and never returns.
     pub async fn begin(&mut self) {
         let Some((recorder, mailbox)) = &self.active else { return };
-        recorder.note_round();
         let may_forget = !std::mem::take(&mut self.is_variable_lossy) && self.may_forget;
         if !std::mem::replace(&mut self.has_begun, true) {
             if let Some(name) = self.variables.keys().next() {

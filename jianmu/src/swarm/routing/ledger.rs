@@ -48,9 +48,6 @@ pub(in crate::swarm) struct Ledger {
     #[serde(skip_serializing_if = "is_default")]
     pub has_had_mail: bool,
     pub in_hand: Option<InHand>,
-    /// Whether a tree did not act on the last mail that it has finished with.
-    #[serde(skip_serializing_if = "is_default")]
-    pub has_deferred_mail: bool,
     /// The last mail in hand that became a dead letter. A replay passes over it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<MailId>,
@@ -58,16 +55,29 @@ pub(in crate::swarm) struct Ledger {
 }
 
 /// The mail that was received last. Waiting for the next settles it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(in crate::swarm) struct InHand {
     pub mail: Mail,
     pub failures: u32,
     /// Whether the agent is to receive it again.
     pub is_returned: bool,
     pub is_answered: bool,
+    /// Whether a tree has had mail before it, or a function may still hold earlier mail in its variables.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub follows_mail: bool,
     /// Where a tree's work on it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<Box<WorkMark>>,
+}
+
+/// The code that waits for mail.
+#[derive(Clone, Copy)]
+pub(in crate::swarm) enum Receiver<'a> {
+    /// A node of a tree, whose work on the mail begins at this mark.
+    Node(&'a WorkMark),
+    Function {
+        may_hold_mail: bool,
+    },
 }
 
 /// What an agent did first.
@@ -94,12 +104,11 @@ pub(in crate::swarm) enum MailPattern {
 
 impl Ledger {
     /// Puts new mail in hand.
-    pub fn take_in_hand(
-        &mut self,
-        mail: &Mail,
-        mail_pattern: MailPattern,
-        work: Option<Box<WorkMark>>,
-    ) {
+    pub fn take_in_hand(&mut self, mail: &Mail, mail_pattern: MailPattern, receiver: Receiver<'_>) {
+        let (work, follows_mail) = match receiver {
+            Receiver::Node(work) => (Some(Box::new(work.clone())), self.has_had_mail),
+            Receiver::Function { may_hold_mail } => (None, may_hold_mail),
+        };
         self.has_had_mail = true;
         let is_first = self.opening == Opening::Nothing;
         if is_first {
@@ -118,6 +127,7 @@ impl Ledger {
             failures: 0,
             is_returned: false,
             is_answered: false,
+            follows_mail,
             work,
         });
     }

@@ -5,13 +5,13 @@ use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::ledger::MailPattern;
+use super::ledger::{MailPattern, Receiver};
 use super::mailbox::{Mailbox, MailboxState};
 use super::participant::Participant;
 use crate::Ctx;
 use crate::core::digest::digest;
 use crate::core::event::EventKind;
-use crate::host::{Action, Recorder, WorkMark};
+use crate::host::{Action, Recorder};
 use crate::mail::{Kind, Mail};
 use crate::swarm::core::Core;
 use crate::swarm::profile::ParentLink;
@@ -34,7 +34,7 @@ pub(in crate::swarm) enum Redelivery {
 #[derive(Clone, Copy)]
 pub(in crate::swarm) enum Want<'a> {
     /// The next that is not an awaited reply. It is in hand afterwards.
-    Next(MailPattern, Option<&'a WorkMark>),
+    Next(MailPattern, Receiver<'a>),
     /// The same, and it stays the next.
     Look,
     /// The reply to the request of this number.
@@ -96,12 +96,8 @@ impl Mailbox {
         }
         let unread = state.ahead.len();
         let mut picked = self.search(state, want).map_or(Picked::Nothing, Picked::Mail);
-        if let (Picked::Mail(mail), Want::Next(mail_pattern, work)) = (&picked, want) {
-            state.ledger.take_in_hand(
-                mail,
-                state.mail_pattern.unwrap_or(mail_pattern),
-                work.cloned().map(Box::new),
-            );
+        if let (Picked::Mail(mail), Want::Next(mail_pattern, receiver)) = (&picked, want) {
+            state.ledger.take_in_hand(mail, state.mail_pattern.unwrap_or(mail_pattern), receiver);
             if let Some(held) = state.ledger.in_hand.as_mut().filter(|_| state.careful_receives > 0)
             {
                 state.careful_receives -= 1;
@@ -244,19 +240,6 @@ impl Mailbox {
         }
     }
 
-    /// Marks where a tree's work on its next mail begins, and notes whether the tree has acted on the mail in hand.
-    fn mark_work(&self, cx: &Ctx) -> WorkMark {
-        let has_acted = cx.take_has_acted();
-        let has_deferred_mail = {
-            let ledger = &mut self.state().ledger;
-            if ledger.in_hand.as_ref().is_some_and(|held| !held.is_returned) {
-                ledger.has_deferred_mail = !has_acted;
-            }
-            ledger.has_deferred_mail
-        };
-        cx.mark_work(has_deferred_mail)
-    }
-
     /// Says whether `mail`, which a replay has given, is still to be worked on.
     fn take_again(&self, mail: &Mail) -> bool {
         let state = &mut *self.state();
@@ -273,7 +256,7 @@ impl Mailbox {
     }
 }
 
-fn digest_of(mail: &Mail) -> u64 {
+pub(in crate::swarm) fn digest_of(mail: &Mail) -> u64 {
     digest([mail.id().origin.as_bytes(), &mail.id().number.to_le_bytes()])
 }
 
@@ -315,8 +298,9 @@ impl Participant {
             None => {}
         }
         let mail = {
-            let work = (!recorder.is_whole_run()).then(|| Box::new(self.mailbox.mark_work(cx)));
-            let want = Want::Next(mail_pattern, work.as_deref());
+            let work = (!recorder.is_whole_run()).then(|| Box::new(cx.mark_work()));
+            let function = Receiver::Function { may_hold_mail: operation.may_share_work };
+            let want = Want::Next(mail_pattern, work.as_deref().map_or(function, Receiver::Node));
             let mut next = pin!(self.mailbox.take(&self.core, want, Awaited::Mail, Some(recorder)));
             let next = poll_fn(|task| {
                 // A branch that has lost its race stores no result, so it must leave the mail for another.

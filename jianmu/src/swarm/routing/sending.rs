@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::delivery::Recipient;
 use super::ledger::Opening;
@@ -13,7 +13,7 @@ use super::participant::Participant;
 use crate::core::clock::unix_millis;
 use crate::core::digest::{digest_after, digest_value};
 use crate::core::event::EventKind;
-use crate::host::{Action, Operation, Recorder};
+use crate::host::{Action, Operation, Recorder, Verdict};
 use crate::mail::{Address, Envelope, Kind, Mail, MailId};
 use crate::swarm::core::Core;
 use crate::swarm::retry::{retry_store, retry_store_errors};
@@ -43,6 +43,24 @@ pub(in crate::swarm) enum Letter<'a> {
 impl Letter<'_> {
     fn is_awaited(&self) -> bool {
         matches!(self, Self::Reply(mail) if mail.is_request())
+    }
+
+    /// Asks the host, if the same mail was sent with a dead letter in hand. Fails if the host denies the send.
+    async fn ask_about_dead_letter(
+        &self,
+        payload: &Value,
+        operation: &Operation<'_>,
+    ) -> Result<(), SwarmError> {
+        let (name, to) = match self {
+            Self::To(to) => ("send", to.clone()),
+            Self::Request(agent) => ("request", (*agent).into()),
+            Self::Reply(mail) => ("reply", Recipient::sender_of(mail).address()),
+        };
+        let details = json!({ "to": to, "payload": payload });
+        match operation.ask_about_dead_letter(name, details).await {
+            Verdict::Denied(reason) => Err(SwarmError::denied(name, &reason)),
+            _ => Ok(()),
+        }
     }
 
     fn digest(&self, payload: Option<&Value>) -> u64 {
@@ -189,6 +207,13 @@ impl Participant {
         };
         let mut operation =
             recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
+        if operation.may_share_work
+            && let Ok(payload) = &payload
+            && let Err(denial) = Box::pin(letter.ask_about_dead_letter(payload, &operation)).await
+        {
+            operation.finish();
+            return Err(denial);
+        }
         let mut is_unanswered = false;
         let may_reuse = |sent: &Sent| match (sent, &letter) {
             (Ok((id, _)), Letter::Request(_)) => {

@@ -3,14 +3,16 @@
 //! A child that is alive or has succeeded is given again. One that has failed or been killed is replaced by a child that
 //! [takes over](super::takeover) its records, if it has left any.
 
+use serde_json::json;
+
 use super::spawning::{SPAWN, SpawnRecord};
 use super::takeover::EarlierChild;
 use crate::core::future::yield_once;
-use crate::host::Recorder;
+use crate::host::{Operation, Recorder, Verdict};
 use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::Child;
 use crate::swarm::routing::participant::Participant;
-use crate::swarm::{Profile, Spawn};
+use crate::swarm::{Profile, Spawn, SwarmError};
 
 impl Participant {
     /// The records with which a new child can replace the earlier attempt's `child`. Gives `None` if `child` is to stay.
@@ -30,8 +32,31 @@ impl Participant {
         ended.filter(|ended| ended.profile.name() == child.name())?.handover
     }
 
+    /// Asks the host, if the same spawn was made with a dead letter in hand. An attached child that was for the dead letter
+    /// is then killed. Fails if the host denies the spawn.
+    pub(super) async fn ask_about_dead_letter(
+        &self,
+        order: &Spawn,
+        operation: &Operation<'_>,
+    ) -> Result<(), SwarmError> {
+        let details =
+            json!({ "role": order.role, "task": order.task.as_ref().ok(), "id": order.id });
+        let earlier = match operation.ask_about_dead_letter(SPAWN, details).await {
+            Verdict::Denied(reason) => return Err(SwarmError::denied(SPAWN, &reason)),
+            Verdict::NewWork(Some(record)) => record.decode::<SpawnRecord>().ok(),
+            _ => None,
+        };
+        if let Some(parent) = &self.profile
+            && let Some(earlier) = earlier.as_ref().and_then(SpawnRecord::child)
+        {
+            self.core.kill_children(parent.name(), |child| child.name == *earlier.name()).await;
+        }
+        Ok(())
+    }
+
     /// Kills the attached children that `order`, which no earlier attempt has given, takes the place of. Those have the
-    /// same role or id, and this attempt has not spawned them again.
+    /// same role or id, and this attempt has not spawned them again. A child from the work on a dead letter may still be
+    /// needed for other mail, so it is killed only for its id.
     pub(super) async fn kill_superseded_children(&self, order: &Spawn, recorder: &Recorder) {
         let superseded = || {
             let spawns = recorder.earlier_results::<SpawnRecord>(SPAWN);
@@ -39,7 +64,10 @@ impl Participant {
             let alike = children.filter(|child| {
                 child.role() == order.role || Some(child.id()) == order.id.as_deref()
             });
-            Vec::from_iter(alike.map(|child| child.name().clone()))
+            let set_aside = recorder.set_aside_results::<SpawnRecord>(SPAWN);
+            let namesakes = set_aside.iter().filter_map(SpawnRecord::child);
+            let namesakes = namesakes.filter(|child| Some(child.id()) == order.id.as_deref());
+            Vec::from_iter(alike.chain(namesakes).map(|child| child.name().clone()))
         };
         let Some(parent) = self.profile.as_ref().filter(|_| !superseded().is_empty()) else {
             return;

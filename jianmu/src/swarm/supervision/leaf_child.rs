@@ -12,8 +12,9 @@ use super::takeover::EarlierChild;
 use crate::Ctx;
 use crate::core::BoxError;
 use crate::core::digest::digest_value;
-use crate::core::failure::Fatal;
-use crate::host::WorkValue;
+use crate::core::failure::{Fatal, StepError};
+use crate::core::safety::Safety;
+use crate::host::{Verdict, WorkValue};
 use crate::mail::Ending;
 use crate::swarm::profile::{Name, ParentLink};
 use crate::swarm::retry::retry_store;
@@ -62,9 +63,15 @@ impl LeafWork {
         };
     }
 
+    fn save(&self, cx: &Ctx) {
+        let has_done_nothing = matches!(self.child, LatestChild::None)
+            && self.handover.as_ref().is_none_or(|earlier| earlier.records.is_empty());
+        let may_have_acted = !has_done_nothing && cx.marking != Some(Safety::Harmless);
+        cx.set_work_value(LEAF_WORK, may_have_acted.then_some(self.task), self);
+    }
+
     fn save_with(&self, child: LatestChild, cx: &Ctx) {
-        let work = Self { task: self.task, handover: self.handover.clone(), child };
-        cx.set_work_value(LEAF_WORK, work.task, &work);
+        Self { task: self.task, handover: self.handover.clone(), child }.save(cx);
     }
 }
 
@@ -93,7 +100,11 @@ impl Participant {
             cx.check_not_hidden(name).await.map_err(Fatal::new)?;
         }
         let digest = digest_value(&task);
-        let mut work = match cx.work_value::<LeafWork>(LEAF_WORK, digest).map_err(Fatal::new)? {
+        let verdict = Box::pin(cx.ask_about_dead_letter(name, LEAF_WORK, digest, &task)).await;
+        if let Verdict::Denied(reason) = verdict {
+            return Err(StepError::Denied(reason).into());
+        }
+        let mut work = match cx.work_value::<LeafWork>(LEAF_WORK).map_err(Fatal::new)? {
             None => LeafWork { task: digest, handover: None, child: LatestChild::None },
             Some(WorkValue { value, is_earlier: true, doubt }) => {
                 let mut work = self.end_latest_child(value).await?;
@@ -118,7 +129,7 @@ impl Participant {
         };
         match &work.child {
             LatestChild::Succeeded(result) if is_at_most_once && work.task == digest => {
-                cx.set_work_value(LEAF_WORK, work.task, &work);
+                work.save(cx);
                 cx.note_reuse(name);
                 return Ok(result.clone());
             }
@@ -153,7 +164,7 @@ impl Participant {
         // The swarm may have forgotten the child by the time of the next attempt.
         if let Some(ended) = child.0.ended_here() {
             work.note_end(&ended);
-            cx.set_work_value(LEAF_WORK, work.task, &work);
+            work.save(cx);
         }
         Ok(result?)
     }

@@ -18,6 +18,8 @@ use crate::swarm::limits::check_depth;
 use crate::swarm::profile::ParentsWork;
 use crate::swarm::retry::retry_store;
 use crate::swarm::routing::delivery::Recipient;
+use crate::swarm::routing::ledger::InHand;
+use crate::swarm::routing::receiving::digest_of;
 use crate::swarm::{Restart, SwarmError};
 
 fn is_final(failure: &Failure) -> bool {
@@ -178,10 +180,8 @@ impl Supervisor {
     /// Makes the mail in hand a dead letter, and forgets the work on it.
     async fn make_dead_letter(&self, run: &HostedRun, reason: &str) {
         let (core, mailbox) = (&self.core, &self.agent.mailbox);
-        let Some(mail) = mailbox.state().ledger.in_hand.as_ref().map(|held| held.mail.clone())
-        else {
-            return;
-        };
+        let in_hand = mailbox.state().ledger.in_hand.clone();
+        let Some(InHand { mail, work, follows_mail, .. }) = in_hand else { return };
         retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, reason)).await;
         if mail.is_request() {
             let asker = Recipient::sender_of(&mail);
@@ -193,13 +193,20 @@ impl Supervisor {
             );
             retry_store(|| core.deliver(&refusal, &asker, mailbox, true)).await;
         }
-        self.kill_children(|work| work.mail.as_ref() == Some(mail.id())).await;
-        let held = mailbox.write(|ledger| {
+        // A function deals with its own records, when its replay comes to the mail.
+        let link = run.link();
+        let letter = work.as_ref().map(|it| link.dead_letter(it, digest_of(&mail), follows_mail));
+        let may_need_children =
+            letter.as_ref().map_or(follows_mail, |letter| link.has_shared_operations(letter));
+        if !may_need_children {
+            self.kill_children(|work| work.mail.as_ref() == Some(mail.id())).await;
+        }
+        mailbox.write(|ledger| {
             ledger.dropped = Some(mail.id().clone());
-            ledger.in_hand.take()
+            ledger.in_hand = None;
         });
-        if let Some(work) = held.and_then(|held| held.work) {
-            run.link().end_work(&work);
+        if let Some(letter) = &letter {
+            link.end_work_on(letter);
         }
     }
 }

@@ -89,6 +89,13 @@ impl Participant {
         let mut operation = recorder.begin(Action::Write(SPAWN, input));
         // Each attempt of a leaf has a child of its own.
         let is_kept = order.link != ParentLink::Leaf;
+        if is_kept
+            && operation.may_share_work
+            && let Err(denial) = self.ask_about_dead_letter(order, &operation).await
+        {
+            operation.finish();
+            return Err(denial);
+        }
         let mut is_earlier = false;
         let may_reuse = |progress: &SpawnRecord| {
             is_earlier = is_kept && !matches!(progress, SpawnRecord::Settled(Err(_)));
