@@ -120,6 +120,12 @@ async fn a_redelivery_repeats_no_charge_and_loses_no_variable() {
                 swarm.send("c", text).await.unwrap();
             }
             sleep(9 * SECOND).await;
+            // The function has a variable, so the host is asked about the charge of each dead letter.
+            for _ in 0..if role == "cashier" { 2 } else { 0 } {
+                let [(asker, request)] = swarm.requests().await.unwrap().try_into().unwrap();
+                asker.resolve(request.id(), Answer::Approve).await.unwrap();
+                sleep(9 * SECOND).await;
+            }
             assert_eq!(
                 (ledger.lines(), dead_letters(&swarm).await.len()),
                 (texts.map(String::from).into(), 2),

@@ -6,6 +6,7 @@ use jianmu::swarm::{Role, SwarmBuilder};
 use serde::{Deserialize, Serialize};
 
 use super::world::{Means, Order, accept, bank, clerk, close, open, pay, payer, transfer, world};
+use crate::swarm::trials::SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -189,7 +190,8 @@ pub fn builder() -> SwarmBuilder {
         tree_role("tree_in_pairs", || {
             tree! { <Desk> repeat_forever { sequence {
                 admit(means) -> earlier, accept(order: earlier),
-                admit(means) -> order, settle(order: earlier, means), settle(order, means), accept(order),
+                repeat(1) { admit(means) -> order },
+                settle(order: earlier, means), settle(order, means), accept(order),
             } } }
             .boxed()
         }),
@@ -197,14 +199,16 @@ pub fn builder() -> SwarmBuilder {
             tree! { <Desk> repeat_forever { sequence {
                 admit(means) -> order, gather(order, &mut batch),
                 if order.ends_batch { sequence {
-                    for_each(item in batch) { settle(order: item, means) }, accept(order), empty(&mut batch),
+                    for_each(item in batch) { retry(2) { timeout(SECOND) { settle(order: item, means) } } },
+                    accept(order), empty(&mut batch),
                 } } else { accept(order) },
             } } }
             .boxed()
         }),
         tree_role("tree_one_behind", || {
             tree! { <Desk> repeat_forever { sequence {
-                next() -> order, if earlier.number > 0 { settle(order: earlier, means) },
+                next() -> order,
+                if earlier.number > 0 { reactive_sequence { check(|s| s.count == 0), settle(order: earlier, means) } },
                 accept(order), earlier = order,
             } } }
             .boxed()
