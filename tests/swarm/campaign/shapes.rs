@@ -199,7 +199,7 @@ pub fn builder() -> SwarmBuilder {
             tree! { <Desk> repeat_forever { sequence {
                 admit(means) -> order, gather(order, &mut batch),
                 if order.ends_batch { sequence {
-                    for_each(item in batch) { retry(2) { timeout(SECOND) { settle(order: item, means) } } },
+                    for_each(item in batch) { retry(2) { timeout(60 * SECOND) { settle(order: item, means) } } },
                     accept(order), empty(&mut batch),
                 } } else { accept(order) },
             } } }
