@@ -186,3 +186,29 @@ async fn the_records_of_old_dead_letters_are_forgotten() {
     let [(_, request)] = swarm.requests().await.unwrap().try_into().unwrap();
     assert_eq!((request.details().as_u64(), world.charges.lines().len()), (Some(3), 102));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_idempotent_step_that_the_host_has_run_again_gets_a_new_idempotency_key() {
+    #[role]
+    async fn top(#[bind] world: &World, cx: &Ctx) -> Result<(), BoxError> {
+        let charge = async |key: String| {
+            world.charges.add(key);
+            Ok::<_, BoxError>(())
+        };
+        cx.step("charge", charge).idempotent().await?;
+        let shipped = cx.step("ship", async |_| world.fail_once("ship")).await;
+        if shipped.is_err() {
+            cx.step("refund", async |_| Ok::<_, BoxError>(())).await?;
+        }
+        Ok(shipped?)
+    }
+    let world = World::default();
+    let builder = Swarm::builder().roles(roles![top(world = world.clone())]);
+    let swarm = Story::default().begin(builder).await;
+    sleep(SECOND).await;
+    let [(asker, request)] = swarm.requests().await.unwrap().try_into().unwrap();
+    asker.resolve(request.id(), Answer::Approve).await.unwrap();
+    asker.join::<()>().await.unwrap();
+    let [first, second] = world.charges.lines().try_into().unwrap();
+    assert_ne!(first, second);
+}

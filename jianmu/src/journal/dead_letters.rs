@@ -62,6 +62,13 @@ fn question_about(aside: &Key) -> Key {
     Key::of_run(&format!("/asked{}", aside.name))
 }
 
+impl Key {
+    /// Where the trace of the idempotent effect at this key is kept.
+    pub fn of_trace(&self) -> Self {
+        Self { entry: self.entry, name: format!("{} tried", self.name) }
+    }
+}
+
 impl Record {
     /// Whether the effect of the record, which is at `key`, must not simply run again.
     fn is_worth_setting_aside(&self, key: &Key) -> bool {

@@ -190,6 +190,7 @@ impl Table {
         // A model's call gets a new idempotency key anyway.
         let needs_key = self.records.get(key).is_some_and(|record| record.caller.is_unstated());
         self.remove(key);
+        self.remove(&key.of_trace());
         if needs_key {
             let again = Key { entry: key.entry, name: [&key.name, AGAIN].concat() };
             self.put(

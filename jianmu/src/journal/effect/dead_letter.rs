@@ -1,10 +1,9 @@
 //! An effect that may have been done before, with a [dead letter](crate::journal::dead_letters) in hand.
 //!
-//! The record of an idempotent effect goes when its attempt ends. So in an agent, such an effect leaves a *trace*: a second
-//! record, which holds its idempotency key until its work ends.
+//! An idempotent effect may have acted though it has failed or been halted, and its record then goes with its attempt. So in
+//! an agent, such an effect leaves a *trace*: a second record, which holds its idempotency key until its work ends.
 
 use super::{Effect, Intent, Owner};
-use crate::journal::attempts::Acts;
 use crate::journal::claim::Activity;
 use crate::journal::dead_letters::{Sought, Verdict};
 use crate::journal::record::{Key, Lifetime, Record, Seed, Stage};
@@ -13,11 +12,9 @@ use crate::journal::table::Table;
 impl Effect<'_> {
     /// Where its trace is kept, if it leaves one.
     fn trace_key(&self, table: &Table) -> Option<Key> {
-        let is_idempotent = self.lifetime == Lifetime::Attempt
-            && matches!(self.owner, Owner::Node(acts) if acts != Acts::Never);
-        let Key { entry, name } = &self.key;
-        (is_idempotent && table.failed_rounds.is_some())
-            .then(|| Key { entry: *entry, name: format!("{name} tried") })
+        let is_idempotent =
+            self.lifetime == Lifetime::Idempotent && matches!(self.owner, Owner::Node(_));
+        (is_idempotent && table.failed_rounds.is_some()).then(|| self.key.of_trace())
     }
 
     /// Notes that it is about to begin.
