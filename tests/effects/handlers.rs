@@ -243,3 +243,32 @@ async fn what_can_have_undone_nothing_asks_nobody() {
         assert_eq!(bank.done().iter().filter(|what| *what == "charge").count(), 1);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refund_that_happens_only_in_the_second_attempt_puts_the_charge_in_doubt_again() {
+    /// The first try never reaches the bank.
+    #[node]
+    async fn slow_refund(bank: &Bank, tries: &Arc<Mutex<u32>>, cx: &Ctx) -> Result<(), StepError> {
+        let refund = async |key| {
+            if is_first(tries) {
+                sleep(SECOND * 9).await;
+            }
+            bank.act("refund", key, NOW).await
+        };
+        cx.step("refund", refund).await.map(drop)
+    }
+    fn is_first(tries: &Mutex<u32>) -> bool {
+        std::mem::replace(&mut *tries.lock().unwrap(), 1) == 0
+    }
+    let bank = Bank::default();
+    let mut runner = runner(tree! { <Order> retry(3) { timeout(SECOND) { catch {
+        sequence { splice(CHARGE(&bank)), splice(SHIP(&bank)) },
+        _ => force_failure { slow_refund(bank = bank.clone(), tries = Arc::default()) },
+    } } } });
+    for request in crate::durable::requests_of(&mut runner).await {
+        let answer = if request.name() == "charge" { happened() } else { Answer::Approve };
+        runner.resolve(request.id(), answer).await.unwrap();
+    }
+    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
+    assert_eq!(bank.done(), ["charge", "refund"]);
+}

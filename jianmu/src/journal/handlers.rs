@@ -175,13 +175,19 @@ impl Table {
         for entry in self.entries_beside(place, Side::After).into_iter().chain([key.entry]) {
             for other in self.effects_of(entry) {
                 let Record { is_of_handler, is_earlier, .. } = self.records[&other];
-                let is_of_other_item = entry == key.entry
-                    && key.tag().zip(other.tag()).is_some_and(|(own, other)| own != other);
-                if is_of_handler && is_earlier && !is_of_other_item {
+                if is_of_handler && is_earlier && !self.is_for_other_item(&other, key) {
                     self.put_in_doubt(&other, || Doubt::Precedes(key.own_name().to_owned()));
                 }
             }
         }
+    }
+
+    /// Whether the step at `handler` has the step key of another step of its code than the one at `key`.
+    fn is_for_other_item(&self, handler: &Key, key: &Key) -> bool {
+        let mut steps = self.within(handler.entry, handler.outer_scope());
+        handler.entry == key.entry
+            && key.tag().zip(handler.tag()).is_some_and(|(own, other)| own != other)
+            && steps.any(|(step, record)| step.tag() == handler.tag() && !record.is_of_handler)
     }
 
     /// Forgets the effect at `key`, so that it runs again with a new idempotency key.

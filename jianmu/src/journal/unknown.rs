@@ -102,9 +102,13 @@ impl Table {
         }
         self.set_stage(key, stage);
         self.edit(key, |record| record.is_earlier = false);
-        if was_doubted {
-            self.edit(key, |record| record.doubt = Doubt::None);
-        }
+        self.edit(key, |record| {
+            if was_doubted {
+                record.doubt = Doubt::None;
+            }
+            // A handler that has yet to act puts the earlier effects in doubt when it does.
+            record.is_of_handler &= !matches!(record.stage, Stage::Allowed);
+        });
         if !has_work {
             self.remove(key);
         }
