@@ -58,6 +58,25 @@ fn signals_at_any_tick_are_each_taken_once() {
     assert!(search.at_end("each is shipped once", is_each_once).run().unwrap().is_complete());
 }
 
+#[test]
+fn a_signal_that_comes_before_its_deadline_is_no_disturbance() {
+    let found = explore(|ledger: &Ledger| {
+        let tree = tree! { <Order> sequence {
+            deadline(Duration::from_secs(30)) { receive() -> packed },
+            ship_carelessly(packed, ledger = ledger.clone()),
+        } };
+        Runner::new(tree, Order::default())
+    })
+    .may_send("A comes", packed("A"))
+    .always("shipped at most once", |ledger, _| ledger.lines().len() <= 1)
+    .max_disturbances(1)
+    .random_schedules(0)
+    .run()
+    .unwrap_err();
+    assert_eq!(found.disturbances(), 1);
+    assert!(found.to_string().contains("s  a signal arrives: A comes"), "{found}");
+}
+
 fn search(explorer: ProcessExplorer<'_, Ledger>) {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());

@@ -126,6 +126,21 @@ fn a_reservation_that_a_failure_leaves_behind_breaks_a_rule_of_order() {
 }
 
 #[test]
+fn a_story_shows_what_a_long_chat_has_gained_and_not_the_turns_of_the_agents_loop() {
+    let story = explore(|(): &()| {
+        let script = jianmu::model::Scripted::new().call("missing", serde_json::json!({}));
+        let agent = Agent::new(script.text("All done."));
+        runner(tree! { <Order> react(&mut chat, prompt = "Go on. ".repeat(30), agent = agent) -> receipt })
+    })
+    .always("no answer", |(), order| order.receipt.is_none())
+    .run()
+    .unwrap_err()
+    .to_string();
+    let shows_answer = |line: &str| line.contains("now ends with") && line.contains("All done.");
+    assert!(story.lines().any(shows_answer) && !story.contains("take_answer"), "{story}");
+}
+
+#[test]
 fn days_take_no_time_and_downtime_counts() {
     const DAY: Duration = Duration::from_secs(24 * 60 * 60);
     let found = explore(|bank: &Bank| {

@@ -224,6 +224,12 @@ impl<S: State> Runner<S> {
         }
     }
 
+    /// Whether it has a timer, and no effect is under way.
+    #[cfg(feature = "testing")]
+    pub(crate) fn waits_only_for_time(&self) -> bool {
+        self.tree.run.wake_at.is_some() && !self.tree.run.shared().journal.has_running_effects()
+    }
+
     /// How many of its leaves wait on a waker, unless the run will go on by itself.
     pub(crate) fn waiting_leaves(&self, drive: &Drive) -> Option<u32> {
         let (flags, run) = (drive.flags?, &self.tree.run);

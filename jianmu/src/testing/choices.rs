@@ -25,7 +25,8 @@ pub enum Disturbance {
     Pause,
     /// The host cancels the run.
     Cancel,
-    /// One of the test's [`may`](super::Explorer::may) changes is made, or one of its signals sent.
+    /// One of the test's [`may`](super::Explorer::may) changes is made, or one of its signals is sent while the run
+    /// is at work.
     Change,
     /// The process is replaced, just after a commit, by the release of [`may_deploy`](super::Explorer::may_deploy).
     Deploy,
@@ -48,9 +49,10 @@ pub(super) enum Site {
     Downtime,
     Model,
     Reply,
+    Signal,
 }
 
-const SITES: [(Site, char); 8] = [
+const SITES: [(Site, char); 9] = [
     (Site::Commit, 'c'),
     (Site::Result, 'r'),
     (Site::Tick, 't'),
@@ -59,6 +61,7 @@ const SITES: [(Site, char); 8] = [
     (Site::Downtime, 'd'),
     (Site::Model, 'm'),
     (Site::Reply, 'y'),
+    (Site::Signal, 's'),
 ];
 
 /// An option other than the first, at the `nth` site of its kind. A schedule is a list of them.

@@ -79,7 +79,8 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
     }
 
     /// Says that this signal may be sent to the run, at any tick, at most once. It is sent in any case to a run that
-    /// waits for nothing else.
+    /// waits for nothing else. While the run waits only for a timer, the signal may come first or not, and neither counts as
+    /// a disturbance.
     pub fn may_send(mut self, name: &str, signal: impl Signal + Clone) -> Self {
         let send = move |run: Handle<S>| now_or_error(run.send(signal.clone()));
         self.changes.push((name.to_owned(), Change::Signal(Box::new(send))));

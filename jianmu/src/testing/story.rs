@@ -12,6 +12,9 @@ use crate::text::shorten;
 const FIRST_LINES: usize = 30;
 const LAST_LINES: usize = 50;
 
+/// How much of a value's JSON a line shows.
+const VALUE_WIDTH: usize = 100;
+
 #[derive(Clone, Default)]
 pub(super) struct Story {
     lines: Vec<Line>,
@@ -36,7 +39,7 @@ impl Story {
     }
 
     pub fn tell_value(&mut self, time: Duration, start: &str, value: &Value) {
-        let text = format!("{start} {}", shorten(&value.to_string(), 100));
+        let text = format!("{start} {}", shorten(&value.to_string(), VALUE_WIDTH));
         self.lines.push(Line { time, text, digest: unordered_digest(value) });
     }
 
@@ -45,7 +48,8 @@ impl Story {
         let before = std::mem::take(&mut self.state);
         for (key, value) in state.as_object().filter(|_| !before.is_null()).into_iter().flatten() {
             if unordered_digest(value) != unordered_digest(&before[key]) {
-                self.tell_value(time, &format!("`{key}` is now"), value);
+                let text = describe_change(key, &before[key], value);
+                self.lines.push(Line { time, text, digest: unordered_digest(value) });
             }
         }
         self.state = state;
@@ -62,6 +66,25 @@ impl Story {
             [own, other].map(|line| line.map_or("(it has ended)".to_owned(), Line::to_string));
         Some(format!("they first differ at line {}:\n  once: {own}\n  then: {other}", index + 1))
     }
+}
+
+/// Says how the value at `path` has changed. Of a long value, such as a chat, it shows the part that is new.
+fn describe_change(path: &str, before: &Value, after: &Value) -> String {
+    let text = after.to_string();
+    let new_part = match (before, after) {
+        _ if text.len() <= VALUE_WIDTH => None,
+        (Value::Object(_), Value::Object(fields)) => {
+            let changed = fields.iter().filter(|(name, field)| **field != before[name]);
+            let largest = changed.max_by_key(|(_, field)| field.to_string().len());
+            largest.map(|(name, it)| describe_change(&format!("{path}.{name}"), &before[name], it))
+        }
+        (Value::Array(old), Value::Array(items)) if items.starts_with(old) => {
+            let last = items.last().map(Value::to_string).unwrap_or_default();
+            Some(format!("`{path}` now ends with {}", shorten(&last, VALUE_WIDTH)))
+        }
+        _ => None,
+    };
+    new_part.unwrap_or_else(|| format!("`{path}` is now {}", shorten(&text, VALUE_WIDTH)))
 }
 
 /// A digest that the order of a hash map or a hash set does not change.

@@ -75,7 +75,8 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
         mark: &str,
     ) -> Result<(), Violation> {
         let (name, change) = &self.explorer.changes[index];
-        self.world.tell(|| format!("{mark}{name}"));
+        let how = if matches!(change, Change::Signal(_)) { "a signal arrives: " } else { "" };
+        self.world.tell(|| format!("{mark}{how}{name}"));
         match change {
             Change::Update(update) => {
                 self.made_changes[index] = Some(self.world.record().commits);
@@ -92,6 +93,28 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
                     Err(error) => Err(Fault::Setup.because(error.to_string())),
                 }
             }
+        }
+    }
+
+    /// Chooses whether one of the test's signals comes before the timer that the run waits for. Neither course is a
+    /// disturbance.
+    pub(super) fn race_signals_with_timer(&mut self, runner: &Runner<S>) -> Result<(), Violation> {
+        let story_lines = self.world.record().story_lines;
+        let is_new = self.story_lines_at_race.replace(story_lines) != Some(story_lines);
+        if !is_new || self.paused_until.is_some() || self.has_cancelled {
+            return Ok(());
+        }
+        let changes = self.explorer.changes.iter().zip(&self.made_changes).enumerate();
+        let unsent = changes.filter(|(_, ((_, change), made))| {
+            matches!(change, Change::Signal(_)) && made.is_none()
+        });
+        let options = Vec::from_iter(unsent.map(|(index, _)| (index + 1, None)));
+        if options.is_empty() {
+            return Ok(());
+        }
+        match self.world.choose(Site::Signal, options) {
+            0 => Ok(()),
+            option => self.make_change(runner, option - 1, ""),
         }
     }
 

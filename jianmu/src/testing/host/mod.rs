@@ -56,6 +56,8 @@ pub(super) struct Host<'a, 'e, W, S: 'static> {
     has_cancelled: bool,
     /// How many story lines and commits there had been at the last tick that could be disturbed.
     story_lines_seen: u64,
+    /// How many story lines there had been when a signal could last come before a timer.
+    story_lines_at_race: Option<u64>,
     ticks: u64,
 }
 
@@ -82,6 +84,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             paused_until: None,
             has_cancelled: false,
             story_lines_seen: 0,
+            story_lines_at_race: None,
             ticks: 0,
         }
     }
@@ -194,6 +197,10 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
                     runner,
                     &format!("is still going after {} ticks, the limit of `max_ticks`", self.ticks),
                 )?);
+            }
+            let is_resting = nap.is_some_and(|nap| !nap.is_zero()) && !drive.is_woken();
+            if is_resting && runner.waits_only_for_time() {
+                self.race_signals_with_timer(runner)?;
             }
             if !self.rest(runner, &mut drive, nap) && !self.make_a_last_change(runner)? {
                 return Ok(self.without_end(runner, "waits for something that cannot come")?);

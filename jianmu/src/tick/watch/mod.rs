@@ -297,7 +297,12 @@ impl Watch {
         {
             let is_absent_key =
                 matches!(run.cause.reason, Reason::AbsentPort(_) | Reason::AbsentKey(_));
-            simulation.node_fails(is_absent_key, &|| run.cause.to_failure(tree));
+            // An agent goes on to its next round by way of this failure.
+            let is_next_round = matches!(run.cause.reason, Reason::NoValue)
+                && tree.get(visit.id).is_some_and(|node| node.info.kind == "take_answer");
+            if !is_next_round {
+                simulation.node_fails(is_absent_key, &|| run.cause.to_failure(tree));
+            }
         }
         self.touches.note(visit.id, Advance::Ended);
         let took = visit.earlier.saturating_add(self.clock.now.saturating_sub(visit.began));
