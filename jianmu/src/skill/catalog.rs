@@ -41,7 +41,8 @@ impl Catalog {
         }
     }
 
-    /// Each file or folder that was skipped or shadowed, and why.
+    /// Each file or folder that was skipped or shadowed, and why. A skill that was read but cannot run, such as one with a
+    /// mistake in its tree, is listed by [`available`](Self::available)`().left_out()` instead.
     pub fn left_out(&self) -> &[SkillError] {
         &self.problems
     }

@@ -42,6 +42,8 @@ impl Role {
     /// As [`agent`](Self::agent), but its agents never end: after the task, each piece of mail begins a
     /// turn. A request gets the turn's answer as its reply. Nothing else is sent unless the model sends it.
     ///
+    /// The model reads the task as it is, and mail as ``Message from `SENDER`: TEXT`` or `Message from the host: TEXT`.
+    ///
     /// It is a [conversation](crate::agent::conversation) whose messages come as mail, and have the mail's id. So its turns
     /// are among its events, [`AgentHandle::stop_turn`](crate::swarm::AgentHandle::stop_turn) stops one, its chat is compacted
     /// and moves to the store, and mail that cannot fit the model's window is refused.
