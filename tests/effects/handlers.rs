@@ -263,12 +263,32 @@ async fn a_refund_that_happens_only_in_the_second_attempt_puts_the_charge_in_dou
     let bank = Bank::default();
     let mut runner = runner(tree! { <Order> retry(3) { timeout(SECOND) { catch {
         sequence { splice(CHARGE(&bank)), splice(SHIP(&bank)) },
-        _ => force_failure { slow_refund(bank = bank.clone(), tries = Arc::default()) },
+        _ => force_failure { slow_refund(bank = bank.clone(), tries = Arc::new(Mutex::new(0_u32))) },
     } } } });
     for request in crate::durable::requests_of(&mut runner).await {
         let answer = if request.name() == "charge" { happened() } else { Answer::Approve };
         runner.resolve(request.id(), answer).await.unwrap();
     }
+    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
+    assert_eq!(bank.done(), ["charge", "refund"]);
+}
+
+#[tokio::test]
+async fn an_idempotent_charge_stays_in_doubt_when_a_later_try_of_it_fails() {
+    /// Only the second try fails.
+    #[node]
+    async fn flaky(bank: &Bank, token: u32, cx: &Ctx) -> Result<String, StepError> {
+        let charge = async |key| match token {
+            2 => Err("busy".into()),
+            _ => bank.act("charge", key, NOW).await,
+        };
+        cx.step("charge", charge).key(()).idempotent().await
+    }
+    let bank = Bank::default();
+    let mut runner = runner(tree! { <Order> retry(3) { catch {
+        sequence { token = token + 1, flaky(bank = bank.clone(), token) -> receipt, fail() },
+        _ => force_failure { if token == 2 { splice(REFUND(&bank)) } },
+    } } });
     assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
     assert_eq!(bank.done(), ["charge", "refund"]);
 }

@@ -8,6 +8,7 @@ mod children;
 mod durable;
 mod example;
 mod fixture;
+mod handlers;
 mod kill;
 mod leaves;
 mod limits;

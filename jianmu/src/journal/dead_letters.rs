@@ -4,13 +4,13 @@
 //! dead letter, the journal cannot tell which effects were for it. So it sets their records aside, among the run's own.
 //! When the same effect comes up again, the host says whether it is the same work.
 
+use super::RUN_ENTRY;
 use super::attempts::Acts;
-use super::claim::{Activity, ClaimId};
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::recorder::{is_receive, is_reserved_reply, lasting_name};
 use super::table::Table;
+use super::verdict::Verdict;
 use super::work::{Frame, Region};
-use super::{Journal, RUN_ENTRY};
 use crate::core::digest::{digest, digest_value};
 use crate::core::encoding::json::Json;
 
@@ -24,6 +24,9 @@ const SET_ASIDE: &str = "/dead letter/";
 /// For how many dead letters a run keeps records, so that a run which never ends does not grow for ever.
 const MAX_DEAD_LETTERS: u64 = 100;
 
+const NOTE: &str = "it was done before, with mail in hand that has since become a dead letter; if it was done for other \
+    mail, give any value, and it is not repeated; if it was done for the dead letter, approve to run it anew";
+
 /// An effect that is coming up, and that may have a record from the work on a dead letter.
 pub(super) struct Sought<'a> {
     pub key: &'a Key,
@@ -32,17 +35,6 @@ pub(super) struct Sought<'a> {
     pub place: &'a [Frame],
     /// For a model's call in a private chat, the idempotency keys of the calls that the chat holds.
     pub held_calls: Option<&'a [String]>,
-}
-
-/// What is to be done about an effect, as far as dead letters go.
-pub(crate) enum Verdict {
-    /// No record was set aside for it, or it has a record of its own.
-    Unrelated,
-    /// It is the same work, and now has the record that was set aside.
-    SameWork,
-    /// It is new work. The effect that was set aside was for the dead letter, and had this result.
-    NewWork(Option<Json>),
-    Denied(String),
 }
 
 /// What the names of the set-aside records of one effect start with. A model's call has no name of its own, and is known
@@ -79,7 +71,7 @@ impl Record {
             && (is_decided || self.must_not_repeat(key) || is_reserved_reply(key))
     }
 
-    fn result(&self) -> Option<&Json> {
+    pub fn result(&self) -> Option<&Json> {
         match &self.stage {
             Stage::Done(result) | Stage::Settled(result) => Some(result),
             _ => None,
@@ -212,29 +204,19 @@ impl Table {
         subject: impl FnOnce() -> Subject,
     ) -> Result<Verdict, u64> {
         if let Some(own) = self.records.get(sought.key) {
-            return Ok(match &own.stage {
+            return match &own.stage {
                 Stage::Denied(reason) if own.input == sought.input => {
-                    Verdict::Denied(reason.clone())
+                    Ok(Verdict::Denied(reason.clone()))
                 }
-                _ => Verdict::Unrelated,
-            });
+                _ => self.verdict_on_doubted_operation(sought.key, subject),
+            };
         }
         let Some(aside) = self.find_set_aside(sought) else { return Ok(Verdict::Unrelated) };
         // The host first says whether the effect has happened at all.
         if let Stage::Asked { flush, .. } = self.records[&aside].stage {
             return Err(flush);
         }
-        let question = question_about(&aside);
-        if !self.records.contains_key(&question) {
-            self.ask_about(&aside, subject());
-        }
-        let verdict = match self.records.get(&question).map(|record| &record.stage) {
-            Some(Stage::Asked { flush, .. }) => return Err(*flush),
-            Some(Stage::Allowed) => Verdict::NewWork(self.records[&aside].result().cloned()),
-            Some(Stage::Denied(reason)) => Verdict::Denied(reason.clone()),
-            _ => Verdict::SameWork,
-        };
-        self.remove(&question);
+        let verdict = self.ask_for_verdict(&aside, &question_about(&aside), subject, NOTE)?;
         match &verdict {
             Verdict::Denied(reason) => {
                 self.take_up(&aside, sought);
@@ -244,54 +226,5 @@ impl Table {
             _ => self.remove(&aside),
         }
         Ok(verdict)
-    }
-
-    fn ask_about(&mut self, aside: &Key, subject: Subject) {
-        let question = question_about(aside);
-        let record = Record {
-            lifetime: Lifetime::Work,
-            seed: Some(self.seed_of(aside)),
-            subject: Some(Box::new(subject)),
-            ..Record::new(Stage::Unrecorded)
-        };
-        self.put(question.clone(), record);
-        self.put_to_host(
-            &question,
-            "it was done before, with mail in hand that has since become a dead letter; if it was done for other mail, \
-            give any value, and it is not repeated; if it was done for the dead letter, approve to run it anew",
-        );
-    }
-}
-
-/// A future that waits for the host's verdict.
-struct Waiter<'a>(&'a Journal, ClaimId);
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        self.0.table().claims.remove(self.1);
-    }
-}
-
-impl Journal {
-    /// Waits for [`Table::verdict_on`], inside the effect whose claim has the number `outer`.
-    pub(super) async fn wait_for_verdict(
-        &self,
-        sought: Sought<'_>,
-        outer: Option<u64>,
-        subject: Subject,
-    ) -> Verdict {
-        let waiter = Waiter(self, self.table().claims.add(sought.key.entry, outer));
-        self.until(|table, waker| {
-            let verdict = table.verdict_on(&sought, || subject.clone());
-            if let Err(flush) = verdict {
-                table.claims.edit(waiter.1, |claim| {
-                    claim.activity = Activity::Settling;
-                    claim.flush = flush;
-                    claim.waker = waker;
-                });
-            }
-            verdict.ok()
-        })
-        .await
     }
 }

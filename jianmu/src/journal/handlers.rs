@@ -9,10 +9,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
-use super::record::{Key, Lifetime, Record, Seed, Stage};
+use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::recorder::is_operation;
 use super::table::Table;
+use super::verdict::Verdict;
 use super::work::{Frame, Region};
+use crate::core::digest::digest;
 
 /// What follows an effect's name in the name of the record that gives the effect a new idempotency key.
 const AGAIN: &str = " again";
@@ -71,6 +73,9 @@ impl Record {
 impl Key {
     /// The name that the user has given to the effect.
     fn own_name(&self) -> &str {
+        if is_operation(&self.name) {
+            return "a send or a spawn";
+        }
         self.stem().rsplit('/').next().unwrap_or_default()
     }
 
@@ -190,6 +195,28 @@ impl Table {
             && steps.any(|(step, record)| step.tag() == handler.tag() && !record.is_of_handler)
     }
 
+    /// Asks the host about the send or the spawn at `key`, if it is in doubt. While the host has not answered, the error is
+    /// the flush that stores the request.
+    pub fn verdict_on_doubted_operation(
+        &mut self,
+        key: &Key,
+        subject: impl FnOnce() -> Subject,
+    ) -> Result<Verdict, u64> {
+        let record = self.records.get(key).filter(|it| it.is_earlier && is_operation(&key.name));
+        let Some(note) = record.and_then(|record| record.doubt.note(None)) else {
+            return Ok(Verdict::Unrelated);
+        };
+        let question = format!("/asked/{}/{:016x}", key.entry, digest([key.name.as_bytes()]));
+        let verdict = self.ask_for_verdict(key, &Key::of_run(&question), subject, &note)?;
+        self.edit(key, |record| record.doubt = Doubt::None);
+        match &verdict {
+            Verdict::NewWork(_) => self.remove(key),
+            Verdict::Denied(reason) => self.set_stage(key, Stage::Denied(reason.clone())),
+            Verdict::SameWork | Verdict::Unrelated => {}
+        }
+        Ok(verdict)
+    }
+
     /// Forgets the effect at `key`, so that it runs again with a new idempotency key.
     pub fn run_again(&mut self, key: &Key) {
         let seed = Some(self.seed_of(key));
@@ -237,7 +264,7 @@ impl Journal {
         if earlier.is_empty() {
             return;
         }
-        let name = if is_operation(&first.name) { "a send" } else { first.own_name() };
+        let name = first.own_name();
         for entry in earlier {
             for key in table.effects_of(entry) {
                 table.put_in_doubt(&key, || Doubt::UndoneBy(name.to_owned()));

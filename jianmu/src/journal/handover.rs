@@ -8,11 +8,12 @@ use serde_json::Value;
 
 use super::attempts::Remembered;
 use super::ctx::Ctx;
-use super::dead_letters::{Sought, Verdict};
+use super::dead_letters::Sought;
 use super::handlers::Doubt;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
+use super::verdict::Verdict;
 use super::{Journal, recorder};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;

@@ -12,7 +12,7 @@ pub(crate) mod callers;
 mod claim;
 mod commit;
 pub(crate) mod ctx;
-pub(crate) mod dead_letters;
+mod dead_letters;
 mod deploy;
 mod drain;
 pub(crate) mod effect;
@@ -37,6 +37,7 @@ pub(crate) mod step;
 mod table;
 pub(crate) mod undone_calls;
 mod unknown;
+pub(crate) mod verdict;
 pub(crate) mod work;
 
 use std::future::poll_fn;

@@ -207,6 +207,9 @@ pub(super) struct Record {
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
+    /// Whether it is idempotent, and an earlier attempt has sent it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_sent: bool,
     /// Whether an attempt that has ended made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_earlier: bool,
@@ -232,6 +235,7 @@ impl Record {
             is_in_private_chat: false,
             doubt: Doubt::None,
             is_of_handler: false,
+            was_sent: false,
             is_earlier: false,
         }
     }
@@ -261,9 +265,10 @@ impl Record {
 
     /// Whether it is of an idempotent effect that has succeeded, or may have.
     pub fn is_sent(&self) -> bool {
-        use Stage::{Begun, Done, Sent, Settled};
+        use Stage::{Begun, Done, Failed, Sent, Settled};
+        let has_failed_again = self.was_sent && matches!(self.stage, Failed(_));
         self.lifetime == Lifetime::Idempotent
-            && matches!(self.stage, Begun | Done(_) | Sent | Settled(_))
+            && (has_failed_again || matches!(self.stage, Begun | Done(_) | Sent | Settled(_)))
     }
 
     /// Whether it says that the effect has happened, or has the host's word on it.

@@ -5,9 +5,10 @@
 
 use super::{Effect, Intent, Owner};
 use crate::journal::claim::Activity;
-use crate::journal::dead_letters::{Sought, Verdict};
+use crate::journal::dead_letters::Sought;
 use crate::journal::record::{Key, Lifetime, Record, Seed, Stage};
 use crate::journal::table::Table;
+use crate::journal::verdict::Verdict;
 
 impl Effect<'_> {
     /// Where its trace is kept, if it leaves one.

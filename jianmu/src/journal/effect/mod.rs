@@ -270,10 +270,12 @@ impl<'a> Effect<'a> {
     /// Replaces the record by that of an effect which has not begun.
     fn start_afresh(&self, table: &mut Table) {
         let seed = self.traced_seed(table).or_else(|| Some(self.new_seed(table)));
+        let earlier = table.records.get(&self.key);
         let mut record = Record {
             lifetime: self.lifetime,
             input: self.input,
             seed,
+            was_sent: earlier.is_some_and(|it| it.is_sent() && it.input == self.input),
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };

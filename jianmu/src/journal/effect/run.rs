@@ -121,6 +121,9 @@ impl<'a> Cleared<'a> {
 impl<'a> Cleared<'a> {
     /// Says that it is a step which comes right after the failure of the step `failed`, and so may undo earlier steps.
     pub fn handle_failure_of(&self, failed: &str) {
+        if let Some(recorder) = self.effect.cx.recorder_in_use() {
+            recorder.show_to_handlers();
+        }
         self.effect.journal().table().begin_handling_step(&self.effect.key, failed);
     }
 

@@ -3,8 +3,9 @@
 
 use super::log::{Address, Log, MARK, Value};
 use super::{Operation, Recorder, Scope, State};
-use crate::journal::dead_letters::{Sought, Verdict};
+use crate::journal::dead_letters::Sought;
 use crate::journal::record::{Key, Subject};
+use crate::journal::verdict::Verdict;
 
 impl Recorder {
     /// Sets aside what a function has done in `scope`, whose mail is a dead letter.
@@ -18,8 +19,20 @@ impl Recorder {
         });
     }
 
-    /// Whether the record of a write may have been set aside.
-    pub(super) fn has_had_dead_letter(&self, state: &State) -> bool {
+    /// Whether the record of a write may have been set aside, or put in doubt by an error handler.
+    pub(super) fn may_need_verdict(&self, state: &State) -> bool {
+        matches!(state.log, Log::Journal) && self.is_at_most_once && {
+            let table = self.shared.journal.table();
+            table.has_handlers || table.has_had_dead_letter()
+        }
+    }
+
+    /// Moves the records to the journal, where an error handler can put them in doubt.
+    pub(in crate::journal) fn show_to_handlers(&self) {
+        self.state().log.move_to_journal(self);
+    }
+
+    fn has_had_dead_letter(&self, state: &State) -> bool {
         matches!(state.log, Log::Journal)
             && self.is_at_most_once
             && self.shared.journal.table().has_had_dead_letter()
@@ -49,16 +62,16 @@ impl Recorder {
 }
 
 impl Operation<'_> {
-    /// Asks the host whether this write is the same work as one that was set aside. The host is shown `name` and `details`.
-    pub async fn ask_about_dead_letter(&self, name: &str, details: serde_json::Value) -> Verdict {
+    /// Asks the host whether this write is the same work as one that was set aside, or that an error handler may have
+    /// undone. The host is shown `name` and `details`.
+    pub async fn ask_if_in_doubt(&self, name: &str, details: serde_json::Value) -> Verdict {
         let recorder = self.recorder;
         let journal = &recorder.shared.journal;
-        if journal.table().records.contains_key(&self.address.key_if_halted(recorder)) {
-            return Verdict::Unrelated;
-        }
+        let halted = self.address.key_if_halted(recorder);
+        let was_halted = journal.table().records.contains_key(&halted);
         let path = recorder.shared.path(recorder.leaf.within.as_deref(), recorder.leaf.node, &[]);
         let subject = Subject { path, name: name.to_owned(), details };
-        let key = self.address.key(recorder);
+        let key = if was_halted { halted } else { self.address.key(recorder) };
         let sought = recorder.sought(&key, Some(self.input()));
         journal.wait_for_verdict(sought, recorder.outer, subject).await
     }

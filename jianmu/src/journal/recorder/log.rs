@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Recorder, Scope};
+use super::{Recorder, Scope, is_receive};
 use crate::core::encoding::json::Json;
 use crate::core::store_error::StoreError;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
@@ -178,7 +178,12 @@ fn put_in_journal(recorder: &Recorder, key: Key, noted: Noted<serde_json::Result
         if lasts {
             table.remember(recorder.entry, &recorder.place);
         }
+        let is_new_write = lasts && !is_earlier && table.has_handlers && !is_receive(&key.name);
+        let write = is_new_write.then(|| key.clone());
         table.put(key, Record { lifetime, input, is_earlier, ..Record::new(stage) });
+        if let Some(write) = write.filter(|key| table.has_happened(key)) {
+            table.doubt_later_handlers(&write);
+        }
     });
 }
 

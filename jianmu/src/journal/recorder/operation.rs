@@ -34,7 +34,7 @@ pub(crate) struct Operation<'a> {
     pub(super) address: Address,
     pub(super) action: Action,
     /// For a wait, whether the code may still hold earlier mail. For a write, whether the same write may have been made
-    /// with a dead letter in hand.
+    /// with a dead letter in hand, or before an error handler ran.
     pub may_share_work: bool,
     waiting_since: Option<Instant>,
     /// Whether version 1 of the format recorded it. The records after such a wait for mail have no scope.
@@ -83,7 +83,7 @@ impl Recorder {
         state.rounds.has_operations |= !is_receive;
         let may_share_work = match action {
             Action::Receive => state.attempt.may_hold_mail,
-            Action::Write(..) => self.has_had_dead_letter(state),
+            Action::Write(..) => self.may_need_verdict(state),
             Action::Read(..) | Action::Reply(_) => false,
         };
         Operation {

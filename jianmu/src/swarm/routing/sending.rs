@@ -45,8 +45,9 @@ impl Letter<'_> {
         matches!(self, Self::Reply(mail) if mail.is_request())
     }
 
-    /// Asks the host, if the same mail was sent with a dead letter in hand. Fails if the host denies the send.
-    async fn ask_about_dead_letter(
+    /// Asks the host, if the same mail was sent with a dead letter in hand, or an error handler may have undone it. Fails if
+    /// the host denies the send.
+    async fn ask_if_in_doubt(
         &self,
         payload: &Value,
         operation: &Operation<'_>,
@@ -57,7 +58,7 @@ impl Letter<'_> {
             Self::Reply(mail) => ("reply", Recipient::sender_of(mail).address()),
         };
         let details = json!({ "to": to, "payload": payload });
-        match operation.ask_about_dead_letter(name, details).await {
+        match operation.ask_if_in_doubt(name, details).await {
             Verdict::Denied(reason) => Err(SwarmError::denied(name, &reason)),
             _ => Ok(()),
         }
@@ -209,7 +210,7 @@ impl Participant {
             recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
         if operation.may_share_work
             && let Ok(payload) = &payload
-            && let Err(denial) = Box::pin(letter.ask_about_dead_letter(payload, &operation)).await
+            && let Err(denial) = Box::pin(letter.ask_if_in_doubt(payload, &operation)).await
         {
             operation.finish();
             return Err(denial);

@@ -32,16 +32,16 @@ impl Participant {
         ended.filter(|ended| ended.profile.name() == child.name())?.handover
     }
 
-    /// Asks the host, if the same spawn was made with a dead letter in hand. An attached child that was for the dead letter
-    /// is then killed. Fails if the host denies the spawn.
-    pub(super) async fn ask_about_dead_letter(
+    /// Asks the host, if the same spawn was made with a dead letter in hand, or an error handler may have undone it. If the
+    /// spawn is new work, an earlier attached child is killed. Fails if the host denies the spawn.
+    pub(super) async fn ask_if_in_doubt(
         &self,
         order: &Spawn,
         operation: &Operation<'_>,
     ) -> Result<(), SwarmError> {
         let details =
             json!({ "role": order.role, "task": order.task.as_ref().ok(), "id": order.id });
-        let earlier = match operation.ask_about_dead_letter(SPAWN, details).await {
+        let earlier = match operation.ask_if_in_doubt(SPAWN, details).await {
             Verdict::Denied(reason) => return Err(SwarmError::denied(SPAWN, &reason)),
             Verdict::NewWork(Some(record)) => record.decode::<SpawnRecord>().ok(),
             _ => None,

@@ -1,0 +1,85 @@
+//! Asking the host whether an effect that is coming up is the same work as an effect that has happened.
+//!
+//! The request has a record of its own, so the effect's record stays as it is until the host has answered.
+
+use super::Journal;
+use super::claim::{Activity, ClaimId};
+use super::dead_letters::Sought;
+use super::record::{Key, Lifetime, Record, Stage, Subject};
+use super::table::Table;
+use crate::core::encoding::json::Json;
+
+/// What is to be done about an effect that is coming up.
+pub(crate) enum Verdict {
+    /// There was nothing to ask.
+    Unrelated,
+    /// It is the same work, and has the earlier effect's record.
+    SameWork,
+    /// It is new work. The earlier effect had this result.
+    NewWork(Option<Json>),
+    Denied(String),
+}
+
+impl Table {
+    /// Asks the host about the record at `earlier`, and keeps the request at `question`. While the host has not answered,
+    /// the error is the flush that stores the request.
+    pub fn ask_for_verdict(
+        &mut self,
+        earlier: &Key,
+        question: &Key,
+        subject: impl FnOnce() -> Subject,
+        note: &str,
+    ) -> Result<Verdict, u64> {
+        if !self.records.contains_key(question) {
+            let record = Record {
+                lifetime: Lifetime::Work,
+                seed: Some(self.seed_of(earlier)),
+                subject: Some(Box::new(subject())),
+                ..Record::new(Stage::Unrecorded)
+            };
+            self.put(question.clone(), record);
+            self.put_to_host(question, note);
+        }
+        let verdict = match self.records.get(question).map(|record| &record.stage) {
+            Some(Stage::Asked { flush, .. }) => return Err(*flush),
+            Some(Stage::Allowed) => Verdict::NewWork(self.records[earlier].result().cloned()),
+            Some(Stage::Denied(reason)) => Verdict::Denied(reason.clone()),
+            _ => Verdict::SameWork,
+        };
+        self.remove(question);
+        Ok(verdict)
+    }
+}
+
+/// A future that waits for the host's verdict.
+struct Waiter<'a>(&'a Journal, ClaimId);
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.table().claims.remove(self.1);
+    }
+}
+
+impl Journal {
+    /// Waits for [`Table::verdict_on`], inside the effect whose claim has the number `outer`.
+    pub(super) async fn wait_for_verdict(
+        &self,
+        sought: Sought<'_>,
+        outer: Option<u64>,
+        subject: Subject,
+    ) -> Verdict {
+        let waiter = Waiter(self, self.table().claims.add(sought.key.entry, outer));
+        self.until(|table, waker| {
+            let verdict = table.verdict_on(&sought, || subject.clone());
+            if let Err(flush) = verdict {
+                table.claims.edit(waiter.1, |claim| {
+                    claim.activity = Activity::Settling;
+                    claim.flush = flush;
+                    claim.waker = waker;
+                });
+            }
+            verdict.ok()
+        })
+        .await
+    }
+}
