@@ -122,6 +122,25 @@ async fn an_item_that_replaces_another_is_new_work() {
 }
 
 #[tokio::test]
+async fn an_attempt_that_adds_the_same_items_again_fails_before_it_pays() {
+    #[node]
+    fn add(ids: &mut Vec<u32>, more: &[u32]) {
+        ids.extend(more);
+    }
+    let ledger = Ledger::default();
+    let tree = tree! { <Books> retry(3) { sequence {
+        add(&mut ids, more = [4, 4]), for_each(id in ids) { charge(id) }, fail_once(&mut tries),
+    } } };
+    let mut runner = Runner::new(tree, Books::default()).extension(ledger.clone());
+    let Outcome::Failed(failure) = runner.run().await.unwrap() else { panic!("it has paid") };
+    assert!(failure.to_string().contains("empty the list first"), "{failure}");
+    assert_eq!(ledger.lines(), ["4", "4"]);
+
+    let emptied = || tree! { <Books> sequence { ids = vec![], add(&mut ids, more = [4, 4]), for_each(id in ids) { charge(id) } } };
+    assert_eq!(attempts(emptied).await, ("4 4".into(), None));
+}
+
+#[tokio::test]
 async fn a_deploy_may_add_an_empty_field_to_an_item_or_a_step_key() {
     #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
     #[serde(default)]

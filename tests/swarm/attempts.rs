@@ -24,7 +24,7 @@ async fn charge(what: &str, ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> 
 }
 
 /// The swarm with no store, and with one.
-async fn both(builder: impl Fn(&Ledger) -> SwarmBuilder) -> [(Swarm, Ledger); 2] {
+pub(super) async fn both(builder: impl Fn(&Ledger) -> SwarmBuilder) -> [(Swarm, Ledger); 2] {
     let ledgers = [Ledger::default(), Ledger::default()];
     let swarms = [builder(&ledgers[0]), builder(&ledgers[1]).attach(Memory::new(), "s")];
     let ([plain, stored], [first, second]) = (swarms, ledgers);
@@ -393,5 +393,62 @@ async fn a_send_to_a_group_that_is_halted_halfway_reaches_each_member_once() {
         let mut lines = ledger.lines();
         lines.sort();
         assert_eq!(lines, ["a: news", "b: news", "b: old"], "stored: {is_stored}");
+    }
+}
+
+#[derive(State, Default, Serialize, Deserialize)]
+struct Bills {
+    /// Each has a name, and says whether it is paid.
+    bills: Vec<(String, bool)>,
+}
+
+#[node]
+async fn pay_bill(name: &str, ledger: &Ledger, cx: &Ctx) -> Result<(), StepError> {
+    charge(name, ledger, cx).await
+}
+
+#[node]
+fn mark_paid(bills: &mut [(String, bool)]) {
+    bills.iter_mut().for_each(|bill| bill.1 = true);
+}
+
+#[node]
+async fn take_bill(bills: &mut Vec<(String, bool)>, cx: &Ctx) -> Result<(), BoxError> {
+    bills.push((cx.receive().await?.payload()?, false));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_pays_no_item_again_that_the_tree_has_changed_or_added_twice() {
+    let roles = |ledger: &Ledger| {
+        let [first, second] = [ledger.clone(), ledger.clone()];
+        let marking = Role::tree("marking", move |()| {
+            let tree = tree! { <Bills> sequence {
+                for_each(bill in bills) { pay_bill(name: bill.0.clone(), ledger = first.clone()) },
+                mark_paid(&mut bills),
+                check(|_| false),
+            } };
+            Runner::new(tree, Bills { bills: vec![("a".into(), false), ("b".into(), false)] })
+        });
+        let collecting = Role::tree("collecting", move |()| {
+            let tree = tree! { <Bills> sequence {
+                repeat(2) { take_bill(&mut bills) },
+                for_each(bill in bills) { pay_bill(name: bill.0.clone(), ledger = second.clone()) },
+                check(|_| false),
+            } };
+            Runner::new(tree, Bills::default())
+        });
+        builder(ledger).roles(marking).roles(collecting)
+    };
+    for role in ["marking", "collecting"] {
+        for (swarm, ledger) in both(roles).await {
+            let agent = named(&swarm, role, "clerk").await;
+            for name in ["a", "b"] {
+                swarm.send("clerk", name).await.unwrap();
+            }
+            let is_refused = failure(&agent).await.contains("added to its list a second time");
+            assert_eq!(is_refused, role == "collecting");
+            assert_eq!(ledger.lines(), ["a", "b"], "{role}");
+        }
     }
 }

@@ -19,6 +19,8 @@ pub(super) enum ListChanges {
     ByDeploy,
     /// The tree also changes them.
     InPlace,
+    /// The same, and a node before the `for_each` has just had its turn to add the same items again.
+    InPlaceBeforeEntry,
 }
 
 /// One item, as an attempt has seen it.
@@ -71,7 +73,7 @@ pub(super) fn inherit_identities(
         let missing = identities.len().saturating_sub(counts.get(value).copied().unwrap_or(0));
         let missing = match changes {
             // Of equal items, the first ones were done first, so those are the ones that have been changed or removed.
-            ListChanges::InPlace => 0..missing,
+            ListChanges::InPlace | ListChanges::InPlaceBeforeEntry => 0..missing,
             ListChanges::ByDeploy => identities.len() - missing..identities.len(),
         };
         gone.insert(*value, VecDeque::from_iter(identities.drain(missing)));
@@ -110,6 +112,15 @@ pub(super) fn inherit_identities(
             }
         }
     }
+}
+
+/// Whether `present`, whose items have inherited their identities, has all the `earlier` items and a further copy of one.
+pub(super) fn has_gained_copy(earlier: &[SeenItem], present: &[SeenItem]) -> bool {
+    let identities = BTreeSet::from_iter(earlier.iter().map(|item| item.identity));
+    let values = BTreeSet::from_iter(earlier.iter().map(|item| item.value));
+    let added = Vec::from_iter(present.iter().filter(|item| !identities.contains(&item.identity)));
+    present.len() - added.len() == earlier.len()
+        && added.iter().any(|item| values.contains(&item.value))
 }
 
 /// For each field, the value of the items that have it, unless items of several values do.

@@ -8,15 +8,18 @@ use serde_json::Value;
 
 use super::bounds::CopiedItem;
 use super::collection::LentItem;
-use super::edited_items::{ListChanges, SeenItem, fields_of, inherit_identities};
+use super::edited_items::{ListChanges, SeenItem, fields_of, has_gained_copy, inherit_identities};
 use super::identity::Identities;
 use crate::core::encoding::codec::{Codec, CodecOf};
 use crate::core::encoding::json::Json;
-use crate::core::failure::Reason;
+use crate::core::failure::{Fatal, Reason};
 use crate::core::layout::Layout;
 use crate::journal::Journal;
 use crate::journal::work::Frame;
 use crate::tree::inline::Stop;
+
+const ITEMS_ADDED_AGAIN: &str = "an item has been added to its list a second time, and would be worked on twice; \
+    the state keeps what an earlier attempt wrote, so empty the list first, or add only the items that it lacks";
 
 /// A collection whose items a `for_each` can read in place.
 pub trait List {
@@ -201,37 +204,42 @@ impl<I> Snapshot<I> {
     }
 
     /// Lets an item that has changed since an earlier attempt keep the identity that it had then. `place` is that of its
-    /// `for_each`.
+    /// `for_each`. Fails if the attempt has added an item again.
     #[inline(never)]
     pub(super) fn follow_changes(
         &mut self,
         changes: ListChanges,
         journal: &Journal,
         place: &[Frame],
-    ) {
+    ) -> Result<(), Stop> {
         let ItemTraits { digest, fields, .. } = self.traits;
         let see = |(index, identity): (usize, u64)| {
             let item = self.copies.get(index);
             let json = item.and_then(fields);
             let fields = match (changes, &json) {
                 (ListChanges::ByDeploy, _) => Vec::new(),
-                (ListChanges::InPlace, Some(json)) => fields_of(json),
+                (_, Some(json)) => fields_of(json),
                 // An item that shows no fields has only its position to be known by.
-                (ListChanges::InPlace, None) => vec![index as u64],
+                (_, None) => vec![index as u64],
             };
             let value = item.and_then(digest).unwrap_or(identity);
             SeenItem { identity, value, fields, layout: json.as_ref().and_then(Layout::of) }
         };
         let mut present = Vec::from_iter(self.identities.all().enumerate().map(see));
         if changes == ListChanges::ByDeploy && present.iter().all(|item| item.layout.is_none()) {
-            return;
+            return Ok(());
         }
         let earlier = journal.left_by_last_attempt(place).and_then(|it| it.decode::<Vec<_>>().ok());
-        inherit_identities(&earlier.unwrap_or_default(), &mut present, changes);
+        let earlier = earlier.unwrap_or_default();
+        inherit_identities(&earlier, &mut present, changes);
+        if changes == ListChanges::InPlaceBeforeEntry && has_gained_copy(&earlier, &present) {
+            return Err(Stop::error(Fatal::new(ITEMS_ADDED_AGAIN)));
+        }
         self.identities.replace(present.iter().map(|item| item.identity));
         if let Ok(present) = Json::of(&present) {
             journal.leave_for_next_attempt(place, present);
         }
+        Ok(())
     }
 
     /// Reads the identities of its copies.

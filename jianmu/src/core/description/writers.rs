@@ -30,14 +30,19 @@ impl Description {
                 || lists.any(|(outer, list)| is_written(outer, list)))
     }
 
-    /// Whether a node may change the list of the `for_each` `id` in place, and another attempt then go through it.
-    pub fn may_edit_list(&self, id: u32) -> bool {
-        let Some((nodes, list)) = self.attempted_with(id).zip(self.list_of(id, id)) else {
-            return false;
-        };
-        nodes.iter().any(|node| {
-            let uses =
-                || node.info.wires.iter().filter(|wire| self.names_key(id, list, root_of(wire)));
+    /// The nodes that may change the list of the `for_each` `id` in place, where another attempt may then go through it.
+    /// A supervisor makes its attempts at the whole tree.
+    pub fn editors_of_list(
+        &self,
+        id: u32,
+        is_supervised: bool,
+    ) -> impl Iterator<Item = &DescribedNode> {
+        let nodes = if is_supervised { Some(&*self.entries) } else { self.attempted_with(id) };
+        let list = self.list_of(id, id);
+        nodes.into_iter().flatten().filter(move |node| {
+            let is_list =
+                |wire: &&Wire| list.is_some_and(|it| self.names_key(id, it, root_of(wire)));
+            let uses = || node.info.wires.iter().filter(is_list);
             // A result, which has no port, replaces the list, unless it is made from the list.
             let is_made_from_list =
                 || node.info.kind != "for_each" && uses().any(|wire| !wire.writes);

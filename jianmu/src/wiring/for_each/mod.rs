@@ -211,18 +211,23 @@ impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, 
 
 /// Lets the items of the `for_each` `id` keep their identities, if they can have changed since an earlier attempt.
 #[inline(never)]
-fn follow_changes<I>(list: &mut Snapshot<I>, id: &NodeId, tick: &Tick<'_>) {
-    let (Some(work), Some(tree)) = (&tick.run.work, tick.run.tree()) else { return };
+fn follow_changes<I>(
+    list: &mut Snapshot<I>,
+    phase: Phase,
+    id: &NodeId,
+    tick: &Tick<'_>,
+) -> Result<(), Stop> {
+    let (Some(work), Some(tree)) = (&tick.run.work, tick.run.tree()) else { return Ok(()) };
     let journal = &tick.run.shared().journal;
-    let changes = if tree.may_edit_list(id.index()) {
-        ListChanges::InPlace
-    } else if journal.is_attached() {
-        ListChanges::ByDeploy
-    } else {
-        return;
+    let editors = tree.editors_of_list(id.index(), journal.is_supervised());
+    let changes = match editors.map(|editor| editor.end).min() {
+        Some(end) if end <= id.index() && phase == Phase::Idle => ListChanges::InPlaceBeforeEntry,
+        Some(_) => ListChanges::InPlace,
+        None if journal.is_attached() => ListChanges::ByDeploy,
+        None => return Ok(()),
     };
     let place = [&work.frames[..], &[Frame(id.index(), 0)]].concat();
-    list.follow_changes(changes, journal, &place);
+    list.follow_changes(changes, journal, &place)
 }
 
 /// Does `work` inside one item.
@@ -288,14 +293,14 @@ where
             this.list.identities.are_needed = !L::IS_SYNC
                 && tick.run.work.is_some()
                 && tick.run.tree().is_some_and(|tree| tree.uses_ctx(this.body.index()));
-            let taken = if phase == Phase::Restored {
+            let mut taken = if phase == Phase::Restored {
                 this.list.identify();
                 Ok(())
             } else {
                 (this.wiring.count)(state, this.list)
             };
             if this.list.identities.are_needed && taken.is_ok() {
-                follow_changes(this.list, this.id, tick);
+                taken = follow_changes(this.list, phase, this.id, tick);
             }
             match taken.map(|()| this.list.count()) {
                 length if phase != Phase::Idle => self.as_mut().carry_on(length.unwrap_or(0)),
