@@ -241,3 +241,20 @@ async fn a_retry_knows_the_items_of_a_for_each_that_has_been_split_or_given_an_i
         assert_eq!(site.finish(runner).await, "a a b b c c a b c ?q");
     }
 }
+
+#[tokio::test]
+async fn a_run_cannot_get_a_retry_around_a_turn_whose_calls_were_not_kept() {
+    let turn = || {
+        let script =
+            jianmu::model::Scripted::new().call("refund", serde_json::json!({ "cents": 5 }));
+        let agent = Agent::new(script.text("Done.")).tools(tools![refund]);
+        tree! { <Order> sequence {
+            let talk = Chat::new();
+            react(chat: &mut talk, prompt = "Refund.", agent = agent) -> _,
+            confirm(what = "a"),
+        } }
+    };
+    let site = Site::resting(turn(), 1).await;
+    let refusal = site.refusal(tree! { <Order> retry(2) { splice(turn()) } }).await;
+    assert!(refusal.contains("finished calls could be made twice"), "{refusal}");
+}

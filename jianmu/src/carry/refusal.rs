@@ -75,6 +75,13 @@ impl Refusal {
         Self::new(new, node, why)
     }
 
+    pub(super) fn turn_retried(new: &Shape, node: usize) -> Self {
+        let why = "this run has begun this agent's turn, and only the new tree can try the turn again, so the model's \
+            finished calls could be made twice; let such runs finish on the old tree, or say where to go on, with \
+            `Migration::go_on`";
+        Self::new(new, node, why.to_owned())
+    }
+
     pub(super) fn moved_ahead(new: &Shape, node: usize) -> Self {
         let why = "this run may have done its work already, and it now lies ahead, so that could be done twice; if \
             it is another node, give it an `#[id]`, or else say where to go on, with `Migration::go_on`";

@@ -5,6 +5,7 @@ mod keys;
 mod locals;
 mod placing;
 mod sagas;
+mod turns;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,6 +13,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jianmu_rules::Mode;
 
 pub(crate) use self::keys::Keys;
+use self::turns::{retriers_of, unkept_turns};
 use super::counters::{attempter_of, recounted_loops};
 use super::matching::Matching;
 use super::places::replaced_loops;
@@ -84,6 +86,7 @@ pub(crate) struct Change<'a> {
     new_inputs: BTreeSet<(usize, FullKey)>,
     recounted_loops: Vec<(usize, usize)>,
     replaced_loops: BTreeSet<(usize, usize)>,
+    unkept_turns: Vec<(usize, usize)>,
 }
 
 /// One run, in the old tree.
@@ -133,6 +136,7 @@ impl<'a> Change<'a> {
         let (old_inputs, new_inputs) = (OnceCell::new(), proof::unproven(new));
         let recounted_loops = recounted_loops(&matching);
         let replaced_loops = replaced_loops(&matching);
+        let unkept_turns = unkept_turns(&matching);
         Ok(Self {
             matching,
             advice,
@@ -142,6 +146,7 @@ impl<'a> Change<'a> {
             new_inputs,
             recounted_loops,
             replaced_loops,
+            unkept_turns,
         })
     }
 
@@ -241,7 +246,7 @@ impl<'a> Change<'a> {
         }
     }
 
-    /// Refuses a run that has had rounds of a loop, if the new tree could come to those rounds and not find them.
+    /// Refuses a run that has had rounds of a loop or of an agent's turn, if the new tree could come to those rounds and not find them.
     fn check_loops(&self, run: &Run<'_>, plan: &Plan) -> Result<(), Refusal> {
         let new = self.matching.new;
         let has_run =
@@ -259,6 +264,11 @@ impl<'a> Change<'a> {
         for &(was, is) in &self.replaced_loops {
             if has_run(was) && (is_running(is) || may_enter_again(is)) {
                 return Err(Refusal::loop_replaced(new, is, &self.matching.old.nodes[was].kind));
+            }
+        }
+        for &(was, is) in &self.unkept_turns {
+            if has_run(was) && retriers_of(new, is).any(is_running) {
+                return Err(Refusal::turn_retried(new, is));
             }
         }
         Ok(())
