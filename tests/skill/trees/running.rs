@@ -192,3 +192,33 @@ async fn a_compiled_tree_asks_the_jobs_model_and_resets_its_keys_for_each_call()
     let job = SkillJob::new(skills).agent(Agent::new(Scripted::new().text("Bonjour")));
     assert!(result_of(job, "go").await == "Bonjour");
 }
+
+#[tokio::test]
+async fn a_tool_that_says_no_is_a_condition_as_a_node_is() {
+    /// Checks the shelf.
+    #[tool(read_only)]
+    fn in_stock(title: &str) -> bool {
+        title == "Emma"
+    }
+    /// Finds the shelf.
+    #[tool(read_only)]
+    fn find(title: &str) -> Option<u32> {
+        in_stock(title).then_some(1)
+    }
+    let [found, missing] =
+        ["found", "missing"].map(|it| format!("{{same: {{value: {it}}}, to: result}}"));
+    let tested = |tool| {
+        format!("selector: [{{sequence: [{{{tool}: {{title: $input}}}}, {found}]}}, {missing}]")
+    };
+    let stored = format!(
+        "sequence: [{{in_stock: {{title: $input}}, to: there}}, {{if: $there, then: {found}, else: {missing}}}]"
+    );
+    for tree in [tested("in_stock"), tested("find"), stored] {
+        let files = [("a/SKILL.md", &*head("direct", "")), ("a/tree.yaml", &tree)];
+        let (_root, skills) =
+            catalog(&files, registry(&Ledger::default()).tools(tools![in_stock, find]));
+        for (title, result) in [("Emma", "found"), ("Dune", "missing")] {
+            assert_eq!(result_of(SkillJob::new(skills.clone()), title).await, result, "{tree}");
+        }
+    }
+}

@@ -118,7 +118,7 @@ pub(crate) fn build(step: &YamlNode, nodes: &Nodes) -> BoxNode<Keys> {
                 let result = bound.step(keys, None, leaf, id, tick)?;
                 match &bound.to {
                     Some(key) => store(keys, key, result, tick),
-                    None => Stop::unless(result != false, Reason::False),
+                    None => Stop::unless(!bound.is_no(&result), Reason::False),
                 }
             };
             let leaf =
@@ -182,7 +182,7 @@ fn branch_by(
         let holds = match (keys.get(&key), &comparison) {
             (None, _) => return Err(Stop::error(format!("the key `{key}` is absent"))),
             (Some(value), Some((text, is_equal))) => (text_of(value) == *text) == *is_equal,
-            (Some(value), None) => value.as_bool().ok_or_else(|| {
+            (Some(value), None) => text_of(value).parse().map_err(|_| {
                 Stop::error(format!(
                     "the key `{key}` is not `true` or `false`; to compare it, add `is:`"
                 ))
@@ -231,7 +231,8 @@ fn for_each(
                     tick: &mut Tick<'_>| {
             let value = items.copy(index).unwrap_or(&Value::Null);
             let result = bound.step(keys, Some((&item, value)), leaf, id, tick)?;
-            Stop::unless(bound.to.is_some() || result != false, Reason::False).map(|()| result)
+            Stop::unless(bound.to.is_some() || !bound.is_no(&result), Reason::False)
+                .map(|()| result)
         },
         store: {
             let to = to.clone();
@@ -266,6 +267,7 @@ fn store(keys: &mut Keys, key: &Key, value: Value, tick: &mut Tick<'_>) -> Resul
 struct BoundCall {
     ports: Vec<BoundPort>,
     to: Option<Key>,
+    is_tool: bool,
 }
 
 struct BoundPort {
@@ -276,6 +278,11 @@ struct BoundPort {
 }
 
 impl BoundCall {
+    /// Whether `result`, if it is not stored, fails the call. A tool gives `false` and `None` as text.
+    fn is_no(&self, result: &Value) -> bool {
+        *result == false || (self.is_tool && (result == "false" || result == "null"))
+    }
+
     fn new(call: &Call, node: &Registered) -> Self {
         let ports = call.ports.iter().map(|(name, source)| {
             let rule = node.signature.ports.iter().find(|rule| rule.name == *name);
@@ -283,7 +290,7 @@ impl BoundCall {
                 rule.map_or((false, false), |rule| (rule.meta.mutable, rule.meta.optional));
             BoundPort { name: name.clone(), source: source.clone(), mutable, optional }
         });
-        Self { ports: ports.collect(), to: call.to.clone() }
+        Self { ports: ports.collect(), to: call.to.clone(), is_tool: node.is_tool }
     }
 
     /// Ticks the leaf with its ports filled from `keys`, and writes its `&mut` ports back. In a `for_each`,
