@@ -77,6 +77,16 @@ fn a_signal_that_comes_before_its_deadline_is_no_disturbance() {
     assert!(found.to_string().contains("s  a signal arrives: A comes"), "{found}");
 }
 
+#[test]
+fn a_run_that_polls_for_a_signal_gets_it_in_the_end() {
+    let search = explore(|(): &()| {
+        let tree = tree! { <Order> while !withdrawn { jianmu::nodes::wait(duration = Duration::from_secs(3600)) } };
+        Runner::new(tree, Order::default())
+    });
+    let search = search.may_send("it is withdrawn", Withdrawn).max_disturbances(0);
+    assert!(search.random_schedules(0).run().unwrap().is_complete());
+}
+
 fn search(explorer: ProcessExplorer<'_, Ledger>) {
     let setting =
         |name, default| std::env::var(name).map_or(default, |value: String| value.parse().unwrap());

@@ -89,7 +89,8 @@ fn a_report_names_what_was_not_tried() {
     })
     .never_before(Happening::effect("typo"), Happening::approval("typo"))
     .without(Disturbance::Pause);
-    let report = expect_nothing(found.run());
+    let report = found.run().unwrap();
+    assert!(!report.is_complete());
     assert_eq!(report.unreached(), ["selector/safe_step"]);
     assert!(["[Pause]", "never `typo` before"].iter().all(|it| report.to_string().contains(it)));
 }
@@ -138,6 +139,22 @@ fn a_story_shows_what_a_long_chat_has_gained_and_not_the_turns_of_the_agents_loo
     .to_string();
     let shows_answer = |line: &str| line.contains("now ends with") && line.contains("All done.");
     assert!(story.lines().any(shows_answer) && !story.contains("take_answer"), "{story}");
+}
+
+#[test]
+fn the_host_has_a_step_run_again_whose_error_a_crash_has_lost() {
+    #[node]
+    async fn flaky(bank: &Bank, cx: &Ctx) -> Result<(), StepError> {
+        let charge = async |key: String| {
+            bank.enter("try", &key);
+            if bank.count("try") > 1 { Ok(()) } else { Err("down") }
+        };
+        cx.step("charge", charge).await
+    }
+    let search =
+        explore(|bank: &Bank| runner(tree! { <Order> retry(3) { flaky(bank = bank.clone()) } }))
+            .at_end("no failure", |_, _, outcome| !matches!(outcome, Outcome::Failed(_)));
+    assert!(search.max_disturbances(1).random_schedules(0).run().unwrap().is_complete());
 }
 
 #[test]

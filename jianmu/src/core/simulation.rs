@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::Value;
 
 use super::BoxError;
-use super::failure::{Failure, error_chain};
+use super::failure::{Failure, MayHaveActed, error_chain};
 use super::future::Boxed;
 use super::safety::Safety;
 
@@ -32,6 +32,12 @@ pub(crate) struct Body {
     pub needs_approval: bool,
 }
 
+/// The error of a body.
+pub(crate) struct BodyError {
+    pub message: String,
+    pub may_have_acted: bool,
+}
+
 pub(crate) trait Simulation: Any + Send + Sync {
     /// The next of a seeded series of numbers.
     fn unique(&self) -> u64;
@@ -49,7 +55,7 @@ pub(crate) trait Simulation: Any + Send + Sync {
     fn body_ends(
         &self,
         number: usize,
-        result: Result<Value, String>,
+        result: Result<Value, BodyError>,
         took: Duration,
     ) -> Boxed<'static, ()>;
 
@@ -110,7 +116,10 @@ pub(crate) async fn run_body<T>(
         Some(result) => result,
         None => work.await,
     };
-    let encoded = result.as_ref().map(encode).map_err(|error| error_chain(&**error));
+    let encoded = result.as_ref().map(encode).map_err(|error| BodyError {
+        message: error_chain(&**error),
+        may_have_acted: MayHaveActed::marks(&**error),
+    });
     simulation.body_ends(number, encoded, took.unwrap_or_default()).await;
     result
 }

@@ -225,7 +225,6 @@ impl<S: State> Runner<S> {
     }
 
     /// Whether it has a timer, and no effect is under way.
-    #[cfg(feature = "testing")]
     pub(crate) fn waits_only_for_time(&self) -> bool {
         self.tree.run.wake_at.is_some() && !self.tree.run.shared().journal.has_running_effects()
     }

@@ -7,7 +7,7 @@ use super::order::{Happening, Occurrence};
 use super::report::{Fault, Violation};
 use crate::core::request::{Answer, Request, RequestKind};
 use crate::core::safety::Safety;
-use crate::core::simulation::Body;
+use crate::core::simulation::{Body, BodyError};
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -24,7 +24,7 @@ pub(super) struct Ledger {
 pub(super) struct Effect {
     pub body: Body,
     /// `None` until the body ends.
-    result: Option<Result<Value, String>>,
+    result: Option<Result<Value, BodyError>>,
     awareness: Awareness,
     /// Its place in the history, which it shares with others of its key.
     occurrence: usize,
@@ -99,7 +99,7 @@ impl Ledger {
         (self.effects.len() - 1, violation)
     }
 
-    pub fn end(&mut self, number: usize, result: Result<Value, String>) {
+    pub fn end(&mut self, number: usize, result: Result<Value, BodyError>) {
         let effect = &mut self.effects[number];
         self.history[effect.occurrence].has_succeeded |= result.is_ok();
         effect.result = Some(result);
@@ -137,11 +137,22 @@ impl Ledger {
         let latest = self.latest(request.idempotency_key());
         match latest.filter(|effect| !effect.is_known_to_have_failed()).map(|effect| &effect.result)
         {
-            None => Answer::Approve,
+            None => self.result_of_same_call(request).map_or(Answer::Approve, Answer::Value),
             Some(Some(Ok(value))) => Answer::Value(value.clone()),
-            Some(Some(Err(error))) => Answer::Deny(error.clone()),
+            Some(Some(Err(error))) if error.may_have_acted => Answer::Deny(error.message.clone()),
+            Some(Some(Err(_))) => Answer::Approve,
             Some(None) => Answer::Deny("it was begun, and never ended".to_owned()),
         }
+    }
+
+    /// The result of an earlier call with the same name and arguments, if the request asks whether a call repeats one.
+    fn result_of_same_call(&self, request: &Request) -> Option<Value> {
+        let is_same = |Effect { body, .. }: &&Effect| {
+            body.name == request.name() && !body.input.is_null() && body.input == *request.details()
+        };
+        let mut same =
+            self.effects.iter().rev().filter(|_| !request.note().is_empty()).filter(is_same);
+        same.find_map(|effect| effect.result.as_ref()?.as_ref().ok().cloned())
     }
 
     /// Notes the host's answer. Gives the rule that the run broke by asking, if any.

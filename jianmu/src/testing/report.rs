@@ -180,9 +180,10 @@ pub struct Report {
 }
 
 impl Report {
-    /// Whether every schedule within the bound was tried, and the budget did not run out first.
+    /// Whether every schedule within the bound was tried, and each rule of order was put to the test. A rule is not if what
+    /// it is about never happened, as when its name is misspelt.
     pub fn is_complete(&self) -> bool {
-        matches!(self.coverage, Coverage::Complete { .. })
+        matches!(self.coverage, Coverage::Complete { .. }) && self.idle_rules.is_empty()
     }
 
     /// How many schedules were tried, random ones included.

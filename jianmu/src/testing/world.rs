@@ -18,7 +18,7 @@ use super::story::Story;
 use crate::core::failure::Failure;
 use crate::core::future::{Boxed, yield_once};
 use crate::core::lock;
-use crate::core::simulation::{Body, Simulation};
+use crate::core::simulation::{Body, BodyError, Simulation};
 
 /// A run that has waited for this long is taken to wait for ever.
 pub(super) const HORIZON: Duration = Duration::from_secs(366 * 24 * 60 * 60);
@@ -270,7 +270,7 @@ impl Simulation for World {
     fn body_ends(
         &self,
         number: usize,
-        result: Result<Value, String>,
+        result: Result<Value, BodyError>,
         took: Duration,
     ) -> Boxed<'static, ()> {
         let name = self.record().ledger.effect(number).body.name.clone();
@@ -278,7 +278,7 @@ impl Simulation for World {
             Ok(value) => {
                 story.tell_value(time, &format!("`{name}` has happened, and gives"), value)
             }
-            Err(error) => story.tell(time, format!("`{name}` fails: {error}")),
+            Err(error) => story.tell(time, format!("`{name}` fails: {}", error.message)),
         });
         self.record().ledger.end(number, result);
         let world = self.this.upgrade();

@@ -19,6 +19,9 @@ const ANSWER_EARLY: usize = 3;
 /// The option of the test's first `may`. The others follow it.
 const FIRST_CHANGE: usize = 4;
 
+/// A run that waits for so many timers may be polling for one of the test's changes, and gets the next.
+const MAX_TIMER_WAITS: u32 = 40;
+
 impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
     /// Chooses what the host does before the next tick. If nothing has happened since the last tick, there
     /// is no choice, because every disturbance would have the same result as it would have had then.
@@ -99,6 +102,10 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
     /// Chooses whether one of the test's signals comes before the timer that the run waits for. Neither course is a
     /// disturbance.
     pub(super) fn race_signals_with_timer(&mut self, runner: &Runner<S>) -> Result<(), Violation> {
+        self.timer_waits += 1;
+        if self.timer_waits.is_multiple_of(MAX_TIMER_WAITS) && !self.explorer.is_endless {
+            return self.make_a_last_change(runner).map(drop);
+        }
         let story_lines = self.world.record().story_lines;
         let is_new = self.story_lines_at_race.replace(story_lines) != Some(story_lines);
         if !is_new || self.paused_until.is_some() || self.has_cancelled {

@@ -58,6 +58,8 @@ pub(super) struct Host<'a, 'e, W, S: 'static> {
     story_lines_seen: u64,
     /// How many story lines there had been when a signal could last come before a timer.
     story_lines_at_race: Option<u64>,
+    /// How often the run has waited only for a timer.
+    timer_waits: u32,
     ticks: u64,
 }
 
@@ -85,6 +87,7 @@ impl<'a, 'e, W: Default, S: State + Serialize + DeserializeOwned> Host<'a, 'e, W
             has_cancelled: false,
             story_lines_seen: 0,
             story_lines_at_race: None,
+            timer_waits: 0,
             ticks: 0,
         }
     }
