@@ -196,6 +196,12 @@ impl Parser<'_> {
 
     fn decorator(self, word: &str, span: Span, arguments: Option<Group>) -> syn::Result<Decorator> {
         let Some((_, example)) = DECORATORS.iter().find(|(name, _)| *name == word) else {
+            if word == "undo" {
+                return refuse(
+                    span,
+                    "`undo` follows a step of a `saga`, with no comma before it: `step() undo { … }`",
+                );
+            }
             let forms = Vec::from_iter(form_names());
             let meant = habits::form_meant_by(word).unwrap_or(word);
             let is_like_form = forms.contains(&meant) || near_miss(word, form_names()).is_some();
