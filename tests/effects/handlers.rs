@@ -230,7 +230,7 @@ async fn what_can_have_undone_nothing_asks_nobody() {
         |bank| {
             tree! { <Order> sequence {
                 splice(CHARGE(bank)),
-                catch { splice(SHIP(bank)), _ => act(bank = bank.clone(), what = "post") -> _ },
+                catch { #[read_only] ship(bank = bank.clone()), _ => act(bank = bank.clone(), what = "post") -> _ },
                 wait(duration = SECOND),
                 fail(),
             } }

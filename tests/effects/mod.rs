@@ -14,6 +14,7 @@ mod new_work;
 mod private_chats;
 mod replaced_chats;
 mod spellings;
+mod stand_ins;
 mod time;
 mod undone_calls;
 mod unknown;

@@ -122,19 +122,15 @@ async fn an_item_that_replaces_another_is_new_work() {
 }
 
 #[tokio::test]
-async fn an_attempt_that_adds_the_same_items_again_fails_before_it_pays() {
+async fn an_attempt_that_adds_the_same_items_again_asks_before_it_pays() {
     #[node]
     fn add(ids: &mut Vec<u32>, more: &[u32]) {
         ids.extend(more);
     }
-    let ledger = Ledger::default();
-    let tree = tree! { <Books> retry(3) { sequence {
-        add(&mut ids, more = [4, 4]), for_each(id in ids) { charge(id) }, fail_once(&mut tries),
-    } } };
-    let mut runner = Runner::new(tree, Books::default()).extension(ledger.clone());
-    let Outcome::Failed(failure) = runner.run().await.unwrap() else { panic!("it has paid") };
-    assert!(failure.to_string().contains("empty the list first"), "{failure}");
-    assert_eq!(ledger.lines(), ["4", "4"]);
+    let added = || tree! { <Books> sequence { add(&mut ids, more = [4, 4]), for_each(id in ids) { charge(id) } } };
+    let (paid, note) = attempts(added).await;
+    assert_eq!(paid, "1 2 3 4 4");
+    assert!(note.unwrap().contains("added to the list a second time"));
 
     let emptied = || tree! { <Books> sequence { ids = vec![], add(&mut ids, more = [4, 4]), for_each(id in ids) { charge(id) } } };
     assert_eq!(attempts(emptied).await, ("4 4".into(), None));
@@ -200,7 +196,7 @@ async fn a_generic_node_never_reuses_the_result_of_another_input() {
     let (paid, note) = attempts(shown).await;
     assert!(paid == "1" && note.unwrap().contains("input has changed"));
     let (paid, note) = attempts(opaque).await;
-    assert!(paid == "1" && note.unwrap().contains("add `Serialize` to its bounds"));
+    assert!(paid == "1" && note.unwrap().contains("add `Serialize` to the bounds"));
 
     let same_text = || tree! { <Books> sequence { customer = 5, charge_shown(who: customer) } };
     assert_eq!(attempts(same_text).await, ("5".into(), None));

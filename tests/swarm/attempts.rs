@@ -442,12 +442,12 @@ async fn a_restart_pays_no_item_again_that_the_tree_has_changed_or_added_twice()
     };
     for role in ["marking", "collecting"] {
         for (swarm, ledger) in both(roles).await {
-            let agent = named(&swarm, role, "clerk").await;
+            named(&swarm, role, "clerk").await;
             for name in ["a", "b"] {
                 swarm.send("clerk", name).await.unwrap();
             }
-            let is_refused = failure(&agent).await.contains("added to its list a second time");
-            assert_eq!(is_refused, role == "collecting");
+            sleep(9 * SECOND).await;
+            assert_eq!(swarm.requests().await.unwrap().len(), usize::from(role == "collecting"));
             assert_eq!(ledger.lines(), ["a", "b"], "{role}");
         }
     }

@@ -173,6 +173,7 @@ async fn the_records_of_old_dead_letters_are_forgotten() {
     #[role]
     async fn top(#[bind] world: &World, inbox: &Inbox<u32>) -> Result<(), BoxError> {
         inbox.receive().await?;
+        inbox.step("open the books", async |_| Ok::<_, BoxError>(())).await?;
         world.charge(inbox.receive().await?.message, inbox).await?;
         Err("refused".into())
     }

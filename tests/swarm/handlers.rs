@@ -8,7 +8,7 @@ use jianmu::swarm::{Role, SwarmError};
 use serde::{Deserialize, Serialize};
 
 use super::attempts::both;
-use super::{builder, failure, named};
+use super::{builder, dead_letters, failure, named};
 use crate::durable::Ledger;
 
 #[derive(State, Default, Serialize, Deserialize)]
@@ -40,6 +40,21 @@ async fn function(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
     Ok(())
 }
 
+#[role]
+async fn sender(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+    ask_bank("charge", cx).await?;
+    if let Err(error) = ship(ledger, cx).await {
+        ask_bank("refund", cx).await?;
+        return Err(error);
+    }
+    Ok(())
+}
+
+#[role]
+async fn billing(cx: &Ctx) -> Result<(), SwarmError> {
+    ask_bank("charge", cx).await
+}
+
 async fn shops() -> [(Swarm, Ledger); 2] {
     both(|ledger| {
         let own = ledger.clone();
@@ -50,7 +65,21 @@ async fn shops() -> [(Swarm, Ledger); 2] {
             } };
             Runner::new(tree, Nothing {})
         });
-        builder(ledger).roles(tree).roles(roles![function(ledger = ledger.clone())])
+        let own = ledger.clone();
+        let leaf = Role::tree("leaf", move |()| {
+            let tree = tree! { <Nothing> catch {
+                sequence { billing(), ship(ledger = own.clone()) },
+                _ => force_failure { ask_bank(what = "refund") },
+            } };
+            Runner::new(tree, Nothing {})
+        });
+        builder(ledger).roles(tree).roles(leaf).roles(roles![
+            function(ledger = ledger.clone()),
+            sender(ledger = ledger.clone()),
+            joiner,
+            carrier,
+            collector
+        ])
     })
     .await
 }
@@ -65,7 +94,7 @@ async fn answer(swarm: &Swarm, answer: Answer) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_a_handler_has_undone_is_put_to_the_host() {
-    for role in ["tree", "function"] {
+    for role in ["tree", "function", "leaf", "sender"] {
         for (swarm, ledger) in shops().await {
             named(&swarm, "echo", "bank").await;
             let shop = named(&swarm, role, "shop").await;
@@ -82,15 +111,64 @@ async fn a_request_that_a_handler_has_undone_is_put_to_the_host() {
 
 #[tokio::test(start_paused = true)]
 async fn a_request_that_the_host_lets_stand_or_denies_is_not_sent_again() {
-    for role in ["tree", "function"] {
+    for role in ["tree", "function", "leaf", "sender"] {
         for reply in [Answer::Value(true.into()), Answer::Deny("closed".into())] {
             for (swarm, ledger) in shops().await {
                 named(&swarm, "echo", "bank").await;
-                let shop = named(&swarm, role, "shop").await;
+                named(&swarm, role, "shop").await;
                 answer(&swarm, reply.clone()).await;
-                failure(&shop).await;
+                tokio::time::sleep(Duration::from_secs(9)).await;
                 assert_eq!(ledger.lines(), ["bank: charge", "bank: refund"], "{role}");
             }
+        }
+    }
+}
+
+#[role]
+async fn carrier() -> Result<(), BoxError> {
+    Err(jianmu::Fatal::new("no lorry").into())
+}
+
+#[role]
+async fn joiner(cx: &Ctx) -> Result<(), BoxError> {
+    ask_bank("charge", cx).await?;
+    let shipped = cx.spawn("carrier", ()).await?.join::<()>().await;
+    ask_bank("refund", cx).await?;
+    Ok(shipped.map_err(|error| error.to_string())?)
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_follows_a_failed_join_is_a_handler() {
+    for (swarm, _) in shops().await {
+        named(&swarm, "echo", "bank").await;
+        named(&swarm, "joiner", "shop").await;
+        assert!(answer(&swarm, Answer::Approve).await.contains("charge"));
+    }
+}
+
+/// Takes up to two pieces at a time, and fails if either is bad.
+#[role]
+async fn collector(cx: &Ctx) -> Result<(), BoxError> {
+    loop {
+        let first = cx.receive().await?;
+        let second = cx.receive_within(Duration::from_millis(50)).await?;
+        if [Some(first), second].iter().flatten().any(|mail| mail.json() == "bad") {
+            return Err("bad mail".into());
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_batch_that_keeps_failing_ends_its_agent_and_no_mail_vanishes() {
+    for mail in [&["a", "b", "bad"][..], &["bad", "a", "b", "c", "d", "e", "f"]] {
+        for (swarm, _) in shops().await {
+            let agent = named(&swarm, "collector", "shop").await;
+            for text in mail {
+                swarm.send("shop", text).await.unwrap();
+            }
+            assert!(failure(&agent).await.contains("bad mail"));
+            let unfinished = if mail[0] == "bad" { mail.len() } else { 1 };
+            assert_eq!(dead_letters(&swarm).await.len(), unfinished);
         }
     }
 }

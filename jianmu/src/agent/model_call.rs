@@ -83,6 +83,7 @@ pub(super) async fn turn_round(
 ) -> Result<(), AgentError> {
     chat.close_calls();
     chat.tell_of_undone_calls(cx);
+    chat.settle_doubted_calls(cx).await;
     let agent = agent.with_current_tools(cx).await?;
     let agent = agent.narrowed(chat);
     let ask = Ask::new(Purpose::Turn, agent.0.tools.specs(), schema);

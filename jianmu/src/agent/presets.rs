@@ -62,6 +62,7 @@ pub(super) async fn next_reply<T: Output>(
     cx: &Ctx,
 ) -> Result<(), Fatal> {
     chat.tell_of_undone_calls(cx);
+    chat.settle_doubted_calls(cx).await;
     if chat.answer().is_some() {
         if chat.is_in_turn() {
             return Ok(());

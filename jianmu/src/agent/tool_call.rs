@@ -320,14 +320,14 @@ impl PlannedCall {
             }
         };
         let is_read_only = invocation.traits.read_only;
-        let may_repeat = is_read_only || invocation.traits.idempotent;
         let may_lose_chat = stored_by == StoredBy::Journal || held_calls.is_some();
-        invocation.is_kept_for_new_chat = may_lose_chat && !may_repeat;
+        invocation.is_kept_for_new_chat = may_lose_chat && !is_read_only;
         let identity = (!is_read_only).then(|| identity_of(&tool, &invocation.checked));
         let effect = cx
             .effect_of_call(&effect_name, invocation.checked.loose_digest, is_read_only)
             .also_spelled(invocation.checked.digest)
             .identified_by(identity.as_ref())
+            .sent_again_if(invocation.traits.idempotent)
             .in_private_chat(
                 invocation.is_kept_for_new_chat,
                 held_calls.as_deref().unwrap_or_default(),
@@ -386,6 +386,7 @@ fn identity_of(tool: &Arc<dyn Tool>, call: &CheckedCall) -> CallIdentity {
     let binding = tool.__binding();
     let object: Weak<dyn Tool> = Arc::downgrade(tool);
     CallIdentity {
+        name: tool.spec().name().into(),
         arguments: call.exact_digest,
         bound_values: binding.values,
         function: binding.function,

@@ -187,6 +187,7 @@ impl Table {
                     }
                 }
                 Ending::Work(entry) => {
+                    self.changed_lists.remove(&entry);
                     if self.places.remove(entry).is_some() {
                         self.note_place(entry);
                     }

@@ -14,17 +14,33 @@ const OTHER_SPELLING: &str = "an earlier call may have acted whose arguments dif
     or a default";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(crate) struct CallIdentity {
+    /// The tool's name.
+    pub name: Box<str>,
     /// A digest that is the same only for arguments which the tool cannot tell apart.
     pub arguments: u64,
     /// A digest of those `#[bind]` values that can be compared.
     pub bound_values: u64,
     /// A digest of the path of the tool's function, if all its `#[bind]` values can be compared.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub function: Option<u64>,
     /// The tool itself, in the process that has made the call.
-    #[serde(skip)]
     pub tool: Option<Weak<dyn Send + Sync>>,
+}
+
+/// Every call of a stored run stores one, so it has no field names.
+type Stored = (Box<str>, u64, u64, Option<u64>);
+
+impl From<Stored> for CallIdentity {
+    fn from((name, arguments, bound_values, function): Stored) -> Self {
+        Self { name, arguments, bound_values, function, tool: None }
+    }
+}
+
+impl From<CallIdentity> for Stored {
+    fn from(call: CallIdentity) -> Self {
+        (call.name, call.arguments, call.bound_values, call.function)
+    }
 }
 
 impl CallIdentity {

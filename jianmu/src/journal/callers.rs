@@ -18,9 +18,15 @@ pub(crate) struct Caller {
     /// The number of the chat. A private chat has the number of the chat that has called its agent.
     pub chat: u64,
     /// An entry that every attempt at the turn gets.
+    #[serde(skip_serializing_if = "is_zero")]
     pub(super) work: u64,
     /// For a private chat, a digest of the names of the agents that it is inside.
+    #[serde(skip_serializing_if = "is_zero")]
     pub(super) agents: u64,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
 }
 
 impl Caller {

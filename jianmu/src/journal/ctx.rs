@@ -268,14 +268,21 @@ impl Ctx {
 
     /// Sets the name of the step that has just failed. Gives the name that was set before.
     pub(super) fn replace_failed_step(&self, name: Option<String>) -> Option<String> {
-        std::mem::replace(&mut lock(&self.attempt.failed_step), name)
+        match self.attempt.recorder.get() {
+            Some(recorder) => recorder.replace_failed_step(name),
+            None => std::mem::replace(&mut lock(&self.attempt.failed_step), name),
+        }
     }
 
     /// The recorder of this attempt's operations.
     pub(crate) fn recorder(&self) -> &Arc<Recorder> {
         self.attempt.recorder.get().unwrap_or_else(|| {
             let uses = &mut *lock(&self.attempt.uses);
-            self.attempt.recorder.get_or_init(|| Recorder::new(self, std::mem::take(uses), false))
+            self.attempt.recorder.get_or_init(|| {
+                let recorder = Recorder::new(self, std::mem::take(uses), false);
+                recorder.replace_failed_step(lock(&self.attempt.failed_step).take());
+                recorder
+            })
         })
     }
 

@@ -208,7 +208,7 @@ impl Table {
                 Stage::Denied(reason) if own.input == sought.input => {
                     Ok(Verdict::Denied(reason.clone()))
                 }
-                _ => self.verdict_on_doubted_operation(sought.key, subject),
+                _ => self.verdict_on_doubt(sought.key, subject),
             };
         }
         let Some(aside) = self.find_set_aside(sought) else { return Ok(Verdict::Unrelated) };

@@ -69,7 +69,7 @@ impl Table {
             return false;
         };
         let inside = self.records_inside(key);
-        if !inside.iter().any(|inner| self.records[inner].must_not_repeat(inner)) {
+        if !inside.iter().any(|inner| self.has_happened(inner)) {
             return false;
         }
         let failed = Record {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Journal;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
-use super::recorder::is_operation;
+use super::recorder::{is_operation, is_receive};
 use super::table::Table;
 use super::verdict::Verdict;
 use super::work::{Frame, Region};
@@ -29,6 +29,8 @@ pub(crate) enum Doubt {
     UndoneBy(String),
     /// The effect is a handler's, and the effect of this name, which it may be there to undo, has since run.
     Precedes(String),
+    /// The item of a `for_each` that it was for may have been replaced by a similar item.
+    ItemHasChanged,
     /// The host has been asked.
     Asked,
 }
@@ -40,18 +42,26 @@ impl Doubt {
 
     /// What the host is to be told, if it is to be asked about an effect with this `result`.
     fn note(&self, result: Option<&str>) -> Option<String> {
-        let since = match self {
+        const ADVICE: &str =
+            "undo with a `saga`, and mark a handler that undoes nothing `read_only`";
+        let (since, advice) = match self {
             Self::None | Self::Asked => return None,
-            Self::UndoneBy(name) => {
-                format!("an error handler has since run `{name}`, which may have undone it")
+            Self::UndoneBy(name) => (
+                format!("an error handler has since run `{name}`, which may have undone it"),
+                ADVICE,
+            ),
+            Self::Precedes(name) => {
+                (format!("`{name}` has run since, and may need it too"), ADVICE)
             }
-            Self::Precedes(name) => format!("`{name}` has run since, and may need it too"),
+            Self::ItemHasChanged => (
+                "its item has changed since, and may be another item".to_owned(),
+                "give each item a field `id`",
+            ),
         };
         let result = result.map(|result| format!(", which was {result}")).unwrap_or_default();
         Some(format!(
             "it succeeded in an earlier attempt, but {since}; approve to run it again with a new idempotency key, or \
-            give its result to let it stand{result}; to be spared this question, undo with a `saga`, and mark a \
-            handler that undoes nothing `read_only`"
+            give its result to let it stand{result}; to be spared this question, {advice}"
         ))
     }
 }
@@ -72,7 +82,7 @@ impl Record {
 
 impl Key {
     /// The name that the user has given to the effect.
-    fn own_name(&self) -> &str {
+    pub fn own_name(&self) -> &str {
         if is_operation(&self.name) {
             return "a send or a spawn";
         }
@@ -80,12 +90,12 @@ impl Key {
     }
 
     /// What the names of the effects of the same code start with.
-    fn outer_scope(&self) -> &str {
+    pub fn outer_scope(&self) -> &str {
         &self.name[..self.name.rfind('/').map_or(0, |slash| slash + 1)]
     }
 
     /// The digest of the effect's step key, if it has one.
-    fn tag(&self) -> Option<&str> {
+    pub fn tag(&self) -> Option<&str> {
         self.name[self.stem().len()..].strip_prefix('@')?.split('#').next()
     }
 }
@@ -97,16 +107,27 @@ impl Table {
         record.is_sent() || record.must_not_repeat(key)
     }
 
-    /// The effects that have happened in `entry`, and in the trees that have run inside it.
-    fn effects_of(&self, entry: u64) -> Vec<Key> {
+    /// The effects that have happened in `entry`, in the trees that have run inside it, and in its turn's failed calls.
+    pub fn effects_of(&self, entry: u64) -> Vec<Key> {
+        let is_own = |call: &&Key| self.records.get(call).is_some_and(|it| it.caller.work == entry);
+        let failed_calls =
+            self.interrupted.iter().filter(is_own).flat_map(|it| self.records_inside(it));
         let mut keys = self.with_inner_trees(self.keys_within(entry, ""));
-        keys.retain(|key| self.has_happened(key));
+        keys.extend(failed_calls);
+        keys.retain(|key| self.has_happened(key) && !is_receive(&key.name));
         keys
+    }
+
+    /// The name by which the host knows the effect at `key`.
+    pub fn name_of<'a>(&'a self, key: &'a Key) -> &'a str {
+        let call = self.records.get(key).and_then(|record| record.identity.as_ref());
+        call.map_or(key.own_name(), |call| &call.name)
     }
 
     pub fn put_in_doubt(&mut self, key: &Key, doubt: impl FnOnce() -> Doubt) {
         if self.records[key].doubt.is_none() {
             self.edit(key, |record| record.doubt = doubt());
+            self.has_handlers |= !self.records[key].doubt.is_none();
         }
     }
 
@@ -143,6 +164,10 @@ impl Table {
             earlier.retain(|other| other.tag().is_none() || other.tag() == key.tag());
         }
         self.mark_as_handler(key);
+        // A send after a failure is taken to tell of that failure, and not to be another way to do the job.
+        if !is_operation(&key.name) {
+            self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
+        }
         for other in earlier {
             if !self.records[&other].is_of_handler {
                 self.put_in_doubt(&other, || Doubt::UndoneBy(key.own_name().to_owned()));
@@ -181,7 +206,8 @@ impl Table {
             for other in self.effects_of(entry) {
                 let Record { is_of_handler, is_earlier, .. } = self.records[&other];
                 if is_of_handler && is_earlier && !self.is_for_other_item(&other, key) {
-                    self.put_in_doubt(&other, || Doubt::Precedes(key.own_name().to_owned()));
+                    let name = self.name_of(key).to_owned();
+                    self.put_in_doubt(&other, || Doubt::Precedes(name));
                 }
             }
         }
@@ -195,14 +221,15 @@ impl Table {
             && steps.any(|(step, record)| step.tag() == handler.tag() && !record.is_of_handler)
     }
 
-    /// Asks the host about the send or the spawn at `key`, if it is in doubt. While the host has not answered, the error is
+    /// Asks the host about the send, the spawn or the kept call at `key`, if it is in doubt. While the host has not answered, the error is
     /// the flush that stores the request.
-    pub fn verdict_on_doubted_operation(
+    pub fn verdict_on_doubt(
         &mut self,
         key: &Key,
         subject: impl FnOnce() -> Subject,
     ) -> Result<Verdict, u64> {
-        let record = self.records.get(key).filter(|it| it.is_earlier && is_operation(&key.name));
+        let record = self.records.get(key).filter(|record| record.is_earlier);
+        let record = record.filter(|record| is_operation(&key.name) || record.is_kept_call());
         let Some(note) = record.and_then(|record| record.doubt.note(None)) else {
             return Ok(Verdict::Unrelated);
         };
@@ -248,12 +275,27 @@ enum Side {
 }
 
 impl Journal {
+    /// Whether an effect has happened in `region`.
+    pub fn has_acted_in(&self, region: Region<'_>) -> bool {
+        let table = self.table();
+        table.places.entries_in(region).into_iter().any(|entry| !table.effects_of(entry).is_empty())
+    }
+
     /// Notes that the `handler` of a tree has ended or been halted. If it has had a new effect, the effects of those earlier
     /// leaves that it `may_undo` are put in doubt.
-    pub fn end_handler(&self, handler: Region<'_>, may_undo: impl Fn(u32) -> bool) {
+    pub fn end_handler(
+        &self,
+        handler: Region<'_>,
+        has_succeeded: bool,
+        may_undo: impl Fn(u32) -> bool,
+    ) {
         let table = &mut *self.table();
         let entries = table.places.entries_in(handler.clone());
         let mut effects = Vec::from_iter(entries.into_iter().flat_map(|it| table.effects_of(it)));
+        for key in effects.iter().filter(|_| has_succeeded) {
+            table.has_handlers = true;
+            table.edit(key, |record| record.is_of_fallback = true);
+        }
         effects.retain(|key| !table.records[key].is_of_handler);
         let Some(first) = effects.first() else { return };
 
@@ -264,10 +306,10 @@ impl Journal {
         if earlier.is_empty() {
             return;
         }
-        let name = first.own_name();
+        let name = table.name_of(first).to_owned();
         for entry in earlier {
             for key in table.effects_of(entry) {
-                table.put_in_doubt(&key, || Doubt::UndoneBy(name.to_owned()));
+                table.put_in_doubt(&key, || Doubt::UndoneBy(name.clone()));
             }
         }
         for key in &effects {

@@ -208,7 +208,7 @@ impl Ctx {
         let key = self.key(name, 1);
         let sought = Sought { key: &key, input: Some(input), place: &self.place, held_calls: None };
         let subject = Subject { path: self.path(), name: leaf.to_owned(), details: task.clone() };
-        journal.wait_for_verdict(sought, self.outer, subject).await
+        journal.wait_for_verdict(sought, (self.entry, self.outer), subject).await
     }
 
     /// The value that an attempt at this leaf's work has last set under `name`.

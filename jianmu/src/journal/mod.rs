@@ -9,6 +9,7 @@ pub(crate) mod attempts;
 mod bookmarks;
 pub(crate) mod call_identity;
 pub(crate) mod callers;
+pub(crate) mod changed_lists;
 mod claim;
 mod commit;
 pub(crate) mod ctx;

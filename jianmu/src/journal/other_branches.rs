@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::callers::Caller;
 use super::ctx::Ctx;
-use super::record::{Key, Lifetime};
+use super::record::{Key, Lifetime, Record};
 use super::table::Table;
 use super::work::{Frame, Region};
 
@@ -45,20 +45,34 @@ impl Ctx {
 impl OtherBranches {
     /// The calls that the branches have finished or set aside, at any depth.
     pub fn calls(&self, table: &Table) -> Vec<Key> {
+        let mut calls = self.records(table);
+        calls.retain(|key| table.records[key].is_kept_call() || table.interrupted.contains(key));
+        calls
+    }
+
+    /// All the records of the branches, at any depth.
+    pub fn records(&self, table: &Table) -> Vec<Key> {
+        self.records_in(&self.nodes, table)
+    }
+
+    /// The same, for the branches after the code's own.
+    pub fn later_records(&self, table: &Table) -> Vec<Key> {
+        self.records_in(&self.nodes[1..], table)
+    }
+
+    fn records_in(&self, branches: &[Range<u32>], table: &Table) -> Vec<Key> {
         let mut unvisited = Vec::new();
-        for nodes in self.nodes.clone() {
+        for nodes in branches.iter().cloned() {
             unvisited.extend(table.places.entries_in(Region { frames: &self.frames, nodes }));
         }
         let mut visited = BTreeSet::new();
-        let mut calls = Vec::new();
+        let mut keys = Vec::new();
         while let Some(entry) = unvisited.pop() {
             if !visited.insert(entry) {
                 continue;
             }
             for (key, record) in table.within(entry, "") {
-                if record.is_kept_call() || table.interrupted.contains(key) {
-                    calls.push(key.clone());
-                }
+                keys.push(key.clone());
                 if let Some(tree) = record.tree {
                     let region = Region { frames: &[Frame::of_tree(tree)], nodes: 0..u32::MAX };
                     unvisited.extend(table.places.entries_in(region));
@@ -70,8 +84,19 @@ impl OtherBranches {
                 }
             }
         }
-        calls.sort_unstable();
-        calls
+        keys.sort_unstable();
+        keys
+    }
+
+    /// Whether the agent that has made the kept call at `key` has gone on to another tool, which may have undone that call.
+    pub fn has_later_call(table: &Table, key: &Key) -> bool {
+        let call = &table.records[key];
+        let is_later = |(other, record): (&Key, &Record)| {
+            record.is_kept_call()
+                && record.seed > call.seed
+                && table.name_of(other) != table.name_of(key)
+        };
+        table.within(call.caller.work, "").any(is_later)
     }
 
     /// Whether the turns of two callers in different branches are simply two tries at one job. They are not if either

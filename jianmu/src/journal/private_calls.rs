@@ -8,8 +8,11 @@
 
 use super::attempts::Acts;
 use super::callers::Caller;
-use super::record::{Key, Lifetime, Record, Stage};
+use super::ctx::Ctx;
+use super::dead_letters::Sought;
+use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
+use super::verdict::Verdict;
 
 impl Record {
     pub fn is_finished_private_call(&self) -> bool {
@@ -44,7 +47,13 @@ impl Table {
 
     /// Moves the call at `key` out of its position in the chat, which the next attempt may give to another call.
     pub fn keep_finished_call(&mut self, key: &Key) {
-        let Some(&Record { input, caller, .. }) = self.records.get(key) else { return };
+        let Some(&Record { input, caller, seed, .. }) = self.records.get(key) else { return };
+        // An idempotent call may have been kept before, and sent again.
+        for earlier in self.kept_calls(key, input, caller) {
+            if seed.is_some() && self.records[&earlier].seed == seed {
+                self.remove(&earlier);
+            }
+        }
         let name = format!("{}{}", kept_prefix(key, input), self.new_entry());
         let kept = Key { entry: self.keeping_entry(key, caller), name };
         if kept.entry != key.entry {
@@ -60,5 +69,37 @@ impl Table {
         let mut kept = self.keys_within(self.keeping_entry(key, caller), &kept_prefix(key, input));
         kept.retain(|key| self.records[key].is_kept_call());
         kept
+    }
+}
+
+/// A kept call that an error handler may have undone.
+pub(crate) struct DoubtedCall {
+    key: Key,
+    pub tool: String,
+}
+
+impl Ctx {
+    /// The first call that is in doubt, among the kept calls with these idempotency keys.
+    pub(crate) fn doubted_call(&self, held_calls: &[String]) -> Option<DoubtedCall> {
+        if held_calls.is_empty() {
+            return None;
+        }
+        let table = self.shared.journal.table();
+        let records = table.records.iter().take_while(|_| table.has_handlers);
+        let doubted = records.filter(|(_, it)| it.is_kept_call() && it.note_of_doubt().is_some());
+        let is_held =
+            |key: &Key| held_calls.contains(&table.seed_of(key).to_key(table.counters.nonce));
+        let key = doubted.map(|(key, _)| key).find(|key| is_held(key))?;
+        Some(DoubtedCall { key: key.clone(), tool: table.name_of(key).to_owned() })
+    }
+
+    /// Asks the host about `call`, and says whether the call stands.
+    pub(crate) async fn ask_if_call_stands(&self, call: &DoubtedCall) -> bool {
+        let sought = Sought { key: &call.key, input: None, place: &[], held_calls: None };
+        let subject =
+            Subject { path: self.path(), name: call.tool.clone(), details: Default::default() };
+        let verdict =
+            self.shared.journal.wait_for_verdict(sought, (self.entry, self.outer), subject).await;
+        matches!(verdict, Verdict::SameWork | Verdict::Unrelated)
     }
 }

@@ -57,7 +57,7 @@ impl Key {
 }
 
 /// An idempotency key, less the run's nonce: the count of restarts, an entry, and a digest of names and input.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub(crate) struct Seed(u64, u64, u64);
 
 impl Seed {
@@ -207,6 +207,15 @@ pub(super) struct Record {
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
+    /// Whether it is the effect of a later child of a `selector` or a `catch`, which has succeeded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_fallback: bool,
+    /// For a step, the name of the step of the same code that had just failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows_failure_of: Option<Box<str>>,
+    /// For a model's call that has finished, the inputs of the effects that have happened inside it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub inner_inputs: Vec<u64>,
     /// Whether it is idempotent, and an earlier attempt has sent it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_sent: bool,
@@ -235,6 +244,9 @@ impl Record {
             is_in_private_chat: false,
             doubt: Doubt::None,
             is_of_handler: false,
+            is_of_fallback: false,
+            follows_failure_of: None,
+            inner_inputs: Vec::new(),
             was_sent: false,
             is_earlier: false,
         }

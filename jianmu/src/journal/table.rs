@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::attempts::{Ending, Places};
+use super::changed_lists::ChangedList;
 use super::claim::Claims;
 use super::commit::{Flushes, Unstored};
 use super::record::{Key, Record, Seed, Stage};
@@ -72,8 +73,10 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
-    /// Whether any record has been that of an error handler. It spares other runs a search.
+    /// Whether any record has been that of an error handler, or been put in doubt by one. It spares other runs a search.
     pub has_handlers: bool,
+    /// How the lists have changed since earlier attempts, by the entry of each `for_each`.
+    pub changed_lists: BTreeMap<u64, ChangedList>,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
     pub loaded_layouts: BTreeSet<(u64, u64)>,
     /// Whether the run is to leave its records for another run when it finishes.
@@ -192,7 +195,8 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
-        self.has_handlers |= record.is_of_handler;
+        self.has_handlers |=
+            record.is_of_handler || record.is_of_fallback || !record.doubt.is_none();
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());
         }

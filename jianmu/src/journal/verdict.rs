@@ -61,14 +61,14 @@ impl Drop for Waiter<'_> {
 }
 
 impl Journal {
-    /// Waits for [`Table::verdict_on`], inside the effect whose claim has the number `outer`.
+    /// Waits for [`Table::verdict_on`], in the leaf of this `entry`, and inside the effect whose claim has the number `outer`.
     pub(super) async fn wait_for_verdict(
         &self,
         sought: Sought<'_>,
-        outer: Option<u64>,
+        (entry, outer): (u64, Option<u64>),
         subject: Subject,
     ) -> Verdict {
-        let waiter = Waiter(self, self.table().claims.add(sought.key.entry, outer));
+        let waiter = Waiter(self, self.table().claims.add(entry, outer));
         self.until(|table, waker| {
             let verdict = table.verdict_on(&sought, || subject.clone());
             if let Err(flush) = verdict {

@@ -81,6 +81,11 @@ impl CtxSlot {
     pub fn infer_held_input(&mut self, name: &'static str, digest: impl FnOnce() -> Option<u64>) {
         if self.counter_ports.iter().any(|port| port == name) {
             self.infer_input(name, digest);
+        } else if let Some(ctx) = self.ctx.as_mut().filter(|it| it.place.len() > 1) {
+            // In a loop, a node that reads no other key may be taking its work from this one, as from a queue.
+            let node = ctx.tree().and_then(|tree| tree.get(ctx.node));
+            let only_holds = node.is_some_and(|it| it.info.wires.iter().all(|wire| wire.writes));
+            ctx.has_unseen_input |= only_holds && self.counter_ports.is_empty();
         }
     }
 

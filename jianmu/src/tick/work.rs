@@ -102,9 +102,11 @@ impl Tick<'_> {
     pub(crate) fn end_failed_round(&mut self, id: &NodeId) {
         let Some(region) = self.region_below(id) else { return };
         let journal = &self.run.shared().journal;
-        // The signal or the mail that it has taken would be lost, so the next try makes another attempt at it.
+        // As new work, the next try would repeat the round's effects, and lose the signal or the mail that it has taken.
         let is_retried = self.run.tree().is_some_and(|tree| tree.is_inside_retry(id.index()));
-        if !(is_retried && journal.has_taken_message(region.clone())) {
+        let has_begun =
+            || journal.has_taken_message(region.clone()) || journal.has_acted_in(region.clone());
+        if !(is_retried && has_begun()) {
             journal.end_failed_round(region);
             self.flags.has_failed_round = true;
         }
@@ -165,8 +167,9 @@ impl Tick<'_> {
             if let Some(region) = self.region_of_child(id, child)
                 && let Some(handler) = tree.handler(id.index(), region.nodes.clone())
             {
-                let may_undo = |leaf| handler.may_undo(leaf, succeeded == Some(child));
-                self.run.shared().journal.end_handler(region, may_undo);
+                let has_succeeded = succeeded == Some(child);
+                let may_undo = |leaf| handler.may_undo(leaf, has_succeeded);
+                self.run.shared().journal.end_handler(region, has_succeeded, may_undo);
             }
         }
     }

@@ -8,18 +8,19 @@ use serde_json::Value;
 
 use super::bounds::CopiedItem;
 use super::collection::LentItem;
-use super::edited_items::{ListChanges, SeenItem, fields_of, has_gained_copy, inherit_identities};
+use super::edited_items::{
+    ListChanges, Origin, SeenItem, fields_of, inherit_identities, trace_origins,
+};
 use super::identity::Identities;
+use crate::core::digest::digest_value;
 use crate::core::encoding::codec::{Codec, CodecOf};
 use crate::core::encoding::json::Json;
-use crate::core::failure::{Fatal, Reason};
+use crate::core::failure::Reason;
 use crate::core::layout::Layout;
 use crate::journal::Journal;
+use crate::journal::changed_lists::Items;
 use crate::journal::work::Frame;
 use crate::tree::inline::Stop;
-
-const ITEMS_ADDED_AGAIN: &str = "an item has been added to its list a second time, and would be worked on twice; \
-    the state keeps what an earlier attempt wrote, so empty the list first, or add only the items that it lacks";
 
 /// A collection whose items a `for_each` can read in place.
 pub trait List {
@@ -203,43 +204,65 @@ impl<I> Snapshot<I> {
         Ok(true)
     }
 
-    /// Lets an item that has changed since an earlier attempt keep the identity that it had then. `place` is that of its
-    /// `for_each`. Fails if the attempt has added an item again.
+    /// Lets an item that has changed since an earlier attempt keep the identity that it had then, and tells the journal of the
+    /// other changes. `place` is that of its `for_each`, whose body is the node `body`.
     #[inline(never)]
     pub(super) fn follow_changes(
         &mut self,
         changes: ListChanges,
         journal: &Journal,
         place: &[Frame],
-    ) -> Result<(), Stop> {
-        let ItemTraits { digest, fields, .. } = self.traits;
-        let see = |(index, identity): (usize, u64)| {
-            let item = self.copies.get(index);
-            let json = item.and_then(fields);
-            let fields = match (changes, &json) {
-                (ListChanges::ByDeploy, _) => Vec::new(),
-                (_, Some(json)) => fields_of(json),
-                // An item that shows no fields has only its position to be known by.
-                (_, None) => vec![index as u64],
-            };
-            let value = item.and_then(digest).unwrap_or(identity);
-            SeenItem { identity, value, fields, layout: json.as_ref().and_then(Layout::of) }
-        };
-        let mut present = Vec::from_iter(self.identities.all().enumerate().map(see));
+        body: u32,
+    ) {
+        let mut present = self.see_items(changes, journal.is_attached());
         if changes == ListChanges::ByDeploy && present.iter().all(|item| item.layout.is_none()) {
-            return Ok(());
+            return;
         }
         let earlier = journal.left_by_last_attempt(place).and_then(|it| it.decode::<Vec<_>>().ok());
-        let earlier = earlier.unwrap_or_default();
-        inherit_identities(&earlier, &mut present, changes);
-        if changes == ListChanges::InPlaceBeforeEntry && has_gained_copy(&earlier, &present) {
-            return Err(Stop::error(Fatal::new(ITEMS_ADDED_AGAIN)));
+        if let Some(earlier) = earlier {
+            let guessed = inherit_identities(&earlier, &mut present, changes);
+            trace_origins(&earlier, &mut present, changes);
+            self.identities.replace(present.iter().map(|item| item.identity));
+            let identities = |is_wanted: fn(Origin) -> bool| {
+                present.iter().filter(|it| is_wanted(it.origin)).map(|it| it.identity).collect()
+            };
+            let items = Items {
+                all: identities(|_| true),
+                added: identities(|origin| origin != Origin::First),
+                copies: identities(|origin| origin == Origin::Copied),
+                guessed,
+            };
+            journal.note_items(place, body, items);
         }
-        self.identities.replace(present.iter().map(|item| item.identity));
         if let Ok(present) = Json::of(&present) {
             journal.leave_for_next_attempt(place, present);
         }
-        Ok(())
+    }
+
+    /// What the next attempt needs to know each item again.
+    fn see_items(&self, changes: ListChanges, is_stored: bool) -> Vec<SeenItem> {
+        let ItemTraits { digest, fields, .. } = self.traits;
+        let is_in_place = !matches!(changes, ListChanges::ByDeploy | ListChanges::Replaced);
+        let see = |(index, identity): (usize, u64)| {
+            let item = self.copies.get(index);
+            let json = item.filter(|_| is_in_place || is_stored).and_then(fields);
+            let fields = match &json {
+                _ if !is_in_place => Vec::new(),
+                Some(json) => fields_of(json),
+                // An item that shows no fields has only its position to be known by.
+                None => vec![index as u64],
+            };
+            let id = json.as_ref().filter(|_| is_in_place).and_then(|json| json.get("id"));
+            SeenItem {
+                identity,
+                value: item.and_then(digest).unwrap_or(identity),
+                fields,
+                layout: json.as_ref().and_then(Layout::of),
+                id: id.filter(|id| !id.is_null()).map(digest_value),
+                origin: Origin::First,
+            }
+        };
+        self.identities.all().enumerate().map(see).collect()
     }
 
     /// Reads the identities of its copies.

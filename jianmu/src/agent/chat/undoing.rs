@@ -1,5 +1,5 @@
 //! The tool calls that a chat has made inside a saga step. If the saga undoes one, the model must be told, or it would
-//! take the call's result to stand.
+//! take the call's result to stand. The same holds for a call that an error handler has undone.
 
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,24 @@ impl Chat {
         self.undoable.push(UndoableCall { idempotency_key, reply, index });
     }
 
+    /// Asks the host about each call of this turn that an error handler may have undone, and tells the model of those that
+    /// do not stand.
+    pub(in crate::agent) async fn settle_doubted_calls(&mut self, cx: &Ctx) {
+        while let Some(call) = cx.doubted_call(&self.marks.kept) {
+            if !Box::pin(cx.ask_if_call_stands(&call)).await {
+                self.uncount_effect(&call.tool);
+                self.push(Message::advice(format!("{UNDONE}\n- `{}`", call.tool)));
+            }
+        }
+    }
+
+    fn uncount_effect(&mut self, name: &str) {
+        self.effects.retain(|tool, calls| {
+            *calls = calls.saturating_sub(tool.eq_ignore_ascii_case(name).into());
+            *calls > 0
+        });
+    }
+
     /// Adds a message that names the calls which have been undone since the last such message, if there are any.
     pub(in crate::agent) fn tell_of_undone_calls(&mut self, cx: &Ctx) {
         if self.undoable.is_empty() {
@@ -43,10 +61,8 @@ impl Chat {
             };
             list += &format!("\n- `{}` with {}", call.name(), call.arguments());
             if reply > self.turn_start() {
-                self.effects.retain(|tool, calls| {
-                    *calls = calls.saturating_sub(tool.eq_ignore_ascii_case(call.name()).into());
-                    *calls > 0
-                });
+                let tool = call.name().to_owned();
+                self.uncount_effect(&tool);
             }
         }
         if !list.is_empty() {

@@ -12,6 +12,8 @@ use crate::core::outline::Wire;
 pub(crate) struct Handler<'a> {
     tree: &'a Description,
     nodes: Range<u32>,
+    /// The `catch` or the `selector`.
+    parent: u32,
     /// Whether the tree says outright that it handles an error, with a `catch` or a `force_failure`. Any other child of a
     /// `selector` may as well be another way to do the same job.
     is_outright: bool,
@@ -36,7 +38,12 @@ impl Description {
         // In `selector { is_shipped(), ship() }`, only a condition has failed.
         let is_action = |node: &DescribedNode| node.info.can_wait || node.info.uses_ctx;
         let follows_action = self.nodes_in(parent + 1..nodes.start).iter().any(is_action);
-        (is_outright || follows_action).then_some(Handler { tree: self, nodes, is_outright })
+        (is_outright || follows_action).then_some(Handler {
+            tree: self,
+            nodes,
+            parent,
+            is_outright,
+        })
     }
 }
 
@@ -49,7 +56,8 @@ impl Handler<'_> {
         // The leaf stores its result through the subtrees and the `for_each` around it.
         let around = self.tree.lineage(id).take_while(|node| node.end <= self.nodes.start);
         let mut wires = around.flat_map(|node| node.info.wires);
-        wires.any(|wire| (wire.writes || !has_succeeded) && self.reads(wire))
+        let is_in_failed_branch = id > self.parent;
+        wires.any(|wire| (wire.writes || !has_succeeded || is_in_failed_branch) && self.reads(wire))
     }
 
     /// Whether any of its nodes reads the key of `earlier`.

@@ -201,10 +201,12 @@ impl Description {
 
     /// Whether the node `id` is in an undo of a saga, or in a step that has one.
     pub fn is_in_undoable_work(&self, id: u32) -> bool {
-        let has_undo = |entry: &DescribedNode| {
-            self.get(entry.end).is_some_and(|next| next.is_undo && next.parent == entry.parent)
-        };
-        self.lineage(id).any(|entry| entry.is_undo || has_undo(entry))
+        self.lineage(id).any(|entry| entry.is_undo || self.has_undo(entry))
+    }
+
+    /// Whether `node` is a step of a saga, and has an undo.
+    pub fn has_undo(&self, node: &DescribedNode) -> bool {
+        self.get(node.end).is_some_and(|next| next.is_undo && next.parent == node.parent)
     }
 
     pub fn is_in_shield_or_saga(&self, id: u32) -> bool {

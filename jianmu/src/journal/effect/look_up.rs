@@ -22,9 +22,9 @@ const LOOP_HAS_SUCCEEDED: &str = "it has not run, but in an earlier attempt its 
 const FIELDS_HAVE_CHANGED: &str = "it may have succeeded already, in a release in which its step key or its arguments \
     had other fields; give its result to use that, or approve to run it";
 
-const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node reads a generic value that may have \
-    changed since; give its result to use that, or approve to run it again; to let jianmu compare the value, add \
-    `Serialize` to its bounds, or give the step a `.key(…)`";
+const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node works on a generic value or a `&mut` \
+    port that may have changed since; give its result to use that, or approve to run it again; to tell its uses apart, \
+    give the step a `.key(…)`, or add `Serialize` to the bounds of a generic value";
 
 /// What is to be done about an effect.
 pub(crate) enum Found<'a> {
@@ -113,6 +113,9 @@ impl<'a> Effect<'a> {
         } else if self.may_have_had_other_fields(table, intent) {
             self.start_afresh(table);
             self.put_to_host(table, intent, FIELDS_HAVE_CHANGED);
+        } else if let Some(note) = self.doubt_about_new_effect(table) {
+            self.start_afresh(table);
+            self.put_to_host(table, intent, &note);
         }
         if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
             table.edit(&self.key, |record| record.doubt = Doubt::Asked);
@@ -130,6 +133,9 @@ impl<'a> Effect<'a> {
             self.start_afresh(table);
             self.put_to_host(table, intent, &doubt);
             return self.read_record(table, intent);
+        }
+        if matches!(recorded_stage, RecordedStage::Allowed) {
+            self.overrule_fallbacks(table);
         }
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
         match recorded_stage {

@@ -11,6 +11,7 @@ mod look_up;
 mod model_call;
 mod repeats;
 mod run;
+mod stand_ins;
 
 use serde_json::Value;
 
@@ -90,6 +91,10 @@ pub(crate) struct Effect<'a> {
     held_calls: &'a [String],
     /// Present if it is a model's call of a tool that is not read-only.
     identity: Option<&'a CallIdentity>,
+    /// Whether it is a model's call of an idempotent tool, which runs in every attempt.
+    is_sent_again: bool,
+    /// For such a call, the seed of the same call in an earlier attempt.
+    earlier_seed: Option<Seed>,
     /// Whether its input may differ from an earlier attempt's, though their digests are the same.
     has_unseen_input: bool,
     /// Whether it is a model call whose record says that it is under way.
@@ -113,6 +118,8 @@ impl<'a> Effect<'a> {
             is_in_private_chat: false,
             held_calls: &[],
             identity: None,
+            is_sent_again: false,
+            earlier_seed: None,
             has_unseen_input: false,
             is_marked: false,
         }
@@ -138,6 +145,12 @@ impl<'a> Effect<'a> {
     /// Says what tells a model's call from other calls with the same input.
     pub fn identified_by(mut self, identity: Option<&'a CallIdentity>) -> Self {
         self.identity = identity;
+        self
+    }
+
+    /// Says whether a model's repeat of a finished call runs again, with the same idempotency key.
+    pub fn sent_again_if(mut self, is_idempotent: bool) -> Self {
+        self.is_sent_again = is_idempotent;
         self
     }
 
@@ -269,7 +282,8 @@ impl<'a> Effect<'a> {
 
     /// Replaces the record by that of an effect which has not begun.
     fn start_afresh(&self, table: &mut Table) {
-        let seed = self.traced_seed(table).or_else(|| Some(self.new_seed(table)));
+        let seed =
+            self.earlier_seed.or(self.traced_seed(table)).or_else(|| Some(self.new_seed(table)));
         let earlier = table.records.get(&self.key);
         let mut record = Record {
             lifetime: self.lifetime,

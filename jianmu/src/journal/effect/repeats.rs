@@ -3,6 +3,7 @@
 //! If it certainly does, it takes up the earlier call's record. If it only may, the host is asked.
 
 use super::Effect;
+use crate::journal::other_branches::OtherBranches;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
 use crate::journal::table::Table;
 
@@ -35,6 +36,11 @@ impl Effect<'_> {
         let Some(same) = calls.find(|call| call.doubt.is_none() && !call.has_failed) else {
             return;
         };
+        let earlier = &table.records[&same.key];
+        if self.is_sent_again && earlier.is_kept_call() && earlier.doubt.is_none() {
+            self.earlier_seed = Some(table.seed_of(&same.key));
+            return;
+        }
         let was_interrupted = table.interrupted.remove(&same.key);
         table.rename(&same.key, &self.key);
         table.edit(&self.key, |record| {
@@ -61,7 +67,10 @@ impl Effect<'_> {
 
     /// The note with which to ask the host, if the call is new to the journal but may repeat an earlier call.
     pub(super) fn doubt_about_repeat(&self, table: &Table) -> Option<String> {
-        if self.identity.is_none() || table.records.contains_key(&self.key) {
+        if self.identity.is_none()
+            || self.earlier_seed.is_some()
+            || table.records.contains_key(&self.key)
+        {
             return None;
         }
         let calls = self.earlier_calls(table);
@@ -114,8 +123,10 @@ impl Effect<'_> {
         }
         for branches in self.cx.other_branches(table) {
             for key in branches.calls(table) {
+                let may_be_undone = OtherBranches::has_later_call(table, &key);
                 consider(key, &|earlier| {
-                    earlier.identity.as_ref().is_some_and(|it| identity.has_tool_of(it))
+                    !may_be_undone
+                        && earlier.identity.as_ref().is_some_and(|it| identity.has_tool_of(it))
                         && branches.are_plain_alternatives(table, [caller, earlier.caller])
                 });
             }

@@ -246,6 +246,11 @@ impl<'a> Begun<'a> {
         let (journal, key) = (effect.journal(), &effect.key);
         journal.change(|table| {
             if ends_inner_work {
+                let is_kept_call = effect.is_in_private_chat && effect.identity.is_some();
+                if is_kept_call && matches!(stage, Stage::Done(_)) {
+                    effect.keep_inner_inputs(table);
+                    table.doubt_later_handlers(key);
+                }
                 table.end_work(key.entry, &key.scope());
                 if matches!(effect.owner, Owner::Node(acts) if acts != Acts::Never) {
                     table.join_present_round(key.entry);

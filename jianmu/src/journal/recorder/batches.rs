@@ -73,6 +73,6 @@ impl Operation<'_> {
         let subject = Subject { path, name: name.to_owned(), details };
         let key = if was_halted { halted } else { self.address.key(recorder) };
         let sought = recorder.sought(&key, Some(self.input()));
-        journal.wait_for_verdict(sought, recorder.outer, subject).await
+        journal.wait_for_verdict(sought, (recorder.entry, recorder.outer), subject).await
     }
 }

@@ -103,6 +103,10 @@ struct Attempt {
     open_operations: u32,
     /// How often it has waited for mail in this round.
     receives: u32,
+    /// The name of the step or the operation that has failed, if nothing has acted since.
+    failed_step: Option<String>,
+    /// Whether it has had no effect, and made no write, since it last took mail in this round.
+    is_collecting: bool,
     has_had_mail: bool,
     /// Whether its variables may hold mail that it has taken.
     may_hold_mail: bool,
@@ -220,8 +224,21 @@ impl Recorder {
         let state = &mut *self.state();
         self.record_idle_waits(state);
         state.rounds.has_effects = true;
+        state.attempt.is_collecting = false;
         let name = state.attempt.scope.prefix() + name;
         change(state.attempt.effects.entry(name).or_default())
+    }
+
+    /// Sets the name of the step or the operation that has just failed. Gives the name that was set before.
+    pub fn replace_failed_step(&self, name: Option<String>) -> Option<String> {
+        std::mem::replace(&mut self.state().attempt.failed_step, name)
+    }
+
+    /// Notes it if `result`, of the operation `name`, is an error, so that what the code does next counts as a handler.
+    pub fn note_result<T, E>(&self, name: &str, result: &Result<T, E>) {
+        if result.is_err() {
+            self.replace_failed_step(Some(name.to_owned()));
+        }
     }
 
     /// Whether the replay has yet to reach mail that was taken before, so that nothing new may happen.

@@ -36,6 +36,10 @@ pub(crate) struct Operation<'a> {
     /// For a wait, whether the code may still hold earlier mail. For a write, whether the same write may have been made
     /// with a dead letter in hand, or before an error handler ran.
     pub may_share_work: bool,
+    /// For a wait, whether the code has done nothing with the mail before it, and so may be collecting a batch.
+    pub continues_batch: bool,
+    /// For a write, the name of the step or the operation that has failed just before it.
+    failed_step: Option<String>,
     waiting_since: Option<Instant>,
     /// Whether version 1 of the format recorded it. The records after such a wait for mail have no scope.
     pub(super) has_v1_record: bool,
@@ -77,6 +81,10 @@ impl Recorder {
         } else {
             attempt.operations.count(address)
         };
+        let is_write = matches!(action, Action::Write(..));
+        let failed_step = attempt.failed_step.take_if(|_| is_write);
+        attempt.is_collecting &= !is_write;
+        let continues_batch = attempt.is_collecting;
         attempt.open_operations += 1;
         attempt.is_receiving |= is_receive;
         attempt.replay_cost.0 = attempt.replay_cost.0.saturating_add(1);
@@ -91,6 +99,8 @@ impl Recorder {
             address,
             action,
             may_share_work,
+            continues_batch,
+            failed_step,
             waiting_since: None,
             has_v1_record: false,
             outlasts_attempt: matches!(action, Action::Write(..) | Action::Reply(_)),
@@ -168,7 +178,21 @@ impl Operation<'_> {
 
     pub fn record<T: Value>(&mut self, value: &T) {
         let noted = self.note(value);
-        self.recorder.state().log.write(self.recorder, self.address, noted);
+        let state = &mut *self.recorder.state();
+        state.log.write(self.recorder, self.address, noted);
+        self.handle_failure(state);
+    }
+
+    /// If it has just been recorded, and comes right after a failure, puts the code's earlier effects in doubt.
+    #[inline]
+    fn handle_failure(&mut self, state: &mut State) {
+        let Some(failed) = self.failed_step.take() else { return };
+        state.log.move_to_journal(self.recorder);
+        let (table, key) =
+            (&mut *self.recorder.shared.journal.table(), self.address.key(self.recorder));
+        if table.records.contains_key(&key) && table.has_happened(&key) {
+            table.begin_handling_step(&key, &failed);
+        }
     }
 
     pub(super) fn note<'v, T>(&mut self, value: &'v T) -> Noted<&'v T> {
@@ -182,6 +206,7 @@ impl Operation<'_> {
         let (recorder, noted) = (self.recorder, self.note(value));
         let state = &mut *recorder.state();
         state.log.write(recorder, self.address, noted);
+        self.handle_failure(state);
         self.close(state);
     }
 

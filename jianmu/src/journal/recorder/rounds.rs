@@ -144,6 +144,7 @@ fn begin_round(state: &mut State, number: u64) {
     attempt.enter(After::Nothing);
     attempt.effects.clear();
     attempt.receives = 0;
+    attempt.is_collecting = false;
     attempt.idle_waits = None;
     if let Stage::Entered { replay_cost, may_hold_mail } = attempt.rounds {
         attempt.replay_cost = replay_cost;

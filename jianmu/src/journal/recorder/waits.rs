@@ -9,6 +9,7 @@ use super::{After, Attempt, Recorder, STEP, Scope, State};
 impl Attempt {
     pub(super) fn enter(&mut self, after: After) {
         self.scope.after = after;
+        self.failed_step = None;
         self.operations.clear();
     }
 }
@@ -91,6 +92,7 @@ impl Operation<'_> {
         }
         attempt.has_had_mail = true;
         attempt.may_hold_mail |= mail.is_some();
+        attempt.is_collecting |= mail.is_some();
         if !self.has_v1_record {
             attempt.enter(mail.map_or(After::Wait(self.address.count), After::Mail));
         }

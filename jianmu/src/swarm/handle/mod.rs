@@ -149,8 +149,11 @@ impl AgentHandle {
         let this = self.clone();
         async move {
             let result = async { this.ended().await?.result().cloned() };
-            let result: Value = this.recorded(Action::Read, "join", result).await?;
-            T::deserialize(result).map_err(|error| {
+            let result: Result<Value, _> = this.recorded(Action::Read, "join", result).await;
+            if let Some(recorder) = this.recorder() {
+                recorder.note_result("join", &result);
+            }
+            T::deserialize(result?).map_err(|error| {
                 SwarmError::Invalid(format!("the result of `{}` does not fit: {error}", this.id()))
             })
         }

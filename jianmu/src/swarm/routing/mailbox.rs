@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::sync::Notify;
 
+use super::batch::Batch;
 use super::fetching::Reading;
 use super::ledger::{KEPT, LEDGER, Ledger, MailPattern, highest_name};
 use crate::core::lock;
@@ -26,6 +27,7 @@ pub(in crate::swarm) struct MailboxState {
     /// Mail past the cursor that has been read from the store.
     pub ahead: VecDeque<(u64, Mail)>,
     pub reading: Reading,
+    pub batch: Batch,
     /// Whether a sender has found no room in `ahead`.
     pub is_full: bool,
     /// `None` leaves it to the node that receives.

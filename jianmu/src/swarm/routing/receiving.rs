@@ -281,13 +281,21 @@ impl Participant {
         if is_leaf_child {
             operation.keep_for_later_attempts();
         }
-        let has_skipped_send = self.mailbox.state().takeover == Takeover::SkippedSend;
+        // A function that has outgrown its log may collect for ever.
+        let continues_batch =
+            operation.continues_batch && recorder.is_whole_run() && !recorder.has_dropped_log();
+        let has_skipped_send = {
+            let state = &mut *self.mailbox.state();
+            state.batch.begin_wait(continues_batch);
+            state.takeover == Takeover::SkippedSend
+        };
         let may_reuse = |mail: &Option<Mail>| mail.is_some() && (is_for_tree || has_skipped_send);
         match operation.replay(may_reuse).await {
             Some(Some(mail)) if !self.mailbox.take_again(&mail) => {
                 operation.forget_mail(digest_of(&mail))
             }
             Some(mail) => {
+                self.mailbox.state().batch.add(mail.as_ref());
                 operation.finish_receiving::<()>(mail.as_ref().map(digest_of), None);
                 return Ok(mail);
             }
@@ -321,6 +329,7 @@ impl Participant {
         if is_for_tree && mail.is_some() {
             operation.keep_for_later_attempts();
         }
+        self.mailbox.state().batch.add(mail.as_ref());
         operation.finish_receiving(mail.as_ref().map(digest_of), Some(&mail));
         Ok(mail)
     }

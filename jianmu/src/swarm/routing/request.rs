@@ -133,7 +133,10 @@ impl Participant {
         let reply = self.reply(&id, asked, recorder);
         let reply = match recorder {
             Some(recorder) => {
-                recorder.record_or_reuse(Action::Reply(id.number), Result::is_ok, reply).await?
+                let reply =
+                    recorder.record_or_reuse(Action::Reply(id.number), Result::is_ok, reply).await;
+                recorder.note_result("request", &reply);
+                reply?
             }
             None => reply.await?,
         };

@@ -12,7 +12,7 @@ use crate::core::event::EventKind;
 use crate::core::lock;
 use crate::core::request::RequestKind;
 use crate::host::HostedRun;
-use crate::mail::{Ending, Kind, MailId};
+use crate::mail::{Ending, Kind, Mail, MailId};
 use crate::store::{Release, StoreError};
 use crate::swarm::Awaited;
 use crate::swarm::core::Core;
@@ -105,6 +105,11 @@ impl Supervisor {
     async fn set_rest_aside(&self, ending: &Ending) {
         let (core, mailbox, reason) =
             (&self.core, &self.agent.mailbox, format!("its recipient {ending}"));
+        if matches!(ending, Ending::Failed(_)) {
+            for mail in self.unfinished_batch() {
+                retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
+            }
+        }
         let mut in_hand = mailbox.write(|ledger| {
             // A request that has had its reply is done, unless the agent then failed on it.
             let has_failed = matches!(ending, Ending::Failed(_));
@@ -122,6 +127,15 @@ impl Supervisor {
             mailbox.state().ledger.has_had_mail |= mail.0.kind == Kind::Plain;
             retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
         }
+    }
+
+    /// The mail that the agent has collected, other than the mail in hand.
+    fn unfinished_batch(&self) -> Vec<Mail> {
+        let state = &mut *self.agent.mailbox.state();
+        let mut batch = state.batch.take();
+        let in_hand = state.ledger.in_hand.as_ref().map(|held| held.mail.id());
+        batch.retain(|mail| ![in_hand, state.ledger.dropped.as_ref()].contains(&Some(mail.id())));
+        batch
     }
 
     async fn tell_parent(&self, ending: &Ending) {

@@ -22,6 +22,9 @@ use crate::swarm::routing::ledger::InHand;
 use crate::swarm::routing::receiving::digest_of;
 use crate::swarm::{Restart, SwarmError};
 
+/// How many pieces of mail can become dead letters behind the same earlier mail, before the agent ends as failed.
+const MAX_DEAD_LETTERS_OF_BATCH: u32 = 3;
+
 fn is_final(failure: &Failure) -> bool {
     let is_limit = |cause: &(dyn std::error::Error + 'static)| {
         matches!(cause.downcast_ref(), Some(SwarmError::Limit { .. }))
@@ -156,6 +159,10 @@ impl Supervisor {
         };
         if failures < self.core.settings.max_deliveries {
             return Some(failures);
+        }
+        // The fault may lie in earlier mail of the same batch, which would turn all later mail into dead letters.
+        if mailbox.state().batch.count_dead_letter() > MAX_DEAD_LETTERS_OF_BATCH {
+            return None;
         }
         self.make_dead_letter(
             run,

@@ -211,23 +211,25 @@ impl<L: ItemBody, I, C, V, Count, Work, Store> ForEach<L, I, C, V, Count, Work, 
 
 /// Lets the items of the `for_each` `id` keep their identities, if they can have changed since an earlier attempt.
 #[inline(never)]
-fn follow_changes<I>(
-    list: &mut Snapshot<I>,
-    phase: Phase,
-    id: &NodeId,
-    tick: &Tick<'_>,
-) -> Result<(), Stop> {
-    let (Some(work), Some(tree)) = (&tick.run.work, tick.run.tree()) else { return Ok(()) };
+fn follow_changes<I>(list: &mut Snapshot<I>, phase: Phase, [id, body]: [u32; 2], tick: &Tick<'_>) {
+    let (Some(work), Some(tree)) = (&tick.run.work, tick.run.tree()) else { return };
     let journal = &tick.run.shared().journal;
-    let editors = tree.editors_of_list(id.index(), journal.is_supervised());
-    let changes = match editors.map(|editor| editor.end).min() {
-        Some(end) if end <= id.index() && phase == Phase::Idle => ListChanges::InPlaceBeforeEntry,
+    let is_supervised = journal.is_supervised();
+    let changes = match tree.editors_of_list(id, is_supervised).map(|editor| editor.end).min() {
+        Some(end) if end <= id && phase == Phase::Idle => ListChanges::InPlaceBeforeEntry,
         Some(_) => ListChanges::InPlace,
+        None if is_supervised || tree.attempted_with(id).is_some() => ListChanges::Replaced,
         None if journal.is_attached() => ListChanges::ByDeploy,
-        None => return Ok(()),
+        None => return,
     };
-    let place = [&work.frames[..], &[Frame(id.index(), 0)]].concat();
-    list.follow_changes(changes, journal, &place)
+    let place = [&work.frames[..], &[Frame(id, 0)]].concat();
+    list.follow_changes(changes, journal, &place, body);
+}
+
+/// Whether the node `id` is a step of a saga, and has an undo.
+#[cold]
+fn has_undo(id: &NodeId, tick: &Tick<'_>) -> bool {
+    tick.run.tree().is_some_and(|tree| tree.get(id.index()).is_some_and(|it| tree.has_undo(it)))
 }
 
 /// Does `work` inside one item.
@@ -293,14 +295,14 @@ where
             this.list.identities.are_needed = !L::IS_SYNC
                 && tick.run.work.is_some()
                 && tick.run.tree().is_some_and(|tree| tree.uses_ctx(this.body.index()));
-            let mut taken = if phase == Phase::Restored {
+            let taken = if phase == Phase::Restored {
                 this.list.identify();
                 Ok(())
             } else {
                 (this.wiring.count)(state, this.list)
             };
             if this.list.identities.are_needed && taken.is_ok() {
-                taken = follow_changes(this.list, phase, this.id, tick);
+                follow_changes(this.list, phase, [this.id.index(), this.body.index()], tick);
             }
             match taken.map(|()| this.list.count()) {
                 length if phase != Phase::Idle => self.as_mut().carry_on(length.unwrap_or(0)),
@@ -379,10 +381,14 @@ where
             status = Status::Running;
         }
 
-        if status == Status::Success {
+        // An undo needs the results of the items that have finished.
+        if status == Status::Success || (status == Status::Failure && has_undo(this.id, tick)) {
             this.results.sort_unstable_by_key(|(index, _)| *index);
             let results = this.results.drain(..).map(|(_, value)| value).collect();
-            status = Stop::status((this.wiring.store)(state, results, tick), false, this.id, tick);
+            let stored = (this.wiring.store)(state, results, tick);
+            if status == Status::Success {
+                status = Stop::status(stored, false, this.id, tick);
+            }
         }
         if status == Status::Failure && tick.lingers_below(this.id) {
             this.postponed.begin(status, None, tick);
