@@ -292,3 +292,26 @@ async fn an_idempotent_charge_stays_in_doubt_when_a_later_try_of_it_fails() {
     assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
     assert_eq!(bank.done(), ["charge", "refund"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_second_charge_whose_reply_is_lost_still_puts_the_refund_in_doubt() {
+    /// The second reply is lost.
+    #[node]
+    async fn lossy(bank: &Bank, cx: &Ctx) -> Result<String, StepError> {
+        let charge = async |key| match bank.act("charge", key, NOW).await {
+            _ if bank.done().len() == 3 => std::future::pending().await,
+            receipt => receipt,
+        };
+        cx.step("charge", charge).await
+    }
+    let (bank, store) = (Bank::default(), Memory::new());
+    let tree = || {
+        retrying(refunding(tree! { <Order> lossy(bank = bank.clone()) -> receipt }.boxed(), &bank))
+    };
+    let mut runner = stored(tree(), &store).await;
+    settle(&mut runner, Answer::Approve).await;
+    crash_after(SECOND, runner).await;
+    let mut runner = stored(tree(), &store).await;
+    settle(&mut runner, happened()).await;
+    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "refund");
+}

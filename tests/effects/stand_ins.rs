@@ -160,6 +160,20 @@ async fn a_first_choice_asks_before_it_runs_after_its_fallback_has() {
 }
 
 #[tokio::test]
+async fn a_step_after_a_reused_fallback_does_not_put_that_fallback_in_doubt() {
+    #[node]
+    async fn buy(id: u32, cx: &Ctx) -> Result<u32, StepError> {
+        if step("card", id, cx).await.is_err() {
+            step("bank", id, cx).await?;
+        }
+        step("ship", id, cx).await
+    }
+    let tree =
+        || tree! { <Shop> retry(3) { sequence { buy(id) -> _, fail_once(&mut tries) } } }.boxed();
+    expect(tree, &["card 1", "ship 1"], denial(), "bank 1, card?, ship 1").await;
+}
+
+#[tokio::test]
 async fn a_handler_that_succeeds_puts_its_own_branch_in_doubt() {
     let tree = || {
         tree! { <Shop> retry(2) { sequence {
@@ -325,7 +339,8 @@ async fn a_step_that_takes_its_work_from_a_queue_asks_before_it_reuses_a_round()
     #[node]
     async fn pay_next(queue: &mut Vec<u32>, cx: &Ctx) -> Result<(), StepError> {
         cx.step("bill", |key| act("bill", queue[0], key, cx)).await?;
-        queue.rotate_left(1);
+        queue.remove(0);
+        queue.push(1);
         Ok(())
     }
     let tree = || tree! { <Shop> retry(2) { repeat(2) { pay_next(&mut queue) } } }.boxed();

@@ -172,3 +172,32 @@ async fn a_batch_that_keeps_failing_ends_its_agent_and_no_mail_vanishes() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_last_mail_of_a_while_that_a_restart_starts_over_stays_in_hand() {
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct Pair {
+        texts: Vec<String>,
+    }
+    #[node]
+    async fn take(texts: &mut Vec<String>, cx: &Ctx) -> Result<(), BoxError> {
+        texts.push(cx.receive().await?.payload()?);
+        Ok(())
+    }
+    let role = || {
+        Role::tree("pair", |()| {
+            let tree = tree! { <Pair> sequence {
+                texts = vec![], while texts.len() < 2 { take(&mut texts) }, check(|s| s.texts[1] != "bad"),
+            } };
+            Runner::new(tree, Pair::default())
+        })
+    };
+    for (swarm, _) in both(|_| Swarm::builder().roles(role())).await {
+        let agent = named(&swarm, "pair", "pair").await;
+        for text in ["a", "bad", "b"] {
+            swarm.send("pair", text).await.unwrap();
+        }
+        assert_eq!(agent.join::<Pair>().await.unwrap().texts, ["a", "b"]);
+        assert_eq!(dead_letters(&swarm).await.len(), 1);
+    }
+}

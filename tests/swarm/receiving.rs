@@ -229,3 +229,39 @@ async fn a_tree_that_loops_for_ever_keeps_a_bounded_journal() {
         assert!(size < 5000, "tree {index} has {size} bytes");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn mail_that_was_collected_for_a_time_comes_again_after_a_restart() {
+    #[derive(State, Default, serde::Serialize, serde::Deserialize)]
+    struct Window {
+        batch: Vec<String>,
+        tries: u32,
+    }
+    #[node]
+    fn add(mail: &jianmu::swarm::Mail, batch: &mut Vec<String>) {
+        batch.extend(mail.payload().ok());
+    }
+    #[node]
+    fn fail_once(batch: &[String], tries: &mut u32) -> bool {
+        std::mem::replace(tries, 1) > 0 || batch.is_empty()
+    }
+    let role = || {
+        jianmu::swarm::Role::tree("clerk", |()| {
+            let tree = tree! { <Window> sequence {
+                batch = vec![],
+                force_success { timeout(std::time::Duration::from_secs(1)) { repeat_forever {
+                    sequence { let mail: jianmu::swarm::Mail; jianmu::swarm::receive_mail() -> mail, add(mail, &mut batch) }
+                } } },
+                fail_once(batch, &mut tries),
+            } };
+            Runner::new(tree, Window::default())
+        })
+    };
+    for (swarm, _) in super::attempts::both(|_| Swarm::builder().roles(role())).await {
+        let clerk = super::named(&swarm, "clerk", "clerk").await;
+        for text in ["a", "b"] {
+            swarm.send("clerk", text).await.unwrap();
+        }
+        assert_eq!(clerk.join::<Window>().await.unwrap().batch, ["a", "b"]);
+    }
+}

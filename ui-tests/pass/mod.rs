@@ -156,6 +156,7 @@ twins! {
     roles_given_a_tool
     roles_missing_bind
     roles_wrong_bind_type
+    saga_comma_before_undo
     saga_overwrites_undo_input
     saga_overwrites_undo_key
     saga_undo_unwritten

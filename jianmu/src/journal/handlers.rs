@@ -198,7 +198,8 @@ impl Table {
     /// Puts in doubt what the handlers after the effect at `key` did in earlier attempts. That effect has just happened.
     #[inline]
     pub fn doubt_later_handlers(&mut self, key: &Key) {
-        if !self.has_handlers || self.records.get(key).is_none_or(|record| record.is_of_handler) {
+        let is_ordinary = |record: &Record| !record.is_of_handler && record.input.is_some();
+        if !(self.has_handlers && self.records.get(key).is_some_and(is_ordinary)) {
             return;
         }
         let place = self.places.of(key.entry).map(|it| it.place()).unwrap_or_default();

@@ -56,9 +56,11 @@ impl Ctx {
 }
 
 impl Journal {
-    /// Makes the run keep the records of failed work, until its supervisor has decided on a restart.
-    pub fn supervise(&self) {
-        self.table().failed_rounds = Some(Vec::new());
+    /// Makes the run keep the records of failed work, until its supervisor has decided on a restart. A restart starts the
+    /// `replayed_loops` over.
+    pub fn supervise(&self, replayed_loops: Vec<u32>) {
+        let table = &mut *self.table();
+        (table.failed_rounds, table.replayed_loops) = (Some(Vec::new()), replayed_loops);
     }
 
     pub fn is_supervised(&self) -> bool {
@@ -88,10 +90,10 @@ impl Journal {
         });
     }
 
-    /// Whether the round of `mark` has been forgotten, or is a remembered round that its `while` has gone past.
+    /// Whether the round of `mark` has been forgotten, or is a remembered round that its `while` has gone past for good.
     pub fn has_marked_round_ended(&self, mark: &WorkMark) -> bool {
         let Some(entry) = mark.endless_round else { return false };
-        let places = &self.table().places;
+        let Table { places, replayed_loops, .. } = &*self.table();
         let Some(marked) = places.of(entry) else { return true };
         let [frames @ .., Frame(looping, round), Frame(body, _)] = marked.place() else {
             return false;
@@ -102,6 +104,7 @@ impl Journal {
         };
         // A `repeat_forever` has no frame of its own.
         *body == looping + 1
+            && !replayed_loops.contains(looping)
             && places
                 .entries_in(Region { frames, nodes: *looping..*body })
                 .into_iter()

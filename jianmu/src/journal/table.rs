@@ -73,6 +73,8 @@ pub(super) struct Table {
     pub endings: Vec<Ending>,
     /// In a supervised run, the entries of the rounds that have failed in this tick.
     pub failed_rounds: Option<Vec<u64>>,
+    /// In a supervised run, the `while`s that a restart starts over, so that each round gets its mail again.
+    pub replayed_loops: Vec<u32>,
     /// Whether any record has been that of an error handler, or been put in doubt by one. It spares other runs a search.
     pub has_handlers: bool,
     /// How the lists have changed since earlier attempts, by the entry of each `for_each`.

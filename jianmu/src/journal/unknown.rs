@@ -95,7 +95,8 @@ impl Table {
             Answer::Deny(reason) => Stage::Denied(reason),
             _ => Stage::Allowed,
         };
-        self.tell_saga(key, matches!(stage, Stage::Settled(_)).then_some(Trace::Settled));
+        let has_happened = matches!(stage, Stage::Settled(_));
+        self.tell_saga(key, has_happened.then_some(Trace::Settled));
         // A call that did not happen leaves nothing for a model's next one to take up.
         if matches!(stage, Stage::Allowed) && self.interrupted.contains(key) {
             self.drop_interrupted(key);
@@ -111,6 +112,8 @@ impl Table {
         });
         if !has_work {
             self.remove(key);
+        } else if has_happened && !was_doubted {
+            self.doubt_later_handlers(key);
         }
     }
 

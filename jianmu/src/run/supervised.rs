@@ -72,6 +72,8 @@ impl<S: State> Runner<S> {
         }
         let root = std::mem::replace(&mut self.tree.root, Vacant.boxed());
         self.tree.root = Supervised(root).boxed();
-        self.tree.run.shared().journal.supervise();
+        let counted = self.tree.run.work.iter().flat_map(|work| &work.loops.counted);
+        let replayed = counted.filter(|it| it.starts_over_with_tree).map(|it| it.id).collect();
+        self.tree.run.shared().journal.supervise(replayed);
     }
 }

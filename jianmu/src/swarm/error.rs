@@ -57,6 +57,9 @@ pub enum SwarmError {
     /// A name, a task, a payload or a setting is not what it must be.
     #[error("{0}")]
     Invalid(String),
+    /// The host has denied a send or a spawn that it was asked about. An agent that fails with it is not restarted.
+    #[error("{0}")]
+    Denied(String),
     /// A payload or a task is too large.
     #[error("the message has {bytes} bytes, and `max_message_bytes` is {limit}")]
     #[non_exhaustive]
@@ -123,7 +126,7 @@ pub enum SwarmError {
 impl SwarmError {
     /// The host has denied the send or the spawn of this `name`.
     pub(super) fn denied(name: &str, reason: &str) -> Self {
-        Self::Invalid(format!("the host has denied the {name}: {reason}"))
+        Self::Denied(format!("the host has denied the {name}: {reason}"))
     }
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct Loops {
     /// Each leaf that holds the counter of a loop around it as `&mut`, with that port. The counter says which work
     /// the leaf does, so it is a part of the leaf's input.
     pub counter_ports: Vec<(u32, Name)>,
+    /// The `repeat_forever`s that collect messages for a limited time, and whose rounds are remembered by their numbers.
+    pub windows: Vec<u32>,
 }
 
 /// A `while` whose counter each attempt of some node around it sets afresh, or may set.
@@ -33,6 +35,8 @@ pub(crate) struct CountedLoop {
     pub id: u32,
     /// The innermost `retry`, reactive composite or saga that always starts the loop over.
     pub restarted_by: Option<u32>,
+    /// Whether a swarm's restart always starts the loop over.
+    pub starts_over_with_tree: bool,
     /// Whether a node nearer to the loop may enter it again with its counter as it was.
     pub can_go_on: bool,
     /// The keys that make up the counter, if only their values can show whether it has been reset.

@@ -17,11 +17,11 @@ use crate::core::failure::Reason;
 use crate::core::outline::{Limit, NodeId, NodeInfo, Outline};
 use crate::core::status::Status;
 use crate::journal::work::Frame;
-use crate::tick::Tick;
 use crate::tick::node::Node;
 use crate::tick::progress::Progress;
 use crate::tick::stopping::Postponed;
 use crate::tick::timer::Timer;
+use crate::tick::{RunState, Tick};
 
 /// How many failed rounds that change nothing follow each other at once, before they are paced.
 const UNPACED_ROUNDS: u64 = 100;
@@ -120,8 +120,9 @@ impl Rounds {
     }
 
     /// Whether a later attempt finds each round again by its number.
-    fn are_numbered(self) -> bool {
-        matches!(self, Self::Repeat(_))
+    fn are_numbered(self, id: &NodeId, run: &RunState) -> bool {
+        let Some(work) = &run.work else { return false };
+        matches!(self, Self::Repeat(_)) || work.loops.windows.contains(&id.index())
     }
 
     /// Whether going round is only polling, given that round number `round` changed nothing.
@@ -223,7 +224,7 @@ impl<A, N> Loop<A, N> {
         if !*this.child_running && matches!(this.rounds, Rounds::Retry(_)) {
             tick.restart_loops(this.id);
         }
-        let is_in_frame = tick.run.work.is_some() && this.rounds.are_numbered();
+        let is_in_frame = this.rounds.are_numbered(this.id, tick.run);
         if is_in_frame {
             tick.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));
         }
@@ -337,7 +338,7 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
         if A::EXISTS {
             this.postponed.persist(this.id, progress);
         }
-        if *this.child_running && this.rounds.are_numbered() {
+        if *this.child_running && this.rounds.are_numbered(this.id, progress.run) {
             progress.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));
             this.child.persist(progress);
             progress.run.leave_frame();

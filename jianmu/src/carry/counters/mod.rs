@@ -10,6 +10,7 @@
 
 mod flow;
 pub(crate) mod memory;
+pub(super) mod windows;
 
 use std::collections::BTreeSet;
 
@@ -38,7 +39,9 @@ pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
         "repeat" => node.written.is_some_and(|written| !written.tests.is_empty()),
         _ => false,
     };
-    if !tree.entries().iter().any(tests_keys) {
+    let has = |kinds: &[&str]| tree.entries().iter().any(|node| kinds.contains(&node.info.kind));
+    let may_have_window = || has(&["repeat_forever"]) && has(&["receive", "receive_mail"]);
+    if !(tree.entries().iter().any(tests_keys) || may_have_window()) {
         return Loops::default();
     }
     let shape = Shape::of(tree);
@@ -46,7 +49,9 @@ pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
     let ports = |id| Loop { shape: &shape, id, attempter: 0 }.counter_ports(&counted);
     let is_loop =
         |id: &usize| matches!(shape.form(*id), Form::Loop(Decorator::While | Decorator::Repeat(_)));
-    Loops { counter_ports: shape.branch(0).filter(is_loop).flat_map(ports).collect(), counted }
+    let counter_ports = shape.branch(0).filter(is_loop).flat_map(ports).collect();
+    let windows = shape.branch(0).filter(|id| windows::is_window(&shape, *id));
+    Loops { windows: windows.map(|id| id as u32).collect(), counter_ports, counted }
 }
 
 /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
@@ -95,10 +100,13 @@ fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
         let mut unsure = outermost_unsure.into_iter().chain(whole_tree);
         let unclear_counter = unsure.find_map(|it| under(it).unclear_counter());
         let can_go_on = restarted_by.is_none() || restarted_by != nearest;
+        let starts_over_with_tree =
+            has_outer_attempts && (restarted_by.is_some() || under(0).starts_over());
         let (id, restarted_by) = (id as u32, restarted_by.map(|it| it as u32));
         (restarted_by.is_some() || !compared_keys.is_empty()).then_some(CountedLoop {
             id,
             restarted_by,
+            starts_over_with_tree,
             can_go_on,
             compared_keys,
             unclear_counter,

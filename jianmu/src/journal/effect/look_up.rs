@@ -311,6 +311,10 @@ impl<'a> Recorded<'a> {
             if table.records.get(&effect.key).is_some_and(|record| record.is_earlier) {
                 table.places.note_reuse(effect.key.entry, name);
             }
+            // A handler that this attempt has passed does not come after the code's later steps.
+            if table.records.get(&effect.key).is_some_and(|record| record.is_of_handler) {
+                table.edit(&effect.key, |record| record.is_earlier = false);
+            }
             table.note_result_used(&effect.key);
             table.end_work(effect.key.entry, &effect.key.scope());
             let saga_step = table.records.get(&effect.key).and_then(|record| record.saga_step);

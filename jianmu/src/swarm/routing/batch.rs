@@ -9,8 +9,6 @@ use crate::mail::{Mail, MailId};
 #[derive(Default)]
 pub(in crate::swarm) struct Batch {
     mail: Vec<Mail>,
-    /// The first piece of the batch in which mail last became a dead letter, and how often that has happened in that batch.
-    dead_letters: Option<(MailId, u32)>,
 }
 
 impl Batch {
@@ -29,13 +27,8 @@ impl Batch {
         std::mem::take(&mut self.mail)
     }
 
-    /// Notes that the last piece is to become a dead letter. Gives how many pieces have now failed behind the same earlier
-    /// mail, or 0 if there is no earlier mail.
-    pub fn count_dead_letter(&mut self) -> u32 {
-        let [first, _, ..] = &self.mail[..] else { return 0 };
-        let earlier = self.dead_letters.take().filter(|(id, _)| id == first.id());
-        let count = earlier.map_or(1, |(_, count)| count + 1);
-        self.dead_letters = Some((first.id().clone(), count));
-        count
+    /// The id of the first piece, if more mail has come after it.
+    pub fn earlier_mail(&self) -> Option<&MailId> {
+        self.mail.split_last()?.1.first().map(Mail::id)
     }
 }

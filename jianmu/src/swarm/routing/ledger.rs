@@ -51,6 +51,9 @@ pub(in crate::swarm) struct Ledger {
     /// The last mail in hand that became a dead letter. A replay passes over it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dropped: Option<MailId>,
+    /// The first piece of the last batch in which mail has become a dead letter, and how often that has happened there.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_batch: Option<Box<(MailId, u32)>>,
     pub outbox: VecDeque<Outgoing>,
 }
 
@@ -130,6 +133,14 @@ impl Ledger {
             follows_mail,
             work,
         });
+    }
+
+    /// Counts a dead letter behind the mail `first` of the same batch, and gives the count.
+    pub fn count_dead_letter_behind(&mut self, first: MailId) -> u32 {
+        let earlier = self.failing_batch.take().filter(|batch| batch.0 == first);
+        let count = earlier.map_or(1, |batch| batch.1.saturating_add(1));
+        self.failing_batch = Some(Box::new((first, count)));
+        count
     }
 
     pub fn stop_awaiting(&mut self, request: u64) {

@@ -26,10 +26,10 @@ use crate::swarm::{Restart, SwarmError};
 const MAX_DEAD_LETTERS_OF_BATCH: u32 = 3;
 
 fn is_final(failure: &Failure) -> bool {
-    let is_limit = |cause: &(dyn std::error::Error + 'static)| {
-        matches!(cause.downcast_ref(), Some(SwarmError::Limit { .. }))
+    let is_limit_or_denial = |cause: &(dyn std::error::Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(SwarmError::Limit { .. } | SwarmError::Denied(_)))
     };
-    failure.stops_retries() || failure.causes().any(is_limit)
+    failure.stops_retries() || failure.causes().any(is_limit_or_denial)
 }
 
 impl Supervisor {
@@ -161,7 +161,9 @@ impl Supervisor {
             return Some(failures);
         }
         // The fault may lie in earlier mail of the same batch, which would turn all later mail into dead letters.
-        if mailbox.state().batch.count_dead_letter() > MAX_DEAD_LETTERS_OF_BATCH {
+        let first = mailbox.state().batch.earlier_mail().cloned();
+        let count = |first| mailbox.write(|ledger| ledger.count_dead_letter_behind(first));
+        if first.map(count) > Some(MAX_DEAD_LETTERS_OF_BATCH) {
             return None;
         }
         self.make_dead_letter(

@@ -1,0 +1,33 @@
+//! A `repeat_forever` that collects signals or mail for a limited time, into a key that each attempt empties first.
+//!
+//! Only the same messages can fill that key again. So the engine remembers the rounds of such a loop by their numbers, as
+//! it does those of a `repeat(n)`.
+
+use jianmu_rules::{Composite, Decorator, Mode};
+
+use super::attempter_of;
+use super::flow::Loop;
+use crate::carry::shape::{Form, FullKey, Shape};
+
+/// Whether the node `id` is such a loop.
+pub(in crate::carry) fn is_window(shape: &Shape, id: usize) -> bool {
+    if shape.form(id) != Form::Loop(Decorator::Forever) {
+        return false;
+    }
+    let looping = Loop { shape, id, attempter: attempter_of(shape, id).unwrap_or(0) };
+    let limits_time = |outer: usize| match shape.form(outer) {
+        Form::Decorator(Decorator::TimeLimit) => true,
+        Form::SideBySide(Composite::Race | Composite::ParallelAny) => {
+            shape.children(outer).any(|child| shape.nodes[child].kind == "wait")
+        }
+        _ => false,
+    };
+    let mut around = shape.ancestors(id).take_while(|outer| *outer > looping.attempter);
+    let Some(limit) = around.find(|outer| limits_time(*outer)) else { return false };
+    let is_read_later = |key: &FullKey| {
+        let later = shape.nodes[limit].end..shape.nodes[looping.attempter].end;
+        let mut uses = later.flat_map(|id| shape.full_keys(id));
+        uses.any(|(used, mode)| mode != Mode::Store && used.overlaps(key))
+    };
+    looping.takes_messages() && looping.reset_totals().iter().any(is_read_later)
+}
