@@ -315,3 +315,24 @@ async fn a_second_charge_whose_reply_is_lost_still_puts_the_refund_in_doubt() {
     settle(&mut runner, happened()).await;
     assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "refund");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_saga_does_not_finish_a_step_whose_every_try_is_a_new_charge() {
+    #[node]
+    async fn slow_charge(bank: &Bank, cx: &Ctx) -> Result<(), StepError> {
+        let charge = async |key| {
+            bank.act("charge", key, NOW).await?;
+            std::future::pending::<Result<(), BoxError>>().await
+        };
+        cx.step("charge", charge).await
+    }
+    let bank = Bank::default();
+    let mut runner = runner(tree! { <Order> saga {
+        retry(2, afresh) { timeout(SECOND) { slow_charge(bank = bank.clone()) } } undo { splice(REFUND(&bank)) },
+    } });
+    for _ in 0..2 {
+        settle(&mut runner, Answer::Value(().into())).await;
+    }
+    request_of(&mut runner, RequestKind::FailedUndo).await;
+    assert_eq!(bank.done(), ["charge", "charge"]);
+}

@@ -160,6 +160,32 @@ async fn a_first_choice_asks_before_it_runs_after_its_fallback_has() {
 }
 
 #[tokio::test]
+async fn any_first_choice_asks_even_if_its_fallback_has_failed_after_it_paid() {
+    #[node]
+    async fn card_once(id: u32, cx: &Ctx) -> Result<u32, StepError> {
+        cx.step("card", |key| act("card", id, key, cx)).once_per_run().await
+    }
+    type Choice = fn() -> BoxNode<Shop>;
+    let choices: [(Choice, _); 3] = [
+        (|| tree! { <Shop> step(what = "card", id) -> _ }.boxed(), "card?"),
+        (|| tree! { <Shop> card_once(id) -> _ }.boxed(), "card?"),
+        (
+            || {
+                tree! { <Shop> react(&mut chat, prompt = "Sell.", agent = clerk(&["503", "bill", "."])) -> _ }.boxed()
+            },
+            "bill?",
+        ),
+    ];
+    for (first, asked) in choices {
+        let tree = || {
+            tree! { <Shop> retry(2) { selector { splice(first()), sequence { step(what = "bank", id) -> _, fail_once(&mut tries) } } } }
+                .boxed()
+        };
+        expect(tree, &["card 1"], denial(), &format!("bank 1, {asked}")).await;
+    }
+}
+
+#[tokio::test]
 async fn a_step_after_a_reused_fallback_does_not_put_that_fallback_in_doubt() {
     #[node]
     async fn buy(id: u32, cx: &Ctx) -> Result<u32, StepError> {

@@ -110,6 +110,20 @@ async fn a_request_that_a_handler_has_undone_is_put_to_the_host() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pre_emption_does_not_answer_for_the_host() {
+    for role in ["tree", "function"] {
+        for (swarm, ledger) in shops().await {
+            named(&swarm, "echo", "bank").await;
+            let shop = named(&swarm, role, "shop").await;
+            tokio::time::sleep(Duration::from_secs(9)).await;
+            shop.preempt("news").await.unwrap();
+            answer(&swarm, Answer::Approve).await;
+            assert_eq!(ledger.lines(), ["bank: charge", "bank: refund"], "{role}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_that_the_host_lets_stand_or_denies_is_not_sent_again() {
     for role in ["tree", "function", "leaf", "sender"] {
         for reply in [Answer::Value(true.into()), Answer::Deny("closed".into())] {

@@ -110,6 +110,8 @@ pub struct NodeInfo {
     pub(crate) can_wait: bool,
     /// Whether the node can return `Running`. A sync function can do that too.
     pub(crate) can_run_on: bool,
+    /// Whether the node is a `retry` whose every try is new work.
+    pub(crate) tries_afresh: bool,
     pub(crate) limit: Option<Limit>,
     /// The name and type of a value of the node's that cannot be stored.
     pub(crate) unsaved: Option<(&'static str, &'static str)>,
@@ -128,6 +130,7 @@ impl NodeInfo {
             is_function: false,
             can_wait: false,
             can_run_on: true,
+            tries_afresh: false,
             limit: None,
             unsaved: None,
         }

@@ -287,15 +287,16 @@ impl Journal {
     pub fn end_handler(
         &self,
         handler: Region<'_>,
-        has_succeeded: bool,
+        always_fails: bool,
         may_undo: impl Fn(u32) -> bool,
     ) {
         let table = &mut *self.table();
         let entries = table.places.entries_in(handler.clone());
         let mut effects = Vec::from_iter(entries.into_iter().flat_map(|it| table.effects_of(it)));
-        for key in effects.iter().filter(|_| has_succeeded) {
-            table.has_handlers = true;
-            table.edit(key, |record| record.is_of_fallback = true);
+        for key in &effects {
+            if table.records[key].is_no_fallback != always_fails {
+                table.edit(key, |record| record.is_no_fallback = always_fails);
+            }
         }
         effects.retain(|key| !table.records[key].is_of_handler);
         let Some(first) = effects.first() else { return };

@@ -207,9 +207,10 @@ pub(super) struct Record {
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
-    /// Whether it is the effect of a later child of a `selector` or a `catch`, which has succeeded.
+    /// Whether it is known not to do the job of an earlier child of its `selector` or `catch`: its branch has a
+    /// `force_failure`, or the host has had that child run as well.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_of_fallback: bool,
+    pub is_no_fallback: bool,
     /// For a step, the name of the step of the same code that had just failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows_failure_of: Option<Box<str>>,
@@ -244,7 +245,7 @@ impl Record {
             is_in_private_chat: false,
             doubt: Doubt::None,
             is_of_handler: false,
-            is_of_fallback: false,
+            is_no_fallback: false,
             follows_failure_of: None,
             inner_inputs: Vec::new(),
             was_sent: false,

@@ -197,8 +197,7 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
-        self.has_handlers |=
-            record.is_of_handler || record.is_of_fallback || !record.doubt.is_none();
+        self.has_handlers |= record.is_of_handler || !record.doubt.is_none();
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());
         }

@@ -169,7 +169,7 @@ impl Tick<'_> {
             {
                 let has_succeeded = succeeded == Some(child);
                 let may_undo = |leaf| handler.may_undo(leaf, has_succeeded);
-                self.run.shared().journal.end_handler(region, has_succeeded, may_undo);
+                self.run.shared().journal.end_handler(region, handler.always_fails(), may_undo);
             }
         }
     }

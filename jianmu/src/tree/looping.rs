@@ -357,8 +357,9 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
             | Rounds::Repeat(n)
             | Rounds::UntilSuccess(n) => Some(Limit::Rounds(n)),
         };
+        let tries_afresh = matches!(self.rounds, Rounds::RetryAfresh(_));
         outline.node(
-            NodeInfo { limit, ..NodeInfo::built_in(self.rounds.name()) },
+            NodeInfo { limit, tries_afresh, ..NodeInfo::built_in(self.rounds.name()) },
             &self.id,
             |outline| {
                 outline.child(self.child_running, |outline| self.child.describe(outline));

@@ -48,6 +48,11 @@ impl Description {
 }
 
 impl Handler<'_> {
+    /// Whether it is there to tidy up after a failure, and not to do the job in another way.
+    pub fn always_fails(&self) -> bool {
+        self.tree.nodes_in(self.nodes.clone()).iter().any(|node| is_built_in(node, "force_failure"))
+    }
+
     /// Whether it may have undone the effects of the earlier leaf `id`.
     pub fn may_undo(&self, id: u32, has_succeeded: bool) -> bool {
         if self.is_outright && !has_succeeded {

@@ -1,12 +1,13 @@
 //! Whether another effect may already have done the job of an effect that is new to the journal. If so, the host is asked.
 //!
-//! That other effect is a fallback which has succeeded, the same effect in another branch of a `selector` or a `catch`, or
+//! That other effect is a fallback, the same effect in another branch of a `selector` or a `catch`, or
 //! the same effect for an item of a [list that has changed](crate::journal::changed_lists).
 
 use super::{Effect, Owner};
 use crate::journal::RUN_ENTRY;
 use crate::journal::ctx::Ctx;
 use crate::journal::record::{Key, Lifetime, Record};
+use crate::journal::recorder::is_receive;
 use crate::journal::table::Table;
 
 const IN_OTHER_BRANCH: &str = "it has not run here, but it has succeeded with the same input in another branch of a \
@@ -18,14 +19,17 @@ impl Effect<'_> {
         let is_of_node = matches!(self.lifetime, Lifetime::Work | Lifetime::Idempotent)
             && matches!(self.owner, Owner::Node(_))
             && self.key.entry != RUN_ENTRY;
-        if !(is_of_node || self.identity.is_some()) || table.records.contains_key(&self.key) {
+        let is_once_per_run = self.key.entry == RUN_ENTRY && self.lifetime == Lifetime::Work;
+        if !(is_of_node || is_once_per_run || self.identity.is_some())
+            || table.records.contains_key(&self.key)
+        {
             return None;
         }
         // The host has been asked already, and has said to run it again.
         if table.replaced_seed(&self.key).is_some() {
             return None;
         }
-        if is_of_node && let Some(fallback) = self.fallbacks(table).first() {
+        if let Some(fallback) = self.fallbacks(table).first() {
             return Some(format!(
                 "it has not succeeded, but in an earlier attempt `{}` ran in its place; deny it to stay with that \
                 fallback, or approve to run it as well; to be spared this question, mark a check or a handler that \
@@ -33,7 +37,8 @@ impl Effect<'_> {
                 table.name_of(fallback)
             ));
         }
-        if self.identity.is_none() && !(self.lifetime == Lifetime::Work && self.is_of_leaf()) {
+        let is_at_most_once = is_of_node && self.lifetime == Lifetime::Work;
+        if self.identity.is_none() && !(is_at_most_once && self.is_of_leaf()) {
             return None;
         }
         // A step with no step key, in a node that reads no key, may do anything.
@@ -48,7 +53,7 @@ impl Effect<'_> {
     /// Notes that the host has allowed the effect, and with it the rest of its branch.
     pub(super) fn overrule_fallbacks(&self, table: &mut Table) {
         for key in self.fallbacks(table) {
-            table.edit(&key, |record| record.is_of_fallback = false);
+            table.edit(&key, |record| record.is_no_fallback = true);
         }
     }
 
@@ -59,24 +64,32 @@ impl Effect<'_> {
 
     /// The effects that an earlier attempt has run because this effect, or its branch, had failed.
     fn fallbacks(&self, table: &Table) -> Vec<Key> {
-        if !table.has_handlers {
-            return Vec::new();
-        }
         let follows_own_failure = |(key, record): &(&Key, &Record)| {
             record.follows_failure_of.as_deref() == Some(self.key.own_name())
                 && key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
         };
-        let steps = table.within(self.key.entry, self.key.outer_scope());
-        let mut keys =
-            Vec::from_iter(steps.filter(follows_own_failure).map(|(key, _)| key.clone()));
-        for branches in self.cx.other_branches(table).iter().filter(|_| self.is_of_leaf()) {
-            let later = branches.later_records(table).into_iter();
-            keys.extend(later.filter(|key| table.records[key].is_of_fallback));
+        let mut keys = Vec::new();
+        if table.has_handlers {
+            let steps = table.within(self.key.entry, self.key.outer_scope());
+            keys.extend(steps.filter(follows_own_failure).map(|(key, _)| key.clone()));
+        }
+        if self.identity.is_some() || self.is_of_leaf() {
+            // `repeats` compares one call of a model with another.
+            let is_fallback = |record: &Record| {
+                !record.is_no_fallback && (self.identity.is_none() || record.identity.is_none())
+            };
+            for branches in self.cx.other_branches(table) {
+                let later = branches.later_records(table).into_iter();
+                keys.extend(later.filter(|key| is_fallback(&table.records[key])));
+            }
         }
         // A handler that is itself in doubt was a refund, and the host has had the charge made again.
         keys.retain(|key| {
             let record = &table.records[key];
-            record.is_earlier && record.doubt.is_none() && table.has_happened(key)
+            record.is_earlier
+                && record.doubt.is_none()
+                && table.has_happened(key)
+                && !is_receive(&key.name)
         });
         keys
     }

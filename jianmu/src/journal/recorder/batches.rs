@@ -2,6 +2,7 @@
 //! [dead letter](crate::journal::dead_letters).
 
 use super::log::{Address, Log, MARK, Value};
+use super::operation::Stage;
 use super::{Operation, Recorder, Scope, State};
 use crate::journal::dead_letters::Sought;
 use crate::journal::record::{Key, Subject};
@@ -64,7 +65,7 @@ impl Recorder {
 impl Operation<'_> {
     /// Asks the host whether this write is the same work as one that was set aside, or that an error handler may have
     /// undone. The host is shown `name` and `details`.
-    pub async fn ask_if_in_doubt(&self, name: &str, details: serde_json::Value) -> Verdict {
+    pub async fn ask_if_in_doubt(&mut self, name: &str, details: serde_json::Value) -> Verdict {
         let recorder = self.recorder;
         let journal = &recorder.shared.journal;
         let halted = self.address.key_if_halted(recorder);
@@ -73,6 +74,11 @@ impl Operation<'_> {
         let subject = Subject { path, name: name.to_owned(), details };
         let key = if was_halted { halted } else { self.address.key(recorder) };
         let sought = recorder.sought(&key, Some(self.input()));
-        journal.wait_for_verdict(sought, (recorder.entry, recorder.outer), subject).await
+        // A halt during the wait must leave the earlier attempt's record as it is.
+        self.stage = Stage::Replayed;
+        let verdict =
+            journal.wait_for_verdict(sought, (recorder.entry, recorder.outer), subject).await;
+        self.stage = Stage::Open;
+        verdict
     }
 }

@@ -23,7 +23,7 @@ pub(crate) enum Action {
 pub(super) enum Stage {
     /// Dropping it now records that the code gave it up.
     Open,
-    /// It was given up the first time, and is being sat out.
+    /// Dropping it now changes no record: it is being sat out, or it waits for the host's verdict.
     Replayed,
     Finished,
 }

@@ -50,7 +50,7 @@ impl Letter<'_> {
     async fn ask_if_in_doubt(
         &self,
         payload: &Value,
-        operation: &Operation<'_>,
+        operation: &mut Operation<'_>,
     ) -> Result<(), SwarmError> {
         let (name, to) = match self {
             Self::To(to) => ("send", to.clone()),
@@ -210,7 +210,7 @@ impl Participant {
             recorder.begin(Action::Write("send", letter.digest(payload.as_ref().ok())));
         if operation.may_share_work
             && let Ok(payload) = &payload
-            && let Err(denial) = Box::pin(letter.ask_if_in_doubt(payload, &operation)).await
+            && let Err(denial) = Box::pin(letter.ask_if_in_doubt(payload, &mut operation)).await
         {
             operation.finish();
             return Err(denial);

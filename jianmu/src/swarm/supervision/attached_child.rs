@@ -37,7 +37,7 @@ impl Participant {
     pub(super) async fn ask_if_in_doubt(
         &self,
         order: &Spawn,
-        operation: &Operation<'_>,
+        operation: &mut Operation<'_>,
     ) -> Result<(), SwarmError> {
         let details =
             json!({ "role": order.role, "task": order.task.as_ref().ok(), "id": order.id });

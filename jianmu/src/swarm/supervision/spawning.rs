@@ -91,7 +91,7 @@ impl Participant {
         let is_kept = order.link != ParentLink::Leaf;
         if is_kept
             && operation.may_share_work
-            && let Err(denial) = self.ask_if_in_doubt(order, &operation).await
+            && let Err(denial) = self.ask_if_in_doubt(order, &mut operation).await
         {
             operation.finish();
             return Err(denial);

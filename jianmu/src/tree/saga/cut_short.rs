@@ -34,11 +34,10 @@ impl<U: AsRef<[bool]>> Plan<U> {
     /// whose undone steps it would do again.
     fn cannot_be_finished(&self, tick: &Tick<'_>) -> bool {
         let nodes = tick.nodes_of_child(&self.id, self.progress.child);
-        let form =
-            |id| tick.run.tree()?.get(id).filter(|it| !it.info.is_function).map(|it| it.info.kind);
-        nodes.clone().any(|id| match form(id) {
-            Some("while" | "repeat_forever" | "loop_until_success") => true,
-            Some("saga") => id != nodes.start,
+        let form = |id| Some(&tick.run.tree()?.get(id)?.info).filter(|info| !info.is_function);
+        nodes.clone().any(|id| match form(id).map(|info| (info.kind, info.tries_afresh)) {
+            Some(("while" | "repeat_forever" | "loop_until_success", _) | ("retry", true)) => true,
+            Some(("saga", _)) => id != nodes.start,
             _ => false,
         })
     }
