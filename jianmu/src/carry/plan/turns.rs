@@ -23,7 +23,7 @@ pub(super) fn retriers_of(shape: &Shape, id: usize) -> impl Iterator<Item = usiz
     shape.ancestors(id).zip(children).filter(is_retrier).map(|(outer, _)| outer)
 }
 
-/// The turns whose calls the old tree does not keep: each old loop of an agent's rounds, with its new one.
+/// The turns whose calls the old tree does not keep: each old agent, or loop of rounds, with its new one.
 pub(super) fn unkept_turns(matching: &Matching<'_>) -> Vec<(usize, usize)> {
     let old = matching.old;
     let is_unkept =
@@ -31,6 +31,9 @@ pub(super) fn unkept_turns(matching: &Matching<'_>) -> Vec<(usize, usize)> {
     let turn_of = |leaf: usize| {
         let was = old.ancestors(leaf).find(|it| old.nodes[*it].kind == "loop_until_success");
         let was = was.unwrap_or(leaf);
+        // A node inside the agent's own subtree continues the same chat, which holds the finished calls.
+        let is_agent = |id: &usize| ["react", "respond"].contains(&&*old.nodes[*id].kind);
+        let was = old.ancestors(was).find(is_agent).unwrap_or(was);
         Some((was, matching.counterpart(was)?))
     };
     old.branch(0).filter(is_unkept).filter_map(turn_of).collect()
