@@ -186,6 +186,23 @@ async fn any_first_choice_asks_even_if_its_fallback_has_failed_after_it_paid() {
 }
 
 #[tokio::test]
+async fn a_first_choice_that_the_host_lets_run_still_needs_its_approval() {
+    /// Charges.
+    #[tool(approval)]
+    async fn card(id: u32, cx: &Ctx) -> Result<u32, BoxError> {
+        act("card", id, cx.idempotency_key(), cx).await
+    }
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            selector { sequence { check(|s| s.tries > 0), card(id) -> _ }, step(what = "bank", id) -> _ },
+            fail_once(&mut tries),
+        } } }
+        .boxed()
+    };
+    expect(tree, &[], Answer::Approve, "bank 1, card?, card?, card 1").await;
+}
+
+#[tokio::test]
 async fn a_step_after_a_reused_fallback_does_not_put_that_fallback_in_doubt() {
     #[node]
     async fn buy(id: u32, cx: &Ctx) -> Result<u32, StepError> {

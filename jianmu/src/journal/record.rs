@@ -217,6 +217,9 @@ pub(super) struct Record {
     /// For a model's call that has finished, the inputs of the effects that have happened inside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inner_inputs: Vec<u64>,
+    /// Whether it needs an approval, and the host has so far been asked only whether it is new work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_approval: bool,
     /// Whether it is idempotent, and an earlier attempt has sent it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_sent: bool,
@@ -248,6 +251,7 @@ impl Record {
             is_no_fallback: false,
             follows_failure_of: None,
             inner_inputs: Vec::new(),
+            lacks_approval: false,
             was_sent: false,
             is_earlier: false,
         }

@@ -108,14 +108,11 @@ impl<'a> Effect<'a> {
             return Ok(RecordedStage::Denied(reason));
         }
         if self.follows_success_of_loop(table) {
-            self.start_afresh(table);
-            self.put_to_host(table, intent, LOOP_HAS_SUCCEEDED);
+            self.ask_before_first_run(table, intent, LOOP_HAS_SUCCEEDED);
         } else if self.may_have_had_other_fields(table, intent) {
-            self.start_afresh(table);
-            self.put_to_host(table, intent, FIELDS_HAVE_CHANGED);
+            self.ask_before_first_run(table, intent, FIELDS_HAVE_CHANGED);
         } else if let Some(note) = self.doubt_about_new_effect(table) {
-            self.start_afresh(table);
-            self.put_to_host(table, intent, &note);
+            self.ask_before_first_run(table, intent, &note);
         }
         if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
             table.edit(&self.key, |record| record.doubt = Doubt::Asked);
@@ -130,16 +127,20 @@ impl<'a> Effect<'a> {
             return Err(Activity::Settling);
         }
         if let Some(doubt) = self.doubt_about_repeat(table) {
-            self.start_afresh(table);
-            self.put_to_host(table, intent, &doubt);
+            self.ask_before_first_run(table, intent, &doubt);
             return self.read_record(table, intent);
         }
         if matches!(recorded_stage, RecordedStage::Allowed) {
             self.overrule_fallbacks(table);
         }
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
+        let lacks_approval = table.records.get(&self.key).is_some_and(|it| it.lacks_approval);
         match recorded_stage {
             RecordedStage::New => self.start_afresh(table),
+            RecordedStage::Allowed if lacks_approval => {
+                self.start_afresh(table);
+                return Ok(RecordedStage::Asked);
+            }
             // The host has allowed another call than this.
             RecordedStage::Allowed if has_other_input && intent.approval.is_some() => {
                 self.start_afresh(table);
@@ -159,6 +160,13 @@ impl<'a> Effect<'a> {
             table.edit(&self.key, |record| record.lifetime = self.lifetime);
         }
         Ok(recorded_stage)
+    }
+
+    /// Asks the host whether a new effect is to run. That answer does not replace an approval that the effect needs.
+    fn ask_before_first_run(&self, table: &mut Table, intent: Intent<'_>, note: &str) {
+        self.start_afresh(table);
+        table.edit(&self.key, |record| record.lacks_approval = intent.approval.is_some());
+        self.put_to_host(table, intent, note);
     }
 
     /// Whether it is new, and the loop around it has succeeded in an earlier attempt with another use of the same step.

@@ -1,7 +1,7 @@
 //! Whether another effect may already have done the job of an effect that is new to the journal. If so, the host is asked.
 //!
-//! That other effect is a fallback, the same effect in another branch of a `selector` or a `catch`, or
-//! the same effect for an item of a [list that has changed](crate::journal::changed_lists).
+//! That other effect is a fallback, the same effect in another branch of a `selector` or a `catch`, or the same
+//! effect for an item of a [list that has changed](crate::journal::changed_lists).
 
 use super::{Effect, Owner};
 use crate::journal::RUN_ENTRY;
