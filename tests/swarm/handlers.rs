@@ -174,10 +174,10 @@ async fn collector(cx: &Ctx) -> Result<(), BoxError> {
 
 #[tokio::test(start_paused = true)]
 async fn a_batch_that_keeps_failing_ends_its_agent_and_no_mail_vanishes() {
-    for mail in [&["a", "b", "bad"][..], &["bad", "a", "b", "c", "d", "e", "f"]] {
+    for mail in [vec!["a", "b", "bad"], [&["bad"][..], &["a"; 13]].concat()] {
         for (swarm, _) in shops().await {
             let agent = named(&swarm, "collector", "shop").await;
-            for text in mail {
+            for text in &mail {
                 swarm.send("shop", text).await.unwrap();
             }
             assert!(failure(&agent).await.contains("bad mail"));

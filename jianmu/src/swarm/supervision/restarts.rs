@@ -23,7 +23,7 @@ use crate::swarm::routing::receiving::digest_of;
 use crate::swarm::{Restart, SwarmError};
 
 /// How many pieces of mail can become dead letters behind the same earlier mail, before the agent ends as failed.
-const MAX_DEAD_LETTERS_OF_BATCH: u32 = 3;
+const MAX_DEAD_LETTERS_OF_BATCH: u32 = 10;
 
 fn is_final(failure: &Failure) -> bool {
     let is_limit_or_denial = |cause: &(dyn std::error::Error + 'static)| {
