@@ -11,8 +11,10 @@ mod handlers;
 mod identity;
 mod last_rounds;
 mod new_work;
+mod other_ways;
 mod private_chats;
 mod replaced_chats;
+mod shop;
 mod spellings;
 mod stand_ins;
 mod time;
@@ -35,7 +37,7 @@ const NOW: Duration = Duration::ZERO;
 
 /// The outside world: what has been done, each with its idempotency key.
 #[derive(Clone, Default)]
-struct Bank(Arc<Mutex<Vec<(String, String)>>>);
+pub struct Bank(Arc<Mutex<Vec<(String, String)>>>);
 
 impl Bank {
     /// Acts at once. The first reply takes `delay`, and later ones no time.

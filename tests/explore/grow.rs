@@ -322,7 +322,7 @@ impl Grower {
     }
 
     pub fn tree(&mut self, depth: u32) -> BoxNode<Job> {
-        const FORMS: [&str; 29] = [
+        const FORMS: [&str; 31] = [
             "sequence",
             "selector",
             "retry",
@@ -344,6 +344,8 @@ impl Grower {
             "timeout",
             "deadline",
             "if",
+            "if_fallback",
+            "other_arm",
             "while",
             "while_counting",
             "catch",
@@ -404,6 +406,18 @@ impl Grower {
             "race" => build::race([child(), child()]),
             "timeout" => build::timeout(limit, child()),
             "if" => tree! { <Job> if is_held { splice(child()) } else { splice(child()) } },
+            "if_fallback" => tree! { <Job> sequence {
+                let is_done = false;
+                force_success { sequence { splice(child()), is_done = true } },
+                if !is_done { splice(child()) },
+            } },
+            "other_arm" => tree! { <Job> sequence {
+                let tries = 0_u32;
+                retry(2) { sequence {
+                    tries = tries + 1,
+                    if tries == 1 { force_failure { splice(child()) } } else { splice(child()) },
+                } },
+            } },
             "while" => {
                 let round = Round::ending_on(&[Status::Success], &name, &world, child());
                 tree! { <Job> while rounds.get(&{ world }.work(&{ name })) < Some(&2) { splice(round) } }

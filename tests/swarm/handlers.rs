@@ -85,7 +85,7 @@ async fn shops() -> [(Swarm, Ledger); 2] {
 }
 
 /// Answers the one open request, and gives it as text.
-async fn answer(swarm: &Swarm, answer: Answer) -> String {
+pub(super) async fn answer(swarm: &Swarm, answer: Answer) -> String {
     tokio::time::sleep(Duration::from_secs(9)).await;
     let [(agent, request)] = swarm.requests().await.unwrap().try_into().unwrap();
     agent.resolve(request.id(), answer).await.unwrap();

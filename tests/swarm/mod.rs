@@ -14,6 +14,7 @@ mod leaves;
 mod limits;
 mod mail;
 mod manual;
+mod other_ways;
 mod parking;
 mod receiving;
 mod requests;

@@ -18,6 +18,9 @@ pub enum RequestKind {
     /// An effect was begun, and nobody knows whether it happened. [`Answer::Approve`] lets it run again,
     /// [`Answer::Value`] says that it did happen, with that result, and [`Answer::Deny`] gives it up. The
     /// request stays open until it is answered, even after the run has ended.
+    ///
+    /// If the request has a [`note`](Request::note), read that first. The run may instead be asking whether an effect
+    /// is to run, for example because its fallback has run. Such a request is withdrawn when its work ends.
     UnknownOutcome,
     /// A `saga` could not undo a step, and [`Request::note`] says why. [`Answer::Approve`] lets it try.
     /// [`Answer::Deny`] leaves that step to the host, and the saga goes on with the earlier steps.
@@ -141,11 +144,18 @@ impl Request {
 
 impl std::fmt::Display for Request {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { name, details, .. } = self;
+        let Self { name, details, note, .. } = self;
         match self.kind {
             RequestKind::Approval => write!(f, "approve {name} {details}?"),
             RequestKind::Question => write!(f, "{name}: {details}"),
             RequestKind::FailedUndo => write!(f, "undo {name}?"),
+            // Whether the effect has happened is not the question then.
+            RequestKind::UnknownOutcome if !note.is_empty() && details.is_null() => {
+                write!(f, "run {name}? {note}")
+            }
+            RequestKind::UnknownOutcome if !note.is_empty() => {
+                write!(f, "run {name} {details}? {note}")
+            }
             RequestKind::UnknownOutcome if details.is_null() => write!(f, "did {name} happen?"),
             RequestKind::UnknownOutcome => write!(f, "did {name} {details} happen?"),
         }

@@ -1,123 +1,14 @@
 //! What is remembered when an attempt ends, and forgotten when its work does.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
-
+use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Stage};
 use super::table::Table;
 use super::work::{Frame, Region};
 use super::{Journal, LASTING_ENTRY};
 use crate::core::encoding::json::Json;
 
-/// The start of the name of every part that holds an entry's place.
-pub(super) const PLACE: &str = "place/";
-
 /// The name of the record that a node leaves for its next attempt.
 const LEFT: &str = "left";
-
-/// How far the code of an entry may have changed the world.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Acts {
-    /// It has had only read-only effects, or it is a mark.
-    Never,
-    /// Only in steps that have step keys.
-    ByStepKey,
-    #[default]
-    Freely,
-}
-
-impl Acts {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
-/// An entry that later attempts will get again.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Remembered {
-    /// The rounds and items around its leaf, and then the leaf.
-    place: Arc<[Frame]>,
-    /// The reactive composite that has halted it, until that returns to its branch.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub preempted_by: Option<u32>,
-    #[serde(default, skip_serializing_if = "Acts::is_default")]
-    pub acts: Acts,
-    /// The outermost loop that has succeeded with a round in which it ran, until a later round uses it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub in_success_of: Option<u32>,
-    /// A step of it that gave an earlier attempt's result.
-    #[serde(skip)]
-    reused: Option<String>,
-}
-
-impl Remembered {
-    pub fn place(&self) -> &[Frame] {
-        &self.place
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Places {
-    by_entry: BTreeMap<u64, Remembered>,
-    by_place: BTreeMap<Arc<[Frame]>, u64>,
-}
-
-impl Places {
-    pub fn of(&self, entry: u64) -> Option<&Remembered> {
-        self.by_entry.get(&entry)
-    }
-
-    pub fn entry_at(&self, place: &[Frame]) -> Option<u64> {
-        self.by_place.get(place).copied()
-    }
-
-    pub fn insert(&mut self, entry: u64, remembered: Remembered) {
-        self.by_place.insert(remembered.place.clone(), entry);
-        self.by_entry.insert(entry, remembered);
-    }
-
-    pub fn remove(&mut self, entry: u64) -> Option<Remembered> {
-        let remembered = self.by_entry.remove(&entry)?;
-        self.by_place.remove(&remembered.place);
-        Some(remembered)
-    }
-
-    pub fn entries_after(&self, entry: u64) -> Vec<u64> {
-        self.by_entry.range(entry.saturating_add(1)..).map(|(entry, _)| *entry).collect()
-    }
-
-    pub fn entries_in(&self, Region { frames, nodes }: Region<'_>) -> Vec<u64> {
-        if self.by_place.is_empty() {
-            return Vec::new();
-        }
-        let first = [frames, &[Frame(nodes.start, 0)]].concat();
-        let is_inside = |place: &[Frame]| {
-            let below = place.strip_prefix(frames).and_then(<[Frame]>::first);
-            below.is_some_and(|Frame(node, _)| nodes.contains(node))
-        };
-        let from = (std::ops::Bound::Included(&first[..]), std::ops::Bound::Unbounded);
-        let found = self.by_place.range::<[Frame], _>(from);
-        found.take_while(|(place, _)| is_inside(place)).map(|(_, entry)| *entry).collect()
-    }
-
-    /// Sets [`Remembered::preempted_by`] and [`Remembered::in_success_of`].
-    pub fn set_outer_nodes(&mut self, entry: u64, [composite, looping]: [Option<u32>; 2]) {
-        if let Some(remembered) = self.by_entry.get_mut(&entry) {
-            remembered.preempted_by = composite;
-            remembered.in_success_of = looping;
-        }
-    }
-
-    pub fn note_reuse(&mut self, entry: u64, name: &str) {
-        if let Some(remembered) = self.by_entry.get_mut(&entry) {
-            remembered.reused = Some(name.to_owned());
-            remembered.in_success_of = None;
-        }
-    }
-}
 
 /// Something that has ended, whose records are still to be dealt with.
 pub(super) enum Ending {
@@ -130,48 +21,6 @@ pub(super) enum Ending {
 }
 
 impl Table {
-    /// Makes later attempts at `place` get `entry`. A leaf that its tree does not describe has no place.
-    pub fn remember(&mut self, entry: u64, place: &[Frame]) {
-        self.remember_as(entry, place, Acts::Freely);
-        if !place.is_empty() {
-            self.join_present_round(entry);
-        }
-    }
-
-    /// Notes that `entry` has done something in the present round, so that it is forgotten if that round fails.
-    pub fn join_present_round(&mut self, entry: u64) {
-        if self.places.by_entry.get_mut(&entry).and_then(|it| it.in_success_of.take()).is_some() {
-            self.note_place(entry);
-        }
-    }
-
-    /// The same, for code that is about to act no further than `acts` says.
-    pub fn remember_as(&mut self, entry: u64, place: &[Frame], acts: Acts) {
-        let Places { by_entry, by_place } = &mut self.places;
-        if let Some(remembered) = by_entry.get_mut(&entry) {
-            if remembered.acts < acts {
-                remembered.acts = acts;
-                self.note_place(entry);
-            }
-        } else if !(place.is_empty() || by_place.contains_key(place)) {
-            let remembered = Remembered {
-                place: place.into(),
-                preempted_by: None,
-                in_success_of: None,
-                acts,
-                reused: None,
-            };
-            self.places.insert(entry, remembered);
-            self.note_place(entry);
-        }
-    }
-
-    pub fn note_place(&mut self, entry: u64) {
-        if self.is_attached {
-            self.unstored.places.insert(entry);
-        }
-    }
-
     pub fn finish_endings(&mut self) {
         while let Some(ending) = self.endings.pop() {
             match ending {
@@ -217,6 +66,10 @@ impl Table {
     pub fn end_attempt(&mut self, entry: u64, scope: &str) {
         for key in self.idle_records(entry, scope) {
             let Some(record) = self.records.get(&key) else { continue };
+            if let Some(tree) = record.tree {
+                self.await_attempt(Region { frames: &[Frame::of_tree(tree)], nodes: 0..u32::MAX });
+            }
+            let record = &self.records[&key];
             if record.is_finished_private_call() {
                 self.keep_finished_call(&key);
                 continue;
@@ -226,18 +79,18 @@ impl Table {
                 self.set_stage(&key, Stage::Sent);
                 self.edit(&key, |record| record.is_earlier = true);
             } else if !(record.is_unknown() || (may_last && record.is_decided())) {
-                self.remove(&key);
-            } else if !record.is_earlier {
-                self.edit(&key, |record| record.is_earlier = true);
+                self.remove_and_note_failure(&key);
+            } else if !record.is_earlier || record.is_reached {
+                self.edit(&key, |record| (record.is_earlier, record.is_reached) = (true, false));
             }
         }
     }
 
-    /// Removes the records in `scope`, except for unknown outcomes.
+    /// Removes the records in `scope`, except for unknown outcomes. Any other question about an effect is withdrawn.
     pub fn end_work(&mut self, entry: u64, scope: &str) {
         for key in self.idle_records(entry, scope) {
             self.report_unused_result(&key);
-            if self.unknown.contains(&key) {
+            if self.unknown.contains(&key) && !self.records[&key].doubt.is_asked() {
                 let seed = self.seed_of(&key);
                 self.edit(&key, |record| {
                     record.lifetime = Lifetime::Request;
@@ -266,20 +119,6 @@ impl Table {
 }
 
 impl Journal {
-    /// The entry that an earlier attempt at `place` had, or else a new one.
-    pub fn entry_at(&self, place: &[Frame]) -> u64 {
-        let table = &mut *self.table();
-        table.places.entry_at(place).unwrap_or_else(|| table.new_entry())
-    }
-
-    /// Gives `entry` its `place`, if it began in version 1 of the format, which has no places.
-    pub fn place_v1_entry(&self, entry: u64, place: &[Frame]) {
-        let table = &mut *self.table();
-        if table.is_v1_entry(entry) {
-            table.remember(entry, place);
-        }
-    }
-
     /// What an earlier attempt of the node at `place` has left with [`leave_for_next_attempt`](Self::leave_for_next_attempt).
     pub fn left_by_last_attempt(&self, place: &[Frame]) -> Option<Json> {
         let table = self.table();
@@ -305,7 +144,10 @@ impl Journal {
 
     /// Notes that the code inside an effect is to run again from its top.
     pub(super) fn end_attempt_inside(&self, key: &Key) {
-        self.change(|table| table.end_attempt(key.entry, &key.scope()));
+        self.change(|table| {
+            table.has_other_attempts = true;
+            table.end_attempt(key.entry, &key.scope());
+        });
     }
 
     pub fn end_work(&self, region: Region<'_>) {
@@ -320,7 +162,7 @@ impl Journal {
         let table = &mut *self.table();
         for entry in table.places.entries_in(round) {
             // An outer node has a smaller id.
-            if let Some(remembered) = table.places.by_entry.get_mut(&entry)
+            if let Some(remembered) = table.places.get_mut(entry)
                 && remembered.in_success_of.is_none_or(|other| other > looping)
             {
                 remembered.in_success_of = Some(looping);
@@ -357,8 +199,11 @@ impl Journal {
         let table = &mut *self.table();
         let (old, new) =
             if is_preempted { (None, Some(composite)) } else { (Some(composite), None) };
+        if is_preempted {
+            table.await_attempt(branch.clone());
+        }
         for entry in table.places.entries_in(branch) {
-            if let Some(remembered) = table.places.by_entry.get_mut(&entry)
+            if let Some(remembered) = table.places.get_mut(entry)
                 && remembered.preempted_by == old
             {
                 remembered.preempted_by = new;
@@ -376,15 +221,14 @@ impl Journal {
     pub fn clear(&self) {
         {
             let table = &mut *self.table();
-            if table.records.is_empty() && table.places.by_entry.is_empty() {
+            if table.records.is_empty() && table.places.is_empty() {
                 table.counters.restarts += 1;
                 return;
             }
         }
         self.change(|table| {
             let with_records = table.records.keys().map(|key| key.entry);
-            let mut entries =
-                Vec::from_iter(with_records.chain(table.places.by_entry.keys().copied()));
+            let mut entries = Vec::from_iter(with_records.chain(table.places.entries_after(0)));
             entries.dedup();
             entries
                 .retain(|entry| *entry != LASTING_ENTRY && table.interrupted_in(*entry).is_none());

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Journal;
-use super::attempts::{Acts, Remembered};
+use super::places::{Acts, Remembered};
 use super::work::{Frame, Region};
 
 /// The value of the last frame of a place that notes a counter's digest. It is neither a leaf's 0 nor another mark.

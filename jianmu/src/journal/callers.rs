@@ -2,13 +2,14 @@
 //!
 //! Two calls with the same name and arguments need not be the same work, because two agents may serve two customers. So a
 //! call can be a repeat only of a call in the same chat, in another attempt at the same turn, or in
-//! [another branch](super::other_branches) of a `selector`.
+//! [another branch](super::neighbours) of a `selector`.
 
 use serde::{Deserialize, Serialize};
 
-use super::attempts::Acts;
 use super::ctx::Ctx;
+use super::places::Acts;
 use super::work::Frame;
+use crate::core::description::neighbours::Composite;
 use crate::core::digest::digest;
 
 /// The chat and the work that a model's call belongs to. A field that does not apply is 0.
@@ -66,8 +67,9 @@ impl Ctx {
             let table = self.shared.journal.table();
             table.hands_over || table.failed_rounds.is_some()
         };
-        let mut other_branches =
-            tree.alternatives_to(self.node).flat_map(|(_, nodes)| nodes).flatten();
+        let choices =
+            tree.neighbours_of(self.node).filter(|it| it.composite == Composite::Fallbacks);
+        let mut other_branches = choices.flat_map(|it| it.before.chain(it.after));
         let is_attempted = is_tree_attempted
             || tree.attempted_with(self.node).is_some()
             || other_branches.any(|id| tree.get(id).is_some_and(|node| node.info.uses_ctx));
@@ -96,6 +98,7 @@ impl Ctx {
             None => table.new_entry(),
         };
         table.remember_as(work, &place, Acts::Never);
+        table.reach(work, self.tree());
         Caller { chat, work, agents: 0 }
     }
 

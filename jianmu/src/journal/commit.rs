@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::task::Waker;
 
-use super::attempts::{PLACE, Remembered};
+use super::places::{PLACE, Remembered};
 use super::record::{Key, Lifetime, RECORD, Record, Stage};
 use super::table::{Counters, Table};
 use super::{Journal, answers};

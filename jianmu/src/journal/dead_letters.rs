@@ -5,7 +5,7 @@
 //! When the same effect comes up again, the host says whether it is the same work.
 
 use super::RUN_ENTRY;
-use super::attempts::Acts;
+use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::recorder::{is_receive, is_reserved_reply, lasting_name};
 use super::table::Table;

@@ -25,7 +25,7 @@ impl Journal {
             for entry in entries {
                 let Some(old) = table.places.remove(entry) else { continue };
                 table.note_place(entry);
-                acts.insert(entry, old.acts);
+                acts.insert(entry, (old.acts, old.is_unreached));
                 let outer_nodes =
                     [old.preempted_by, old.in_success_of].map(|id| id.and_then(&node_of));
                 let Some(NewPlace { mut place, new_round, aside }) =
@@ -48,7 +48,9 @@ impl Journal {
                 }
             }
             for (place, (entry, outer_nodes, _)) in moved {
-                table.remember_as(entry, &[&prefix[..], &place].concat(), acts[&entry]);
+                let (acts, is_unreached) = acts[&entry];
+                table.remember_as(entry, &[&prefix[..], &place].concat(), acts);
+                table.set_unreached(entry, is_unreached);
                 table.places.set_outer_nodes(entry, outer_nodes);
             }
         });

@@ -32,7 +32,8 @@ impl Record {
             stage => matches!(stage, Stage::Done(_) | Stage::Settled(_) | Stage::Unreadable(_)),
         };
         let is_at_most_once = self.lifetime == Lifetime::Work || self.is_in_private_chat;
-        self.input.is_some() && (self.is_unknown() || (has_happened && is_at_most_once))
+        let is_unknown = self.is_unknown() && !self.is_waiting_to_run();
+        self.input.is_some() && (is_unknown || (has_happened && is_at_most_once))
     }
 }
 
@@ -117,7 +118,7 @@ impl Table {
     }
 
     /// Oldest first.
-    fn failed_calls(&self) -> impl DoubleEndedIterator<Item = (&Key, &Record)> {
+    pub fn failed_calls(&self) -> impl DoubleEndedIterator<Item = (&Key, &Record)> {
         let calls = self.interrupted.iter().filter_map(|key| self.records.get_key_value(key));
         calls.filter(|(_, call)| call.is_failed_call())
     }

@@ -14,7 +14,6 @@ use super::recorder::{is_operation, is_receive};
 use super::table::Table;
 use super::verdict::Verdict;
 use super::work::{Frame, Region};
-use crate::core::digest::digest;
 
 /// What follows an effect's name in the name of the record that gives the effect a new idempotency key.
 const AGAIN: &str = " again";
@@ -27,12 +26,16 @@ pub(crate) enum Doubt {
     None,
     /// A handler has since run the effect of this name.
     UndoneBy(String),
+    /// The effect is part of a model's call that has failed, and the model has since called the tool of this name.
+    FollowedBy(String),
     /// The effect is a handler's, and the effect of this name, which it may be there to undo, has since run.
     Precedes(String),
     /// The item of a `for_each` that it was for may have been replaced by a similar item.
     ItemHasChanged,
     /// The host has been asked.
     Asked,
+    /// The effect has not run, and the host has been asked whether it is to.
+    AskedBeforeRun,
 }
 
 impl Doubt {
@@ -40,15 +43,24 @@ impl Doubt {
         *self == Self::None
     }
 
+    /// Whether the effect's request is about this doubt, and not about an outcome that nobody knows.
+    pub fn is_asked(&self) -> bool {
+        matches!(self, Self::Asked | Self::AskedBeforeRun)
+    }
+
     /// What the host is to be told, if it is to be asked about an effect with this `result`.
     fn note(&self, result: Option<&str>) -> Option<String> {
         const ADVICE: &str =
             "undo with a `saga`, and mark a handler that undoes nothing `read_only`";
         let (since, advice) = match self {
-            Self::None | Self::Asked => return None,
+            Self::None | Self::Asked | Self::AskedBeforeRun => return None,
             Self::UndoneBy(name) => (
                 format!("an error handler has since run `{name}`, which may have undone it"),
                 ADVICE,
+            ),
+            Self::FollowedBy(name) => (
+                format!("the model has since called `{name}`, which may have undone it"),
+                "mark a tool that changes nothing `read_only`",
             ),
             Self::Precedes(name) => {
                 (format!("`{name}` has run since, and may need it too"), ADVICE)
@@ -164,13 +176,28 @@ impl Table {
             earlier.retain(|other| other.tag().is_none() || other.tag() == key.tag());
         }
         self.mark_as_handler(key);
-        // A send after a failure is taken to tell of that failure, and not to be another way to do the job.
-        if !is_operation(&key.name) {
-            self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
-        }
+        self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
         for other in earlier {
             if !self.records[&other].is_of_handler {
                 self.put_in_doubt(&other, || Doubt::UndoneBy(key.own_name().to_owned()));
+            }
+        }
+    }
+
+    /// Notes that the model's call at `key` has succeeded. It may have undone the finished steps of the calls of other tools
+    /// that have failed in its chat.
+    pub fn doubt_failed_calls(&mut self, key: &Key) {
+        let Some(call) = self.records.get(key).filter(|_| !self.interrupted.is_empty()) else {
+            return;
+        };
+        let name = self.name_of(key).to_owned();
+        let is_other_tool = |(aside, failed): &(&Key, &Record)| {
+            call.caller.continues(failed.caller) && self.name_of(aside) != name
+        };
+        let failed = self.failed_calls().filter(is_other_tool);
+        for step in Vec::from_iter(failed.flat_map(|(aside, _)| self.records_inside(aside))) {
+            if self.has_happened(&step) && !self.records[&step].is_of_handler {
+                self.put_in_doubt(&step, || Doubt::FollowedBy(name.clone()));
             }
         }
     }
@@ -234,8 +261,7 @@ impl Table {
         let Some(note) = record.and_then(|record| record.doubt.note(None)) else {
             return Ok(Verdict::Unrelated);
         };
-        let question = format!("/asked/{}/{:016x}", key.entry, digest([key.name.as_bytes()]));
-        let verdict = self.ask_for_verdict(key, &Key::of_run(&question), subject, &note)?;
+        let verdict = self.ask_for_verdict(key, &key.of_question(), subject, &note)?;
         self.edit(key, |record| record.doubt = Doubt::None);
         match &verdict {
             Verdict::NewWork(_) => self.remove(key),

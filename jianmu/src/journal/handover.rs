@@ -6,14 +6,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::attempts::Remembered;
 use super::ctx::Ctx;
 use super::dead_letters::Sought;
 use super::handlers::Doubt;
+use super::places::Remembered;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Counters;
 use super::unknown::INTERRUPTED;
 use super::verdict::Verdict;
+use super::work::Region;
 use super::{Journal, recorder};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
@@ -49,7 +50,7 @@ impl Handover {
 
     /// Whether the run has done nothing that the next attempt must know of.
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty()
+        self.records.keys().all(|name| name.ends_with(super::other_ways::FAILED))
     }
 
     /// Leaves out the sends, spawns and other operations, so that the next attempt makes them again.
@@ -147,12 +148,13 @@ impl Journal {
                 table.places.insert(entry, place);
                 table.note_place(entry);
             }
+            table.await_attempt(Region { frames: &[], nodes: 0..u32::MAX });
             let keys = Vec::from_iter(records.iter().map(|(key, _)| key.clone()));
             for (key, mut record) in records {
                 if let Some(request) = record.request().cloned() {
                     record.stage = table.announce_request(request);
                 }
-                record.is_earlier = true;
+                (record.is_earlier, record.is_reached) = (true, false);
                 if record.lifetime == Lifetime::ModelsCall && key.name == INTERRUPTED {
                     table.interrupted.insert(key.clone());
                 }

@@ -2,9 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::attempts::Acts;
 use super::ctx::Ctx;
 use super::effect::Effect;
+use super::places::Acts;
 use super::record::{Key, Lifetime};
 use crate::core::digest::digest;
 use crate::core::safety::Safety;
@@ -58,7 +58,7 @@ impl Ctx {
     pub(super) fn effect_of_step(&self, step: &StepName<'_>) -> Option<Effect<'_>> {
         let StepName { name, key, safety, is_once_per_run } = *step;
         if is_once_per_run {
-            return Some(self.effect_of_run(name, key));
+            return Some(self.effect_of_run(name, key).noted_in_leaf());
         }
         let lifetime = Lifetime::of(safety);
         let acts = acts_of(safety, key.is_some());

@@ -5,7 +5,7 @@
 //! unknown outcomes, which only the host can close. Without a store the journal works alike, in memory.
 
 mod answers;
-pub(crate) mod attempts;
+mod attempts;
 mod bookmarks;
 pub(crate) mod call_identity;
 pub(crate) mod callers;
@@ -25,7 +25,9 @@ mod identity;
 pub(crate) mod inbox;
 pub(crate) mod lasting;
 pub(crate) mod lingering;
-mod other_branches;
+mod neighbours;
+mod other_ways;
+pub(crate) mod places;
 mod private_calls;
 pub(crate) mod question;
 pub(crate) mod record;

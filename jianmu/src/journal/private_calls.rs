@@ -6,10 +6,10 @@
 //! The same holds for a chat in a key, if its turn can get another attempt. That attempt may also continue the turn in the
 //! same chat, so the chat lists the kept calls of its present turn. If its model repeats one of those, it does so on purpose.
 
-use super::attempts::Acts;
 use super::callers::Caller;
 use super::ctx::Ctx;
 use super::dead_letters::Sought;
+use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
 use super::verdict::Verdict;

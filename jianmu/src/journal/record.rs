@@ -108,6 +108,8 @@ pub(super) enum Stage {
     Settled(Json),
     /// It is the trace of an idempotent effect, which has begun under the record's seed.
     Tried,
+    /// It notes that another record's effect has failed, in an attempt that has ended.
+    FailedEarlier,
     /// It is an operation that the code gave up, after this many milliseconds.
     GivenUp(u64),
     /// It succeeded, and its result could not be kept, for this reason.
@@ -207,11 +209,11 @@ pub(super) struct Record {
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
-    /// Whether it is known not to do the job of an earlier child of its `selector` or `catch`: its branch has a
-    /// `force_failure`, or the host has had that child run as well.
+    /// Whether another attempt may [leave it behind](super::other_ways): it is in a handler with a `force_failure`, or the
+    /// host has allowed that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_no_fallback: bool,
-    /// For a step, the name of the step of the same code that had just failed.
+    /// The name of the step or the operation of the same code that had just failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows_failure_of: Option<Box<str>>,
     /// For a model's call that has finished, the inputs of the effects that have happened inside it.
@@ -226,6 +228,9 @@ pub(super) struct Record {
     /// Whether an attempt that has ended made it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_earlier: bool,
+    /// Whether the code of the present attempt has come to it, or has got past it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reached: bool,
 }
 
 impl Record {
@@ -254,6 +259,7 @@ impl Record {
             lacks_approval: false,
             was_sent: false,
             is_earlier: false,
+            is_reached: false,
         }
     }
 
@@ -288,9 +294,10 @@ impl Record {
             && (has_failed_again || matches!(self.stage, Begun | Done(_) | Sent | Settled(_)))
     }
 
-    /// Whether it says that the effect has happened, or has the host's word on it.
+    /// Whether it tells a later attempt what has become of the effect, or has the host's word on it.
     pub fn is_decided(&self) -> bool {
         use Stage::{Allowed, Denied, Done, Settled, Tried, Unreadable};
-        matches!(self.stage, Done(_) | Settled(_) | Unreadable(_) | Denied(_) | Allowed | Tried)
+        matches!(self.stage, Done(_) | Settled(_) | Unreadable(_) | Denied(_) | Allowed)
+            || matches!(self.stage, Tried | Stage::FailedEarlier)
     }
 }

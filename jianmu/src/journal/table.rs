@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use super::attempts::{Ending, Places};
+use super::attempts::Ending;
 use super::changed_lists::ChangedList;
 use super::claim::Claims;
 use super::commit::{Flushes, Unstored};
+use super::places::Places;
 use super::record::{Key, Record, Seed, Stage};
 use crate::core::clock::Moment;
 use crate::core::event::Event;
@@ -77,6 +78,8 @@ pub(super) struct Table {
     pub replayed_loops: Vec<u32>,
     /// Whether any record has been that of an error handler, or been put in doubt by one. It spares other runs a search.
     pub has_handlers: bool,
+    /// Whether any code may be making another attempt at its work. It spares other runs a search.
+    pub has_other_attempts: bool,
     /// How the lists have changed since earlier attempts, by the entry of each `for_each`.
     pub changed_lists: BTreeMap<u64, ChangedList>,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
@@ -198,6 +201,7 @@ impl Table {
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
         self.has_handlers |= record.is_of_handler || !record.doubt.is_none();
+        self.has_other_attempts |= record.is_earlier;
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());
         }

@@ -56,6 +56,10 @@ impl Table {
             Stage::Begun | Stage::Parked if record.subject.is_some() => self.put_to_host(key, ""),
             Stage::Begun if record.lifetime == Lifetime::Unstated => self.put_to_host(key, ""),
             Stage::Begun | Stage::Parked | Stage::Settled(_) => {}
+            // A model's call that has not run leaves nothing for a later call to take up.
+            Stage::Asked { .. } if is_models_call && record.is_waiting_to_run() => {
+                return self.remove(key);
+            }
             Stage::Asked { .. } if record.is_unknown() => {}
             // Nobody waits for the approval or the answer any more.
             Stage::Asked { .. } | Stage::Unrecorded => return self.remove(key),
@@ -84,6 +88,7 @@ impl Table {
         let has_work =
             self.records.get(key).is_some_and(|record| record.lifetime != Lifetime::Request);
         let was_doubted = self.records.get(key).is_some_and(|record| record.doubt == Doubt::Asked);
+        let was_asked = self.records.get(key).is_some_and(|record| record.doubt.is_asked());
         if was_doubted && has_work && answer == Answer::Approve {
             return self.run_again(key);
         }
@@ -104,7 +109,8 @@ impl Table {
         self.set_stage(key, stage);
         self.edit(key, |record| record.is_earlier = false);
         self.edit(key, |record| {
-            if was_doubted {
+            // An effect that is allowed keeps the sign that the host knows of its doubt.
+            if was_asked && !matches!(record.stage, Stage::Allowed) {
                 record.doubt = Doubt::None;
             }
             // A handler that has yet to act puts the earlier effects in doubt when it does.
@@ -112,7 +118,7 @@ impl Table {
         });
         if !has_work {
             self.remove(key);
-        } else if has_happened && !was_doubted {
+        } else if has_happened && !was_asked {
             self.doubt_later_handlers(key);
         }
     }

@@ -5,8 +5,10 @@
 use super::Journal;
 use super::claim::{Activity, ClaimId};
 use super::dead_letters::Sought;
+use super::handlers::Doubt;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
+use crate::core::digest::digest;
 use crate::core::encoding::json::Json;
 
 /// What is to be done about an effect that is coming up.
@@ -18,6 +20,14 @@ pub(crate) enum Verdict {
     /// It is new work. The earlier effect had this result.
     NewWork(Option<Json>),
     Denied(String),
+}
+
+impl Key {
+    /// Where a request about the effect at this key is kept. The request ends with the effect's work.
+    pub fn of_question(&self) -> Self {
+        let name = format!("{}%asked {:016x}", self.outer_scope(), digest([self.name.as_bytes()]));
+        Self { entry: self.entry, name }
+    }
 }
 
 impl Table {
@@ -35,6 +45,7 @@ impl Table {
                 lifetime: Lifetime::Work,
                 seed: Some(self.seed_of(earlier)),
                 subject: Some(Box::new(subject())),
+                doubt: Doubt::AskedBeforeRun,
                 ..Record::new(Stage::Unrecorded)
             };
             self.put(question.clone(), record);
@@ -42,7 +53,9 @@ impl Table {
         }
         let verdict = match self.records.get(question).map(|record| &record.stage) {
             Some(Stage::Asked { flush, .. }) => return Err(*flush),
-            Some(Stage::Allowed) => Verdict::NewWork(self.records[earlier].result().cloned()),
+            Some(Stage::Allowed) => {
+                Verdict::NewWork(self.records.get(earlier).and_then(Record::result).cloned())
+            }
             Some(Stage::Denied(reason)) => Verdict::Denied(reason.clone()),
             _ => Verdict::SameWork,
         };
@@ -65,12 +78,21 @@ impl Journal {
     pub(super) async fn wait_for_verdict(
         &self,
         sought: Sought<'_>,
-        (entry, outer): (u64, Option<u64>),
+        inside: (u64, Option<u64>),
         subject: Subject,
+    ) -> Verdict {
+        self.wait_for(inside, |table| table.verdict_on(&sought, || subject.clone())).await
+    }
+
+    /// The same, for the verdict that `ask` gives.
+    pub(super) async fn wait_for(
+        &self,
+        (entry, outer): (u64, Option<u64>),
+        ask: impl Fn(&mut Table) -> Result<Verdict, u64>,
     ) -> Verdict {
         let waiter = Waiter(self, self.table().claims.add(entry, outer));
         self.until(|table, waker| {
-            let verdict = table.verdict_on(&sought, || subject.clone());
+            let verdict = ask(table);
             if let Err(flush) = verdict {
                 table.claims.edit(waiter.1, |claim| {
                     claim.activity = Activity::Settling;

@@ -20,6 +20,7 @@ use crate::core::failure::Failure;
 use crate::core::hub::{Events, Hub};
 use crate::core::request::{Answer, Request};
 use crate::core::store_error::StoreError;
+use crate::journal::work::Region;
 use crate::tick::work::Work;
 
 use super::outcome::Outcome;
@@ -292,6 +293,7 @@ impl<S: State> Runner<S> {
         self.set_run_stop(None);
         self.tree.halt(false);
         self.tree.run.status = None;
+        self.tree.run.shared().journal.await_attempt(Region { frames: &[], nodes: 0..u32::MAX });
         if let Some(attachment) = &mut self.attachment {
             if attachment.has_finished() {
                 self.tree.run.shared().with_inbox(|inbox| inbox.drop_orders());

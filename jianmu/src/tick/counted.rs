@@ -14,7 +14,7 @@ use crate::core::digest::digest_after;
 use crate::core::failure::{Fatal, Reason};
 use crate::core::local_key::spelled;
 use crate::core::outline::NodeId;
-use crate::journal::attempts::Acts;
+use crate::journal::places::Acts;
 use crate::journal::work::{Frame, Region};
 
 /// What the engine knows of the loops of a whole tree.

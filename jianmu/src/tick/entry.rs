@@ -23,7 +23,9 @@ impl Entry {
 
     /// Begins an attempt at `place`, unless one is under way. With an empty place, each entry is new work.
     pub(crate) fn begin(&mut self, place: &[Frame], tick: &Tick<'_>) -> u64 {
-        self.0 = self.0.or_else(|| NonZeroU64::new(tick.run.shared().journal.entry_at(place)));
+        self.0 = self
+            .0
+            .or_else(|| NonZeroU64::new(tick.run.shared().journal.enter(place, tick.run.tree())));
         self.get().unwrap_or_default()
     }
 

@@ -97,6 +97,14 @@ impl Tick<'_> {
         work.is_some_and(|work| work.finished_loop.take_if(|it| *it == id.index()).is_some())
     }
 
+    /// Says that the `retry` `id` is about to make another attempt.
+    #[inline(never)]
+    pub(crate) fn begin_next_try(&self, id: &NodeId) {
+        if let Some(region) = self.region_below(id) {
+            self.run.shared().journal.await_attempt(region);
+        }
+    }
+
     /// As [`end_round`](Self::end_round), for a round whose failure ends its loop.
     #[inline(never)]
     pub(crate) fn end_failed_round(&mut self, id: &NodeId) {

@@ -223,6 +223,9 @@ impl<A, N> Loop<A, N> {
         this.pause.clear();
         if !*this.child_running && matches!(this.rounds, Rounds::Retry(_)) {
             tick.restart_loops(this.id);
+            if *this.finished_rounds > 0 {
+                tick.begin_next_try(this.id);
+            }
         }
         let is_in_frame = this.rounds.are_numbered(this.id, tick.run);
         if is_in_frame {

@@ -19,12 +19,8 @@ pub(crate) struct Handler<'a> {
     is_outright: bool,
 }
 
-fn is_built_in(node: &DescribedNode, kind: &str) -> bool {
-    !node.info.is_function && node.info.kind == kind
-}
-
 impl Description {
-    fn nodes_in(&self, ids: Range<u32>) -> &[DescribedNode] {
+    pub(super) fn nodes_in(&self, ids: Range<u32>) -> &[DescribedNode] {
         self.entries.get(ids.start as usize..ids.end as usize).unwrap_or_default()
     }
 
@@ -33,8 +29,8 @@ impl Description {
         if !self.uses_ctx(nodes.start) {
             return None;
         }
-        let is_outright = is_built_in(self.get(parent)?, "catch")
-            || self.nodes_in(nodes.clone()).iter().any(|node| is_built_in(node, "force_failure"));
+        let is_outright = self.get(parent)?.is_one_of(&["catch"])
+            || self.nodes_in(nodes.clone()).iter().any(|node| node.is_one_of(&["force_failure"]));
         // In `selector { is_shipped(), ship() }`, only a condition has failed.
         let is_action = |node: &DescribedNode| node.info.can_wait || node.info.uses_ctx;
         let follows_action = self.nodes_in(parent + 1..nodes.start).iter().any(is_action);
@@ -50,7 +46,7 @@ impl Description {
 impl Handler<'_> {
     /// Whether it is there to tidy up after a failure, and not to do the job in another way.
     pub fn always_fails(&self) -> bool {
-        self.tree.nodes_in(self.nodes.clone()).iter().any(|node| is_built_in(node, "force_failure"))
+        self.tree.nodes_in(self.nodes.clone()).iter().any(|node| node.is_one_of(&["force_failure"]))
     }
 
     /// Whether it may have undone the effects of the earlier leaf `id`.

@@ -3,6 +3,7 @@
 pub(crate) mod binding;
 pub(crate) mod export;
 mod handlers;
+pub(crate) mod neighbours;
 pub(crate) mod nodes;
 pub(crate) mod status;
 pub(crate) mod writers;
@@ -180,19 +181,6 @@ impl Description {
         };
         (0..id)
             .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
-    }
-
-    /// Each `selector` or `catch` around the node `id`, with the ids of its children before and after the one that holds `id`.
-    pub fn alternatives_to(&self, id: u32) -> impl Iterator<Item = (u32, [Range<u32>; 2])> {
-        let ids = std::iter::successors(Some(id), |id| self.get(*id)?.parent);
-        ids.filter_map(|child| {
-            let own = self.get(child)?;
-            let outer = own.parent?;
-            let choice = self.get(outer)?;
-            let is_choice =
-                !choice.info.is_function && matches!(choice.info.kind, "selector" | "catch");
-            is_choice.then_some((outer, [outer + 1..child, own.end..choice.end]))
-        })
     }
 
     pub fn is_inside_retry(&self, id: u32) -> bool {

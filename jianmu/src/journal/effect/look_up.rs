@@ -4,6 +4,7 @@ use super::{Cleared, Effect, Intent, Owner};
 use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
+use crate::core::future::yield_once;
 use crate::core::layout::Layout;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
@@ -75,6 +76,10 @@ impl<'a> Effect<'a> {
             let patterns = Patterns::default();
             return Found::Failed(StoredError { message, patterns, is_fatal: true });
         }
+        // In a `join!`, the other branches come to their finished steps first.
+        if self.lifetime == Lifetime::Work && self.may_be_ahead_of_other_steps() {
+            yield_once().await;
+        }
         let recorded_stage =
             self.wait(Activity::Idle, |effect, table| effect.recorded_stage(table, intent)).await;
         match recorded_stage {
@@ -114,6 +119,7 @@ impl<'a> Effect<'a> {
         } else if let Some(note) = self.doubt_about_new_effect(table) {
             self.ask_before_first_run(table, intent, &note);
         }
+        self.take_doubt_from_leaf(table);
         if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
             table.edit(&self.key, |record| record.doubt = Doubt::Asked);
             self.put_to_host(table, intent, &note);
@@ -130,8 +136,8 @@ impl<'a> Effect<'a> {
             self.ask_before_first_run(table, intent, &doubt);
             return self.read_record(table, intent);
         }
-        if matches!(recorded_stage, RecordedStage::Allowed) {
-            self.overrule_fallbacks(table);
+        if is_to_run {
+            self.take_its_way(table);
         }
         let has_other_input = table.records.get(&self.key).is_some_and(|it| it.input != self.input);
         let lacks_approval = table.records.get(&self.key).is_some_and(|it| it.lacks_approval);
@@ -165,7 +171,10 @@ impl<'a> Effect<'a> {
     /// Asks the host whether a new effect is to run. That answer does not replace an approval that the effect needs.
     fn ask_before_first_run(&self, table: &mut Table, intent: Intent<'_>, note: &str) {
         self.start_afresh(table);
-        table.edit(&self.key, |record| record.lacks_approval = intent.approval.is_some());
+        table.edit(&self.key, |record| {
+            record.lacks_approval = intent.approval.is_some();
+            record.doubt = Doubt::AskedBeforeRun;
+        });
         self.put_to_host(table, intent, note);
     }
 
@@ -320,8 +329,8 @@ impl<'a> Recorded<'a> {
                 table.places.note_reuse(effect.key.entry, name);
             }
             // A handler that this attempt has passed does not come after the code's later steps.
-            if table.records.get(&effect.key).is_some_and(|record| record.is_of_handler) {
-                table.edit(&effect.key, |record| record.is_earlier = false);
+            if table.records.get(effect.key_in_leaf()).is_some_and(|record| record.is_of_handler) {
+                table.edit(effect.key_in_leaf(), |record| record.is_earlier = false);
             }
             table.note_result_used(&effect.key);
             table.end_work(effect.key.entry, &effect.key.scope());

@@ -9,6 +9,7 @@
 mod dead_letter;
 mod look_up;
 mod model_call;
+mod once_per_run;
 mod repeats;
 mod run;
 mod stand_ins;
@@ -20,10 +21,10 @@ pub(crate) use self::run::Begun;
 pub(crate) use self::run::Cleared;
 use super::Journal;
 use super::answers::Asking;
-use super::attempts::Acts;
 use super::call_identity::CallIdentity;
 use super::claim::{Activity, ClaimId};
 use super::ctx::Ctx;
+use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::table::Table;
 use crate::core::encoding::json::Json;
@@ -73,6 +74,8 @@ enum Owner {
 pub(crate) struct Effect<'a> {
     cx: &'a Ctx,
     key: Key,
+    /// For a step of the whole run, where its leaf [notes that it has made the step](once_per_run).
+    note_in_leaf: Option<Box<Key>>,
     input: Option<u64>,
     /// For a tool call, a digest of another spelling of its arguments, which a record may have as its input.
     other_input: Option<u64>,
@@ -106,6 +109,7 @@ impl<'a> Effect<'a> {
         Self {
             cx,
             key,
+            note_in_leaf: None,
             input,
             other_input: None,
             lifetime,
@@ -256,6 +260,10 @@ impl<'a> Effect<'a> {
         }
         if self.owner == Owner::Itself {
             self.find_models_call(table);
+        } else if table.has_other_attempts
+            && table.records.get(self.key_in_leaf()).is_some_and(Record::is_unreached)
+        {
+            table.edit(self.key_in_leaf(), |record| record.is_reached = true);
         }
         Ok(())
     }

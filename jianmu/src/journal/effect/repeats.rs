@@ -3,7 +3,7 @@
 //! If it certainly does, it takes up the earlier call's record. If it only may, the host is asked.
 
 use super::Effect;
-use crate::journal::other_branches::OtherBranches;
+use crate::core::description::neighbours::Composite;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
 use crate::journal::table::Table;
 
@@ -22,6 +22,17 @@ struct EarlierCall {
     has_failed: bool,
 }
 
+/// Whether the agent that has made the kept call at `key` has gone on to another tool, which may have undone that call.
+fn has_later_call(table: &Table, key: &Key) -> bool {
+    let call = &table.records[key];
+    let is_later = |(other, record): (&Key, &Record)| {
+        record.is_kept_call()
+            && record.seed > call.seed
+            && table.name_of(other) != table.name_of(key)
+    };
+    table.within(call.caller.work, "").any(is_later)
+}
+
 impl Effect<'_> {
     /// Finds the record of a model's call: its own from before a resume, or that of the same call from earlier.
     pub(super) fn find_models_call(&mut self, table: &mut Table) {
@@ -37,7 +48,7 @@ impl Effect<'_> {
             return;
         };
         let earlier = &table.records[&same.key];
-        if self.is_sent_again && earlier.is_kept_call() && earlier.doubt.is_none() {
+        if self.is_sent_again && earlier.is_kept_call() {
             self.earlier_seed = Some(table.seed_of(&same.key));
             return;
         }
@@ -78,6 +89,9 @@ impl Effect<'_> {
             return None;
         }
         let earlier = calls.first()?;
+        if let Some(note) = table.records.get(&earlier.key)?.note_of_doubt() {
+            return Some(note);
+        }
         let why = earlier.doubt.unwrap_or(MAY_HAVE_ACTED);
         let result = match &table.records.get(&earlier.key)?.stage {
             Stage::Done(result) | Stage::Settled(result) => {
@@ -108,6 +122,8 @@ impl Effect<'_> {
             }
             let doubt = record.identity.as_ref().and_then(|earlier| identity.difference(earlier));
             let doubt = doubt.or((!is_same_work(record)).then_some(IN_OTHER_BRANCH));
+            let is_in_doubt = record.is_kept_call() && !record.doubt.is_none();
+            let doubt = doubt.or(is_in_doubt.then_some(MAY_HAVE_ACTED));
             let doubt = doubt.or(record.is_kept_without_result().then_some(RESULT_IS_LOST));
             found.push(EarlierCall { key, doubt, has_failed: record.is_failed_call() });
         };
@@ -121,9 +137,16 @@ impl Effect<'_> {
                 consider(key.clone(), &|_| true);
             }
         }
-        for branches in self.cx.other_branches(table) {
-            for key in branches.calls(table) {
-                let may_be_undone = OtherBranches::has_later_call(table, &key);
+        let leaf = self.cx.running_leaf();
+        for branches in leaf.beside(&self.cx.shared, table, &self.cx.place) {
+            if branches.neighbours.composite != Composite::Fallbacks {
+                continue;
+            }
+            let mut calls = branches.records(table);
+            calls
+                .retain(|key| table.records[key].is_kept_call() || table.interrupted.contains(key));
+            for key in calls {
+                let may_be_undone = has_later_call(table, &key);
                 consider(key, &|earlier| {
                     !may_be_undone
                         && earlier.identity.as_ref().is_some_and(|it| identity.has_tool_of(it))

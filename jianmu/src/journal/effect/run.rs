@@ -10,10 +10,10 @@ use crate::core::future::yield_once;
 use crate::core::layout::Layout;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
-use crate::journal::attempts::Acts;
 use crate::journal::claim::Activity;
 use crate::journal::ctx::Ctx;
 use crate::journal::handlers::Doubt;
+use crate::journal::places::Acts;
 use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
 use crate::journal::table::Table;
@@ -46,6 +46,7 @@ impl Drop for Unsent<'_, '_> {
                 table.tell_saga(key, None);
                 table.keep_failed_call(key);
                 table.remove(key);
+                table.remove(self.effect.key_in_leaf());
             });
         }
     }
@@ -84,6 +85,7 @@ impl<'a> Cleared<'a> {
             let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);
             effect.leave_trace(table);
+            effect.leave_note_in_leaf(table);
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
                 record.doubt = Doubt::None;
@@ -124,7 +126,9 @@ impl<'a> Cleared<'a> {
         if let Some(recorder) = self.effect.cx.recorder_in_use() {
             recorder.show_to_handlers();
         }
-        self.effect.journal().table().begin_handling_step(&self.effect.key, failed);
+        let table = &mut *self.effect.journal().table();
+        self.effect.leave_note_in_leaf(table);
+        table.begin_handling_step(self.effect.key_in_leaf(), failed);
     }
 
     /// Whether it had begun before.
@@ -213,7 +217,10 @@ impl<'a> Begun<'a> {
         let patterns = error.map(|error| Patterns::of(error, trees)).unwrap_or_default();
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
-            table.withdraw_doubts_of(key);
+            table.withdraw_doubts_of(self.0.key_in_leaf());
+            if let Some(note) = &self.0.note_in_leaf {
+                table.set_stage(note, Stage::Failed(String::new()));
+            }
             table.edit(key, |record| (record.patterns, record.saga_step) = (patterns, None));
         });
         self.0.note_failure();
@@ -246,12 +253,19 @@ impl<'a> Begun<'a> {
         let (journal, key) = (effect.journal(), &effect.key);
         journal.change(|table| {
             if ends_inner_work {
+                let has_succeeded = !matches!(stage, Stage::Failed(_) | Stage::FailedFatally(_));
                 let is_kept_call = effect.is_in_private_chat && effect.identity.is_some();
                 if is_kept_call && matches!(stage, Stage::Done(_)) {
                     effect.keep_inner_inputs(table);
                     table.doubt_later_handlers(key);
                 }
+                if effect.identity.is_some() && has_succeeded {
+                    table.doubt_failed_calls(key);
+                }
                 table.end_work(key.entry, &key.scope());
+                if let Some(note) = &effect.note_in_leaf {
+                    table.doubt_later_handlers(note);
+                }
                 if matches!(effect.owner, Owner::Node(acts) if acts != Acts::Never) {
                     table.join_present_round(key.entry);
                     table.doubt_later_handlers(key);

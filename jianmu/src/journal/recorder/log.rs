@@ -178,7 +178,9 @@ fn put_in_journal(recorder: &Recorder, key: Key, noted: Noted<serde_json::Result
         if lasts {
             table.remember(recorder.entry, &recorder.place);
         }
-        let is_new_write = lasts && !is_earlier && table.has_handlers && !is_receive(&key.name);
+        // A spawn records its progress, also when it only gives an earlier child again.
+        let is_new_write = (lasts && !is_earlier && table.has_handlers && !is_receive(&key.name))
+            && table.records.get(&key).is_none_or(|record| record.is_earlier);
         let write = is_new_write.then(|| key.clone());
         table.put(key, Record { lifetime, input, is_earlier, ..Record::new(stage) });
         if let Some(write) = write.filter(|key| table.has_happened(key)) {

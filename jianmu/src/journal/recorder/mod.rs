@@ -6,7 +6,7 @@
 //! All that the code does after it has taken one piece of mail has a *scope* of its own in the journal, and so has each
 //! round of a role's main loop. After a failure, only the last scope gets another attempt. The earlier ones are history.
 
-mod batches;
+mod doubts;
 mod earlier;
 mod listen;
 mod log;
@@ -306,10 +306,15 @@ impl Recorder {
             _ => Some(scope),
         };
         state.log.end_attempt(retried);
+        // The journal must see the writes that the next attempt could leave behind.
+        if retried.is_some_and(|scope| state.log.has_writes_in_memory(scope)) {
+            state.log.move_to_journal(self);
+        }
         let (journal, retried) = (&self.shared.journal, retried.map(Scope::prefix));
         journal.change(|table| {
             table.remember(self.entry, &self.place);
             table.claims.forget_entry(self.entry);
+            table.has_other_attempts = true;
             if let Some(prefix) = &retried {
                 table.end_attempt(self.entry, prefix);
             }

@@ -28,14 +28,22 @@ pub(super) enum Stage {
     Finished,
 }
 
+/// What the host has said of an earlier attempt's write that was in doubt.
+#[derive(Clone, Copy)]
+pub(super) enum DoubtAnswer {
+    None,
+    RunAgain,
+    LetStand,
+}
+
 /// An operation that has come up.
 pub(crate) struct Operation<'a> {
     pub(super) recorder: &'a Recorder,
     pub(super) address: Address,
     pub(super) action: Action,
-    /// For a wait, whether the code may still hold earlier mail. For a write, whether the same write may have been made
-    /// with a dead letter in hand, or before an error handler ran.
+    /// For a wait, whether the code may still hold earlier mail. For a write, whether the host may have to be asked.
     pub may_share_work: bool,
+    pub(super) doubt_answer: DoubtAnswer,
     /// For a wait, whether the code has done nothing with the mail before it, and so may be collecting a batch.
     pub continues_batch: bool,
     /// For a write, the name of the step or the operation that has failed just before it.
@@ -99,6 +107,7 @@ impl Recorder {
             address,
             action,
             may_share_work,
+            doubt_answer: DoubtAnswer::None,
             continues_batch,
             failed_step,
             waiting_since: None,

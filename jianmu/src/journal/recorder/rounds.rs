@@ -80,6 +80,11 @@ impl Recorder {
         Ok(Some(state.rounds.start.variables.clone()))
     }
 
+    /// The variables with which the present round has begun.
+    pub fn carried_variables(&self) -> Variables {
+        self.state().rounds.start.variables.clone()
+    }
+
     /// Ends a round, and says whether its work is over. If not, the replay is still on its way.
     pub fn end_round(&self, variables: Variables) -> Result<bool, String> {
         let state = &mut *self.state();

@@ -67,6 +67,7 @@ impl MailRounds {
         if may_forget && is_stateless {
             agent.mailbox.state().mail_pattern = Some(MailPattern::Serves);
         }
+        agent.mailbox.state().batch.carrier = Arc::downgrade(&recorder);
         Self { active: Some((recorder, agent.mailbox.clone())), ..rounds }
     }
 

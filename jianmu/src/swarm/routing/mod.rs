@@ -1,6 +1,6 @@
 //! Routing: carrying mail from one participant to another, once and in order.
 
-mod batch;
+pub(super) mod batch;
 pub(super) mod delivery;
 mod fetching;
 pub(super) mod ledger;

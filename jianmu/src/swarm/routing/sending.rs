@@ -52,16 +52,32 @@ impl Letter<'_> {
         payload: &Value,
         operation: &mut Operation<'_>,
     ) -> Result<(), SwarmError> {
+        let (name, details) = self.describe(payload);
+        match operation.ask_if_in_doubt(name, details).await {
+            Verdict::Denied(reason) => Err(SwarmError::denied(name, &reason)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks the host, if an earlier attempt has done something else in place of this send. Fails unless the host approves.
+    async fn ask_if_it_may_run(
+        &self,
+        payload: &Value,
+        operation: &mut Operation<'_>,
+    ) -> Result<(), SwarmError> {
+        let (name, details) = self.describe(payload);
+        let answer = operation.ask_if_it_may_run(name, name, details).await;
+        answer.map_err(|reason| SwarmError::denied(name, &reason))
+    }
+
+    /// The name and the details that the host is shown.
+    fn describe(&self, payload: &Value) -> (&'static str, Value) {
         let (name, to) = match self {
             Self::To(to) => ("send", to.clone()),
             Self::Request(agent) => ("request", (*agent).into()),
             Self::Reply(mail) => ("reply", Recipient::sender_of(mail).address()),
         };
-        let details = json!({ "to": to, "payload": payload });
-        match operation.ask_if_in_doubt(name, details).await {
-            Verdict::Denied(reason) => Err(SwarmError::denied(name, &reason)),
-            _ => Ok(()),
-        }
+        (name, json!({ "to": to, "payload": payload }))
     }
 
     fn digest(&self, payload: Option<&Value>) -> u64 {
@@ -234,6 +250,15 @@ impl Participant {
                 operation.forget();
                 replayed = None;
             }
+        }
+        if replayed.is_none()
+            && operation.may_share_work
+            && let Ok(payload) = &payload
+            && let Err(denial) = Box::pin(letter.ask_if_it_may_run(payload, &mut operation)).await
+        {
+            let denied = Err(denial);
+            operation.finish_with(&denied);
+            return denied;
         }
         if let (Some(Ok((id, _))), Letter::To(_)) = (&replayed, &letter)
             && id.origin != self.mailbox.key

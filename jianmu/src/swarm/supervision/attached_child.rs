@@ -14,13 +14,45 @@ use crate::swarm::roster::records::Child;
 use crate::swarm::routing::participant::Participant;
 use crate::swarm::{Profile, Spawn, SwarmError};
 
+/// What the host is shown of a spawn.
+fn details_of(order: &Spawn) -> serde_json::Value {
+    json!({ "role": order.role, "task": order.task.as_ref().ok(), "id": order.id })
+}
+
+/// Asks the host, if an earlier attempt has done something else in place of this spawn. Fails unless the host approves.
+pub(super) async fn ask_if_it_may_run(
+    order: &Spawn,
+    operation: &mut Operation<'_>,
+) -> Result<(), SwarmError> {
+    if !operation.may_share_work {
+        return Ok(());
+    }
+    let answer = Box::pin(operation.ask_if_it_may_run(SPAWN, "join", details_of(order))).await;
+    answer.map_err(|reason| SwarmError::denied(SPAWN, &reason))
+}
+
 impl Participant {
-    /// The records with which a new child can replace the earlier attempt's `child`. Gives `None` if `child` is to stay.
-    pub(super) async fn records_left_by(
+    /// Gives the earlier attempt's `child` again, or begins to replace it. A failed child stays if the host wants no new one,
+    /// so that the parent comes to its fallback again.
+    pub(super) async fn keep_or_replace(
         &self,
-        child: &Profile,
+        child: Profile,
         order: &Spawn,
-    ) -> Option<EarlierChild> {
+        operation: &mut Operation<'_>,
+    ) -> SpawnRecord {
+        if let Some(earlier) = self.records_left_by(&child, order).await
+            && ask_if_it_may_run(order, operation).await.is_ok()
+            && self.count_spawn().is_ok()
+        {
+            operation.note_new_try();
+            return SpawnRecord::Replacing(self.name(order), child, earlier);
+        }
+        self.note_reused_child(&child);
+        SpawnRecord::Settled(Ok(child))
+    }
+
+    /// The records with which a new child can replace the earlier attempt's `child`. Gives `None` if `child` is to stay.
+    async fn records_left_by(&self, child: &Profile, order: &Spawn) -> Option<EarlierChild> {
         // With `or_existing`, the spawn may have given some other agent.
         let is_as_ordered = child.is_attached()
             && child.role() == order.role
@@ -39,9 +71,7 @@ impl Participant {
         order: &Spawn,
         operation: &mut Operation<'_>,
     ) -> Result<(), SwarmError> {
-        let details =
-            json!({ "role": order.role, "task": order.task.as_ref().ok(), "id": order.id });
-        let earlier = match operation.ask_if_in_doubt(SPAWN, details).await {
+        let earlier = match operation.ask_if_in_doubt(SPAWN, details_of(order)).await {
             Verdict::Denied(reason) => return Err(SwarmError::denied(SPAWN, &reason)),
             Verdict::NewWork(Some(record)) => record.decode::<SpawnRecord>().ok(),
             _ => None,

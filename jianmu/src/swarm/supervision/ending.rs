@@ -19,6 +19,7 @@ use crate::swarm::core::Core;
 use crate::swarm::profile::{Name, ParentLink};
 use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::{Child, Ended, Kill};
+use crate::swarm::routing::batch::Batch;
 use crate::swarm::routing::delivery::Recipient;
 use crate::swarm::routing::participant::Participant;
 
@@ -26,6 +27,9 @@ use crate::swarm::routing::participant::Participant;
 pub(super) type End = (Ending, Value);
 
 pub(super) const KILLED: End = (Ending::Killed, Value::Null);
+
+const CARRIED: &str =
+    "its recipient failed, and had these `#[carry]` variables, which may hold unfinished mail";
 
 impl Supervisor {
     /// Ends the agent. `run` is `None` if the agent's run could not be loaded.
@@ -109,6 +113,7 @@ impl Supervisor {
             for mail in self.unfinished_batch() {
                 retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
             }
+            self.set_variables_aside().await;
         }
         let mut in_hand = mailbox.write(|ledger| {
             // A request that has had its reply is done, unless the agent then failed on it.
@@ -126,6 +131,17 @@ impl Supervisor {
         } {
             mailbox.state().ledger.has_had_mail |= mail.0.kind == Kind::Plain;
             retry_store(|| core.set_aside(&mail, &self.agent.profile.name().id, &reason)).await;
+        }
+    }
+
+    /// Makes one dead letter of the `#[carry]` variables in which a failed function may have collected mail.
+    async fn set_variables_aside(&self) {
+        let (mailbox, id) = (&self.agent.mailbox, &self.agent.profile.name().id);
+        let carrier = mailbox.state().batch.carrier.clone();
+        let variables = Batch::carried(&carrier);
+        if !variables.is_empty() {
+            let mail = mailbox.stamp((&**id).into(), Kind::Plain, variables.into(), None);
+            retry_store(|| self.core.set_aside(&mail, id, CARRIED)).await;
         }
     }
 

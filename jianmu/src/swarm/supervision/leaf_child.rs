@@ -143,6 +143,11 @@ impl Participant {
             _ => {}
         }
 
+        if is_at_most_once
+            && let Err(reason) = Box::pin(cx.ask_if_leaf_may_run(name, LEAF_WORK, &task)).await
+        {
+            return Err(StepError::Denied(reason).into());
+        }
         work.task = digest;
         let mut earlier = work.handover.clone();
         if !is_at_most_once && let Some(earlier) = &mut earlier {

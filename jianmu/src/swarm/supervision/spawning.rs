@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::attached_child::ask_if_it_may_run;
 use super::hosting::Arrival;
 use super::takeover::EarlierChild;
 use crate::core::digest::digest_value;
@@ -108,9 +109,11 @@ impl Participant {
         let progress = match replayed {
             Some(SpawnRecord::Settled(Ok(child))) if is_earlier && is_attached => {
                 operation.record(&SpawnRecord::Found(child.clone()));
-                self.keep_or_replace(child, order).await
+                self.keep_or_replace(child, order, &mut operation).await
             }
-            Some(SpawnRecord::Found(child)) => self.keep_or_replace(child, order).await,
+            Some(SpawnRecord::Found(child)) => {
+                self.keep_or_replace(child, order, &mut operation).await
+            }
             Some(SpawnRecord::Settled(spawned)) => {
                 if let Ok(child) = &spawned {
                     self.note_reused_child(child);
@@ -120,6 +123,10 @@ impl Participant {
             }
             Some(named) => named,
             None => {
+                if is_kept && let Err(denial) = ask_if_it_may_run(order, &mut operation).await {
+                    operation.finish_with(&SpawnRecord::Settled(Err(denial.clone())));
+                    return Err(denial);
+                }
                 if is_attached {
                     self.kill_superseded_children(order, recorder).await;
                 }
@@ -153,19 +160,7 @@ impl Participant {
         }
     }
 
-    async fn keep_or_replace(&self, child: Profile, order: &Spawn) -> SpawnRecord {
-        match self.records_left_by(&child, order).await {
-            Some(earlier) if self.count_spawn().is_ok() => {
-                SpawnRecord::Replacing(self.name(order), child, earlier)
-            }
-            _ => {
-                self.note_reused_child(&child);
-                SpawnRecord::Settled(Ok(child))
-            }
-        }
-    }
-
-    fn note_reused_child(&self, child: &Profile) {
+    pub(super) fn note_reused_child(&self, child: &Profile) {
         if child.0.parent.as_ref() != self.profile.as_ref().map(Profile::name) {
             self.note_skipped_send();
         }
@@ -219,7 +214,7 @@ impl Participant {
         }
     }
 
-    fn count_spawn(&self) -> Result<(), SwarmError> {
+    pub(super) fn count_spawn(&self) -> Result<(), SwarmError> {
         let max_spawns = self.core.settings.max_spawns;
         if self.profile.is_none() {
             return Ok(());
@@ -231,7 +226,7 @@ impl Participant {
         Ok(())
     }
 
-    fn name(&self, order: &Spawn) -> Name {
+    pub(super) fn name(&self, order: &Spawn) -> Name {
         let numbered = || {
             format!("{}-{}", order.role, self.core.last_number.fetch_add(1, Ordering::Relaxed) + 1)
         };

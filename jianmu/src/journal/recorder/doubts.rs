@@ -1,10 +1,11 @@
-//! The operations of code that may work on several pieces of mail together, when one piece becomes a
-//! [dead letter](crate::journal::dead_letters).
+//! The sends and spawns that the host is asked about: after a [dead letter](crate::journal::dead_letters), after an
+//! [error handler](crate::journal::handlers), or when an attempt [goes another way](crate::journal::other_ways).
 
 use super::log::{Address, Log, MARK, Value};
-use super::operation::Stage;
+use super::operation::{DoubtAnswer, Stage};
 use super::{Operation, Recorder, Scope, State};
 use crate::journal::dead_letters::Sought;
+use crate::journal::other_ways::{ALREADY_DONE, EffectKind, NewEffect};
 use crate::journal::record::{Key, Subject};
 use crate::journal::verdict::Verdict;
 
@@ -20,11 +21,11 @@ impl Recorder {
         });
     }
 
-    /// Whether the record of a write may have been set aside, or put in doubt by an error handler.
+    /// Whether the record of a write may have been set aside or put in doubt, or the write may leave an effect behind.
     pub(super) fn may_need_verdict(&self, state: &State) -> bool {
         matches!(state.log, Log::Journal) && self.is_at_most_once && {
             let table = self.shared.journal.table();
-            table.has_handlers || table.has_had_dead_letter()
+            table.has_handlers || table.has_other_attempts || table.has_had_dead_letter()
         }
     }
 
@@ -37,6 +38,11 @@ impl Recorder {
         matches!(state.log, Log::Journal)
             && self.is_at_most_once
             && self.shared.journal.table().has_had_dead_letter()
+    }
+
+    fn subject(&self, name: &str, details: serde_json::Value) -> Subject {
+        let path = self.shared.path(self.leaf.within.as_deref(), self.leaf.node, &[]);
+        Subject { path, name: name.to_owned(), details }
     }
 
     fn sought<'a>(&'a self, key: &'a Key, input: Option<u64>) -> Sought<'a> {
@@ -70,8 +76,7 @@ impl Operation<'_> {
         let journal = &recorder.shared.journal;
         let halted = self.address.key_if_halted(recorder);
         let was_halted = journal.table().records.contains_key(&halted);
-        let path = recorder.shared.path(recorder.leaf.within.as_deref(), recorder.leaf.node, &[]);
-        let subject = Subject { path, name: name.to_owned(), details };
+        let subject = recorder.subject(name, details);
         let key = if was_halted { halted } else { self.address.key(recorder) };
         let sought = recorder.sought(&key, Some(self.input()));
         // A halt during the wait must leave the earlier attempt's record as it is.
@@ -79,6 +84,53 @@ impl Operation<'_> {
         let verdict =
             journal.wait_for_verdict(sought, (recorder.entry, recorder.outer), subject).await;
         self.stage = Stage::Open;
+        self.doubt_answer = match verdict {
+            Verdict::NewWork(_) => DoubtAnswer::RunAgain,
+            Verdict::SameWork => DoubtAnswer::LetStand,
+            Verdict::Unrelated | Verdict::Denied(_) => DoubtAnswer::None,
+        };
         verdict
+    }
+
+    /// Notes that the write, which an earlier attempt has made, is being made anew.
+    pub fn note_new_try(&self) {
+        let key = self.address.key(self.recorder);
+        self.recorder.shared.journal.table().doubt_later_handlers(&key);
+    }
+
+    /// Asks the host, if this write is about to be made, and would [leave an effect behind](crate::journal::other_ways).
+    /// The host is shown `name` and `details`, and `wait` is the name of the operation that shows whether such a write has
+    /// failed. Gives the reason, if the write is not to be made.
+    pub async fn ask_if_it_may_run(
+        &mut self,
+        name: &str,
+        wait: &str,
+        details: serde_json::Value,
+    ) -> Result<(), String> {
+        let recorder = self.recorder;
+        let effect = NewEffect {
+            kind: EffectKind::Operation,
+            key: &self.address.key(recorder),
+            name: wait,
+            shared: &recorder.shared,
+            leaf: &recorder.leaf,
+            place: &recorder.place,
+            is_inside_effect: recorder.outer.is_some() || self.address.step.is_some(),
+        };
+        let journal = &recorder.shared.journal;
+        match self.doubt_answer {
+            DoubtAnswer::RunAgain => effect.allow(&mut journal.table()),
+            DoubtAnswer::LetStand if effect.note(&journal.table()).is_some() => {
+                return Err(ALREADY_DONE.to_owned());
+            }
+            DoubtAnswer::LetStand => {}
+            DoubtAnswer::None => {
+                self.stage = Stage::Replayed;
+                let answer = effect.ask(recorder.outer, recorder.subject(name, details)).await;
+                self.stage = Stage::Open;
+                return answer;
+            }
+        }
+        Ok(())
     }
 }

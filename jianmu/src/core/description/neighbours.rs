@@ -1,0 +1,110 @@
+//! The nodes beside a leaf, whose effects an attempt can have in place of the leaf's own.
+
+use std::ops::Range;
+
+use super::writers::root_of;
+use super::{DescribedNode, Description};
+
+/// How a composite runs its children.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Composite {
+    /// A `selector` or a `catch` runs a child if the earlier children have failed.
+    Fallbacks,
+    /// An `if` or a `match` runs one child.
+    Arms,
+    /// A `sequence` runs a child if the earlier children have succeeded.
+    Sequence,
+}
+
+/// The other children of a composite around a leaf.
+pub(crate) struct Neighbours {
+    pub parent: u32,
+    pub composite: Composite,
+    /// The ids of the nodes before the child that holds the leaf.
+    pub before: Range<u32>,
+    /// The ids of the nodes after that child.
+    pub after: Range<u32>,
+}
+
+impl DescribedNode {
+    pub(super) fn is_one_of(&self, built_ins: &[&str]) -> bool {
+        !self.info.is_function && built_ins.contains(&self.info.kind)
+    }
+
+    fn composite(&self) -> Option<Composite> {
+        match self.info.kind {
+            _ if self.info.is_function => None,
+            "selector" | "catch" => Some(Composite::Fallbacks),
+            "if" | "match" => Some(Composite::Arms),
+            "sequence" => Some(Composite::Sequence),
+            _ => None,
+        }
+    }
+}
+
+impl Description {
+    /// The neighbours of the node `id`, innermost first.
+    pub fn neighbours_of(&self, id: u32) -> impl Iterator<Item = Neighbours> {
+        self.ways_down_to(id, None).filter_map(|(parent, node, child)| {
+            let composite = node.composite()?;
+            let after = self.get(child)?.end..node.end;
+            Some(Neighbours { parent, composite, before: parent + 1..child, after })
+        })
+    }
+
+    /// Each node around the node `id` and below the node `top`: its id, itself, and the id of its child that holds `id`.
+    fn ways_down_to(
+        &self,
+        id: u32,
+        top: Option<u32>,
+    ) -> impl Iterator<Item = (u32, &DescribedNode, u32)> {
+        let children = std::iter::successors(Some(id), |id| self.get(*id)?.parent);
+        children.map_while(move |child| {
+            let parent = self.get(child)?.parent.filter(|parent| Some(*parent) != top)?;
+            Some((parent, self.get(parent)?, child))
+        })
+    }
+
+    /// Whether the `sequence` can go on though the leaf `id` has failed, or has not run.
+    pub fn is_optional_in(&self, sequence: u32, id: u32) -> bool {
+        const LENIENT: [&str; 8] =
+            ["selector", "catch", "if", "match", "force_success", "invert", "parallel_any", "race"];
+        self.ways_down_to(id, Some(sequence)).any(|(_, node, _)| node.is_one_of(&LENIENT))
+    }
+
+    /// Whether the `sequence` runs the leaf `id` only under a condition, or only after another node has failed.
+    pub fn is_conditional_in(&self, sequence: u32, id: u32) -> bool {
+        self.ways_down_to(id, Some(sequence)).any(|(parent, node, child)| match node.composite() {
+            Some(Composite::Arms) => true,
+            Some(Composite::Fallbacks) => child > parent + 1,
+            _ => false,
+        })
+    }
+
+    /// Whether an `if` or a `match` in the `sequence` can leave out the leaf `id` for any reason but that its job is done.
+    pub fn can_be_left_out_of(&self, sequence: u32, id: u32) -> bool {
+        // A loop does not come back to its finished rounds, whatever their conditions say.
+        const LOOPS: [&str; 4] = ["while", "repeat_forever", "loop_until_success", "for_each"];
+        let around = || self.ways_down_to(id, Some(sequence));
+        let choices = || around().filter(|(_, node, _)| node.composite() == Some(Composite::Arms));
+        !around().any(|(_, node, _)| node.is_one_of(&LOOPS))
+            && choices().next().is_some()
+            && !choices().any(|(choice, ..)| self.settles_own_condition(choice, id))
+    }
+
+    /// Whether the arm of `choice` that holds the leaf `id` writes a key that `choice` tests, as in
+    /// `if ticket.is_none() { open_ticket() -> ticket }`. The next attempt is then meant to take another arm.
+    pub fn settles_own_condition(&self, choice: u32, id: u32) -> bool {
+        let mut around = self.ways_down_to(id, None);
+        let Some((_, node, arm)) = around.find(|(parent, ..)| *parent == choice) else {
+            return false;
+        };
+        let arm = arm..self.get(arm).map_or(arm, |arm| arm.end);
+        arm.clone().zip(self.nodes_in(arm)).any(|(writer, writing)| {
+            let mut writes = writing.info.wires.iter().filter(|wire| wire.writes);
+            writes.any(|write| {
+                node.info.wires.iter().any(|tested| self.names_key(writer, write, root_of(tested)))
+            })
+        })
+    }
+}
