@@ -120,3 +120,13 @@ async fn a_resume_between_calls_is_charged_nothing_and_a_budget_adds_no_commit()
     let with_budget = cost_of_turn(|| Some(Budget::new("all").max_tokens(9999))).await;
     assert_eq!(with_budget, cost_of_turn(|| None).await);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_interrupted_tool_call_that_runs_again_counts_once() {
+    let (bank, budget) = (Bank::default(), Budget::new("calls").max_tool_calls(1));
+    let tree = tree! { <Order> retry(2) { timeout(SECOND) { pay(who = "ann", bank = bank.clone(), delay = SECOND * 9) -> _ } } };
+    let mut runner = runner(tree).extension(budget.clone());
+    settle(&mut runner, Answer::Approve).await;
+    assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
+    assert_eq!(budget.tool_calls_used(), 1);
+}

@@ -42,8 +42,11 @@ fn twice(attempt: Tree) -> impl Fn() -> BoxNode<Shop> {
 
 #[tokio::test]
 async fn a_first_choice_asks_however_its_fallback_is_written() {
-    let attempts: [Tree; 4] = [
+    let attempts: [Tree; 5] = [
         || tree! { <Shop> card_or_bank(id, &mut is_paid) }.boxed(),
+        || {
+            tree! { <Shop> force_success { sequence { invert { step(what = "card", id) -> _ }, step(what = "bank", id) -> _ } } }.boxed()
+        },
         || {
             tree! { <Shop> sequence { try_card(id) -> is_paid, if !is_paid { step(what = "bank", id) -> _ } } }.boxed()
         },
@@ -64,6 +67,45 @@ async fn a_first_choice_asks_however_its_fallback_is_written() {
         expect(twice(attempt), &["card 1"], denial(), "bank 1, card?").await;
         expect(twice(attempt), &["card 1"], Answer::Approve, "bank 1, card?, card 1").await;
     }
+}
+
+#[tokio::test]
+async fn a_loop_over_providers_asks_and_a_loop_over_invoices_does_not() {
+    #[node]
+    async fn first_that_works(cx: &Ctx) -> bool {
+        for provider in 1..=3 {
+            if step("card", provider, cx).await.is_ok() {
+                return true;
+            }
+        }
+        false
+    }
+    #[node]
+    async fn each(cx: &Ctx) {
+        for invoice in 1..=3 {
+            let _ = step("card", invoice, cx).await;
+        }
+    }
+    let in_tree = || {
+        tree! { <Shop> sequence {
+            id = 0,
+            is_paid = false,
+            while !is_paid && id < 3 { sequence {
+                id = id + 1, force_success { sequence { step(what = "card", id) -> _, is_paid = true } },
+            } },
+        } }
+        .boxed()
+    };
+    for attempt in [in_tree as Tree, || tree! { <Shop> first_that_works() }.boxed()] {
+        expect(twice(attempt), &["card 1"], denial(), "card 2, card?").await;
+    }
+    expect(
+        twice(|| tree! { <Shop> each() }.boxed()),
+        &["card 1"],
+        denial(),
+        "card 2, card 3, card 1",
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -196,7 +238,7 @@ async fn an_attempt_that_only_skips_finished_work_asks_nobody() {
         },
         || {
             tree! { <Shop> sequence {
-                if tries == 0 { step(what = "open", id) -> _ }, tries = 1, step(what = "bill", id) -> _, step(what = "ship", id) -> _,
+                if tries == 0 { step(what = "open", id) -> _ }, fail_once(&mut tries), step(what = "bill", id) -> _, step(what = "ship", id) -> _,
             } }
             .boxed()
         },
@@ -205,6 +247,17 @@ async fn an_attempt_that_only_skips_finished_work_asks_nobody() {
         let tree = || tree! { <Shop> retry(3) { splice(attempt()) } }.boxed();
         expect(tree, &["look 1", "bill 1"], denial(), "open 1, bill 1, ship 1").await;
     }
+    let after_other_effect = || {
+        tree! { <Shop> retry(2) { sequence {
+            step(what = "mail", id) -> _,
+            if tries == 0 { step(what = "open", id) -> _ },
+            tries = 1,
+            step(what = "bill", id) -> _,
+            step(what = "ship", id) -> _,
+        } } }
+        .boxed()
+    };
+    expect(after_other_effect, &["bill 1"], denial(), "mail 1, open 1, bill 1, ship 1").await;
     let best_effort = || {
         tree! { <Shop> sequence { force_success { step(what = "mail", id) -> _ }, step(what = "ship", id) -> _ } }.boxed()
     };

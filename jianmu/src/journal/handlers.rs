@@ -162,6 +162,12 @@ impl Table {
         entries
     }
 
+    /// Whether a leaf before that of `entry` has had an effect.
+    pub fn has_effect_before(&self, entry: u64) -> bool {
+        let place = self.places.of(entry).map(|it| it.place()).unwrap_or_default();
+        self.entries_beside(place, Side::Before).iter().any(|it| !self.effects_of(*it).is_empty())
+    }
+
     /// Notes that the step at `key` is about to run, right after the step `failed` of the same code has failed.
     pub fn begin_handling_step(&mut self, key: &Key, failed: &str) {
         let mut earlier = self.keys_within(key.entry, key.outer_scope());
@@ -169,14 +175,19 @@ impl Table {
         // A step that is tried again, or a loop that goes on to its next item, handles nothing.
         let is_same_step =
             |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
-        if failed == key.own_name() || earlier.iter().any(is_same_step) {
+        if earlier.iter().any(is_same_step) {
+            return;
+        }
+        // With another step key, the same step may be its own fallback, as when it tries the next provider.
+        self.has_handlers = true;
+        self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
+        if failed == key.own_name() {
             return;
         }
         if key.tag().is_some() && earlier.iter().any(|other| other.tag() == key.tag()) {
             earlier.retain(|other| other.tag().is_none() || other.tag() == key.tag());
         }
         self.mark_as_handler(key);
-        self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
         for other in earlier {
             if !self.records[&other].is_of_handler {
                 self.put_in_doubt(&other, || Doubt::UndoneBy(key.own_name().to_owned()));

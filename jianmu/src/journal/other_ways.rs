@@ -15,7 +15,7 @@ use super::recorder::{is_operation, is_receive};
 use super::shared::Shared;
 use super::table::Table;
 use super::verdict::Verdict;
-use super::work::Frame;
+use super::work::{Frame, Region};
 use crate::core::description::neighbours::Composite;
 
 /// What follows an effect's name in the name of the record which says that the effect has failed in an earlier attempt.
@@ -101,7 +101,10 @@ impl NewEffect<'_> {
                 is_first_try && record.is_unreached() && record.lifetime == Lifetime::Work;
             (is_fallback || (is_passed_over && !record.is_kept_call()))
                 && key.outer_scope() == self.key.outer_scope()
-                && key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
+                && (key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
+                    || (is_fallback
+                        && self.has_failed_before(table)
+                        && table.is_only_success(key, self.key)))
                 && table.still_stands(key)
         };
         let steps = table.within(self.key.entry, self.key.outer_scope());
@@ -139,8 +142,30 @@ impl NewEffect<'_> {
                 left.extend(self.left_behind_beside(table, &beside));
             }
         }
+        if self.has_failed_before(table) {
+            left.extend(self.success_in_later_round(table));
+        }
         left.retain(|key| table.still_stands(key) && !table.records[key].is_no_fallback);
         left
+    }
+
+    /// The one success of this leaf in a `while`, if a later round has had it. That is how a loop tries one provider after
+    /// another.
+    fn success_in_later_round(&self, table: &Table) -> Vec<Key> {
+        let Some(own) = table.places.of(self.key.entry) else { return Vec::new() };
+        let [frames @ .., Frame(looping, _), _] = own.place() else { return Vec::new() };
+        let node = self.leaf.tree(self.shared).and_then(|tree| tree.get(*looping));
+        if !node.is_some_and(|node| node.is_one_of(&["while"])) {
+            return Vec::new();
+        }
+        let mut entries = table.places.entries_in(Region { frames, nodes: *looping..looping + 1 });
+        entries.retain(|entry| table.places.of(*entry).is_some_and(|it| it.leaf() == own.leaf()));
+        let mut successes =
+            entries.iter().map(|it| table.effects_of(*it)).filter(|it| !it.is_empty());
+        match (successes.next(), successes.next()) {
+            (Some(only), None) if only[0].entry > self.key.entry => only,
+            _ => Vec::new(),
+        }
     }
 
     fn is_below_models_call(&self) -> bool {
@@ -160,10 +185,18 @@ impl NewEffect<'_> {
                 before.retain(|entry| !tree.settles_own_condition(parent, leaf_of(entry)));
             }
             Composite::Sequence => {
-                before.retain(|entry| tree.can_be_left_out_of(parent, leaf_of(entry)));
-                if tree.is_optional_in(parent, beside.leaf) || self.has_failed_before(table) {
+                let is_optional = tree.is_optional_in(parent, beside.leaf);
+                // What was left out may be an alternative to this effect, or the undo of an earlier effect.
+                before.retain(|entry| {
+                    tree.can_be_left_out_of(parent, leaf_of(entry))
+                        && (is_optional || table.has_effect_before(*entry))
+                });
+                if is_optional || self.has_failed_before(table) {
                     after = table.places.entries_in(beside.after());
-                    after.retain(|entry| tree.is_conditional_in(parent, leaf_of(entry)));
+                    let is_inverted = tree.is_inverted_in(parent, beside.leaf);
+                    after.retain(|entry| {
+                        is_inverted || tree.is_conditional_in(parent, leaf_of(entry))
+                    });
                 }
             }
         }
@@ -241,6 +274,13 @@ impl Table {
             && record.doubt.is_none()
             && self.has_happened(key)
             && !is_receive(&key.name)
+    }
+
+    /// Whether the record at `key` is of the same step as `other`, and no other use of that step has happened.
+    fn is_only_success(&self, key: &Key, other: &Key) -> bool {
+        let mut uses = self.within(key.entry, key.stem()).map(|(key, _)| key);
+        key.stem() == other.stem()
+            && uses.all(|it| it == key || it.stem() != key.stem() || !self.has_happened(it))
     }
 
     /// Replaces the record at `key`, whose attempt has ended, by a note that its effect has failed, if it has.

@@ -200,7 +200,8 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
-        self.has_handlers |= record.is_of_handler || !record.doubt.is_none();
+        self.has_handlers |=
+            record.is_of_handler || record.follows_failure_of.is_some() || !record.doubt.is_none();
         self.has_other_attempts |= record.is_earlier;
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());

@@ -162,7 +162,7 @@ impl Invocation {
             Err(ending) => return ending,
         };
         may_start.await;
-        if !cleared.is_resumed() {
+        if !cleared.is_repeat() {
             self.budgets.refresh(cx).await;
             if let Err(spent) = self.budgets.take_tool_call(cx) {
                 cleared.refuse(&spent.to_string());

@@ -27,7 +27,7 @@ pub(crate) struct Neighbours {
 }
 
 impl DescribedNode {
-    pub(super) fn is_one_of(&self, built_ins: &[&str]) -> bool {
+    pub fn is_one_of(&self, built_ins: &[&str]) -> bool {
         !self.info.is_function && built_ins.contains(&self.info.kind)
     }
 
@@ -65,6 +65,11 @@ impl Description {
         })
     }
 
+    /// Whether the `sequence` goes on only if the leaf `id` has failed.
+    pub fn is_inverted_in(&self, sequence: u32, id: u32) -> bool {
+        self.ways_down_to(id, Some(sequence)).any(|(_, node, _)| node.is_one_of(&["invert"]))
+    }
+
     /// Whether the `sequence` can go on though the leaf `id` has failed, or has not run.
     pub fn is_optional_in(&self, sequence: u32, id: u32) -> bool {
         const LENIENT: [&str; 8] =
@@ -77,7 +82,10 @@ impl Description {
         self.ways_down_to(id, Some(sequence)).any(|(parent, node, child)| match node.composite() {
             Some(Composite::Arms) => true,
             Some(Composite::Fallbacks) => child > parent + 1,
-            _ => false,
+            Some(Composite::Sequence) => {
+                self.nodes_in(parent + 1..child).iter().any(|it| it.is_one_of(&["check", "invert"]))
+            }
+            None => false,
         })
     }
 

@@ -136,6 +136,14 @@ impl<'a> Cleared<'a> {
         self.is_resumed
     }
 
+    /// Whether it had begun before, or the host has said to run it again after an interruption.
+    pub fn is_repeat(&self) -> bool {
+        let table = self.effect.journal().table();
+        let record = table.records.get(&self.effect.key);
+        self.is_resumed
+            || record.is_some_and(|it| matches!(it.stage, Stage::Allowed) && !it.doubt.is_asked())
+    }
+
     /// The arguments that the host has put in place of the model's.
     pub fn edited(&self) -> Option<Value> {
         self.effect.journal().table().records.get(&self.effect.key)?.edited.clone()
