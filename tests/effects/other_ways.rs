@@ -70,6 +70,37 @@ async fn a_first_choice_asks_however_its_fallback_is_written() {
 }
 
 #[tokio::test]
+async fn a_first_choice_asks_wherever_its_fallback_has_acted() {
+    #[node]
+    async fn three_ways(id: u32, cx: &Ctx) -> Result<(), StepError> {
+        if step("card", id, cx).await.is_err() && step("wallet", id, cx).await.is_err() {
+            step("bank", id, cx).await?;
+        }
+        Ok(())
+    }
+    let attempts: [Tree; 3] = [
+        || tree! { <Shop> three_ways(id) }.boxed(),
+        || {
+            tree! { <Shop> selector {
+                step(what = "card", id) -> _, while !is_paid { sequence { step(what = "bank", id) -> _, is_paid = true } },
+            } }
+            .boxed()
+        },
+        || {
+            tree! { <Shop> catch {
+                step(what = "card", id) -> _,
+                _ => catch { step(what = "bank", id) -> _, _ => force_failure { refund(id) -> _ } },
+            } }
+            .boxed()
+        },
+    ];
+    for attempt in attempts {
+        expect(twice(attempt), &["card 1", "wallet 1"], Answer::Approve, "bank 1, card?, card 1")
+            .await;
+    }
+}
+
+#[tokio::test]
 async fn a_loop_over_providers_asks_and_a_loop_over_invoices_does_not() {
     #[node]
     async fn first_that_works(cx: &Ctx) -> bool {
@@ -114,7 +145,18 @@ async fn an_attempt_asks_before_it_acts_in_another_arm() {
     async fn choose(id: u32, cx: &Ctx) -> Result<u32, StepError> {
         step(if is_up(id, cx).await { "card" } else { "bank" }, id, cx).await
     }
-    let attempts: [Tree; 5] = [
+    #[node]
+    async fn bank_if_down(id: u32, cx: &Ctx) -> Result<bool, StepError> {
+        Ok(!is_up(id, cx).await && step("bank", id, cx).await.is_ok())
+    }
+    let attempts: [Tree; 8] = [
+        || tree! { <Shop> selector { bank_if_down(id), step(what = "card", id) -> _ } }.boxed(),
+        || {
+            tree! { <Shop> sequence { bank_if_down(id) -> is_paid, if !is_paid { step(what = "card", id) -> _ } } }.boxed()
+        },
+        || {
+            tree! { <Shop> if tries == 0 { #[idempotent] step(what = "bank", id) -> _ } else { step(what = "card", id) -> _ } }.boxed()
+        },
         || {
             tree! { <Shop> if tries > 0 { step(what = "card", id) -> _ } else { step(what = "bank", id) -> _ } }.boxed()
         },
@@ -301,6 +343,17 @@ async fn a_first_choice_that_has_not_happened_still_asks_about_its_fallback() {
         tree! { <Shop> selector { timeout(SECOND) { slow_card(id) -> _ }, step(what = "bank", id) -> _ } }.boxed()
     };
     expect(twice(attempt), &["look 1"], Answer::Approve, "bank 1, card?, card?, card 1").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_that_the_host_has_confirmed_counts_as_one() {
+    let (bank, backoff) = (Bank::default(), jianmu::tree::Backoff::fixed(SECOND * 3600));
+    let mut runner = runner(tree! { <Order> retry(2, backoff = backoff) { selector {
+        sequence { token = token + 1, check(|s| s.token > 1), pay(who = "card", bank = bank.clone(), delay = NOW) -> _ },
+        timeout(SECOND) { charge(bank = bank.clone(), who = "bank", delay = SECOND * 9) -> _ },
+    } } });
+    settle(&mut runner, happened()).await;
+    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "pay");
 }
 
 #[tokio::test]

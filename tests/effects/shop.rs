@@ -43,7 +43,7 @@ impl World {
 
     /// Says no once, if `effect` is to fail.
     pub fn is_working(&self, effect: &str) -> bool {
-        self.failing.lock().unwrap().extract_if(.., |it| *it == effect).count() == 0
+        self.failing.lock().unwrap().extract_if(.., |it| *it == effect).next().is_none()
     }
 
     pub fn done(&self) -> Vec<String> {

@@ -60,7 +60,8 @@ async fn shop(
     match &*second {
         _ if has_paid => {}
         "step" => act("bank", ledger, cx).await?,
-        _ => cx.request("till", "bank").await?,
+        "request" => cx.request("till", "bank").await?,
+        _ => cx.spawn_with(Spawn::new("pay", "card").attached()).await?.join().await?,
     }
     act("ship", ledger, cx).await
 }
@@ -118,6 +119,17 @@ async fn any_first_choice_asks_once_and_pays_only_if_the_host_approves() {
                 shop.join::<Value>().await.unwrap();
             }
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_child_is_not_replaced_unasked_once_a_second_child_has_done_its_job() {
+    for (swarm, ledger) in swarms().await {
+        let shop =
+            swarm.spawn("shop", json!({ "first": "spawn", "second": "spawn" })).await.unwrap();
+        answer(&swarm, Answer::Value(Value::Null)).await;
+        shop.join::<()>().await.unwrap();
+        assert_eq!(ledger.lines(), ["no card", "card", "no ship", "ship"]);
     }
 }
 

@@ -30,6 +30,7 @@ impl Table {
                     if let Some(scope) = self.interrupted_in(entry).map(Key::scope) {
                         self.end_attempt(entry, &scope);
                     } else if self.places.of(entry).is_some() {
+                        self.note_left_out_steps(entry);
                         self.end_attempt(entry, "");
                     } else {
                         self.end_work(entry, "");
@@ -81,7 +82,11 @@ impl Table {
             } else if !(record.is_unknown() || (may_last && record.is_decided())) {
                 self.remove_and_note_failure(&key);
             } else if !record.is_earlier || record.is_reached {
-                self.edit(&key, |record| (record.is_earlier, record.is_reached) = (true, false));
+                self.edit(&key, |record| {
+                    record.is_earlier = true;
+                    record.is_reached = false;
+                    record.replays_due = 0;
+                });
             }
         }
     }

@@ -1,6 +1,8 @@
 //! The futures that work on records in this process, and what each of them waits for.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ptr::from_ref;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -44,6 +46,31 @@ impl Activity {
 
 /// The entry of the leaf that a future runs in, and the future's own number.
 pub(crate) type ClaimId = (u64, u64);
+
+thread_local! {
+    /// The step whose body is being polled: the address of its journal, and its claim.
+    static POLLED_STEP: Cell<Option<(usize, ClaimId)>> = const { Cell::new(None) };
+}
+
+impl Journal {
+    /// Polls the body of the step that has this `claim`. The body has its node's context, which knows nothing of the step.
+    pub(super) fn inside_claim<T>(&self, claim: Option<ClaimId>, poll: impl FnOnce() -> T) -> T {
+        struct Restore(Option<(usize, ClaimId)>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                POLLED_STEP.set(self.0);
+            }
+        }
+        let _restore = Restore(POLLED_STEP.replace(claim.map(|it| (from_ref(self).addr(), it))));
+        poll()
+    }
+
+    /// The number of the innermost claim around code of the leaf `entry`, whose context is inside the claim `outer`.
+    pub(super) fn outer_claim(&self, entry: u64, outer: Option<u64>) -> Option<u64> {
+        let step = POLLED_STEP.get().filter(|it| it.0 == from_ref(self).addr() && it.1.0 == entry);
+        outer.max(step.map(|(_, (_, number))| number))
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Claim {

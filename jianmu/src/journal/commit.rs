@@ -5,6 +5,7 @@ use std::task::Waker;
 
 use super::places::{PLACE, Remembered};
 use super::record::{Key, Lifetime, RECORD, Record, Stage};
+use super::recorder::is_operation;
 use super::table::{Counters, Table};
 use super::{Journal, answers};
 use crate::core::encoding::codec::{Part, encode};
@@ -157,6 +158,11 @@ impl Journal {
                 } else if matches!(record.stage, Stage::Begun) && record.subject.is_some() {
                     cut_off.push(key.clone());
                 }
+                let is_step = record.lifetime == Lifetime::Work && record.input.is_some();
+                if !(record.is_earlier || is_operation(&key.name)) {
+                    record.replays_due = record.failures.max(is_step.into());
+                }
+                table.has_other_attempts |= record.replays_due > 0;
                 table.loaded_layouts.extend(record.layout.iter().map(|it| (key.entry, it.names)));
                 table.remove(&key);
                 table.insert(key, record);
@@ -166,6 +172,7 @@ impl Journal {
                 let entry = name[PLACE.len()..].parse().map_err(unfit)?;
                 table.places.insert(entry, document.read::<Remembered>(name)?);
             }
+            table.find_orphans();
             table.unstored = Unstored::default();
             for key in cut_off {
                 table.put_to_host(&key, "");

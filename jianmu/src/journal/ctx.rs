@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::callers::Caller;
+use super::handlers::FailedSteps;
 use super::hidden::RunningLeaf;
 use super::record::Seed;
 use super::recorder::Recorder;
@@ -57,8 +58,7 @@ pub struct Ctx {
 #[derive(Default)]
 struct Attempt {
     uses: Mutex<BTreeMap<String, Uses>>,
-    /// The name of the step that has failed, if no step has acted since.
-    failed_step: Mutex<Option<String>>,
+    failed_steps: Mutex<FailedSteps>,
     /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
     recorder: OnceLock<Arc<Recorder>>,
     /// The extension that the code asks for at every operation.
@@ -266,11 +266,11 @@ impl Ctx {
         });
     }
 
-    /// Sets the name of the step that has just failed. Gives the name that was set before.
-    pub(super) fn replace_failed_step(&self, name: Option<String>) -> Option<String> {
+    /// Sets the steps that have just failed. Gives those that were set before.
+    pub(super) fn replace_failed_steps(&self, steps: FailedSteps) -> FailedSteps {
         match self.attempt.recorder.get() {
-            Some(recorder) => recorder.replace_failed_step(name),
-            None => std::mem::replace(&mut lock(&self.attempt.failed_step), name),
+            Some(recorder) => recorder.replace_failed_steps(steps),
+            None => std::mem::replace(&mut lock(&self.attempt.failed_steps), steps),
         }
     }
 
@@ -280,7 +280,8 @@ impl Ctx {
             let uses = &mut *lock(&self.attempt.uses);
             self.attempt.recorder.get_or_init(|| {
                 let recorder = Recorder::new(self, std::mem::take(uses), false);
-                recorder.replace_failed_step(lock(&self.attempt.failed_step).take());
+                recorder
+                    .replace_failed_steps(std::mem::take(&mut lock(&self.attempt.failed_steps)));
                 recorder
             })
         })

@@ -1,10 +1,46 @@
 //! What a changed tree does to the journal: its places get other ids.
+//!
+//! The work of a leaf that is gone, or that has no certain heir, is set aside. Its effects are *orphans*. The new tree may
+//! make the same effects in another leaf, so the host is asked about those.
 
 use std::collections::BTreeMap;
 
 use super::Journal;
 use super::attempts::Ending;
+use super::record::Key;
+use super::table::Table;
 use super::work::{Frame, NewPlace, Region};
+
+impl Table {
+    fn is_set_aside(&self, entry: u64) -> bool {
+        let last = self.places.of(entry).and_then(|it| it.place().last());
+        last.is_some_and(|Frame(_, value)| (1..Frame::BOOKMARK).contains(value))
+    }
+
+    pub fn find_orphans(&mut self) {
+        let mut entries = self.places.entries_after(0);
+        entries.retain(|entry| self.is_set_aside(*entry));
+        let keys = entries.into_iter().flat_map(|entry| self.effects_of(entry));
+        self.orphans = keys.filter_map(|key| Some((self.records[&key].input?, key))).collect();
+    }
+
+    fn is_orphan(&self, key: &Key) -> bool {
+        let is_open = self.records.get(key).is_some_and(|record| !record.is_no_fallback);
+        is_open && self.is_set_aside(key.entry) && self.still_stands(key)
+    }
+
+    /// An orphan with this name and input, about which the host has not been asked.
+    pub fn orphan_with(&self, input: u64) -> Option<Key> {
+        let alike = self.orphans.range((input, Key::of_run(""))..).take_while(|it| it.0 == input);
+        alike.map(|(_, key)| key).find(|key| self.is_orphan(key)).cloned()
+    }
+
+    /// The orphans that came after the first effect of `entry`, and so may have been its fallbacks.
+    pub fn orphans_after(&self, entry: u64) -> Vec<Key> {
+        let keys = self.orphans.iter().map(|(_, key)| key);
+        keys.filter(|key| key.entry > entry && self.is_orphan(key)).cloned().collect()
+    }
+}
 
 impl Journal {
     /// Moves the work of the run's own tree, or of the nested one of the number `tree`, to where `place_of` says.
@@ -53,6 +89,7 @@ impl Journal {
                 table.set_unreached(entry, is_unreached);
                 table.places.set_outer_nodes(entry, outer_nodes);
             }
+            table.find_orphans();
         });
     }
 }

@@ -18,6 +18,29 @@ use super::work::{Frame, Region};
 /// What follows an effect's name in the name of the record that gives the effect a new idempotency key.
 const AGAIN: &str = " again";
 
+/// The names of the steps and operations of one function that have failed since its last effect, oldest first.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct FailedSteps(Vec<String>);
+
+impl FailedSteps {
+    /// A longer row of failures is a loop, and not a chain of fallbacks.
+    const MAX: usize = 16;
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|it| it == name)
+    }
+
+    pub fn add(&mut self, name: String) {
+        self.0.retain(|it| *it != name);
+        self.0.push(name);
+        self.0.drain(..self.0.len().saturating_sub(Self::MAX));
+    }
+}
+
 /// Whether the next attempt may rely on an effect that has happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -168,20 +191,22 @@ impl Table {
         self.entries_beside(place, Side::Before).iter().any(|it| !self.effects_of(*it).is_empty())
     }
 
-    /// Notes that the step at `key` is about to run, right after the step `failed` of the same code has failed.
-    pub fn begin_handling_step(&mut self, key: &Key, failed: &str) {
+    /// Notes that the step at `key` is about to run, right after the `failed` steps of the same code.
+    pub fn begin_handling_step(&mut self, key: &Key, failed: &FailedSteps) {
         let mut earlier = self.keys_within(key.entry, key.outer_scope());
         earlier.retain(|other| other != key && self.has_happened(other));
         // A step that is tried again, or a loop that goes on to its next item, handles nothing.
         let is_same_step =
             |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
-        if earlier.iter().any(is_same_step) {
+        let is_repeat = earlier.iter().any(is_same_step);
+        // A spawn or a request has a record though its job has failed, so its repeat may be what has done that job.
+        if is_repeat && !is_operation(&key.name) {
             return;
         }
         // With another step key, the same step may be its own fallback, as when it tries the next provider.
         self.has_handlers = true;
-        self.edit(key, |record| record.follows_failure_of = Some(failed.into()));
-        if failed == key.own_name() {
+        self.edit(key, |record| record.follows_failure_of = failed.clone());
+        if is_repeat || failed.0.last().is_some_and(|last| last == key.own_name()) {
             return;
         }
         if key.tag().is_some() && earlier.iter().any(|other| other.tag() == key.tag()) {
@@ -271,6 +296,12 @@ impl Table {
         let record = record.filter(|record| is_operation(&key.name) || record.is_kept_call());
         let Some(note) = record.and_then(|record| record.doubt.note(None)) else {
             return Ok(Verdict::Unrelated);
+        };
+        // The job of a request or of a child may have failed.
+        let note = if is_operation(&key.name) {
+            note.replacen("it succeeded", "it was made", 1)
+        } else {
+            note
         };
         let verdict = self.ask_for_verdict(key, &key.of_question(), subject, &note)?;
         self.edit(key, |record| record.doubt = Doubt::None);

@@ -18,6 +18,7 @@ mod deploy;
 mod drain;
 pub(crate) mod effect;
 mod failed_calls;
+pub(crate) mod halted_rounds;
 mod handlers;
 pub(crate) mod handover;
 pub(crate) mod hidden;

@@ -10,6 +10,7 @@ use super::ctx::Ctx;
 use super::handlers::Doubt;
 use super::hidden::RunningLeaf;
 use super::neighbours::Beside;
+use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::recorder::{is_operation, is_receive};
 use super::shared::Shared;
@@ -17,6 +18,8 @@ use super::table::Table;
 use super::verdict::Verdict;
 use super::work::{Frame, Region};
 use crate::core::description::neighbours::Composite;
+use crate::core::digest::digest_value;
+use crate::core::encoding::json::Json;
 
 /// What follows an effect's name in the name of the record which says that the effect has failed in an earlier attempt.
 pub(super) const FAILED: &str = " failed";
@@ -35,6 +38,8 @@ pub(super) enum EffectKind {
 pub(super) struct NewEffect<'a> {
     pub kind: EffectKind,
     pub key: &'a Key,
+    /// For a send, a spawn or a role leaf, a digest of what it is given.
+    pub input: Option<u64>,
     /// The name under which its code has noted its failure.
     pub name: &'a str,
     pub shared: &'a Shared,
@@ -51,9 +56,10 @@ impl Key {
 }
 
 impl Record {
-    /// Whether an earlier attempt has made it, and the code of the present attempt has not come to it.
+    /// Whether it is from an earlier attempt or from before a resume, and the code has not come to it since.
     pub fn is_unreached(&self) -> bool {
-        self.is_earlier && !self.is_reached
+        let is_earlier = self.is_earlier || matches!(self.stage, Stage::Settled(_));
+        (is_earlier && !self.is_reached) || (self.replays_due > 0 && self.error().is_none())
     }
 }
 
@@ -62,18 +68,19 @@ impl NewEffect<'_> {
     pub fn note(&self, table: &Table) -> Option<String> {
         let mut left = self.left_behind_in_code(table);
         left.extend(self.left_behind_in_tree(table));
+        let Some(first) = left.first() else { return table.note_of_halted_round(self.input) };
         Some(format!(
             "it has not succeeded, but an earlier attempt went another way and ran `{}`, which may have done its job or \
             undone earlier work; deny it to run nothing, or approve to run it as well; to be spared this question, mark \
             a check or a handler that changes nothing `read_only`",
-            table.name_of(left.first()?)
+            table.name_of(first)
         ))
     }
 
     /// Notes that the host has allowed the effect, and with it the rest of its way.
     pub fn allow(&self, table: &mut Table) {
         for key in self.left_behind_in_code(table) {
-            table.edit(&key, |record| record.is_reached = true);
+            table.note_reached(&key);
         }
         for key in self.left_behind_in_tree(table) {
             table.edit(&key, |record| record.is_no_fallback = true);
@@ -95,11 +102,11 @@ impl NewEffect<'_> {
             return Vec::new();
         }
         let is_left = |(key, record): &(&Key, &Record)| {
-            let is_fallback = record.follows_failure_of.as_deref() == Some(self.name)
-                && (record.is_unreached() || self.kind != EffectKind::Operation);
-            let is_passed_over =
-                is_first_try && record.is_unreached() && record.lifetime == Lifetime::Work;
-            (is_fallback || (is_passed_over && !record.is_kept_call()))
+            let is_fallback = record.follows_failure_of.contains(self.name)
+                && (record.is_unreached()
+                    || (record.is_earlier && self.kind != EffectKind::Operation));
+            let is_passed_over = is_first_try && record.is_unreached() && !record.is_kept_call();
+            (is_fallback || is_passed_over)
                 && key.outer_scope() == self.key.outer_scope()
                 && (key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
                     || (is_fallback
@@ -144,6 +151,7 @@ impl NewEffect<'_> {
         }
         if self.has_failed_before(table) {
             left.extend(self.success_in_later_round(table));
+            left.extend(table.orphans_after(self.key.entry));
         }
         left.retain(|key| table.still_stands(key) && !table.records[key].is_no_fallback);
         left
@@ -203,10 +211,8 @@ impl NewEffect<'_> {
         // A motion or a status update is idempotent, and a changed world is reason enough to make another.
         let mut left = table.records_of(before);
         left.retain(|key| {
-            let record = &table.records[key];
             self.kind != EffectKind::Idempotent
-                && record.lifetime != Lifetime::Idempotent
-                && !(composite == Composite::Sequence && record.is_kept_call())
+                && !(composite == Composite::Sequence && table.records[key].is_kept_call())
         });
         left.extend(table.records_of(after));
         // `repeats` compares one call of a model with that of a fallback agent.
@@ -228,7 +234,7 @@ impl NewEffect<'_> {
         table.remove(&self.key.of_failure());
         for key in table.keys_within(self.key.entry, self.key.outer_scope()) {
             if table.records[&key].is_unreached() {
-                table.edit(&key, |record| record.is_reached = true);
+                table.note_reached(&key);
             }
         }
     }
@@ -242,6 +248,7 @@ impl NewEffect<'_> {
             table.remember(self.key.entry, self.place);
             let question = self.key.of_question();
             let verdict = table.ask_for_verdict(self.key, &question, || subject.clone(), &note)?;
+            table.forget_halted(self.input);
             if let Verdict::NewWork(_) = verdict {
                 self.allow(table);
             }
@@ -266,14 +273,24 @@ impl Record {
 }
 
 impl Table {
-    /// Whether the record at `key` is of an effect of an ended attempt, which nothing has put in doubt. A handler that is in
-    /// doubt was a refund, and the host has had the charge made again.
-    fn still_stands(&self, key: &Key) -> bool {
-        let record = &self.records[key];
-        record.is_earlier
-            && record.doubt.is_none()
-            && self.has_happened(key)
-            && !is_receive(&key.name)
+    /// Whether the record at `key` is of an effect that has happened, and that nothing has put in doubt. A handler that is
+    /// in doubt was a refund, and the host has had the charge made again.
+    pub fn still_stands(&self, key: &Key) -> bool {
+        self.records[key].doubt.is_none() && self.has_happened(key) && !is_receive(&key.name)
+    }
+
+    pub fn note_reached(&mut self, key: &Key) {
+        self.edit(key, |record| (record.is_reached, record.replays_due) = (true, 0));
+    }
+
+    /// Notes it if the leaf of `entry`, whose attempt is ending, has left out one of its finished steps.
+    pub fn note_left_out_steps(&mut self, entry: u64) {
+        let is_left_out = |(key, record): (&Key, &Record)| {
+            record.is_unreached() && !record.is_kept_call() && self.still_stands(key)
+        };
+        if self.has_other_attempts && self.within(entry, "").any(is_left_out) {
+            self.set_unreached(entry, true);
+        }
     }
 
     /// Whether the record at `key` is of the same step as `other`, and no other use of that step has happened.
@@ -297,6 +314,35 @@ impl Table {
     }
 }
 
+impl Journal {
+    /// Notes at the place of the loop `looping` that its `round`, which is about to be forgotten, has had an effect, if it has.
+    pub fn note_acts_of_round(&self, round: Region<'_>, looping: u32) {
+        const NAME: &str = "a loop#1";
+        let table = &mut *self.table();
+        if table.places.is_empty() {
+            return;
+        }
+        let outer = round.frames.iter().copied().take_while(|frame| frame.0 != looping);
+        let place = &Vec::from_iter(outer.chain([Frame(looping, 0)]));
+        let own = table.places.entry_at(place);
+        if own.is_some_and(|entry| table.within(entry, NAME).next().is_some()) {
+            return;
+        }
+        let has_acted =
+            table.places.entries_in(round).iter().any(|it| !table.effects_of(*it).is_empty());
+        if has_acted && let Ok(nothing) = Json::of(&()) {
+            let entry = own.unwrap_or_else(|| table.new_entry());
+            table.remember_as(entry, place, Acts::Never);
+            let note = Record {
+                lifetime: Lifetime::Work,
+                input: Some(0),
+                ..Record::new(Stage::Done(nothing))
+            };
+            table.put(Key { entry, name: NAME.to_owned() }, note);
+        }
+    }
+}
+
 impl Ctx {
     /// Asks the host, if the role leaf `name` would leave an effect behind. Its work is kept as the value `work`. Gives the
     /// reason, if the leaf is not to run.
@@ -309,6 +355,7 @@ impl Ctx {
         let effect = NewEffect {
             kind: EffectKind::Operation,
             key: &self.key(work, 1),
+            input: Some(digest_value(task)),
             name,
             shared: &self.shared,
             leaf: &self.running_leaf(),

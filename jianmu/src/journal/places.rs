@@ -223,6 +223,9 @@ impl Table {
         let Some(remembered) = self.places.of(entry).filter(|it| it.is_unreached) else { return };
         let place = remembered.place.clone();
         self.set_unreached(entry, false);
+        for key in self.keys_within(entry, "") {
+            self.forget_halted(self.records[&key].input);
+        }
         for beside in tree.into_iter().flat_map(|tree| Beside::leaf_at(tree, &place)) {
             if beside.neighbours.composite == Composite::Sequence {
                 for earlier in self.places.unreached_in(beside.before()) {

@@ -6,8 +6,8 @@ use serde_json::Value;
 use super::RUN_ENTRY;
 use super::call_identity::CallIdentity;
 use super::callers::Caller;
-use super::handlers::Doubt;
-use crate::core::catching::Patterns;
+use super::handlers::{Doubt, FailedSteps};
+use crate::core::catching::{Patterns, StoredError};
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
 use crate::core::layout::Layout;
@@ -213,9 +213,14 @@ pub(super) struct Record {
     /// host has allowed that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_no_fallback: bool,
-    /// The name of the step or the operation of the same code that had just failed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub follows_failure_of: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "FailedSteps::is_empty")]
+    pub follows_failure_of: FailedSteps,
+    /// How often the step has failed in the present attempt.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub failures: u32,
+    /// How often its code must come to it to be back where it was before a resume.
+    #[serde(skip)]
+    pub replays_due: u32,
     /// For a model's call that has finished, the inputs of the effects that have happened inside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inner_inputs: Vec<u64>,
@@ -231,6 +236,10 @@ pub(super) struct Record {
     /// Whether the code of the present attempt has come to it, or has got past it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reached: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Record {
@@ -254,7 +263,9 @@ impl Record {
             doubt: Doubt::None,
             is_of_handler: false,
             is_no_fallback: false,
-            follows_failure_of: None,
+            follows_failure_of: FailedSteps::default(),
+            failures: 0,
+            replays_due: 0,
             inner_inputs: Vec::new(),
             lacks_approval: false,
             was_sent: false,
@@ -272,6 +283,14 @@ impl Record {
             Stage::Asked { request, .. } => Some(request),
             _ => None,
         }
+    }
+
+    pub fn error(&self) -> Option<StoredError> {
+        let (Stage::Failed(message) | Stage::FailedFatally(message)) = &self.stage else {
+            return None;
+        };
+        let is_fatal = matches!(self.stage, Stage::FailedFatally(_));
+        Some(StoredError { message: message.clone(), patterns: self.patterns.clone(), is_fatal })
     }
 
     pub fn is_unknown(&self) -> bool {

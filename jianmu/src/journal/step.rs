@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::ctx::Ctx;
 use super::effect::{Cleared, Found, Intent};
+use super::handlers::FailedSteps;
 use super::identity::StepName;
 use super::recorder::{differs, inside_step};
 use crate::core::BoxError;
@@ -121,14 +122,16 @@ where
                 return Box::pin(recorder.stop(differs(&how))).await;
             }
             let intent = Intent { details: &details, ..Intent::plain(&name, safety) };
-            let failed_step =
-                if safety == Safety::Harmless { None } else { cx.replace_failed_step(None) };
+            let take_failed_steps = || cx.replace_failed_steps(FailedSteps::default());
+            let is_harmless = safety == Safety::Harmless;
+            let mut failed_steps =
+                if is_harmless { FailedSteps::default() } else { take_failed_steps() };
             let mut found = effect.look_up(intent).await;
             let result = loop {
                 found = match found {
                     Found::Cleared(cleared) => {
-                        if let Some(failed) = &failed_step {
-                            cleared.handle_failure_of(failed);
+                        if !failed_steps.is_empty() {
+                            cleared.handle_failure_of(&failed_steps);
                         }
                         break run(cleared, intent, work, cx).await;
                     }
@@ -148,7 +151,11 @@ where
                 }
             };
             if result.is_err() {
-                cx.replace_failed_step(Some(name));
+                if is_harmless {
+                    failed_steps = take_failed_steps();
+                }
+                failed_steps.add(name);
+                cx.replace_failed_steps(failed_steps);
             }
             result
         })
@@ -170,9 +177,13 @@ where
     let begun = cleared.begin(intent).await;
     let key = begun.idempotency_key();
     let step = digest([key.as_bytes()]);
+    let (journal, claim) = (&cx.shared.journal, begun.claim());
     let work = |key| async move {
         let mut body = pin!(work(key));
-        poll_fn(|task| inside_step(step, || body.as_mut().poll(task))).await
+        poll_fn(|task| {
+            journal.inside_claim(claim, || inside_step(step, || body.as_mut().poll(task)))
+        })
+        .await
     };
     let result = match simulation::current() {
         None => work(key).await.map_err(Into::into),

@@ -84,6 +84,8 @@ pub(super) struct Table {
     pub changed_lists: BTreeMap<u64, ChangedList>,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
     pub loaded_layouts: BTreeSet<(u64, u64)>,
+    /// The effects that [a deploy has set aside](super::deploy), each after its input.
+    pub orphans: BTreeSet<(u64, Key)>,
     /// Whether the run is to leave its records for another run when it finishes.
     pub hands_over: bool,
     /// Events for the listeners, each with the flush that must be stored first.
@@ -113,6 +115,14 @@ impl Table {
     pub fn seed_of(&self, key: &Key) -> Seed {
         let stored = self.records.get(key).and_then(|record| record.seed);
         stored.unwrap_or_else(|| self.seed_of_entry(key.entry).and(key.name.as_bytes()))
+    }
+
+    /// How often the step at `key` has failed in the present attempt.
+    pub fn failures_of(&self, key: &Key) -> u32 {
+        self.records
+            .get(key)
+            .filter(|record| !record.is_earlier)
+            .map_or(0, |record| record.failures)
     }
 
     pub fn within<'a>(
@@ -200,8 +210,9 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
-        self.has_handlers |=
-            record.is_of_handler || record.follows_failure_of.is_some() || !record.doubt.is_none();
+        self.has_handlers |= record.is_of_handler
+            || !record.follows_failure_of.is_empty()
+            || !record.doubt.is_none();
         self.has_other_attempts |= record.is_earlier;
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());

@@ -101,6 +101,9 @@ impl Table {
             _ => Stage::Allowed,
         };
         let has_happened = matches!(stage, Stage::Settled(_));
+        if !has_happened {
+            self.forget_halted(self.records.get(key).and_then(|record| record.input));
+        }
         self.tell_saga(key, has_happened.then_some(Trace::Settled));
         // A call that did not happen leaves nothing for a model's next one to take up.
         if matches!(stage, Stage::Allowed) && self.interrupted.contains(key) {

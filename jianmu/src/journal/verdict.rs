@@ -90,7 +90,7 @@ impl Journal {
         (entry, outer): (u64, Option<u64>),
         ask: impl Fn(&mut Table) -> Result<Verdict, u64>,
     ) -> Verdict {
-        let waiter = Waiter(self, self.table().claims.add(entry, outer));
+        let waiter = Waiter(self, self.table().claims.add(entry, self.outer_claim(entry, outer)));
         self.until(|table, waker| {
             let verdict = ask(table);
             if let Err(flush) = verdict {

@@ -46,6 +46,7 @@ pub fn receive<T: Receivable>(cx: &Ctx) -> T {
     Receive::<T> {
         gate: Gate::default(),
         is_waiting: false,
+        gives_way: false,
         place: Vec::new(),
         signal: PhantomData,
     }
@@ -71,6 +72,8 @@ pub fn reply<T: ReturnAddress>(to: &T, reply: &T::Reply, cx: &Ctx) -> serde_json
 struct Receive<T> {
     gate: Gate,
     is_waiting: bool,
+    /// Whether it takes no new signal in this tick.
+    gives_way: bool,
     /// Where the leaf is, for later attempts to find its signal by.
     place: Vec<Frame>,
     signal: PhantomData<fn() -> T>,
@@ -82,9 +85,13 @@ impl<T: Receivable> Receive<T> {
         let shared = run.shared();
         run.find_place(id, &mut self.place);
         let is_at_most_once = run.tree().is_some_and(|tree| tree.marking(id.index()).is_none());
+        let gives_way = std::mem::take(&mut self.gives_way);
         if let Some(earlier) = shared.journal.received(&self.place).and_then(|it| it.decode().ok())
         {
             return Some(earlier);
+        }
+        if gives_way {
+            return None;
         }
         // A signal's time is the real one, which says nothing on a clock of the user's.
         let is_real_time = !matches!(run.time, Time::Host(_));
@@ -120,6 +127,11 @@ impl<T: Receivable> Leaf for Receive<T> {
             this.gate.pass(tick)?;
             this.is_waiting = true;
             tick.flags.has_moved = true;
+            // A signal that an earlier attempt has taken goes first. It would be lost if a new signal won the race.
+            if tick.has_race_taken_message(id) {
+                tick.tick_again();
+                this.gives_way = true;
+            }
         }
         // A branch that has lost its race stores no result, so it must leave the signal for another.
         if tick.flags.is_beaten {
@@ -134,6 +146,7 @@ impl<T: Receivable> Leaf for Receive<T> {
         let this = self.get_mut();
         this.gate = Gate::default();
         this.is_waiting = false;
+        this.gives_way = false;
     }
 
     fn describe_inside(&self, outline: &mut Outline) {

@@ -8,6 +8,7 @@ use super::report::{Fault, Violation};
 use crate::core::request::{Answer, Request, RequestKind};
 use crate::core::safety::Safety;
 use crate::core::simulation::{Body, BodyError};
+use crate::journal::halted_rounds::HALTED_ROUND;
 
 #[derive(Default)]
 pub(super) struct Ledger {
@@ -147,6 +148,10 @@ impl Ledger {
 
     /// The result of an earlier call with the same name and arguments, if the request asks whether a call repeats one.
     fn result_of_same_call(&self, request: &Request) -> Option<Value> {
+        // Each round is new work, unless the host knows better.
+        if request.note().starts_with(HALTED_ROUND) {
+            return None;
+        }
         let is_same = |Effect { body, .. }: &&Effect| {
             body.name == request.name() && !body.input.is_null() && body.input == *request.details()
         };

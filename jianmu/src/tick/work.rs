@@ -135,9 +135,13 @@ impl Tick<'_> {
 
     #[inline(never)]
     fn forget_below(&self, id: &NodeId) {
-        if let Some(region) = self.region_below(id) {
-            self.run.shared().journal.end_work(region);
+        let Some(round) = self.region_below(id) else { return };
+        let journal = &self.run.shared().journal;
+        // The loop may be one of several ways to do a job.
+        if self.run.tree().is_some_and(|tree| tree.is_in_choice(id.index())) {
+            journal.note_acts_of_round(round.clone(), id.index());
         }
+        journal.end_work(round);
     }
 
     /// Makes the next entry of one child of `id` new work.
@@ -177,9 +181,22 @@ impl Tick<'_> {
             {
                 let has_succeeded = succeeded == Some(child);
                 let may_undo = |leaf| handler.may_undo(leaf, has_succeeded);
-                self.run.shared().journal.end_handler(region, handler.always_fails(), may_undo);
+                self.run.shared().journal.end_handler(
+                    region,
+                    handler.always_fails() && !has_succeeded,
+                    may_undo,
+                );
             }
         }
+    }
+
+    /// Whether a branch of the race around the leaf `id` has a signal or mail that it has taken in this work.
+    pub(crate) fn has_race_taken_message(&self, id: &NodeId) -> bool {
+        let race = self.run.tree().and_then(|tree| tree.race_around(id.index()));
+        let Some((nodes, work)) = race.zip(self.run.work.as_ref()) else { return false };
+        let outer =
+            work.frames.iter().take_while(|it| it.0 <= nodes.start || it.is_of_tree()).count();
+        self.run.shared().journal.has_taken_message(Region { frames: &work.frames[..outer], nodes })
     }
 
     /// The name of a step below `id` that gave the result of an earlier attempt, if any did.
@@ -216,6 +233,9 @@ impl Tick<'_> {
         {
             self.restart_loops_in(id, branch.clone());
             if before > now {
+                if self.run.tree().is_some_and(|tree| tree.is_in_rounds(id.index())) {
+                    journal.note_halted_branch(branch.clone());
+                }
                 journal.set_preempted(branch, id.index(), true);
             } else if status == Status::Running {
                 journal.end_branch(branch);

@@ -1,4 +1,4 @@
-//! A `repeat_forever` that collects signals or mail for a limited time, into a key that each attempt empties first.
+//! A `repeat_forever` that collects signals or mail for a while, into a key that each attempt empties first.
 //!
 //! Only the same messages can fill that key again. So the engine remembers the rounds of such a loop by their numbers, as
 //! it does those of a `repeat(n)`.
@@ -15,15 +15,17 @@ pub(in crate::carry) fn is_window(shape: &Shape, id: usize) -> bool {
         return false;
     }
     let looping = Loop { shape, id, attempter: attempter_of(shape, id).unwrap_or(0) };
-    let limits_time = |outer: usize| match shape.form(outer) {
-        Form::Decorator(Decorator::TimeLimit) => true,
+    let lets_it_end = |outer: usize| match shape.form(outer) {
+        // The loop may also end by failing, as when a time limit inside it finds no more messages.
+        Form::Decorator(Decorator::TimeLimit | Decorator::ForceSuccess) => true,
+        Form::InTurn { composite: Composite::Selector, .. } => true,
         Form::SideBySide(Composite::Race | Composite::ParallelAny) => {
             shape.children(outer).any(|child| shape.nodes[child].kind == "wait")
         }
         _ => false,
     };
     let mut around = shape.ancestors(id).take_while(|outer| *outer > looping.attempter);
-    let Some(limit) = around.find(|outer| limits_time(*outer)) else { return false };
+    let Some(limit) = around.find(|outer| lets_it_end(*outer)) else { return false };
     let is_read_later = |key: &FullKey| {
         let later = shape.nodes[limit].end..shape.nodes[looping.attempter].end;
         let mut uses = later.flat_map(|id| shape.full_keys(id));

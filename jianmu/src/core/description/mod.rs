@@ -183,6 +183,19 @@ impl Description {
             .rfind(|outer| self.get(*outer).is_some_and(|entry| entry.end > id && is_loop(entry)))
     }
 
+    /// Whether the node `id` is in a loop that goes round on success.
+    pub fn is_in_rounds(&self, id: u32) -> bool {
+        self.lineage(id).any(|node| node.is_one_of(&[ENDLESS_LOOP, "while", "repeat"]))
+    }
+
+    /// The nearest `race` or `parallel_any` around the node `id`, as the ids of itself and all below it.
+    pub fn race_around(&self, id: u32) -> Option<Range<u32>> {
+        let mut ids = std::iter::successors(Some(id), |id| self.get(*id)?.parent);
+        ids.find_map(|id| {
+            Some(id..self.get(id).filter(|it| it.is_one_of(&["race", "parallel_any"]))?.end)
+        })
+    }
+
     pub fn is_inside_retry(&self, id: u32) -> bool {
         self.lineage(id).any(|entry| !entry.info.is_function && entry.info.kind == "retry")
     }

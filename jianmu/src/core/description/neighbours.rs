@@ -89,15 +89,23 @@ impl Description {
         })
     }
 
-    /// Whether an `if` or a `match` in the `sequence` can leave out the leaf `id` for any reason but that its job is done.
+    /// Whether the `sequence` can leave out the leaf `id` for any reason but that its job is done.
     pub fn can_be_left_out_of(&self, sequence: u32, id: u32) -> bool {
-        // A loop does not come back to its finished rounds, whatever their conditions say.
+        // A loop does not come back to its finished rounds.
         const LOOPS: [&str; 4] = ["while", "repeat_forever", "loop_until_success", "for_each"];
-        let around = || self.ways_down_to(id, Some(sequence));
-        let choices = || around().filter(|(_, node, _)| node.composite() == Some(Composite::Arms));
-        !around().any(|(_, node, _)| node.is_one_of(&LOOPS))
-            && choices().next().is_some()
-            && !choices().any(|(choice, ..)| self.settles_own_condition(choice, id))
+        let is_skipped_when_done =
+            |(parent, node, child): (u32, &DescribedNode, u32)| match node.composite() {
+                Some(Composite::Arms) => self.settles_own_condition(parent, id),
+                Some(Composite::Fallbacks) => child > parent + 1,
+                _ => node.is_one_of(&LOOPS),
+            };
+        let is_leaf = self.get(id).is_some_and(|node| node.end == id + 1);
+        is_leaf && !self.ways_down_to(id, Some(sequence)).any(is_skipped_when_done)
+    }
+
+    /// Whether the node `id` is in a `selector`, a `catch`, an `if` or a `match`.
+    pub fn is_in_choice(&self, id: u32) -> bool {
+        self.neighbours_of(id).any(|it| it.composite != Composite::Sequence)
     }
 
     /// Whether the arm of `choice` that holds the leaf `id` writes a key that `choice` tests, as in

@@ -109,6 +109,9 @@ impl<'a> Effect<'a> {
         intent: Intent<'_>,
     ) -> Result<RecordedStage, Activity> {
         self.take_record(table)?;
+        if let Some(error) = self.replay_failure(table) {
+            return Ok(RecordedStage::Failed(error));
+        }
         if let Some(reason) = self.ask_about_dead_letter(table, intent)? {
             return Ok(RecordedStage::Denied(reason));
         }
@@ -116,7 +119,9 @@ impl<'a> Effect<'a> {
             self.ask_before_first_run(table, intent, LOOP_HAS_SUCCEEDED);
         } else if self.may_have_had_other_fields(table, intent) {
             self.ask_before_first_run(table, intent, FIELDS_HAVE_CHANGED);
-        } else if let Some(note) = self.doubt_about_new_effect(table) {
+        } else if let Some(note) =
+            self.take_up_earlier_work(table).or_else(|| self.doubt_about_new_effect(table))
+        {
             self.ask_before_first_run(table, intent, &note);
         }
         self.take_doubt_from_leaf(table);
@@ -166,6 +171,15 @@ impl<'a> Effect<'a> {
             table.edit(&self.key, |record| record.lifetime = self.lifetime);
         }
         Ok(recorded_stage)
+    }
+
+    /// The recorded error, if the step has failed more often before a resume than its code has been told since.
+    fn replay_failure(&self, table: &mut Table) -> Option<StoredError> {
+        let is_resumed = table.has_other_attempts && self.owner != Owner::Itself;
+        let record = is_resumed.then(|| table.records.get_mut(self.key_in_leaf()))??;
+        let error = record.error().filter(|_| record.input == self.input && !record.is_earlier)?;
+        record.replays_due = record.replays_due.checked_sub(1)?;
+        Some(error)
     }
 
     /// Asks the host whether a new effect is to run. That answer does not replace an approval that the effect needs.
@@ -250,10 +264,8 @@ impl<'a> Effect<'a> {
             Stage::Denied(reason) if is_replay || is_kept_for_work => {
                 return Ok(RecordedStage::Denied(reason.clone()));
             }
-            Stage::Failed(message) | Stage::FailedFatally(message) if is_replay => {
-                let is_fatal = matches!(record.stage, Stage::FailedFatally(_));
-                let (message, patterns) = (message.clone(), record.patterns.clone());
-                return Ok(RecordedStage::Failed(StoredError { message, patterns, is_fatal }));
+            Stage::Failed(_) | Stage::FailedFatally(_) if is_replay => {
+                return Ok(record.error().map_or(RecordedStage::New, RecordedStage::Failed));
             }
             Stage::Refused(reason) if is_replay => {
                 return Ok(RecordedStage::Refused(reason.clone()));

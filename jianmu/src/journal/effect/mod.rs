@@ -228,8 +228,9 @@ impl<'a> Effect<'a> {
     ) -> T {
         let journal = self.journal();
         let waiting = journal.until(|table, waker| {
-            let id =
-                *self.claim.get_or_insert_with(|| table.claims.add(self.cx.entry, self.cx.outer));
+            let id = *self.claim.get_or_insert_with(|| {
+                table.claims.add(self.cx.entry, journal.outer_claim(self.cx.entry, self.cx.outer))
+            });
             let result = ready(self, table);
             let activity = result.as_ref().err().copied().unwrap_or(then);
             let mut was = activity;
@@ -263,7 +264,7 @@ impl<'a> Effect<'a> {
         } else if table.has_other_attempts
             && table.records.get(self.key_in_leaf()).is_some_and(Record::is_unreached)
         {
-            table.edit(self.key_in_leaf(), |record| record.is_reached = true);
+            table.note_reached(self.key_in_leaf());
         }
         Ok(())
     }
@@ -298,6 +299,7 @@ impl<'a> Effect<'a> {
             input: self.input,
             seed,
             was_sent: earlier.is_some_and(|it| it.is_sent() && it.input == self.input),
+            failures: table.failures_of(&self.key),
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };

@@ -30,7 +30,8 @@ impl Effect<'_> {
         };
         table.remember_as(key.entry, &self.cx.place, Acts::Never);
         if table.records.get(key).is_none_or(|note| note.is_earlier || note.result().is_none()) {
-            let note = Record::new(Stage::Done(nothing));
+            let note =
+                Record { failures: table.failures_of(key), ..Record::new(Stage::Done(nothing)) };
             table.put(key.clone(), Record { lifetime: Lifetime::Work, input: self.input, ..note });
         }
     }

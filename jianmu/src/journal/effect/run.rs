@@ -10,9 +10,9 @@ use crate::core::future::yield_once;
 use crate::core::layout::Layout;
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
-use crate::journal::claim::Activity;
+use crate::journal::claim::{Activity, ClaimId};
 use crate::journal::ctx::Ctx;
-use crate::journal::handlers::Doubt;
+use crate::journal::handlers::{Doubt, FailedSteps};
 use crate::journal::places::Acts;
 use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
@@ -121,8 +121,8 @@ impl<'a> Cleared<'a> {
 }
 
 impl<'a> Cleared<'a> {
-    /// Says that it is a step which comes right after the failure of the step `failed`, and so may undo earlier steps.
-    pub fn handle_failure_of(&self, failed: &str) {
+    /// Says that it is a step which comes right after the `failed` steps, and so may undo earlier steps.
+    pub fn handle_failure_of(&self, failed: &FailedSteps) {
         if let Some(recorder) = self.effect.cx.recorder_in_use() {
             recorder.show_to_handlers();
         }
@@ -177,6 +177,10 @@ impl<'a> Begun<'a> {
         table.seed_of(&self.0.key).to_key(table.counters.nonce)
     }
 
+    pub(in crate::journal) fn claim(&self) -> Option<ClaimId> {
+        self.0.claim
+    }
+
     /// A digest of its name and input.
     pub fn input(&self) -> Option<u64> {
         self.0.input
@@ -226,18 +230,22 @@ impl<'a> Begun<'a> {
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
             table.withdraw_doubts_of(self.0.key_in_leaf());
-            if let Some(note) = &self.0.note_in_leaf {
-                table.set_stage(note, Stage::Failed(String::new()));
-            }
-            table.edit(key, |record| (record.patterns, record.saga_step) = (patterns, None));
+            table.edit(key, |record| record.saga_step = None);
+            table.edit(self.0.key_in_leaf(), |record| {
+                record.patterns = patterns;
+                record.failures = record.failures.saturating_add(1);
+            });
         });
         self.0.note_failure();
-        let stage = match is_fatal {
-            // A step of the whole run that has failed has not had its one time.
-            _ if self.0.key.entry == crate::journal::RUN_ENTRY => Stage::Unrecorded,
-            true => Stage::FailedFatally(message),
-            false => Stage::Failed(message),
-        };
+        let mut stage =
+            if is_fatal { Stage::FailedFatally(message) } else { Stage::Failed(message) };
+        // A step of the whole run that has failed has not had its one time. Only its leaf keeps the error.
+        if let Some(note) = &self.0.note_in_leaf {
+            self.0
+                .journal()
+                .table()
+                .set_stage(note, std::mem::replace(&mut stage, Stage::Unrecorded));
+        }
         let is_own_work = self.0.lifetime == Lifetime::ModelsCall;
         self.end(stage, is_own_work)
     }

@@ -15,7 +15,29 @@ use crate::journal::table::Table;
 const IN_OTHER_BRANCH: &str = "it has not run here, but it has succeeded with the same input in another branch of a \
     `selector` or a `catch`; give its result if this is the same work, or approve to run it as new work";
 
+const BEFORE_DEPLOY: &str = "it has not run here, but it has succeeded with the same input before a deploy, in a node that \
+    has since changed; give its result if this is the same work, or approve to run it as new work";
+
 impl Effect<'_> {
+    /// The note with which to ask the host, if the effect is new, but has happened in a node that a deploy has replaced, or
+    /// in a [halted round](crate::journal::halted_rounds). The host is asked once about each such effect.
+    pub(super) fn take_up_earlier_work(&self, table: &mut Table) -> Option<String> {
+        let is_step = matches!(self.lifetime, Lifetime::Work | Lifetime::Idempotent);
+        if !(is_step || self.identity.is_some())
+            || table.records.contains_key(&self.key)
+            || table.is_held_up(&self.key, self.input)
+        {
+            return None;
+        }
+        if let Some(orphan) = table.orphan_with(self.input?) {
+            table.edit(&orphan, |record| record.is_no_fallback = true);
+            return Some(BEFORE_DEPLOY.to_owned());
+        }
+        let note = table.note_of_halted_round(self.input.filter(|_| is_step))?;
+        table.forget_halted(self.input);
+        Some(note)
+    }
+
     /// Lends the effect as a [`NewEffect`], unless it changes nothing.
     fn as_new<T>(&self, lend: impl FnOnce(&NewEffect<'_>) -> T) -> Option<T> {
         let kind = match self.lifetime {
@@ -28,6 +50,7 @@ impl Effect<'_> {
         Some(lend(&NewEffect {
             kind,
             key,
+            input: None,
             name: key.own_name(),
             shared: &self.cx.shared,
             leaf: &self.cx.running_leaf(),

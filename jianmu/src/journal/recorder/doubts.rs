@@ -111,6 +111,7 @@ impl Operation<'_> {
         let effect = NewEffect {
             kind: EffectKind::Operation,
             key: &self.address.key(recorder),
+            input: Some(self.input()),
             name: wait,
             shared: &recorder.shared,
             leaf: &recorder.leaf,

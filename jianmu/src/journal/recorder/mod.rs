@@ -27,6 +27,7 @@ use self::log::{Counts, Log};
 pub(crate) use self::operation::{Action, Operation};
 pub(crate) use self::rounds::Variables;
 use super::ctx::Uses;
+use super::handlers::FailedSteps;
 use super::hidden::RunningLeaf;
 use super::shared::Shared;
 use super::work::Frame;
@@ -103,8 +104,7 @@ struct Attempt {
     open_operations: u32,
     /// How often it has waited for mail in this round.
     receives: u32,
-    /// The name of the step or the operation that has failed, if nothing has acted since.
-    failed_step: Option<String>,
+    failed_steps: FailedSteps,
     /// Whether it has had no effect, and made no write, since it last took mail in this round.
     is_collecting: bool,
     has_had_mail: bool,
@@ -229,15 +229,15 @@ impl Recorder {
         change(state.attempt.effects.entry(name).or_default())
     }
 
-    /// Sets the name of the step or the operation that has just failed. Gives the name that was set before.
-    pub fn replace_failed_step(&self, name: Option<String>) -> Option<String> {
-        std::mem::replace(&mut self.state().attempt.failed_step, name)
+    /// Sets the steps and operations that have just failed. Gives those that were set before.
+    pub fn replace_failed_steps(&self, steps: FailedSteps) -> FailedSteps {
+        std::mem::replace(&mut self.state().attempt.failed_steps, steps)
     }
 
     /// Notes it if `result`, of the operation `name`, is an error, so that what the code does next counts as a handler.
     pub fn note_result<T, E>(&self, name: &str, result: &Result<T, E>) {
         if result.is_err() {
-            self.replace_failed_step(Some(name.to_owned()));
+            self.state().attempt.failed_steps.add(name.to_owned());
         }
     }
 

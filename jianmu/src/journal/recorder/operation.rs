@@ -4,6 +4,7 @@ use tokio::time::Instant;
 
 use super::log::{Address, Noted, RECEIVE, Value};
 use super::{Recorder, STEP, Scope, State};
+use crate::journal::handlers::FailedSteps;
 
 /// What an operation does. Operations that are given different things are counted apart, so that concurrent ones
 /// may come up in any order.
@@ -46,8 +47,8 @@ pub(crate) struct Operation<'a> {
     pub(super) doubt_answer: DoubtAnswer,
     /// For a wait, whether the code has done nothing with the mail before it, and so may be collecting a batch.
     pub continues_batch: bool,
-    /// For a write, the name of the step or the operation that has failed just before it.
-    failed_step: Option<String>,
+    /// For a write, the steps and operations that have failed just before it.
+    failed_steps: FailedSteps,
     waiting_since: Option<Instant>,
     /// Whether version 1 of the format recorded it. The records after such a wait for mail have no scope.
     pub(super) has_v1_record: bool,
@@ -90,7 +91,11 @@ impl Recorder {
             attempt.operations.count(address)
         };
         let is_write = matches!(action, Action::Write(..));
-        let failed_step = attempt.failed_step.take_if(|_| is_write);
+        let failed_steps = if is_write {
+            std::mem::take(&mut attempt.failed_steps)
+        } else {
+            FailedSteps::default()
+        };
         attempt.is_collecting &= !is_write;
         let continues_batch = attempt.is_collecting;
         attempt.open_operations += 1;
@@ -109,7 +114,7 @@ impl Recorder {
             may_share_work,
             doubt_answer: DoubtAnswer::None,
             continues_batch,
-            failed_step,
+            failed_steps,
             waiting_since: None,
             has_v1_record: false,
             outlasts_attempt: matches!(action, Action::Write(..) | Action::Reply(_)),
@@ -195,7 +200,10 @@ impl Operation<'_> {
     /// If it has just been recorded, and comes right after a failure, puts the code's earlier effects in doubt.
     #[inline]
     fn handle_failure(&mut self, state: &mut State) {
-        let Some(failed) = self.failed_step.take() else { return };
+        if self.failed_steps.is_empty() {
+            return;
+        }
+        let failed = std::mem::take(&mut self.failed_steps);
         state.log.move_to_journal(self.recorder);
         let (table, key) =
             (&mut *self.recorder.shared.journal.table(), self.address.key(self.recorder));

@@ -9,7 +9,7 @@ use super::{After, Attempt, Recorder, STEP, Scope, State};
 impl Attempt {
     pub(super) fn enter(&mut self, after: After) {
         self.scope.after = after;
-        self.failed_step = None;
+        self.failed_steps = Default::default();
         self.operations.clear();
     }
 }

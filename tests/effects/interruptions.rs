@@ -1,0 +1,86 @@
+//! What an interruption or a failure must neither repeat nor lose, and what must not make a run hang.
+
+use jianmu::nodes::{clear, receive, wait};
+
+use super::*;
+
+#[tokio::test(start_paused = true)]
+async fn the_round_after_an_interruption_asks_before_it_repeats_the_halted_work() {
+    let interruption = || tree! { <Order> sequence { check(|s| s.is_held), wait(duration = SECOND), is_held = false } };
+    for stays_in_round in [false, true] {
+        let bank = Bank::default();
+        let first = match stays_in_round {
+            true => tree! { <Order> force_failure { splice(interruption()) } }.boxed(),
+            false => interruption().boxed(),
+        };
+        let mut runner = runner(tree! { <Order> while token < 2 { reactive_selector {
+            splice(first),
+            sequence { charge(bank = bank.clone(), who = "ann", delay = NOW) -> _, wait(duration = SECOND * 2), token = token + 1 },
+        } } });
+        tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
+        runner.state_mut().is_held = true;
+        if !stays_in_round {
+            let request = settle(&mut runner, happened()).await;
+            assert!(request.note().contains("receipt for ann"), "{request}");
+        }
+        assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
+        assert_eq!(bank.done(), ["ann", "ann"]);
+    }
+}
+
+#[derive(Signal, Clone, Serialize, Deserialize)]
+struct Bought(u32);
+
+#[derive(Signal, Clone, Serialize, Deserialize)]
+struct Returned(u32);
+
+#[derive(State, Default)]
+struct Desk {
+    bought: Option<Bought>,
+    returned: Option<Returned>,
+    batch: Vec<u32>,
+    tries: u32,
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_signal_does_not_win_a_race_against_the_signal_of_the_failed_attempt() {
+    let tree = tree! { <Desk> retry(2, backoff = SECOND * 2) { sequence {
+        clear(key: &mut returned), race { receive() -> bought, receive() -> returned }, tries = tries + 1, check(|s| s.tries > 1),
+    } } };
+    let mut runner = Runner::new(tree, Desk::default());
+    runner.send(Returned(7)).await.unwrap();
+    tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
+    runner.send(Bought(1)).await.unwrap();
+    runner.run().await.unwrap();
+    assert!(matches!(runner.state(), Desk { returned: Some(Returned(7)), bought: None, .. }));
+}
+
+#[tokio::test(start_paused = true)]
+async fn signals_that_were_collected_until_a_quiet_second_come_again() {
+    let tree = tree! { <Desk> retry(2) { sequence {
+        batch = vec![],
+        force_success { repeat_forever { sequence {
+            timeout(SECOND) { receive() -> bought }, batch = [&batch[..], &[bought.0]].concat(),
+        } } },
+        tries = tries + 1,
+        if tries == 1 || batch.is_empty() { fail() },
+    } } };
+    let mut runner = Runner::new(tree, Desk::default());
+    for number in [1, 2] {
+        runner.send(Bought(number)).await.unwrap();
+    }
+    runner.run().await.unwrap();
+    assert_eq!(runner.state().batch, [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_suspends_on_a_question_inside_a_step() {
+    #[node]
+    async fn ask_inside(cx: &Ctx) -> Result<(), StepError> {
+        cx.step("outer", |_| confirm(cx)).idempotent().await
+    }
+    let mut runner = runner(tree! { <Order> ask_inside() });
+    let asked = tokio::time::timeout(SECOND, request_of(&mut runner, RequestKind::Question)).await;
+    runner.resolve(asked.unwrap().id(), Answer::Value(true.into())).await.unwrap();
+    assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
+}

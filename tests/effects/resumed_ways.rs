@@ -1,0 +1,84 @@
+//! A run that is resumed, perhaps by another release, does not go another way than before without asking.
+
+use super::shop::*;
+use super::*;
+
+type Tree = fn() -> BoxNode<Shop>;
+
+/// Runs `old` until it asks `confirm`, and lets a new process go on with `new`. Gives what is done, and then what is asked.
+async fn resume(old: Tree, new: Tree, failing: &[&'static str]) -> String {
+    let (world, store) = (World::failing(failing), Memory::new());
+    let attach = async |tree: Tree| {
+        let shop = Shop { id: 1, queue: vec![1, 2], ..Shop::default() };
+        Runner::new(tree(), shop)
+            .extension(world.clone())
+            .attach(store.clone(), "run")
+            .await
+            .unwrap()
+    };
+    let question = request_of(&mut attach(old).await, RequestKind::Question).await;
+    let mut runner = attach(new).await;
+    runner.resolve(question.id(), Answer::Value(true.into())).await.unwrap();
+    loop {
+        let end = match runner.run().await.unwrap() {
+            Outcome::Suspended(requests) if requests[0].kind() == RequestKind::Question => {
+                runner.resolve(requests[0].id(), Answer::Value(true.into())).await.unwrap();
+                continue;
+            }
+            Outcome::Suspended(requests) => format!("{}?", requests[0].name()),
+            outcome => format!("{outcome:?}"),
+        };
+        return format!("{}, {end}", world.done().join(", "));
+    }
+}
+
+#[tokio::test]
+async fn a_resume_gives_a_function_each_of_its_errors_again() {
+    #[node]
+    async fn pay_or_fall_back(is_once: bool, cx: &Ctx) -> Result<(), StepError> {
+        let mut has_paid = false;
+        for _ in 0..2 {
+            let card = cx.step("card", |key| act("card", 1, key, cx));
+            has_paid = has_paid || if is_once { card.once_per_run() } else { card }.await.is_ok();
+        }
+        if !has_paid {
+            step("bank", 1, cx).await?;
+        }
+        confirm(cx).await
+    }
+    let trees: [Tree; 2] = [
+        || tree! { <Shop> pay_or_fall_back(is_once = false) }.boxed(),
+        || tree! { <Shop> pay_or_fall_back(is_once = true) }.boxed(),
+    ];
+    for tree in trees {
+        assert_eq!(resume(tree, tree, &["card 1", "card 1"]).await, "bank 1, Succeeded");
+    }
+}
+
+#[tokio::test]
+async fn a_function_that_chooses_another_step_after_a_resume_asks() {
+    #[node]
+    async fn choose(cx: &Ctx) -> Result<(), StepError> {
+        step(if world(cx).is_working("look") { "card" } else { "bank" }, 1, cx).await?;
+        confirm(cx).await
+    }
+    let tree = || tree! { <Shop> choose() }.boxed();
+    assert_eq!(resume(tree, tree, &["look"]).await, "bank 1, card?");
+}
+
+#[tokio::test]
+async fn an_effect_whose_node_a_deploy_has_replaced_is_not_repeated_unasked() {
+    macro_rules! retried {
+        ($($work:tt)*) => {
+            || tree! { <Shop> retry(2) { sequence { $($work)*, confirm(), fail_once(&mut tries) } } }.boxed()
+        };
+    }
+    let plain: Tree = retried!(step(what = "card", id) -> _);
+    let in_arms: Tree =
+        retried!(if is_paid { step(what = "card", id) -> _ } else { step(what = "card", id) -> _ });
+    let in_list: Tree = retried!(for_each(order in queue) { step(what = "card", id: order) -> _ });
+    assert_eq!(resume(in_arms, plain, &[]).await, "card 1, card?");
+    assert_eq!(resume(plain, in_list, &[]).await, "card 1, card?");
+    let with_fallback: Tree = retried!(selector { step(what = "card", id) -> _, bill(id) -> _ });
+    assert_eq!(resume(with_fallback, plain, &["card 1"]).await, "bill 1, card?");
+}
