@@ -1,6 +1,8 @@
 //! What an interruption or a failure must neither repeat nor lose, and what must not make a run hang.
 
+use jianmu::model::Scripted;
 use jianmu::nodes::{clear, receive, wait};
+use serde_json::json;
 
 use super::*;
 
@@ -51,7 +53,7 @@ async fn a_new_signal_does_not_win_a_race_against_the_signal_of_the_failed_attem
     runner.send(Returned(7)).await.unwrap();
     tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
     runner.send(Bought(1)).await.unwrap();
-    runner.run().await.unwrap();
+    let _outcome = runner.run().await.unwrap();
     assert!(matches!(runner.state(), Desk { returned: Some(Returned(7)), bought: None, .. }));
 }
 
@@ -69,7 +71,7 @@ async fn signals_that_were_collected_until_a_quiet_second_come_again() {
     for number in [1, 2] {
         runner.send(Bought(number)).await.unwrap();
     }
-    runner.run().await.unwrap();
+    let _outcome = runner.run().await.unwrap();
     assert_eq!(runner.state().batch, [1, 2]);
 }
 
@@ -83,4 +85,44 @@ async fn a_run_suspends_on_a_question_inside_a_step() {
     let asked = tokio::time::timeout(SECOND, request_of(&mut runner, RequestKind::Question)).await;
     runner.resolve(asked.unwrap().id(), Answer::Value(true.into())).await.unwrap();
     assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_saga_whose_last_step_has_shipped_in_an_arm_refunds_nothing() {
+    let bank = Bank::default();
+    let pay = |who: &'static str| tree! { <Order> charge(bank = bank.clone(), who = who, delay = SECOND * 9) -> _ };
+    let mut runner = runner(tree! { <Order> timeout(SECOND) { saga {
+        token = 1 undo { splice(pay("refund")) },
+        if is_held { splice(pay("post")) } else { sequence { splice(pay("ship")), token = 2 } },
+    } } });
+    settle(&mut runner, happened()).await;
+    let _outcome = runner.run().await.unwrap();
+    assert_eq!(bank.done(), ["ship"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_is_told_of_the_hosts_edit_though_the_call_was_interrupted() {
+    /// Pays.
+    #[tool(approval)]
+    async fn slow_pay(cents: u32) -> u32 {
+        sleep(SECOND * 9).await;
+        cents
+    }
+    let store = Memory::new();
+    let tree = |script| {
+        let agent = Agent::new(script).tools(tools![slow_pay]);
+        tree! { <Order> react(&mut chat, prompt = "Pay.", agent = agent) -> _ }
+    };
+    let mut runner =
+        stored(tree(Scripted::new().call("slow_pay", json!({ "cents": 7 }))), &store).await;
+    let approval = request_of(&mut runner, RequestKind::Approval).await;
+    runner.resolve(approval.id(), Answer::Edit(json!({ "cents": 8 }))).await.unwrap();
+    crash_after(SECOND, runner).await;
+    let mut runner = stored(tree(Scripted::new().text("Done.")), &store).await;
+    settle(&mut runner, happened()).await;
+    let _outcome = runner.run().await.unwrap();
+    let messages = runner.state().chat.messages();
+    assert!(
+        messages.iter().any(|it| it.text().contains(r#"changed the arguments to {"cents":8}"#))
+    );
 }

@@ -78,7 +78,12 @@ async fn a_first_choice_asks_wherever_its_fallback_has_acted() {
         }
         Ok(())
     }
-    let attempts: [Tree; 3] = [
+    #[node]
+    async fn bank_unless(is_paid: bool, cx: &Ctx) -> bool {
+        is_paid || step("bank", 1, cx).await.is_ok()
+    }
+    let attempts: [Tree; 4] = [
+        || tree! { <Shop> sequence { try_card(id) -> is_paid, bank_unless(is_paid) } }.boxed(),
         || tree! { <Shop> three_ways(id) }.boxed(),
         || {
             tree! { <Shop> selector {

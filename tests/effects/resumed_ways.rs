@@ -82,3 +82,39 @@ async fn an_effect_whose_node_a_deploy_has_replaced_is_not_repeated_unasked() {
     let with_fallback: Tree = retried!(selector { step(what = "card", id) -> _, bill(id) -> _ });
     assert_eq!(resume(with_fallback, plain, &["card 1"]).await, "bill 1, card?");
 }
+
+#[tokio::test]
+async fn a_step_asks_if_a_deploy_has_changed_how_it_is_known() {
+    #[node]
+    async fn pay(has_key: bool, is_once: bool, cx: &Ctx) -> Result<(), StepError> {
+        let card = cx.step("card", |key| act("card", 1, key, cx));
+        let card = if has_key { card.key(1) } else { card };
+        if is_once { card.once_per_run() } else { card }.await?;
+        confirm(cx).await
+    }
+    let plain: Tree = || tree! { <Shop> pay(has_key = false, is_once = false) }.boxed();
+    let keyed: Tree = || tree! { <Shop> pay(has_key = true, is_once = false) }.boxed();
+    let once: Tree = || tree! { <Shop> pay(has_key = false, is_once = true) }.boxed();
+    for (old, new) in [(plain, keyed), (keyed, plain), (plain, once), (once, plain)] {
+        assert_eq!(resume(old, new, &[]).await, "card 1, card?");
+    }
+}
+
+#[tokio::test]
+async fn a_deploy_that_swaps_two_nodes_is_refused_though_only_their_expressions_differ() {
+    let old = || {
+        tree! { <Shop> sequence { step(what = "card", id: id + 1) -> _, confirm(), step(what = "card", id: id + 2) -> _ } }.boxed()
+    };
+    let new = || {
+        tree! { <Shop> sequence { step(what = "card", id: id + 2) -> _, confirm(), step(what = "card", id: id + 1) -> _ } }.boxed()
+    };
+    let store = Memory::new();
+    let runner = |tree| Runner::new(tree, Shop::default()).extension(World::default());
+    request_of(
+        &mut runner(old()).attach(store.clone(), "run").await.unwrap(),
+        RequestKind::Question,
+    )
+    .await;
+    let refusal = runner(new()).attach(store, "run").await.map(drop);
+    assert!(matches!(refusal, Err(jianmu::store::StoreError::TreeChanged { .. })), "{refusal:?}");
+}

@@ -102,6 +102,21 @@ async fn counter(to: &str, count: u32, cx: &Ctx) -> Result<(), SwarmError> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_sender_that_collects_its_replies_later_does_not_deadlock() {
+    #[role]
+    async fn mirror(cx: &Ctx) -> Result<(), SwarmError> {
+        loop {
+            cx.reply(&cx.receive().await?, ()).await?;
+        }
+    }
+    let roles = roles![counter, mirror];
+    let swarm = Swarm::builder().roles(roles).mailbox_capacity(2).start().await.unwrap();
+    named(&swarm, "mirror", "mirror").await;
+    let sender = swarm.spawn("counter", json!({ "to": "mirror", "count": 9 })).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(9), sender.join::<()>()).await.unwrap().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_full_mailbox_holds_its_sender_back_and_loses_nothing() {
     let ledger = Ledger::default();
     let swarm = builder(&ledger).roles(roles![counter]).mailbox_capacity(3).start().await.unwrap();

@@ -231,6 +231,11 @@ mod later {
             cx.reply(&cx.receive().await?, 0).await?;
         }
     }
+
+    #[role(name = "carrier")]
+    pub async fn has_no_loop(cx: &Ctx) -> Result<(), BoxError> {
+        Ok(cx.reply(&cx.receive().await?, 0).await.map(drop)?)
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -255,6 +260,11 @@ async fn a_later_release_may_begin_to_carry_a_variable_but_not_drop_one() {
         refusal.ends_with("the variable `total`, which is no longer marked `#[carry]`"),
         "{refusal}"
     );
+    swarm.close().await;
+    let swarm =
+        stored(&store).roles(roles![later::now_carries, later::has_no_loop]).start().await.unwrap();
+    let refusal = swarm.request::<u64>("carrier", 4).await.unwrap_err().to_string();
+    assert!(refusal.ends_with("outside its main loop"), "{refusal}");
 }
 
 #[role]

@@ -45,7 +45,7 @@ pub struct Wire {
     pub is_item: bool,
     /// Whether the node may change the key.
     pub writes: bool,
-    /// For a constant, a digest of how it is written.
+    /// For a constant or a port's expression, a digest of how it is written.
     pub constant: u32,
 }
 

@@ -122,9 +122,13 @@ impl NewEffect<'_> {
     fn is_first_try(&self, table: &Table) -> bool {
         let Key { entry, .. } = *self.key;
         let stem = self.key.stem();
+        // A deploy may give a step a step key or `once_per_run`, or take that away.
+        let form_of = |key: &Key| (key.tag().is_some(), key.is_of_once_per_run());
         match self.kind {
             EffectKind::AtMostOnce => table.within(entry, stem).all(|(key, record)| {
-                key.stem() != stem || (key == self.key && record.is_waiting_to_run())
+                key.stem() != stem
+                    || form_of(key) != form_of(self.key)
+                    || (key == self.key && record.is_waiting_to_run())
             }),
             // The stem of an operation ends in a digest of what the operation is given.
             EffectKind::Operation => {
@@ -203,7 +207,10 @@ impl NewEffect<'_> {
                     after = table.places.entries_in(beside.after());
                     let is_inverted = tree.is_inverted_in(parent, beside.leaf);
                     after.retain(|entry| {
-                        is_inverted || tree.is_conditional_in(parent, leaf_of(entry))
+                        let leaf = leaf_of(entry);
+                        is_inverted
+                            || tree.is_conditional_in(parent, leaf)
+                            || tree.reads_result_of(leaf, beside.leaf)
                     });
                 }
             }

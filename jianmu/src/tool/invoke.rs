@@ -237,8 +237,11 @@ impl Invocation {
                     let why = match adapter.decode(&recorded.result) {
                         Ok(mut value) => {
                             if recorded.is_from_host {
+                                let is_edited = recorded
+                                    .edited()
+                                    .is_some_and(|it| self.checked.edit(it).is_ok());
                                 value = adapter
-                                    .finish(Ok(value), self, false)
+                                    .finish(Ok(value), self, is_edited)
                                     .map_err(CallOutcome::Failed)?;
                                 if let Some(Ok(finished)) = adapter.encode(&value) {
                                     recorded.result = finished;

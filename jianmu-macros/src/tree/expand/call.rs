@@ -39,10 +39,20 @@ pub fn wire(port: &str, key: &Key, writes: bool) -> TokenStream {
 }
 
 /// The digest leaves out white space, which differs between compilers.
-pub(super) fn constant_wire(port: &str, value: &impl ToTokens) -> TokenStream {
+fn digest_of(value: &impl ToTokens) -> u32 {
     let text = value.to_token_stream().to_string().replace(char::is_whitespace, "");
     let digest = key_digest(&text);
-    let digest = (digest ^ (digest >> 24) ^ (digest >> 48)) as u32 & 0xff_ffff;
+    (digest ^ (digest >> 24) ^ (digest >> 48)) as u32 & 0xff_ffff
+}
+
+/// The wire of a port that is given `expression`, whose value is kept in the key `value`.
+fn expression_wire(port: &str, value: &Key, expression: &impl ToTokens) -> TokenStream {
+    let (key, digest) = (value.stored_name(), digest_of(expression));
+    quote!(__j::Wire { port: #port, key: #key, is_item: false, writes: false, constant: #digest })
+}
+
+pub(super) fn constant_wire(port: &str, value: &impl ToTokens) -> TokenStream {
+    let digest = digest_of(value);
     quote!(__j::Wire { port: #port, key: "", is_item: false, writes: false, constant: #digest })
 }
 
@@ -163,7 +173,7 @@ impl Expander<'_> {
                     statements.extend(self.constant(call, port, value, &socket, &mut constants));
                 }
                 Source::Expression(expression, value) => {
-                    wires.push(wire(&name(port), value, false));
+                    wires.push(expression_wire(&name(port), value, &expression.tokens));
                     let (keep, slot) = (
                         self.keep(expression, value, &call.name()),
                         value.slot.map(|it| self.scope.slot(it)),

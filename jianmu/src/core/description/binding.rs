@@ -89,6 +89,13 @@ impl DescribedNode {
         let is_constant = |wire: &&Wire| wire.key.is_empty() && !wire.port.is_empty();
         let constants = self.info.wires.iter().filter(is_constant).filter(|_| !tests.is_empty());
         bindings.extend(constants.map(|wire| Binding::of_wire(wire, &[])));
+        // So is a port's expression, under the port's name and a `#`.
+        let expressions =
+            self.info.wires.iter().filter(|it| !it.key.is_empty() && it.constant != 0);
+        bindings.extend(expressions.map(|wire| Binding {
+            port: format!("{}#", wire.port).into(),
+            source: Source::Constant(wire.constant),
+        }));
         // In a `tree.yaml`, the host has bound these, or they are optional.
         for port in self.info.ports {
             if bindings.iter().all(|binding| binding.port != port.name) {

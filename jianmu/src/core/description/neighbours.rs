@@ -103,6 +103,31 @@ impl Description {
         is_leaf && !self.ways_down_to(id, Some(sequence)).any(is_skipped_when_done)
     }
 
+    /// How many leaves that can wait the node `id` may run on its way to a success, if each loop counts once.
+    pub fn waits_in_a_row(&self, id: u32) -> usize {
+        let Some(node) = self.get(id) else { return 0 };
+        if node.end == id + 1 {
+            return node.info.can_wait.into();
+        }
+        let children = std::iter::successors(Some(id + 1), |child| Some(self.get(*child)?.end));
+        let waits =
+            children.take_while(|child| *child < node.end).map(|child| self.waits_in_a_row(child));
+        match node.composite() {
+            Some(Composite::Fallbacks | Composite::Arms) => waits.max().unwrap_or(0),
+            _ => waits.sum(),
+        }
+    }
+
+    /// Whether the leaf `reader` reads a key in which the leaf `writer` stores its result.
+    pub fn reads_result_of(&self, reader: u32, writer: u32) -> bool {
+        let wires = |id| self.get(id).map(|node| node.info.wires).unwrap_or_default();
+        wires(writer).iter().filter(|wire| wire.writes).any(|result| {
+            wires(reader)
+                .iter()
+                .any(|wire| !wire.writes && self.names_key(reader, wire, root_of(result)))
+        })
+    }
+
     /// Whether the node `id` is in a `selector`, a `catch`, an `if` or a `match`.
     pub fn is_in_choice(&self, id: u32) -> bool {
         self.neighbours_of(id).any(|it| it.composite != Composite::Sequence)

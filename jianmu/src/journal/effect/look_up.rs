@@ -328,6 +328,11 @@ impl<'a> Recorded<'a> {
         self.effect.is_taken_up
     }
 
+    /// The arguments that the host has put in place of the model's.
+    pub fn edited(&self) -> Option<serde_json::Value> {
+        self.effect.journal().table().records.get(&self.effect.key)?.edited.clone()
+    }
+
     pub fn idempotency_key(&self) -> String {
         let table = self.effect.journal().table();
         table.seed_of(&self.effect.key).to_key(table.counters.nonce)

@@ -10,6 +10,13 @@ use crate::journal::places::Acts;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
 use crate::journal::table::Table;
 
+impl Key {
+    /// Whether it is that of such a note, or of the failure of such a step.
+    pub fn is_of_once_per_run(&self) -> bool {
+        self.name.rsplit('#').next().is_some_and(|count| count.starts_with('0'))
+    }
+}
+
 impl Effect<'_> {
     /// Says that it is a step of the whole run.
     pub(in crate::journal) fn noted_in_leaf(mut self) -> Self {

@@ -182,7 +182,12 @@ fn put_in_journal(recorder: &Recorder, key: Key, noted: Noted<serde_json::Result
         let is_new_write = (lasts && !is_earlier && table.has_handlers && !is_receive(&key.name))
             && table.records.get(&key).is_none_or(|record| record.is_earlier);
         let write = is_new_write.then(|| key.clone());
-        table.put(key, Record { lifetime, input, is_earlier, ..Record::new(stage) });
+        let mut record = Record { lifetime, input, is_earlier, ..Record::new(stage) };
+        if let Some(progress) = table.records.get(&key).filter(|it| !it.is_earlier) {
+            record.is_of_handler = progress.is_of_handler;
+            record.follows_failure_of = progress.follows_failure_of.clone();
+        }
+        table.put(key, record);
         if let Some(write) = write.filter(|key| table.has_happened(key)) {
             table.doubt_later_handlers(&write);
         }

@@ -127,6 +127,8 @@ impl Operation<'_> {
             Action::Receive if self.is_v1() && state.log.has_later(recorder, &self.address) => {
                 Replay::SitOut(Duration::MAX / 4)
             }
+            Action::Receive if recorder.has_lost_its_loop(&state) => Replay::Stop(
+"it has stored `#[carry]` variables, but now waits for new mail outside its main loop".to_owned()),
             Action::Receive if is_in_history && !recorder.is_v1 => Replay::Hold(
                 "it waits for new mail before it has done all that it had done".to_owned(),
             ),

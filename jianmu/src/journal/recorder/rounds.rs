@@ -54,6 +54,16 @@ impl Recorder {
             || self.shared.journal.table().records.contains_key(&self.round_key())
     }
 
+    /// Whether an earlier release has stored variables for a loop that this attempt has not entered.
+    pub(super) fn has_lost_its_loop(&self, state: &State) -> bool {
+        if !(self.is_whole_run && matches!(state.attempt.rounds, Stage::Unclaimed)) {
+            return false;
+        }
+        let table = self.shared.journal.table();
+        let start = table.records.get(&self.round_key()).and_then(|record| record.result());
+        start.and_then(|it| it.decode::<Start>().ok()).is_some_and(|it| !it.variables.is_empty())
+    }
+
     /// Enters the loop, and gives the variables of the round that is under way. Gives `None` if the function is
     /// not the whole of its run, or has entered a loop before; that loop then has no rounds.
     pub fn enter_rounds(&self) -> Result<Option<Variables>, String> {

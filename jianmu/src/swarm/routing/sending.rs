@@ -41,8 +41,9 @@ pub(in crate::swarm) enum Letter<'a> {
 }
 
 impl Letter<'_> {
+    /// A reply never waits for room. Its recipient may itself be waiting to send more mail to the agent that replies.
     fn is_awaited(&self) -> bool {
-        matches!(self, Self::Reply(mail) if mail.is_request())
+        matches!(self, Self::Reply(_))
     }
 
     /// Asks the host, if the same mail was sent with a dead letter in hand, or an error handler may have undone it. Fails if

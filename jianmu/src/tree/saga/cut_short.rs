@@ -21,13 +21,13 @@ const UNHEARD: &str = "the step may have acted, and has not heard back; `Approve
 impl<U: AsRef<[bool]>> Plan<U> {
     /// Whether the present step, if it has acted, must be brought to its end.
     ///
-    /// A last step that calls several nodes is not, since a later one of them might wait for days.
+    /// A last step with several waits in a row is not, since a later one of them might wait for days.
     fn must_finish_step(&self, tick: &Tick<'_>) -> bool {
         let (child, Some(tree)) = (self.progress.child, tick.run.tree()) else { return false };
-        let is_leaf = |id: &u32| tree.get(*id).is_some_and(|entry| entry.end == id + 1);
+
         self.is_undo(child + 1)
             || (self.is_at_last_child()
-                && tick.nodes_of_child(&self.id, child).filter(is_leaf).count() == 1)
+                && tree.waits_in_a_row(tick.nodes_of_child(&self.id, child).start) <= 1)
     }
 
     /// Whether the present step is not to be brought to its end: it has a loop that may act for ever, or a saga inside it
