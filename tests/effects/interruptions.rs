@@ -126,3 +126,60 @@ async fn a_model_is_told_of_the_hosts_edit_though_the_call_was_interrupted() {
         messages.iter().any(|it| it.text().contains(r#"changed the arguments to {"cents":8}"#))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_host_says_what_becomes_of_the_signal_of_an_interrupted_round() {
+    for (answer, batch) in [(Answer::Approve, &[1][..]), (Answer::Deny("called off".into()), &[])] {
+        let tree = tree! { <Desk> repeat_forever { reactive_selector {
+            sequence { check(|s| s.tries > 0), tries = 0 },
+            sequence { receive() -> bought, wait(duration = SECOND * 2), batch = vec![bought.0] },
+        } } };
+        let mut runner = Runner::new(tree, Desk::default());
+        runner.send(Bought(1)).await.unwrap();
+        tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
+        runner.state_mut().tries = 1;
+        assert_eq!(*settle(&mut runner, answer).await.details(), json!(1));
+        tokio::time::timeout(SECOND * 9, runner.run()).await.unwrap_err();
+        assert_eq!(runner.state().batch, batch);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receive_in_another_arm_gets_the_signal_of_the_failed_attempt() {
+    let tree = tree! { <Desk> retry(2) { sequence {
+        tries = tries + 1,
+        if tries == 1 { sequence { receive() -> bought, fail() } } else { sequence { receive() -> bought, batch = vec![bought.0] } },
+    } } };
+    let mut runner = Runner::new(tree, Desk::default());
+    runner.send(Bought(1)).await.unwrap();
+    let _outcome = tokio::time::timeout(SECOND, runner.run()).await.unwrap();
+    assert_eq!(runner.state().batch, [1]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn steps_that_ran_side_by_side_end_in_the_same_order_again() {
+    #[node]
+    async fn buy_from_fastest(bank: &Bank, cx: &Ctx) -> Result<(), BoxError> {
+        let order = Mutex::new(Vec::new());
+        let quote = async |seconds: u32| {
+            let answer = async |_| {
+                sleep(SECOND * seconds).await;
+                Ok::<_, String>(())
+            };
+            cx.step("quote", answer)
+                .key(seconds)
+                .await
+                .map(|()| order.lock().unwrap().push(seconds))
+        };
+        tokio::try_join!(biased; quote(3), quote(2), quote(1))?;
+        let order = format!("{:?}", order.lock().unwrap());
+        cx.step("buy", |key| bank.act(&order, key, NOW)).key(&order).await?;
+        Err("no carrier".into())
+    }
+    let bank = Bank::default();
+    crate::agent::failure_of(&mut runner(
+        tree! { <Order> retry(2) { buy_from_fastest(bank = bank.clone()) } },
+    ))
+    .await;
+    assert_eq!(bank.done(), ["[1, 2, 3]"]);
+}

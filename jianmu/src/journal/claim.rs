@@ -97,6 +97,8 @@ pub(super) struct Claims {
     pub lingering: LingeringTrees,
     /// The leaves whose progress the next commit must store, by entry, until the walk that saves progress reaches them.
     pub unpersisted: BTreeMap<u64, RunningLeaf>,
+    /// For an entry whose steps run side by side, how many of those have ended.
+    finishes: BTreeMap<u64, u32>,
     count: u64,
 }
 
@@ -141,7 +143,21 @@ impl Claims {
             || self.of_entry(key.entry).any(|(_, claim)| claim.activity == Activity::Queued)
     }
 
+    /// Notes that the effect of the claim `id` has ended. Gives how many of the effects beside it have ended before it.
+    pub fn finish(&mut self, id: ClaimId) -> u32 {
+        let outer = self.claims.get(&id).map(|claim| claim.outer);
+        let is_beside = |(number, claim): (u64, &Claim)| {
+            number != id.1 && Some(claim.outer) == outer && claim.activity.is_running()
+        };
+        let rank = self.finishes.remove(&id.0).unwrap_or(0);
+        if self.of_entry(id.0).any(is_beside) {
+            self.finishes.insert(id.0, rank.saturating_add(1));
+        }
+        rank
+    }
+
     pub fn forget_entry(&mut self, entry: u64) {
+        self.finishes.remove(&entry);
         self.with_own_wakers.remove(&entry);
         self.lingering.forget(entry);
         self.unpersisted.remove(&entry);

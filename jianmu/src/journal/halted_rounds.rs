@@ -54,7 +54,7 @@ impl Journal {
         let mut effects = Vec::from_iter(entries.into_iter().flat_map(|it| table.effects_of(it)));
         effects.retain(|key| {
             let record = &table.records[key];
-            record.must_not_repeat(key) && record.doubt.is_none() && !record.is_kept_call()
+            record.must_not_repeat(key) && record.doubt.is_none()
         });
         if effects.is_empty() {
             return;

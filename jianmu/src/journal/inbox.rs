@@ -2,19 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::Journal;
-use super::attempts::Ending;
-use super::record::{Key, Lifetime, Record, Stage};
-use super::work::{Frame, Region};
-use crate::core::encoding::json::Json;
 use crate::core::signal::{InboxEntry, MAX_WAITING, MAX_WAITING_BYTES, SentSignal};
-use crate::core::store_error::StoreError;
 
 /// How many keys of `send_once` a run with no store remembers.
 const REMEMBERED_KEYS: usize = 100_000;
-
-/// The name of the record of a signal that a `receive` has taken.
-const RECEIVED: &str = "receive#1";
 
 #[derive(Default)]
 pub(crate) struct Inbox {
@@ -121,58 +112,5 @@ impl Inbox {
     /// Drops the orders that came too late for a run that has ended. Its store has dropped them too.
     pub fn drop_orders(&mut self) {
         self.arrived.retain(|(_, entry)| !entry.is_order());
-    }
-}
-
-impl Journal {
-    /// The signal that an earlier attempt of the leaf at `place` has taken.
-    pub fn received(&self, place: &[Frame]) -> Option<Json> {
-        let table = &mut *self.table();
-        let entry = table.places.entry_at(place)?;
-        let Stage::Done(signal) = &table.records.get(&Key { entry, name: RECEIVED.into() })?.stage
-        else {
-            return None;
-        };
-        let signal = signal.clone();
-        table.places.note_reuse(entry, "receive");
-        Some(signal)
-    }
-
-    /// Whether the work in `region` has taken a signal, or has come to receive mail.
-    pub fn has_taken_message(&self, region: Region<'_>) -> bool {
-        let table = self.table();
-        table.places.entries_in(region).into_iter().any(|entry| {
-            let last = table.places.of(entry).and_then(|it| it.place().last());
-            last.is_some_and(|frame| frame.1 >= Frame::FIRST_MARK)
-                || table.records.contains_key(&Key { entry, name: RECEIVED.into() })
-        })
-    }
-
-    /// Forgets the work in `region`, except that another attempt gets the signals that the work has taken.
-    pub fn end_work_but_keep_signals(&self, region: Region<'_>) {
-        self.change(|table| {
-            let mut entries = table.places.entries_in(region);
-            entries.retain(|&entry| {
-                !table.records.contains_key(&Key { entry, name: RECEIVED.into() })
-            });
-            table.endings.extend(entries.into_iter().map(Ending::Work));
-        });
-    }
-
-    /// Keeps a signal for later attempts of the leaf at `place`.
-    pub fn keep_received(&self, place: &[Frame], signal: &impl serde::Serialize) {
-        if place.is_empty() {
-            return;
-        }
-        let signal = match Json::of(signal) {
-            Ok(signal) => signal,
-            Err(error) => return self.refuse(StoreError::unencodable(error)),
-        };
-        let entry = self.entry_at(place);
-        self.change(|table| {
-            table.remember(entry, place);
-            let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(signal)) };
-            table.put(Key { entry, name: RECEIVED.into() }, record);
-        });
     }
 }

@@ -39,6 +39,7 @@ pub(crate) mod shared;
 pub(crate) mod slot;
 pub(crate) mod step;
 mod table;
+mod taken_signals;
 pub(crate) mod undone_calls;
 mod unknown;
 pub(crate) mod verdict;

@@ -128,6 +128,10 @@ impl Places {
         entries_in(&self.by_place, region)
     }
 
+    pub fn has_unreached(&self) -> bool {
+        !self.unreached.is_empty()
+    }
+
     pub fn unreached_in(&self, region: Region<'_>) -> Vec<u64> {
         entries_in(&self.unreached, region)
     }

@@ -215,6 +215,9 @@ pub(super) struct Record {
     pub is_no_fallback: bool,
     #[serde(default, skip_serializing_if = "FailedSteps::is_empty")]
     pub follows_failure_of: FailedSteps,
+    /// How many of the steps that ran beside it have ended before it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rank: u32,
     /// How often the step has failed in the present attempt.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub failures: u32,
@@ -264,6 +267,7 @@ impl Record {
             is_of_handler: false,
             is_no_fallback: false,
             follows_failure_of: FailedSteps::default(),
+            rank: 0,
             failures: 0,
             replays_due: 0,
             inner_inputs: Vec::new(),

@@ -136,6 +136,7 @@ where
                         break run(cleared, intent, work, cx).await;
                     }
                     Found::Succeeded(recorded) => {
+                        recorded.wait_for_turn().await;
                         let why = match recorded.result.decode() {
                             Ok(value) => {
                                 recorded.accept(&name);

@@ -80,6 +80,8 @@ pub(super) struct Table {
     pub has_handlers: bool,
     /// Whether any code may be making another attempt at its work. It spares other runs a search.
     pub has_other_attempts: bool,
+    /// Whether the host has been asked about a dropped signal. In other runs, a waiting `receive` allocates nothing.
+    pub has_dropped_signals: bool,
     /// How the lists have changed since earlier attempts, by the entry of each `for_each`.
     pub changed_lists: BTreeMap<u64, ChangedList>,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
@@ -214,6 +216,7 @@ impl Table {
             || !record.follows_failure_of.is_empty()
             || !record.doubt.is_none();
         self.has_other_attempts |= record.is_earlier;
+        self.has_dropped_signals |= key.name.starts_with(super::taken_signals::DROPPED);
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());
         }

@@ -86,7 +86,10 @@ impl<T: Receivable> Receive<T> {
         run.find_place(id, &mut self.place);
         let is_at_most_once = run.tree().is_some_and(|tree| tree.marking(id.index()).is_none());
         let gives_way = std::mem::take(&mut self.gives_way);
-        if let Some(earlier) = shared.journal.received(&self.place).and_then(|it| it.decode().ok())
+        if let Some(earlier) = shared
+            .journal
+            .received(&self.place, run.tree(), T::Signal::NAME)
+            .and_then(|it| it.decode().ok())
         {
             return Some(earlier);
         }
@@ -108,7 +111,7 @@ impl<T: Receivable> Receive<T> {
             };
             shared.with_inbox(|inbox| inbox.mark_taken(position));
             if is_at_most_once {
-                shared.journal.keep_received(&self.place, &signal);
+                shared.journal.keep_received(&self.place, T::Signal::NAME, &signal);
             }
             run.emit(id, || EventKind::SignalTaken { signal: sent.name });
             return Some(signal);

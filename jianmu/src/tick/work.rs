@@ -141,6 +141,9 @@ impl Tick<'_> {
         if self.run.tree().is_some_and(|tree| tree.is_in_choice(id.index())) {
             journal.note_acts_of_round(round.clone(), id.index());
         }
+        let path_of =
+            |leaf| self.run.shared().path(self.run.within.as_deref(), leaf, &self.run.items);
+        journal.ask_about_dropped_signals(round.clone(), path_of);
         journal.end_work(round);
     }
 

@@ -338,6 +338,17 @@ impl<'a> Recorded<'a> {
         table.seed_of(&self.effect.key).to_key(table.counters.nonce)
     }
 
+    /// Lets the steps that ran beside it and ended first give their results first, so that the same step wins a race again.
+    pub async fn wait_for_turn(&self) {
+        // Each turn polls all the waiting steps, so the order is kept only for the first places.
+        const MAX_RANK: u32 = 64;
+        let rank =
+            self.effect.journal().table().records.get(&self.effect.key).map_or(0, |it| it.rank);
+        for _ in 0..rank.min(MAX_RANK) {
+            yield_once().await;
+        }
+    }
+
     /// Uses the result, and tells the listeners so.
     pub fn accept(self, name: &str) {
         let Self { effect, result, is_from_host } = self;

@@ -296,6 +296,10 @@ impl<'a> Begun<'a> {
             let must_reach_code =
                 effect.lifetime == Lifetime::Work && matches!(stage, Stage::Done(_));
             table.set_stage(key, stage);
+            let claim = effect.claim.filter(|_| matches!(effect.owner, Owner::Node(_)));
+            if let Some(rank @ 1..) = claim.map(|claim| table.claims.finish(claim)) {
+                table.edit(key, |record| record.rank = rank);
+            }
             if !must_reach_code {
                 table.edit(key, |record| record.subject = None);
             }

@@ -33,7 +33,7 @@ impl Effect<'_> {
             table.edit(&orphan, |record| record.is_no_fallback = true);
             return Some(BEFORE_DEPLOY.to_owned());
         }
-        let note = table.note_of_halted_round(self.input.filter(|_| is_step))?;
+        let note = table.note_of_halted_round(self.input)?;
         table.forget_halted(self.input);
         Some(note)
     }
