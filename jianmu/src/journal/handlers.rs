@@ -193,22 +193,25 @@ impl Table {
 
     /// Notes that the step at `key` is about to run, right after the `failed` steps of the same code.
     pub fn begin_handling_step(&mut self, key: &Key, failed: &FailedSteps) {
-        let mut earlier = self.keys_within(key.entry, key.outer_scope());
-        earlier.retain(|other| other != key && self.has_happened(other));
         // A step that is tried again, or a loop that goes on to its next item, handles nothing.
-        let is_same_step =
-            |other: &Key| other.stem() == key.stem() && !self.records[other].is_of_handler;
-        let is_repeat = earlier.iter().any(is_same_step);
+        let is_repeat = self.within(key.entry, key.stem()).any(|(other, record)| {
+            other != key
+                && other.stem() == key.stem()
+                && !record.is_of_handler
+                && self.has_happened(other)
+        });
         // A spawn or a request has a record though its job has failed, so its repeat may be what has done that job.
         if is_repeat && !is_operation(&key.name) {
             return;
         }
         // With another step key, the same step may be its own fallback, as when it tries the next provider.
-        self.has_handlers = true;
         self.edit(key, |record| record.follows_failure_of = failed.clone());
+        self.fallback_steps.insert(key.clone());
         if is_repeat || failed.0.last().is_some_and(|last| last == key.own_name()) {
             return;
         }
+        let mut earlier = self.keys_within(key.entry, key.outer_scope());
+        earlier.retain(|other| other != key && self.has_happened(other));
         if key.tag().is_some() && earlier.iter().any(|other| other.tag() == key.tag()) {
             earlier.retain(|other| other.tag().is_none() || other.tag() == key.tag());
         }

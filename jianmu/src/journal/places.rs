@@ -75,17 +75,16 @@ pub(super) struct Places {
 
 type ByPlace = BTreeMap<Arc<[Frame]>, u64>;
 
-fn entries_in(by_place: &ByPlace, Region { frames, nodes }: Region<'_>) -> Vec<u64> {
-    if by_place.is_empty() || nodes.is_empty() {
-        return Vec::new();
-    }
-    let first = [frames, &[Frame(nodes.start, 0)]].concat();
-    let is_inside = |place: &[Frame]| {
-        let below = place.strip_prefix(frames).and_then(<[Frame]>::first);
-        below.is_some_and(|Frame(node, _)| nodes.contains(node))
-    };
-    let found = by_place.range::<[Frame], _>((Bound::Included(&first[..]), Bound::Unbounded));
-    found.take_while(|(place, _)| is_inside(place)).map(|(_, entry)| *entry).collect()
+fn entries_in<'a>(
+    by_place: &'a ByPlace,
+    Region { frames, nodes }: Region<'_>,
+) -> impl DoubleEndedIterator<Item = u64> + use<'a> {
+    let found = (!(by_place.is_empty() || nodes.is_empty())).then(|| {
+        let [first, end] =
+            [nodes.start, nodes.end].map(|node| [frames, &[Frame(node, 0)]].concat());
+        by_place.range::<[Frame], _>((Bound::Included(&first[..]), Bound::Excluded(&end[..])))
+    });
+    found.into_iter().flatten().map(|(_, entry)| *entry)
 }
 
 impl Places {
@@ -125,7 +124,11 @@ impl Places {
     }
 
     pub fn entries_in(&self, region: Region<'_>) -> Vec<u64> {
-        entries_in(&self.by_place, region)
+        entries_in(&self.by_place, region).collect()
+    }
+
+    pub fn last_first_in(&self, region: Region<'_>) -> impl Iterator<Item = u64> {
+        entries_in(&self.by_place, region).rev()
     }
 
     pub fn has_unreached(&self) -> bool {
@@ -133,7 +136,7 @@ impl Places {
     }
 
     pub fn unreached_in(&self, region: Region<'_>) -> Vec<u64> {
-        entries_in(&self.unreached, region)
+        entries_in(&self.unreached, region).collect()
     }
 
     /// Whether no place comes after that of `entry`, and none is unreached. That is so in most first attempts.

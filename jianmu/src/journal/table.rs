@@ -78,6 +78,8 @@ pub(super) struct Table {
     pub replayed_loops: Vec<u32>,
     /// Whether any record has been that of an error handler, or been put in doubt by one. It spares other runs a search.
     pub has_handlers: bool,
+    /// The records of the steps and operations that have come right after a failure in their function.
+    pub fallback_steps: BTreeSet<Key>,
     /// Whether any code may be making another attempt at its work. It spares other runs a search.
     pub has_other_attempts: bool,
     /// Whether the host has been asked about a dropped signal. In other runs, a waiting `receive` allocates nothing.
@@ -212,9 +214,10 @@ impl Table {
 
     /// Adds a record where there is none.
     pub fn insert(&mut self, key: Key, record: Record) {
-        self.has_handlers |= record.is_of_handler
-            || !record.follows_failure_of.is_empty()
-            || !record.doubt.is_none();
+        self.has_handlers |= record.is_of_handler || !record.doubt.is_none();
+        if !record.follows_failure_of.is_empty() {
+            self.fallback_steps.insert(key.clone());
+        }
         self.has_other_attempts |= record.is_earlier;
         self.has_dropped_signals |= key.name.starts_with(super::taken_signals::DROPPED);
         if let Some(request) = record.request() {
@@ -237,6 +240,7 @@ impl Table {
         if let Some(request) = record.request() {
             self.requests.remove(&request.id);
         }
+        self.fallback_steps.remove(&key);
         if self.unknown.remove(&key) {
             self.must_wake = true;
             for input in [record.input, record.written_input].into_iter().flatten() {

@@ -1,0 +1,166 @@
+//! What an effect would leave behind among the steps and operations of its own function.
+//!
+//! A function has no structure that the journal can see. So the journal goes by the order in which the code comes to its steps.
+
+use super::{EffectKind, NewEffect};
+use crate::core::encoding::json::Json;
+use crate::journal::record::{Key, Lifetime, Record, Stage};
+use crate::journal::recorder::is_operation;
+use crate::journal::table::Table;
+
+/// What follows an effect's name in the name of the record which says that the effect has failed in an earlier attempt.
+pub(in crate::journal) const FAILED: &str = " failed";
+
+impl Key {
+    /// Where it is noted that the function of this step has come to a step at which an earlier attempt has failed.
+    fn of_catching_up(&self) -> Self {
+        Self { entry: self.entry, name: [self.outer_scope(), "%caught up"].concat() }
+    }
+
+    pub fn of_failure(&self) -> Self {
+        Self { entry: self.entry, name: [&self.name, FAILED].concat() }
+    }
+}
+
+impl Record {
+    /// Whether it is from an earlier attempt or from before a resume, and the code has not come to it since.
+    pub fn is_unreached(&self) -> bool {
+        let is_earlier = self.is_earlier || matches!(self.stage, Stage::Settled(_));
+        (is_earlier && !self.is_reached) || (self.replays_due > 0 && self.error().is_none())
+    }
+}
+
+impl NewEffect<'_> {
+    /// Whether its function has not come to a step that an earlier attempt has finished.
+    pub fn passes_over_step(&self, table: &Table) -> bool {
+        !self.passed_over_steps(table).is_empty()
+    }
+
+    /// The effects of the same function that it would leave behind.
+    pub(super) fn left_behind_in_code(&self, table: &Table) -> Vec<Key> {
+        if !table.has_other_attempts || self.kind == EffectKind::ModelsCall {
+            return Vec::new();
+        }
+        [self.fallbacks_in_code(table), self.passed_over_steps(table)].concat()
+    }
+
+    /// Whether the step at `key` may be about the same thing as this effect. Two step keys say that it is not.
+    fn may_share_subject(&self, key: &Key) -> bool {
+        key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
+    }
+
+    /// The effects that its function has had right after this effect had failed.
+    fn fallbacks_in_code(&self, table: &Table) -> Vec<Key> {
+        let scope = Key { entry: self.key.entry, name: self.key.outer_scope().to_owned() };
+        let steps = table.fallback_steps.range(&scope..);
+        let steps =
+            steps.take_while(|key| key.entry == scope.entry && key.name.starts_with(&scope.name));
+        let is_fallback = |key: &&Key| {
+            let Some(record) = table.records.get(key) else { return false };
+            let is_next_provider =
+                || self.has_failed_before(table) && table.is_only_success(key, self.key);
+            record.follows_failure_of.contains(self.name)
+                && (record.is_unreached()
+                    || (record.is_earlier && self.kind != EffectKind::Operation))
+                && key.outer_scope() == scope.name
+                && table.still_stands(key)
+                && (self.may_share_subject(key) || is_next_provider())
+        };
+        steps.filter(is_fallback).cloned().collect()
+    }
+
+    /// The finished effects of its function that this attempt has not come to, if no attempt has come to this effect.
+    fn passed_over_steps(&self, table: &Table) -> Vec<Key> {
+        if !self.is_first_try(table) || table.has_caught_up(self.key) {
+            return Vec::new();
+        }
+        let is_passed_over = |(key, record): &(&Key, &Record)| {
+            record.is_unreached()
+                && !record.is_kept_call()
+                && key.outer_scope() == self.key.outer_scope()
+                && self.may_share_subject(key)
+                && table.still_stands(key)
+        };
+        let steps = table.within(self.key.entry, self.key.outer_scope());
+        steps.filter(is_passed_over).map(|(key, _)| key.clone()).collect()
+    }
+
+    /// Whether no attempt has come to this step, with any step key, or to an operation of this kind.
+    fn is_first_try(&self, table: &Table) -> bool {
+        let Key { entry, .. } = *self.key;
+        let stem = self.key.stem();
+        // A deploy may give a step a step key or `once_per_run`, or take that away.
+        let form_of = |key: &Key| (key.tag().is_some(), key.is_of_once_per_run());
+        match self.kind {
+            EffectKind::AtMostOnce => table.within(entry, stem).all(|(key, record)| {
+                key.stem() != stem
+                    || form_of(key) != form_of(self.key)
+                    || (key == self.key && record.is_waiting_to_run())
+            }),
+            // The stem of an operation ends in a digest of what the operation is given.
+            EffectKind::Operation => {
+                let kind = stem.rsplit_once(' ').map_or(stem, |(kind, _)| kind);
+                table.within(entry, kind).next().is_none()
+            }
+            EffectKind::Idempotent | EffectKind::ModelsCall => false,
+        }
+    }
+
+    pub(super) fn has_failed_before(&self, table: &Table) -> bool {
+        table.has_other_attempts && table.records.contains_key(&self.key.of_failure())
+    }
+
+    /// Notes that the effect runs. If an earlier attempt has failed at it, the two attempts are on the same way again.
+    pub fn note_run(&self, table: &mut Table) {
+        if !self.has_failed_before(table) {
+            return;
+        }
+        table.remove(&self.key.of_failure());
+        if let Ok(nothing) = Json::of(&()) {
+            table.put(self.key.of_catching_up(), Record::new(Stage::Done(nothing)));
+        }
+    }
+}
+
+impl Table {
+    fn has_caught_up(&self, step: &Key) -> bool {
+        self.records.contains_key(&step.of_catching_up())
+    }
+
+    pub fn note_reached(&mut self, key: &Key) {
+        self.edit(key, |record| (record.is_reached, record.replays_due) = (true, 0));
+    }
+
+    /// Notes it if the leaf of `entry`, whose attempt is ending, has left out one of its finished steps.
+    pub fn note_left_out_steps(&mut self, entry: u64) {
+        let is_left_out = |(key, record): (&Key, &Record)| {
+            record.is_unreached()
+                && !record.is_kept_call()
+                && self.still_stands(key)
+                && !self.has_caught_up(key)
+        };
+        if self.has_other_attempts && self.within(entry, "").any(is_left_out) {
+            self.set_unreached(entry, true);
+        }
+    }
+
+    /// Whether the record at `key` is of the same step as `other`, and no other use of that step has happened.
+    fn is_only_success(&self, key: &Key, other: &Key) -> bool {
+        let mut uses = self.within(key.entry, key.stem()).map(|(key, _)| key);
+        key.stem() == other.stem()
+            && uses.all(|it| it == key || it.stem() != key.stem() || !self.has_happened(it))
+    }
+
+    /// Replaces the record at `key`, whose attempt has ended, by a note that its effect has failed, if it has.
+    pub fn remove_and_note_failure(&mut self, key: &Key) {
+        let has_failed = self.records.get(key).is_some_and(|record| {
+            matches!(record.stage, Stage::Failed(_) | Stage::FailedFatally(_))
+                && matches!(record.lifetime, Lifetime::Work | Lifetime::Idempotent)
+        });
+        self.remove(key);
+        if has_failed && !is_operation(&key.name) {
+            let note = Record::new(Stage::FailedEarlier);
+            self.put(key.of_failure(), Record { lifetime: Lifetime::Work, ..note });
+        }
+    }
+}
