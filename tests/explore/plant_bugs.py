@@ -56,7 +56,7 @@ BUGS = [
     Bug(
         "a failure is not replayed",
         LOOK_UP,
-        "FailedFatally(message) if «is_replay» =>",
+        "FailedFatally(_) if «is_replay» =>",
         "false",
     ),
     Bug(
@@ -68,7 +68,7 @@ BUGS = [
     Bug(
         "an open approval resumes as given",
         LOOK_UP,
-        "return Ok(«RecordedStage::Asked»)",
+        "Stage::Asked { .. } => return Ok(«RecordedStage::Asked»)",
         "RecordedStage::Allowed",
     ),
     Bug(
@@ -98,7 +98,7 @@ BUGS = [
     ),
     Bug(
         "an attempt does not find the entry of the last one",
-        "journal/attempts.rs",
+        "journal/places.rs",
         "«self.by_place.get(place).copied()»",
         "None",
     ),
