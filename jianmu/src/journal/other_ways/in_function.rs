@@ -128,7 +128,12 @@ impl Table {
     }
 
     pub fn note_reached(&mut self, key: &Key) {
-        self.edit(key, |record| (record.is_reached, record.replays_due) = (true, 0));
+        let Some(record) = self.records.get_mut(key) else { return };
+        record.replays_due = 0;
+        // A replay changes nothing that is stored, so a wake does not write the finished steps again.
+        if record.is_unreached() {
+            self.edit(key, |record| record.is_reached = true);
+        }
     }
 
     /// Notes it if the leaf of `entry`, whose attempt is ending, has left out one of its finished steps.
