@@ -82,7 +82,7 @@ impl Record {
 impl Table {
     /// Whether any record has ever been set aside. In most runs, this allocates nothing.
     pub fn has_had_dead_letter(&self) -> bool {
-        self.records.first_key_value().is_some_and(|(key, _)| key.entry == RUN_ENTRY)
+        self.has_records_of_run()
             && self.failed_rounds.is_some()
             && self.records.contains_key(&Key::of_run(COUNT))
     }

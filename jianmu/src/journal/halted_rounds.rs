@@ -23,9 +23,7 @@ fn prefix_of(input: u64) -> String {
 
 impl Table {
     fn halted_with(&self, input: Option<u64>) -> Option<(Key, &Record)> {
-        let has_notes =
-            self.records.first_key_value().is_some_and(|(key, _)| key.entry == RUN_ENTRY);
-        let prefix = prefix_of(input.filter(|_| has_notes)?);
+        let prefix = prefix_of(input.filter(|_| self.has_records_of_run())?);
         let key = self.within(RUN_ENTRY, &prefix).next()?.0.clone();
         self.records.get(&key).map(|note| (key, note))
     }

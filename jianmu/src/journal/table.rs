@@ -121,6 +121,11 @@ impl Table {
         stored.unwrap_or_else(|| self.seed_of_entry(key.entry).and(key.name.as_bytes()))
     }
 
+    /// Whether any record belongs to the whole run. Unlike a look-up, this allocates nothing.
+    pub fn has_records_of_run(&self) -> bool {
+        self.records.first_key_value().is_some_and(|(key, _)| key.entry == super::RUN_ENTRY)
+    }
+
     /// How often the step at `key` has failed in the present attempt.
     pub fn failures_of(&self, key: &Key) -> u32 {
         self.records

@@ -24,6 +24,7 @@ impl Effect<'_> {
     pub(super) fn take_up_earlier_work(&self, table: &mut Table) -> Option<String> {
         let is_step = matches!(self.lifetime, Lifetime::Work | Lifetime::Idempotent);
         if !(is_step || self.identity.is_some())
+            || (table.orphans.is_empty() && !table.has_records_of_run())
             || table.records.contains_key(&self.key)
             || table.is_held_up(&self.key, self.input)
         {
@@ -61,6 +62,10 @@ impl Effect<'_> {
 
     /// The note with which to ask the host, if the effect has not run, and its job may have been done.
     pub(super) fn doubt_about_new_effect(&self, table: &Table) -> Option<String> {
+        // Every other effect that could be in question has a place.
+        if !table.has_other_attempts && table.places.is_empty() {
+            return None;
+        }
         // The host has been asked already, and has said to run it again.
         if table.replaced_seed(&self.key).is_some() {
             return None;
