@@ -54,10 +54,10 @@ BUGS = [
         "{ return Ok(RecordedStage::New); }",
     ),
     Bug(
-        "a failure is not replayed",
-        LOOK_UP,
-        "FailedFatally(_) if «is_replay» =>",
-        "false",
+        "a failure is not recorded",
+        "journal/effect/run.rs",
+        "else { «Stage::Failed(message)» }",
+        "Stage::Unrecorded",
     ),
     Bug(
         "a denial resumes as leave to run",
