@@ -130,3 +130,44 @@ async fn an_interrupted_tool_call_that_runs_again_counts_once() {
     assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
     assert_eq!(budget.tool_calls_used(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_kill_at_any_commit_counts_each_tool_call_once() {
+    for commit in 2..=7 {
+        let (bank, store) = (Bank::default(), Memory::new());
+        store.fail_commit(commit);
+        let (outcome, budget) = 'process: loop {
+            let budget = Budget::new("calls").max_tool_calls(3);
+            let tree = tree! { <Order> sequence {
+                parallel {
+                    pay(who = "ann", bank = bank.clone(), delay = NOW) -> _,
+                    timeout(SECOND) { pay(who = "bob", bank = bank.clone(), delay = NOW) -> _ },
+                },
+                pay(who = "cat", bank = bank.clone(), delay = NOW) -> _,
+                pay(who = "dan", bank = bank.clone(), delay = NOW) -> _,
+            } };
+            let mut runner =
+                runner(tree).extension(budget.clone()).attach(store.clone(), "run").await.unwrap();
+            while let Ok(outcome) = runner.run().await {
+                let Outcome::Suspended(requests) = outcome else {
+                    break 'process (outcome, budget);
+                };
+                runner.resolve(requests[0].id(), happened()).await.unwrap();
+            }
+        };
+        let Outcome::Failed(failure) = outcome else { panic!("{outcome:?}") };
+        assert!(failure.message().ends_with("3 of 3 tool calls"), "{failure}");
+        assert_eq!((bank.done().len(), budget.tool_calls_used()), (3, 3), "commit {commit}");
+    }
+}
+
+#[tokio::test]
+async fn a_finished_run_leaves_only_the_budgets_total_in_the_store() {
+    let store = Memory::new();
+    let tree =
+        tree! { <Order> repeat(3) { pay(who = "ann", bank = Bank::default(), delay = NOW) -> _ } };
+    let runner = runner(tree).extension(Budget::new("calls"));
+    crate::agent::succeed(&mut runner.attach(store.clone(), "run").await.unwrap()).await;
+    let [(key, _)] = store.records("").await.unwrap().try_into().unwrap();
+    assert_eq!(key, r#"budget/"calls""#);
+}

@@ -156,8 +156,7 @@ async fn a_failed_call_of_another_customer_in_the_same_chat_is_put_to_the_host()
         let (office, store) = (Office::default(), Memory::new());
         let turn = |customer| in_state(office.clerk(customer));
         let tree = || jianmu::tree::sequence([turn("ann"), turn("bob"), turn("ann")]);
-        let request =
-            request_of(&mut stored(tree(), &store).await, RequestKind::UnknownOutcome).await;
+        let request = request_of(&mut stored(tree(), &store).await, RequestKind::Decision).await;
         assert!(request.note().contains("#[bind]"), "{request}");
         store.resolve("run", request.id(), answer).await.unwrap();
         succeed(&mut stored(tree(), &store).await).await;
@@ -171,7 +170,7 @@ async fn the_hosts_answer_about_one_customer_is_not_given_to_another_in_the_same
     let turn = |who| in_state(biller(&bank, who).tool_policy(ToolPolicy::new().timeout(SECOND)));
     let mut runner = runner(jianmu::tree::sequence([turn("ann"), turn("bob")]));
     settle(&mut runner, happened()).await;
-    settle(&mut runner, Answer::Approve).await;
+    decide(&mut runner, Answer::Approve).await;
     succeed(&mut runner).await;
     assert_eq!(bank.done(), ["ann", "bob"]);
     assert_eq!(bank.keys().len(), 2);
@@ -207,7 +206,7 @@ async fn a_finished_call_is_put_to_the_host_if_a_deploy_has_changed_its_bound_va
         drop(first);
         store.resolve("run", request.id(), Answer::Value(true.into())).await.unwrap();
         let mut second = stored(tree("bob"), &store).await;
-        settle(&mut second, Answer::Approve).await;
+        decide(&mut second, Answer::Approve).await;
         request_of(&mut second, RequestKind::Question).await;
         assert_eq!(bank.done(), ["ann", "bob"]);
     }

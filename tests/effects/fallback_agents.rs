@@ -197,7 +197,7 @@ async fn the_host_is_asked_if_the_fallbacks_call_may_be_other_work() {
             let mut runner = runner(tree).extension(bank.clone());
             let outcome = runner.run().await;
             assert!(matches!(outcome, Ok(Outcome::Suspended(_))), "{case}: {outcome:?}");
-            settle(&mut runner, answer).await;
+            decide(&mut runner, answer).await;
             succeed(&mut runner).await;
             assert_eq!((bank.done().len(), bank.keys().len()), (payments, payments), "{case}");
         }

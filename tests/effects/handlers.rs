@@ -72,7 +72,7 @@ async fn check_two_refunds(attempt: impl Fn(&Bank) -> BoxNode<Order>) {
         let tree = || retrying(attempt(&bank));
         let mut runner = if is_stored { stored(tree(), &store).await } else { runner(tree()) };
         for name in ["charge", "refund", "charge"] {
-            let request = settle(&mut runner, Answer::Approve).await;
+            let request = decide(&mut runner, Answer::Approve).await;
             assert_eq!(request.name(), name, "{request}");
             assert!(bank.keys().contains(request.idempotency_key()));
             if is_stored {
@@ -136,7 +136,7 @@ async fn a_model_that_repeats_a_call_which_has_refunded_itself_gets_no_free_orde
     let mut runner =
         runner(tree! { <Order> react(&mut chat, prompt = "Buy.", agent = agent) -> _ });
     for _ in 0..3 {
-        settle(&mut runner, Answer::Approve).await;
+        decide(&mut runner, Answer::Approve).await;
     }
     succeed(&mut runner).await;
     assert_eq!(bank.done(), REFUNDED_TWICE);
@@ -177,7 +177,7 @@ async fn the_child_of_a_role_leaf_asks_about_its_refunded_charge() {
 async fn an_effect_that_the_host_lets_stand_is_not_asked_about_again() {
     let bank = Bank::default();
     let mut runner = runner(retrying(refunding(CHARGE(&bank), &bank)));
-    let request = settle(&mut runner, happened()).await;
+    let request = decide(&mut runner, happened()).await;
     assert!(
         request.note().contains("`refund`") && request.note().contains("receipt for charge"),
         "{request}"
@@ -193,7 +193,7 @@ async fn the_refund_of_one_item_puts_no_other_item_in_doubt() {
         sequence { charge(bank = bank.clone(), who, delay = NOW) -> _, if !is_held && who == "bob" { fail() } },
         _ => force_failure { sequence { act(bank = bank.clone(), what = "refund") -> _, is_held = true } },
     } } } });
-    settle(&mut runner, Answer::Approve).await;
+    decide(&mut runner, Answer::Approve).await;
     succeed(&mut runner).await;
     assert_eq!(bank.done(), ["ann", "bob", "refund", "bob", "ann"]);
 }
@@ -269,7 +269,7 @@ async fn a_refund_that_happens_only_in_the_second_attempt_puts_the_charge_in_dou
         let answer = if request.name() == "charge" { happened() } else { Answer::Approve };
         runner.resolve(request.id(), answer).await.unwrap();
     }
-    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
+    assert_eq!(request_of(&mut runner, RequestKind::Decision).await.name(), "charge");
     assert_eq!(bank.done(), ["charge", "refund"]);
 }
 
@@ -289,7 +289,7 @@ async fn an_idempotent_charge_stays_in_doubt_when_a_later_try_of_it_fails() {
         sequence { token = token + 1, flaky(bank = bank.clone(), token) -> receipt, fail() },
         _ => force_failure { if token == 2 { splice(REFUND(&bank)) } },
     } } });
-    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "charge");
+    assert_eq!(request_of(&mut runner, RequestKind::Decision).await.name(), "charge");
     assert_eq!(bank.done(), ["charge", "refund"]);
 }
 
@@ -309,11 +309,11 @@ async fn a_second_charge_whose_reply_is_lost_still_puts_the_refund_in_doubt() {
         retrying(refunding(tree! { <Order> lossy(bank = bank.clone()) -> receipt }.boxed(), &bank))
     };
     let mut runner = stored(tree(), &store).await;
-    settle(&mut runner, Answer::Approve).await;
+    decide(&mut runner, Answer::Approve).await;
     crash_after(SECOND, runner).await;
     let mut runner = stored(tree(), &store).await;
     settle(&mut runner, happened()).await;
-    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "refund");
+    assert_eq!(request_of(&mut runner, RequestKind::Decision).await.name(), "refund");
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,7 +22,7 @@ async fn the_round_after_an_interruption_asks_before_it_repeats_the_halted_work(
         tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
         runner.state_mut().is_held = true;
         if !stays_in_round {
-            let request = settle(&mut runner, happened()).await;
+            let request = decide(&mut runner, happened()).await;
             assert!(request.note().contains("receipt for ann"), "{request}");
         }
         assert!(matches!(runner.run().await.unwrap(), Outcome::Succeeded));
@@ -138,7 +138,7 @@ async fn the_host_says_what_becomes_of_the_signal_of_an_interrupted_round() {
         runner.send(Bought(1)).await.unwrap();
         tokio::time::timeout(SECOND, runner.run()).await.unwrap_err();
         runner.state_mut().tries = 1;
-        assert_eq!(*settle(&mut runner, answer).await.details(), json!(1));
+        assert_eq!(*decide(&mut runner, answer).await.details(), json!(1));
         tokio::time::timeout(SECOND * 9, runner.run()).await.unwrap_err();
         assert_eq!(runner.state().batch, batch);
     }

@@ -114,7 +114,7 @@ async fn a_call_with_other_arguments_asks_the_host_and_does_not_forget_the_one_t
         let mut runner = runner(
             tree! { <Order> retry(2) { sequence { token = 0, splice(looping(round.boxed())), fail() } } },
         );
-        let request = request_of(&mut runner, RequestKind::UnknownOutcome).await;
+        let request = request_of(&mut runner, RequestKind::Decision).await;
         assert!(request.note().contains("its loop succeeded"), "{}", request.note());
         runner.resolve(request.id(), Answer::Approve).await.unwrap();
         failure_of(&mut runner).await;

@@ -11,6 +11,7 @@ mod handlers;
 mod identity;
 mod interruptions;
 mod last_rounds;
+mod looped_fallbacks;
 mod new_work;
 mod other_ways;
 mod private_chats;
@@ -119,6 +120,12 @@ async fn request_of<S: State>(runner: &mut Runner<S>, kind: RequestKind) -> Requ
 
 async fn settle<S: State>(runner: &mut Runner<S>, answer: Answer) -> Request {
     let request = request_of(runner, RequestKind::UnknownOutcome).await;
+    runner.resolve(request.id(), answer).await.unwrap();
+    request
+}
+
+async fn decide<S: State>(runner: &mut Runner<S>, answer: Answer) -> Request {
+    let request = request_of(runner, RequestKind::Decision).await;
     runner.resolve(request.id(), answer).await.unwrap();
     request
 }

@@ -6,8 +6,6 @@ use jianmu::testing::explore;
 use super::shop::*;
 use super::*;
 
-type Tree = fn() -> BoxNode<Shop>;
-
 #[node]
 async fn once(what: &str, id: u32, cx: &Ctx) -> Result<u32, StepError> {
     cx.step(what, |key| act(what, id, key, cx)).key(id).once_per_run().await
@@ -31,13 +29,6 @@ fn card_or_bank(id: u32, is_paid: &mut bool) {
         force_success { sequence { step(what = "card", id) -> _, is_paid = true } },
         if !is_paid { step(what = "bank", id) -> _ },
     } }
-}
-
-/// Tries `attempt`, fails, and tries it again.
-fn twice(attempt: Tree) -> impl Fn() -> BoxNode<Shop> {
-    move || {
-        tree! { <Shop> retry(2) { sequence { splice(attempt()), fail_once(&mut tries) } } }.boxed()
-    }
 }
 
 #[tokio::test]
@@ -103,45 +94,6 @@ async fn a_first_choice_asks_wherever_its_fallback_has_acted() {
         expect(twice(attempt), &["card 1", "wallet 1"], Answer::Approve, "bank 1, card?, card 1")
             .await;
     }
-}
-
-#[tokio::test]
-async fn a_loop_over_providers_asks_and_a_loop_over_invoices_does_not() {
-    #[node]
-    async fn first_that_works(cx: &Ctx) -> bool {
-        for provider in 1..=3 {
-            if step("card", provider, cx).await.is_ok() {
-                return true;
-            }
-        }
-        false
-    }
-    #[node]
-    async fn each(cx: &Ctx) {
-        for invoice in 1..=3 {
-            let _ = step("card", invoice, cx).await;
-        }
-    }
-    let in_tree = || {
-        tree! { <Shop> sequence {
-            id = 0,
-            is_paid = false,
-            while !is_paid && id < 3 { sequence {
-                id = id + 1, force_success { sequence { step(what = "card", id) -> _, is_paid = true } },
-            } },
-        } }
-        .boxed()
-    };
-    for attempt in [in_tree as Tree, || tree! { <Shop> first_that_works() }.boxed()] {
-        expect(twice(attempt), &["card 1"], denial(), "card 2, card?").await;
-    }
-    expect(
-        twice(|| tree! { <Shop> each() }.boxed()),
-        &["card 1"],
-        denial(),
-        "card 2, card 3, card 1",
-    )
-    .await;
 }
 
 #[tokio::test]
@@ -358,7 +310,7 @@ async fn a_fallback_that_the_host_has_confirmed_counts_as_one() {
         timeout(SECOND) { charge(bank = bank.clone(), who = "bank", delay = SECOND * 9) -> _ },
     } } });
     settle(&mut runner, happened()).await;
-    assert_eq!(request_of(&mut runner, RequestKind::UnknownOutcome).await.name(), "pay");
+    assert_eq!(request_of(&mut runner, RequestKind::Decision).await.name(), "pay");
 }
 
 #[tokio::test]
@@ -366,7 +318,7 @@ async fn a_question_about_an_effect_that_has_not_run_ends_with_its_work() {
     let world = World::failing(&["card 1"]);
     let tree = twice(|| tree! { <Shop> card_or_bank(id, &mut is_paid) }.boxed())();
     let mut runner = Runner::new(tree, Shop { id: 1, ..Shop::default() }).extension(world);
-    request_of(&mut runner, RequestKind::UnknownOutcome).await;
+    request_of(&mut runner, RequestKind::Decision).await;
     runner.handle().cancel();
     assert!(matches!(runner.run().await.unwrap(), Outcome::Cancelled));
     assert!(runner.requests().is_empty());

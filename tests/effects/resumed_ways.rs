@@ -3,8 +3,6 @@
 use super::shop::*;
 use super::*;
 
-type Tree = fn() -> BoxNode<Shop>;
-
 /// Runs `old` until it asks `confirm`, and lets a new process go on with `new`. Gives what is done, and then what is asked.
 async fn resume(old: Tree, new: Tree, failing: &[&'static str]) -> String {
     let (world, store) = (World::failing(failing), Memory::new());
@@ -117,4 +115,67 @@ async fn a_deploy_that_swaps_two_nodes_is_refused_though_only_their_expressions_
     .await;
     let refusal = runner(new()).attach(store, "run").await.map(drop);
     assert!(matches!(refusal, Err(jianmu::store::StoreError::TreeChanged { .. })), "{refusal:?}");
+}
+
+#[tokio::test]
+async fn a_fallback_that_a_resume_leaves_out_for_want_of_an_errors_type_is_reported() {
+    #[derive(Debug, thiserror::Error)]
+    #[error("declined")]
+    struct Declined;
+    #[node]
+    async fn pay(cx: &Ctx) -> Result<(), StepError> {
+        match cx.step("card", async |_| Err::<u32, _>(Declined)).await {
+            Err(StepError::Failed(error)) if error.is::<Declined>() => step("bank", 1, cx).await?,
+            other => other?,
+        };
+        confirm(cx).await
+    }
+    let (world, store) = (World::default(), Memory::new());
+    let attach = async || {
+        let runner = Runner::new(tree! { <Shop> pay() }, Shop::default()).extension(world.clone());
+        runner.attach(store.clone(), "run").await.unwrap()
+    };
+    request_of(&mut attach().await, RequestKind::Question).await;
+    assert!(matches!(attach().await.run().await.unwrap(), Outcome::Failed(_)));
+    let [request] = store.requests("run").await.unwrap().try_into().unwrap();
+    assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, "bank"));
+    assert!(request.note().ends_with("without the result: 1"), "{request}");
+}
+
+#[tokio::test]
+async fn a_deploy_that_gives_a_running_agent_another_chat_is_refused_unless_a_migration_supplies_it()
+ {
+    use jianmu::deploy::{Migration, check};
+    fn agent() -> Agent {
+        let script =
+            jianmu::model::Scripted::new().call("sign", serde_json::json!({})).text("Done.");
+        Agent::new(script).tools(tools![sign])
+    }
+    /// Signs.
+    #[tool(approval)]
+    fn sign() {}
+    let old = || {
+        tree! { <Shop> sequence {
+            react(&mut chat, prompt = "Go.", agent = agent()) -> _, react(chat: &mut other, prompt = "Go.", agent = agent()) -> _,
+        } }
+    };
+    let new = || {
+        tree! { <Shop> sequence {
+            react(chat: &mut other, prompt = "Go.", agent = agent()) -> _, react(chat: &mut other, prompt = "Go.", agent = agent()) -> _,
+        } }
+    };
+    let (store, shape) = (Memory::new(), Runner::new(old(), Shop::default()).shape());
+    let mut runner =
+        Runner::new(old(), Shop::default()).attach(store.clone(), "run").await.unwrap();
+    request_of(&mut runner, RequestKind::Approval).await;
+    drop(runner);
+    let runner = Runner::new(new(), Shop::default());
+    assert!(!check(&shape, &runner).is_safe());
+    let refusal = runner.attach(store.clone(), "run").await.map(drop).unwrap_err();
+    assert!(refusal.to_string().contains("needs the key `other`"), "{refusal}");
+    let moved =
+        Migration::new("move").supply("other", |shop: &mut Shop| shop.other = shop.chat.clone());
+    let mut runner =
+        Runner::new(new(), Shop::default()).migrate(moved).attach(store, "run").await.unwrap();
+    assert_eq!(request_of(&mut runner, RequestKind::Approval).await.name(), "sign");
 }

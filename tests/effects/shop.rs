@@ -108,6 +108,15 @@ pub fn clerk(moves: &[&str]) -> Agent {
     Agent::new(script).tools(tools![bill, refund, bill_safely, book])
 }
 
+pub type Tree = fn() -> BoxNode<Shop>;
+
+/// Tries `attempt`, fails, and tries it again.
+pub fn twice(attempt: Tree) -> impl Fn() -> BoxNode<Shop> {
+    move || {
+        tree! { <Shop> retry(2) { sequence { splice(attempt()), fail_once(&mut tries) } } }.boxed()
+    }
+}
+
 /// Runs `tree` with and without a store, and gives each request `answer`. What is done and what is asked must be `story`.
 pub async fn expect(
     tree: impl Fn() -> BoxNode<Shop>,

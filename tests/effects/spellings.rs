@@ -172,7 +172,7 @@ async fn the_host_is_asked_if_two_spellings_may_mean_the_same() {
         let bank = Bank::default();
         let calls = [json!({ "terms": {} }), json!({ "terms": terms })];
         let mut runner = calling_twice(calls, tools![refund_on_terms(bank = bank.clone())]);
-        settle(&mut runner, Answer::Approve).await;
+        decide(&mut runner, Answer::Approve).await;
         succeed(&mut runner).await;
         assert_eq!(bank.keys().len(), 2);
     }
@@ -183,7 +183,7 @@ async fn the_host_is_asked_if_two_spellings_may_mean_the_same() {
         let mut runner =
             calling_twice([json!({}), second], jianmu::tool::ToolSet::new().with(tool));
         settle(&mut runner, happened()).await;
-        let request = settle(&mut runner, happened()).await;
+        let request = decide(&mut runner, happened()).await;
         assert!(request.note().contains("left out"), "{request}");
         succeed(&mut runner).await;
         assert_eq!(bank.done().len(), 1);

@@ -147,3 +147,16 @@ fn a_request_that_runs_out_of_time_is_withdrawn() {
 async fn ask_only(cx: &Ctx) -> Result<String, StepError> {
     cx.question("account", "Which account?").await
 }
+
+#[test]
+fn a_denied_call_does_not_run_in_the_next_attempt() {
+    let found = explore(|bank: &Bank| {
+        runner(tree! { <Order> retry(2) { sequence {
+            force_success { refund(bank = bank.clone()) -> _ }, wait(duration = SECOND), check(|_| false),
+        } } })
+    })
+    .never_before(Happening::effect("refund"), Happening::approval("refund"))
+    .max_disturbances(1)
+    .run();
+    expect_nothing(found);
+}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "target/planted"
-GOAL = 18
+GOAL = 19
 
 
 class Bug(NamedTuple):

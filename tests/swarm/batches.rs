@@ -73,7 +73,7 @@ async fn assert_asks(
             sleep(SECOND).await;
         }
         let [(asker, request)] = swarm.requests().await.unwrap().try_into().unwrap();
-        assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, name));
+        assert_eq!((request.kind(), request.name()), (RequestKind::Decision, name));
         assert!(request.note().contains("dead letter"), "{}", request.note());
         asker.resolve(request.id(), answer.clone()).await.unwrap();
         sleep(600 * SECOND).await;

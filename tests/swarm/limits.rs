@@ -255,3 +255,33 @@ async fn a_request_to_oneself_is_refused() {
             .ends_with("`e` cannot wait for its own reply")
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_tool_call_whose_commit_fails_counts_once_against_the_swarms_budget() {
+    /// Pays.
+    #[tool(idempotent)]
+    fn pay(#[bind] ledger: &Ledger) {
+        ledger.add("paid");
+    }
+    #[derive(State, Default, Serialize, Deserialize)]
+    struct Empty {}
+    for commit in 2..=5 {
+        let (store, ledger) = (Memory::new(), Ledger::default());
+        let start = async || {
+            let (budget, ledger) = (Budget::new("team").max_tool_calls(2), ledger.clone());
+            let tree = move |()| {
+                Runner::new(tree! { <Empty> repeat(2) { pay(ledger = ledger.clone()) } }, Empty {})
+            };
+            let builder = Swarm::builder().roles(Role::tree("payer", tree)).budget(budget.clone());
+            (builder.attach(store.clone(), "s").start().await.unwrap(), budget)
+        };
+        let (swarm, _) = start().await;
+        store.fail_commit(commit);
+        swarm.spawn_with(Spawn::new("payer", ()).id("p")).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        drop(swarm);
+        let (swarm, budget) = start().await;
+        swarm.agent("p").await.unwrap().unwrap().join::<serde_json::Value>().await.unwrap();
+        assert_eq!(budget.tool_calls_used(), 2, "commit {commit}");
+    }
+}

@@ -1,5 +1,7 @@
 //! A limit on tokens, cost and tool calls, which any number of agents and runs can share.
 
+mod charging;
+pub(crate) mod receipt;
 mod stored;
 #[cfg(feature = "swarm")]
 pub(crate) mod swarm;
@@ -10,10 +12,11 @@ use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::charging::Budgets;
+use self::receipt::Receipt;
 use crate::core::failure::UNMENDABLE;
 use crate::core::lock;
 use crate::journal::ctx::Ctx;
-use crate::model::Usage;
 use crate::model::usage::{from_billionths, is_zero, to_billionths};
 use crate::store::StoreError;
 
@@ -246,7 +249,7 @@ impl Budget {
         // Version 1 of the format kept a run's spending in the run.
         let note = self.note_name("");
         if let Some(spent) = journal.note(&note) {
-            let receipt = format!("{run}/{}/{}", journal.identity().0, self.name);
+            let receipt = Receipt::new(&format!("{run}/{}/{}", journal.identity().0, self.name));
             self.clone().add_spending(store.clone(), spent, Some(receipt)).await?;
             journal.remove_note(&note);
         }
@@ -258,6 +261,7 @@ impl Budget {
     fn charge(
         &self,
         cost: Option<Spent>,
+        receipt: Option<Receipt>,
         cx: &Ctx,
         allows: impl Fn(Spent) -> Result<(), BudgetSpent>,
     ) -> Result<(), BudgetSpent> {
@@ -283,13 +287,13 @@ impl Budget {
         match (&self.home, cx.shared.home()) {
             #[cfg(feature = "swarm")]
             (Home::Swarm(swarm), _) => {
-                let charge = swarm.add(cost, &mut account.swarm);
+                let charge = swarm.add(cost, receipt, &mut account.swarm);
                 if journal.is_attached() {
                     journal.before_next_commit(Box::pin(swarm.clone().until_stored(charge)));
                 }
             }
             (Home::Store, Some((store, _))) => {
-                let chore = self.clone().add_spending(store.clone(), cost, None);
+                let chore = self.clone().add_spending(store.clone(), cost, receipt);
                 journal.before_next_commit(Box::pin(chore));
             }
             _ => {}
@@ -332,88 +336,5 @@ impl Budget {
     /// The same limits, with the spending kept in the store instead of in one run.
     pub(crate) fn apart_from_run(self) -> Self {
         Self { home: Home::Store, ..self }
-    }
-}
-
-/// The budgets that one piece of work counts against, each once.
-#[derive(Clone)]
-pub(crate) struct Budgets(pub Vec<Budget>);
-
-impl Budgets {
-    /// Collects an agent's `own` budgets, those of the agents around it, its swarm's, and the run's.
-    pub fn new(own: &[Budget], cx: &Ctx) -> Self {
-        let outer = [cx.inherited::<Self>(), cx.extension::<Self>()];
-        let outer = outer.iter().flatten().flat_map(|outer| &outer.0);
-        let mut budgets: Vec<Budget> = Vec::new();
-        for budget in own.iter().chain(outer).chain(cx.extension::<Budget>().as_deref()) {
-            if !budgets.iter().any(|other| Arc::ptr_eq(&other.account, &budget.account)) {
-                budgets.push(budget.clone());
-            }
-        }
-        Self(budgets)
-    }
-
-    /// Makes the agents and tools that run in `cx` count against these too.
-    pub fn hand_down(&self, cx: &mut Ctx) {
-        if !self.0.is_empty() {
-            cx.inherited.push(Arc::new(self.clone()));
-        }
-    }
-
-    /// The name of a budget that limits cost, if there is one.
-    pub fn with_cost_limit(&self) -> Option<&str> {
-        self.0.iter().find(|budget| budget.cost.is_some()).map(|budget| &*budget.name)
-    }
-
-    /// Takes in what other runs and processes have spent. If the store fails, that stops the run.
-    pub async fn refresh(&self, cx: &Ctx) {
-        for budget in &self.0 {
-            if let Err(error) = Box::pin(budget.refresh(cx)).await {
-                cx.shared.journal.refuse(error);
-                std::future::pending::<()>().await;
-            }
-        }
-    }
-
-    /// Fails if any of the budgets has no tokens or no cost left.
-    pub fn check_tokens(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
-        self.0.iter().try_for_each(|budget| {
-            budget.charge(None, cx, |Spent { input, output, cost, .. }| {
-                budget.within(COST, cost, budget.cost)?;
-                budget.within("tokens", input.saturating_add(output), budget.tokens)?;
-                budget.within("input tokens", input, budget.input_tokens)?;
-                budget.within("output tokens", output, budget.output_tokens)
-            })
-        })
-    }
-
-    pub fn add_tokens(&self, usage: Option<Usage>, cx: &Ctx) {
-        let cost = usage.map(|usage| Spent {
-            input: usage.input(),
-            output: usage.output(),
-            tool_calls: 0,
-            cost: usage.cost_billionths(),
-        });
-        for budget in &self.0 {
-            // The call has been made, so nothing can refuse the charge.
-            let _ = budget.charge(cost, cx, |_| Ok(()));
-        }
-    }
-
-    /// Charges one tool call to every budget, unless one of them has no calls left.
-    pub fn take_tool_call(&self, cx: &Ctx) -> Result<(), BudgetSpent> {
-        let charge = |budget: &Budget, cost| {
-            budget.charge(cost, cx, |total| {
-                budget.within("tool calls", total.tool_calls, budget.tool_calls)
-            })
-        };
-        // Every budget is asked before any is charged, so that a refusal costs the others nothing.
-        for budget in &self.0 {
-            charge(budget, None)?;
-        }
-        for budget in &self.0 {
-            charge(budget, Some(Spent { tool_calls: 1, ..Spent::default() }))?;
-        }
-        Ok(())
     }
 }

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::receipt::Receipt;
 use super::{Budget, Spent};
 use crate::core::lock;
 use crate::store::{Store, StoreError, Swap};
 
 /// The quotes keep one name from being the start of another.
-fn key(kind: &str, name: &str) -> String {
+pub(super) fn key(kind: &str, name: &str) -> String {
     format!("{kind}/{}", serde_json::Value::from(name))
 }
 
-async fn read(store: &dyn Store, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
+pub(super) async fn read(store: &dyn Store, key: &str) -> Result<Option<Vec<u8>>, StoreError> {
     let records = store.records(key).await?;
     Ok(records.into_iter().find(|(found, _)| found == key).map(|(_, value)| value))
 }
@@ -41,14 +42,13 @@ impl Budget {
         self,
         store: Arc<dyn Store>,
         amount: Spent,
-        receipt: Option<String>,
+        receipt: Option<Receipt>,
     ) -> Result<(), StoreError> {
-        let receipt = receipt.map(|receipt| key("budget-receipt", &receipt));
         // The runs of one process take turns, so that only other processes can make a swap fail.
         let _turn = self.writing.lock().await;
         loop {
             if let Some(receipt) = &receipt
-                && read(&*store, receipt).await?.is_some()
+                && receipt.is_stored(&*store).await?
             {
                 return Ok(());
             }
@@ -56,7 +56,7 @@ impl Budget {
             let after = before.combine(amount, u64::saturating_add);
             let new = serde_json::to_vec(&after).map_err(StoreError::unencodable)?;
             let mut swaps = vec![Swap::new(key("budget", &self.name), record, Some(new))];
-            swaps.extend(receipt.iter().map(|receipt| Swap::new(receipt, None, Some(Vec::new()))));
+            swaps.extend(receipt.iter().map(Receipt::issue));
             if store.swap_records(swaps).await? {
                 self.note_stored(after);
                 return Ok(());

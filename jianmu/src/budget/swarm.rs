@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Notify, watch};
 
+use super::receipt::Receipt;
 use super::{Account, Budget, Home, Spent};
 use crate::core::lock;
 use crate::store::StoreError;
@@ -26,6 +27,8 @@ pub(super) struct Amounts {
     charges: u64,
     /// The sum of the charges that the record does not have yet.
     unstored: Spent,
+    /// The receipts of those charges.
+    receipts: Vec<Receipt>,
     /// What the record held when it was last read.
     stored: Spent,
 }
@@ -33,6 +36,8 @@ pub(super) struct Amounts {
 /// A new value for the swarm's record.
 pub(crate) struct SpendingUpdate {
     pub total: Spent,
+    /// These are to be stored together with `total`.
+    pub receipts: Vec<Receipt>,
     /// The part of `total` that this update adds.
     added: Spent,
     /// How many of this process's charges `total` includes.
@@ -41,7 +46,8 @@ pub(crate) struct SpendingUpdate {
 
 impl SwarmSpending {
     /// Adds a charge, and gives its number.
-    pub(super) fn add(&self, cost: Spent, amounts: &mut Amounts) -> u64 {
+    pub(super) fn add(&self, cost: Spent, receipt: Option<Receipt>, amounts: &mut Amounts) -> u64 {
+        amounts.receipts.extend(receipt);
         amounts.unstored = amounts.unstored.plus(cost);
         amounts.charges += 1;
         self.charged.notify_one();
@@ -63,8 +69,13 @@ impl Budget {
 
     /// What the swarm's record is to hold in place of `stored`.
     pub(crate) fn update_of(&self, stored: Spent) -> SpendingUpdate {
-        let Amounts { charges, unstored, .. } = lock(&self.account).swarm;
-        SpendingUpdate { total: stored.plus(unstored), added: unstored, charges }
+        let Amounts { charges, unstored, ref receipts, .. } = lock(&self.account).swarm;
+        SpendingUpdate {
+            total: stored.plus(unstored),
+            receipts: receipts.clone(),
+            added: unstored,
+            charges,
+        }
     }
 
     /// Notes that `update` is stored, and counts what other processes have spent.
@@ -73,6 +84,7 @@ impl Budget {
         let spent_by_others = update.total.minus(update.added).minus(amounts.stored);
         *total = total.plus(spent_by_others);
         amounts.unstored = amounts.unstored.minus(update.added);
+        amounts.receipts.drain(..update.receipts.len());
         amounts.stored = update.total;
         if let Home::Swarm(spending) = &self.home {
             spending.stored_charges.send_replace(update.charges);

@@ -106,6 +106,10 @@ impl<F: Fn(&str) -> Option<Presence>> Keys for AnyRun<F> {
         (self.0)(key).filter(|presence| *presence == Presence::Plain)
     }
 
+    fn is_in_state(&self, root: &str) -> bool {
+        (self.0)(root).is_some()
+    }
+
     fn of_subtree(&self, _: &Instance, _: &str) -> Option<Presence> {
         None
     }

@@ -118,7 +118,7 @@ pub(super) struct AnswerChoice {
     /// Run the call with these arguments
     #[arg(long, value_name = "JSON", value_parser = typed_value)]
     edit: Option<Value>,
-    /// Answer a question. For an unknown outcome, say that it has happened, with this result
+    /// Answer a question. For an unknown outcome or a decision, go on with this result
     #[arg(long, value_name = "JSON", value_parser = typed_value, allow_negative_numbers = true)]
     value: Option<Value>,
 }

@@ -19,12 +19,23 @@ pub enum RequestKind {
     /// [`Answer::Value`] says that it did happen, with that result, and [`Answer::Deny`] gives it up. The
     /// request stays open until it is answered, even after the run has ended.
     ///
-    /// If the request has a [`note`](Request::note), read that first. The run may instead be asking whether an effect
-    /// is to run, for example because its fallback has run. Such a request is withdrawn when its work ends.
+    /// A [`note`](Request::note) gives any other cause, such as an input that has changed since the effect succeeded.
     UnknownOutcome,
+    /// The run cannot tell whether an effect is to run, for example because its fallback has run, or a handler may have
+    /// refunded it. [`Request::note`] says why, and a lookup of the idempotency key cannot answer that.
+    /// [`Answer::Approve`] lets the effect run, [`Answer::Value`] goes on with that result instead, and [`Answer::Deny`]
+    /// makes it fail. The request is withdrawn when its work ends.
+    Decision,
     /// A `saga` could not undo a step, and [`Request::note`] says why. [`Answer::Approve`] lets it try.
     /// [`Answer::Deny`] leaves that step to the host, and the saga goes on with the earlier steps.
     FailedUndo,
+}
+
+impl RequestKind {
+    /// Whether the answer settles what has become of an effect. No time limit runs while the run waits for such an answer.
+    pub(crate) fn settles_effect(self) -> bool {
+        matches!(self, Self::UnknownOutcome | Self::Decision)
+    }
 }
 
 /// Something that a run asks of its host, which is the program that runs it: an approval, a question, or what became
@@ -125,7 +136,10 @@ impl Request {
             | (RequestKind::Approval, Answer::Approve | Answer::Edit(Value::Object(_)))
             | (RequestKind::Question, Answer::Value(_))
             | (RequestKind::FailedUndo, Answer::Approve)
-            | (RequestKind::UnknownOutcome, Answer::Approve | Answer::Value(_)) => {
+            | (
+                RequestKind::UnknownOutcome | RequestKind::Decision,
+                Answer::Approve | Answer::Value(_),
+            ) => {
                 return super::encoding::codec::encode(answer).map(|_| true).map_err(|_| {
                     AnswerError::Unsuitable {
                         id,
@@ -136,7 +150,9 @@ impl Request {
             (RequestKind::Approval, _) => "`Approve`, `Edit` with an object, or `Deny`",
             (RequestKind::Question, _) => "`Value` or `Deny`",
             (RequestKind::FailedUndo, _) => "`Approve` or `Deny`",
-            (RequestKind::UnknownOutcome, _) => "`Approve`, `Value` or `Deny`",
+            (RequestKind::UnknownOutcome | RequestKind::Decision, _) => {
+                "`Approve`, `Value` or `Deny`"
+            }
         };
         Err(AnswerError::Unsuitable { id, takes })
     }
@@ -145,19 +161,15 @@ impl Request {
 impl std::fmt::Display for Request {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Self { name, details, note, .. } = self;
+        let effect = if details.is_null() { name.clone() } else { format!("{name} {details}") };
         match self.kind {
             RequestKind::Approval => write!(f, "approve {name} {details}?"),
             RequestKind::Question => write!(f, "{name}: {details}"),
             RequestKind::FailedUndo => write!(f, "undo {name}?"),
-            // Whether the effect has happened is not the question then.
-            RequestKind::UnknownOutcome if !note.is_empty() && details.is_null() => {
-                write!(f, "run {name}? {note}")
+            RequestKind::UnknownOutcome if note.is_empty() => write!(f, "did {effect} happen?"),
+            RequestKind::UnknownOutcome | RequestKind::Decision => {
+                write!(f, "run {effect}? {note}")
             }
-            RequestKind::UnknownOutcome if !note.is_empty() => {
-                write!(f, "run {name} {details}? {note}")
-            }
-            RequestKind::UnknownOutcome if details.is_null() => write!(f, "did {name} happen?"),
-            RequestKind::UnknownOutcome => write!(f, "did {name} {details} happen?"),
         }
     }
 }

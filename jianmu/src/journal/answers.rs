@@ -81,7 +81,7 @@ impl Table {
         }
         *earlier = Some(answer.clone());
         self.must_wake = true;
-        if request.kind == RequestKind::UnknownOutcome {
+        if request.kind.settles_effect() {
             let event = EventKind::answered(request, &answer);
             self.events.push((0, Event::new(request.path.clone(), event)));
             self.settle(key, answer);

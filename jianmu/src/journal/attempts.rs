@@ -30,7 +30,11 @@ impl Table {
                     if let Some(scope) = self.interrupted_in(entry).map(Key::scope) {
                         self.end_attempt(entry, &scope);
                     } else if self.places.of(entry).is_some() {
-                        self.note_left_out_steps(entry);
+                        if self.has_other_attempts {
+                            self.note_left_out_steps(entry);
+                            self.note_success_with_other_key(entry);
+                            self.note_dropped_fallbacks(entry);
+                        }
                         self.end_attempt(entry, "");
                     } else {
                         self.end_work(entry, "");

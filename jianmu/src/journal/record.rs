@@ -11,7 +11,7 @@ use crate::core::catching::{Patterns, StoredError};
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
 use crate::core::layout::Layout;
-use crate::core::request::{Answer, Request, RequestKind};
+use crate::core::request::{Answer, Request};
 use crate::core::safety::Safety;
 use crate::core::store_error::StoreError;
 
@@ -161,6 +161,13 @@ pub(super) struct Subject {
     pub details: Value,
 }
 
+impl Subject {
+    /// As much as the key of an effect's record says.
+    pub fn of_key(key: &Key) -> Self {
+        Self { path: String::new(), name: key.stem().to_owned(), details: Value::Null }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Record {
     pub stage: Stage,
@@ -297,8 +304,9 @@ impl Record {
         Some(StoredError { message: message.clone(), patterns: self.patterns.clone(), is_fatal })
     }
 
+    /// Whether it waits for the host to settle its outcome, or to decide whether it is to run.
     pub fn is_unknown(&self) -> bool {
-        self.request().is_some_and(|request| request.kind == RequestKind::UnknownOutcome)
+        self.request().is_some_and(|request| request.kind.settles_effect())
     }
 
     /// The result of an effect that has succeeded, if the code that waited for that result has not been given it.

@@ -78,7 +78,9 @@ pub(super) struct Table {
     pub replayed_loops: Vec<u32>,
     /// Whether any record has been that of an error handler, or been put in doubt by one. It spares other runs a search.
     pub has_handlers: bool,
-    /// The records of the steps and operations that have come right after a failure in their function.
+    /// Whether any effect has failed. It spares other runs a search.
+    pub has_failures: bool,
+    /// The records of the steps and operations that have come after a failure in their function, and may be its fallbacks.
     pub fallback_steps: BTreeSet<Key>,
     /// Whether any code may be making another attempt at its work. It spares other runs a search.
     pub has_other_attempts: bool,
@@ -223,6 +225,7 @@ impl Table {
         if !record.follows_failure_of.is_empty() {
             self.fallback_steps.insert(key.clone());
         }
+        self.has_failures |= record.failures > 0;
         self.has_other_attempts |= record.is_earlier;
         self.has_dropped_signals |= key.name.starts_with(super::taken_signals::DROPPED);
         if let Some(request) = record.request() {

@@ -1,7 +1,5 @@
 //! Effects that were interrupted: putting them to the host, and what they hold up meanwhile.
 
-use serde_json::Value;
-
 use super::answers::Asking;
 use super::attempts::Ending;
 use super::handlers::Doubt;
@@ -15,30 +13,43 @@ use crate::core::request::{Answer, RequestKind};
 pub(super) const INTERRUPTED: &str = "interrupted";
 
 impl Table {
-    /// Opens a request for the outcome of the effect at `key`.
+    /// Opens a request about the effect at `key`: for a decision if its record is in doubt, and else for its outcome.
     pub fn put_to_host(&mut self, key: &Key, note: &str) {
         let stored = self.records.get_mut(key).and_then(|record| record.subject.take());
         // Version 1 of the format keeps no more of a begun effect than its key.
-        let subject = stored.map_or_else(
-            || Subject { path: String::new(), name: key.stem().to_owned(), details: Value::Null },
-            |subject| *subject,
-        );
-        let kind = RequestKind::UnknownOutcome;
+        let subject = stored.map_or_else(|| Subject::of_key(key), |subject| *subject);
+        let is_in_doubt = self.records.get(key).is_some_and(|record| record.doubt.is_asked());
+        let kind = if is_in_doubt { RequestKind::Decision } else { RequestKind::UnknownOutcome };
         self.open_request(
             key,
             Asking { kind, subject, note, deadline: None, may_delay_cancel: false },
         );
     }
 
-    /// Opens a request if the effect at `key` has succeeded, but its node was halted before it got the result. The
-    /// effect's work is ending, so nothing else would show that the effect has happened.
+    /// Opens a request if the effect at `key` has succeeded, but its node has ended without the result. The effect's work
+    /// is ending, so nothing else would show that the effect has happened.
     pub fn report_unused_result(&mut self, key: &Key) {
         let Some(result) = self.records.get(key).and_then(Record::unused_result) else { return };
-        let note = format!(
-            "it succeeded, but its node was halted before it got the result: {}",
-            result.text()
-        );
+        let note =
+            format!("it succeeded, but its node has ended without the result: {}", result.text());
         self.put_to_host(key, &note);
+    }
+
+    /// Marks the results of the fallback steps that the code of `entry` has left out since a resume. A recorded error has
+    /// no type, so code that has matched on the type goes another way when it is replayed.
+    pub fn note_dropped_fallbacks(&mut self, entry: u64) {
+        let steps = self.fallback_steps.range(Key { entry, name: String::new() }..);
+        let mut dropped = Vec::from_iter(steps.take_while(|key| key.entry == entry).cloned());
+        dropped.retain(|key| {
+            self.records.get(key).is_some_and(|it| it.replays_due > 0 && it.error().is_none())
+        });
+        let is_replayed = |(_, it): (&Key, &Record)| it.error().is_some() && it.replays_due == 0;
+        if dropped.is_empty() || !self.within(entry, "").any(is_replayed) {
+            return;
+        }
+        for key in dropped {
+            self.edit(&key, |record| record.subject = Some(Box::new(Subject::of_key(&key))));
+        }
     }
 
     /// Notes that the code around the effect at `key` has been given the effect's result.

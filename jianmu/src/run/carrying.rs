@@ -151,6 +151,10 @@ impl<S: State + Serialize> Keys for StoredKeys<'_, S> {
         }
     }
 
+    fn is_in_state(&self, root: &str) -> bool {
+        self.state.__presence(root).is_some()
+    }
+
     fn of_subtree(&self, subtree: &Instance, key: &str) -> Option<Presence> {
         let (root, fields) = split_key(key);
         match self.progress.get(&subtree.part_name(root)) {

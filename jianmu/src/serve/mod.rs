@@ -92,7 +92,7 @@ impl Server {
     /// Lets a caller answer those approvals and questions of its own runs for which `may_answer(caller, request)` holds.
     ///
     /// By default a caller answers none, so that no customer approves their own refund. The other requests, and all
-    /// unknown outcomes and failed undos, wait for an operator.
+    /// unknown outcomes, decisions and failed undos, wait for an operator.
     pub fn callers_answer(
         self,
         may_answer: impl Fn(&str, &Request) -> bool + Send + Sync + 'static,

@@ -168,7 +168,9 @@ impl Ledger {
         }
         self.answered.push(request.id().to_owned());
         let what = match (request.kind(), answer) {
-            (RequestKind::UnknownOutcome, _) => return self.settle(request),
+            (RequestKind::UnknownOutcome | RequestKind::Decision, _) => {
+                return self.settle(request);
+            }
             (_, Answer::Deny(_)) => Happening::denial(name),
             (RequestKind::Approval, _) => {
                 self.approve(request);

@@ -25,7 +25,7 @@ pub(crate) struct Loops {
     /// Each leaf that holds the counter of a loop around it as `&mut`, with that port. The counter says which work
     /// the leaf does, so it is a part of the leaf's input.
     pub counter_ports: Vec<(u32, Name)>,
-    /// The `repeat_forever`s that collect messages for a limited time, and whose rounds are remembered by their numbers.
+    /// The loops that collect messages into a key that each attempt empties, and whose rounds are remembered by their numbers.
     pub windows: Vec<u32>,
 }
 

@@ -13,7 +13,8 @@ use super::checked::CheckedCall;
 use super::policies::Policies;
 use super::policy::Verdict;
 use super::{Tool, function::Traits, span};
-use crate::budget::Budgets;
+use crate::budget::receipt::CallReceipts;
+use crate::budget::{BudgetSpent, Budgets};
 use crate::core::BoxError;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
@@ -157,20 +158,21 @@ impl Invocation {
         stored_by: StoredBy,
         cx: &Ctx,
     ) -> CallOutcome<F::Value> {
-        let cleared = match self.wait_until_allowed(effect, adapter, cx).await {
+        let mut cleared = match self.wait_until_allowed(effect, adapter, cx).await {
             Ok(cleared) => cleared,
             Err(ending) => return ending,
         };
         may_start.await;
-        if !cleared.is_repeat() {
-            self.budgets.refresh(cx).await;
-            if let Err(spent) = self.budgets.take_tool_call(cx) {
+        let receipts = match self.charge_budgets(&mut cleared, cx).await {
+            Ok(receipts) => receipts,
+            Err(spent) => {
                 cleared.refuse(&spent.to_string());
                 return CallOutcome::Refused(spent.into());
             }
-        }
+        };
         let is_edited = cleared.edited().is_some();
         let begun = cleared.begin(self.intent()).await;
+        drop(receipts);
         self.idempotency_key = self.needs_key(cx).then(|| begun.idempotency_key());
 
         let call = self.call();
@@ -206,6 +208,22 @@ impl Invocation {
             ToolRun::Failed
         };
         self.record(begun, ran, ending, adapter, stored_by).await
+    }
+
+    /// Charges the call to the budgets, unless it has been charged before an interruption.
+    async fn charge_budgets<'a>(
+        &self,
+        cleared: &mut Cleared<'_>,
+        cx: &'a Ctx,
+    ) -> Result<Option<CallReceipts<'a>>, BudgetSpent> {
+        if self.budgets.0.is_empty() || cleared.is_repeat() {
+            return Ok(None);
+        }
+        let stored = self.budgets.stored_receipts(cx).await;
+        self.budgets.refresh(cx).await;
+        // The charge and the intent must reach the same commit.
+        cleared.wait_until_it_may_begin().await;
+        self.budgets.take_tool_call(&stored, cx).map(Some)
     }
 
     /// Consults the journal and, if need be, the host. `Err` is the outcome of a call that is not to run: its result is

@@ -40,7 +40,8 @@ pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
         _ => false,
     };
     let has = |kinds: &[&str]| tree.entries().iter().any(|node| kinds.contains(&node.info.kind));
-    let may_have_window = || has(&["repeat_forever"]) && has(&["receive", "receive_mail"]);
+    let may_have_window =
+        || has(&["repeat_forever", "loop_until_success"]) && has(&["receive", "receive_mail"]);
     if !(tree.entries().iter().any(tests_keys) || may_have_window()) {
         return Loops::default();
     }

@@ -1,4 +1,5 @@
-//! A `repeat_forever` that collects signals or mail for a while, into a key that each attempt empties first.
+//! A loop that collects signals or mail, into a key that each attempt empties first: a `loop_until_success`, or a
+//! `repeat_forever` that runs only for a while.
 //!
 //! Only the same messages can fill that key again. So the engine remembers the rounds of such a loop by their numbers, as
 //! it does those of a `repeat(n)`.
@@ -11,9 +12,10 @@ use crate::carry::shape::{Form, FullKey, Shape};
 
 /// Whether the node `id` is such a loop.
 pub(in crate::carry) fn is_window(shape: &Shape, id: usize) -> bool {
-    if shape.form(id) != Form::Loop(Decorator::Forever) {
+    let Form::Loop(kind @ (Decorator::Forever | Decorator::UntilSuccess { .. })) = shape.form(id)
+    else {
         return false;
-    }
+    };
     let looping = Loop { shape, id, attempter: attempter_of(shape, id).unwrap_or(0) };
     let lets_it_end = |outer: usize| match shape.form(outer) {
         // The loop may also end by failing, as when a time limit inside it finds no more messages.
@@ -25,7 +27,12 @@ pub(in crate::carry) fn is_window(shape: &Shape, id: usize) -> bool {
         _ => false,
     };
     let mut around = shape.ancestors(id).take_while(|outer| *outer > looping.attempter);
-    let Some(limit) = around.find(|outer| lets_it_end(*outer)) else { return false };
+    let limit = if kind == Decorator::Forever {
+        around.find(|outer| lets_it_end(*outer))
+    } else {
+        Some(id)
+    };
+    let Some(limit) = limit else { return false };
     let is_read_later = |key: &FullKey| {
         let later = shape.nodes[limit].end..shape.nodes[looping.attempter].end;
         let mut uses = later.flat_map(|id| shape.full_keys(id));

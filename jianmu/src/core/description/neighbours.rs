@@ -118,14 +118,39 @@ impl Description {
         }
     }
 
+    /// Whether the node `reader` reads a key that one of the nodes `writers` writes.
+    fn reads_from(&self, reader: u32, writers: Range<u32>) -> bool {
+        let reads = self.get(reader).map(|node| node.info.wires).unwrap_or_default();
+        let writes = self.nodes_in(writers).iter().flat_map(|node| node.info.wires);
+        writes.filter(|wire| wire.writes).any(|write| {
+            reads.iter().any(|wire| !wire.writes && self.names_key(reader, wire, root_of(write)))
+        })
+    }
+
     /// Whether the leaf `reader` reads a key in which the leaf `writer` stores its result.
     pub fn reads_result_of(&self, reader: u32, writer: u32) -> bool {
-        let wires = |id| self.get(id).map(|node| node.info.wires).unwrap_or_default();
-        wires(writer).iter().filter(|wire| wire.writes).any(|result| {
-            wires(reader)
-                .iter()
-                .any(|wire| !wire.writes && self.names_key(reader, wire, root_of(result)))
+        self.reads_from(reader, writer..writer + 1)
+    }
+
+    /// Whether the leaf `reader`, or a loop around it, reads what the `sequence` writes only if the leaf `id` fails. A list
+    /// of the items that have failed is such a key.
+    pub fn depends_on_fallback_of(&self, sequence: u32, reader: u32, id: u32) -> bool {
+        let choices = self.neighbours_of(id).take_while(|it| it.parent > sequence);
+        choices.filter(|it| it.composite == Composite::Fallbacks).any(|choice| {
+            let around = self.ways_down_to(reader, Some(sequence)).map(|(outer, ..)| outer);
+            around.chain([reader]).any(|node| self.reads_from(node, choice.after.clone()))
         })
+    }
+
+    /// Whether a success of the leaf `id`, in this `body` of a `for_each`, can keep the leaf from running for later items:
+    /// it ends the loop, or a test before the leaf reads what comes of it.
+    pub fn may_skip_items_after(&self, body: u32, id: u32) -> bool {
+        let is_list = |list: &u32| self.get(*list).is_some_and(|it| it.is_one_of(&["for_each"]));
+        let Some(list) = self.get(body).and_then(|body| body.parent).filter(is_list) else {
+            return false;
+        };
+        let end = self.get(body).map_or(id, |body| body.end);
+        self.is_inverted_in(list, id) || (body..id).any(|test| self.reads_from(test, id..end))
     }
 
     /// Whether the node `id` is in a `selector`, a `catch`, an `if` or a `match`.

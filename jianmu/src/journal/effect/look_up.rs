@@ -330,7 +330,7 @@ impl<'a> Recorded<'a> {
 
     /// The arguments that the host has put in place of the model's.
     pub fn edited(&self) -> Option<serde_json::Value> {
-        self.effect.journal().table().records.get(&self.effect.key)?.edited.clone()
+        self.effect.edited()
     }
 
     pub fn idempotency_key(&self) -> String {

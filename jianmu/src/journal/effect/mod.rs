@@ -216,6 +216,10 @@ impl<'a> Effect<'a> {
         self.lifetime == Lifetime::Work || self.is_in_private_chat
     }
 
+    fn edited(&self) -> Option<Value> {
+        self.journal().table().records.get(&self.key)?.edited.clone()
+    }
+
     fn journal(&self) -> &'a Journal {
         &self.cx.shared.journal
     }

@@ -53,6 +53,18 @@ impl Drop for Unsent<'_, '_> {
 }
 
 impl Effect<'_> {
+    /// Holds the effect back during a shutdown, and while an unknown outcome holds it up.
+    fn may_begin(&mut self, table: &mut Table) -> Result<(), Activity> {
+        let outer = self.cx.outer.map(|outer| (self.cx.entry, outer));
+        if self.journal().is_draining() && !outer.is_some_and(|it| table.claims.must_finish(it)) {
+            if self.is_marked {
+                self.unmark(table);
+            }
+            return Err(Activity::HeldBack);
+        }
+        self.pass_unknown_outcomes(table)
+    }
+
     /// An outcome may have become unknown while this waited for its approval, its turn or the store.
     fn pass_unknown_outcomes(&mut self, table: &mut Table) -> Result<(), Activity> {
         let is_held_up = table.is_held_up(&self.key, self.input)
@@ -66,26 +78,27 @@ impl<'a> Cleared<'a> {
         Self { effect, is_resumed }
     }
 
+    /// Returns once [`begin`](Self::begin) would record the intent at once.
+    pub async fn wait_until_it_may_begin(&mut self) {
+        self.effect.wait(Activity::Calling, Effect::may_begin).await;
+    }
+
     /// Returns once the intent is stored.
     pub async fn begin(self, intent: Intent<'_>) -> Begun<'a> {
         let Self { mut effect, is_resumed } = self;
         let (journal, safety) = (effect.journal(), intent.safety);
         // From here on, a shutdown waits for it.
         let recorded = effect.wait(Activity::Calling, |effect, table| {
-            let outer = effect.cx.outer.map(|outer| (effect.cx.entry, outer));
-            if journal.is_draining() && !outer.is_some_and(|it| table.claims.must_finish(it)) {
-                if effect.is_marked {
-                    effect.unmark(table);
-                }
-                return Err(Activity::HeldBack);
-            }
-            effect.pass_unknown_outcomes(table)?;
+            effect.may_begin(table)?;
             effect.take_up_failed_call(table);
             let is_recorded = safety != Safety::Harmless || effect.is_marked;
             let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);
             effect.leave_trace(table);
             effect.leave_note_in_leaf(table);
+            if table.has_failures && safety != Safety::Harmless {
+                table.note_failures_with_same_key(effect.key_in_leaf());
+            }
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
                 record.doubt = Doubt::None;
@@ -146,7 +159,7 @@ impl<'a> Cleared<'a> {
 
     /// The arguments that the host has put in place of the model's.
     pub fn edited(&self) -> Option<Value> {
-        self.effect.journal().table().records.get(&self.effect.key)?.edited.clone()
+        self.effect.edited()
     }
 
     /// Keeps the host's edit in the form in which it will run.
@@ -229,6 +242,7 @@ impl<'a> Begun<'a> {
         let patterns = error.map(|error| Patterns::of(error, trees)).unwrap_or_default();
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
+            table.has_failures = true;
             table.withdraw_doubts_of(self.0.key_in_leaf());
             table.edit(key, |record| record.saga_step = None);
             table.edit(self.0.key_in_leaf(), |record| {

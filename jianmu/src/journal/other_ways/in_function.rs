@@ -2,10 +2,12 @@
 //!
 //! A function has no structure that the journal can see. So the journal goes by the order in which the code comes to its steps.
 
+use std::collections::BTreeSet;
+
 use super::{EffectKind, NewEffect};
 use crate::core::encoding::json::Json;
 use crate::journal::record::{Key, Lifetime, Record, Stage};
-use crate::journal::recorder::is_operation;
+use crate::journal::recorder::{MARK, is_operation};
 use crate::journal::table::Table;
 
 /// What follows an effect's name in the name of the record which says that the effect has failed in an earlier attempt.
@@ -15,6 +17,11 @@ impl Key {
     /// Where it is noted that the function of this step has come to a step at which an earlier attempt has failed.
     fn of_catching_up(&self) -> Self {
         Self { entry: self.entry, name: [self.outer_scope(), "%caught up"].concat() }
+    }
+
+    /// The use of the same step with the step key whose digest is `tag`.
+    fn with_tag(&self, tag: &str) -> Self {
+        Self { entry: self.entry, name: format!("{}@{tag}#1", self.stem()) }
     }
 
     pub fn of_failure(&self) -> Self {
@@ -49,7 +56,7 @@ impl NewEffect<'_> {
         key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
     }
 
-    /// The effects that its function has had right after this effect had failed.
+    /// The effects that its function has had because this effect had failed, as far as their order shows.
     fn fallbacks_in_code(&self, table: &Table) -> Vec<Key> {
         let scope = Key { entry: self.key.entry, name: self.key.outer_scope().to_owned() };
         let steps = table.fallback_steps.range(&scope..);
@@ -65,8 +72,26 @@ impl NewEffect<'_> {
                 && key.outer_scope() == scope.name
                 && table.still_stands(key)
                 && (self.may_share_subject(key) || is_next_provider())
+                && !self.runs_as_well_as(table, key)
         };
         steps.filter(is_fallback).cloned().collect()
+    }
+
+    /// Whether this effect's step and the step at `other` have both succeeded for some step key, unasked. Each step then
+    /// has a job of its own.
+    fn runs_as_well_as(&self, table: &Table, other: &Key) -> bool {
+        let has_simply_happened = |key: &Key| {
+            table.records.get(key).is_some_and(|it| !it.is_no_fallback)
+                && table.has_happened(key)
+                && !table.records.contains_key(&key.of_failure())
+        };
+        let mut uses = table.within(other.entry, other.stem()).map(|(key, _)| key);
+        other.stem() != self.key.stem()
+            && uses.any(|key| {
+                key.stem() == other.stem()
+                    && has_simply_happened(key)
+                    && key.tag().is_some_and(|tag| has_simply_happened(&self.key.with_tag(tag)))
+            })
     }
 
     /// The finished effects of its function that this attempt has not come to, if no attempt has come to this effect.
@@ -144,9 +169,62 @@ impl Table {
                 && self.still_stands(key)
                 && !self.has_caught_up(key)
         };
-        if self.has_other_attempts && self.within(entry, "").any(is_left_out) {
+        if self.within(entry, "").any(is_left_out) {
             self.set_unreached(entry, true);
         }
+    }
+
+    /// Notes which steps with the same step key have failed before the step at `key`, which is about to run. That is how a
+    /// second pass over a list pays in another way for the items that the first pass has failed on.
+    pub fn note_failures_with_same_key(&mut self, key: &Key) {
+        let Some(tag) = key.tag() else { return };
+        let uses = self.first_uses(key.entry, key.outer_scope()).map(|step| step.with_tag(tag));
+        let has_failed =
+            |other: &Key| self.records.get(other).is_some_and(|it| it.error().is_some());
+        for failed in Vec::from_iter(uses.filter(has_failed)) {
+            self.note_fallback(key, &failed);
+        }
+    }
+
+    fn note_fallback(&mut self, key: &Key, failed: &Key) {
+        self.edit(key, |record| record.follows_failure_of.add(failed.own_name().to_owned()));
+        self.fallback_steps.insert(key.clone());
+    }
+
+    /// Notes it if the attempt that is ending has left a failed step alone, and has succeeded at that step with another step
+    /// key. That is how a `retry` tries one provider after another.
+    pub fn note_success_with_other_key(&mut self, entry: u64) {
+        let stems_of = |is_wanted: fn(&Record) -> bool| {
+            let records = self.within(entry, "").filter(|(_, record)| is_wanted(record));
+            BTreeSet::from_iter(records.map(|(key, _)| key.stem()))
+        };
+        let left_alone = &stems_of(|it| matches!(it.stage, Stage::FailedEarlier))
+            - &stems_of(|it| it.error().is_some());
+        let successes = self.within(entry, "").filter(|(key, record)| {
+            !record.is_earlier && left_alone.contains(key.stem()) && self.has_happened(key)
+        });
+        for key in Vec::from_iter(successes.map(|(key, _)| key.clone())) {
+            self.note_fallback(&key, &key);
+        }
+    }
+
+    /// One use of each step in `scope` that has step keys. It passes over the other uses, and over sends and spawns.
+    fn first_uses<'a>(&'a self, entry: u64, scope: &'a str) -> impl Iterator<Item = &'a Key> {
+        let first_from = move |name: String| {
+            let (key, _) = self.records.range(Key { entry, name }..).next()?;
+            (key.entry == entry && key.name.starts_with(scope)).then_some(key)
+        };
+        let next = move |key: &&Key| {
+            let name = &key.name[scope.len()..];
+            let start = if name.starts_with(MARK) {
+                MARK
+            } else {
+                name.split_inclusive(['@', '#']).next()?
+            };
+            first_from(format!("{scope}{start}{}", char::MAX))
+        };
+        let firsts = std::iter::successors(first_from(scope.to_owned()), next);
+        firsts.filter(move |key| key.tag().is_some() && key.outer_scope() == scope)
     }
 
     /// Whether the record at `key` is of the same step as `other`, and no other use of that step has happened.

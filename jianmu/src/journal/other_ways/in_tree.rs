@@ -33,22 +33,29 @@ impl NewEffect<'_> {
         left
     }
 
-    /// The one success of this leaf in a `while`, if its last round has had it. That is how a loop tries one provider after
-    /// another.
+    /// The one success of this leaf in its loop, if a later round or item has had it, and the loop may have stopped at that.
+    /// That is how a loop tries one provider after another.
     fn success_in_later_round(&self, table: &Table) -> Vec<Key> {
         let Some(own) = table.places.of(self.key.entry) else { return Vec::new() };
         let [frames @ .., Frame(looping, _), _] = own.place() else { return Vec::new() };
-        let node = self.leaf.tree(self.shared).and_then(|tree| tree.get(*looping));
-        if !node.is_some_and(|node| node.is_one_of(&["while"])) {
-            return Vec::new();
-        }
+        let Some(tree) = self.leaf.tree(self.shared) else { return Vec::new() };
         let rounds = table.places.last_first_in(Region { frames, nodes: *looping..looping + 1 });
         let is_own_leaf =
             |entry: &u64| table.places.of(*entry).is_some_and(|it| it.leaf() == own.leaf());
         let mut effects = rounds.filter(is_own_leaf).map(|entry| table.effects_of(entry));
-        let mut last = effects.next().unwrap_or_default();
-        last.retain(|key| key.entry > self.key.entry && !table.records[key].is_no_fallback);
-        if last.is_empty() || effects.any(|it| !it.is_empty()) { Vec::new() } else { last }
+        let success = if tree
+            .get(*looping)
+            .is_some_and(|it| it.is_one_of(&["while", "loop_until_success"]))
+        {
+            effects.next()
+        } else if tree.may_skip_items_after(*looping, own.leaf()) {
+            effects.find(|it| !it.is_empty())
+        } else {
+            None
+        };
+        let mut success = success.unwrap_or_default();
+        success.retain(|key| key.entry > self.key.entry && !table.records[key].is_no_fallback);
+        if success.is_empty() || effects.any(|it| !it.is_empty()) { Vec::new() } else { success }
     }
 
     fn is_below_models_call(&self) -> bool {
@@ -80,6 +87,7 @@ impl NewEffect<'_> {
                         is_inverted
                             || tree.is_conditional_in(parent, leaf)
                             || tree.reads_result_of(leaf, beside.leaf)
+                            || tree.depends_on_fallback_of(parent, leaf, beside.leaf)
                     };
                     if beside
                         .neighbours

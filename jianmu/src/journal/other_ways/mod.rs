@@ -62,10 +62,11 @@ impl NewEffect<'_> {
 
     /// Notes that the host has allowed the effect, and with it the rest of its way.
     pub fn allow(&self, table: &mut Table) {
-        for key in self.left_behind_in_code(table) {
-            table.note_reached(&key);
+        let in_code = self.left_behind_in_code(table);
+        for key in &in_code {
+            table.note_reached(key);
         }
-        for key in self.left_behind_in_tree(table) {
+        for key in [in_code, self.left_behind_in_tree(table)].concat() {
             table.edit(&key, |record| record.is_no_fallback = true);
         }
     }

@@ -18,7 +18,7 @@ use crate::journal::record::{Key, Lifetime, Record, Stage};
 pub(super) const MAX_IN_MEMORY: usize = 10_000;
 
 /// What an operation's name starts with. No effect's name does.
-pub(super) const MARK: &str = "%%";
+pub(in crate::journal) const MARK: &str = "%%";
 
 /// The name of a wait for mail.
 pub(super) const RECEIVE: &str = "receive";

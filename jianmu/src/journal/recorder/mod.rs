@@ -23,6 +23,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 pub(super) use self::earlier::is_reserved_reply;
+pub(super) use self::log::MARK;
 use self::log::{Counts, Log};
 pub(crate) use self::operation::{Action, Operation};
 pub(crate) use self::rounds::Variables;

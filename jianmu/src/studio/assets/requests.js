@@ -42,6 +42,8 @@ function answers({ id, kind, name, details }, subject) {
       return [value("Answer", "primary", `${pretty(details)}\n\nYour answer, as text or as JSON`), deny("Decline")];
     case "failed_undo":
       return [button("Try again", "primary", approve), deny("Go on without it")];
+    case "decision":
+      return [button("Run it", "", approve), value("It is done", "", "Its result, as JSON"), deny("Let it fail")];
     default:
       return [button("Run it again", "", approve), value("It happened", "", "Its result, as JSON"), deny("Give up")];
   }
@@ -55,6 +57,7 @@ function card(request, subject) {
     approval: `Approve ${name}?`,
     question: `A question: ${name}`,
     failed_undo: `Could not undo ${name}`,
+    decision: `Run ${name}?`,
   };
   const title = titles[kind] ?? `Did ${name} happen?`;
   const buttons = subject && answers(request, subject);

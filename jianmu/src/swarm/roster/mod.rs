@@ -179,8 +179,13 @@ impl Roster {
             let read = self.read(self.key(BUDGET, "")).await?;
             let before = read.value.unwrap_or_default();
             let update = budget.update_of(before);
-            let swap = read.becomes(Some(&update.total));
-            if update.total == before || self.store.swap_records(vec![swap]).await? {
+            let mut swaps = vec![read.becomes(Some(&update.total))];
+            for receipt in &update.receipts {
+                if !receipt.is_stored(&*self.store).await? {
+                    swaps.push(receipt.issue());
+                }
+            }
+            if update.total == before || self.store.swap_records(swaps).await? {
                 budget.note_update(&update);
                 return Ok(());
             }

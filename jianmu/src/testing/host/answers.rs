@@ -28,7 +28,7 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
                 .tell(|| format!("asked \"{request}\", the host answers {}", describe(&answer)));
             match now_or_error(runner.resolve(request.id(), answer.clone())) {
                 Err(StoreError::Answer(AnswerError::NotOpen(_)))
-                    if request.kind() != RequestKind::UnknownOutcome =>
+                    if !request.kind().settles_effect() =>
                 {
                     self.world.tell(|| "the answer is too late, and is refused".to_owned());
                     continue;
@@ -57,7 +57,9 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
 
     fn choose_answer(&self, request: &Request) -> Result<Answer, Violation> {
         let mut answers = match request.kind() {
-            RequestKind::UnknownOutcome => return Ok(self.world.record().ledger.truth(request)),
+            RequestKind::UnknownOutcome | RequestKind::Decision => {
+                return Ok(self.world.record().ledger.truth(request));
+            }
             // A host does not give up on an undo at once, nor try it for ever.
             RequestKind::FailedUndo
                 if self.world.record().ledger.retried_undos < MAX_RETRIED_UNDOS =>

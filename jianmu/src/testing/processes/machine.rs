@@ -9,6 +9,7 @@ use tokio::time::sleep;
 
 use super::Programs;
 use super::store::{Condition, Server, SimulatedStore};
+use crate::BoxError;
 use crate::core::failure::error_chain;
 use crate::core::future::Boxed;
 use crate::store::Store;
@@ -16,7 +17,6 @@ use crate::testing::report::{Fault, Violation};
 use crate::testing::search::ScheduleEnd;
 use crate::testing::storage::now_or_error;
 use crate::testing::world::{World, simulated_runtime};
-use crate::{BoxError, RequestKind};
 
 const SLICE: Duration = Duration::from_millis(20);
 /// How long a process that has gone takes to start again.
@@ -148,9 +148,7 @@ impl<'a, 'p, W: Default + Clone> Machines<'a, 'p, W> {
         });
         for run in now_or_error(store.runs()).map_err(fault)? {
             let requests = now_or_error(store.requests(&run.id)).map_err(fault)?;
-            for request in
-                requests.iter().filter(|request| request.kind() == RequestKind::UnknownOutcome)
-            {
+            for request in requests.iter().filter(|request| request.kind().settles_effect()) {
                 let answer = self.world.record().ledger.truth(request);
                 self.world.tell(|| format!("asked \"{request}\", the host answers {answer:?}"));
                 now_or_error(store.resolve(&run.id, request.id(), answer)).map_err(fault)?;
