@@ -49,7 +49,7 @@ pub use crate::tree::chain::{Chain, Selector, Sequence};
 pub use crate::tree::children::{Empty, One, Pair};
 pub use crate::tree::inline::Stop;
 pub use crate::tree::labelled::Labelled;
-pub use crate::tree::looping::{Loop, NeverAbort, Rounds, count};
+pub use crate::tree::looping::{Loop, NeverAbort, Rounds, WithDigests, count};
 pub use crate::tree::parallel::{Mark, Parallel, Policy};
 pub use crate::tree::reactive::Reactive;
 pub use crate::tree::remap::{CleanUp, ForceFailure, ForceSuccess, Invert, Remap};

@@ -171,3 +171,14 @@ async fn a_finished_run_leaves_only_the_budgets_total_in_the_store() {
     let [(key, _)] = store.records("").await.unwrap().try_into().unwrap();
     assert_eq!(key, r#"budget/"calls""#);
 }
+
+#[tokio::test]
+async fn a_spent_budget_refuses_no_undo() {
+    let (bank, budget) = (Bank::default(), Budget::new("calls").max_tool_calls(1));
+    let tree = tree! { <Order> saga {
+        pay(who = "ann", bank = bank.clone(), delay = NOW) -> _ undo { pay(who = "refund", bank = bank.clone(), delay = NOW) -> _ },
+        pay(who = "bob", bank = bank.clone(), delay = NOW) -> _,
+    } };
+    failure_of(&mut runner(tree).extension(budget.clone())).await;
+    assert_eq!((bank.done().join(", "), budget.tool_calls_used()), ("ann, refund".to_owned(), 2));
+}

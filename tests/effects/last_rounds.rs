@@ -110,9 +110,9 @@ async fn charge_card(card: u32, #[bind] bank: &Bank, cx: &Ctx) -> Result<String,
 async fn a_call_with_other_arguments_asks_the_host_and_does_not_forget_the_one_that_succeeded() {
     for looping in loops() {
         let bank = Bank::default();
-        let round = tree! { <Order> sequence { token = token + 1, charge_card(card: token, bank = bank.clone()) -> _ } };
+        let round = tree! { <Order> sequence { token = token % 2 + 1, charge_card(card: token, bank = bank.clone()) -> _ } };
         let mut runner = runner(
-            tree! { <Order> retry(2) { sequence { token = 0, splice(looping(round.boxed())), fail() } } },
+            tree! { <Order> retry(2) { sequence { splice(looping(round.boxed())), fail() } } },
         );
         let request = request_of(&mut runner, RequestKind::Decision).await;
         assert!(request.note().contains("its loop succeeded"), "{}", request.note());

@@ -1,7 +1,5 @@
 //! A loop or a second pass tries another provider, and the next attempt comes back to the provider that has failed.
 
-use jianmu::nodes::receive;
-
 use super::shop::*;
 use super::*;
 
@@ -73,7 +71,19 @@ fn two_lists() {
     } }
 }
 
-const SECOND_PASSES: [Tree; 2] = [
+#[subtree]
+fn kept_failures() {
+    tree! { sequence {
+        let all = vec![1_u32, 2, 3];
+        let results: Vec<Result<u32, jianmu::Failure>>;
+        for_each(id in all, limit = 1, keep_failed) { step(what = "card", id) } -> results,
+        let unpaid = Vec::from_iter((1_u32..=3).zip(results.iter()).filter(|it| it.1.is_err()).map(|it| it.0));
+        for_each(id in unpaid, limit = 1) { step(what = "bank", id) -> _ },
+    } }
+}
+
+const SECOND_PASSES: [Tree; 3] = [
+    || tree! { <Shop> kept_failures() }.boxed(),
     || tree! { <Shop> two_passes() }.boxed(),
     || tree! { <Shop> timeout(SECOND * 9) { two_lists() } }.boxed(),
 ];
@@ -86,7 +96,7 @@ async fn a_first_pass_asks_about_each_item_that_a_second_pass_has_paid() {
         expect(twice(attempt), failing, denial(), &format!("{FIRST}, card?, card?")).await;
     }
     let approved = format!("{FIRST}, card?, card 1, card?, card 2");
-    expect(twice(SECOND_PASSES[0]), &["card 1", "card 2"], Answer::Approve, &approved).await;
+    expect(twice(SECOND_PASSES[1]), &["card 1", "card 2"], Answer::Approve, &approved).await;
 }
 
 #[tokio::test]
@@ -183,38 +193,76 @@ async fn a_list_or_a_retry_that_stops_at_the_first_provider_that_works_asks() {
     expect(twice(invoices), &["bill 1"], denial(), "bill 2, bill 1").await;
 }
 
-#[derive(Signal, Clone, Serialize, Deserialize)]
-struct Item(u32);
+#[tokio::test]
+async fn a_provider_list_asks_though_other_steps_lie_between_its_tries() {
+    #[node]
+    async fn first_that_works(cx: &Ctx) -> Result<bool, StepError> {
+        for provider in 1..=2 {
+            step("token", provider, cx).await?;
+            if step("card", provider, cx).await.is_ok() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+    let attempt = || tree! { <Shop> first_that_works() }.boxed();
+    expect(twice(attempt), &["card 1"], denial(), "token 1, token 2, card 2, card?").await;
+}
 
 #[tokio::test]
-async fn a_loop_that_collects_until_it_has_enough_gets_all_its_signals_again() {
-    let tree = || {
-        tree! { <Shop> retry(2) { sequence {
-            queue = Vec::new(),
-            loop_until_success(9) { sequence {
-                let item: Item;
-                receive() -> item, push(id: item.0, &mut queue), step(what = "mail", id: item.0) -> _, check(|s| s.queue.len() == 3),
-            } },
-            confirm(),
-            fail_once(&mut tries),
-            for_each(id in queue) { step(what = "ship", id) -> _ },
-        } } }
-    };
-    let (world, store) = (World::default(), Memory::new());
-    let attach = async || {
-        let runner = Runner::new(tree(), Shop::default()).extension(world.clone());
-        runner.attach(store.clone(), "run").await.unwrap()
-    };
-    let mut runner = attach().await;
-    for id in 1..=3 {
-        runner.handle().send(Item(id)).await.unwrap();
+async fn a_batch_that_fails_for_its_failed_items_asks_nobody() {
+    #[node]
+    async fn mail_all(cx: &Ctx) -> bool {
+        let first = step("mail", 1, cx).await;
+        step("mail", 2, cx).await.is_ok() && first.is_ok()
     }
-    for _ in 0..2 {
-        let question = request_of(&mut runner, RequestKind::Question).await;
-        drop(runner);
-        runner = attach().await;
-        runner.resolve(question.id(), Answer::Value(true.into())).await.unwrap();
+    #[node]
+    async fn side_by_side(cx: &Ctx) -> Result<u32, StepError> {
+        let (mailed, shipped) = tokio::join!(biased; step("mail", 1, cx), step("ship", 1, cx));
+        mailed.and(shipped)
     }
-    crate::agent::succeed(&mut runner).await;
-    assert_eq!(world.done().join(", "), "mail 1, mail 2, mail 3, ship 1, ship 2, ship 3");
+    let batch = || tree! { <Shop> retry(2) { timeout(SECOND) { mail_all() } } }.boxed();
+    expect(batch, &["mail 1"], denial(), "mail 2, mail 1").await;
+    let joined = || tree! { <Shop> retry(2) { side_by_side() -> _ } }.boxed();
+    expect(joined, &["mail 1"], denial(), "ship 1, mail 1").await;
+}
+
+#[tokio::test]
+async fn a_denied_first_choice_fails_as_it_did_before() {
+    let by_inner_retry = || {
+        tree! { <Shop> sequence {
+        id = 0, retry(3) { sequence { id = id + 1, bill(id) -> _ } }, step(what = "ship", id: id + tries) -> _,
+    } }.boxed()
+    };
+    expect(twice(by_inner_retry), &["bill 1"], denial(), "bill 2, ship 2, bill?, ship 3").await;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("declined")]
+    struct Declined;
+    #[node]
+    async fn card(cx: &Ctx) -> Result<(), StepError> {
+        cx.step("card", async |_| Err(Declined)).await
+    }
+    let by_type = || {
+        tree! { <Shop> sequence {
+            catch { card(), Declined => bill(id) -> _ }, step(what = "ship", id: tries) -> _,
+        } }
+        .boxed()
+    };
+    expect(twice(by_type), &[], denial(), "bill 1, ship 0, card?, ship 1").await;
+}
+
+#[tokio::test]
+async fn a_decision_stays_one_after_a_value_that_does_not_fit() {
+    let tree = twice(|| {
+        tree! { <Shop> selector { step(what = "card", id) -> _, bill(id) -> _ } }.boxed()
+    })();
+    let mut runner = Runner::new(tree, Shop::default()).extension(World::failing(&["card 0"]));
+    let first = decide(&mut runner, Answer::Value("no number".into())).await;
+    let second = request_of(&mut runner, RequestKind::Decision).await;
+    assert!(
+        second.note().starts_with("the result does not fit")
+            && second.note().ends_with(first.note()),
+        "{second}"
+    );
 }

@@ -16,6 +16,8 @@ mod new_work;
 mod other_ways;
 mod private_chats;
 mod replaced_chats;
+mod replayed_errors;
+mod restarted_loops;
 mod resumed_ways;
 mod shop;
 mod spellings;

@@ -261,6 +261,12 @@ async fn an_attempt_that_only_skips_finished_work_asks_nobody() {
         tree! { <Shop> sequence { force_success { step(what = "mail", id) -> _ }, step(what = "ship", id) -> _ } }.boxed()
     };
     expect(twice(best_effort), &["mail 1"], denial(), "ship 1, mail 1").await;
+    let before_fixed_condition = || {
+        tree! { <Shop> sequence {
+        force_success { step(what = "mail", id) -> _ }, if id == 1 { step(what = "ship", id) -> _ },
+    } }.boxed()
+    };
+    expect(twice(before_fixed_condition), &["mail 1"], denial(), "ship 1, mail 1").await;
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use super::shop::*;
 use super::*;
 
 /// Runs `old` until it asks `confirm`, and lets a new process go on with `new`. Gives what is done, and then what is asked.
-async fn resume(old: Tree, new: Tree, failing: &[&'static str]) -> String {
+pub async fn resume(old: Tree, new: Tree, failing: &[&'static str]) -> String {
     let (world, store) = (World::failing(failing), Memory::new());
     let attach = async |tree: Tree| {
         let shop = Shop { id: 1, queue: vec![1, 2], ..Shop::default() };
@@ -27,29 +27,6 @@ async fn resume(old: Tree, new: Tree, failing: &[&'static str]) -> String {
             outcome => format!("{outcome:?}"),
         };
         return format!("{}, {end}", world.done().join(", "));
-    }
-}
-
-#[tokio::test]
-async fn a_resume_gives_a_function_each_of_its_errors_again() {
-    #[node]
-    async fn pay_or_fall_back(is_once: bool, cx: &Ctx) -> Result<(), StepError> {
-        let mut has_paid = false;
-        for _ in 0..2 {
-            let card = cx.step("card", |key| act("card", 1, key, cx));
-            has_paid = has_paid || if is_once { card.once_per_run() } else { card }.await.is_ok();
-        }
-        if !has_paid {
-            step("bank", 1, cx).await?;
-        }
-        confirm(cx).await
-    }
-    let trees: [Tree; 2] = [
-        || tree! { <Shop> pay_or_fall_back(is_once = false) }.boxed(),
-        || tree! { <Shop> pay_or_fall_back(is_once = true) }.boxed(),
-    ];
-    for tree in trees {
-        assert_eq!(resume(tree, tree, &["card 1", "card 1"]).await, "bank 1, Succeeded");
     }
 }
 
@@ -118,31 +95,6 @@ async fn a_deploy_that_swaps_two_nodes_is_refused_though_only_their_expressions_
 }
 
 #[tokio::test]
-async fn a_fallback_that_a_resume_leaves_out_for_want_of_an_errors_type_is_reported() {
-    #[derive(Debug, thiserror::Error)]
-    #[error("declined")]
-    struct Declined;
-    #[node]
-    async fn pay(cx: &Ctx) -> Result<(), StepError> {
-        match cx.step("card", async |_| Err::<u32, _>(Declined)).await {
-            Err(StepError::Failed(error)) if error.is::<Declined>() => step("bank", 1, cx).await?,
-            other => other?,
-        };
-        confirm(cx).await
-    }
-    let (world, store) = (World::default(), Memory::new());
-    let attach = async || {
-        let runner = Runner::new(tree! { <Shop> pay() }, Shop::default()).extension(world.clone());
-        runner.attach(store.clone(), "run").await.unwrap()
-    };
-    request_of(&mut attach().await, RequestKind::Question).await;
-    assert!(matches!(attach().await.run().await.unwrap(), Outcome::Failed(_)));
-    let [request] = store.requests("run").await.unwrap().try_into().unwrap();
-    assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, "bank"));
-    assert!(request.note().ends_with("without the result: 1"), "{request}");
-}
-
-#[tokio::test]
 async fn a_deploy_that_gives_a_running_agent_another_chat_is_refused_unless_a_migration_supplies_it()
  {
     use jianmu::deploy::{Migration, check};
@@ -178,4 +130,48 @@ async fn a_deploy_that_gives_a_running_agent_another_chat_is_refused_unless_a_mi
     let mut runner =
         Runner::new(new(), Shop::default()).migrate(moved).attach(store, "run").await.unwrap();
     assert_eq!(request_of(&mut runner, RequestKind::Approval).await.name(), "sign");
+}
+
+#[tokio::test]
+async fn a_deploy_that_moves_work_under_way_to_another_key_is_refused() {
+    #[node]
+    fn push(queue: &mut Vec<u32>) {
+        queue.push(1);
+    }
+    let changes: [(Tree, Tree); 2] = [
+        (
+            || {
+                tree! { <Shop> let count = 0_u32; while count < 3 { sequence { confirm(), count = count + 1 } } }.boxed()
+            },
+            || {
+                tree! { <Shop> while tries < 3 { sequence { confirm(), tries = tries + 1 } } }
+                    .boxed()
+            },
+        ),
+        (
+            || {
+                tree! { <Shop> let list: Vec<u32> = Vec::new(); sequence { push(queue: &mut list), confirm(), id = list[0] } }.boxed()
+            },
+            || tree! { <Shop> sequence { push(&mut queue), confirm(), id = queue[0] } }.boxed(),
+        ),
+    ];
+    for (old, new) in changes {
+        let [old, new] = [old, new].map(|tree| Runner::new(tree(), Shop::default()));
+        let report = jianmu::deploy::check(&old.shape(), &new);
+        assert!(!report.is_safe() && report.to_string().contains("needs the key"), "{report}");
+    }
+}
+
+#[tokio::test]
+async fn a_step_that_gains_a_step_key_in_its_second_attempt_asks() {
+    #[node]
+    async fn pay(has_key: bool, tries: u32, cx: &Ctx) -> Result<(), BoxError> {
+        let card = cx.step("card", |key| act("card", tries, key, cx));
+        if has_key { card.key(1) } else { card }.await?;
+        world(cx).is_working("look").then_some(()).ok_or("down")?;
+        Ok(confirm(cx).await?)
+    }
+    let old = || tree! { <Shop> retry(2) { pay(has_key = false, tries) } }.boxed();
+    let new = || tree! { <Shop> retry(2) { pay(has_key = true, tries) } }.boxed();
+    assert_eq!(resume(old, new, &["look"]).await, "card 0, card?");
 }

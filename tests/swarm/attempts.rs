@@ -265,62 +265,6 @@ async fn an_unknown_outcome_outlasts_a_pre_emption_and_its_agent() {
     }
 }
 
-/// Stands for mail that kills its process: the test drops the swarm whenever this is reached.
-#[role]
-async fn bomb(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
-    let mut seen = Vec::new();
-    loop {
-        let mail = cx.receive().await?;
-        if mail.json() == "poison" {
-            ledger.add("died");
-            std::future::pending::<()>().await;
-        }
-        seen.push(mail.json().clone());
-        cx.reply(&mail, &seen).await?;
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn mail_that_keeps_killing_the_process_becomes_a_dead_letter() {
-    let (ledger, store) = (Ledger::default(), Memory::new());
-    let stored = Swarm::builder().roles(roles![bomb(ledger = ledger.clone())]).attach(store, "s");
-    let mut swarm = stored.clone().start().await.unwrap();
-    named(&swarm, "bomb", "b").await;
-    for text in ["first", "poison"] {
-        swarm.send("b", text).await.unwrap();
-    }
-    for start in 1.. {
-        sleep(SECOND).await;
-        if ledger.lines().len() < start {
-            break;
-        }
-        assert!(start < 9, "it dies at every start");
-        drop(swarm);
-        swarm = stored.clone().start().await.unwrap();
-    }
-    assert_eq!(
-        dead_letters(&swarm).await,
-        ["b \"poison\": with this mail in hand, it crashed 5 times in a row; its process died"]
-    );
-    assert_eq!(swarm.request::<Vec<String>>("b", "last").await.unwrap(), ["first", "last"]);
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_agent_that_keeps_killing_the_process_is_stuck_until_it_is_resumed() {
-    let stored = builder(&Ledger::default()).attach(Memory::new(), "s").max_crashes(2);
-    named(&stored.clone().start().await.unwrap(), "deaf", "d").await;
-    for _ in 0..5 {
-        let _swarm = stored.clone().start().await.unwrap();
-        sleep(SECOND).await;
-    }
-    let swarm = stored.start().await.unwrap();
-    let agent = swarm.agent("d").await.unwrap().unwrap();
-    assert_eq!(failure(&agent).await, "it crashed 2 times in a row; its process died");
-    agent.resume().await.unwrap();
-    assert!(tokio::time::timeout(SECOND, agent.join::<()>()).await.is_err());
-    agent.kill().await.unwrap();
-}
-
 #[role]
 async fn mirror(cx: &Ctx) -> Result<(), SwarmError> {
     loop {

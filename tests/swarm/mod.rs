@@ -5,6 +5,7 @@ mod attempts;
 mod batches;
 mod campaign;
 mod children;
+mod crashes;
 mod durable;
 mod example;
 mod fixture;

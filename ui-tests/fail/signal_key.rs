@@ -15,7 +15,11 @@ struct Job {
 #[node]
 async fn file(notes: &mut Vec<Note>) { notes.clear(); }
 
+#[node]
+async fn read(note: &Note) { let _ = &note.0; }
+
 pub fn main() {
     let _ = tree! { <Job> file(&mut notes) };
     let _ = tree! { <Job> receive() -> next };
+    let _ = tree! { <Job> sequence { for_each(note in notes) { read(note) }, notes = Vec::new() } };
 }

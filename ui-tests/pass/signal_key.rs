@@ -15,7 +15,11 @@ struct Job {
 #[node]
 fn file(notes: &mut Vec<Note>) { notes.clear(); }
 
+#[node]
+async fn read(note: &Note) { let _ = &note.0; }
+
 pub fn main() {
     let _ = tree! { <Job> file(&mut notes) };
     let _ = tree! { <Job> receive() -> next };
+    let _ = tree! { <Job> sequence { let batch = notes; notes = Vec::new(), for_each(note in batch) { read(note) } } };
 }

@@ -58,8 +58,11 @@ pub struct KeyFinding {
     pub part_outlives_a_wait: bool,
     /// Whether a node reads on a later tick what an earlier node wrote for it.
     pub is_read_late: bool,
-    /// Whether a node takes a copy of it, or of a part of it, waits, and writes that back.
+    /// Whether a node takes a copy of it, or of a part of it, waits, and writes that back. It is the same if a later node
+    /// stores over the key.
     pub is_held: bool,
+    /// Whether a node reads it, and waits.
+    pub(crate) is_read_across_wait: bool,
 }
 
 impl KeyFinding {
@@ -68,6 +71,7 @@ impl KeyFinding {
         part_outlives_a_wait: false,
         is_read_late: false,
         is_held: false,
+        is_read_across_wait: false,
     };
 }
 

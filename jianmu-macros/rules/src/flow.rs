@@ -8,6 +8,7 @@ use crate::NONE;
 use crate::facts::{Facts, Wait};
 use crate::findings::Report;
 use crate::flat::Flat;
+use crate::meta::Meta;
 use crate::reads;
 use crate::shape::{Composite, Count, Decorator, Form, Mode};
 
@@ -75,6 +76,7 @@ pub(crate) const fn check(
     report: &mut Report<'_>,
 ) -> bool {
     let mut first_bit = 0;
+    find_late_stores(tree, report);
     while first_bit == 0 || first_bit < tree.bits {
         let given = choose_keys(tree, first_bit);
         let mut flow = Flow { tree, nodes, report, has_learnt: false };
@@ -111,6 +113,28 @@ const fn choose_keys(tree: &mut Flat<'_, '_>, first_bit: usize) -> u128 {
         }
     }
     given
+}
+
+/// Finds the keys that one node works on while it waits, and that a later node stores over.
+const fn find_late_stores(tree: &Flat<'_, '_>, report: &mut Report<'_>) {
+    let mut index = 0;
+    while index < tree.uses.len() {
+        let used = &tree.uses[index];
+        if used.key != NONE {
+            let (node, key) = (&tree.nodes[used.node], &mut report.keys[tree.keys[used.key].root]);
+            let works_on_it = matches!(
+                node.form,
+                Form::ForEach { .. }
+                    | Form::Call { meta: Meta { is_async: true, body: None, .. }, .. }
+            );
+            match used.mode {
+                Mode::Read => key.is_read_across_wait |= works_on_it && node.ways.waits,
+                Mode::Store => key.is_held |= key.is_read_across_wait,
+                _ => {}
+            }
+        }
+        index += 1;
+    }
 }
 
 impl Flow<'_, '_, '_, '_> {

@@ -36,6 +36,7 @@ mod error;
 mod executor;
 mod memories;
 mod model_call;
+mod model_record;
 mod model_request;
 mod nodes;
 pub(crate) mod output;

@@ -2,24 +2,22 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::chat::Chat;
 use super::config::{Agent, Config, TURN_BUDGET};
-use super::context::{Context, Window, with_recall};
+use super::context::{Window, with_recall};
 use super::error::AgentError;
+use super::model_record::{Lookup, RecordedReply, input_of, intent, look_up, record_error};
 use super::model_request::{Sending, complete};
 use super::stream::Stream;
 use super::turns::steering::steered_round;
 use super::unbilled::charge_killed_call;
 use crate::budget::{BudgetSpent, Budgets};
-use crate::core::digest::digest;
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
-use crate::core::safety::Safety;
 use crate::journal::ctx::Ctx;
-use crate::journal::effect::{Begun, Cleared, Found, Intent};
+use crate::journal::effect::{Begun, Cleared};
 use crate::model::{Delta, Message, ToolSpec, Usage};
 
 const LAND: &str = "You cannot use any more tools. From what you have found so far, give your best final answer now, and say what is missing.";
@@ -57,23 +55,6 @@ pub(super) enum Purpose {
     Summary,
 }
 
-/// What the journal stores of a model call: the reply, what it cost, whether it was a soft landing, and the
-/// chat's compaction state if that has changed.
-#[derive(Serialize, Deserialize)]
-struct RecordedReply(
-    Message,
-    Option<Usage>,
-    bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Box<Context>>,
-);
-
-/// What the journal knows of a model call that is about to be made.
-enum Lookup<'a> {
-    New(Cleared<'a>),
-    /// The call was made before a resume, and has this record.
-    Recorded(RecordedReply),
-}
-
 /// A round of the tool loop.
 pub(super) async fn turn_round(
     chat: &mut Chat,
@@ -105,13 +86,10 @@ pub(super) async fn round(
         return Err(AgentError::Config(flaw.clone()));
     }
     chat.close_calls();
-    let Some(last) = chat.messages().last() else { return Err(AgentError::NoMessages) };
-
-    // Only a node that runs again from its top replays, so the history's length and end tell calls apart.
-    let length = chat.messages().len() as u64;
-    let input = cx.run_id().map(|_| {
-        digest([&length.to_le_bytes(), last.text().as_bytes(), config.instructions.as_bytes()])
-    });
+    if chat.messages().is_empty() {
+        return Err(AgentError::NoMessages);
+    }
+    let input = cx.run_id().map(|_| input_of(chat, config, cx));
     let mut call = look_up(ask.name, input, cx).await?;
 
     let budgets = Budgets::new(&config.budgets, cx);
@@ -156,9 +134,12 @@ pub(super) async fn round(
             (message, usage)
         }
         Lookup::New(cleared) => {
+            let key = cleared.key_for_replay();
             let sent = send_within_window(chat, sending, cleared, input).await;
-            let Sent { begun, message, usage, has_compacted } =
-                sent.inspect_err(|_| stream.end())?;
+            let Sent { begun, message, usage, has_compacted } = sent.inspect_err(|error| {
+                stream.end();
+                key.into_iter().for_each(|key| record_error(cx, key, error));
+            })?;
             let message = if has_no_calls { message.with_tool_calls(Vec::new()) } else { message };
             let context = has_compacted.then(|| Box::new(chat.context().clone()));
             let ended = begun.succeed("model", || {
@@ -187,25 +168,6 @@ pub(super) async fn round(
     });
     chat.push(message);
     Ok(())
-}
-
-fn intent() -> Intent<'static> {
-    Intent::plain("model", Safety::Harmless)
-}
-
-async fn look_up<'a>(
-    name: &str,
-    input: Option<u64>,
-    cx: &'a Ctx,
-) -> Result<Lookup<'a>, AgentError> {
-    match cx.effect_of_attempt(name, input).look_up(intent()).await {
-        Found::Cleared(cleared) => Ok(Lookup::New(cleared)),
-        Found::Succeeded(recorded) => Ok(match recorded.result.decode() {
-            Ok(reply) => Lookup::Recorded(reply),
-            Err(_) => Lookup::New(recorded.discard()),
-        }),
-        _ => Err(AgentError::Config("the record of a model call is damaged".to_owned())),
-    }
 }
 
 /// A call that has its reply, which is not recorded yet.
@@ -251,7 +213,7 @@ async fn send_within_window<'a>(
         }
         window.forget_sizes();
         chat.uncount_round();
-        cx.uncount_use(ask.name);
+        cx.uncount_use(ask.name, 0);
         let Lookup::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
         cleared = again;
         cleared.mark_model_call(ask.is_charged_after_kill(sending.budgets));

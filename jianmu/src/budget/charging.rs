@@ -86,10 +86,16 @@ impl Budgets {
         stored: &[Receipt],
         cx: &'a Ctx,
     ) -> Result<CallReceipts<'a>, BudgetSpent> {
+        // A spent budget may be the very failure that has begun the undo.
+        let is_limited = !cx.tree().is_some_and(|tree| tree.is_in_undo(cx.node));
         let charge = |budget: &Budget, cost| match budget.next_receipt(cx) {
             Some(receipt) if stored.contains(&receipt) => Ok(()),
             receipt => budget.charge(cost, receipt, cx, |total| {
-                budget.within("tool calls", total.tool_calls, budget.tool_calls)
+                budget.within(
+                    "tool calls",
+                    total.tool_calls,
+                    budget.tool_calls.filter(|_| is_limited),
+                )
             }),
         };
         // Every budget is asked before any is charged, so that a refusal costs the others nothing.

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jianmu_rules::Decorator;
 
-use super::counters::windows::is_window;
+use super::counters::windows::window_at;
 use super::matching::Matching;
 use super::shape::{Form, Shape};
 use crate::journal::work::{Frame, NewPlace};
@@ -28,7 +28,7 @@ fn framed_ancestors(shape: &Shape, id: usize) -> Vec<(usize, u32)> {
         Vec::from_iter(shape.ancestors(id).filter_map(|outer| match shape.form(outer) {
             Form::Loop(Decorator::Repeat(_) | Decorator::While) => Some((outer, outer as u32)),
             Form::ForEach => Some((outer, outer as u32 + 1)),
-            _ => is_window(shape, outer).then_some((outer, outer as u32)),
+            _ => window_at(shape, outer).map(|_| (outer, outer as u32)),
         }));
     found.reverse();
     found

@@ -29,7 +29,7 @@ impl ErrorPattern {
 }
 
 /// The texts of the patterns that an error fits. They are stored in the place of its type.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Patterns(Vec<String>);
 
@@ -53,11 +53,13 @@ impl Patterns {
 }
 
 /// What the journal has kept of an effect's error.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub(crate) struct StoredError {
     pub message: String,
+    #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub patterns: Patterns,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_fatal: bool,
 }
 

@@ -112,6 +112,8 @@ pub struct NodeInfo {
     pub(crate) can_run_on: bool,
     /// Whether the node is a `retry` whose every try is new work.
     pub(crate) tries_afresh: bool,
+    /// Whether the node is a `for_each` whose result leaves out the items that fail.
+    pub(crate) skips_failures: bool,
     pub(crate) limit: Option<Limit>,
     /// The name and type of a value of the node's that cannot be stored.
     pub(crate) unsaved: Option<(&'static str, &'static str)>,
@@ -131,6 +133,7 @@ impl NodeInfo {
             can_wait: false,
             can_run_on: true,
             tries_afresh: false,
+            skips_failures: false,
             limit: None,
             unsaved: None,
         }

@@ -90,7 +90,9 @@ impl<F: Fn(Box<Ctx>) -> FunctionFuture> Function<F> {
             }
             return Poll::Pending;
         };
-        if result.is_ok() && !recorder.admit_end() {
+        let is_admitted =
+            if result.is_ok() { recorder.admit_end() } else { recorder.admit_failure() };
+        if !is_admitted {
             // The recorder has stopped the run.
             *call = Box::pin(std::future::pending());
             return Poll::Pending;
@@ -113,6 +115,8 @@ impl<F: Fn(Box<Ctx>) -> FunctionFuture + Send + Unpin + 'static> Node<Returned> 
                 Status::Success
             }
             Err(error) => {
+                this.entry.note_return(&this.id, tick);
+                tick.note_failed_function(&this.id);
                 Pin::new(&mut *this).halt(tick);
                 tick.fail(&this.id, error)
             }

@@ -1,5 +1,6 @@
 //! What is remembered when an attempt ends, and forgotten when its work does.
 
+use super::earlier_errors::EarlierErrors;
 use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Stage};
 use super::table::Table;
@@ -80,6 +81,10 @@ impl Table {
                 continue;
             }
             let may_last = matches!(record.lifetime, Lifetime::Work | Lifetime::Unstated);
+            if !(record.earlier_errors.is_empty() || matches!(record.stage, Stage::FailedEarlier)) {
+                self.edit(&key, |record| record.earlier_errors = EarlierErrors::default());
+            }
+            let record = &self.records[&key];
             if record.is_sent() {
                 self.set_stage(&key, Stage::Sent);
                 self.edit(&key, |record| record.is_earlier = true);
@@ -89,7 +94,7 @@ impl Table {
                 self.edit(&key, |record| {
                     record.is_earlier = true;
                     record.is_reached = false;
-                    record.replays_due = 0;
+                    record.is_replay_due = false;
                 });
             }
         }
@@ -144,6 +149,11 @@ impl Journal {
             let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(value)) };
             table.put(Key { entry, name: LEFT.to_owned() }, record);
         });
+    }
+
+    /// Notes that the code of a leaf has returned an error.
+    pub fn note_failed_leaf(&self, entry: u64) {
+        self.table().note_failed_code(entry, "");
     }
 
     /// Notes that a leaf has ended or been halted.

@@ -159,10 +159,10 @@ impl Journal {
                     cut_off.push(key.clone());
                 }
                 let is_step = record.lifetime == Lifetime::Work && record.input.is_some();
-                if !(record.is_earlier || is_operation(&key.name)) {
-                    record.replays_due = record.failures.max(is_step.into());
+                if (!record.is_earlier || record.is_reached) && !is_operation(&key.name) {
+                    record.is_replay_due = is_step || record.has_failed_tries();
                 }
-                table.has_other_attempts |= record.replays_due > 0;
+                table.has_other_attempts |= record.is_replay_due;
                 table.loaded_layouts.extend(record.layout.iter().map(|it| (key.entry, it.names)));
                 table.remove(&key);
                 table.insert(key, record);

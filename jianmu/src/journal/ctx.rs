@@ -69,8 +69,8 @@ struct Attempt {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Uses {
     pub count: u32,
-    /// Whether the last one failed, and so was not counted.
-    pub follows_failure: bool,
+    /// How many have failed since the last one that was counted. Those are not in `count`.
+    pub failures: u64,
 }
 
 impl Ctx {
@@ -255,14 +255,15 @@ impl Ctx {
     pub(crate) fn count_use(&self, name: &str) -> Uses {
         self.with_uses(name, |uses| {
             uses.count = uses.count.saturating_add(1);
-            Uses { count: uses.count, follows_failure: std::mem::take(&mut uses.follows_failure) }
+            Uses { count: uses.count, failures: std::mem::take(&mut uses.failures) }
         })
     }
 
-    /// Takes back the last use of this name, which has failed.
-    pub(crate) fn uncount_use(&self, name: &str) {
+    /// Takes back the last use of this name, which has failed after so many earlier `failures`.
+    pub(crate) fn uncount_use(&self, name: &str, failures: u64) {
         self.with_uses(name, |uses| {
-            *uses = Uses { count: uses.count.saturating_sub(1), follows_failure: true };
+            *uses =
+                Uses { count: uses.count.saturating_sub(1), failures: failures.saturating_add(1) };
         });
     }
 

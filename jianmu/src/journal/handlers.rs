@@ -34,8 +34,12 @@ impl FailedSteps {
         self.0.iter().any(|it| it == name)
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.retain(|it| it != name);
+    }
+
     pub fn add(&mut self, name: String) {
-        self.0.retain(|it| *it != name);
+        self.remove(&name);
         self.0.push(name);
         self.0.drain(..self.0.len().saturating_sub(Self::MAX));
     }

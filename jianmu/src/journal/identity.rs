@@ -44,7 +44,7 @@ impl Ctx {
         }
     }
 
-    fn is_in_v1_entry(&self) -> bool {
+    pub(crate) fn is_in_v1_entry(&self) -> bool {
         let is_v1 = self.shared.journal.table().is_v1_entry(self.entry);
         is_v1 && self.prefix().is_empty()
     }
@@ -58,7 +58,11 @@ impl Ctx {
     pub(super) fn effect_of_step(&self, step: &StepName<'_>) -> Option<Effect<'_>> {
         let StepName { name, key, safety, is_once_per_run } = *step;
         if is_once_per_run {
-            return Some(self.effect_of_run(name, key).noted_in_leaf());
+            let name_in_code = format!("{name}@{:016x} once", key.unwrap_or_default());
+            let uses = self.count_use(&name_in_code);
+            return Some(
+                self.effect_of_run(name, key).noted_in_leaf().counted_as(name_in_code, uses),
+            );
         }
         let lifetime = Lifetime::of(safety);
         let acts = acts_of(safety, key.is_some());
@@ -76,13 +80,13 @@ impl Ctx {
         let effect = match (key, safety) {
             (Some(_), _) => {
                 let effect = Effect::new(self, self.key(&tagged, 1), Some(input), lifetime);
-                effect.again_if(uses.count > 1)
+                effect.again_if(uses.count > 1).counted_as(tagged, uses)
             }
             (None, Safety::AtMostOnce) if uses.count > 1 => return None,
             (None, Safety::AtMostOnce) => {
                 let effect = Effect::new(self, self.key(&tagged, 1), Some(input), lifetime);
                 let effect = effect.with_unseen_input(self.has_unseen_input && mail.is_none());
-                effect.again_if(uses.follows_failure).counted_as(tagged)
+                effect.counted_as(tagged, uses)
             }
             (None, _) => Effect::new(self, self.key(&tagged, uses.count), Some(input), lifetime),
         };
@@ -130,7 +134,7 @@ impl Ctx {
         if self.is_in_v1_entry() {
             return effect.remembered(acts);
         }
-        effect.again_if(uses.follows_failure).counted_as(tagged).remembered(acts)
+        effect.counted_as(tagged, uses).remembered(acts)
     }
 
     /// A model's call of a tool. `name` is its place in the chat.

@@ -16,6 +16,7 @@ pub(crate) mod ctx;
 mod dead_letters;
 mod deploy;
 mod drain;
+mod earlier_errors;
 pub(crate) mod effect;
 mod failed_calls;
 pub(crate) mod halted_rounds;

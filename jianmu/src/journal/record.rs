@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::RUN_ENTRY;
 use super::call_identity::CallIdentity;
 use super::callers::Caller;
+use super::earlier_errors::EarlierErrors;
 use super::handlers::{Doubt, FailedSteps};
 use crate::core::catching::{Patterns, StoredError};
 use crate::core::digest::{digest, digest_after};
@@ -84,7 +85,7 @@ impl Seed {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Stage {
-    /// Under way, and harmless to lose. It is not stored.
+    /// Under way, and harmless to lose. It is stored only for the errors of its earlier tries.
     Unrecorded,
     /// It waits for the host. The answer is stored apart, so that a fork from here asks afresh.
     Asked {
@@ -213,6 +214,9 @@ pub(super) struct Record {
     pub is_in_private_chat: bool,
     #[serde(default, skip_serializing_if = "Doubt::is_none")]
     pub doubt: Doubt,
+    /// The doubt and the note of the decision that the host has answered with a value, until that value is used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Box<(Doubt, String)>>,
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
@@ -225,12 +229,12 @@ pub(super) struct Record {
     /// How many of the steps that ran beside it have ended before it.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub rank: u32,
-    /// How often the step has failed in the present attempt.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub failures: u32,
-    /// How often its code must come to it to be back where it was before a resume.
+    /// The errors of the step's earlier tries in the present attempt. In a note of a failure, that failure.
+    #[serde(default, skip_serializing_if = "EarlierErrors::is_empty")]
+    pub earlier_errors: EarlierErrors,
+    /// Whether it is from before a resume, and its code has not come to it since.
     #[serde(skip)]
-    pub replays_due: u32,
+    pub is_replay_due: bool,
     /// For a model's call that has finished, the inputs of the effects that have happened inside it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inner_inputs: Vec<u64>,
@@ -271,12 +275,13 @@ impl Record {
             patterns: Patterns::default(),
             is_in_private_chat: false,
             doubt: Doubt::None,
+            decision: None,
             is_of_handler: false,
             is_no_fallback: false,
             follows_failure_of: FailedSteps::default(),
             rank: 0,
-            failures: 0,
-            replays_due: 0,
+            earlier_errors: EarlierErrors::default(),
+            is_replay_due: false,
             inner_inputs: Vec::new(),
             lacks_approval: false,
             was_sent: false,
@@ -286,7 +291,7 @@ impl Record {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(self.stage, Stage::Unrecorded)
+        !(matches!(self.stage, Stage::Unrecorded) && self.earlier_errors.is_empty())
     }
 
     pub fn request(&self) -> Option<&Request> {
@@ -294,6 +299,10 @@ impl Record {
             Stage::Asked { request, .. } => Some(request),
             _ => None,
         }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.stage, Stage::Failed(_) | Stage::FailedFatally(_))
     }
 
     pub fn error(&self) -> Option<StoredError> {

@@ -207,9 +207,14 @@ where
         Ok(value) => begun
             .succeed(name, || Json::readable(value))
             .map_err(|source| StepError::Value { name: name.to_owned(), source })?,
-        Err(error) if MayHaveActed::marks(&**error) => begun.cut_off(error_chain(&**error)),
+        Err(error) if MayHaveActed::marks(&**error) => {
+            begun.fail_after_acting(error_chain(&**error))
+        }
         Err(error) => begun.fail(error_chain(&**error), Some(&**error), stops_retries(&**error)),
     };
+    if result.is_err() {
+        ended.let_others_begin().await;
+    }
     ended.stored().await;
     result.map_err(StepError::Failed)
 }

@@ -128,14 +128,6 @@ impl Table {
         self.records.first_key_value().is_some_and(|(key, _)| key.entry == super::RUN_ENTRY)
     }
 
-    /// How often the step at `key` has failed in the present attempt.
-    pub fn failures_of(&self, key: &Key) -> u32 {
-        self.records
-            .get(key)
-            .filter(|record| !record.is_earlier)
-            .map_or(0, |record| record.failures)
-    }
-
     pub fn within<'a>(
         &'a self,
         entry: u64,
@@ -225,7 +217,7 @@ impl Table {
         if !record.follows_failure_of.is_empty() {
             self.fallback_steps.insert(key.clone());
         }
-        self.has_failures |= record.failures > 0;
+        self.has_failures |= record.has_failed();
         self.has_other_attempts |= record.is_earlier;
         self.has_dropped_signals |= key.name.starts_with(super::taken_signals::DROPPED);
         if let Some(request) = record.request() {

@@ -6,6 +6,7 @@ use serde_json::Value;
 use super::attempts::Ending;
 use super::handlers::Doubt;
 use super::neighbours::Beside;
+use super::places::Remembered;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
 use super::table::Table;
 use super::work::{Frame, Region};
@@ -21,7 +22,10 @@ const RECEIVED: &str = "%received ";
 /// What the names of the run's records of dropped signals start with. The rest is `signal's name/number`.
 pub(super) const DROPPED: &str = "/dropped signal/";
 
-const IS_DROPPED: &str = "this signal was taken by a branch that a guard then halted, and the round of its loop has ended; \
+const IS_UNREACHED: &str = "this signal was taken by an earlier attempt at a loop, which has now ended without it; \
+    approve to receive the signal again, or deny to drop it";
+
+const IS_HALTED: &str = "this signal was taken by a branch that a guard then halted, and the round of its loop has ended; \
     approve to receive the signal again, or deny to drop it; to have the halted branch continue by itself, end the \
     interrupting branch in a `force_failure`";
 
@@ -136,15 +140,30 @@ impl Journal {
 
     /// Asks the host about each signal of a [halted branch](super::halted_rounds) in this `round`, which is ending. The
     /// guard may have interrupted the work on the signal, or have called that work off.
-    pub fn ask_about_dropped_signals(&self, round: Region<'_>, path_of: impl Fn(u32) -> String) {
+    pub fn ask_about_halted_signals(&self, round: Region<'_>, path_of: impl Fn(u32) -> String) {
+        self.ask_about_dropped_signals(round, |it| it.preempted_by.is_some(), path_of, IS_HALTED);
+    }
+
+    /// Asks the host about each signal that only an earlier attempt has taken in these `rounds`, whose loop has succeeded.
+    pub fn ask_about_unreached_signals(&self, rounds: Region<'_>, path_of: impl Fn(u32) -> String) {
+        self.ask_about_dropped_signals(rounds, |_| true, path_of, IS_UNREACHED);
+    }
+
+    fn ask_about_dropped_signals(
+        &self,
+        region: Region<'_>,
+        is_dropped: fn(&Remembered) -> bool,
+        path_of: impl Fn(u32) -> String,
+        note: &str,
+    ) {
         if !self.table().places.has_unreached() {
             return;
         }
         self.change(|table| {
-            for entry in table.places.unreached_in(round) {
-                let halted = table.places.of(entry).filter(|it| it.preempted_by.is_some());
+            for entry in table.places.unreached_in(region) {
+                let dropped = table.places.of(entry).filter(|it| is_dropped(it));
                 let Some((leaf, (key, signal))) =
-                    halted.map(|it| it.leaf()).zip(table.signal_of(entry))
+                    dropped.map(|it| it.leaf()).zip(table.signal_of(entry))
                 else {
                     continue;
                 };
@@ -159,8 +178,9 @@ impl Journal {
                     doubt: Doubt::AskedBeforeRun,
                     ..Record::new(Stage::Unrecorded)
                 };
+                table.remove(&key.clone());
                 table.put(question.clone(), record);
-                table.put_to_host(&question, IS_DROPPED);
+                table.put_to_host(&question, note);
             }
         });
     }

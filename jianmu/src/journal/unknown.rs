@@ -41,9 +41,9 @@ impl Table {
         let steps = self.fallback_steps.range(Key { entry, name: String::new() }..);
         let mut dropped = Vec::from_iter(steps.take_while(|key| key.entry == entry).cloned());
         dropped.retain(|key| {
-            self.records.get(key).is_some_and(|it| it.replays_due > 0 && it.error().is_none())
+            self.records.get(key).is_some_and(|it| it.is_replay_due && !it.has_failed())
         });
-        let is_replayed = |(_, it): (&Key, &Record)| it.error().is_some() && it.replays_due == 0;
+        let is_replayed = |(_, it): (&Key, &Record)| it.has_failed_tries() && !it.is_replay_due;
         if dropped.is_empty() || !self.within(entry, "").any(is_replayed) {
             return;
         }
@@ -120,8 +120,13 @@ impl Table {
         if matches!(stage, Stage::Allowed) && self.interrupted.contains(key) {
             self.drop_interrupted(key);
         }
+        self.edit(key, |record| {
+            let note =
+                record.request().filter(|_| was_asked && has_happened).map(|it| it.note.clone());
+            record.decision = note.map(|note| Box::new((record.doubt.clone(), note)));
+            record.is_earlier = false;
+        });
         self.set_stage(key, stage);
-        self.edit(key, |record| record.is_earlier = false);
         self.edit(key, |record| {
             // An effect that is allowed keeps the sign that the host knows of its doubt.
             if was_asked && !matches!(record.stage, Stage::Allowed) {

@@ -9,6 +9,7 @@
 //! an [`UnclearCounter`] is as that round found it, the loop fails before it can repeat an effect.
 
 use super::Tick;
+use super::windows::Window;
 use crate::core::description::binding::Name;
 use crate::core::digest::digest_after;
 use crate::core::failure::{Fatal, Reason};
@@ -25,12 +26,13 @@ pub(crate) struct Loops {
     /// Each leaf that holds the counter of a loop around it as `&mut`, with that port. The counter says which work
     /// the leaf does, so it is a part of the leaf's input.
     pub counter_ports: Vec<(u32, Name)>,
-    /// The loops that collect messages into a key that each attempt empties, and whose rounds are remembered by their numbers.
-    pub windows: Vec<u32>,
+    pub windows: Vec<Window>,
+    pub early_ends: Vec<EarlyEnd>,
 }
 
-/// A `while` whose counter each attempt of some node around it sets afresh, or may set.
-#[derive(Debug)]
+/// A `while` whose counter each attempt of some node around it sets afresh, or may set. A [window](Loops::windows) whose keys may
+/// have been emptied is one too.
+#[derive(Debug, Default)]
 pub(crate) struct CountedLoop {
     pub id: u32,
     /// The innermost `retry`, reactive composite or saga that always starts the loop over.
@@ -41,7 +43,22 @@ pub(crate) struct CountedLoop {
     pub can_go_on: bool,
     /// The keys that make up the counter, if only their values can show whether it has been reset.
     pub compared_keys: Vec<String>,
+    /// Whether an attempt starts the loop over if those keys have no digests.
+    pub starts_over_if_unsure: bool,
     pub unclear_counter: Option<UnclearCounter>,
+}
+
+/// A `while` whose round has had all its effects once it changes the condition, but may go on, as with a pause.
+///
+/// An attempt at such a round would reuse the effects and change the condition again, and so leave out a round. So the
+/// round's work ends with that change.
+#[derive(Debug)]
+pub(crate) struct EarlyEnd {
+    pub id: u32,
+    /// The first node that can write a key of the condition.
+    pub writer: u32,
+    /// The keys of the condition that the loop writes.
+    pub keys: Vec<String>,
 }
 
 /// The keys of a condition, of which an attempt resets only some, in a loop whose effects read none of them.
@@ -83,6 +100,17 @@ impl Tick<'_> {
     #[inline]
     pub(crate) fn counted_loop(&self, id: u32) -> Option<&CountedLoop> {
         self.run.work.as_ref()?.loops.counted.iter().find(|counted| counted.id == id)
+    }
+
+    /// If the `while` of this `id` has an [`EarlyEnd`], its writer, and the digest of its keys.
+    #[inline]
+    pub(crate) fn look_for_early_end(
+        &self,
+        id: &NodeId,
+        mut digest_of: impl FnMut(&str) -> Option<u64>,
+    ) -> Option<(u32, u64)> {
+        let end = self.run.work.as_ref()?.loops.early_ends.iter().find(|it| it.id == id.index())?;
+        Some((end.writer, digest_of_all(&end.keys, &mut digest_of)?))
     }
 
     /// Notes that the `while` of this `id` has stopped after `rounds` rounds.
@@ -127,6 +155,7 @@ impl Tick<'_> {
             round = match (bookmark, alike.first()) {
                 (Some(bookmark), _) if alike.contains(&bookmark) => bookmark,
                 (_, Some(earliest)) => *earliest,
+                _ if counter.is_none() && counted.starts_over_if_unsure => 0,
                 (bookmark, None) => bookmark.unwrap_or(0),
             };
             if let Some(unclear) = counted.unclear_counter.as_ref().filter(|_| alike.is_empty())

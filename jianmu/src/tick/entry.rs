@@ -37,6 +37,14 @@ impl Entry {
         }
     }
 
+    /// Notes that the function of the leaf `id` has returned. Only the leaf's caller can tell whether that is a failure.
+    #[inline]
+    pub(crate) fn note_return(&self, id: &NodeId, tick: &mut Tick<'_>) {
+        if let Some(work) = &mut tick.run.work {
+            work.last_returned = self.get().map(|entry| (id.index(), entry));
+        }
+    }
+
     /// Passes on to the trees inside the leaf that a halt is waiting for them, if one is. Says whether one is.
     #[inline]
     pub(crate) fn pass_on_stop(&self, tick: &Tick<'_>) -> bool {
@@ -92,6 +100,17 @@ impl Entry {
         if progress.is_restoring() {
             progress.run.shared().journal.restore_lingering_trees(entry, &trees);
             progress.run.set_leaf_lingering(entry, id, trees.iter().map(|it| it.1).max());
+        }
+    }
+}
+
+impl Tick<'_> {
+    /// Tells the journal that the leaf `id` has failed, if its function has just returned.
+    #[cold]
+    pub(crate) fn note_failed_function(&mut self, id: &NodeId) {
+        let returned = self.run.work.as_mut().and_then(|work| work.last_returned.take());
+        if let Some((_, entry)) = returned.filter(|(leaf, _)| *leaf == id.index()) {
+            self.run.shared().journal.note_failed_leaf(entry);
         }
     }
 }

@@ -29,6 +29,8 @@ pub(crate) struct Work {
     pub lingering: Lingering,
     /// The loop whose round a `shield` or a `saga` has just finished, while a halt was waiting for that node.
     pub finished_loop: Option<u32>,
+    /// The id and the entry of the last async function with a `Ctx` that has returned.
+    pub last_returned: Option<(u32, u64)>,
     /// Why the whole tree is being stopped, if it is.
     pub run_stop: Option<RunStop>,
 }
@@ -141,10 +143,21 @@ impl Tick<'_> {
         if self.run.tree().is_some_and(|tree| tree.is_in_choice(id.index())) {
             journal.note_acts_of_round(round.clone(), id.index());
         }
-        let path_of =
-            |leaf| self.run.shared().path(self.run.within.as_deref(), leaf, &self.run.items);
-        journal.ask_about_dropped_signals(round.clone(), path_of);
+        journal.ask_about_halted_signals(round.clone(), |leaf| self.path_of(leaf));
         journal.end_work(round);
+    }
+
+    /// Says that a round or an item of the node `id` is over, and is remembered. Nothing comes back to a branch that a
+    /// guard has halted in it.
+    #[inline(never)]
+    pub(crate) fn end_remembered_round(&self, id: &NodeId) {
+        if let Some(round) = self.region_below(id) {
+            self.run.shared().journal.ask_about_halted_signals(round, |leaf| self.path_of(leaf));
+        }
+    }
+
+    pub(super) fn path_of(&self, leaf: u32) -> String {
+        self.run.shared().path(self.run.within.as_deref(), leaf, &self.run.items)
     }
 
     /// Makes the next entry of one child of `id` new work.

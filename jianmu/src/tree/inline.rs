@@ -59,7 +59,12 @@ impl Stop {
                 tick.poll_again();
                 Status::Running
             }
-            Err(Self::Failed(reason)) => tick.fail_for(id, reason),
+            Err(Self::Failed(reason)) => {
+                if !quiet {
+                    tick.note_failed_function(id);
+                }
+                tick.fail_for(id, reason)
+            }
             Err(Self::FailedInside) => Status::Failure,
         };
         if !(quiet && status == Status::Success) && tick.run.has_listeners.get() {

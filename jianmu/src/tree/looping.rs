@@ -4,7 +4,8 @@
 //! cancellation always get their turn. Finishing or being halted clears the count.
 //!
 //! The tries of a `retry` are attempts at the same work. Every other round is work of its own: that of a
-//! `repeat(n)` is remembered by its number. Any other round is forgotten when it ends, unless the loop succeeds with it.
+//! `repeat(n)` is remembered by its number. So is that of a loop which another attempt
+//! may [start over](crate::tick::windows). Any other round is forgotten when it ends, unless the loop succeeds with it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -119,10 +120,17 @@ impl Rounds {
         }
     }
 
+    fn status_to_go_round(self) -> Status {
+        match self {
+            Self::Repeat(_) | Self::Forever => Status::Success,
+            Self::Retry(_) | Self::RetryAfresh(_) | Self::UntilSuccess(_) => Status::Failure,
+        }
+    }
+
     /// Whether a later attempt finds each round again by its number.
     fn are_numbered(self, id: &NodeId, run: &RunState) -> bool {
         let Some(work) = &run.work else { return false };
-        matches!(self, Self::Repeat(_)) || work.loops.windows.contains(&id.index())
+        matches!(self, Self::Repeat(_)) || work.loops.windows.iter().any(|it| it.id == id.index())
     }
 
     /// Whether going round is only polling, given that round number `round` changed nothing.
@@ -152,6 +160,30 @@ pub trait Abort<S>: Send + 'static {
 
     /// Whether the loop must fail now.
     fn holds(&self, state: &mut S) -> bool;
+
+    /// The digest of a named key that the loop uses.
+    fn digest_of(&self, _state: &mut S, _key: &str) -> Option<u64> {
+        None
+    }
+}
+
+/// The abort condition `A`, with a closure `D` that gives the digests of the loop's keys.
+#[derive(Debug)]
+pub struct WithDigests<A, D>(pub A, pub D);
+
+impl<S, A: Abort<S>, D: Fn(&mut S, &str) -> Option<u64> + Send + 'static> Abort<S>
+    for WithDigests<A, D>
+{
+    const EXISTS: bool = A::EXISTS;
+
+    #[inline]
+    fn holds(&self, state: &mut S) -> bool {
+        self.0.holds(state)
+    }
+
+    fn digest_of(&self, state: &mut S, key: &str) -> Option<u64> {
+        (self.1)(state, key)
+    }
 }
 
 /// No abort condition.
@@ -181,6 +213,8 @@ pin_project! {
         backoff: Backoff,
         abort: A,
         finished_rounds: u64,
+        // The number by which another attempt finds the present round, if rounds are numbered.
+        round_number: u64,
         pause: Timer,
         child_running: bool,
         round_changed: bool,
@@ -199,6 +233,7 @@ impl<A, N> Loop<A, N> {
             backoff,
             abort,
             finished_rounds: 0,
+            round_number: 0,
             pause: Timer::default(),
             child_running: false,
             round_changed: false,
@@ -209,6 +244,7 @@ impl<A, N> Loop<A, N> {
 
     fn advance<S>(self: Pin<&mut Self>, state: &mut S, tick: &mut Tick<'_>) -> Status
     where
+        A: Abort<S>,
         N: Node<S>,
     {
         let this = self.project();
@@ -229,12 +265,27 @@ impl<A, N> Loop<A, N> {
         }
         let is_in_frame = this.rounds.are_numbered(this.id, tick.run);
         if is_in_frame {
-            tick.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));
+            if !*this.child_running {
+                match tick.begin_round(this.id, *this.round_number, |key| {
+                    this.abort.digest_of(state, key)
+                }) {
+                    Ok(number) => *this.round_number = number,
+                    Err(reason) => return tick.fail_for(this.id, reason),
+                }
+            }
+            tick.run.enter_frame(Frame(this.id.index(), *this.round_number));
         }
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.child.tick(state, tick)));
         if is_in_frame {
+            // The next attempt is another at a round that has ended the loop.
+            let is_over =
+                status == this.rounds.status_to_go_round() && !tick.forgets_idle_round(this.id);
+            if is_over {
+                tick.end_remembered_round(this.id);
+            }
             tick.run.leave_frame();
+            *this.round_number = this.round_number.saturating_add(is_over.into());
         } else if matches!(this.rounds, Rounds::Forever) && tick.has_round_finished_late(this.id) {
             tick.end_round(this.id);
         } else if status == Status::Failure && matches!(this.rounds, Rounds::Forever) {
@@ -257,6 +308,9 @@ impl<A, N> Loop<A, N> {
         *this.finished_rounds = this.finished_rounds.saturating_add(1);
         let round = *this.finished_rounds;
         if let Some(status) = this.rounds.end(round, status, this.id, tick) {
+            if is_in_frame && status == Status::Success {
+                tick.end_window(this.id);
+            }
             return status;
         }
         let (pause, changed) = (this.backoff.after(round), std::mem::take(this.round_changed));
@@ -330,6 +384,7 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
         }
         this.pause.clear();
         this.postponed.clear();
+        tick.leave_bookmark(this.id, std::mem::take(this.round_number));
         (*this.finished_rounds, *this.round_changed) = (0, false);
     }
 
@@ -338,11 +393,18 @@ impl<S, A: Abort<S>, N: Node<S>> Node<S> for Loop<A, N> {
         let mut stored = (*this.finished_rounds, *this.child_running);
         progress.value(this.id, &mut stored);
         (*this.finished_rounds, *this.child_running) = stored;
+        let is_numbered = this.rounds.are_numbered(this.id, progress.run);
+        if is_numbered && progress.is_restoring() {
+            *this.round_number = *this.finished_rounds;
+        }
+        if is_numbered && (progress.is_restoring() || this.round_number != this.finished_rounds) {
+            progress.field(this.id, "round-number", this.round_number);
+        }
         if A::EXISTS {
             this.postponed.persist(this.id, progress);
         }
-        if *this.child_running && this.rounds.are_numbered(this.id, progress.run) {
-            progress.run.enter_frame(Frame(this.id.index(), *this.finished_rounds));
+        if *this.child_running && is_numbered {
+            progress.run.enter_frame(Frame(this.id.index(), *this.round_number));
             this.child.persist(progress);
             progress.run.leave_frame();
         } else if *this.child_running {

@@ -27,6 +27,8 @@ pin_project! {
         // It stays 0 unless rounds are remembered.
         round: u64,
         is_in_round: bool,
+        // Whether the round's work has come to an `EarlyEnd`.
+        has_ended_early: bool,
         round_changed: bool,
         choice: &'static Choice,
         choose: F,
@@ -39,8 +41,18 @@ pin_project! {
 impl<F, D, N> While<F, D, N> {
     /// An idle one.
     pub fn new(choice: &'static Choice, choose: F, body: N, digest_of: D) -> Self {
-        let (id, round, is_in_round, round_changed) = Default::default();
-        Self { id, round, is_in_round, round_changed, choice, choose, digest_of, body }
+        let (id, round, is_in_round, has_ended_early, round_changed) = Default::default();
+        Self {
+            id,
+            round,
+            is_in_round,
+            has_ended_early,
+            round_changed,
+            choice,
+            choose,
+            digest_of,
+            body,
+        }
     }
 }
 
@@ -71,12 +83,29 @@ where
             }
         }
         tick.run.enter_frame(Frame(this.id.index(), *this.round));
+        let has_ended_early = was_in_round && *this.has_ended_early;
+        let before = if has_ended_early {
+            None
+        } else {
+            tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key))
+        };
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
-        let is_finished = status == Status::Success || tick.has_round_finished_late(this.id);
+        let ends_early = before.is_some_and(|(writer, _)| {
+            let is_past_writer = status == Status::Running
+                || (status == Status::Failure && tick.run.cause.node > writer);
+            is_past_writer
+                && tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key)) != before
+        });
+        *this.has_ended_early = has_ended_early || ends_early;
+        let is_finished =
+            (status == Status::Success || tick.has_round_finished_late(this.id) || ends_early)
+                && !has_ended_early;
         let is_counted =
             is_finished && tick.counts_round(this.id, |key| (this.digest_of)(state, key));
-        if is_finished && !is_counted {
+        if is_counted {
+            tick.end_remembered_round(this.id);
+        } else if is_finished {
             tick.end_round(this.id);
         }
         tick.run.leave_frame();
@@ -112,6 +141,9 @@ where
         let mut stored = (*this.round, *this.is_in_round);
         progress.value(this.id, &mut stored);
         (*this.round, *this.is_in_round) = stored;
+        if *this.is_in_round && (*this.has_ended_early || progress.is_restoring()) {
+            progress.field(this.id, "ended-early", this.has_ended_early);
+        }
         if *this.is_in_round {
             progress.run.enter_frame(Frame(this.id.index(), *this.round));
             this.body.persist(progress);

@@ -201,6 +201,9 @@ where
             return Err(Stop::Waiting);
         };
         this.future.set(None);
+        if C::EXISTS {
+            this.entry.note_return(id, tick);
+        }
         this.entry.end(tick);
         held.ctx.leave();
         if is_stopping {

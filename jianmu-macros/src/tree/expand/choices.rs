@@ -12,7 +12,7 @@ use super::expressions::read_wires;
 use super::keys::{Need, Visit, absent};
 use super::{Built, Expander};
 use crate::tokens::at;
-use crate::tree::ast::{Arm, Choice, Key, Keyword, Node, SlotKind, Subject};
+use crate::tree::ast::{Arm, Choice, Key, Keyword, Node, SlotKind, Subject, Use};
 use crate::tree::parse::{is_on_text, is_variable};
 
 impl Expander<'_> {
@@ -43,7 +43,7 @@ impl Expander<'_> {
         let choose = self.scope.with_keys(&quote!(#first #choose));
         let (form, arms, digester) = match (choice.keyword, &choice.arms[..]) {
             (Keyword::While, [body]) => {
-                (quote!(While), self.node(&body.node), self.key_digester(node))
+                (quote!(While), self.node(&body.node), self.key_digester(node, node.uses()))
             }
             _ => (quote!(Switch), self.children(&node.children()), TokenStream::new()),
         };
@@ -59,12 +59,12 @@ impl Expander<'_> {
         }
     }
 
-    /// A closure that gives the digest of any key that the `while` of `node` uses and does not own.
-    fn key_digester(&mut self, node: &Node) -> TokenStream {
+    /// A closure that gives the digest of any key of these `uses` that `node` does not own.
+    pub(super) fn key_digester(&mut self, node: &Node, uses: Vec<Use<'_>>) -> TokenStream {
         let owned = Vec::from_iter(node.descendants().into_iter().flat_map(|it| &it.owned));
         let is_owned = |key: &Key| owned.iter().any(|it| it.slot == key.slot);
         let mut keys = BTreeMap::new();
-        for used in node.uses().into_iter().filter(|used| !is_owned(used.key)) {
+        for used in uses.into_iter().filter(|used| !is_owned(used.key)) {
             keys.entry(used.key.stored_name()).or_insert(used.key);
         }
         let tests = TokenStream::from_iter(keys.into_iter().map(|(name, key)| {

@@ -7,7 +7,7 @@ use syn::spanned::Spanned;
 use super::advice::{FOR_AN_AMOUNT, with_advice};
 use super::{Built, Expander};
 use crate::tokens::at;
-use crate::tree::ast::{Amount, Decorator, Kind, Loop, LoopKind, Node};
+use crate::tree::ast::{Amount, Decorator, Kind, Loop, LoopKind, Node, Use};
 
 impl Expander<'_> {
     pub(super) fn decorator(&mut self, decorator: &Decorator, child: &Node, span: Span) -> Built {
@@ -24,7 +24,7 @@ impl Expander<'_> {
                 let limit = self.duration(limit, span);
                 (quote!(Timeout), quote!(__j::Downtime::Counts, #limit,))
             }
-            Decorator::Loop(looping) => (quote!(Loop), self.loop_arguments(looping, span)),
+            Decorator::Loop(looping) => (quote!(Loop), self.loop_arguments(looping, child, span)),
         };
         self.node(child).wrap(|child| quote!(__j::#node::new(#arguments #child)))
     }
@@ -32,6 +32,7 @@ impl Expander<'_> {
     fn loop_arguments(
         &mut self,
         Loop { kind, count, backoff, abort, is_afresh }: &Loop,
+        body: &Node,
         span: Span,
     ) -> TokenStream {
         let variant = match kind {
@@ -50,8 +51,16 @@ impl Expander<'_> {
             ),
             None => quote!(::core::default::Default::default()),
         };
-        let abort =
+        let mut abort =
             abort.as_ref().map_or_else(|| quote!(__j::NeverAbort), |abort| self.abort(abort));
+        // Such a loop may collect messages in a key.
+        let has_fresh_rounds =
+            *is_afresh || matches!(kind, LoopKind::UntilSuccess | LoopKind::Forever);
+        let written = Vec::from_iter(body.uses().into_iter().filter(Use::writes));
+        if has_fresh_rounds && !written.is_empty() {
+            let digester = self.key_digester(body, written);
+            abort = quote!(__j::WithDigests(#abort, #digester));
+        }
         quote_spanned!(span=> __j::Rounds::#variant #((#count))*, #backoff, #abort,)
     }
 

@@ -42,7 +42,8 @@ pub(super) fn with_origins(
     keys
 }
 
-/// A `while`, as one node around it sees it.
+/// A loop, as one node around it sees it.
+#[derive(Clone, Copy)]
 pub(super) struct Loop<'a> {
     pub shape: &'a Shape,
     pub id: usize,

@@ -8,21 +8,25 @@
 //! The tree does not always show a reset: a node may hold the counter as `&mut`, or an `if` may skip the assignment. The
 //! engine then compares the counter's value with those at which the earlier rounds began.
 
+mod early_ends;
 mod flow;
 pub(crate) mod memory;
-pub(super) mod windows;
+pub(crate) mod windows;
 
 use std::collections::BTreeSet;
 
 use jianmu_rules::{Decorator, Mode};
 
+use self::early_ends::early_end_of;
 use self::flow::{Loop, Write, is_among, with_origins};
+use self::windows::{Entering, window_at};
 use super::matching::Matching;
 use super::shape::{Form, FullKey, Shape};
 use crate::core::description::binding::{Binding, Name};
 use crate::core::description::writers::ATTEMPTERS;
 use crate::core::description::{DescribedNode, Description};
 use crate::tick::counted::{CountedLoop, Loops, UnclearCounter};
+use crate::tick::windows::Window;
 
 /// Whether something outside a tree can make another attempt at the tree's work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,25 +44,51 @@ pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
         _ => false,
     };
     let has = |kinds: &[&str]| tree.entries().iter().any(|node| kinds.contains(&node.info.kind));
-    let may_have_window =
-        || has(&["repeat_forever", "loop_until_success"]) && has(&["receive", "receive_mail"]);
+    let is_fresh = |node: &DescribedNode| {
+        node.info.tries_afresh || node.is_one_of(&["repeat_forever", "loop_until_success"])
+    };
+    let may_have_window = || {
+        tree.entries().iter().any(is_fresh)
+            && (has(&["receive", "receive_mail"]) || has(&ATTEMPTERS))
+    };
     if !(tree.entries().iter().any(tests_keys) || may_have_window()) {
         return Loops::default();
     }
     let shape = Shape::of(tree);
-    let counted = counted_loops_of(&shape, outer);
+    let mut counted = counted_loops_of(&shape, outer);
     let ports = |id| Loop { shape: &shape, id, attempter: 0 }.counter_ports(&counted);
     let is_loop =
         |id: &usize| matches!(shape.form(*id), Form::Loop(Decorator::While | Decorator::Repeat(_)));
     let counter_ports = shape.branch(0).filter(is_loop).flat_map(ports).collect();
-    let windows = shape.branch(0).filter(|id| windows::is_window(&shape, *id));
-    Loops { windows: windows.map(|id| id as u32).collect(), counter_ports, counted }
+    let mut windows = Vec::new();
+    for (id, window) in shape.branch(0).filter_map(|id| Some((id as u32, window_at(&shape, id)?))) {
+        let takes_messages = Loop { shape: &shape, id: id as usize, attempter: 0 }.takes_messages();
+        windows.push(Window { id, takes_messages });
+        if let Entering::ComparesKeys(compared_keys) = window {
+            counted.push(CountedLoop {
+                id,
+                can_go_on: true,
+                compared_keys,
+                starts_over_if_unsure: true,
+                ..CountedLoop::default()
+            });
+        }
+    }
+    let early_ends = whiles(&shape).filter_map(|id| early_end_of(&shape, id)).collect();
+    Loops { windows, early_ends, counter_ports, counted }
 }
 
 /// The nearest `retry`, reactive composite or saga around the node `id`, which can enter it again for the same work.
 pub(super) fn attempter_of(shape: &Shape, id: usize) -> Option<usize> {
     let mut around = shape.ancestors(id);
     around.find(|it| !shape.nodes[*it].is_function && ATTEMPTERS.contains(&&*shape.nodes[*it].kind))
+}
+
+/// The keys that one round of the loop `id` leaves for the next.
+pub(super) fn carried_keys(shape: &Shape, id: usize) -> Vec<FullKey> {
+    let looping = Loop { shape, id, attempter: 0 };
+    let written = shape.branch(id).flat_map(|node| looping.writes(node)).map(|write| write.key);
+    written.filter(|key| looping.outlasts_round(key)).collect()
 }
 
 /// The `while`s with effects whose rounds one of the two trees remembers and the other does not: each old loop, with
@@ -110,6 +140,7 @@ fn counted_loops_of(shape: &Shape, outer: OuterAttempts) -> Vec<CountedLoop> {
             starts_over_with_tree,
             can_go_on,
             compared_keys,
+            starts_over_if_unsure: false,
             unclear_counter,
         })
     };

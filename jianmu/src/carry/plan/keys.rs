@@ -1,6 +1,6 @@
 //! Whether a run has the keys that the rest of the new tree needs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use jianmu_rules::Mode;
 
@@ -78,29 +78,6 @@ impl Change<'_> {
                     position.and_then(|position| results(old, was).into_iter().nth(position));
                 before.is_some_and(|before| before.name != key.name)
             })
-    }
-
-    /// The keys that a running subtree is now to change through a `&mut` port, in place of the keys that hold its work so far.
-    pub(super) fn rebound_ports(&self, run: &Run<'_>, plan: &Plan) -> Vec<Need> {
-        let Matching { old, new, .. } = self.matching;
-        let held_keys = |shape: &Shape, id: usize| {
-            let ports = shape.nodes[id].bindings.iter().filter_map(|binding| {
-                let used = binding.key_use().filter(|used| used.mode == Mode::Hold)?;
-                Some((binding.port.clone(), shape.follow(id, &used.key).ok()?))
-            });
-            BTreeMap::from_iter(ports.filter(|(_, key)| key.subtree.is_none()))
-        };
-        let subtrees = plan.inherited.iter().filter(|(_, was)| old.branch(was.node).len() > 1);
-        let needs = subtrees.flat_map(|(is, was)| {
-            let mut before = held_keys(old, was.node);
-            // A key that is gone has been renamed or converted.
-            before.retain(|_, key| run.keys.is_in_state(split_key(&key.name).0));
-            let rebound = held_keys(new, is.node)
-                .into_iter()
-                .filter(move |(port, key)| before.get(port).is_some_and(|it| it != key));
-            rebound.map(|(_, key)| Need { key, reader: is.clone(), is_optional: false })
-        });
-        needs.filter(|_| !old.is_v1).collect()
     }
 
     fn is_certainly_written(&self, run: &Run<'_>, key: &FullKey) -> bool {

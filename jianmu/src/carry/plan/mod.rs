@@ -3,6 +3,7 @@
 mod arms;
 mod keys;
 mod locals;
+mod moved_work;
 mod placing;
 mod sagas;
 mod turns;
@@ -220,7 +221,7 @@ impl<'a> Change<'a> {
             (plan.position.ended, plan.passed_over) = (ended, passed_over);
             let mut missing = proof::needs(new, &plan.position, &self.new_inputs);
             missing.retain(|need| !self.has_key(run, &plan, need));
-            missing.extend(self.rebound_ports(run, &plan));
+            missing.extend(self.moved_work(run, &plan));
             let can_supply =
                 |key: &FullKey| key.subtree.is_none() && self.advice.supplies.contains(&key.name);
             plan.supplied = missing

@@ -61,6 +61,8 @@ pub(crate) struct Marks {
     pub proves_key: bool,
     /// It is a `repeat(0)`.
     pub has_no_rounds: bool,
+    /// It is a `retry(n, afresh)`.
+    pub tries_afresh: bool,
 }
 
 /// How a node keeps its progress, and goes through its children.
@@ -127,6 +129,7 @@ impl Shape {
             let marks = Marks {
                 waits: is_leaf && entry.info.can_run_on,
                 has_effects: is_leaf && entry.info.uses_ctx,
+                tries_afresh: entry.info.tries_afresh,
                 has_chat: is_leaf
                     && entry.info.uses_ctx
                     && entry.info.ports.iter().any(|port| port.merges),

@@ -34,13 +34,14 @@ pub(super) const WHOLE: &str = "whole";
 pub(super) const ITEM: &str = "item";
 
 impl Marks {
-    pub(super) fn by_name(&mut self) -> [(&'static str, &mut bool); 5] {
+    pub(super) fn by_name(&mut self) -> [(&'static str, &mut bool); 6] {
         [
             ("waits", &mut self.waits),
             ("effects", &mut self.has_effects),
             ("chat", &mut self.has_chat),
             ("key_is_set", &mut self.proves_key),
             ("no_rounds", &mut self.has_no_rounds),
+            ("afresh", &mut self.tries_afresh),
         ]
     }
 }

@@ -205,6 +205,10 @@ impl Description {
         self.lineage(id).any(|entry| entry.is_undo || self.has_undo(entry))
     }
 
+    pub fn is_in_undo(&self, id: u32) -> bool {
+        self.lineage(id).any(|entry| entry.is_undo)
+    }
+
     /// Whether `node` is a step of a saga, and has an undo.
     pub fn has_undo(&self, node: &DescribedNode) -> bool {
         self.get(node.end).is_some_and(|next| next.is_undo && next.parent == node.parent)

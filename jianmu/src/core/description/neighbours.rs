@@ -79,14 +79,24 @@ impl Description {
 
     /// Whether the `sequence` runs the leaf `id` only under a condition, or only after another node has failed.
     pub fn is_conditional_in(&self, sequence: u32, id: u32) -> bool {
-        self.ways_down_to(id, Some(sequence)).any(|(parent, node, child)| match node.composite() {
-            Some(Composite::Arms) => true,
-            Some(Composite::Fallbacks) => child > parent + 1,
-            Some(Composite::Sequence) => {
-                self.nodes_in(parent + 1..child).iter().any(|it| it.is_one_of(&["check", "invert"]))
-            }
-            None => false,
-        })
+        self.conditions_in(sequence, id).next().is_some()
+    }
+
+    /// The nodes below the `sequence` that make the leaf `id` conditional.
+    fn conditions_in(&self, sequence: u32, id: u32) -> impl Iterator<Item = (u32, &DescribedNode)> {
+        let is_condition =
+            |(parent, node, child): &(u32, &DescribedNode, u32)| match node.composite() {
+                Some(Composite::Arms) => true,
+                Some(Composite::Fallbacks) => *child > parent + 1,
+                Some(Composite::Sequence) => self
+                    .nodes_in(parent + 1..*child)
+                    .iter()
+                    .any(|it| it.is_one_of(&["check", "invert"])),
+                None => false,
+            };
+        self.ways_down_to(id, Some(sequence))
+            .filter(is_condition)
+            .map(|(outer, node, _)| (outer, node))
     }
 
     /// Whether the `sequence` can leave out the leaf `id` for any reason but that its job is done.
@@ -127,18 +137,46 @@ impl Description {
         })
     }
 
-    /// Whether the leaf `reader` reads a key in which the leaf `writer` stores its result.
-    pub fn reads_result_of(&self, reader: u32, writer: u32) -> bool {
-        self.reads_from(reader, writer..writer + 1)
+    /// Tells of a later leaf of the `sequence` whether its input may show that the leaf `id` has failed. Such an input comes,
+    /// through any nodes between, from the results of `id` or from what its fallbacks write. A list of the items that have
+    /// failed is an example.
+    pub fn sees_failure_of(&self, sequence: u32, id: u32) -> impl Fn(u32) -> bool {
+        let mut sources = vec![id];
+        let mut end = id + 1;
+        for (outer, node, child) in self.ways_down_to(id, Some(sequence)) {
+            if node.info.is_function || (node.is_one_of(&["for_each"]) && !node.info.skips_failures)
+            {
+                sources.push(outer);
+            } else if node.composite() == Some(Composite::Fallbacks) {
+                sources.extend(self.get(child).map_or(node.end, |child| child.end)..node.end);
+            }
+            end = node.end;
+        }
+        for later in end..self.get(sequence).map_or(end, |sequence| sequence.end) {
+            let is_in_source =
+                self.get(later).and_then(|it| it.parent).is_some_and(|it| sources.contains(&it));
+            if is_in_source
+                || sources.iter().any(|source| self.reads_from(later, *source..source + 1))
+            {
+                sources.push(later);
+            }
+        }
+        move |leaf| sources.contains(&leaf)
     }
 
-    /// Whether the leaf `reader`, or a loop around it, reads what the `sequence` writes only if the leaf `id` fails. A list
-    /// of the items that have failed is such a key.
-    pub fn depends_on_fallback_of(&self, sequence: u32, reader: u32, id: u32) -> bool {
-        let choices = self.neighbours_of(id).take_while(|it| it.parent > sequence);
-        choices.filter(|it| it.composite == Composite::Fallbacks).any(|choice| {
-            let around = self.ways_down_to(reader, Some(sequence)).map(|(outer, ..)| outer);
-            around.chain([reader]).any(|node| self.reads_from(node, choice.after.clone()))
+    /// Whether the `sequence` runs the leaf `id` under a condition that the earlier leaf `cause` may have changed. An `if` on
+    /// keys that nothing has written since `cause` began is no such condition.
+    pub fn is_conditional_on(&self, sequence: u32, id: u32, cause: u32) -> bool {
+        let start =
+            self.ways_down_to(cause, Some(sequence)).last().map_or(cause, |(outer, ..)| outer);
+        let may_have_changed = |choice: u32, node: &DescribedNode| {
+            node.info.wires.is_empty()
+                || self.nodes_in(start..choice).iter().any(|it| it.info.is_hand_written())
+                || self.reads_from(choice, start..choice)
+        };
+        let mut conditions = self.conditions_in(sequence, id);
+        conditions.any(|(choice, node)| {
+            node.composite() != Some(Composite::Arms) || may_have_changed(choice, node)
         })
     }
 

@@ -173,13 +173,18 @@ impl<'a> Effect<'a> {
         Ok(recorded_stage)
     }
 
-    /// The recorded error, if the step has failed more often before a resume than its code has been told since.
+    /// The recorded error, if this very try has failed before a resume.
     fn replay_failure(&self, table: &mut Table) -> Option<StoredError> {
-        let is_resumed = table.has_other_attempts && self.owner != Owner::Itself;
-        let record = is_resumed.then(|| table.records.get_mut(self.key_in_leaf()))??;
-        let error = record.error().filter(|_| record.input == self.input && !record.is_earlier)?;
-        record.replays_due = record.replays_due.checked_sub(1)?;
+        let record = table.records.get_mut(self.key_in_leaf())?;
+        let is_replay = record.input == self.input && !self.is_again;
+        let error = record.error_of_try(self.failures).filter(|_| is_replay)?;
+        record.is_replay_due = false;
         Some(error)
+    }
+
+    /// The error that the effect had in an earlier attempt, if it has not run since.
+    fn error_of_earlier_attempt(&self, table: &Table) -> Option<StoredError> {
+        table.records.get(&self.key_in_leaf().of_failure())?.error_of_try(0)
     }
 
     /// Asks the host whether a new effect is to run. That answer does not replace an approval that the effect needs.
@@ -262,10 +267,9 @@ impl<'a> Effect<'a> {
                 format!("it has succeeded, but {why}")
             }
             Stage::Denied(reason) if is_replay || is_kept_for_work => {
-                return Ok(RecordedStage::Denied(reason.clone()));
-            }
-            Stage::Failed(_) | Stage::FailedFatally(_) if is_replay => {
-                return Ok(record.error().map_or(RecordedStage::New, RecordedStage::Failed));
+                // The host has chosen the way of the earlier attempt, and the same error leads the code there.
+                let error = self.error_of_earlier_attempt(table).map(RecordedStage::Failed);
+                return Ok(error.unwrap_or_else(|| RecordedStage::Denied(reason.clone())));
             }
             Stage::Refused(reason) if is_replay => {
                 return Ok(RecordedStage::Refused(reason.clone()));
@@ -369,6 +373,9 @@ impl<'a> Recorded<'a> {
                 table.edit(&effect.key, |record| record.saga_step = effect.cx.saga_step);
                 table.tell_saga(&effect.key, Some(Trace::Happened));
             }
+            if is_from_host {
+                table.edit(&effect.key, |record| record.decision = None);
+            }
             // A call whose result has reached the model is finished, and no later call takes it up.
             if is_from_host && effect.lifetime == Lifetime::ModelsCall {
                 table.set_stage(&effect.key, Stage::Done(result));
@@ -390,7 +397,16 @@ impl<'a> Recorded<'a> {
     /// Asks the host, because the result cannot be used. Failing instead would let a `retry` repeat the effect.
     pub async fn doubt(self, intent: Intent<'_>, why: &str) -> Found<'a> {
         let Self { effect, .. } = self;
-        effect.journal().change(|table| effect.put_to_host(table, intent, why));
+        effect.journal().change(|table| {
+            let mut note = why.to_owned();
+            table.edit(&effect.key, |record| {
+                if let Some((doubt, reason)) = record.decision.take().map(|it| *it) {
+                    record.doubt = doubt;
+                    note = format!("{why}; {reason}");
+                }
+            });
+            effect.put_to_host(table, intent, &note);
+        });
         effect.look_up(intent).await
     }
 

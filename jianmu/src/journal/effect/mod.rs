@@ -17,13 +17,14 @@ mod stand_ins;
 use serde_json::Value;
 
 pub(crate) use self::look_up::Found;
+pub(crate) use self::model_call::CallKey;
 pub(crate) use self::run::Begun;
 pub(crate) use self::run::Cleared;
 use super::Journal;
 use super::answers::Asking;
 use super::call_identity::CallIdentity;
 use super::claim::{Activity, ClaimId};
-use super::ctx::Ctx;
+use super::ctx::{Ctx, Uses};
 use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::table::Table;
@@ -85,6 +86,8 @@ pub(crate) struct Effect<'a> {
     is_again: bool,
     /// The name under which its context counts it, if a failure lets it come up again.
     counted_as: Option<String>,
+    /// How many of its errors its code has been given, which is the number of this try.
+    failures: u64,
     claim: Option<ClaimId>,
     has_record: bool,
     /// Whether it has taken up an earlier call of a model, and the model is to be told so.
@@ -116,6 +119,7 @@ impl<'a> Effect<'a> {
             owner: Owner::Nobody,
             is_again: false,
             counted_as: None,
+            failures: 0,
             claim: None,
             has_record: false,
             is_taken_up: false,
@@ -174,13 +178,15 @@ impl<'a> Effect<'a> {
         self
     }
 
-    pub(super) fn counted_as(mut self, name: String) -> Self {
+    pub(super) fn counted_as(mut self, name: String, uses: Uses) -> Self {
         self.counted_as = Some(name);
+        self.failures = uses.failures;
         self
     }
 
     pub(super) fn is_recorded(&self) -> bool {
-        self.journal().table().records.contains_key(&self.key)
+        let records = &self.journal().table().records;
+        records.contains_key(&self.key) || records.contains_key(self.key_in_leaf())
     }
 
     /// Whether the journal has a record of it. Guards have had their say in such a call.
@@ -188,8 +194,9 @@ impl<'a> Effect<'a> {
         let table = self.journal().table();
         table.records.get(&self.key).is_some_and(|record| {
             let has_failed = !(record.is_decided() || record.request().is_some());
+            let is_next_try = self.is_again || self.failures > 0;
             let is_kept = record.is_stored() && !matches!(record.stage, Stage::Sent);
-            is_kept && record.input == self.input && !(self.is_again && has_failed)
+            is_kept && record.input == self.input && !(is_next_try && has_failed)
         })
     }
 
@@ -303,7 +310,6 @@ impl<'a> Effect<'a> {
             input: self.input,
             seed,
             was_sent: earlier.is_some_and(|it| it.is_sent() && it.input == self.input),
-            failures: table.failures_of(&self.key),
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };
@@ -311,6 +317,8 @@ impl<'a> Effect<'a> {
             record.written_input = self.other_input;
             record.caller = self.cx.caller;
             record.identity = self.identity.cloned().map(Box::new);
+        } else if self.failures > 0 {
+            record.earlier_errors = table.errors_so_far(&self.key, self.input);
         }
         table.put(self.key.clone(), record);
     }
@@ -371,7 +379,7 @@ impl<'a> Effect<'a> {
     /// Lets the same step come up again in this attempt, as another try at it.
     fn note_failure(&self) {
         if let Some(name) = &self.counted_as {
-            self.cx.uncount_use(name);
+            self.cx.uncount_use(name, self.failures);
         }
     }
 

@@ -36,8 +36,8 @@ impl Effect<'_> {
         let Ok(nothing) = Json::of(&()) else { return };
         table.remember_as(key.entry, &self.cx.place, Acts::Never);
         if table.records.get(key).is_none_or(|note| note.is_earlier || note.result().is_none()) {
-            let note =
-                Record { failures: table.failures_of(key), ..Record::new(Stage::Done(nothing)) };
+            let earlier_errors = table.errors_so_far(key, self.input);
+            let note = Record { earlier_errors, ..Record::new(Stage::Done(nothing)) };
             table.put(key.clone(), Record { lifetime: Lifetime::Work, input: self.input, ..note });
         }
     }

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use super::Found;
 use super::{Effect, Intent, Owner};
-use crate::core::catching::Patterns;
+use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
 use crate::core::future::yield_once;
 use crate::core::layout::Layout;
@@ -97,7 +97,7 @@ impl<'a> Cleared<'a> {
             effect.leave_trace(table);
             effect.leave_note_in_leaf(table);
             if table.has_failures && safety != Safety::Harmless {
-                table.note_failures_with_same_key(effect.key_in_leaf());
+                table.note_earlier_failures(effect.key_in_leaf());
             }
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
@@ -243,12 +243,10 @@ impl<'a> Begun<'a> {
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
             table.has_failures = true;
+            table.note_failed_code(key.entry, &key.scope());
             table.withdraw_doubts_of(self.0.key_in_leaf());
             table.edit(key, |record| record.saga_step = None);
-            table.edit(self.0.key_in_leaf(), |record| {
-                record.patterns = patterns;
-                record.failures = record.failures.saturating_add(1);
-            });
+            table.edit(self.0.key_in_leaf(), |record| record.patterns = patterns);
         });
         self.0.note_failure();
         let mut stage =
@@ -262,6 +260,21 @@ impl<'a> Begun<'a> {
         }
         let is_own_work = self.0.lifetime == Lifetime::ModelsCall;
         self.end(stage, is_own_work)
+    }
+
+    /// As [`cut_off`](Self::cut_off), for a step that has returned an error which says so. Its code goes on with that error.
+    pub fn fail_after_acting(self, message: String) -> Ended<'a> {
+        let error = StoredError {
+            message: message.clone(),
+            patterns: Patterns::default(),
+            is_fatal: false,
+        };
+        let Self(effect) = &self;
+        effect
+            .journal()
+            .table()
+            .edit(effect.key_in_leaf(), |record| record.earlier_errors.add(error));
+        self.cut_off(message)
     }
 
     /// Notes that it was cut off, and may have had its effect. A resume gives a model's call `message`.
@@ -353,6 +366,14 @@ impl<'a> Begun<'a> {
 }
 
 impl Ended<'_> {
+    /// Lets the steps beside it in a `join!` begin, so that they do not seem to come after its failure. In a stored run,
+    /// they have begun while its intent was being stored.
+    pub async fn let_others_begin(&self) {
+        if !self.0.journal().is_attached() {
+            yield_once().await;
+        }
+    }
+
     /// Returns once the end is stored. The caller must then give the result to its code at once.
     pub async fn stored(self) {
         let Self(mut effect) = self;

@@ -33,7 +33,7 @@ impl Record {
     /// Whether it is from an earlier attempt or from before a resume, and the code has not come to it since.
     pub fn is_unreached(&self) -> bool {
         let is_earlier = self.is_earlier || matches!(self.stage, Stage::Settled(_));
-        (is_earlier && !self.is_reached) || (self.replays_due > 0 && self.error().is_none())
+        (is_earlier && !self.is_reached) || (self.is_replay_due && !self.has_failed())
     }
 }
 
@@ -154,7 +154,7 @@ impl Table {
 
     pub fn note_reached(&mut self, key: &Key) {
         let Some(record) = self.records.get_mut(key) else { return };
-        record.replays_due = 0;
+        record.is_replay_due = false;
         // A replay changes nothing that is stored, so a wake does not write the finished steps again.
         if record.is_unreached() {
             self.edit(key, |record| record.is_reached = true);
@@ -174,14 +174,26 @@ impl Table {
         }
     }
 
-    /// Notes which steps with the same step key have failed before the step at `key`, which is about to run. That is how a
-    /// second pass over a list pays in another way for the items that the first pass has failed on.
-    pub fn note_failures_with_same_key(&mut self, key: &Key) {
+    /// Notes which earlier failures the step at `key`, which is about to run, may make up for. It may be a second pass over the
+    /// items that another step has failed on, or the next provider for a step that has so far only failed.
+    pub fn note_earlier_failures(&mut self, key: &Key) {
         let Some(tag) = key.tag() else { return };
         let uses = self.first_uses(key.entry, key.outer_scope()).map(|step| step.with_tag(tag));
-        let has_failed =
-            |other: &Key| self.records.get(other).is_some_and(|it| it.error().is_some());
-        for failed in Vec::from_iter(uses.filter(has_failed)) {
+        // A failure that has not reached the code yet is of a step beside this one.
+        let has_failed = |other: &Key| {
+            self.records.get(other).is_some_and(Record::has_failed)
+                && !self.claims.is_claimed(other)
+        };
+        let mut failures = Vec::from_iter(uses.filter(has_failed));
+        // A few uses stand for all, so that a long loop stays linear. `is_only_success` looks at the rest.
+        let others = self
+            .within(key.entry, key.stem())
+            .filter(|(it, _)| *it != key && it.stem() == key.stem());
+        let others = Vec::from_iter(others.take(4).map(|(other, _)| other));
+        if !others.is_empty() && others.into_iter().all(has_failed) {
+            failures.push(key.clone());
+        }
+        for failed in failures {
             self.note_fallback(key, &failed);
         }
     }
@@ -199,12 +211,30 @@ impl Table {
             BTreeSet::from_iter(records.map(|(key, _)| key.stem()))
         };
         let left_alone = &stems_of(|it| matches!(it.stage, Stage::FailedEarlier))
-            - &stems_of(|it| it.error().is_some());
+            - &stems_of(Record::has_failed);
         let successes = self.within(entry, "").filter(|(key, record)| {
             !record.is_earlier && left_alone.contains(key.stem()) && self.has_happened(key)
         });
         for key in Vec::from_iter(successes.map(|(key, _)| key.clone())) {
             self.note_fallback(&key, &key);
+        }
+    }
+
+    /// Notes that the code in `scope` has returned an error. If only one of its steps has failed, that is the cause. So the
+    /// other uses of that step have not made up for it: they are other items of a batch.
+    pub fn note_failed_code(&mut self, entry: u64, scope: &str) {
+        if self.fallback_steps.is_empty() {
+            return;
+        }
+        let failed = self.within(entry, scope).filter(|(_, it)| {
+            it.has_failed() || it.is_unknown() || matches!(it.stage, Stage::FailedEarlier)
+        });
+        let failed = BTreeSet::from_iter(failed.map(|(key, _)| key.stem().to_owned()));
+        let Some(stem) = failed.first().filter(|_| failed.len() == 1) else { return };
+        for key in self.keys_within(entry, stem) {
+            if key.stem() == stem && self.fallback_steps.contains(&key) {
+                self.edit(&key, |record| record.follows_failure_of.remove(key.own_name()));
+            }
         }
     }
 
@@ -236,14 +266,16 @@ impl Table {
 
     /// Replaces the record at `key`, whose attempt has ended, by a note that its effect has failed, if it has.
     pub fn remove_and_note_failure(&mut self, key: &Key) {
-        let has_failed = self.records.get(key).is_some_and(|record| {
-            matches!(record.stage, Stage::Failed(_) | Stage::FailedFatally(_))
-                && matches!(record.lifetime, Lifetime::Work | Lifetime::Idempotent)
+        let record = self.records.get(key).filter(|record| {
+            matches!(record.lifetime, Lifetime::Work | Lifetime::Idempotent)
+                && !is_operation(&key.name)
         });
+        let error = record.and_then(Record::error);
         self.remove(key);
-        if has_failed && !is_operation(&key.name) {
-            let note = Record::new(Stage::FailedEarlier);
-            self.put(key.of_failure(), Record { lifetime: Lifetime::Work, ..note });
+        if let Some(error) = error {
+            let mut note = Record { lifetime: Lifetime::Work, ..Record::new(Stage::FailedEarlier) };
+            note.earlier_errors.add(error);
+            self.put(key.of_failure(), note);
         }
     }
 }

@@ -43,10 +43,9 @@ impl NewEffect<'_> {
         let is_own_leaf =
             |entry: &u64| table.places.of(*entry).is_some_and(|it| it.leaf() == own.leaf());
         let mut effects = rounds.filter(is_own_leaf).map(|entry| table.effects_of(entry));
-        let success = if tree
-            .get(*looping)
-            .is_some_and(|it| it.is_one_of(&["while", "loop_until_success"]))
-        {
+        let success = if tree.get(*looping).is_some_and(|it| {
+            it.info.tries_afresh || it.is_one_of(&["while", "loop_until_success"])
+        }) {
             effects.next()
         } else if tree.may_skip_items_after(*looping, own.leaf()) {
             effects.find(|it| !it.is_empty())
@@ -82,22 +81,7 @@ impl NewEffect<'_> {
                         && (is_optional || table.has_effect_before(*entry))
                 });
                 if is_optional || self.has_failed_before(table) {
-                    let is_inverted = tree.is_inverted_in(parent, beside.leaf);
-                    let may_stand_in = |leaf| {
-                        is_inverted
-                            || tree.is_conditional_in(parent, leaf)
-                            || tree.reads_result_of(leaf, beside.leaf)
-                            || tree.depends_on_fallback_of(parent, leaf, beside.leaf)
-                    };
-                    if beside
-                        .neighbours
-                        .after
-                        .clone()
-                        .any(|id| tree.uses_ctx(id) && may_stand_in(id))
-                    {
-                        after = table.places.entries_in(beside.after());
-                        after.retain(|entry| may_stand_in(leaf_of(entry)));
-                    }
+                    after = possible_stand_ins(table, beside);
                 }
             }
         }
@@ -114,6 +98,30 @@ impl NewEffect<'_> {
         }
         left
     }
+}
+
+/// The entries further on in a `sequence` whose leaves may have run because the leaf that they are beside had not succeeded.
+fn possible_stand_ins(table: &Table, beside: &Beside<'_>) -> Vec<u64> {
+    if table.places.last_first_in(beside.after()).next().is_none() {
+        return Vec::new();
+    }
+    let (tree, sequence, own) = (beside.tree, beside.neighbours.parent, beside.leaf);
+    let is_inverted = tree.is_inverted_in(sequence, own);
+    let is_conditional = tree.is_conditional_in(sequence, own);
+    let sees_failure = tree.sees_failure_of(sequence, own);
+    let may_stand_in = |leaf: u32| {
+        is_inverted
+            || (is_conditional && tree.is_conditional_in(sequence, leaf))
+            || tree.is_conditional_on(sequence, leaf, own)
+            || sees_failure(leaf)
+    };
+    // There may be far more entries than leaves.
+    if !beside.neighbours.after.clone().any(|id| tree.uses_ctx(id) && may_stand_in(id)) {
+        return Vec::new();
+    }
+    let mut entries = table.places.entries_in(beside.after());
+    entries.retain(|entry| table.places.of(*entry).is_some_and(|it| may_stand_in(it.leaf())));
+    entries
 }
 
 impl Journal {

@@ -285,6 +285,20 @@ impl Recorder {
         !is_early
     }
 
+    /// Refuses the failure of a function at a recorded error that it had got past. The mail in hand is not to blame for
+    /// that. Says whether the failure stands.
+    pub fn admit_failure(&self) -> bool {
+        let differs = self.is_in_history() && !self.state().attempt.failed_steps.is_empty();
+        if differs {
+            self.refuse(
+                "the replay differs from its record: it fails at a step's error, which it had handled; a recorded error \
+                has no type, so let the step return as its value what the function must tell apart"
+                    .to_owned(),
+            );
+        }
+        !differs
+    }
+
     /// Says that the function's future is about to be dropped.
     pub fn begin_ending(&self) {
         self.state().attempt.is_ending = true;

@@ -334,8 +334,13 @@ where
                     });
                     L::status(result, body, tick)
                 };
-                let item_status =
-                    in_item(body, (list, index), tick, |tick| tick.node(body.index(), work));
+                let item_status = in_item(body, (list, index), tick, |tick| {
+                    let status = tick.node(body.index(), work);
+                    if status == Status::Success && list.identities.are_needed {
+                        tick.end_remembered_round(this.id);
+                    }
+                    status
+                });
                 if item_status == Status::Running {
                     return Status::Running;
                 }
@@ -430,6 +435,7 @@ where
                 can_wait: true,
                 // A failure has a path, for which the tree must be described.
                 uses_ctx: matches!(self.plan.on_failure, OnFailure::Keep(_)),
+                skips_failures: matches!(self.plan.on_failure, OnFailure::Skip),
                 ..NodeInfo::built_in("for_each")
             },
             &self.id,
