@@ -395,3 +395,25 @@ async fn a_model_finds_and_reads_a_message_that_was_summarised_and_moved_to_the_
     };
     assert_eq!(worker.run(talk).await, super::answered("The booking code is X7."));
 }
+
+#[tokio::test]
+async fn another_attempt_at_an_answered_turn_keeps_the_users_message() {
+    use jianmu::agent::respond;
+    let seen = crate::durable::Ledger::default();
+    let log = seen.clone();
+    let model = Model::from_fn(move |request| {
+        if is_summary(request.messages()) {
+            return Ok(Reply::new(Message::assistant("So far.")));
+        }
+        log.add(format!("{:?}", request.messages()));
+        Ok(Reply::new(Message::assistant(message(0).repeat(20))))
+    });
+    let agent = Agent::new(model.context_window(WINDOW as u32));
+    let tree = tree! { <Talk> repeat(2) { respond(&mut chat, agent = agent) -> _ } };
+    let mut runner = Runner::new(tree, Talk::default());
+    runner.state_mut().chat.begin_turn(Message::user("Where is my parcel?"));
+    succeed(&mut runner).await;
+    let last = seen.lines().pop().unwrap();
+    assert!(last.contains("So far.") && last.contains("Where is my parcel?"), "{last}");
+    assert_eq!(runner.state().chat.said(), "Where is my parcel?");
+}

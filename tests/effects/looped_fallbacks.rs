@@ -266,3 +266,35 @@ async fn a_decision_stays_one_after_a_value_that_does_not_fit() {
         "{second}"
     );
 }
+
+#[tokio::test]
+async fn a_first_choice_asks_if_a_later_effect_reads_what_its_success_writes() {
+    let attempt = || {
+        tree! { <Shop> sequence {
+            let due = 1;
+            force_success { sequence { step(what = "card", id) -> _, due = 0 } },
+            bill(id: due) -> _,
+        } }
+        .boxed()
+    };
+    expect(twice(attempt), &["card 1"], denial(), "bill 1, card?").await;
+}
+
+#[test]
+fn the_explorer_finds_no_second_payment_if_the_host_denies_each_decision() {
+    let runner = |world: &World| {
+        if world.done().is_empty() && world.is_working("card 0") {
+            world.fail("card 0");
+        }
+        let attempt =
+            || tree! { <Shop> selector { step(what = "card", id) -> _, bill(id) -> _ } }.boxed();
+        Runner::new(twice(attempt)(), Shop::default()).extension(world.clone())
+    };
+    let search = || {
+        jianmu::testing::explore(runner)
+            .always("paid once", |world, _| world.done().len() <= 1)
+            .max_schedules(200)
+    };
+    search().run().unwrap_err();
+    search().decides(|_| denial()).run().unwrap();
+}

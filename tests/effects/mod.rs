@@ -8,6 +8,7 @@ mod failed_calls;
 mod fallback_agents;
 mod fatal;
 mod handlers;
+mod handlers_in_code;
 mod identity;
 mod interruptions;
 mod last_rounds;

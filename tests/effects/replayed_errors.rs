@@ -152,3 +152,24 @@ async fn a_fallback_that_a_resume_leaves_out_for_want_of_an_errors_type_is_repor
     assert_eq!((request.kind(), request.name()), (RequestKind::UnknownOutcome, "bank"));
     assert!(request.note().ends_with("without the result: 1"), "{request}");
 }
+
+#[tokio::test]
+async fn a_call_that_a_guard_has_denied_is_not_made_by_a_replay() {
+    use jianmu::tool::{ToolPolicy, Verdict, call_tool};
+    #[node]
+    async fn pay(cx: &Ctx) -> Result<(), StepError> {
+        _ = call_tool(&tools![bill], "bill", &json!({ "id": 1 }), cx).await;
+        confirm(cx).await
+    }
+    let (world, store) = (World::default(), Memory::new());
+    let attach = async |verdict: Verdict| {
+        let policy = ToolPolicy::new().guard(move |_: &jianmu::model::ToolCall| verdict.clone());
+        let runner = Runner::new(tree! { <Shop> pay() }, Shop::default()).extension(world.clone());
+        runner.extension(policy).attach(store.clone(), "run").await.unwrap()
+    };
+    let question =
+        request_of(&mut attach(Verdict::Deny("closed".into())).await, RequestKind::Question).await;
+    store.resolve("run", question.id(), Answer::Value(true.into())).await.unwrap();
+    crate::agent::succeed(&mut attach(Verdict::Allow).await).await;
+    assert!(world.done().is_empty());
+}

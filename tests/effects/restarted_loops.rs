@@ -64,16 +64,17 @@ async fn collected_by(attempt: Tree) -> String {
 
 #[tokio::test(start_paused = true)]
 async fn a_loop_gets_all_its_signals_again_however_its_list_is_emptied() {
-    macro_rules! until_three {
+    macro_rules! attempt {
         ($($round:tt)*) => { || tree! { <Shop> sequence { $($round)* } }.boxed() };
     }
-    let attempts: [Tree; 6] = [
-        until_three!(queue = Vec::new(), loop_until_success(9) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
-        until_three!(wipe(&mut queue), loop_until_success(9) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
-        until_three!(wipe(&mut queue), retry(9, afresh) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
-        until_three!(if tries > 0 { queue = Vec::new() }, invert { repeat_forever { sequence { collect_one(&mut queue), check(|s| s.queue.len() < 3) } } }),
-        until_three!(wipe(&mut queue), reactive_selector { check(|s| s.queue.len() == 3), repeat_forever { collect_one(&mut queue) } }),
-        until_three!(queue = Vec::new(), loop_until_success(99) { sequence { timeout(SECOND * 2) { collect_one(&mut queue) }, check(|s| s.queue.len() == 3) } }),
+    let attempts: [Tree; 7] = [
+        attempt!(queue = Vec::new(), while queue.len() < 3 { force_success { timeout(SECOND * 2) { collect_one(&mut queue) } } }),
+        attempt!(queue = Vec::new(), loop_until_success(9) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
+        attempt!(wipe(&mut queue), loop_until_success(9) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
+        attempt!(wipe(&mut queue), retry(9, afresh) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 3) } }),
+        attempt!(if tries > 0 { queue = Vec::new() }, invert { repeat_forever { sequence { collect_one(&mut queue), check(|s| s.queue.len() < 3) } } }),
+        attempt!(wipe(&mut queue), reactive_selector { check(|s| s.queue.len() == 3), repeat_forever { collect_one(&mut queue) } }),
+        attempt!(queue = Vec::new(), loop_until_success(99) { sequence { timeout(SECOND * 2) { collect_one(&mut queue) }, check(|s| s.queue.len() == 3) } }),
     ];
     for (number, attempt) in attempts.into_iter().enumerate() {
         assert_eq!(
@@ -145,4 +146,19 @@ async fn the_host_is_asked_about_the_signal_of_a_halted_branch_in_a_repeat() {
     let mut runner = Runner::new(tree, Shop::default()).extension(World::default());
     runner.handle().send(Item(1)).await.unwrap();
     assert_eq!(*request_of(&mut runner, RequestKind::Decision).await.details(), 1);
+}
+
+#[tokio::test]
+async fn a_loop_gets_its_signals_again_though_only_the_host_reads_what_it_collects() {
+    let tree = tree! { <Shop> retry(2) { sequence {
+        queue = Vec::new(),
+        loop_until_success(9) { sequence { collect_one(&mut queue), check(|s| s.queue.len() == 2) } },
+        fail_once(&mut tries),
+    } } };
+    let mut runner = Runner::new(tree, Shop::default()).extension(World::default());
+    for id in 1..=3 {
+        runner.handle().send(Item(id)).await.unwrap();
+    }
+    crate::agent::succeed(&mut runner).await;
+    assert_eq!(runner.state().queue, [1, 2]);
 }

@@ -396,3 +396,72 @@ async fn a_restart_pays_no_item_again_that_the_tree_has_changed_or_added_twice()
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_gives_a_model_no_message_that_its_chat_holds() {
+    use jianmu::model::{ModelError, ModelErrorKind, Scripted};
+    let wait = |script: Scripted| script.call("wait_for_message", serde_json::json!({}));
+    let script = wait(wait(Scripted::new()).fail(ModelError::new(ModelErrorKind::Provider, "503")))
+        .text("Done.");
+    let swarm = Swarm::builder()
+        .roles(Role::agent("clerk", Agent::new(script.clone())))
+        .start()
+        .await
+        .unwrap();
+    let clerk = swarm.spawn("clerk", "Read your mail.").await.unwrap();
+    for invoice in ["first", "second"] {
+        swarm.send(clerk.id(), invoice).await.unwrap();
+    }
+    clerk.join::<String>().await.unwrap();
+    let chat = format!("{:?}", script.requests().pop().unwrap().messages());
+    assert_eq!(
+        ["host: first", "host: second"].map(|text| chat.matches(text).count()),
+        [1, 1],
+        "{chat}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restart_repeats_no_send_whose_payload_holds_a_hash_set() {
+    #[role]
+    async fn tagger(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+        cx.send("reader", std::collections::HashSet::<u32>::from_iter(0..50)).await?;
+        ledger.add("try");
+        if ledger.lines().iter().filter(|line| *line == "try").count() == 1 {
+            Err("down".into())
+        } else {
+            Ok(())
+        }
+    }
+    #[role]
+    async fn reader(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+        loop {
+            cx.receive().await?;
+            ledger.add("read");
+        }
+    }
+    let ledger = Ledger::default();
+    let roles = roles![tagger(ledger = ledger.clone()), reader(ledger = ledger.clone())];
+    let swarm = Swarm::builder().roles(roles).start().await.unwrap();
+    named(&swarm, "reader", "reader").await;
+    swarm.spawn("tagger", ()).await.unwrap().join::<()>().await.unwrap();
+    sleep(SECOND).await;
+    assert_eq!(ledger.lines().iter().filter(|line| *line == "read").count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_send_that_has_failed_asks_after_its_fallback_has_run() {
+    #[role]
+    async fn sender(#[bind] ledger: &Ledger, cx: &Ctx) -> Result<(), BoxError> {
+        if cx.send("nobody", "job").await.is_err() {
+            charge("bank", ledger, cx).await?;
+        }
+        Err("down".into())
+    }
+    let swarm =
+        Swarm::builder().roles(roles![sender(ledger = Ledger::default())]).start().await.unwrap();
+    let agent = swarm.spawn("sender", ()).await.unwrap();
+    sleep(SECOND * 9).await;
+    let [request] = agent.requests().await.unwrap().try_into().unwrap();
+    assert_eq!((request.kind(), request.name()), (RequestKind::Decision, "send"));
+}

@@ -81,6 +81,17 @@ pub(super) async fn round(
     ask: Ask<'_>,
     cx: &Ctx,
 ) -> Result<(), AgentError> {
+    let result = try_round(chat, agent, ask, cx).await;
+    cx.note_model_call(result.is_err());
+    result
+}
+
+async fn try_round(
+    chat: &mut Chat,
+    agent: &Agent,
+    ask: Ask<'_>,
+    cx: &Ctx,
+) -> Result<(), AgentError> {
     let config = &*agent.0;
     if let Some(flaw) = &config.flaw {
         return Err(AgentError::Config(flaw.clone()));

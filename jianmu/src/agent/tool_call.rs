@@ -17,6 +17,7 @@ use crate::core::encoding::json::Json;
 use crate::core::failure::error_chain;
 use crate::core::store_error::StoreError;
 use crate::journal::call_identity::CallIdentity;
+use crate::journal::callers::HeldCalls;
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::{CallEnding, Message, ToolCall, ToolSpec};
@@ -312,6 +313,7 @@ impl PlannedCall {
     ) -> FinishedCall {
         let Self { effect_name, call, policies, caller, work, is_handoff, .. } = self;
         cx.inherited.extend(caller.map(|agent| Arc::new(agent) as _));
+        cx.inherited.extend(held_calls.clone().map(|keys| Arc::new(HeldCalls(keys)) as _));
         let (tool, mut invocation) = match work {
             Ok(work) => work,
             Err(mut refusal) => {

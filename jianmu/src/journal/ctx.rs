@@ -267,8 +267,33 @@ impl Ctx {
         });
     }
 
+    /// Takes the effects that have just failed, for an effect of this `safety` that may handle them.
+    pub(crate) fn take_failures_before(&self, safety: Safety) -> FailedSteps {
+        let none = FailedSteps::default();
+        if safety == Safety::Harmless { none } else { self.replace_failed_steps(none) }
+    }
+
+    /// Notes that the effect `name` has failed too, after those `before` it.
+    pub(crate) fn note_failure_after(&self, before: FailedSteps, name: &str) {
+        let mut failed = if before.is_empty() { self.replace_failed_steps(before) } else { before };
+        failed.add(name.to_owned());
+        self.replace_failed_steps(failed);
+    }
+
+    /// Notes how a model call has ended. One that succeeds makes up for the model calls that have failed.
+    pub(crate) fn note_model_call(&self, has_failed: bool) {
+        const NAME: &str = "a model call";
+        let mut failed = self.replace_failed_steps(FailedSteps::default());
+        if has_failed {
+            failed.add(NAME.to_owned())
+        } else {
+            failed.remove(NAME)
+        }
+        self.replace_failed_steps(failed);
+    }
+
     /// Sets the steps that have just failed. Gives those that were set before.
-    pub(super) fn replace_failed_steps(&self, steps: FailedSteps) -> FailedSteps {
+    fn replace_failed_steps(&self, steps: FailedSteps) -> FailedSteps {
         match self.attempt.recorder.get() {
             Some(recorder) => recorder.replace_failed_steps(steps),
             None => std::mem::replace(&mut lock(&self.attempt.failed_steps), steps),

@@ -6,6 +6,8 @@
 //!
 //! The same holds the other way round. Once the card has been charged again, the recorded refund is in doubt.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Journal;
@@ -99,8 +101,8 @@ impl Doubt {
         };
         let result = result.map(|result| format!(", which was {result}")).unwrap_or_default();
         Some(format!(
-            "it succeeded in an earlier attempt, but {since}; approve to run it again with a new idempotency key, or \
-            give its result to let it stand{result}; to be spared this question, {advice}"
+            "it succeeded in an earlier attempt, but {since}; if so, approve to run it again with a new idempotency key, \
+            and if not, give its result to let it stand{result}; to be spared this question, {advice}"
         ))
     }
 }
@@ -223,6 +225,46 @@ impl Table {
         for other in earlier {
             if !self.records[&other].is_of_handler {
                 self.put_in_doubt(&other, || Doubt::UndoneBy(key.own_name().to_owned()));
+            }
+        }
+    }
+
+    /// Notes it if the code of the step at `key`, which is about to run, has run a handler in this attempt.
+    pub fn note_if_after_handler(&mut self, key: &Key) {
+        let is_handler = |step: &Key| {
+            step != key
+                && self.records.get(step).is_some_and(|it| it.is_of_handler && !it.is_earlier)
+        };
+        if self.fallback_steps_in(key.entry, key.outer_scope()).any(is_handler) {
+            self.edit(key, |record| record.is_after_handler = true);
+        }
+    }
+
+    /// The steps and operations in `scope` that have come after a failure.
+    pub fn fallback_steps_in<'a>(
+        &'a self,
+        entry: u64,
+        scope: &'a str,
+    ) -> impl Iterator<Item = &'a Key> {
+        let steps = self.fallback_steps.range(Key { entry, name: scope.to_owned() }..);
+        steps.take_while(move |key| key.entry == entry && key.name.starts_with(scope))
+    }
+
+    /// Notes that the code in `scope` has failed with the error that it was handling. So each step since its first handler
+    /// may have undone the earlier steps that have its step key, as in a loop that refunds each item.
+    pub fn doubt_rest_of_handler(&mut self, entry: u64, scope: &str) {
+        let mut effects = self.keys_within(entry, scope);
+        effects.retain(|key| {
+            key.tag().is_some() && self.has_happened(key) && !self.records[key].is_of_handler
+        });
+        let (later, earlier): (Vec<_>, Vec<_>) =
+            effects.iter().partition(|key| self.records[key].is_after_handler);
+        let later =
+            BTreeMap::from_iter(later.into_iter().map(|key| ((key.outer_scope(), key.tag()), key)));
+        for key in earlier {
+            if let Some(handler) = later.get(&(key.outer_scope(), key.tag())) {
+                self.mark_as_handler(handler);
+                self.put_in_doubt(key, || Doubt::UndoneBy(handler.own_name().to_owned()));
             }
         }
     }

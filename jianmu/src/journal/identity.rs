@@ -134,7 +134,7 @@ impl Ctx {
         if self.is_in_v1_entry() {
             return effect.remembered(acts);
         }
-        effect.counted_as(tagged, uses).remembered(acts)
+        effect.into_tool_call().counted_as(tagged, uses).remembered(acts)
     }
 
     /// A model's call of a tool. `name` is its place in the chat.

@@ -209,6 +209,9 @@ pub(super) struct Record {
     /// If it has failed, the arms of a `catch` that take its error.
     #[serde(default, skip_serializing_if = "Patterns::is_empty")]
     pub patterns: Patterns,
+    /// Whether it is of a tool that code has called. Its name then holds a digest of the whole call, and of no step key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tool_call: bool,
     /// Whether it is a model's call in a chat that the next attempt may not have.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_in_private_chat: bool,
@@ -220,6 +223,9 @@ pub(super) struct Record {
     /// Whether it is the effect of an [error handler](super::handlers), and may undo earlier effects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_handler: bool,
+    /// Whether its code has run a handler before it. If that code then fails, this may have been more of the handler.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_after_handler: bool,
     /// Whether another attempt may [leave it behind](super::other_ways): it is in a handler with a `force_failure`, or the
     /// host has allowed that.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -273,10 +279,12 @@ impl Record {
             tree: None,
             saga_step: None,
             patterns: Patterns::default(),
+            is_tool_call: false,
             is_in_private_chat: false,
             doubt: Doubt::None,
             decision: None,
             is_of_handler: false,
+            is_after_handler: false,
             is_no_fallback: false,
             follows_failure_of: FailedSteps::default(),
             rank: 0,

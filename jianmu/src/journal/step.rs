@@ -9,7 +9,6 @@ use serde_json::Value;
 
 use super::ctx::Ctx;
 use super::effect::{Cleared, Found, Intent};
-use super::handlers::FailedSteps;
 use super::identity::StepName;
 use super::recorder::{differs, inside_step};
 use crate::core::BoxError;
@@ -122,19 +121,11 @@ where
                 return Box::pin(recorder.stop(differs(&how))).await;
             }
             let intent = Intent { details: &details, ..Intent::plain(&name, safety) };
-            let take_failed_steps = || cx.replace_failed_steps(FailedSteps::default());
-            let is_harmless = safety == Safety::Harmless;
-            let mut failed_steps =
-                if is_harmless { FailedSteps::default() } else { take_failed_steps() };
-            let mut found = effect.look_up(intent).await;
+            let failed_before = cx.take_failures_before(safety);
+            let mut found = effect.after(&failed_before).look_up(intent).await;
             let result = loop {
                 found = match found {
-                    Found::Cleared(cleared) => {
-                        if !failed_steps.is_empty() {
-                            cleared.handle_failure_of(&failed_steps);
-                        }
-                        break run(cleared, intent, work, cx).await;
-                    }
+                    Found::Cleared(cleared) => break run(cleared, intent, work, cx).await,
                     Found::Succeeded(recorded) => {
                         recorded.wait_for_turn().await;
                         let why = match recorded.result.decode() {
@@ -152,11 +143,7 @@ where
                 }
             };
             if result.is_err() {
-                if is_harmless {
-                    failed_steps = take_failed_steps();
-                }
-                failed_steps.add(name);
-                cx.replace_failed_steps(failed_steps);
+                cx.note_failure_after(failed_before.clone(), &name);
             }
             result
         })
@@ -207,9 +194,7 @@ where
         Ok(value) => begun
             .succeed(name, || Json::readable(value))
             .map_err(|source| StepError::Value { name: name.to_owned(), source })?,
-        Err(error) if MayHaveActed::marks(&**error) => {
-            begun.fail_after_acting(error_chain(&**error))
-        }
+        Err(error) if MayHaveActed::marks(&**error) => begun.cut_off(error_chain(&**error), false),
         Err(error) => begun.fail(error_chain(&**error), Some(&**error), stops_retries(&**error)),
     };
     if result.is_err() {

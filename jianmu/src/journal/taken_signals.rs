@@ -110,6 +110,24 @@ impl Journal {
         Some(signal)
     }
 
+    /// Whether the leaf at `place` gave up its wait in an earlier attempt, and took a signal in a later round. It must give up
+    /// again, because a new signal would come ahead of the remembered ones.
+    pub fn had_no_signal(&self, place: &[Frame], tree: &Description) -> bool {
+        let [frames @ .., Frame(looping, round), Frame(leaf, _)] = place else { return false };
+        let table = self.table();
+        if !(table.places.has_unreached() && tree.may_give_up_in(*looping, *leaf)) {
+            return false;
+        }
+        let is_later = |entry: u64| {
+            table
+                .places
+                .of(entry)
+                .is_some_and(|it| it.leaf() == *leaf && it.place()[frames.len()].1 > *round)
+        };
+        let unreached = table.places.unreached_in(Region { frames, nodes: *looping..looping + 1 });
+        unreached.into_iter().any(|entry| is_later(entry) && table.signal_of(entry).is_some())
+    }
+
     /// Keeps a signal for later attempts of the leaf at `place`.
     pub fn keep_received(&self, place: &[Frame], name: &str, signal: &impl Serialize) {
         match Json::of(signal) {

@@ -38,8 +38,7 @@ impl Table {
     /// Marks the results of the fallback steps that the code of `entry` has left out since a resume. A recorded error has
     /// no type, so code that has matched on the type goes another way when it is replayed.
     pub fn note_dropped_fallbacks(&mut self, entry: u64) {
-        let steps = self.fallback_steps.range(Key { entry, name: String::new() }..);
-        let mut dropped = Vec::from_iter(steps.take_while(|key| key.entry == entry).cloned());
+        let mut dropped = Vec::from_iter(self.fallback_steps_in(entry, "").cloned());
         dropped.retain(|key| {
             self.records.get(key).is_some_and(|it| it.is_replay_due && !it.has_failed())
         });

@@ -135,8 +135,7 @@ impl Message {
         Self::user(text).with_metadata(ADVICE, true)
     }
 
-    #[cfg(feature = "http")]
-    pub(super) fn is_advice(&self) -> bool {
+    pub(crate) fn is_advice(&self) -> bool {
         self.0.metadata.contains_key(ADVICE)
     }
 

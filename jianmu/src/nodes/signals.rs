@@ -93,7 +93,9 @@ impl<T: Receivable> Receive<T> {
         {
             return Some(earlier);
         }
-        if gives_way {
+        if gives_way
+            || run.tree().is_some_and(|tree| shared.journal.had_no_signal(&self.place, tree))
+        {
             return None;
         }
         // A signal's time is the real one, which says nothing on a clock of the user's.

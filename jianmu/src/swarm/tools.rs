@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::routing::receiving::Redelivery;
 use super::{Address, Ending, Mail, Spawn, SwarmError};
 use crate::Ctx;
+use crate::journal::callers::HeldCalls;
 use crate::tool::{ToolSet, text_of};
 
 const MAX_LISTED: usize = 100;
@@ -98,8 +99,22 @@ async fn wait_for_message(
 ) -> Result<String, SwarmError> {
     let limit = seconds.map(|seconds| Duration::from_secs(seconds.into()));
     let agent = cx.agent_participant()?;
-    match agent.receive(cx, cx.mail_pattern_of_tree(), Redelivery::MailInHand, limit).await? {
-        Some(mail) => describe(&mail, cx).await,
-        None => Ok("No message has come.".into()),
-    }
+    let (call, held_calls) = (cx.idempotency_key(), cx.inherited::<HeldCalls>());
+    // A restart returns the mail in hand. If the chat has been kept, the model has read that mail already.
+    agent.mailbox.write(|ledger| {
+        if let Some((held, calls)) = ledger.in_hand.as_mut().zip(held_calls) {
+            held.is_returned &= !held.read_by.as_ref().is_some_and(|key| calls.0.contains(key));
+        }
+    });
+    let Some(mail) =
+        agent.receive(cx, cx.mail_pattern_of_tree(), Redelivery::MailInHand, limit).await?
+    else {
+        return Ok("No message has come.".into());
+    };
+    agent.mailbox.write(|ledger| {
+        if let Some(held) = ledger.in_hand.as_mut().filter(|held| held.mail.id() == mail.id()) {
+            held.read_by = Some(call);
+        }
+    });
+    describe(&mail, cx).await
 }

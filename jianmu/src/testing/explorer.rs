@@ -14,13 +14,14 @@ use super::report::{Counterexample, Report};
 use super::search::{Bounds, Search};
 use super::storage::now_or_error;
 use crate::store::StoreError;
-use crate::{Handle, Outcome, Runner, Signal, State};
+use crate::{Answer, Handle, Outcome, Request, Runner, Signal, State};
 
 type Named<T> = Vec<(String, T)>;
 type MakeRunner<'a, W, S> = Box<dyn Fn(&W) -> Runner<S> + 'a>;
 type Invariant<'a, W, S> = Box<dyn Fn(&W, &S) -> bool + 'a>;
 type FinalProperty<'a, W, S> = Box<dyn Fn(&W, &S, &Outcome) -> bool + 'a>;
 
+type Decider<'a> = Box<dyn Fn(&Request) -> Answer + 'a>;
 type SendSignal<S> = Box<dyn Fn(Handle<S>) -> Result<(), StoreError>>;
 
 /// Something that the host may do to the run.
@@ -46,6 +47,7 @@ where
         make_next_runner: None,
         changes: Vec::new(),
         answers: Vec::new(),
+        decide: None,
         invariants: Vec::new(),
         final_properties: Vec::new(),
         rules: Vec::new(),
@@ -63,6 +65,7 @@ pub struct Explorer<'a, W, S: 'static> {
     pub(super) make_next_runner: Option<MakeRunner<'a, W, S>>,
     pub(super) changes: Named<Change<S>>,
     pub(super) answers: Named<Value>,
+    pub(super) decide: Option<Decider<'a>>,
     pub(super) invariants: Named<Invariant<'a, W, S>>,
     pub(super) final_properties: Named<FinalProperty<'a, W, S>>,
     pub(super) rules: Vec<Rule>,
@@ -101,6 +104,13 @@ impl<'a, W: Default, S: State + Serialize + DeserializeOwned> Explorer<'a, W, S>
         answers: impl IntoIterator<Item: Into<Value>>,
     ) -> Self {
         self.answers.extend(answers.into_iter().map(|it| (question.to_owned(), it.into())));
+        self
+    }
+
+    /// Says how the host answers each [`Decision`](crate::RequestKind::Decision). By default, an effect that has
+    /// happened stands, and any other may run.
+    pub fn decides(mut self, decide: impl Fn(&Request) -> Answer + 'a) -> Self {
+        self.decide = Some(Box::new(decide));
         self
     }
 

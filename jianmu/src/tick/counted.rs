@@ -9,7 +9,6 @@
 //! an [`UnclearCounter`] is as that round found it, the loop fails before it can repeat an effect.
 
 use super::Tick;
-use super::windows::Window;
 use crate::core::description::binding::Name;
 use crate::core::digest::digest_after;
 use crate::core::failure::{Fatal, Reason};
@@ -26,7 +25,9 @@ pub(crate) struct Loops {
     /// Each leaf that holds the counter of a loop around it as `&mut`, with that port. The counter says which work
     /// the leaf does, so it is a part of the leaf's input.
     pub counter_ports: Vec<(u32, Name)>,
-    pub windows: Vec<Window>,
+    /// The loops other than `while` and `repeat` that another attempt may start over, and whose rounds are remembered by
+    /// their numbers.
+    pub windows: Vec<u32>,
     pub early_ends: Vec<EarlyEnd>,
 }
 

@@ -11,7 +11,6 @@ pub(crate) mod stopping;
 pub(crate) mod timer;
 pub(crate) mod unwind;
 pub(crate) mod watch;
-pub(crate) mod windows;
 pub(crate) mod work;
 
 use std::any::Any;

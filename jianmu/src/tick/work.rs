@@ -156,7 +156,19 @@ impl Tick<'_> {
         }
     }
 
-    pub(super) fn path_of(&self, leaf: u32) -> String {
+    /// Says that the loop `id`, whose rounds are remembered, has succeeded. An earlier attempt may have taken more signals.
+    #[inline(never)]
+    pub(crate) fn end_remembered_loop(&self, id: &NodeId) {
+        if let Some(mut rounds) = self.region_below(id) {
+            rounds.nodes.start = id.index();
+            self.run
+                .shared()
+                .journal
+                .ask_about_unreached_signals(rounds, |leaf| self.path_of(leaf));
+        }
+    }
+
+    fn path_of(&self, leaf: u32) -> String {
         self.run.shared().path(self.run.within.as_deref(), leaf, &self.run.items)
     }
 
@@ -203,6 +215,15 @@ impl Tick<'_> {
                     may_undo,
                 );
             }
+        }
+    }
+
+    /// Says that the `force_failure` `id` has ended. In an arm of an `if` or a `match`, it is an error handler.
+    #[inline(never)]
+    pub(crate) fn end_clean_up(&self, id: &NodeId) {
+        let is_handler = self.run.tree().is_some_and(|tree| tree.is_clean_up_in_arm(id.index()));
+        if let Some(region) = self.region_below(id).filter(|_| is_handler) {
+            self.run.shared().journal.end_handler(region, true, |_| true);
         }
     }
 

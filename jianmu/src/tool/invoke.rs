@@ -352,7 +352,7 @@ impl Invocation {
         }
         let is_kept = self.is_kept_for_new_chat && matches!(ran, ToolRun::Succeeded);
         let ended = match (&ending, ran) {
-            (_, ToolRun::CutOff) => begun.cut_off(message),
+            (_, ToolRun::CutOff) => begun.cut_off(message, is_fatal),
             _ if stored_by == StoredBy::Caller && !is_kept => {
                 begun.hand_over();
                 return ending;

@@ -16,7 +16,6 @@ use super::invoke::{
 };
 use super::policies::Policies;
 use super::policy::Verdict;
-use super::sorted_sets;
 use super::span::ToText;
 use super::{ToolOutput, ToolSet};
 use crate::budget::Budgets;
@@ -24,6 +23,7 @@ use crate::core::BoxError;
 use crate::core::digest::digest_value;
 use crate::core::encoding::codec::{Codec, CodecOf, finite_value_by};
 use crate::core::encoding::json::Json;
+use crate::core::encoding::sorted_sets;
 use crate::core::failure::{Fatal, error_chain};
 use crate::core::safety::Safety;
 use crate::journal::ctx::Ctx;
@@ -253,14 +253,19 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
     let tag = tag_without_constants(name, &arguments, cx);
     let call = ToolCall::new(name, arguments.0.into());
     let checked = CheckedCall::new(call, checker, &policies, cx).await.map_err(Fatal::new)?;
+    let effect_safety = if traits.read_only { Safety::Harmless } else { traits.safety() };
+    let failed_before = cx.take_failures_before(effect_safety);
     let refuse = |reason: String| {
         emit_finished(&checked.call, &reason, true, cx);
+        cx.note_failure_after(failed_before.clone(), name);
         Err(reason.into())
     };
     // A journaled tool may run again until it has succeeded, but not after that: its steps are forgotten then.
     let is_kept = traits.journaled && !(traits.idempotent || traits.read_only);
     let safety = if is_kept { Safety::AtMostOnce } else { traits.safety() };
-    let effect = cx.effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety);
+    let effect = cx
+        .effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety)
+        .after(&failed_before);
     // A model's call of the same tool, whose outcome is unknown, holds this call up too.
     let effect = if checked.loose_digest == checked.digest {
         effect
@@ -276,7 +281,11 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         None => match policies.verdict(&checked.call, cx).await {
             Verdict::Allow => None,
             Verdict::Ask(why) => Some(why),
-            Verdict::Deny(reason) => return refuse(denied_by_policy(&reason)),
+            Verdict::Deny(reason) => {
+                let reason = denied_by_policy(&reason);
+                effect.refuse_for_replay(&reason);
+                return refuse(reason);
+            }
         },
     };
     let mut invocation = Invocation {
@@ -297,6 +306,9 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         CallOutcome::HookFailed { error, .. } => Err(Fatal::new(error).into()),
         CallOutcome::Denied(reason) => Err(Fatal::new(reason).into()),
     };
+    if result.is_err() {
+        cx.note_failure_after(failed_before, name);
+    }
     let mut shown = match &result {
         Ok(value) => text(value).unwrap_or_else(|error| error.to_string()),
         Err(error) => error_chain(&**error),

@@ -22,7 +22,6 @@ mod process;
 mod provider;
 pub(crate) mod schema;
 mod set;
-mod sorted_sets;
 mod source;
 mod span;
 

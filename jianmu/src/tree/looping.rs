@@ -5,7 +5,7 @@
 //!
 //! The tries of a `retry` are attempts at the same work. Every other round is work of its own: that of a
 //! `repeat(n)` is remembered by its number. So is that of a loop which another attempt
-//! may [start over](crate::tick::windows). Any other round is forgotten when it ends, unless the loop succeeds with it.
+//! may [start over](crate::tick::counted::Loops::windows). Any other round is forgotten when it ends, unless the loop succeeds with it.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -130,7 +130,7 @@ impl Rounds {
     /// Whether a later attempt finds each round again by its number.
     fn are_numbered(self, id: &NodeId, run: &RunState) -> bool {
         let Some(work) = &run.work else { return false };
-        matches!(self, Self::Repeat(_)) || work.loops.windows.iter().any(|it| it.id == id.index())
+        matches!(self, Self::Repeat(_)) || work.loops.windows.contains(&id.index())
     }
 
     /// Whether going round is only polling, given that round number `round` changed nothing.
@@ -279,8 +279,7 @@ impl<A, N> Loop<A, N> {
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.child.tick(state, tick)));
         if is_in_frame {
             // The next attempt is another at a round that has ended the loop.
-            let is_over =
-                status == this.rounds.status_to_go_round() && !tick.forgets_idle_round(this.id);
+            let is_over = status == this.rounds.status_to_go_round();
             if is_over {
                 tick.end_remembered_round(this.id);
             }
@@ -308,8 +307,9 @@ impl<A, N> Loop<A, N> {
         *this.finished_rounds = this.finished_rounds.saturating_add(1);
         let round = *this.finished_rounds;
         if let Some(status) = this.rounds.end(round, status, this.id, tick) {
-            if is_in_frame && status == Status::Success {
-                tick.end_window(this.id);
+            if is_in_frame && status == Status::Success && !matches!(this.rounds, Rounds::Repeat(_))
+            {
+                tick.end_remembered_loop(this.id);
             }
             return status;
         }

@@ -112,6 +112,9 @@ impl<S, N: Node<S>> Node<S> for CleanUp<N> {
             this.first.keep(tick);
         }
         let status = this.node.as_mut().tick(state, tick);
+        if status != Status::Running && tick.run.work.is_some() {
+            tick.end_clean_up(&this.node.id);
+        }
         if status == Status::Running || this.first.get().is_none() {
             return status;
         }

@@ -195,7 +195,8 @@ impl Chat {
 
     /// The position of the latest turn's prompt.
     pub(super) fn turn_start(&self) -> usize {
-        let last_prompt = || self.messages.iter().rposition(|message| message.role() == Role::User);
+        let last_prompt =
+            || self.messages.iter().rposition(|it| it.role() == Role::User && !it.is_advice());
         self.prompt.or_else(last_prompt).unwrap_or(0)
     }
 

@@ -2,7 +2,7 @@
 
 use jianmu_rules::{Composite, Decorator, Mode};
 
-use crate::carry::shape::{Form, FullKey, Shape};
+use crate::carry::shape::{Form, FullKey, Shape, ShapeNode};
 use crate::core::local_key::LocalKind;
 
 /// A key that a node writes, and the keys on which the new value may depend.
@@ -51,10 +51,15 @@ pub(super) struct Loop<'a> {
     pub attempter: usize,
 }
 
+impl ShapeNode {
+    pub(super) fn takes_message(&self) -> bool {
+        ["receive", "receive_mail"].contains(&&*self.kind)
+    }
+}
+
 impl Loop<'_> {
     pub fn takes_messages(&self) -> bool {
-        let mut nodes = self.shape.branch(self.id).map(|id| &self.shape.nodes[id]);
-        nodes.any(|node| ["receive", "receive_mail"].contains(&&*node.kind))
+        self.shape.branch(self.id).any(|id| self.shape.nodes[id].takes_message())
     }
 
     /// Whether a round may read the value that the round before has left in `key`.

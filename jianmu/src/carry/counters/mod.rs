@@ -11,7 +11,7 @@
 mod early_ends;
 mod flow;
 pub(crate) mod memory;
-pub(crate) mod windows;
+pub(super) mod windows;
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,6 @@ use crate::core::description::binding::{Binding, Name};
 use crate::core::description::writers::ATTEMPTERS;
 use crate::core::description::{DescribedNode, Description};
 use crate::tick::counted::{CountedLoop, Loops, UnclearCounter};
-use crate::tick::windows::Window;
 
 /// Whether something outside a tree can make another attempt at the tree's work.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -62,8 +61,7 @@ pub(crate) fn loops_of(tree: &Description, outer: OuterAttempts) -> Loops {
     let counter_ports = shape.branch(0).filter(is_loop).flat_map(ports).collect();
     let mut windows = Vec::new();
     for (id, window) in shape.branch(0).filter_map(|id| Some((id as u32, window_at(&shape, id)?))) {
-        let takes_messages = Loop { shape: &shape, id: id as usize, attempter: 0 }.takes_messages();
-        windows.push(Window { id, takes_messages });
+        windows.push(id);
         if let Entering::ComparesKeys(compared_keys) = window {
             counted.push(CountedLoop {
                 id,

@@ -6,12 +6,12 @@
 
 use jianmu_rules::{Composite, Decorator, Mode};
 
-use super::flow::{Loop, is_among};
+use super::flow::{Loop, is_among, with_origins};
 use super::{attempter_of, carried_keys};
 use crate::carry::shape::{Form, FullKey, Shape};
 
 /// How an attempt knows where to enter a window.
-pub(crate) enum Entering {
+pub(in crate::carry) enum Entering {
     /// Each attempt empties the key first, and so starts at the first round.
     StartsOver,
     /// Only the values of these keys show whether they have been emptied.
@@ -19,7 +19,7 @@ pub(crate) enum Entering {
 }
 
 /// Gives `None` if the node `id` is no window.
-pub(crate) fn window_at(shape: &Shape, id: usize) -> Option<Entering> {
+pub(in crate::carry) fn window_at(shape: &Shape, id: usize) -> Option<Entering> {
     let in_tree = Loop { shape, id, attempter: 0 };
     let has_fresh_rounds =
         matches!(shape.form(id), Form::Loop(Decorator::Forever | Decorator::UntilSuccess { .. }));
@@ -64,18 +64,27 @@ fn collecting_window(in_tree: Loop<'_>) -> Option<Entering> {
     let Loop { shape, id, .. } = in_tree;
     let mut totals = carried_keys(shape, id);
     let limit = limit_of(shape, id, &totals)?;
-    let is_read_later = |key: &FullKey, attempter: usize| {
+    let writes = Vec::from_iter(shape.branch(id).flat_map(|node| in_tree.writes(node)));
+    let holds_messages = |key: &FullKey| {
+        let origins =
+            with_origins(vec![key.clone()], &writes, |write| write.reads.iter().collect());
+        writes
+            .iter()
+            .any(|write| shape.nodes[write.node].takes_message() && is_among(&write.key, &origins))
+    };
+    // The host may read the key. A count of tries is left out, so that the next attempt can get other messages.
+    let is_needed = |key: &FullKey, attempter: usize| {
         let mut uses =
             (shape.nodes[limit].end..shape.nodes[attempter].end).flat_map(|id| shape.full_keys(id));
         uses.any(|(used, mode)| mode != Mode::Store && used.overlaps(key))
+            || (shape.form(id) != Form::Loop(Decorator::Forever) && holds_messages(key))
     };
     let attempter = attempter_of(shape, id).unwrap_or(0);
     let is_reset = |key: &FullKey| Loop { shape, id, attempter }.is_set_afresh(key, id);
-    if limit > attempter && totals.iter().any(|key| is_reset(key) && is_read_later(key, attempter))
-    {
+    if limit > attempter && totals.iter().any(|key| is_reset(key) && is_needed(key, attempter)) {
         return Some(Entering::StartsOver);
     }
-    totals.retain(|key| in_tree.may_be_reset(key) && is_read_later(key, 0));
+    totals.retain(|key| in_tree.may_be_reset(key) && is_needed(key, 0));
     compared(&in_tree, &totals)
 }
 

@@ -24,6 +24,17 @@ impl Description {
         self.entries.get(ids.start as usize..ids.end as usize).unwrap_or_default()
     }
 
+    /// Whether the `force_failure` `id` can have an effect, and fails an arm of an `if` or a `match` that is no `catch`.
+    pub fn is_clean_up_in_arm(&self, id: u32) -> bool {
+        let mut around = self
+            .lineage(id)
+            .skip(1)
+            .filter(|node| !(node.info.is_function || node.is_one_of(&["sequence"])));
+        self.uses_ctx(id)
+            && around.next().is_some_and(|node| node.is_one_of(&["if", "match"]))
+            && !around.next().is_some_and(|node| node.is_one_of(&["catch"]))
+    }
+
     /// The handler that these `nodes` are, if they can have an effect. They are a later child of the node `parent`.
     pub fn handler(&self, parent: u32, nodes: Range<u32>) -> Option<Handler<'_>> {
         if !self.uses_ctx(nodes.start) {

@@ -138,7 +138,7 @@ impl Description {
     }
 
     /// Tells of a later leaf of the `sequence` whether its input may show that the leaf `id` has failed. Such an input comes,
-    /// through any nodes between, from the results of `id` or from what its fallbacks write. A list of the items that have
+    /// through any nodes between, from the results of `id` or from what is written only if it fails, or only if it succeeds. A list of the items that have
     /// failed is an example.
     pub fn sees_failure_of(&self, sequence: u32, id: u32) -> impl Fn(u32) -> bool {
         let mut sources = vec![id];
@@ -147,7 +147,7 @@ impl Description {
             if node.info.is_function || (node.is_one_of(&["for_each"]) && !node.info.skips_failures)
             {
                 sources.push(outer);
-            } else if node.composite() == Some(Composite::Fallbacks) {
+            } else if node.composite().is_some_and(|it| it != Composite::Arms) {
                 sources.extend(self.get(child).map_or(node.end, |child| child.end)..node.end);
             }
             end = node.end;
@@ -189,6 +189,20 @@ impl Description {
         };
         let end = self.get(body).map_or(id, |body| body.end);
         self.is_inverted_in(list, id) || (body..id).any(|test| self.reads_from(test, id..end))
+    }
+
+    /// Whether `looping` is a loop with numbered rounds, in which a time limit or a race can end the wait of the leaf `id`.
+    pub fn may_give_up_in(&self, looping: u32, id: u32) -> bool {
+        const LOOPS: [&str; 5] =
+            ["while", "repeat", "repeat_forever", "loop_until_success", "retry"];
+        let is_limit =
+            |node: &DescribedNode| node.is_one_of(&["timeout", "deadline", "race", "parallel_any"]);
+        // The frame of an item has the id of its body.
+        let is_body = |node: &DescribedNode| {
+            node.parent.and_then(|it| self.get(it)).is_some_and(|it| it.is_one_of(&["for_each"]))
+        };
+        self.get(looping).is_some_and(|node| node.is_one_of(&LOOPS) && !is_body(node))
+            && self.ways_down_to(id, Some(looping)).any(|(_, node, _)| is_limit(node))
     }
 
     /// Whether the node `id` is in a `selector`, a `catch`, an `if` or a `match`.

@@ -92,11 +92,11 @@ pub(crate) fn finite_value_by<T: Serialize + ?Sized>(
     to_value(value)
 }
 
-/// A value as JSON. It is refused if a reader of that JSON would get a different value.
+/// A value as JSON, with its hash sets sorted. It is refused if a reader of that JSON would get a different value.
 pub(crate) fn exact_value(value: &(impl Serialize + ?Sized)) -> serde_json::Result<Value> {
     match survey(value)?.first() {
         Some(first) => Err(some_null(first, "would arrive")),
-        None => serde_json::to_value(value),
+        None => super::sorted_sets::to_value(value),
     }
 }
 

@@ -11,5 +11,6 @@ pub(crate) mod growth;
 pub(crate) mod json;
 mod part;
 pub(crate) mod somes;
+pub(crate) mod sorted_sets;
 pub(crate) mod state;
 mod survey;

@@ -25,6 +25,7 @@ use super::answers::Asking;
 use super::call_identity::CallIdentity;
 use super::claim::{Activity, ClaimId};
 use super::ctx::{Ctx, Uses};
+use super::handlers::FailedSteps;
 use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::table::Table;
@@ -88,10 +89,14 @@ pub(crate) struct Effect<'a> {
     counted_as: Option<String>,
     /// How many of its errors its code has been given, which is the number of this try.
     failures: u64,
+    /// The effects of its code that have failed just before it, if any have.
+    follows: Option<&'a FailedSteps>,
     claim: Option<ClaimId>,
     has_record: bool,
     /// Whether it has taken up an earlier call of a model, and the model is to be told so.
     is_taken_up: bool,
+    /// As in its [`Record`].
+    is_tool_call: bool,
     is_in_private_chat: bool,
     /// For a model's call, the idempotency keys of the kept calls that its chat holds.
     held_calls: &'a [String],
@@ -120,9 +125,11 @@ impl<'a> Effect<'a> {
             is_again: false,
             counted_as: None,
             failures: 0,
+            follows: None,
             claim: None,
             has_record: false,
             is_taken_up: false,
+            is_tool_call: false,
             is_in_private_chat: false,
             held_calls: &[],
             identity: None,
@@ -135,6 +142,11 @@ impl<'a> Effect<'a> {
 
     pub(super) fn remembered(mut self, acts: Acts) -> Self {
         self.owner = Owner::Node(acts);
+        self
+    }
+
+    pub(super) fn into_tool_call(mut self) -> Self {
+        self.is_tool_call = true;
         self
     }
 
@@ -166,6 +178,22 @@ impl<'a> Effect<'a> {
     pub fn also_spelled(mut self, input: u64) -> Self {
         self.other_input = Some(input).filter(|input| Some(*input) != self.input);
         self
+    }
+
+    /// Says which effects have just failed. It may be their fallback, or undo earlier effects.
+    pub fn after(mut self, failed: &'a FailedSteps) -> Self {
+        self.follows = Some(failed).filter(|failed| !failed.is_empty());
+        self
+    }
+
+    /// Records that a guard has refused it, unless it has a record. A replay then asks no guard again.
+    pub fn refuse_for_replay(self, reason: &str) {
+        let (journal, stage) = (self.journal(), Stage::Refused(reason.to_owned()));
+        if journal.is_replayed() && !self.is_recorded() {
+            journal.change(|table| {
+                table.put(self.key.clone(), Record { input: self.input, ..Record::new(stage) })
+            });
+        }
     }
 
     pub(super) fn with_unseen_input(mut self, has_unseen_input: bool) -> Self {
@@ -310,6 +338,7 @@ impl<'a> Effect<'a> {
             input: self.input,
             seed,
             was_sent: earlier.is_some_and(|it| it.is_sent() && it.input == self.input),
+            is_tool_call: self.is_tool_call,
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)
         };

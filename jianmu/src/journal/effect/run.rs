@@ -53,6 +53,16 @@ impl Drop for Unsent<'_, '_> {
 }
 
 impl Effect<'_> {
+    /// Notes that it comes right after the `failed` effects, and so may undo earlier effects.
+    fn handle_failure_of(&self, failed: &FailedSteps) {
+        if let Some(recorder) = self.cx.recorder_in_use() {
+            recorder.show_to_handlers();
+        }
+        let table = &mut *self.journal().table();
+        self.leave_note_in_leaf(table);
+        table.begin_handling_step(self.key_in_leaf(), failed);
+    }
+
     /// Holds the effect back during a shutdown, and while an unknown outcome holds it up.
     fn may_begin(&mut self, table: &mut Table) -> Result<(), Activity> {
         let outer = self.cx.outer.map(|outer| (self.cx.entry, outer));
@@ -87,6 +97,9 @@ impl<'a> Cleared<'a> {
     pub async fn begin(self, intent: Intent<'_>) -> Begun<'a> {
         let Self { mut effect, is_resumed } = self;
         let (journal, safety) = (effect.journal(), intent.safety);
+        if let Some(failed) = effect.follows {
+            effect.handle_failure_of(failed);
+        }
         // From here on, a shutdown waits for it.
         let recorded = effect.wait(Activity::Calling, |effect, table| {
             effect.may_begin(table)?;
@@ -98,6 +111,9 @@ impl<'a> Cleared<'a> {
             effect.leave_note_in_leaf(table);
             if table.has_failures && safety != Safety::Harmless {
                 table.note_earlier_failures(effect.key_in_leaf());
+            }
+            if table.has_handlers && safety != Safety::Harmless {
+                table.note_if_after_handler(effect.key_in_leaf());
             }
             table.edit(&effect.key, |record| {
                 record.is_earlier = false;
@@ -134,16 +150,6 @@ impl<'a> Cleared<'a> {
 }
 
 impl<'a> Cleared<'a> {
-    /// Says that it is a step which comes right after the `failed` steps, and so may undo earlier steps.
-    pub fn handle_failure_of(&self, failed: &FailedSteps) {
-        if let Some(recorder) = self.effect.cx.recorder_in_use() {
-            recorder.show_to_handlers();
-        }
-        let table = &mut *self.effect.journal().table();
-        self.effect.leave_note_in_leaf(table);
-        table.begin_handling_step(self.effect.key_in_leaf(), failed);
-    }
-
     /// Whether it had begun before.
     pub fn is_resumed(&self) -> bool {
         self.is_resumed
@@ -262,26 +268,20 @@ impl<'a> Begun<'a> {
         self.end(stage, is_own_work)
     }
 
-    /// As [`cut_off`](Self::cut_off), for a step that has returned an error which says so. Its code goes on with that error.
-    pub fn fail_after_acting(self, message: String) -> Ended<'a> {
-        let error = StoredError {
-            message: message.clone(),
-            patterns: Patterns::default(),
-            is_fatal: false,
-        };
-        let Self(effect) = &self;
-        effect
-            .journal()
-            .table()
-            .edit(effect.key_in_leaf(), |record| record.earlier_errors.add(error));
-        self.cut_off(message)
-    }
-
-    /// Notes that it was cut off, and may have had its effect. A resume gives a model's call `message`.
-    pub fn cut_off(self, message: String) -> Ended<'a> {
+    /// Notes that it was cut off, and may have had its effect. Its caller goes on with the error `message`, and so does a
+    /// replay.
+    pub fn cut_off(self, message: String, is_fatal: bool) -> Ended<'a> {
         let Self(effect) = self;
         effect.note_failure();
         effect.journal().change(|table| {
+            if effect.owner != Owner::Itself {
+                let error = StoredError {
+                    message: message.clone(),
+                    patterns: Patterns::default(),
+                    is_fatal,
+                };
+                table.edit(effect.key_in_leaf(), |record| record.earlier_errors.add(error));
+            }
             table.interrupt(&effect.key);
             if effect.lifetime == Lifetime::ModelsCall {
                 effect.start_afresh(table);

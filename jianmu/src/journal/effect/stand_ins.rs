@@ -52,6 +52,7 @@ impl Effect<'_> {
             kind,
             key,
             input: None,
+            is_tool_call: self.is_tool_call,
             name: key.own_name(),
             shared: &self.cx.shared,
             leaf: &self.cx.running_leaf(),

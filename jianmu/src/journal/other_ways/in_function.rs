@@ -51,17 +51,18 @@ impl NewEffect<'_> {
         [self.fallbacks_in_code(table), self.passed_over_steps(table)].concat()
     }
 
-    /// Whether the step at `key` may be about the same thing as this effect. Two step keys say that it is not.
-    fn may_share_subject(&self, key: &Key) -> bool {
-        key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
+    /// Whether the step at `key` may be about the same thing as this effect. Two step keys say that it is not, and so do
+    /// two calls of one tool.
+    fn may_share_subject(&self, key: &Key, record: &Record) -> bool {
+        let are_comparable =
+            key.stem() == self.key.stem() || !(self.is_tool_call || record.is_tool_call);
+        !are_comparable || key.tag().zip(self.key.tag()).is_none_or(|(other, own)| other == own)
     }
 
     /// The effects that its function has had because this effect had failed, as far as their order shows.
     fn fallbacks_in_code(&self, table: &Table) -> Vec<Key> {
-        let scope = Key { entry: self.key.entry, name: self.key.outer_scope().to_owned() };
-        let steps = table.fallback_steps.range(&scope..);
-        let steps =
-            steps.take_while(|key| key.entry == scope.entry && key.name.starts_with(&scope.name));
+        let scope = self.key.outer_scope();
+        let steps = table.fallback_steps_in(self.key.entry, scope);
         let is_fallback = |key: &&Key| {
             let Some(record) = table.records.get(key) else { return false };
             let is_next_provider =
@@ -69,9 +70,9 @@ impl NewEffect<'_> {
             record.follows_failure_of.contains(self.name)
                 && (record.is_unreached()
                     || (record.is_earlier && self.kind != EffectKind::Operation))
-                && key.outer_scope() == scope.name
+                && key.outer_scope() == scope
                 && table.still_stands(key)
-                && (self.may_share_subject(key) || is_next_provider())
+                && (self.may_share_subject(key, record) || is_next_provider())
                 && !self.runs_as_well_as(table, key)
         };
         steps.filter(is_fallback).cloned().collect()
@@ -103,7 +104,7 @@ impl NewEffect<'_> {
             record.is_unreached()
                 && !record.is_kept_call()
                 && key.outer_scope() == self.key.outer_scope()
-                && self.may_share_subject(key)
+                && self.may_share_subject(key, record)
                 && table.still_stands(key)
         };
         let steps = table.within(self.key.entry, self.key.outer_scope());
@@ -230,6 +231,9 @@ impl Table {
             it.has_failed() || it.is_unknown() || matches!(it.stage, Stage::FailedEarlier)
         });
         let failed = BTreeSet::from_iter(failed.map(|(key, _)| key.stem().to_owned()));
+        if failed.len() <= 1 {
+            self.doubt_rest_of_handler(entry, scope);
+        }
         let Some(stem) = failed.first().filter(|_| failed.len() == 1) else { return };
         for key in self.keys_within(entry, stem) {
             if key.stem() == stem && self.fallback_steps.contains(&key) {

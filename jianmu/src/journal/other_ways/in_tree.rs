@@ -38,7 +38,9 @@ impl NewEffect<'_> {
     fn success_in_later_round(&self, table: &Table) -> Vec<Key> {
         let Some(own) = table.places.of(self.key.entry) else { return Vec::new() };
         let [frames @ .., Frame(looping, _), _] = own.place() else { return Vec::new() };
-        let Some(tree) = self.leaf.tree(self.shared) else { return Vec::new() };
+        // The frame of a nested tree names no node.
+        let tree = self.leaf.tree(self.shared).filter(|tree| tree.get(*looping).is_some());
+        let Some(tree) = tree else { return Vec::new() };
         let rounds = table.places.last_first_in(Region { frames, nodes: *looping..looping + 1 });
         let is_own_leaf =
             |entry: &u64| table.places.of(*entry).is_some_and(|it| it.leaf() == own.leaf());

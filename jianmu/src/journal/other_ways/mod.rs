@@ -37,6 +37,7 @@ pub(in crate::journal) struct NewEffect<'a> {
     pub key: &'a Key,
     /// For a send, a spawn or a role leaf, a digest of what it is given.
     pub input: Option<u64>,
+    pub is_tool_call: bool,
     /// The name under which its code has noted its failure.
     pub name: &'a str,
     pub shared: &'a Shared,
@@ -125,6 +126,7 @@ impl Ctx {
             kind: EffectKind::Operation,
             key: &self.key(work, 1),
             input: Some(digest_value(task)),
+            is_tool_call: false,
             name,
             shared: &self.shared,
             leaf: &self.running_leaf(),

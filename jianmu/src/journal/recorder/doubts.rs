@@ -112,6 +112,7 @@ impl Operation<'_> {
             kind: EffectKind::Operation,
             key: &self.address.key(recorder),
             input: Some(self.input()),
+            is_tool_call: false,
             name: wait,
             shared: &recorder.shared,
             leaf: &recorder.leaf,

@@ -68,6 +68,9 @@ pub(in crate::swarm) struct InHand {
     /// Whether a tree has had mail before it, or a function may still hold earlier mail in its variables.
     #[serde(default, skip_serializing_if = "is_default")]
     pub follows_mail: bool,
+    /// The idempotency key of the tool call by which a model has read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read_by: Option<String>,
     /// Where a tree's work on it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work: Option<Box<WorkMark>>,
@@ -130,6 +133,7 @@ impl Ledger {
             failures: 0,
             is_returned: false,
             is_answered: false,
+            read_by: None,
             follows_mail,
             work,
         });

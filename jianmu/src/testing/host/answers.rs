@@ -56,6 +56,9 @@ impl<W: Default, S: State + Serialize + DeserializeOwned> Host<'_, '_, W, S> {
     }
 
     fn choose_answer(&self, request: &Request) -> Result<Answer, Violation> {
+        if let (RequestKind::Decision, Some(decide)) = (request.kind(), &self.explorer.decide) {
+            return Ok(decide(request));
+        }
         let mut answers = match request.kind() {
             RequestKind::UnknownOutcome | RequestKind::Decision => {
                 return Ok(self.world.record().ledger.truth(request));

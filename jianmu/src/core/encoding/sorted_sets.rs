@@ -1,5 +1,5 @@
-//! A value as JSON in which each hash set is sorted. A tool's call is known by its JSON, so equal sets must give
-//! the same, in any process.
+//! A value as JSON in which each hash set is sorted. A tool's call, a send and a spawn are known by their JSON, so
+//! equal sets must give the same, in any process.
 
 use serde::ser::{self, Serialize};
 use serde_json::value::Serializer as ToValue;
@@ -7,7 +7,7 @@ use serde_json::{Error, Value};
 
 use crate::core::digest::{canonical, is_hash_set};
 
-pub(super) fn to_value(value: &(impl Serialize + ?Sized)) -> Result<Value, Error> {
+pub(crate) fn to_value(value: &(impl Serialize + ?Sized)) -> Result<Value, Error> {
     value.serialize(Sorting)
 }
 
