@@ -408,7 +408,7 @@ async fn another_attempt_at_an_answered_turn_keeps_the_users_message() {
         log.add(format!("{:?}", request.messages()));
         Ok(Reply::new(Message::assistant(message(0).repeat(20))))
     });
-    let agent = Agent::new(model.context_window(WINDOW as u32));
+    let agent = Agent::new(model.context_window(WINDOW as u64));
     let tree = tree! { <Talk> repeat(2) { respond(&mut chat, agent = agent) -> _ } };
     let mut runner = Runner::new(tree, Talk::default());
     runner.state_mut().chat.begin_turn(Message::user("Where is my parcel?"));

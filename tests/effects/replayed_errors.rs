@@ -105,9 +105,6 @@ async fn a_failed_model_call_gives_the_same_error_after_a_resume() {
 
 #[tokio::test]
 async fn an_inner_agent_whose_instructions_have_changed_goes_on_with_its_turn() {
-    /// Signs.
-    #[tool(approval)]
-    fn sign() {}
     let (world, store) = (World::default(), Memory::new());
     let inner =
         Scripted::new().call("bill", json!({ "id": 1 })).call("sign", json!({})).text("Done.");
@@ -170,6 +167,35 @@ async fn a_call_that_a_guard_has_denied_is_not_made_by_a_replay() {
     let question =
         request_of(&mut attach(Verdict::Deny("closed".into())).await, RequestKind::Question).await;
     store.resolve("run", question.id(), Answer::Value(true.into())).await.unwrap();
+    crate::agent::succeed(&mut attach(Verdict::Allow).await).await;
+    assert!(world.done().is_empty());
+}
+
+#[tokio::test]
+async fn an_inner_agents_call_that_a_guard_has_denied_is_not_made_by_a_replay() {
+    use jianmu::tool::{ToolPolicy, Verdict};
+    let (world, store) = (World::default(), Memory::new());
+    let inner =
+        Scripted::new().call("bill", json!({ "id": 1 })).call("sign", json!({})).text("Done.");
+    let outer = Scripted::new().call("clerk", json!({ "task": "Sell." })).text("Sold.");
+    let attach = async |verdict: Verdict| {
+        let guard = move |call: &jianmu::model::ToolCall| {
+            if call.name() == "bill" { verdict.clone() } else { Verdict::Allow }
+        };
+        let clerk = Agent::new(inner.clone())
+            .tools(tools![bill, sign])
+            .tool_policy(ToolPolicy::new().guard(guard));
+        let agent = Agent::new(outer.clone()).tools(clerk.into_tool("clerk", "Sells."));
+        let tree = tree! { <Shop> react(&mut chat, prompt = "Go.", agent = agent) -> _ };
+        Runner::new(tree, Shop::default())
+            .extension(world.clone())
+            .attach(store.clone(), "run")
+            .await
+            .unwrap()
+    };
+    let approval =
+        request_of(&mut attach(Verdict::Deny("closed".into())).await, RequestKind::Approval).await;
+    store.resolve("run", approval.id(), Answer::Approve).await.unwrap();
     crate::agent::succeed(&mut attach(Verdict::Allow).await).await;
     assert!(world.done().is_empty());
 }

@@ -103,9 +103,7 @@ async fn a_deploy_that_gives_a_running_agent_another_chat_is_refused_unless_a_mi
             jianmu::model::Scripted::new().call("sign", serde_json::json!({})).text("Done.");
         Agent::new(script).tools(tools![sign])
     }
-    /// Signs.
-    #[tool(approval)]
-    fn sign() {}
+
     let old = || {
         tree! { <Shop> sequence {
             react(&mut chat, prompt = "Go.", agent = agent()) -> _, react(chat: &mut other, prompt = "Go.", agent = agent()) -> _,
@@ -138,7 +136,15 @@ async fn a_deploy_that_moves_work_under_way_to_another_key_is_refused() {
     fn push(queue: &mut Vec<u32>) {
         queue.push(1);
     }
-    let changes: [(Tree, Tree); 2] = [
+    let changes: [(Tree, Tree); 3] = [
+        (
+            || {
+                tree! { <Shop> let sum = 0_u32; sequence { for_each(item in queue, limit = 1) { sequence { confirm(), sum = sum + item } }, id = sum } }.boxed()
+            },
+            || {
+                tree! { <Shop> for_each(item in queue, limit = 1) { sequence { confirm(), id = id + item } } }.boxed()
+            },
+        ),
         (
             || {
                 tree! { <Shop> let count = 0_u32; while count < 3 { sequence { confirm(), count = count + 1 } } }.boxed()

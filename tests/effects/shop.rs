@@ -86,6 +86,10 @@ pub async fn bill_safely(id: u32, cx: &Ctx) -> Result<u32, BoxError> {
     act("bill", id, cx.idempotency_key(), cx).await
 }
 
+/// Signs.
+#[tool(approval)]
+pub fn sign() {}
+
 /// Charges, and takes a seat.
 #[tool]
 pub async fn book(id: u32, cx: &Ctx) -> Result<u32, StepError> {

@@ -62,7 +62,7 @@ BUGS = [
     Bug(
         "a denial resumes as leave to run",
         LOOK_UP,
-        "«RecordedStage::Denied(reason.clone())»",
+        "|| «RecordedStage::Denied(reason.clone())»",
         "RecordedStage::Allowed",
     ),
     Bug(

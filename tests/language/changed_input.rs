@@ -255,13 +255,15 @@ async fn a_queue_that_a_node_holds_is_a_part_of_its_input() {
     let paying = |has_key: bool| {
         tree! { <Books> while !ids.is_empty() { sequence { pay_next(&mut ids, has_key = has_key), fail_once(&mut tries) } } }
     };
-    assert_eq!(attempts(|| paying(true)).await, ("1 2 3".into(), None));
+    // The round's work has ended with the change of the queue.
+    for has_key in [true, false] {
+        assert_eq!(attempts(|| paying(has_key)).await, ("1 2 3".into(), None));
+    }
     let repeating = || {
         tree! { <Books> repeat(|s| s.ids.len() as u64) { sequence { pay_next(&mut ids, has_key = false), fail_once(&mut tries) } } }
     };
-    for (paid, note) in [attempts(|| paying(false)).await, attempts(repeating).await] {
-        assert!(paid == "1" && note.unwrap().contains("input has changed"));
-    }
+    let (paid, note) = attempts(repeating).await;
+    assert!(paid == "1" && note.unwrap().contains("input has changed"));
 }
 
 #[tokio::test]

@@ -46,7 +46,7 @@ mod prompt;
 mod review;
 mod stream;
 mod team;
-mod tool_call;
+pub(crate) mod tool_call;
 mod tool_choice;
 pub(crate) mod turns;
 mod unbilled;

@@ -17,7 +17,6 @@ use crate::core::encoding::json::Json;
 use crate::core::failure::error_chain;
 use crate::core::store_error::StoreError;
 use crate::journal::call_identity::CallIdentity;
-use crate::journal::callers::HeldCalls;
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
 use crate::model::{CallEnding, Message, ToolCall, ToolSpec};
@@ -128,21 +127,24 @@ pub(super) async fn plan(
                 };
                 let checked = CheckedCall::new(named, Checker::Tool(tool.clone()), &policies, &cx);
                 let checked = checked.await.map_err(AgentError::Hook)?;
-                let ask = match &checked.flaw {
-                    _ if is_known => Ok(None),
-                    Some(flaw) => Err(NoResult::error(flaw.clone())),
-                    None => match policies.verdict(&checked.call, &cx).await {
-                        Verdict::Allow => Ok(None),
-                        Verdict::Ask(why) => Ok(Some(why)),
-                        Verdict::Deny(reason) => {
-                            let reason = denied_by_policy(&reason);
-                            denial.get_or_insert(format!(
-                                "not run, because a call of `{name}` was {reason}"
-                            ));
-                            Err(NoResult::refused(reason))
-                        }
-                    },
+                let verdict = match (cx.denial_of(&effect_name), &checked.flaw) {
+                    (Some(reason), _) => Ok(Verdict::Deny(reason)),
+                    _ if is_known => Ok(Verdict::Allow),
+                    (None, Some(flaw)) => Err(NoResult::error(flaw.clone())),
+                    (None, None) => Ok(policies.verdict(&checked.call, &cx).await),
                 };
+                let ask = verdict.and_then(|verdict| match verdict {
+                    Verdict::Allow => Ok(None),
+                    Verdict::Ask(why) => Ok(Some(why)),
+                    Verdict::Deny(reason) => {
+                        cx.keep_denial(&effect_name, &reason);
+                        let reason = denied_by_policy(&reason);
+                        denial.get_or_insert(format!(
+                            "not run, because a call of `{name}` was {reason}"
+                        ));
+                        Err(NoResult::refused(reason))
+                    }
+                });
                 ask.map(|ask| {
                     let traits = Traits::of(&*tool);
                     (
@@ -301,6 +303,10 @@ impl CallAdapter for ModelAdapter {
         Ok(result.decode().unwrap_or_else(|_| ToolOutput::new(result.text())))
     }
 }
+
+/// The idempotency keys of the finished calls that a model's chat holds, for the tool that the model is calling.
+#[cfg_attr(not(feature = "swarm"), allow(dead_code))]
+pub(crate) struct HeldCalls(pub Arc<[String]>);
 
 impl PlannedCall {
     /// If the turn can get another attempt, `held_calls` has the idempotency keys of the kept calls that its chat holds.

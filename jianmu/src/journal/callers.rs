@@ -119,7 +119,3 @@ impl Ctx {
         calls.any(|call| call.caller.chat == chat)
     }
 }
-
-/// The idempotency keys of the finished calls that a model's chat holds, for the tool that the model is calling.
-#[cfg_attr(not(feature = "swarm"), allow(dead_code))]
-pub(crate) struct HeldCalls(pub std::sync::Arc<[String]>);

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::ctx::Ctx;
 use super::effect::Effect;
 use super::places::Acts;
-use super::record::{Key, Lifetime};
+use super::record::{Key, Lifetime, Record, Stage};
 use crate::core::digest::digest;
 use crate::core::safety::Safety;
 
@@ -143,10 +143,26 @@ impl Ctx {
         Effect::new(self, self.key(name, 1), Some(input), lifetime).into_work_of_its_own()
     }
 
+    /// Records that a guard has denied a model's call, which has no other record. A replay then asks no guard again.
+    pub(crate) fn keep_denial(&self, call: &str, reason: &str) {
+        Effect::new(self, self.key(call, 1), None, Lifetime::Attempt).refuse_for_replay(reason);
+    }
+
+    /// The reason that [`keep_denial`](Self::keep_denial) has recorded.
+    pub(crate) fn denial_of(&self, call: &str) -> Option<String> {
+        if self.shared.journal.table().records.is_empty() {
+            return None;
+        }
+        let key = self.key(call, 1);
+        match self.shared.journal.table().records.get(&key)? {
+            Record { stage: Stage::Refused(reason), input: None, .. } => Some(reason.clone()),
+            _ => None,
+        }
+    }
+
     /// What this attempt has recorded of the first effect of this name.
     pub(crate) fn progress_of(&self, name: &str) -> Option<super::effect::Progress> {
         use super::effect::Progress;
-        use super::record::Stage;
         if self.shared.journal.table().records.is_empty() {
             return None;
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::routing::receiving::Redelivery;
 use super::{Address, Ending, Mail, Spawn, SwarmError};
 use crate::Ctx;
-use crate::journal::callers::HeldCalls;
+use crate::agent::tool_call::HeldCalls;
 use crate::tool::{ToolSet, text_of};
 
 const MAX_LISTED: usize = 100;

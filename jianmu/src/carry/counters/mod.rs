@@ -82,11 +82,11 @@ pub(super) fn attempter_of(shape: &Shape, id: usize) -> Option<usize> {
     around.find(|it| !shape.nodes[*it].is_function && ATTEMPTERS.contains(&&*shape.nodes[*it].kind))
 }
 
-/// The keys that one round of the loop `id` leaves for the next.
+/// The keys that one round or item of the loop `id` leaves for the next.
 pub(super) fn carried_keys(shape: &Shape, id: usize) -> Vec<FullKey> {
     let looping = Loop { shape, id, attempter: 0 };
     let written = shape.branch(id).flat_map(|node| looping.writes(node)).map(|write| write.key);
-    written.filter(|key| looping.outlasts_round(key)).collect()
+    written.filter(|key| key.subtree != Some(id) && looping.outlasts_round(key)).collect()
 }
 
 /// The `while`s with effects whose rounds one of the two trees remembers and the other does not: each old loop, with

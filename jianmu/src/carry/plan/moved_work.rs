@@ -64,7 +64,7 @@ impl Change<'_> {
                 Form::Subtree => {
                     run.rebound_ports(held_keys(old, was.node), held_keys(new, is.node))
                 }
-                Form::Loop(_) => {
+                Form::Loop(_) | Form::ForEach => {
                     run.replacements(&carried_keys(old, was.node), &carried_keys(new, is.node))
                 }
                 _ => continue,
