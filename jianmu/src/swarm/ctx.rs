@@ -81,10 +81,10 @@ impl Ctx {
         payload: impl Serialize,
     ) -> Result<MailId, SwarmError> {
         let own = self.participant()?;
-        Ok(own
-            .send(Letter::To(to.into()), own.core.payload(payload), Some(self.recorder()))
-            .await?
-            .0)
+        let sent =
+            own.send(Letter::To(to.into()), own.core.payload(payload), Some(self.recorder())).await;
+        self.recorder().note_result("send", &sent);
+        Ok(sent?.0)
     }
 
     /// Sends `payload` to the sender of `mail`, as the reply to it. The host receives only replies to its

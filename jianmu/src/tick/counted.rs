@@ -88,6 +88,14 @@ impl UnclearCounter {
     }
 }
 
+impl Loops {
+    #[inline(never)]
+    fn digest_of_early_end(&self, id: &NodeId, digest_of: DigestOf<'_>) -> Option<(u32, u64)> {
+        let end = self.early_ends.iter().find(|it| it.id == id.index())?;
+        Some((end.writer, digest_of_all(&end.keys, digest_of)?))
+    }
+}
+
 /// Gives the digest of a named key's value.
 type DigestOf<'a> = &'a mut dyn FnMut(&str) -> Option<u64>;
 
@@ -110,8 +118,7 @@ impl Tick<'_> {
         id: &NodeId,
         mut digest_of: impl FnMut(&str) -> Option<u64>,
     ) -> Option<(u32, u64)> {
-        let end = self.run.work.as_ref()?.loops.early_ends.iter().find(|it| it.id == id.index())?;
-        Some((end.writer, digest_of_all(&end.keys, &mut digest_of)?))
+        self.run.work.as_ref()?.loops.digest_of_early_end(id, &mut digest_of)
     }
 
     /// Notes that the `while` of this `id` has stopped after `rounds` rounds.

@@ -83,24 +83,18 @@ where
             }
         }
         tick.run.enter_frame(Frame(this.id.index(), *this.round));
-        let has_ended_early = was_in_round && *this.has_ended_early;
-        let before = if has_ended_early {
-            None
-        } else {
-            tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key))
-        };
+        let before = tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key));
         let (status, changed) =
             tick.watch(|tick| tick.child(this.id, 0, |tick| this.body.tick(state, tick)));
-        let ends_early = before.is_some_and(|(writer, _)| {
-            let is_past_writer = status == Status::Running
-                || (status == Status::Failure && tick.run.cause.node > writer);
-            is_past_writer
-                && tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key)) != before
-        });
-        *this.has_ended_early = has_ended_early || ends_early;
-        let is_finished =
-            (status == Status::Success || tick.has_round_finished_late(this.id) || ends_early)
-                && !has_ended_early;
+        let mut is_finished = status == Status::Success || tick.has_round_finished_late(this.id);
+        if let Some((writer, _)) = before {
+            let is_past_writer = status == Status::Running || tick.run.cause.node > writer;
+            let ends_early = is_past_writer
+                && tick.look_for_early_end(this.id, |key| (this.digest_of)(state, key)) != before;
+            let had_ended = was_in_round && *this.has_ended_early;
+            *this.has_ended_early = had_ended || ends_early;
+            is_finished = (is_finished || ends_early) && !had_ended;
+        }
         let is_counted =
             is_finished && tick.counts_round(this.id, |key| (this.digest_of)(state, key));
         if is_counted {

@@ -161,11 +161,11 @@ impl AgentHandle {
 
     pub(super) async fn send_mail(&self, payload: impl Serialize) -> Result<MailId, SwarmError> {
         let letter = Letter::To(self.id().into());
-        Ok(self
-            .holder
-            .send(letter, self.core().payload(payload), self.recorder().as_deref())
-            .await?
-            .0)
+        let recorder = self.recorder();
+        let sent =
+            self.holder.send(letter, self.core().payload(payload), recorder.as_deref()).await;
+        recorder.inspect(|recorder| recorder.note_result("send", &sent));
+        Ok(sent?.0)
     }
 
     pub(super) async fn request_reply<T: DeserializeOwned>(

@@ -129,7 +129,11 @@ impl Participant {
         if let Some(recorder) = recorder {
             self.mailbox.release_replies(recorder);
         }
-        let (id, asked) = self.send(Letter::Request(agent), payload, recorder).await?;
+        let (id, asked) = {
+            let sent = self.send(Letter::Request(agent), payload, recorder).await;
+            recorder.inspect(|recorder| recorder.note_result("request", &sent));
+            sent?
+        };
         let reply = self.reply(&id, asked, recorder);
         let reply = match recorder {
             Some(recorder) => {

@@ -73,20 +73,12 @@ impl Letter<'_> {
 
     /// The name and the details that the host is shown.
     fn describe(&self, payload: &Value) -> (&'static str, Value) {
-        let to = match self {
-            Self::To(to) => to.clone(),
-            Self::Request(agent) => (*agent).into(),
-            Self::Reply(mail) => Recipient::sender_of(mail).address(),
+        let (name, to) = match self {
+            Self::To(to) => ("send", to.clone()),
+            Self::Request(agent) => ("request", (*agent).into()),
+            Self::Reply(mail) => ("reply", Recipient::sender_of(mail).address()),
         };
-        (self.name(), json!({ "to": to, "payload": payload }))
-    }
-
-    fn name(&self) -> &'static str {
-        match self {
-            Self::To(_) => "send",
-            Self::Request(_) => "request",
-            Self::Reply(_) => "reply",
-        }
+        (name, json!({ "to": to, "payload": payload }))
     }
 
     fn digest(&self, payload: Option<&Value>) -> u64 {
@@ -221,21 +213,6 @@ impl Mailbox {
 impl Participant {
     /// Sends mail, unless the `recorder` says that it has been sent.
     pub async fn send(
-        &self,
-        letter: Letter<'_>,
-        payload: Result<Value, SwarmError>,
-        recorder: Option<&Recorder>,
-    ) -> Sent {
-        // A reply that nobody waits for any more is no failure of the work.
-        let name = Some(letter.name()).filter(|_| !matches!(letter, Letter::Reply(_)));
-        let sent = self.send_once(letter, payload, recorder).await;
-        if let Some((recorder, name)) = recorder.zip(name) {
-            recorder.note_result(name, &sent);
-        }
-        sent
-    }
-
-    async fn send_once(
         &self,
         letter: Letter<'_>,
         payload: Result<Value, SwarmError>,
