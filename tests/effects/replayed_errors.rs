@@ -103,21 +103,32 @@ async fn a_failed_model_call_gives_the_same_error_after_a_resume() {
     assert_eq!((runner.state().receipt.as_deref(), script.requests().len()), (Some("503"), 1));
 }
 
+fn bills_then_signs() -> Scripted {
+    Scripted::new().call("bill", json!({ "id": 1 })).call("sign", json!({})).text("Done.")
+}
+
+/// A stored run whose agent hands its task to `clerk`.
+async fn delegating_to(clerk: Agent, world: &World, store: &Memory) -> Runner<Shop> {
+    let script = match store.run("run").await.unwrap() {
+        None => Scripted::new().call("clerk", json!({ "task": "Sell." })),
+        Some(_) => Scripted::new().text("Sold."),
+    };
+    let agent = Agent::new(script).tools(clerk.into_tool("clerk", "Sells."));
+    let tree = tree! { <Shop> react(&mut chat, prompt = "Go.", agent = agent) -> _ };
+    Runner::new(tree, Shop::default())
+        .extension(world.clone())
+        .attach(store.clone(), "run")
+        .await
+        .unwrap()
+}
+
 #[tokio::test]
 async fn an_inner_agent_whose_instructions_have_changed_goes_on_with_its_turn() {
     let (world, store) = (World::default(), Memory::new());
-    let inner =
-        Scripted::new().call("bill", json!({ "id": 1 })).call("sign", json!({})).text("Done.");
-    let outer = Scripted::new().call("clerk", json!({ "task": "Sell." })).text("Sold.");
+    let inner = bills_then_signs();
     let attach = async |instructions: &str| {
         let clerk = Agent::new(inner.clone()).instructions(instructions).tools(tools![bill, sign]);
-        let agent = Agent::new(outer.clone()).tools(clerk.into_tool("clerk", "Sells."));
-        let tree = tree! { <Shop> react(&mut chat, prompt = "Go.", agent = agent) -> _ };
-        Runner::new(tree, Shop::default())
-            .extension(world.clone())
-            .attach(store.clone(), "run")
-            .await
-            .unwrap()
+        delegating_to(clerk, &world, &store).await
     };
     let approval = request_of(&mut attach("It is Monday.").await, RequestKind::Approval).await;
     store.resolve("run", approval.id(), Answer::Approve).await.unwrap();
@@ -175,9 +186,7 @@ async fn a_call_that_a_guard_has_denied_is_not_made_by_a_replay() {
 async fn an_inner_agents_call_that_a_guard_has_denied_is_not_made_by_a_replay() {
     use jianmu::tool::{ToolPolicy, Verdict};
     let (world, store) = (World::default(), Memory::new());
-    let inner =
-        Scripted::new().call("bill", json!({ "id": 1 })).call("sign", json!({})).text("Done.");
-    let outer = Scripted::new().call("clerk", json!({ "task": "Sell." })).text("Sold.");
+    let inner = bills_then_signs();
     let attach = async |verdict: Verdict| {
         let guard = move |call: &jianmu::model::ToolCall| {
             if call.name() == "bill" { verdict.clone() } else { Verdict::Allow }
@@ -185,13 +194,7 @@ async fn an_inner_agents_call_that_a_guard_has_denied_is_not_made_by_a_replay() 
         let clerk = Agent::new(inner.clone())
             .tools(tools![bill, sign])
             .tool_policy(ToolPolicy::new().guard(guard));
-        let agent = Agent::new(outer.clone()).tools(clerk.into_tool("clerk", "Sells."));
-        let tree = tree! { <Shop> react(&mut chat, prompt = "Go.", agent = agent) -> _ };
-        Runner::new(tree, Shop::default())
-            .extension(world.clone())
-            .attach(store.clone(), "run")
-            .await
-            .unwrap()
+        delegating_to(clerk, &world, &store).await
     };
     let approval =
         request_of(&mut attach(Verdict::Deny("closed".into())).await, RequestKind::Approval).await;
