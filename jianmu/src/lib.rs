@@ -125,8 +125,8 @@ pub use crate::core::description::nodes::{
 };
 pub use crate::core::description::status::NodeStatus;
 pub use crate::core::event::{Event, EventKind, TurnEnding};
-pub use crate::core::failure::StepError;
 pub use crate::core::failure::{Failure, FailureKind, Fatal, MayHaveActed};
+pub use crate::core::failure::{StepError, StepFailure};
 pub use crate::core::hub::Events;
 pub use crate::core::list::List;
 pub use crate::core::outline::{NodeId, NodeInfo, Outline};

@@ -291,3 +291,38 @@ async fn a_conversation_on_postgres_is_talked_to_from_another_connection() {
     assert!(held.messages().len() < 24);
     assert_eq!(texts(&chat).await.len(), 24);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_a_timeout_halts_goes_on_in_a_retry_and_ends_in_a_new_round() {
+    #[node]
+    async fn meter(ledger: &Ledger, cx: &Ctx) -> Result<(), jianmu::StepError> {
+        let work = async |_| {
+            ledger.add("metered");
+            Ok::<_, String>(())
+        };
+        cx.step("meter", work).await
+    }
+    for is_retried in [true, false] {
+        let ledger = Ledger::default();
+        let own = ledger.clone();
+        let worker = Worker::new(Memory::new()).tree("talk", move || {
+            let session = tree! { <Talk> timeout(Duration::from_secs(1)) { conversation(&mut chat) {
+                sequence { meter(ledger = own.clone()), respond(&mut chat, agent = Agent::new(Echo::new())) -> _ }
+            } } };
+            let tree = match is_retried {
+                true => tree! { <Talk> retry(9) { splice(session) } }.boxed(),
+                false => tree! { <Talk> repeat_forever { force_success { splice(session) } } }.boxed(),
+            };
+            Runner::new(tree, Talk::default())
+        });
+        let chat = worker.conversation("talk", "ann");
+        let talk = async {
+            assert_eq!(ask(&chat, LONG).await, answered("re: a b c d e f"));
+            ask(&chat, LONG).await
+        };
+        let ending = worker.run(talk).await;
+        let halted = TurnEnding::Failed("a time limit or a race has halted the turn".to_owned());
+        assert_eq!(ending, if is_retried { answered("re: a b c d e f") } else { halted });
+        assert_eq!(ledger.lines(), ["metered"; 2]);
+    }
+}

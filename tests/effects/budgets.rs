@@ -182,3 +182,21 @@ async fn a_spent_budget_refuses_no_undo() {
     failure_of(&mut runner(tree).extension(budget.clone())).await;
     assert_eq!((bank.done().join(", "), budget.tool_calls_used()), ("ann, refund".to_owned(), 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_journaled_tool_that_is_halted_on_the_last_call_of_a_budget_finishes() {
+    /// Charges, and ships.
+    #[tool(journaled)]
+    async fn sell(#[bind] bank: &Bank, cx: &Ctx) -> Result<String, StepError> {
+        cx.step("charge", |key| bank.act("charge", key, SECOND * 9)).idempotent().await?;
+        cx.step("ship", |key| bank.act("ship", key, NOW)).await
+    }
+    let (bank, budget) = (Bank::default(), Budget::new("all").max_tool_calls(1));
+    let tree =
+        tree! { <Order> retry(2) { timeout(SECOND) { sell(bank = bank.clone()) -> receipt } } };
+    crate::agent::succeed(&mut runner(tree).extension(budget.clone())).await;
+    assert_eq!(
+        (bank.done().join(", "), budget.tool_calls_used()),
+        ("charge, charge, ship".to_owned(), 1)
+    );
+}

@@ -67,14 +67,18 @@ fn retrying(attempt: BoxNode<Order>) -> BoxNode<Order> {
 
 /// The host has each effect run again that it is asked about. A stored run is resumed before and after each answer.
 async fn check_two_refunds(attempt: impl Fn(&Bank) -> BoxNode<Order>) {
+    check_two_refunds_with(&["charge", "refund", "charge"], attempt).await;
+}
+
+async fn check_two_refunds_with(questions: &[&str], attempt: impl Fn(&Bank) -> BoxNode<Order>) {
     for is_stored in [false, true] {
         let (bank, store) = (Bank::default(), Memory::new());
         let tree = || retrying(attempt(&bank));
         let mut runner = if is_stored { stored(tree(), &store).await } else { runner(tree()) };
-        for name in ["charge", "refund", "charge"] {
+        for &name in questions {
             let request = decide(&mut runner, Answer::Approve).await;
             assert_eq!(request.name(), name, "{request}");
-            assert!(bank.keys().contains(request.idempotency_key()));
+            assert!(name == "ship" || bank.keys().contains(request.idempotency_key()));
             if is_stored {
                 drop(runner);
                 runner = stored(tree(), &store).await;
@@ -99,7 +103,8 @@ async fn so_is_an_idempotent_charge_which_then_gets_a_new_key() {
 
 #[tokio::test]
 async fn so_is_a_charge_before_a_selector_whose_fallback_reads_the_receipt_and_succeeds() {
-    check_two_refunds(|bank| {
+    // A fallback that succeeds may also have done the job of `ship`.
+    check_two_refunds_with(&["charge", "ship", "refund", "charge", "ship"], |bank| {
         let done = bank.clone();
         tree! { <Order> sequence {
             splice(CHARGE(bank)),

@@ -104,3 +104,65 @@ async fn a_first_choice_in_a_tree_skill_asks_after_its_fallback() {
     };
     expect(tree, &["bill 1", "bill 3"], denial(), "bill 2, bill?, bill 3").await;
 }
+
+#[tokio::test]
+async fn a_fallback_is_asked_about_though_an_earlier_step_has_run_again() {
+    #[node]
+    async fn sell(cx: &Ctx) -> Result<(), StepError> {
+        step("hold", 1, cx).await?;
+        if step("card", 1, cx).await.is_err() {
+            step("bank", 1, cx).await?;
+        }
+        step("ship", 1, cx).await.map(drop)
+    }
+    let tree = || tree! { <Shop> retry(2) { sell() } }.boxed();
+    let story = "hold 1, bank 1, hold?, hold 1, card?, card 1, ship 1";
+    expect(tree, &["card 1", "ship 1"], Answer::Approve, story).await;
+}
+
+#[tokio::test]
+async fn a_provider_that_has_failed_for_one_of_several_invoices_asks_after_the_next_has_paid() {
+    #[node]
+    async fn pay_invoices(is_batch: bool, cx: &Ctx) -> Result<(), StepError> {
+        for invoice in 1..=3 {
+            for provider in ["card", "bank"] {
+                let charge = cx.step("charge", |key| act(provider, invoice, key, cx));
+                if charge.key((provider, invoice)).await.is_ok() || is_batch {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+    let providers = twice(|| tree! { <Shop> pay_invoices(is_batch = false) }.boxed());
+    expect(providers, &["card 2"], denial(), "card 1, bank 2, card 3, charge?").await;
+    let batch = twice(|| tree! { <Shop> pay_invoices(is_batch = true) }.boxed());
+    expect(batch, &["card 2"], denial(), "card 1, card 3, card 2").await;
+}
+
+#[tokio::test]
+async fn a_finished_step_asks_if_a_question_before_it_has_got_another_answer() {
+    #[node]
+    async fn pay_amount(cx: &Ctx) -> Result<(), StepError> {
+        let amount = cx.question("amount", "How much?").await?;
+        cx.step("pay", |key| act("pay", amount, key, cx)).await.map(drop)
+    }
+    for (second, done) in [(10, "pay 10"), (20, "pay 10, pay 20")] {
+        let (world, store) = (World::default(), Memory::new());
+        let attach = async || {
+            let runner =
+                Runner::new(twice(|| tree! { <Shop> pay_amount() }.boxed())(), Shop::default());
+            runner.extension(world.clone()).attach(store.clone(), "run").await.unwrap()
+        };
+        for amount in [10, second] {
+            let question = request_of(&mut attach().await, RequestKind::Question).await;
+            store.resolve("run", question.id(), Answer::Value(amount.into())).await.unwrap();
+        }
+        let mut runner = attach().await;
+        if second == 20 {
+            assert!(decide(&mut runner, Answer::Approve).await.note().contains("another answer"));
+        }
+        crate::agent::succeed(&mut runner).await;
+        assert_eq!(world.done().join(", "), done);
+    }
+}

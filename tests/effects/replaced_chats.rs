@@ -146,3 +146,30 @@ async fn a_turn_that_is_prompted_again_repeats_a_call_only_once_the_model_has_be
         assert_eq!(bank.done().len(), 2);
     }
 }
+
+#[tokio::test]
+async fn a_call_that_another_attempt_takes_up_counts_as_one_effect() {
+    use super::shop::{Shop, World, clerk, fail_once};
+    let tree = tree! { <Shop> retry(2) { sequence {
+        jianmu::agent::respond(&mut chat, agent = clerk(&["bill", ".", "bill", "."])) -> _,
+        fail_once(&mut tries),
+    } } };
+    let (mut shop, world) = (Shop::default(), World::default());
+    shop.chat.begin_turn(jianmu::model::Message::user("Bill."));
+    let mut runner = Runner::new(tree, shop).extension(world.clone());
+    crate::agent::succeed(&mut runner).await;
+    assert_eq!(world.done(), ["bill 1"]);
+    assert_eq!(Vec::from_iter(runner.state().chat.tool_effects()), [("bill", 1)]);
+}
+
+#[tokio::test]
+async fn the_host_is_shown_the_arguments_of_a_call_that_a_handler_may_have_undone() {
+    use super::shop::{Shop, World, clerk, refund};
+    let tree = tree! { <Shop> retry(2) { catch {
+        react(&mut chat, prompt = "Bill.", agent = clerk(&["bill", "503", "."])) -> _,
+        _ => force_failure { refund(id) -> _ },
+    } } };
+    let mut runner = Runner::new(tree, Shop::default()).extension(World::default());
+    let request = request_of(&mut runner, RequestKind::Decision).await;
+    assert_eq!((request.name(), request.details()), ("bill", &serde_json::json!({ "id": 1 })));
+}

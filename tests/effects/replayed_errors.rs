@@ -137,14 +137,18 @@ async fn an_inner_agent_whose_instructions_have_changed_goes_on_with_its_turn() 
 }
 
 #[tokio::test]
-async fn a_fallback_that_a_resume_leaves_out_for_want_of_an_errors_type_is_reported() {
+async fn a_fallback_that_a_resume_leaves_out_for_want_of_an_errors_source_is_reported() {
     #[derive(Debug, thiserror::Error)]
     #[error("declined")]
     struct Declined;
     #[node]
     async fn pay(cx: &Ctx) -> Result<(), StepError> {
         match cx.step("card", async |_| Err::<u32, _>(Declined)).await {
-            Err(StepError::Failed(error)) if error.is::<Declined>() => step("bank", 1, cx).await?,
+            Err(StepError::Failed(error))
+                if std::error::Error::source(&error).is_some_and(|it| it.is::<Declined>()) =>
+            {
+                step("bank", 1, cx).await?
+            }
             other => other?,
         };
         confirm(cx).await

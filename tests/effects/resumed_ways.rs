@@ -181,3 +181,17 @@ async fn a_step_that_gains_a_step_key_in_its_second_attempt_asks() {
     let new = || tree! { <Shop> retry(2) { pay(has_key = true, tries) } }.boxed();
     assert_eq!(resume(old, new, &["look"]).await, "card 0, card?");
 }
+
+#[tokio::test]
+async fn a_step_asks_if_a_deploy_has_turned_its_step_key_into_text_or_into_a_number() {
+    #[node]
+    async fn pay(as_text: bool, cx: &Ctx) -> Result<(), StepError> {
+        let charge = cx.step("card", |key| act("card", 7, key, cx));
+        if as_text { charge.key("7") } else { charge.key(7_u32) }.await?;
+        confirm(cx).await
+    }
+    let by_text: Tree = || tree! { <Shop> pay(as_text = true) }.boxed();
+    let by_number: Tree = || tree! { <Shop> pay(as_text = false) }.boxed();
+    assert_eq!(resume(by_text, by_number, &[]).await, "card 7, card?");
+    assert_eq!(resume(by_number, by_text, &[]).await, "card 7, card?");
+}

@@ -97,7 +97,9 @@ async fn a_handler_that_succeeds_puts_its_own_branch_in_doubt() {
         } } }
         .boxed()
     };
-    expect(tree, &["ship 1"], Answer::Approve, "bill 1, refund 1, bill?, bill 1, ship 1").await;
+    // The same tree could hold a seat, and then pay by card or else by bank. So the second step asks too.
+    expect(tree, &["ship 1"], Answer::Approve, "bill 1, refund 1, bill?, bill 1, ship?, ship 1")
+        .await;
 }
 
 #[tokio::test]

@@ -191,3 +191,22 @@ async fn a_run_suspends_once_its_only_busy_branch_has_been_halted() {
         tokio::time::timeout(2 * SECOND, suspending).await.unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_denial_leads_to_the_arm_that_a_timeout_has_led_to() {
+    use super::shop::{Shop, denial, expect, step, twice};
+    #[node]
+    async fn slow_card(cx: &Ctx) -> Result<(), StepError> {
+        cx.step("card", |_| std::future::pending::<Result<(), BoxError>>()).await
+    }
+    let attempts = twice(|| {
+        tree! { <Shop> catch {
+            timeout(SECOND) { slow_card() },
+            FailureKind::TimedOut => step(what = "bank", id) -> _,
+        } }
+        .boxed()
+    });
+    let tree =
+        || tree! { <Shop> sequence { splice(attempts()), step(what = "ship", id) -> _ } }.boxed();
+    expect(tree, &[], denial(), "bank 1, card?, ship 1").await;
+}

@@ -79,6 +79,8 @@ async fn try_card(bank: &Bank, cx: &Ctx) {
         Err::<(), BoxError>("declined".into())
     };
     _ = cx.step("attempt", attempt).await;
+    // The failure is stored when the code next waits.
+    tokio::time::sleep(SECOND).await;
     bank.enter("declined", "");
     tokio::time::sleep(SECOND).await;
 }

@@ -86,6 +86,27 @@ async fn charge_flaky(
     cx.step("charge", attempt).await
 }
 
+/// Gives up a slow probe, is always declined, and knows by the error's type that it is to pay in another way.
+#[node]
+async fn charge_by_fallback(
+    world: &World,
+    name: &str,
+    time: Duration,
+    cx: &Ctx,
+) -> Result<String, StepError> {
+    #[derive(Debug, thiserror::Error)]
+    #[error("declined")]
+    struct Declined;
+    let probe = cx.step("probe", |_| std::future::pending::<Result<(), BoxError>>()).read_only();
+    _ = tokio::time::timeout(time, probe).await;
+    let card = cx.step("card", async |_| Err::<(), BoxError>(Declined.into())).await;
+    if matches!(&card, Err(StepError::Failed(it)) if it.to_string() == "declined" && !it.is::<Declined>())
+    {
+        world.verify(None, &world.work(name));
+    }
+    charge(world, name, "", time, cx).await
+}
+
 #[node]
 async fn charge_once(world: &World, time: Duration, cx: &Ctx) -> Result<String, StepError> {
     cx.step("join", |key| world.act(Kind::Charged, "fee".into(), key, time)).once_per_run().await
@@ -275,6 +296,7 @@ impl Grower {
                 let agent = Agent::new(AnyModel::new().max_calls(1)).tools(tools![send_voucher]);
                 ("any_model", tree! { <Job> react(chat: &mut support, prompt = "Help.", agent = agent) -> _ }.boxed())
             }
+            10 => ("fallback", self.verified(tree! { <Job> charge_by_fallback(world = world, name = name.clone(), time = time) -> receipt }, own(""))),
             _ => {
                 let charge = tree! { <Job> charge(world = world, name = name.clone(), customer = "", time = time) -> receipt };
                 ("charge", self.verified(charge, own("")))

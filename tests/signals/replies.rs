@@ -81,3 +81,26 @@ async fn a_name_that_two_types_share_is_refused() {
     let refusal = Runner::new(tree, Table::default()).send(Add(1)).await.unwrap_err();
     assert!(matches!(&refusal, StoreError::Signal(SignalError::Ambiguous(name)) if name == "Add"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_sender_of_a_signal_that_the_host_drops_is_told() {
+    let worker = Worker::new(Memory::new()).tree("table", || {
+        let tree = tree! { <Table> repeat_forever { reactive_selector {
+            sequence { check(|s| s.limit.is_some() && s.tries == 0), tries = 1 },
+            sequence { receive() -> first, jianmu::nodes::wait(duration = Duration::from_secs(9)), reply(to: first, reply = 1) },
+        } } };
+        Runner::new(tree, Table::default())
+    });
+    worker.submit("table", "t", Table::default()).await.unwrap();
+    let run = worker.handle("t");
+    let host = async {
+        sleep(Duration::from_secs(1)).await;
+        run.send(SetLimit(1)).await.unwrap();
+        sleep(Duration::from_secs(60)).await;
+        let [request] = run.requests().await.unwrap().try_into().unwrap();
+        run.resolve(request.id(), Answer::Deny("too late".into())).await.unwrap();
+    };
+    let asked = tokio::time::timeout(Duration::from_secs(600), run.request(Add(1)));
+    let (reply, ()) = worker.run(async { tokio::join!(asked, host) }).await;
+    assert!(matches!(reply, Ok(Err(StoreError::Signal(SignalError::Dropped(_))))), "{reply:?}");
+}

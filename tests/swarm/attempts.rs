@@ -265,48 +265,6 @@ async fn an_unknown_outcome_outlasts_a_pre_emption_and_its_agent() {
     }
 }
 
-#[role]
-async fn mirror(cx: &Ctx) -> Result<(), SwarmError> {
-    loop {
-        let mail = cx.receive().await?;
-        cx.send(mail.from().unwrap_or("m2"), mail.json()).await?;
-    }
-}
-
-#[role]
-async fn boss(cx: &Ctx) -> Result<(), SwarmError> {
-    cx.receive().await?;
-    for job in 0..200 {
-        cx.send("m1", job).await?;
-        cx.receive().await?;
-    }
-    Ok(())
-}
-
-#[role]
-async fn foreman(cx: &Ctx) -> Result<(), SwarmError> {
-    cx.receive().await?;
-    let (helper, mut jobs) = (cx.spawn("mirror", ()).await?, vec![(); 200]);
-    while let Some(job) = jobs.pop() {
-        cx.send(helper.id(), job).await?;
-        cx.receive().await?;
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn handing_out_jobs_is_no_chain_of_hops_and_an_echo_is() {
-    let swarm = Swarm::builder().roles(roles![mirror, boss, foreman]).start().await.unwrap();
-    let mirrors = [named(&swarm, "mirror", "m1").await, named(&swarm, "mirror", "m2").await];
-    for role in ["boss", "foreman"] {
-        let lead = named(&swarm, role, role).await;
-        swarm.send(role, "go").await.unwrap();
-        lead.join::<()>().await.unwrap();
-    }
-    swarm.send("m1", "for ever").await.unwrap();
-    assert!(failure(&mirrors[1]).await.ends_with("`max_hops` of 100 is reached"));
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_send_to_a_group_that_is_halted_halfway_reaches_each_member_once() {
     use jianmu::swarm::{Address, send_mail};

@@ -69,17 +69,21 @@ async fn an_agent_that_keeps_killing_the_process_is_stuck_until_it_is_resumed() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_replay_that_fails_for_want_of_an_errors_type_blames_no_mail() {
+async fn a_replay_keeps_an_errors_type_and_blames_no_mail_for_its_lost_source() {
     #[derive(Debug, thiserror::Error)]
     #[error("declined")]
     struct Declined;
     #[role]
-    async fn cashier(cx: &Ctx) -> Result<(), BoxError> {
+    async fn cashier(tests_source: bool, cx: &Ctx) -> Result<(), BoxError> {
+        let is_declined = |error: &jianmu::StepFailure| match tests_source {
+            true => std::error::Error::source(error).is_some_and(|it| it.is::<Declined>()),
+            false => error.is::<Declined>(),
+        };
         let mut declined = 0;
         loop {
             let mail = cx.receive().await?;
-            match cx.step("card", async |_| Err::<(), _>(Declined)).await {
-                Err(StepError::Failed(error)) if error.is::<Declined>() => declined += 1,
+            match cx.step("card", async |_| Err::<(), BoxError>(Declined.into())).await {
+                Err(StepError::Failed(error)) if is_declined(&error) => declined += 1,
                 other => other?,
             }
             cx.reply(&mail, declined).await?;
@@ -87,17 +91,17 @@ async fn a_replay_that_fails_for_want_of_an_errors_type_blames_no_mail() {
     }
     let stored = Swarm::builder().roles(roles![cashier]).attach(Memory::new(), "s");
     let swarm = stored.clone().start().await.unwrap();
-    named(&swarm, "cashier", "c").await;
-    for count in 1..=2 {
-        assert_eq!(swarm.request::<u32>("c", "pay").await.unwrap(), count);
+    for (id, tests_source) in [("by-type", false), ("by-source", true)] {
+        swarm.spawn_with(jianmu::swarm::Spawn::new("cashier", tests_source).id(id)).await.unwrap();
+        for count in 1..=2 {
+            assert_eq!(swarm.request::<u32>(id, "pay").await.unwrap(), count);
+        }
     }
     swarm.close().await;
     let swarm = stored.start().await.unwrap();
-    swarm.send("c", "pay").await.unwrap();
-    assert!(
-        failure(&swarm.agent("c").await.unwrap().unwrap())
-            .await
-            .contains("a recorded error has no type")
-    );
+    assert_eq!(swarm.request::<u32>("by-type", "pay").await.unwrap(), 3);
+    swarm.send("by-source", "pay").await.unwrap();
+    let stuck = swarm.agent("by-source").await.unwrap().unwrap();
+    assert!(failure(&stuck).await.contains("it fails at an error that it had handled"));
     assert!(dead_letters(&swarm).await.is_empty());
 }

@@ -19,6 +19,7 @@ mod other_ways;
 mod parking;
 mod receiving;
 mod requests;
+mod rewritten;
 mod roles;
 mod rounds;
 mod seeds;

@@ -183,8 +183,12 @@ impl Batch {
                     chat.note_undoable(call.index, key);
                 }
             }
+            let is_counted = finished.taken_up.is_some_and(|call| {
+                chat.successful_calls()
+                    .any(|it| (it.name(), it.arguments()) == (call.name(), call.arguments()))
+            });
             chat.finish_call(call.index, finished.result);
-            if let Some(tool) = finished.effect_of {
+            if let Some(tool) = finished.effect_of.filter(|_| !is_counted) {
                 chat.count_effect(tool.spec().name());
             }
             if finished.handoff.is_some() {

@@ -1,6 +1,7 @@
 //! One round of an agent: its limits, its place in the journal, and its reply's place in the chat.
 
 use std::borrow::Cow;
+use std::pin::pin;
 
 use serde_json::Value;
 
@@ -17,6 +18,7 @@ use crate::budget::{BudgetSpent, Budgets};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
 use crate::journal::ctx::Ctx;
+use crate::journal::effect::Effect;
 use crate::journal::effect::{Begun, Cleared};
 use crate::model::{Delta, Message, ToolSpec, Usage};
 
@@ -101,7 +103,22 @@ async fn try_round(
         return Err(AgentError::NoMessages);
     }
     let input = cx.run_id().map(|_| input_of(chat, config, cx));
-    let mut call = look_up(ask.name, input, cx).await?;
+    let effect = cx.effect_of_attempt(ask.name, input);
+    let watch = effect.watch();
+    watch.over(pin!(replay_or_call(effect, input, chat, agent, ask, cx))).await
+}
+
+/// Adds the model's reply to `chat`. `effect` is the call, and `input` tells it from other calls in its place.
+async fn replay_or_call(
+    effect: Effect<'_>,
+    input: Option<u64>,
+    chat: &mut Chat,
+    agent: &Agent,
+    ask: Ask<'_>,
+    cx: &Ctx,
+) -> Result<(), AgentError> {
+    let config = &*agent.0;
+    let mut call = look_up(effect).await?;
 
     let budgets = Budgets::new(&config.budgets, cx);
     if let Some((budget, model)) = budgets.with_cost_limit().zip(config.model.without_prices()) {
@@ -153,6 +170,7 @@ async fn try_round(
             })?;
             let message = if has_no_calls { message.with_tool_calls(Vec::new()) } else { message };
             let context = has_compacted.then(|| Box::new(chat.context().clone()));
+            cx.note_new_reply();
             let ended = begun.succeed("model", || {
                 Json::of(&RecordedReply(message.clone(), usage, lands, context))
             });
@@ -225,7 +243,9 @@ async fn send_within_window<'a>(
         window.forget_sizes();
         chat.uncount_round();
         cx.uncount_use(ask.name, 0);
-        let Lookup::New(again) = look_up(ask.name, input, cx).await? else { return Err(error) };
+        let Lookup::New(again) = look_up(cx.effect_of_attempt(ask.name, input)).await? else {
+            return Err(error);
+        };
         cleared = again;
         cleared.mark_model_call(ask.is_charged_after_kill(sending.budgets));
     }

@@ -12,7 +12,7 @@ use crate::core::digest::digest;
 use crate::core::encoding::json::Json;
 use crate::core::safety::Safety;
 use crate::journal::ctx::Ctx;
-use crate::journal::effect::{CallKey, Cleared, Found, Intent};
+use crate::journal::effect::{CallKey, Cleared, Effect, Found, Intent};
 use crate::model::{Message, ModelError, ModelErrorKind, Role, Usage};
 
 /// What the journal stores of a model call: the reply, what it cost, whether it was a soft landing, and the
@@ -72,13 +72,9 @@ pub(super) fn intent() -> Intent<'static> {
     Intent::plain("model", Safety::Harmless)
 }
 
-/// Looks up the next call of this `name`. If that has failed before a resume, this gives its error.
-pub(super) async fn look_up<'a>(
-    name: &str,
-    input: Option<u64>,
-    cx: &'a Ctx,
-) -> Result<Lookup<'a>, AgentError> {
-    match cx.effect_of_attempt(name, input).look_up(intent()).await {
+/// Looks up a model `call`. If that has failed before a resume, this gives its error.
+pub(super) async fn look_up(call: Effect<'_>) -> Result<Lookup<'_>, AgentError> {
+    match call.look_up(intent()).await {
         Found::Cleared(cleared) => Ok(Lookup::New(cleared)),
         Found::Succeeded(recorded) => match recorded.result.decode() {
             Ok(reply) => Ok(Lookup::Recorded(reply)),

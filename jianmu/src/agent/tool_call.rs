@@ -74,7 +74,9 @@ pub(super) struct FinishedCall {
     pub result: Message,
     /// The tool, if it is not read-only and the call succeeded.
     pub effect_of: Option<Arc<dyn Tool>>,
-    /// The idempotency key of such a call, if a saga may undo it, or the journal keeps it for a new chat.
+    /// The call, if it has got the result of the same call from before.
+    pub taken_up: Option<ToolCall>,
+    /// The idempotency key of a call that has had an effect, if a saga may undo it, or the journal keeps it for a new chat.
     pub idempotency_key: Option<String>,
     /// The team member that the call has handed the chat to, if it was a handoff.
     pub handoff: Option<Value>,
@@ -381,6 +383,7 @@ impl PlannedCall {
         }
         FinishedCall {
             effect_of: has_effect.then_some(adapter.0),
+            taken_up: is_taken_up.then_some(call),
             idempotency_key: invocation.idempotency_key.take().filter(|_| has_effect),
             handoff: (has_succeeded && is_handoff)
                 .then(|| invocation.call().arguments()["to"].clone()),
@@ -446,6 +449,7 @@ fn finished(
     FinishedCall {
         result,
         effect_of: None,
+        taken_up: None,
         idempotency_key: None,
         handoff: None,
         next,

@@ -28,7 +28,8 @@ impl ErrorPattern {
     }
 }
 
-/// The texts of the patterns that an error fits. They are stored in the place of its type.
+/// The texts of the patterns that an error fits, and of the facts that code has learned of it. They are stored in the
+/// place of its type.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Patterns(Vec<String>);
@@ -45,6 +46,16 @@ impl Patterns {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
+    }
+
+    pub fn add(&mut self, text: &str) {
+        if !self.0.iter().any(|it| it == text) {
+            self.0.push(text.to_owned());
+        }
     }
 
     pub fn has(&self, pattern: &ErrorPattern) -> bool {
@@ -64,6 +75,17 @@ pub(crate) struct StoredError {
 }
 
 impl StoredError {
+    const TIMED_OUT: &str = "timed out";
+
+    /// A fatal error that a `catch` takes as it takes a timeout.
+    pub fn in_place_of_timeout(message: String) -> Self {
+        Self { message, patterns: Patterns(vec![Self::TIMED_OUT.to_owned()]), is_fatal: true }
+    }
+
+    pub fn is_in_place_of_timeout(&self) -> bool {
+        self.patterns.texts().any(|text| text == Self::TIMED_OUT)
+    }
+
     /// The error that a resume gives in the place of the first.
     pub fn into_error(self) -> BoxError {
         if self.is_fatal { Fatal::new(self).into() } else { self.into() }

@@ -272,6 +272,14 @@ pub enum EventKind {
         /// What serde said.
         error: String,
     },
+    /// The host has chosen to drop a signal that a halted branch had taken.
+    #[non_exhaustive]
+    SignalDropped {
+        /// The signal's name.
+        signal: String,
+        /// The number by which the sender would know its reply, if it waits for one.
+        request: Option<u64>,
+    },
     /// The tree has replied to a signal whose sender waits for that.
     #[non_exhaustive]
     Replied {

@@ -247,6 +247,9 @@ pub enum SignalError {
     /// The run of this id got the signal, and ended with no reply to it.
     #[error("{} has ended with no reply", the_run(.0))]
     NoReply(String),
+    /// The work on the signal of this name was halted, and the host has chosen to drop the signal.
+    #[error("the signal `{0}` has been dropped with no reply")]
+    Dropped(String),
 }
 
 fn the_run(id: &str) -> String {

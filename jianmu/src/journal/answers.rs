@@ -84,6 +84,7 @@ impl Table {
         if request.kind.settles_effect() {
             let event = EventKind::answered(request, &answer);
             self.events.push((0, Event::new(request.path.clone(), event)));
+            self.report_dropped_signal(key, &answer);
             self.settle(key, answer);
         }
         Ok(true)

@@ -21,6 +21,14 @@ pub(super) enum Ending {
     Tree(u64),
 }
 
+impl Key {
+    /// Where it is noted that an earlier attempt was halted in the tool call at this key, which had this `input`.
+    pub fn of_halted_call(&self, input: Option<u64>) -> Self {
+        let name = format!("{}%halted {:016x}", self.outer_scope(), input.unwrap_or_default());
+        Self { entry: self.entry, name }
+    }
+}
+
 impl Table {
     pub fn finish_endings(&mut self) {
         while let Some(ending) = self.endings.pop() {
@@ -70,6 +78,9 @@ impl Table {
 
     /// Keeps, of the records in `scope`, what another attempt needs.
     pub fn end_attempt(&mut self, entry: u64, scope: &str) {
+        if self.has_failures {
+            self.note_similar_successes(entry, scope);
+        }
         for key in self.idle_records(entry, scope) {
             let Some(record) = self.records.get(&key) else { continue };
             if let Some(tree) = record.tree {
@@ -84,6 +95,7 @@ impl Table {
             if !(record.earlier_errors.is_empty() || matches!(record.stage, Stage::FailedEarlier)) {
                 self.edit(&key, |record| record.earlier_errors = EarlierErrors::default());
             }
+            self.note_halted_call(&key);
             let record = &self.records[&key];
             if record.is_sent() {
                 self.set_stage(&key, Stage::Sent);
@@ -97,6 +109,19 @@ impl Table {
                     record.is_replay_due = false;
                 });
             }
+        }
+    }
+
+    /// Notes it if the record at `key` is of a tool call that has been halted, and may simply run again. Budgets have
+    /// counted that call.
+    fn note_halted_call(&mut self, key: &Key) {
+        let call = &self.records[key];
+        if call.is_tool_call
+            && matches!(call.stage, Stage::Begun)
+            && let Ok(nothing) = Json::of(&())
+        {
+            let note = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(nothing)) };
+            self.put(key.of_halted_call(call.input), note);
         }
     }
 

@@ -85,6 +85,8 @@ pub(super) struct Claim {
     pub asking: Vec<u64>,
     /// For a nested tree, when its next timer is due.
     pub alarm: Option<Duration>,
+    /// The last rank that had been given in its entry when it began. In a replay, the rank that it waits with.
+    rank: u32,
 }
 
 #[derive(Default)]
@@ -97,8 +99,10 @@ pub(super) struct Claims {
     pub lingering: LingeringTrees,
     /// The leaves whose progress the next commit must store, by entry, until the walk that saves progress reaches them.
     pub unpersisted: BTreeMap<u64, RunningLeaf>,
-    /// For an entry whose steps run side by side, how many of those have ended.
+    /// For an entry whose effects run side by side, how many of those have ended.
     finishes: BTreeMap<u64, u32>,
+    /// The claims that wait for their turn in a replay: the entry, the rank and the number of each.
+    queued: BTreeSet<(u64, u32, u64)>,
     count: u64,
 }
 
@@ -112,6 +116,7 @@ impl Claims {
             waker: 0,
             asking: Vec::new(),
             alarm: None,
+            rank: self.finishes_of(entry),
         };
         self.claims.insert((entry, self.count), claim);
         (entry, self.count)
@@ -124,7 +129,9 @@ impl Claims {
     }
 
     pub fn remove(&mut self, id: ClaimId) {
-        self.claims.remove(&id);
+        if let Some(claim) = self.claims.remove(&id) {
+            self.queued.remove(&(id.0, claim.rank, id.1));
+        }
     }
 
     pub fn is_claimed(&self, key: &Key) -> bool {
@@ -143,17 +150,34 @@ impl Claims {
             || self.of_entry(key.entry).any(|(_, claim)| claim.activity == Activity::Queued)
     }
 
-    /// Notes that the effect of the claim `id` has ended. Gives how many of the effects beside it have ended before it.
-    pub fn finish(&mut self, id: ClaimId) -> u32 {
-        let outer = self.claims.get(&id).map(|claim| claim.outer);
-        let is_beside = |(number, claim): (u64, &Claim)| {
-            number != id.1 && Some(claim.outer) == outer && claim.activity.is_running()
-        };
-        let rank = self.finishes.remove(&id.0).unwrap_or(0);
-        if self.of_entry(id.0).any(is_beside) {
-            self.finishes.insert(id.0, rank.saturating_add(1));
-        }
-        rank
+    fn finishes_of(&self, entry: u64) -> u32 {
+        self.finishes.get(&entry).copied().unwrap_or(0)
+    }
+
+    /// Notes that the effect of the claim `id` has ended. Gives its rank, if it has run beside other effects.
+    pub fn finish(&mut self, id: ClaimId) -> Option<u32> {
+        let (own, finishes) = (self.claims.get(&id)?, self.finishes_of(id.0));
+        let is_beside = |(number, claim): (u64, &Claim)| number != id.1 && claim.outer == own.outer;
+        let has_company = own.rank != finishes || self.of_entry(id.0).any(is_beside);
+        let rank = has_company.then_some(finishes.saturating_add(1))?;
+        self.finishes.insert(id.0, rank);
+        Some(rank)
+    }
+
+    /// Notes that the claim `id` waits to give the recorded result of this `rank`.
+    pub fn queue_for_turn(&mut self, id: ClaimId, rank: u32) {
+        self.edit(id, |claim| claim.rank = rank);
+        self.queued.insert((id.0, rank, id.1));
+    }
+
+    /// Whether no claim of the same entry waits with a lower rank.
+    pub fn is_next(&self, (entry, _): ClaimId, rank: u32) -> bool {
+        self.queued.range((entry, 0, 0)..(entry, rank, 0)).next().is_none()
+    }
+
+    pub fn take_turn(&mut self, (entry, number): ClaimId, rank: u32) {
+        self.queued.remove(&(entry, rank, number));
+        self.finishes.insert(entry, rank.max(self.finishes_of(entry)));
     }
 
     pub fn forget_entry(&mut self, entry: u64) {

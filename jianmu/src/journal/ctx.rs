@@ -59,6 +59,8 @@ pub struct Ctx {
 struct Attempt {
     uses: Mutex<BTreeMap<String, Uses>>,
     failed_steps: Mutex<FailedSteps>,
+    /// The [prefix](Ctx::prefix) under which its last question was answered, and a digest of all answers under that.
+    answers: Mutex<(String, u64)>,
     /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
     recorder: OnceLock<Arc<Recorder>>,
     /// The extension that the code asks for at every operation.
@@ -265,6 +267,17 @@ impl Ctx {
             *uses =
                 Uses { count: uses.count.saturating_sub(1), failures: failures.saturating_add(1) };
         });
+    }
+
+    /// A digest of the answers to the code's questions in its present work, in any order. It is 0 if there are none.
+    pub(super) fn answers(&self) -> u64 {
+        let (prefix, digest) = &*lock(&self.attempt.answers);
+        if *digest == 0 || *prefix == self.prefix() { *digest } else { 0 }
+    }
+
+    pub(super) fn note_answer(&self, digest: u64) {
+        let answers = (self.prefix(), self.answers().wrapping_add(digest));
+        *lock(&self.attempt.answers) = answers;
     }
 
     /// Takes the effects that have just failed, for an effect of this `safety` that may handle them.

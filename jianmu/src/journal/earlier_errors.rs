@@ -48,6 +48,17 @@ impl Record {
 }
 
 impl Table {
+    /// Adds a `fact` about its type to each error of the step at `key` that has this `message`.
+    pub fn add_fact(&mut self, key: &Key, message: &str, fact: &str) {
+        self.edit(key, |record| {
+            if record.error().is_some_and(|last| last.message == message) {
+                record.patterns.add(fact);
+            }
+            let earlier = record.earlier_errors.0.iter_mut().filter(|it| it.0.message == message);
+            earlier.for_each(|(error, _)| error.patterns.add(fact));
+        });
+    }
+
     /// All the errors that the step at `key` has had with this `input`, for the record of its next try.
     pub fn errors_so_far(&self, key: &Key, input: Option<u64>) -> EarlierErrors {
         let Some(record) = self.records.get(key).filter(|record| record.input == input) else {

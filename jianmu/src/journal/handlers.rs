@@ -10,7 +10,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Journal;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
 use super::recorder::{is_operation, is_receive};
 use super::table::Table;
@@ -61,6 +60,8 @@ pub(crate) enum Doubt {
     Precedes(String),
     /// The item of a `for_each` that it was for may have been replaced by a similar item.
     ItemHasChanged,
+    /// Its function has asked a question again, and has got another answer.
+    AnswerHasChanged,
     /// The host has been asked.
     Asked,
     /// The effect has not run, and the host has been asked whether it is to.
@@ -94,6 +95,10 @@ impl Doubt {
             Self::Precedes(name) => {
                 (format!("`{name}` has run since, and may need it too"), ADVICE)
             }
+            Self::AnswerHasChanged => (
+                "a question before it has since got another answer".to_owned(),
+                "ask before the `retry`",
+            ),
             Self::ItemHasChanged => (
                 "its item has changed since, and may be another item".to_owned(),
                 "give each item a field `id`",
@@ -172,14 +177,14 @@ impl Table {
         }
     }
 
-    fn mark_as_handler(&mut self, key: &Key) {
+    pub fn mark_as_handler(&mut self, key: &Key) {
         self.has_handlers = true;
         self.edit(key, |record| record.is_of_handler = true);
     }
 
     /// The entries whose leaves come before `place` in its tree, or after it. Other rounds and items of the loops around
     /// `place` are left out.
-    fn entries_beside(&self, place: &[Frame], side: Side) -> Vec<u64> {
+    pub fn entries_beside(&self, place: &[Frame], side: Side) -> Vec<u64> {
         let mut entries = Vec::new();
         for (depth, frame) in place.iter().enumerate().filter(|(_, frame)| !frame.is_of_tree()) {
             let nodes = match side {
@@ -253,6 +258,9 @@ impl Table {
     /// Notes that the code in `scope` has failed with the error that it was handling. So each step since its first handler
     /// may have undone the earlier steps that have its step key, as in a loop that refunds each item.
     pub fn doubt_rest_of_handler(&mut self, entry: u64, scope: &str) {
+        for handler in Vec::from_iter(self.fallback_steps_in(entry, scope).cloned()) {
+            self.edit(&handler, |record| record.is_of_failed_handler = record.is_of_handler);
+        }
         let mut effects = self.keys_within(entry, scope);
         effects.retain(|key| {
             key.tag().is_some() && self.has_happened(key) && !self.records[key].is_of_handler
@@ -387,52 +395,7 @@ impl Table {
 }
 
 #[derive(Clone, Copy)]
-enum Side {
+pub(super) enum Side {
     Before,
     After,
-}
-
-impl Journal {
-    /// Whether an effect has happened in `region`.
-    pub fn has_acted_in(&self, region: Region<'_>) -> bool {
-        let table = self.table();
-        table.places.entries_in(region).into_iter().any(|entry| !table.effects_of(entry).is_empty())
-    }
-
-    /// Notes that the `handler` of a tree has ended or been halted. If it has had a new effect, the effects of those earlier
-    /// leaves that it `may_undo` are put in doubt.
-    pub fn end_handler(
-        &self,
-        handler: Region<'_>,
-        always_fails: bool,
-        may_undo: impl Fn(u32) -> bool,
-    ) {
-        let table = &mut *self.table();
-        let entries = table.places.entries_in(handler.clone());
-        let mut effects = Vec::from_iter(entries.into_iter().flat_map(|it| table.effects_of(it)));
-        for key in &effects {
-            if table.records[key].is_no_fallback != always_fails {
-                table.edit(key, |record| record.is_no_fallback = always_fails);
-            }
-        }
-        effects.retain(|key| !table.records[key].is_of_handler);
-        let Some(first) = effects.first() else { return };
-
-        let place = [handler.frames, &[Frame(handler.nodes.start, 0)]].concat();
-        let leaf_of = |entry| Some(table.places.of(entry)?.place().last()?.0);
-        let mut earlier = table.entries_beside(&place, Side::Before);
-        earlier.retain(|entry| leaf_of(*entry).is_some_and(&may_undo));
-        if earlier.is_empty() {
-            return;
-        }
-        let name = table.name_of(first).to_owned();
-        for entry in earlier {
-            for key in table.effects_of(entry) {
-                table.put_in_doubt(&key, || Doubt::UndoneBy(name.clone()));
-            }
-        }
-        for key in &effects {
-            table.mark_as_handler(key);
-        }
-    }
 }

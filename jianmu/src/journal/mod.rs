@@ -41,6 +41,7 @@ pub(crate) mod slot;
 pub(crate) mod step;
 mod table;
 mod taken_signals;
+pub(crate) mod tree_handlers;
 pub(crate) mod undone_calls;
 mod unknown;
 pub(crate) mod verdict;
@@ -60,6 +61,7 @@ use self::record::{Key, Record, Stage};
 pub(crate) use self::table::Counters;
 use self::table::Table;
 use crate::core::encoding::json::Json;
+use crate::core::event::EventKind;
 use crate::core::hub::Hub;
 use crate::core::store_error::StoreError;
 use crate::core::{lock, simulation};
@@ -114,7 +116,11 @@ impl Journal {
         let (events, must_wake) = (table.take_events(), std::mem::take(&mut table.must_wake));
         drop(table);
         for event in events {
-            self.events.send(|| event);
+            match event.kind() {
+                // The signal's sender may wait in another process.
+                EventKind::SignalDropped { .. } => self.events.send_stored(event),
+                _ => self.events.send(|| event),
+            }
         }
         if must_wake {
             self.changed.notify_waiters();

@@ -76,6 +76,8 @@ impl Table {
 pub(crate) struct DoubtedCall {
     key: Key,
     pub tool: String,
+    /// A digest of the call as the model wrote it.
+    pub input: Option<u64>,
 }
 
 impl Ctx {
@@ -90,14 +92,18 @@ impl Ctx {
         let is_held =
             |key: &Key| held_calls.contains(&table.seed_of(key).to_key(table.counters.nonce));
         let key = doubted.map(|(key, _)| key).find(|key| is_held(key))?;
-        Some(DoubtedCall { key: key.clone(), tool: table.name_of(key).to_owned() })
+        let input = table.records[key].written_input.or(table.records[key].input);
+        Some(DoubtedCall { key: key.clone(), tool: table.name_of(key).to_owned(), input })
     }
 
-    /// Asks the host about `call`, and says whether the call stands.
-    pub(crate) async fn ask_if_call_stands(&self, call: &DoubtedCall) -> bool {
+    /// Asks the host about `call`, which has these `arguments`, and says whether the call stands.
+    pub(crate) async fn ask_if_call_stands(
+        &self,
+        call: &DoubtedCall,
+        arguments: serde_json::Value,
+    ) -> bool {
         let sought = Sought { key: &call.key, input: None, place: &[], held_calls: None };
-        let subject =
-            Subject { path: self.path(), name: call.tool.clone(), details: Default::default() };
+        let subject = Subject { path: self.path(), name: call.tool.clone(), details: arguments };
         let verdict =
             self.shared.journal.wait_for_verdict(sought, (self.entry, self.outer), subject).await;
         matches!(verdict, Verdict::SameWork | Verdict::Unrelated)

@@ -1,5 +1,7 @@
 //! `Ctx::question`: asking the host for a value.
 
+use std::pin::pin;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -58,8 +60,14 @@ impl Ctx {
     ) -> Result<T, StepError> {
         let question = finite_value(&question)
             .map_err(|source| StepError::Value { name: name.to_owned(), source })?;
-        let read = |answer: &Json| answer.decode().map_err(|error| error.to_string());
-        Question::new(self, name, name, &question).answer(read).await.map_err(StepError::Denied)
+        let read = |answer: &Json| {
+            let value = answer.decode().map_err(|error| error.to_string())?;
+            self.note_answer(digest([name.as_bytes(), answer.text().as_bytes()]));
+            Ok(value)
+        };
+        let question = Question::new(self, name, name, &question);
+        let watch = question.effect.watch();
+        watch.over(pin!(question.answer(read))).await.map_err(StepError::Denied)
     }
 
     /// Waits for `answer` inside a tool that can carry on after a resume with nothing done twice.

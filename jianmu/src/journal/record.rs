@@ -1,5 +1,7 @@
 //! What the journal knows of one effect.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -8,6 +10,7 @@ use super::call_identity::CallIdentity;
 use super::callers::Caller;
 use super::earlier_errors::EarlierErrors;
 use super::handlers::{Doubt, FailedSteps};
+use super::other_ways::OtherFields;
 use crate::core::catching::{Patterns, StoredError};
 use crate::core::digest::{digest, digest_after};
 use crate::core::encoding::json::Json;
@@ -111,7 +114,7 @@ pub(super) enum Stage {
     Tried,
     /// It notes that another record's effect has failed, in an attempt that has ended.
     FailedEarlier,
-    /// It is an operation that the code gave up, after this many milliseconds.
+    /// The code gave an operation or an effect up, after this many milliseconds.
     GivenUp(u64),
     /// It succeeded, and its result could not be kept, for this reason.
     Unreadable(String),
@@ -121,6 +124,12 @@ pub(super) enum Stage {
     /// A limit or a guard kept it from running.
     Refused(String),
     Denied(String),
+}
+
+impl Stage {
+    pub fn given_up_after(waited: Duration) -> Self {
+        Self::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX))
+    }
 }
 
 /// How long a record is kept.
@@ -232,7 +241,25 @@ pub(super) struct Record {
     pub is_no_fallback: bool,
     #[serde(default, skip_serializing_if = "FailedSteps::is_empty")]
     pub follows_failure_of: FailedSteps,
-    /// How many of the steps that ran beside it have ended before it.
+    /// Whether it is part of a handler that has ended in a failure, and so has been no fallback.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_failed_handler: bool,
+    /// Whether it came right after a failure of the same step.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_own_failure: bool,
+    #[serde(default, skip_serializing_if = "OtherFields::is_empty")]
+    pub other_fields: OtherFields,
+    /// If it has failed, the name of the record with a similar step key that may have done its job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stand_in: Option<Box<str>>,
+    /// Whether it is an earlier attempt's send or spawn, and a model has answered anew before the code came to it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_before_new_reply: bool,
+    /// For a step, a digest of the answers that its code had had to questions, or 0.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub answers: u64,
+
+    /// Its place, from 1, in the order in which the effects beside it have ended. It is 0 if it ran alone.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub rank: u32,
     /// The errors of the step's earlier tries in the present attempt. In a note of a failure, that failure.
@@ -258,8 +285,8 @@ pub(super) struct Record {
     pub is_reached: bool,
 }
 
-fn is_zero(count: &u32) -> bool {
-    *count == 0
+fn is_zero<T: Default + PartialEq>(number: &T) -> bool {
+    *number == T::default()
 }
 
 impl Record {
@@ -287,6 +314,12 @@ impl Record {
             is_after_handler: false,
             is_no_fallback: false,
             follows_failure_of: FailedSteps::default(),
+            is_of_failed_handler: false,
+            follows_own_failure: false,
+            other_fields: OtherFields::default(),
+            stand_in: None,
+            is_before_new_reply: false,
+            answers: 0,
             rank: 0,
             earlier_errors: EarlierErrors::default(),
             is_replay_due: false,

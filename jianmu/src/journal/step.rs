@@ -8,14 +8,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::ctx::Ctx;
-use super::effect::{Cleared, Found, Intent};
+use super::effect::{Cleared, Effect, Found, Intent};
 use super::identity::StepName;
 use super::recorder::{differs, inside_step};
 use crate::core::BoxError;
 use crate::core::digest::{digest, digest_identity};
 use crate::core::encoding::json::Json;
 use crate::core::failure::StepError;
-use crate::core::failure::{MayHaveActed, error_chain, stops_retries};
+use crate::core::failure::{MayHaveActed, error_chain, fact_of_type, stops_retries};
+use crate::core::future::yield_once;
 use crate::core::safety::Safety;
 use crate::core::simulation::{self, Body, run_body};
 
@@ -112,42 +113,57 @@ where
                 return Err(StepError::CannotBeOncePerRun(name));
             }
             let Some(effect) = effect else { return Err(StepError::NeedsKey(name)) };
-            if let Some(recorder) = cx.recorder_in_use()
-                && safety == Safety::AtMostOnce
-                && recorder.is_in_history()
-                && !effect.is_recorded()
-            {
-                let how = format!("it comes to the step `{name}`, which it did not run then");
-                return Box::pin(recorder.stop(differs(&how))).await;
-            }
-            let intent = Intent { details: &details, ..Intent::plain(&name, safety) };
-            let failed_before = cx.take_failures_before(safety);
-            let mut found = effect.after(&failed_before).look_up(intent).await;
-            let result = loop {
-                found = match found {
-                    Found::Cleared(cleared) => break run(cleared, intent, work, cx).await,
-                    Found::Succeeded(recorded) => {
-                        recorded.wait_for_turn().await;
-                        let why = match recorded.result.decode() {
-                            Ok(value) => {
-                                recorded.accept(&name);
-                                return Ok(value);
-                            }
-                            Err(error) => format!("the result does not fit: {error}"),
-                        };
-                        recorded.doubt(intent, &why).await
-                    }
-                    Found::Failed(error) => break Err(StepError::Failed(error.into_error())),
-                    Found::Refused(reason) => break Err(StepError::Failed(reason.into())),
-                    Found::Denied(reason) => break Err(StepError::Denied(reason)),
-                }
-            };
-            if result.is_err() {
-                cx.note_failure_after(failed_before.clone(), &name);
-            }
-            result
+            let (watch, intent) =
+                (effect.watch(), Intent { details: &details, ..Intent::plain(&name, safety) });
+            watch.over(pin!(replay_or_run(effect, intent, work, cx))).await
         })
     }
+}
+
+async fn replay_or_run<Fut, T, E>(
+    effect: Effect<'_>,
+    intent: Intent<'_>,
+    work: impl FnOnce(String) -> Fut,
+    cx: &Ctx,
+) -> Result<T, StepError>
+where
+    Fut: Future<Output = Result<T, E>>,
+    T: Serialize + DeserializeOwned,
+    E: Into<BoxError>,
+{
+    let Intent { name, safety, .. } = intent;
+    if let Some(recorder) = cx.recorder_in_use()
+        && safety == Safety::AtMostOnce
+        && recorder.is_in_history()
+        && !effect.is_recorded()
+    {
+        let how = format!("it comes to the step `{name}`, which it did not run then");
+        return Box::pin(recorder.stop(differs(&how))).await;
+    }
+    let failed_before = cx.take_failures_before(safety);
+    let mut found = effect.after(&failed_before).after_answers().look_up(intent).await;
+    let result = loop {
+        found = match found {
+            Found::Cleared(cleared) => break run(cleared, intent, work, cx).await,
+            Found::Succeeded(recorded) => {
+                let why = match recorded.result.decode() {
+                    Ok(value) => {
+                        recorded.accept(name);
+                        return Ok(value);
+                    }
+                    Err(error) => format!("the result does not fit: {error}"),
+                };
+                recorded.doubt(intent, &why).await
+            }
+            Found::Failed(error) => break Err(StepError::Failed(error.into_error().into())),
+            Found::Refused(reason) => break Err(StepError::Failed(reason.into())),
+            Found::Denied(reason) => break Err(StepError::Denied(reason)),
+        }
+    };
+    if result.is_err() {
+        cx.note_failure_after(failed_before.clone(), name);
+    }
+    result
 }
 
 async fn run<Fut, T, E>(
@@ -190,18 +206,29 @@ where
             Box::pin(run_body(simulation, body, work, encode)).await
         }
     };
-    let ended = match &result {
-        Ok(value) => begun
-            .succeed(name, || Json::readable(value))
-            .map_err(|source| StepError::Value { name: name.to_owned(), source })?,
-        Err(error) if MayHaveActed::marks(&**error) => begun.cut_off(error_chain(&**error), false),
-        Err(error) => begun.fail(error_chain(&**error), Some(&**error), stops_retries(&**error)),
-    };
-    if result.is_err() {
-        ended.let_others_begin().await;
+    match result {
+        Ok(value) => {
+            let ended = begun.succeed(name, || Json::readable(&value));
+            ended
+                .map_err(|source| StepError::Value { name: name.to_owned(), source })?
+                .stored()
+                .await;
+            Ok(value)
+        }
+        Err(error) => {
+            // A loop of failing steps must not keep the run's thread. Any other step has waited for its intent.
+            if safety == Safety::Harmless && journal.is_attached() {
+                yield_once().await;
+            }
+            let message = error_chain(&*error);
+            let ended = if MayHaveActed::marks(&*error) {
+                begun.cut_off(message.clone(), false)
+            } else {
+                begun.fail(message.clone(), Some(&*error), stops_retries(&*error))
+            };
+            Err(StepError::Failed(ended.into_failure(error, message, fact_of_type::<E>).await))
+        }
     }
-    ended.stored().await;
-    result.map_err(StepError::Failed)
 }
 
 impl<F> std::fmt::Debug for Step<'_, F> {

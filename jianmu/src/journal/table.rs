@@ -86,6 +86,8 @@ pub(super) struct Table {
     pub has_other_attempts: bool,
     /// Whether the host has been asked about a dropped signal. In other runs, a waiting `receive` allocates nothing.
     pub has_dropped_signals: bool,
+    /// Whether any write has come before a model's new reply. It spares other runs a search.
+    pub has_new_replies: bool,
     /// How the lists have changed since earlier attempts, by the entry of each `for_each`.
     pub changed_lists: BTreeMap<u64, ChangedList>,
     /// For each record that was loaded from the store with a layout: its entry, and the layout's names.
@@ -219,6 +221,7 @@ impl Table {
         }
         self.has_failures |= record.has_failed();
         self.has_other_attempts |= record.is_earlier;
+        self.has_new_replies |= record.is_before_new_reply;
         self.has_dropped_signals |= key.name.starts_with(super::taken_signals::DROPPED);
         if let Some(request) = record.request() {
             self.requests.insert(request.id.clone(), key.clone());

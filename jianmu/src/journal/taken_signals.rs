@@ -14,6 +14,8 @@ use super::{Journal, RUN_ENTRY};
 use crate::core::description::Description;
 use crate::core::description::neighbours::Composite;
 use crate::core::encoding::json::Json;
+use crate::core::event::{Event, EventKind};
+use crate::core::request::Answer;
 use crate::core::store_error::StoreError;
 
 /// What the name of the record of a taken signal starts with. The signal's name follows.
@@ -78,6 +80,16 @@ impl Table {
             }
         }
         None
+    }
+
+    /// Tells the signal's sender, if the request at `key` is about a dropped signal that the `answer` does not want back.
+    pub fn report_dropped_signal(&mut self, key: &Key, answer: &Answer) {
+        let question = self.records.get(key).and_then(Record::request);
+        let is_dropped = key.name.starts_with(DROPPED) && *answer != Answer::Approve;
+        let Some(question) = question.filter(|_| is_dropped) else { return };
+        let (signal, request) = (question.name.clone(), question.details["request"].as_u64());
+        let event = Event::new(question.path.clone(), EventKind::SignalDropped { signal, request });
+        self.events.push((0, event));
     }
 
     fn keep_signal(&mut self, place: &[Frame], name: &str, signal: Json) {

@@ -35,8 +35,8 @@ impl Table {
         self.put_to_host(key, &note);
     }
 
-    /// Marks the results of the fallback steps that the code of `entry` has left out since a resume. A recorded error has
-    /// no type, so code that has matched on the type goes another way when it is replayed.
+    /// Marks the results of the fallback steps that the code of `entry` has left out since a resume. Code that has
+    /// matched on the type of a tool's error, or of an error's source, goes another way when it is replayed.
     pub fn note_dropped_fallbacks(&mut self, entry: u64) {
         let mut dropped = Vec::from_iter(self.fallback_steps_in(entry, "").cloned());
         dropped.retain(|key| {

@@ -215,7 +215,7 @@ impl<S> Handle<S> {
     ///
     /// # Errors
     ///
-    /// As [`send`](Self::send); or [`SignalError::NoReply`], if the run ends first.
+    /// As [`send`](Self::send); [`SignalError::NoReply`], if the run ends first; or [`SignalError::Dropped`].
     pub async fn request<T: Signal>(&self, signal: T) -> Result<T::Reply, StoreError> {
         let (request, controls) = (unique(), self.controls()?);
         let signal = SentSignal { request: Some(request), ..SentSignal::of(&signal)? };

@@ -292,8 +292,11 @@ impl<S: State> Runner<S> {
     pub(crate) fn begin_attempt(&mut self) {
         self.set_run_stop(None);
         self.tree.halt(false);
-        self.tree.run.status = None;
-        self.tree.run.shared().journal.await_attempt(Region { frames: &[], nodes: 0..u32::MAX });
+        let whole_tree = Region { frames: &[], nodes: 0..u32::MAX };
+        if self.tree.run.status.take() == Some(Status::Failure) {
+            self.tree.run.end_failed_attempt(whole_tree.clone());
+        }
+        self.tree.run.shared().journal.await_attempt(whole_tree);
         if let Some(attachment) = &mut self.attachment {
             if attachment.has_finished() {
                 self.tree.run.shared().with_inbox(|inbox| inbox.drop_orders());

@@ -33,6 +33,10 @@ pub(crate) fn reply_in<T: Signal>(
     event: &Event,
     request: u64,
 ) -> Option<Result<T::Reply, StoreError>> {
+    if let EventKind::SignalDropped { signal, request: dropped } = event.kind() {
+        return (*dropped == Some(request))
+            .then(|| Err(SignalError::Dropped(signal.clone()).into()));
+    }
     let EventKind::Replied { request: answered, reply } = event.kind() else { return None };
     (*answered == request).then(|| {
         decode(reply.as_bytes()).map_err(|error| {

@@ -7,6 +7,7 @@ use super::stopping::{Lingering, RunStop};
 use super::{RunState, Tick};
 use crate::core::outline::NodeId;
 use crate::core::status::Status;
+use crate::journal::tree_handlers::HandlerEnd;
 use crate::journal::work::{Frame, Region};
 
 /// What the nodes around the present one tell it. Only a tree that can have effects has one.
@@ -55,6 +56,14 @@ impl Work {
 }
 
 impl RunState {
+    /// Says that the attempt at the work in `region` has ended with the run's latest failure.
+    pub fn end_failed_attempt(&self, region: Region<'_>) {
+        if let Some(tree) = self.tree() {
+            let undo_around = |leaf| tree.arm_before_failure(leaf, self.cause.node);
+            self.shared().journal.end_last_arm(region, undo_around);
+        }
+    }
+
     /// Goes inside a round or an item, until `leave_frame`.
     #[inline]
     pub fn enter_frame(&mut self, frame: Frame) {
@@ -104,6 +113,14 @@ impl Tick<'_> {
     pub(crate) fn begin_next_try(&self, id: &NodeId) {
         if let Some(region) = self.region_below(id) {
             self.run.shared().journal.await_attempt(region);
+        }
+    }
+
+    /// Says that a try of the `retry` `id` has failed. Its last effect may have been an undo, in an arm of an `if`.
+    #[inline(never)]
+    pub(crate) fn end_failed_try(&self, id: &NodeId) {
+        if let Some(region) = self.region_below(id) {
+            self.run.end_failed_attempt(region);
         }
     }
 
@@ -209,11 +226,12 @@ impl Tick<'_> {
             {
                 let has_succeeded = succeeded == Some(child);
                 let may_undo = |leaf| handler.may_undo(leaf, has_succeeded);
-                self.run.shared().journal.end_handler(
-                    region,
-                    handler.always_fails() && !has_succeeded,
-                    may_undo,
-                );
+                let end = match (has_succeeded, handler.always_fails()) {
+                    (true, _) => HandlerEnd::MayBeFallback,
+                    (false, false) => HandlerEnd::Failure,
+                    (false, true) => HandlerEnd::ForcedFailure,
+                };
+                self.run.shared().journal.end_handler(region, end, may_undo);
             }
         }
     }
@@ -223,7 +241,7 @@ impl Tick<'_> {
     pub(crate) fn end_clean_up(&self, id: &NodeId) {
         let is_handler = self.run.tree().is_some_and(|tree| tree.is_clean_up_in_arm(id.index()));
         if let Some(region) = self.region_below(id).filter(|_| is_handler) {
-            self.run.shared().journal.end_handler(region, true, |_| true);
+            self.run.shared().journal.end_handler(region, HandlerEnd::ForcedFailure, |_| true);
         }
     }
 

@@ -79,6 +79,6 @@ impl CheckedCall {
     }
 }
 
-fn digest_of(name: &str, arguments: &serde_json::Value) -> u64 {
+pub(crate) fn digest_of(name: &str, arguments: &serde_json::Value) -> u64 {
     digest_canonical(digest([name.as_bytes()]), arguments)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::pin::pin;
 
 use jianmu_macros::node;
 use serde::Serialize;
@@ -298,7 +299,10 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         idempotency_key: None,
     };
     let adapter = LeafAdapter { binds, codec, text, attempt };
-    let result = match invocation.run(effect, async {}, &adapter, StoredBy::Journal, cx).await {
+    let watch = effect.watch();
+    let outcome =
+        watch.over(pin!(invocation.run(effect, async {}, &adapter, StoredBy::Journal, cx))).await;
+    let result = match outcome {
         CallOutcome::Succeeded(value) | CallOutcome::TakenUp(value) => Ok(value),
         CallOutcome::Failed(error) | CallOutcome::Refused(error) | CallOutcome::CutOff(error) => {
             Err(error)

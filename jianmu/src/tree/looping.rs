@@ -291,6 +291,7 @@ impl<A, N> Loop<A, N> {
             tick.end_failed_round(this.id);
         } else if status != Status::Running && tick.run.work.is_some() {
             match this.rounds {
+                Rounds::Retry(_) if status == Status::Failure => tick.end_failed_try(this.id),
                 Rounds::Retry(_) => {}
                 Rounds::RetryAfresh(_) | Rounds::UntilSuccess(_) => {
                     tick.end_fresh_try(this.id, status);

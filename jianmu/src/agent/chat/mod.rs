@@ -21,7 +21,7 @@ use self::marks::CallMarks;
 use self::undoing::UndoableCall;
 use super::context::Context;
 use crate::core::list::List;
-use crate::model::{Message, Role, Usage};
+use crate::model::{Message, Role, ToolCall, Usage};
 
 /// A conversation with a model: its messages, its open tool calls, and what it has cost.
 ///
@@ -115,6 +115,18 @@ impl Chat {
     /// what it claims.
     pub fn tool_effects(&self) -> impl Iterator<Item = (&str, u32)> {
         self.effects.iter().map(|(tool, calls)| (&**tool, *calls))
+    }
+
+    /// The tool calls that have succeeded since the user's last message.
+    pub(super) fn successful_calls(&self) -> impl Iterator<Item = &ToolCall> {
+        let prompt =
+            self.messages.iter().rposition(|it| it.role() == Role::User && !it.is_advice());
+        let turn = &self.messages[prompt.unwrap_or(0)..];
+        let answered = turn
+            .iter()
+            .enumerate()
+            .flat_map(|(at, reply)| reply.tool_calls().iter().zip(&turn[at + 1..]));
+        answered.filter(|(_, result)| !result.is_error()).map(|(call, _)| call)
     }
 
     pub(super) fn count_effect(&mut self, tool: &str) {

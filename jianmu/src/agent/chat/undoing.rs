@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Chat;
 use crate::journal::ctx::Ctx;
-use crate::model::Message;
+use crate::model::{Message, ToolCall};
+use crate::tool::checked::digest_of;
 
 const UNDONE: &str = "The work of these tool calls of yours has since been undone, so their results no longer hold. \
     If that work is still wanted, make the calls again.";
@@ -31,7 +32,11 @@ impl Chat {
     /// do not stand.
     pub(in crate::agent) async fn settle_doubted_calls(&mut self, cx: &Ctx) {
         while let Some(call) = cx.doubted_call(&self.marks.kept) {
-            if !Box::pin(cx.ask_if_call_stands(&call)).await {
+            let is_doubted =
+                |it: &&ToolCall| Some(digest_of(&call.tool, it.arguments())) == call.input;
+            let arguments =
+                self.successful_calls().find(is_doubted).map(|it| it.arguments().clone());
+            if !Box::pin(cx.ask_if_call_stands(&call, arguments.unwrap_or_default())).await {
                 self.uncount_effect(&call.tool);
                 self.push(Message::advice(format!("{UNDONE}\n- `{}`", call.tool)));
             }

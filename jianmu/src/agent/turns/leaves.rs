@@ -11,10 +11,13 @@ use super::signals::{Say, Stop as StopSignal, Waiting};
 use super::turn::{OpenTurn, Streaming};
 use crate::agent::Chat;
 use crate::agent::stream::Streamed;
+use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
+use crate::core::event::TurnEnding;
 use crate::core::outline::{NodeId, Outline};
 use crate::core::signal::SignalType;
 use crate::core::store_error::StoreError;
+use crate::journal::work::Frame;
 use crate::store::Store;
 use crate::tick::Tick;
 use crate::tree::inline::{Gate, Stop};
@@ -24,6 +27,8 @@ use crate::wiring::result::{AsDeclared, NoLayers, Shape};
 
 /// How many batches of events are read at once.
 const BATCHES: usize = 64;
+
+const HALTED_FOR_GOOD: &str = "a time limit or a race has halted the turn";
 
 type Reading = Pin<Box<dyn Future<Output = Result<String, StoreError>> + Send>>;
 
@@ -75,6 +80,9 @@ impl Leaf for Opener {
             return Err(Stop::Waiting);
         }
         if let Some(mut turn) = OpenTurn::get(&shared) {
+            if is_forgotten(id, tick) {
+                turn.ending.get_or_insert(TurnEnding::Failed(HALTED_FOR_GOOD.to_owned()));
+            }
             if !turn.hear(&shared) {
                 return Ok(());
             }
@@ -85,7 +93,13 @@ impl Leaf for Opener {
             return Err(Stop::Waiting);
         }
         tick.keys_changed();
-        if OpenTurn::begin(chat, tick.run.path(id), &shared) { Ok(()) } else { Err(Stop::Waiting) }
+        if !OpenTurn::begin(chat, tick.run.path(id), &shared) {
+            return Err(Stop::Waiting);
+        }
+        if let Some((place, nothing)) = place_below_limit(id, tick).zip(Json::of(&()).ok()) {
+            shared.journal.leave_for_next_attempt(&place, nothing);
+        }
+        Ok(())
     }
 
     fn leave(self: Pin<&mut Self>, _: &mut Tick<'_>) {
@@ -95,6 +109,21 @@ impl Leaf for Opener {
     fn describe_inside(&self, outline: &mut Outline) {
         outline.receives(SignalType::of::<Say>());
     }
+}
+
+/// The place of the opener `id`, if a time limit or a race can halt its turn. The opener leaves a record there, which lasts
+/// as long as the records of the turn's effects.
+fn place_below_limit(id: &NodeId, tick: &Tick<'_>) -> Option<Vec<Frame>> {
+    tick.run.tree().filter(|tree| tree.is_below_limit(id.index()))?;
+    let mut place = Vec::new();
+    tick.run.find_place(id, &mut place);
+    Some(place)
+}
+
+/// Whether a loop around the conversation has begun new work since the turn was halted. The turn would repeat its effects.
+fn is_forgotten(id: &NodeId, tick: &Tick<'_>) -> bool {
+    let journal = &tick.run.shared().journal;
+    place_below_limit(id, tick).is_some_and(|place| journal.left_by_last_attempt(&place).is_none())
 }
 
 fn has_signals(tick: &Tick<'_>) -> bool {

@@ -5,6 +5,9 @@ use std::ops::Range;
 use super::writers::root_of;
 use super::{DescribedNode, Description};
 
+/// The nodes that halt a child for good.
+const LIMITS: [&str; 4] = ["timeout", "deadline", "race", "parallel_any"];
+
 /// How a composite runs its children.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Composite {
@@ -195,14 +198,48 @@ impl Description {
     pub fn may_give_up_in(&self, looping: u32, id: u32) -> bool {
         const LOOPS: [&str; 5] =
             ["while", "repeat", "repeat_forever", "loop_until_success", "retry"];
-        let is_limit =
-            |node: &DescribedNode| node.is_one_of(&["timeout", "deadline", "race", "parallel_any"]);
+
         // The frame of an item has the id of its body.
         let is_body = |node: &DescribedNode| {
             node.parent.and_then(|it| self.get(it)).is_some_and(|it| it.is_one_of(&["for_each"]))
         };
         self.get(looping).is_some_and(|node| node.is_one_of(&LOOPS) && !is_body(node))
-            && self.ways_down_to(id, Some(looping)).any(|(_, node, _)| is_limit(node))
+            && self.ways_down_to(id, Some(looping)).any(|(_, node, _)| node.is_one_of(&LIMITS))
+    }
+
+    /// Whether `parent` is a `catch`, with a time limit between it and the leaf `id`.
+    pub fn has_time_limit_in_catch(&self, parent: u32, id: u32) -> bool {
+        self.get(parent).is_some_and(|node| node.is_one_of(&["catch"]))
+            && self
+                .ways_down_to(id, Some(parent))
+                .any(|(_, node, _)| node.is_one_of(&["timeout", "deadline"]))
+    }
+
+    /// Whether a time limit or a race can halt the node `id`.
+    pub fn is_below_limit(&self, id: u32) -> bool {
+        self.ways_down_to(id, None).any(|(_, node, _)| node.is_one_of(&LIMITS))
+    }
+
+    /// The arm of an `if` or a `match` that holds the leaf `id`, if the tree has gone on to give up at the node `failed`
+    /// for the same reason: that node is in the arm, or tests what the arm's condition tests. The arm may then be an undo.
+    pub fn arm_before_failure(&self, id: u32, failed: u32) -> Option<Range<u32>> {
+        let mut around = self.ways_down_to(id, None);
+        let (choice, node, arm) =
+            around.find(|(_, node, _)| node.composite() == Some(Composite::Arms))?;
+        let (arm, failing) = (arm..self.get(arm)?.end, self.get(failed)?);
+        let tests_same_key = || {
+            let mut reads = failing.info.wires.iter();
+            reads.any(|read| {
+                node.info.wires.iter().any(|tested| self.names_key(failed, read, root_of(tested)))
+            })
+        };
+        let is_undo = failed > id
+            && !(failing.info.can_wait || self.uses_ctx(failed))
+            && (arm.contains(&failed) || tests_same_key())
+            && !self.reads_from(failed, arm.start..failed.min(arm.end))
+            && !self.settles_own_condition(choice, id)
+            && !around.next().is_some_and(|(_, node, _)| node.is_one_of(&["catch"]));
+        is_undo.then_some(arm)
     }
 
     /// Whether the node `id` is in a `selector`, a `catch`, an `if` or a `match`.

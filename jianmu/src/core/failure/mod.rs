@@ -1,6 +1,7 @@
 //! Where and why a tree failed.
 
 mod marks;
+mod step;
 
 use std::error::Error;
 use std::fmt;
@@ -11,8 +12,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::marks::{Fatal, MayHaveActed};
 pub(crate) use self::marks::{UNMENDABLE, Unmendable, stops_retries};
+pub(crate) use self::step::fact_of_type;
+pub use self::step::{StepError, StepFailure};
 use super::BoxError;
-use super::catching::{ErrorPattern, Patterns};
+use super::catching::{ErrorPattern, Patterns, StoredError};
 use super::description::{Description, Items};
 use super::local_key::spelled;
 
@@ -99,6 +102,11 @@ impl Reason {
             Self::AbsentPort(_) | Self::AbsentKey(_) | Self::NoWorld(_) => FailureKind::Absent,
             Self::Changed { .. } | Self::ListChanged(_) | Self::Overtaken(_) => {
                 FailureKind::Conflict
+            }
+            Self::Error(error)
+                if find(&**error).is_some_and(StoredError::is_in_place_of_timeout) =>
+            {
+                FailureKind::TimedOut
             }
             Self::Error(_) | Self::NoRuntime => FailureKind::Error,
             Self::TimedOut(_) => FailureKind::TimedOut,
@@ -364,39 +372,6 @@ pub(crate) fn error_chain(error: &(dyn Error + 'static)) -> String {
         }
     }
     line
-}
-
-/// Why a step or a question gave no value.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum StepError {
-    /// The step's own code failed. After a resume, only the message is left of the error.
-    #[error("{0}")]
-    Failed(#[source] BoxError),
-    /// The host answered [`Answer::Deny`](crate::Answer::Deny), for this reason. It stops a `retry`.
-    #[error("denied: {0}")]
-    Denied(String),
-    /// A value could not be turned into JSON, or a recorded one does not fit its type.
-    #[error("the value of `{name}` does not fit: {source}")]
-    #[non_exhaustive]
-    Value {
-        /// The step or question.
-        name: String,
-        /// What serde said.
-        source: serde_json::Error,
-    },
-    /// A node reached the step of this name a second time, and the step has no [`key`](crate::Step::key). It
-    /// did not run.
-    #[error(
-        "the step `{0}` comes up a second time in its node, and order cannot tell the two apart after a \
-        resume; give each a `.key(…)`, or mark it `.read_only()` or `.idempotent()`"
-    )]
-    NeedsKey(String),
-    /// The step of this name is `once_per_run`, in an undo of a saga or in a step that has one. It has not run.
-    #[error(
-        "the step `{0}` is part of what a saga undoes and may then do again, so it cannot be `once_per_run`"
-    )]
-    CannotBeOncePerRun(String),
 }
 
 pub(crate) fn panic_message(payload: &(dyn std::any::Any + Send)) -> &str {

@@ -65,6 +65,7 @@ impl Effect<'_> {
             })
         });
         if let Some(known) = known.await {
+            self.wait_for_turn().await;
             return known;
         }
         let answer = match self.ask(RequestKind::Question, self.subject(name, question), note).await
@@ -74,7 +75,10 @@ impl Effect<'_> {
             _ => Err(String::new()),
         };
         let stage = answer.clone().map_or_else(Stage::Denied, Stage::Done);
-        self.journal().change(|table| table.set_stage(&self.key, stage));
+        self.journal().change(|table| {
+            table.set_stage(&self.key, stage);
+            self.note_rank(table);
+        });
         answer
     }
 }

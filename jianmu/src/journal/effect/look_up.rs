@@ -5,7 +5,6 @@ use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
 use crate::core::event::EventKind;
 use crate::core::future::yield_once;
-use crate::core::layout::Layout;
 use crate::core::request::{Answer, RequestKind};
 use crate::core::safety::Safety;
 use crate::journal::claim::Activity;
@@ -21,7 +20,7 @@ const LOOP_HAS_SUCCEEDED: &str = "it has not run, but in an earlier attempt its 
     other arguments; give a result to end the loop without it, or approve to run it as well";
 
 const FIELDS_HAVE_CHANGED: &str = "it may have succeeded already, in a release in which its step key or its arguments \
-    had other fields; give its result to use that, or approve to run it";
+    had other fields or another type; give its result to use that, or approve to run it";
 
 const INPUT_IS_UNSEEN: &str = "it succeeded in an earlier attempt, and its node works on a generic value or a `&mut` \
     port that may have changed since; give its result to use that, or approve to run it again; to tell its uses apart, \
@@ -91,9 +90,11 @@ impl<'a> Effect<'a> {
             RecordedStage::Allowed => Found::Cleared(Cleared::new(self, false)),
             RecordedStage::Resumed => Found::Cleared(Cleared::new(self, true)),
             RecordedStage::Succeeded { result, is_from_host } => {
+                self.wait_for_turn().await;
                 Found::Succeeded(Recorded { effect: self, result, is_from_host })
             }
             RecordedStage::Failed(error) => {
+                self.wait_for_turn().await;
                 self.note_failure();
                 Found::Failed(error)
             }
@@ -117,7 +118,7 @@ impl<'a> Effect<'a> {
         }
         if self.follows_success_of_loop(table) {
             self.ask_before_first_run(table, intent, LOOP_HAS_SUCCEEDED);
-        } else if self.may_have_had_other_fields(table, intent) {
+        } else if self.may_have_had_other_input_type(table, intent) {
             self.ask_before_first_run(table, intent, FIELDS_HAVE_CHANGED);
         } else if let Some(note) =
             self.take_up_earlier_work(table).or_else(|| self.doubt_about_new_effect(table))
@@ -125,6 +126,9 @@ impl<'a> Effect<'a> {
             self.ask_before_first_run(table, intent, &note);
         }
         self.take_doubt_from_leaf(table);
+        if table.records.get(&self.key).is_some_and(|record| self.has_other_answers_than(record)) {
+            table.put_in_doubt(&self.key, || Doubt::AnswerHasChanged);
+        }
         if let Some(note) = table.records.get(&self.key).and_then(Record::note_of_doubt) {
             table.edit(&self.key, |record| record.doubt = Doubt::Asked);
             self.put_to_host(table, intent, &note);
@@ -173,6 +177,15 @@ impl<'a> Effect<'a> {
         Ok(recorded_stage)
     }
 
+    /// Whether an earlier attempt has finished the step of this `record` after other answers to its code's questions.
+    fn has_other_answers_than(&self, record: &Record) -> bool {
+        record.is_earlier
+            && matches!(record.stage, Stage::Done(_))
+            && self.note_in_leaf.is_none()
+            && ![0, self.answers].contains(&record.answers)
+            && self.answers != 0
+    }
+
     /// The recorded error, if this very try has failed before a resume.
     fn replay_failure(&self, table: &mut Table) -> Option<StoredError> {
         let record = table.records.get_mut(self.key_in_leaf())?;
@@ -209,23 +222,6 @@ impl<'a> Effect<'a> {
             && table.places.of(entry).is_some_and(|it| it.in_success_of.is_some())
             && !table.records.contains_key(&self.key)
             && table.within(entry, self.key.stem()).any(has_succeeded)
-    }
-
-    /// Whether it is new, but may have succeeded in a release in which the type of its input had other fields.
-    fn may_have_had_other_fields(&self, table: &Table, intent: Intent<'_>) -> bool {
-        let Key { entry, .. } = self.key;
-        let mut loaded = table.loaded_layouts.range((entry, 0)..=(entry, u64::MAX)).peekable();
-        if loaded.peek().is_none() || table.records.contains_key(&self.key) {
-            return false;
-        }
-        let Some(own) = Layout::of(intent.details) else { return false };
-        let is_same = |(key, record): (&Key, &Record)| {
-            key.stem() == self.key.stem()
-                && record.layout.as_ref().is_some_and(|layout| layout.may_be_same_value(&own))
-                && table.has_happened(key)
-        };
-        loaded.any(|(_, names)| *names != own.names)
-            && table.within(entry, self.key.stem()).any(is_same)
     }
 
     fn read_record(
@@ -268,7 +264,10 @@ impl<'a> Effect<'a> {
             }
             Stage::Denied(reason) if is_replay || is_kept_for_work => {
                 // The host has chosen the way of the earlier attempt, and the same error leads the code there.
-                let error = self.error_of_earlier_attempt(table).map(RecordedStage::Failed);
+                let error = self
+                    .error_of_earlier_attempt(table)
+                    .or_else(|| self.earlier_timeout(table, reason));
+                let error = error.map(RecordedStage::Failed);
                 return Ok(error.unwrap_or_else(|| RecordedStage::Denied(reason.clone())));
             }
             Stage::Refused(reason) if is_replay => {
@@ -342,17 +341,6 @@ impl<'a> Recorded<'a> {
         table.seed_of(&self.effect.key).to_key(table.counters.nonce)
     }
 
-    /// Lets the steps that ran beside it and ended first give their results first, so that the same step wins a race again.
-    pub async fn wait_for_turn(&self) {
-        // Each turn polls all the waiting steps, so the order is kept only for the first places.
-        const MAX_RANK: u32 = 64;
-        let rank =
-            self.effect.journal().table().records.get(&self.effect.key).map_or(0, |it| it.rank);
-        for _ in 0..rank.min(MAX_RANK) {
-            yield_once().await;
-        }
-    }
-
     /// Uses the result, and tells the listeners so.
     pub fn accept(self, name: &str) {
         let Self { effect, result, is_from_host } = self;
@@ -382,7 +370,9 @@ impl<'a> Recorded<'a> {
             } else if is_from_host && effect.lifetime == Lifetime::Work {
                 // The host's result stands for this input and this round, and for no other.
                 table.set_stage(&effect.key, Stage::Done(result));
-                table.edit(&effect.key, |record| record.input = effect.input);
+                table.edit(&effect.key, |record| {
+                    (record.input, record.answers) = (effect.input, effect.answers)
+                });
                 table.join_present_round(effect.key.entry);
             }
             table.seed_of(&effect.key).to_key(table.counters.nonce)

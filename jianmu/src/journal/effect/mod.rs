@@ -7,10 +7,13 @@
 //! ```
 
 mod asking;
+mod changed_types;
 mod dead_letter;
+mod given_up;
 mod look_up;
 mod model_call;
 mod once_per_run;
+mod order;
 mod repeats;
 mod run;
 mod stand_ins;
@@ -85,6 +88,10 @@ pub(crate) struct Effect<'a> {
     is_again: bool,
     /// The name under which its context counts it, if a failure lets it come up again.
     counted_as: Option<String>,
+    /// How often its code has come to it, leaving out failures.
+    count: u32,
+    /// A digest of the answers that its code has had to questions, or 0.
+    answers: u64,
     /// How many of its errors its code has been given, which is the number of this try.
     failures: u64,
     /// The effects of its code that have failed just before it, if any have.
@@ -122,6 +129,8 @@ impl<'a> Effect<'a> {
             owner: Owner::Nobody,
             is_again: false,
             counted_as: None,
+            count: 0,
+            answers: 0,
             failures: 0,
             follows: None,
             claim: None,
@@ -184,6 +193,12 @@ impl<'a> Effect<'a> {
         self
     }
 
+    /// Says that it may act on the answers that its code has had so far.
+    pub(super) fn after_answers(mut self) -> Self {
+        self.answers = self.cx.answers();
+        self
+    }
+
     /// Records that a guard has refused it, unless it has a record. A replay then asks no guard again.
     pub fn refuse_for_replay(self, reason: &str) {
         let (journal, stage) = (self.journal(), Stage::Refused(reason.to_owned()));
@@ -206,7 +221,7 @@ impl<'a> Effect<'a> {
 
     pub(super) fn counted_as(mut self, name: String, uses: Uses) -> Self {
         self.counted_as = Some(name);
-        self.failures = uses.failures;
+        (self.count, self.failures) = (uses.count, uses.failures);
         self
     }
 
@@ -336,6 +351,7 @@ impl<'a> Effect<'a> {
             input: self.input,
             seed,
             was_sent: earlier.is_some_and(|it| it.is_sent() && it.input == self.input),
+            answers: self.answers,
             is_tool_call: self.is_tool_call,
             is_in_private_chat: self.is_in_private_chat,
             ..Record::new(Stage::Unrecorded)

@@ -1,11 +1,14 @@
 //! Running an effect that has been cleared: its intent is stored, it acts, and its result is stored.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Found;
 use super::{Effect, Intent, Owner};
+use crate::core::BoxError;
 use crate::core::catching::{Patterns, StoredError};
 use crate::core::encoding::json::Json;
+use crate::core::failure::StepFailure;
 use crate::core::future::yield_once;
 use crate::core::layout::Layout;
 use crate::core::safety::Safety;
@@ -13,6 +16,7 @@ use crate::core::store_error::StoreError;
 use crate::journal::claim::{Activity, ClaimId};
 use crate::journal::ctx::Ctx;
 use crate::journal::handlers::{Doubt, FailedSteps};
+use crate::journal::other_ways::OtherFields;
 use crate::journal::places::Acts;
 use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
@@ -107,6 +111,9 @@ impl<'a> Cleared<'a> {
             let is_recorded = safety != Safety::Harmless || effect.is_marked;
             let stage = if is_recorded { Stage::Begun } else { Stage::Unrecorded };
             table.set_stage(&effect.key, stage);
+            if effect.is_tool_call && table.has_other_attempts {
+                table.remove(&effect.key.of_halted_call(effect.input));
+            }
             effect.leave_trace(table);
             effect.leave_note_in_leaf(table);
             if table.has_failures && safety != Safety::Harmless {
@@ -121,6 +128,11 @@ impl<'a> Cleared<'a> {
                 let is_of_node = matches!(effect.lifetime, Lifetime::Work | Lifetime::Idempotent);
                 if is_of_node && journal.is_attached() {
                     record.layout = Layout::of(intent.details).map(Box::new);
+                }
+                if effect.lifetime == Lifetime::Work && !effect.is_tool_call {
+                    record.other_fields = OtherFields::of(intent.details);
+                    record.follows_own_failure =
+                        effect.follows.is_some_and(|it| it.contains(intent.name));
                 }
                 record.subject = (safety == Safety::AtMostOnce)
                     .then(|| Box::new(effect.subject(intent.name, intent.details)));
@@ -155,12 +167,13 @@ impl<'a> Cleared<'a> {
         self.is_resumed
     }
 
-    /// Whether it had begun before, or the host has said to run it again after an interruption.
+    /// Whether it had begun before, perhaps in a halted attempt, or the host has said to run it again after an interruption.
     pub fn is_repeat(&self) -> bool {
         let table = self.effect.journal().table();
         let record = table.records.get(&self.effect.key);
         self.is_resumed
             || record.is_some_and(|it| matches!(it.stage, Stage::Allowed) && !it.doubt.is_asked())
+            || table.records.contains_key(&self.effect.key.of_halted_call(self.effect.input))
     }
 
     /// The arguments that the host has put in place of the model's.
@@ -281,6 +294,7 @@ impl<'a> Begun<'a> {
                     is_fatal,
                 };
                 table.edit(effect.key_in_leaf(), |record| record.earlier_errors.add(error));
+                table.end_attempt(effect.key.entry, &effect.key.scope());
             }
             table.interrupt(&effect.key);
             if effect.lifetime == Lifetime::ModelsCall {
@@ -323,10 +337,7 @@ impl<'a> Begun<'a> {
             let must_reach_code =
                 effect.lifetime == Lifetime::Work && matches!(stage, Stage::Done(_));
             table.set_stage(key, stage);
-            let claim = effect.claim.filter(|_| matches!(effect.owner, Owner::Node(_)));
-            if let Some(rank @ 1..) = claim.map(|claim| table.claims.finish(claim)) {
-                table.edit(key, |record| record.rank = rank);
-            }
+            effect.note_rank(table);
             if !must_reach_code {
                 table.edit(key, |record| record.subject = None);
             }
@@ -351,7 +362,11 @@ impl<'a> Begun<'a> {
 
     /// If it is a model's call, which has failed, keeps its finished steps for the same call. Says whether it has any.
     pub fn keep_finished_steps(&self) -> bool {
-        self.0.journal().change(|table| table.keep_failed_call(&self.0.key))
+        let Effect { key, .. } = &self.0;
+        self.0.journal().change(|table| {
+            table.note_failed_code(key.entry, &key.scope());
+            table.keep_failed_call(key)
+        })
     }
 
     /// Readies the records inside it for another try.
@@ -366,12 +381,38 @@ impl<'a> Begun<'a> {
 }
 
 impl Ended<'_> {
-    /// Lets the steps beside it in a `join!` begin, so that they do not seem to come after its failure. In a stored run,
-    /// they have begun while its intent was being stored.
-    pub async fn let_others_begin(&self) {
-        if !self.0.journal().is_attached() {
+    /// Gives a step's code its `error`, which has this `message` and the `own_type` that the step's closure states.
+    ///
+    /// This does not wait for the store. What the code learns of the error's type then goes into the same commit as the
+    /// failure, and any effect that follows waits for that commit.
+    pub async fn into_failure(
+        self,
+        error: BoxError,
+        message: String,
+        own_type: fn() -> String,
+    ) -> StepFailure {
+        let Effect { cx, .. } = self.0;
+        let (journal, mut failure) = (&cx.shared.journal, StepFailure::from(error));
+        if journal.is_replayed() {
+            let (shared, key) = (Arc::downgrade(&cx.shared), self.0.key_in_leaf().clone());
+            let keep = move |fact: String| {
+                if let Some(shared) = shared.upgrade() {
+                    shared.journal.table().add_fact(&key, &message, &fact);
+                }
+            };
+            if let Some(fact) = Some(own_type()).filter(|fact| !fact.contains("dyn ")) {
+                keep(fact);
+            }
+            failure.keep_facts_with(keep);
+        }
+        if journal.is_attached() {
+            journal.flush(false);
+        } else {
+            // The steps beside it in a `join!` must not seem to come after its failure. In a stored run, they have begun
+            // while its intent was being stored.
             yield_once().await;
         }
+        failure
     }
 
     /// Returns once the end is stored. The caller must then give the result to its code at once.

@@ -5,6 +5,7 @@
 //! [list that has changed](crate::journal::changed_lists).
 
 use super::{Effect, Owner};
+use crate::core::catching::StoredError;
 use crate::core::description::neighbours::Composite;
 use crate::journal::ctx::Ctx;
 use crate::journal::handlers::Doubt;
@@ -120,6 +121,17 @@ impl Effect<'_> {
                 effect.note_run(table);
             });
         }
+    }
+
+    /// The error with which a denial for this `reason` leads to the arm of a `catch` that a time limit has led to before.
+    pub(super) fn earlier_timeout(&self, table: &Table, reason: &str) -> Option<StoredError> {
+        let leaf = self.cx.running_leaf();
+        let mut around = leaf.beside(&self.cx.shared, table, &self.cx.place);
+        let has_fallen_back = around.any(|it| {
+            it.tree.has_time_limit_in_catch(it.neighbours.parent, it.leaf)
+                && table.places.last_first_in(it.after()).next().is_some()
+        });
+        has_fallen_back.then(|| StoredError::in_place_of_timeout(format!("denied: {reason}")))
     }
 
     fn has_happened_in_other_branch(&self, table: &Table) -> bool {

@@ -20,7 +20,7 @@ impl Key {
     }
 
     /// The use of the same step with the step key whose digest is `tag`.
-    fn with_tag(&self, tag: &str) -> Self {
+    pub fn with_tag(&self, tag: &str) -> Self {
         Self { entry: self.entry, name: format!("{}@{tag}#1", self.stem()) }
     }
 
@@ -48,7 +48,8 @@ impl NewEffect<'_> {
         if !table.has_other_attempts || self.kind == EffectKind::ModelsCall {
             return Vec::new();
         }
-        [self.fallbacks_in_code(table), self.passed_over_steps(table)].concat()
+        let similar = Vec::from_iter(table.similar_success(self.key));
+        [self.fallbacks_in_code(table), self.passed_over_steps(table), similar].concat()
     }
 
     /// Whether the step at `key` may be about the same thing as this effect. Two step keys say that it is not, and so do
@@ -71,7 +72,7 @@ impl NewEffect<'_> {
                 && (record.is_unreached()
                     || (record.is_earlier && self.kind != EffectKind::Operation))
                 && key.outer_scope() == scope
-                && table.still_stands(key)
+                && table.may_have_done_job(key)
                 && (self.may_share_subject(key, record) || is_next_provider())
                 && !self.runs_as_well_as(table, key)
         };
@@ -275,9 +276,11 @@ impl Table {
                 && !is_operation(&key.name)
         });
         let error = record.and_then(Record::error);
+        let stand_in = record.and_then(|record| record.stand_in.clone());
         self.remove(key);
         if let Some(error) = error {
-            let mut note = Record { lifetime: Lifetime::Work, ..Record::new(Stage::FailedEarlier) };
+            let mut note =
+                Record { lifetime: Lifetime::Work, stand_in, ..Record::new(Stage::FailedEarlier) };
             note.earlier_errors.add(error);
             self.put(key.of_failure(), note);
         }

@@ -29,7 +29,7 @@ impl NewEffect<'_> {
             left.extend(self.success_in_later_round(table));
             left.extend(table.orphans_after(self.key.entry));
         }
-        left.retain(|key| table.still_stands(key) && !table.records[key].is_no_fallback);
+        left.retain(|key| table.may_have_done_job(key) && !table.records[key].is_no_fallback);
         left
     }
 

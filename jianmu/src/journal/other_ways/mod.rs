@@ -7,8 +7,10 @@
 
 mod in_function;
 mod in_tree;
+mod similar_keys;
 
 pub(super) use self::in_function::FAILED;
+pub(super) use self::similar_keys::OtherFields;
 use crate::core::digest::digest_value;
 use crate::journal::Journal;
 use crate::journal::ctx::Ctx;
@@ -110,6 +112,13 @@ impl Table {
     /// in doubt was a refund, and the host has had the charge made again.
     pub fn still_stands(&self, key: &Key) -> bool {
         self.records[key].doubt.is_none() && self.has_happened(key) && !is_receive(&key.name)
+    }
+
+    /// The same, but a handler that has not failed may be a fallback all the same. The host may have let an earlier effect
+    /// run again because that is harmless, and not because the handler had undone it.
+    pub fn may_have_done_job(&self, key: &Key) -> bool {
+        let Record { doubt, is_of_failed_handler, .. } = &self.records[key];
+        self.still_stands(key) || (matches!(doubt, Doubt::Precedes(_)) && !is_of_failed_handler)
     }
 }
 

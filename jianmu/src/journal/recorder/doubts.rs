@@ -40,7 +40,7 @@ impl Recorder {
             && self.shared.journal.table().has_had_dead_letter()
     }
 
-    fn subject(&self, name: &str, details: serde_json::Value) -> Subject {
+    pub(super) fn subject(&self, name: &str, details: serde_json::Value) -> Subject {
         let path = self.shared.path(self.leaf.within.as_deref(), self.leaf.node, &[]);
         Subject { path, name: name.to_owned(), details }
     }

@@ -171,7 +171,7 @@ fn put_in_journal(recorder: &Recorder, key: Key, noted: Noted<serde_json::Result
     let stage = match result {
         Ok(Ok(json)) => Stage::Done(json),
         Ok(Err(error)) => return journal.refuse(StoreError::unencodable(error)),
-        Err(waited) => Stage::GivenUp(waited.as_millis().try_into().unwrap_or(u64::MAX)),
+        Err(waited) => Stage::given_up_after(waited),
     };
     let lifetime = if lasts { Lifetime::Work } else { Lifetime::Attempt };
     journal.change(|table| {

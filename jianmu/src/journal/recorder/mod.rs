@@ -12,6 +12,7 @@ mod listen;
 mod log;
 mod operation;
 mod replay;
+mod rewritten;
 mod rounds;
 mod waits;
 
@@ -26,6 +27,7 @@ pub(super) use self::earlier::is_reserved_reply;
 pub(super) use self::log::MARK;
 use self::log::{Counts, Log};
 pub(crate) use self::operation::{Action, Operation};
+pub(super) use self::replay::time_to_sit_out;
 pub(crate) use self::rounds::Variables;
 use super::ctx::Uses;
 use super::handlers::FailedSteps;
@@ -291,8 +293,8 @@ impl Recorder {
         let differs = self.is_in_history() && !self.state().attempt.failed_steps.is_empty();
         if differs {
             self.refuse(
-                "the replay differs from its record: it fails at a step's error, which it had handled; a recorded error \
-                has no type, so let the step return as its value what the function must tell apart"
+                "the replay differs from its record: it fails at an error that it had handled; test a step's error with \
+                `StepFailure::is` or `downcast_ref`, right after the step, and a tool's error by its message"
                     .to_owned(),
             );
         }
@@ -302,6 +304,10 @@ impl Recorder {
     /// Says that the function's future is about to be dropped.
     pub fn begin_ending(&self) {
         self.state().attempt.is_ending = true;
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.state().attempt.is_ending
     }
 
     /// Ends a failed or halted attempt of a whole function. The next one replays all but its last scope.

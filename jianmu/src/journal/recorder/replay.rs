@@ -15,6 +15,11 @@ const REPLAY_SLACK: Duration = Duration::from_secs(5);
 /// How often an operation that is held looks at the replay.
 const HOLD_INTERVAL: Duration = Duration::from_millis(10);
 
+/// How long a replay waits for the code to give up again, if the code `waited` so long the first time.
+pub(in crate::journal) fn time_to_sit_out(waited: Duration) -> Duration {
+    waited.saturating_mul(2).saturating_add(REPLAY_SLACK)
+}
+
 /// What the record says is to be done.
 enum Replay<T> {
     Run,
@@ -72,7 +77,7 @@ impl Operation<'_> {
             Replay::SitOut(waited) => {
                 self.stage = Stage::Replayed;
                 tracing::debug!(name, ?waited, "a replay sits out a wait that was given up");
-                tokio::time::sleep(waited.saturating_mul(2).saturating_add(REPLAY_SLACK)).await;
+                tokio::time::sleep(time_to_sit_out(waited)).await;
                 differs(&format!("it gave up a `{name}` after {waited:?}, and now does not"))
             }
         };

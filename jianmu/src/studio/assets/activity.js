@@ -68,6 +68,8 @@ function summary(event) {
       return turnEnded(event.ending);
     case "signal_taken":
       return [`Took the signal ${event.signal}`, null];
+    case "signal_dropped":
+      return [`Dropped the signal ${event.signal}`, null];
     case "signal_unreadable":
       return [`✕ The signal ${event.signal} does not fit its type`, event.error];
     case "agent_killed":

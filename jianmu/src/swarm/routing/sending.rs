@@ -46,18 +46,25 @@ impl Letter<'_> {
         matches!(self, Self::Reply(_))
     }
 
-    /// Asks the host, if the same mail was sent with a dead letter in hand, or an error handler may have undone it. Fails if
-    /// the host denies the send.
+    /// Asks the host, if the same mail was sent with a dead letter in hand, an error handler may have undone it, or a model
+    /// may have rewritten it. Fails if the host denies the send.
     async fn ask_if_in_doubt(
         &self,
         payload: &Value,
         operation: &mut Operation<'_>,
     ) -> Result<(), SwarmError> {
         let (name, details) = self.describe(payload);
-        match operation.ask_if_in_doubt(name, details).await {
-            Verdict::Denied(reason) => Err(SwarmError::denied(name, &reason)),
+        // A request is a call, as that of a tool is. With another payload, it wants another reply.
+        let order =
+            |sent: &Sent| sent.as_ref().ok().filter(|it| it.1.is_none()).map(|it| it.0.number);
+        let answer = match operation.ask_if_in_doubt(name, details.clone()).await {
+            Verdict::Denied(reason) => Err(reason),
+            Verdict::Unrelated if !matches!(self, Self::Request(_)) => {
+                operation.ask_if_rewritten(name, details, order).await
+            }
             _ => Ok(()),
-        }
+        };
+        answer.map_err(|reason| SwarmError::denied(name, &reason))
     }
 
     /// Asks the host, if an earlier attempt has done something else in place of this send. Fails unless the host approves.
@@ -426,6 +433,9 @@ impl Participant {
 
 impl Outgoing {
     fn sent(&self) -> Sent {
-        Ok((self.mail.id().clone(), self.recipients.first().cloned()))
+        Ok((
+            self.mail.id().clone(),
+            self.recipients.first().filter(|_| self.mail.is_request()).cloned(),
+        ))
     }
 }

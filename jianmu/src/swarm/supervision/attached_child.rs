@@ -9,6 +9,7 @@ use super::spawning::{SPAWN, SpawnRecord};
 use super::takeover::EarlierChild;
 use crate::core::future::yield_once;
 use crate::host::{Operation, Recorder, Verdict};
+use crate::swarm::profile::ParentLink;
 use crate::swarm::retry::retry_store;
 use crate::swarm::roster::records::Child;
 use crate::swarm::routing::participant::Participant;
@@ -64,8 +65,9 @@ impl Participant {
         ended.filter(|ended| ended.profile.name() == child.name())?.handover
     }
 
-    /// Asks the host, if the same spawn was made with a dead letter in hand, or an error handler may have undone it. If the
-    /// spawn is new work, an earlier attached child is killed. Fails if the host denies the spawn.
+    /// Asks the host, if the same spawn was made with a dead letter in hand, an error handler may have undone it, or a model
+    /// may have rewritten its task. If the spawn is new work, an earlier attached child is killed. Fails if the host denies
+    /// the spawn.
     pub(super) async fn ask_if_in_doubt(
         &self,
         order: &Spawn,
@@ -73,6 +75,14 @@ impl Participant {
     ) -> Result<(), SwarmError> {
         let earlier = match operation.ask_if_in_doubt(SPAWN, details_of(order)).await {
             Verdict::Denied(reason) => return Err(SwarmError::denied(SPAWN, &reason)),
+            // A new attached child takes the place of the earlier one, so only a detached child would be a second.
+            Verdict::Unrelated if order.link == ParentLink::Detached => {
+                let is_alike =
+                    |child: &&Profile| !child.is_attached() && child.role() == order.role;
+                let place = |record: &SpawnRecord| record.child().filter(is_alike).map(|_| 0);
+                let answer = operation.ask_if_rewritten(SPAWN, details_of(order), place).await;
+                return answer.map_err(|reason| SwarmError::denied(SPAWN, &reason));
+            }
             Verdict::NewWork(Some(record)) => record.decode::<SpawnRecord>().ok(),
             _ => None,
         };

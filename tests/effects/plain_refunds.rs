@@ -1,0 +1,38 @@
+//! A refund in an arm of an `if`, with no `catch` and no `force_failure` to show that it is one.
+
+use super::shop::*;
+use super::*;
+
+#[tokio::test]
+async fn a_refund_in_a_plain_arm_puts_the_charge_in_doubt_if_the_same_condition_ends_the_try() {
+    let tested_again = || {
+        tree! { <Shop> retry(2) { sequence {
+        bill(id) -> _, tries = tries + 1, if tries == 1 { refund(id) -> _ }, check(|s| s.tries > 1),
+    } } }.boxed()
+    };
+    let failing_arm = || {
+        tree! { <Shop> retry(2) { sequence {
+        bill(id) -> _, tries = tries + 1, if tries == 1 { sequence { refund(id) -> _, fail() } },
+    } } }.boxed()
+    };
+    for tree in [tested_again as Tree, failing_arm] {
+        expect(tree, &[], Answer::Approve, "bill 1, refund 1, bill?, bill 1").await;
+    }
+    let gift = twice(|| {
+        tree! { <Shop> sequence { bill(id) -> _, if id == 1 { step(what = "gift", id) -> _ } } }
+            .boxed()
+    });
+    expect(gift, &[], Answer::Approve, "bill 1, gift 1").await;
+}
+
+#[tokio::test]
+async fn an_arm_that_may_be_a_refund_may_also_have_done_the_job_of_another_arm() {
+    let attempts = twice(|| {
+        tree! { <Shop> sequence {
+            step(what = "hold", id) -> _,
+            if tries == 0 { step(what = "bank", id) -> _ } else { step(what = "card", id) -> _ },
+        } }
+        .boxed()
+    });
+    expect(attempts, &[], Answer::Approve, "hold 1, bank 1, hold?, hold 1, card?, card 1").await;
+}
