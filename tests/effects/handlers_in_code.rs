@@ -130,12 +130,13 @@ async fn a_provider_that_has_failed_for_one_of_several_invoices_asks_after_the_n
                 if charge.key((provider, invoice)).await.is_ok() || is_batch {
                     break;
                 }
+                step("log", 0, cx).await?;
             }
         }
         Ok(())
     }
     let providers = twice(|| tree! { <Shop> pay_invoices(is_batch = false) }.boxed());
-    expect(providers, &["card 2"], denial(), "card 1, bank 2, card 3, charge?").await;
+    expect(providers, &["card 1"], denial(), "log 0, bank 1, card 2, card 3, charge?").await;
     let batch = twice(|| tree! { <Shop> pay_invoices(is_batch = true) }.boxed());
     expect(batch, &["card 2"], denial(), "card 1, card 3, card 2").await;
 }
@@ -144,22 +145,25 @@ async fn a_provider_that_has_failed_for_one_of_several_invoices_asks_after_the_n
 async fn a_finished_step_asks_if_a_question_before_it_has_got_another_answer() {
     #[node]
     async fn pay_amount(cx: &Ctx) -> Result<(), StepError> {
-        let amount = cx.question("amount", "How much?").await?;
+        let amount = cx.question("amount", "How much?").await.unwrap_or(20);
         cx.step("pay", |key| act("pay", amount, key, cx)).await.map(drop)
     }
-    for (second, done) in [(10, "pay 10"), (20, "pay 10, pay 20")] {
+    let amount = |cents: u32| Answer::Value(cents.into());
+    for (second, done) in
+        [(amount(10), "pay 10"), (amount(20), "pay 10, pay 20"), (denial(), "pay 10, pay 20")]
+    {
         let (world, store) = (World::default(), Memory::new());
         let attach = async || {
             let runner =
                 Runner::new(twice(|| tree! { <Shop> pay_amount() }.boxed())(), Shop::default());
             runner.extension(world.clone()).attach(store.clone(), "run").await.unwrap()
         };
-        for amount in [10, second] {
+        for answer in [amount(10), second.clone()] {
             let question = request_of(&mut attach().await, RequestKind::Question).await;
-            store.resolve("run", question.id(), Answer::Value(amount.into())).await.unwrap();
+            store.resolve("run", question.id(), answer).await.unwrap();
         }
         let mut runner = attach().await;
-        if second == 20 {
+        if second != amount(10) {
             assert!(decide(&mut runner, Answer::Approve).await.note().contains("another answer"));
         }
         crate::agent::succeed(&mut runner).await;

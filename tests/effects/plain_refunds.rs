@@ -36,3 +36,20 @@ async fn an_arm_that_may_be_a_refund_may_also_have_done_the_job_of_another_arm()
     });
     expect(attempts, &[], Answer::Approve, "hold 1, bank 1, hold?, hold 1, card?, card 1").await;
 }
+
+#[tokio::test]
+async fn an_effect_after_the_refunds_arm_does_not_hide_the_refund() {
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            bill(id) -> _,
+            tries = tries + 1,
+            if tries == 1 { refund(id) -> _ },
+            step(what = "audit", id) -> _,
+            check(|s| s.tries > 1),
+            step(what = "ship", id) -> _,
+        } } }
+        .boxed()
+    };
+    expect(tree, &[], denial(), "bill 1, refund 1, audit 1, bill?").await;
+    expect(tree, &["audit 1"], denial(), "bill 1, refund 1, audit?").await;
+}

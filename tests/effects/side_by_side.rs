@@ -121,3 +121,57 @@ async fn equal_questions_side_by_side_keep_their_answers_across_resumes() {
     crate::agent::succeed(&mut attach().await).await;
     assert_eq!(world.done(), ["late 20", "early 10"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_time_limit_over_several_steps_runs_out_again_and_is_not_counted_twice() {
+    #[node]
+    async fn quote_and_pay(cx: &Ctx) -> Result<(), StepError> {
+        let look = |name, time| {
+            let work = move |_| async move {
+                sleep(SECOND * time).await;
+                Ok::<_, BoxError>(())
+            };
+            cx.step(name, work).read_only()
+        };
+        let quote = async {
+            look("search", 19).await?;
+            look("price", 3).await
+        };
+        let has_quote = timeout(SECOND * 20, quote).await.is_ok();
+        step(if has_quote { "live price" } else { "list price" }, 1, cx).await?;
+        confirm(cx).await
+    }
+    let tree = || tree! { <Shop> timeout(SECOND * 30) { quote_and_pay() } }.boxed();
+    assert_eq!(resume(tree, tree, &[]).await, "list price 1, Succeeded");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_suspends_beside_steps_that_its_function_does_not_poll() {
+    use futures_util::StreamExt;
+    #[node]
+    async fn fetch_and_confirm(cx: &Ctx) -> Result<(), StepError> {
+        let fetch = |id: u32| {
+            let work = move |key| async move {
+                sleep(SECOND * id).await;
+                act("fetch", id, key, cx).await
+            };
+            cx.step("fetch", work).key(id).into_future()
+        };
+        let mut pages = futures_util::stream::FuturesUnordered::from_iter([1, 2, 3].map(fetch));
+        while let Some(page) = pages.next().await {
+            cx.question::<u32>("keep", page?).await?;
+        }
+        Ok(())
+    }
+    let world = World::default();
+    let mut runner =
+        Runner::new(tree! { <Shop> fetch_and_confirm() }, Shop::default()).extension(world.clone());
+    for page in 1..=3 {
+        let asked = timeout(SECOND * 60, request_of(&mut runner, RequestKind::Question));
+        let question = asked.await.unwrap();
+        assert_eq!(*question.details(), page);
+        runner.resolve(question.id(), stands()).await.unwrap();
+    }
+    crate::agent::succeed(&mut runner).await;
+    assert_eq!(world.done(), ["fetch 1", "fetch 2", "fetch 3"]);
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jianmu::nodes::wait;
 use jianmu::prelude::*;
 use jianmu::store::Memory;
-use jianmu::swarm::{Mail, Role, Spawn, SwarmBuilder, SwarmError, receive_mail};
+use jianmu::swarm::{Mail, Role, Spawn, SwarmBuilder, receive_mail};
 use jianmu::{BoxError, RequestKind, StepError};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;

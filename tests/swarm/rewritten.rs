@@ -84,3 +84,40 @@ async fn a_restart_asks_before_it_sends_or_spawns_what_a_model_has_rewritten() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_rewritten_spawn_gets_its_own_earlier_child() {
+    #[role]
+    async fn lead(
+        has_ids: bool,
+        #[bind] agent: &Agent,
+        #[bind] ledger: &Ledger,
+        cx: &Ctx,
+    ) -> Result<Vec<String>, BoxError> {
+        let text: String = ask("Write.", agent, cx).await?;
+        let mut tasks = Vec::new();
+        for name in ["a", "b", "c", "d"] {
+            let order = jianmu::swarm::Spawn::new("reader", format!("{name} {text}"));
+            let child = cx.spawn_with(if has_ids { order.id(name) } else { order }).await?;
+            tasks.push(child.profile().task().as_str().unwrap_or_default().to_owned());
+        }
+        ship(ledger)?;
+        Ok(tasks)
+    }
+    for has_ids in [true, false] {
+        let (ledger, agent) =
+            (Ledger::default(), Agent::new(Scripted::new().text("first").text("second")));
+        let roles = roles![lead(agent = agent, ledger = ledger.clone()), reader(ledger = ledger)];
+        let swarm = Swarm::builder().roles(roles).start().await.unwrap();
+        let lead = swarm.spawn("lead", has_ids).await.unwrap();
+        for _ in 0..4 {
+            sleep(Duration::from_secs(9)).await;
+            let [request] = lead.requests().await.unwrap().try_into().unwrap();
+            lead.resolve(request.id(), Answer::Value(().into())).await.unwrap();
+        }
+        assert_eq!(
+            lead.join::<Vec<String>>().await.unwrap(),
+            ["a first", "b first", "c first", "d first"]
+        );
+    }
+}

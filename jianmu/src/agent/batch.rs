@@ -5,10 +5,11 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use super::call_checks;
 use super::chat::Chat;
 use super::config::Agent;
 use super::error::AgentError;
-use super::tool_call::{self, FinishedCall, PlannedCall, StartPermit};
+use super::tool_call::{FinishedCall, PlannedCall, StartPermit};
 use crate::journal::callers::TurnAttempts;
 use crate::journal::ctx::Ctx;
 use crate::journal::effect::Progress;
@@ -50,8 +51,8 @@ impl Stage {
             .collect();
         let agent = agent.for_turn(chat).into_owned();
         let earlier =
-            agent.0.max_turn_calls.map_or(0, |_| tool_call::calls_made_in_turn(chat, &agent));
-        Self::Checking(Box::pin(tool_call::plan(calls, earlier, agent, cx.copy())))
+            agent.0.max_turn_calls.map_or(0, |_| call_checks::calls_made_in_turn(chat, &agent));
+        Self::Checking(Box::pin(call_checks::plan(calls, earlier, agent, cx.copy())))
     }
 }
 

@@ -28,6 +28,7 @@
 
 mod as_tool;
 mod batch;
+mod call_checks;
 mod chat;
 pub(crate) mod config;
 mod context;

@@ -103,7 +103,7 @@ async fn try_round(
         return Err(AgentError::NoMessages);
     }
     let input = cx.run_id().map(|_| input_of(chat, config, cx));
-    let effect = cx.effect_of_attempt(ask.name, input);
+    let mut effect = cx.effect_of_attempt(ask.name, input);
     let watch = effect.watch();
     watch.over(pin!(replay_or_call(effect, input, chat, agent, ask, cx))).await
 }

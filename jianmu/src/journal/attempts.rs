@@ -80,6 +80,7 @@ impl Table {
     pub fn end_attempt(&mut self, entry: u64, scope: &str) {
         if self.has_failures {
             self.note_similar_successes(entry, scope);
+            self.forget_failed_step_keys(entry, scope);
         }
         for key in self.idle_records(entry, scope) {
             let Some(record) = self.records.get(&key) else { continue };
@@ -127,6 +128,7 @@ impl Table {
 
     /// Removes the records in `scope`, except for unknown outcomes. Any other question about an effect is withdrawn.
     pub fn end_work(&mut self, entry: u64, scope: &str) {
+        self.forget_failed_step_keys(entry, scope);
         for key in self.idle_records(entry, scope) {
             self.report_unused_result(&key);
             if self.unknown.contains(&key) && !self.records[&key].doubt.is_asked() {

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::from_ref;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::Journal;
 use super::hidden::RunningLeaf;
 use super::lingering::{LingeringKind, LingeringTrees};
 use super::record::Key;
+use super::stalls::Stall;
 
 /// What a future is doing about its effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +28,8 @@ pub(super) enum Activity {
     Settling,
     /// It is left for the run's next owner.
     HeldBack,
+    /// It waits for its code to give it up, as the code did before a resume.
+    SittingOut,
     /// It is running, and may be dropped at no cost.
     Working,
     /// It is running, and dropping it would waste a model call.
@@ -52,7 +56,21 @@ thread_local! {
     static POLLED_STEP: Cell<Option<(usize, ClaimId)>> = const { Cell::new(None) };
 }
 
+/// The claim of a future that is no effect. Dropping this removes the claim.
+pub(super) struct Waiter<'a>(&'a Journal, pub ClaimId);
+
+impl Drop for Waiter<'_> {
+    fn drop(&mut self) {
+        self.0.table().claims.remove(self.1);
+    }
+}
+
 impl Journal {
+    /// A claim in the leaf of this `entry`, and inside the effect whose claim has the number `outer`.
+    pub(super) fn waiter(&self, entry: u64, outer: Option<u64>) -> Waiter<'_> {
+        Waiter(self, self.table().claims.add(entry, self.outer_claim(entry, outer)))
+    }
+
     /// Polls the body of the step that has this `claim`. The body has its node's context, which knows nothing of the step.
     pub(super) fn inside_claim<T>(&self, claim: Option<ClaimId>, poll: impl FnOnce() -> T) -> T {
         struct Restore(Option<(usize, ClaimId)>);
@@ -87,6 +105,8 @@ pub(super) struct Claim {
     pub alarm: Option<Duration>,
     /// The last rank that had been given in its entry when it began. In a replay, the rank that it waits with.
     rank: u32,
+    /// Present if a function awaits it, and may stop polling it.
+    pub stall: Option<Arc<Stall>>,
 }
 
 #[derive(Default)]
@@ -117,6 +137,7 @@ impl Claims {
             asking: Vec::new(),
             alarm: None,
             rank: self.finishes_of(entry),
+            stall: None,
         };
         self.claims.insert((entry, self.count), claim);
         (entry, self.count)
@@ -203,6 +224,11 @@ impl Claims {
         std::iter::successors(find(number), move |(_, claim)| find(claim.outer?))
     }
 
+    fn is_stalled(&self, id: ClaimId) -> bool {
+        let innermost = self.lineage(id).find_map(|(_, claim)| claim.stall.as_ref());
+        innermost.is_some_and(|stall| stall.is_stalled())
+    }
+
     /// Whether the future `id`, or one that it runs inside, should be allowed to finish before a shutdown.
     pub fn must_finish(&self, id: ClaimId) -> bool {
         self.lineage(id).any(|(_, it)| matches!(it.activity, Activity::Calling | Activity::Acting))
@@ -239,7 +265,11 @@ pub(crate) struct Waiting {
 
 impl Claim {
     fn is_held(&self, stored: u64) -> bool {
-        self.flush > stored || matches!(self.activity, Activity::Settling | Activity::HeldBack)
+        self.flush > stored
+            || matches!(
+                self.activity,
+                Activity::Settling | Activity::HeldBack | Activity::SittingOut
+            )
     }
 }
 
@@ -266,11 +296,13 @@ impl Journal {
             waiting.alarm = waiting.alarm.into_iter().chain(claim.alarm).min();
         }
         if waiting.is_parked {
-            // An effect that runs must itself be waiting for one inside it.
+            // An effect that runs must itself be waiting for one inside it, or be left unpolled.
             let active = claims().filter(|(_, claim)| claim.activity != Activity::Idle);
             let outer = BTreeSet::from_iter(active.filter_map(|(_, claim)| claim.outer));
             let mut running = claims().filter(|(_, claim)| claim.activity.is_running());
-            waiting.is_parked = running.all(|(number, _)| outer.contains(&number));
+            waiting.is_parked = running.all(|(number, _)| {
+                outer.contains(&number) || table.claims.is_stalled((entry, number))
+            });
         }
         if probe.is_some_and(|(_, clones)| clones > own_wakers) {
             table.claims.with_own_wakers.insert(entry);

@@ -3,7 +3,9 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+
+use tokio::time::Instant;
 
 use super::callers::Caller;
 use super::handlers::FailedSteps;
@@ -59,12 +61,22 @@ pub struct Ctx {
 struct Attempt {
     uses: Mutex<BTreeMap<String, Uses>>,
     failed_steps: Mutex<FailedSteps>,
-    /// The [prefix](Ctx::prefix) under which its last question was answered, and a digest of all answers under that.
-    answers: Mutex<(String, u64)>,
+    work: Mutex<PresentWork>,
     /// Made at the code's first operation, such as a send. From then on, it counts the effects too.
     recorder: OnceLock<Arc<Recorder>>,
     /// The extension that the code asks for at every operation.
     extension: OnceLock<Arc<dyn Any + Send + Sync>>,
+}
+
+/// What the code has done with its present mail, or in its present round.
+#[derive(Default)]
+struct PresentWork {
+    /// The [prefix](Ctx::prefix) of that work.
+    prefix: String,
+    /// A digest of its questions and their answers.
+    answers: u64,
+    /// When it came to its first effect or question.
+    start: Option<Instant>,
 }
 
 /// How often effects of one name have come up.
@@ -269,15 +281,26 @@ impl Ctx {
         });
     }
 
-    /// A digest of the answers to the code's questions in its present work, in any order. It is 0 if there are none.
-    pub(super) fn answers(&self) -> u64 {
-        let (prefix, digest) = &*lock(&self.attempt.answers);
-        if *digest == 0 || *prefix == self.prefix() { *digest } else { 0 }
+    fn present_work(&self) -> MutexGuard<'_, PresentWork> {
+        let (prefix, mut work) = (self.prefix(), lock(&self.attempt.work));
+        if work.prefix != prefix {
+            *work = PresentWork { prefix, ..PresentWork::default() };
+        }
+        work
     }
 
-    pub(super) fn note_answer(&self, digest: u64) {
-        let answers = (self.prefix(), self.answers().wrapping_add(digest));
-        *lock(&self.attempt.answers) = answers;
+    /// A digest of the questions of the code's present work and of their answers, in any order. It is 0 if there are none.
+    pub(super) fn answers(&self) -> u64 {
+        self.present_work().answers
+    }
+
+    pub(super) fn add_to_answers(&self, digest: u64) {
+        let mut work = self.present_work();
+        work.answers = work.answers.wrapping_add(digest);
+    }
+
+    pub(super) fn start_of_work(&self) -> Instant {
+        *self.present_work().start.get_or_insert_with(Instant::now)
     }
 
     /// Takes the effects that have just failed, for an effect of this `safety` that may handle them.

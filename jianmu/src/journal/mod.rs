@@ -38,6 +38,7 @@ pub(crate) mod restart;
 pub(crate) mod saga;
 pub(crate) mod shared;
 pub(crate) mod slot;
+mod stalls;
 pub(crate) mod step;
 mod table;
 mod taken_signals;
@@ -150,6 +151,12 @@ impl Journal {
             }
         })
         .await
+    }
+
+    fn wake_those_who_ask(&self) {
+        if self.has_asked.load(Ordering::Relaxed) {
+            self.changed.notify_waiters();
+        }
     }
 
     pub fn run_id(&self) -> Option<&str> {

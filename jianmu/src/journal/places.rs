@@ -225,7 +225,7 @@ impl Table {
     }
 
     /// Notes that the present attempt has come to the leaf of `entry`. If an earlier attempt has come to that leaf too, the
-    /// two are on the same way again, whatever this attempt has left out before.
+    /// two are on the same way again, unless this attempt has left out what may be an undo.
     pub fn reach(&mut self, entry: u64, tree: Option<&Description>) {
         let Some(remembered) = self.places.of(entry).filter(|it| it.is_unreached) else { return };
         let place = remembered.place.clone();
@@ -236,7 +236,13 @@ impl Table {
         for beside in tree.into_iter().flat_map(|tree| Beside::leaf_at(tree, &place)) {
             if beside.neighbours.composite == Composite::Sequence {
                 for earlier in self.places.unreached_in(beside.before()) {
-                    self.set_unreached(earlier, false);
+                    // An arm that comes after an effect may have undone it.
+                    let leaf = self.places.of(earlier).map_or(0, Remembered::leaf);
+                    if !(beside.tree.is_in_changing_arm(beside.neighbours.parent, leaf)
+                        && self.has_effect_before(earlier))
+                    {
+                        self.set_unreached(earlier, false);
+                    }
                 }
             }
         }

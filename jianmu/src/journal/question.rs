@@ -62,10 +62,12 @@ impl Ctx {
             .map_err(|source| StepError::Value { name: name.to_owned(), source })?;
         let read = |answer: &Json| {
             let value = answer.decode().map_err(|error| error.to_string())?;
-            self.note_answer(digest([name.as_bytes(), answer.text().as_bytes()]));
+            self.add_to_answers(digest([name.as_bytes(), answer.text().as_bytes()]));
             Ok(value)
         };
-        let question = Question::new(self, name, name, &question);
+        // A question that is denied or given up has no answer, and that counts too.
+        self.add_to_answers(digest([name.as_bytes()]));
+        let mut question = Question::new(self, name, name, &question);
         let watch = question.effect.watch();
         watch.over(pin!(question.answer(read))).await.map_err(StepError::Denied)
     }

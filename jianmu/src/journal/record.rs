@@ -244,9 +244,9 @@ pub(super) struct Record {
     /// Whether it is part of a handler that has ended in a failure, and so has been no fallback.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_of_failed_handler: bool,
-    /// Whether it came right after a failure of the same step.
+    /// Whether it came after a failure with a step key that differs in one field.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub follows_own_failure: bool,
+    pub follows_similar_failure: bool,
     #[serde(default, skip_serializing_if = "OtherFields::is_empty")]
     pub other_fields: OtherFields,
     /// If it has failed, the name of the record with a similar step key that may have done its job.
@@ -315,7 +315,7 @@ impl Record {
             is_no_fallback: false,
             follows_failure_of: FailedSteps::default(),
             is_of_failed_handler: false,
-            follows_own_failure: false,
+            follows_similar_failure: false,
             other_fields: OtherFields::default(),
             stand_in: None,
             is_before_new_reply: false,

@@ -112,7 +112,7 @@ where
             if is_once_per_run && cx.tree().is_some_and(|tree| tree.is_in_undoable_work(cx.node)) {
                 return Err(StepError::CannotBeOncePerRun(name));
             }
-            let Some(effect) = effect else { return Err(StepError::NeedsKey(name)) };
+            let Some(mut effect) = effect else { return Err(StepError::NeedsKey(name)) };
             let (watch, intent) =
                 (effect.watch(), Intent { details: &details, ..Intent::plain(&name, safety) });
             watch.over(pin!(replay_or_run(effect, intent, work, cx))).await

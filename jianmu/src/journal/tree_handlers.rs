@@ -1,6 +1,7 @@
 //! The [error handlers](super::handlers) that a tree shows: an arm of a `catch`, a later child of a `selector`, or a refund
 //! in an arm of an `if`.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Journal;
@@ -25,19 +26,22 @@ impl Journal {
         table.places.entries_in(region).into_iter().any(|entry| !table.effects_of(entry).is_empty())
     }
 
-    /// Takes the last leaf that a failed attempt in `region` has come to for a part of a handler, if `undo_around` gives
-    /// the handler's nodes.
-    pub fn end_last_arm(
+    /// Takes a leaf that a failed attempt in `region` has come to for a part of a handler, if `undo_around` gives that
+    /// handler's nodes. Of a leaf in a loop, only the last round counts.
+    pub fn end_undoing_arms(
         &self,
         region: Region<'_>,
         undo_around: impl Fn(u32) -> Option<Range<u32>>,
     ) {
-        let place = {
-            let places = &self.table().places;
-            let mut last_first = places.last_first_in(region).filter_map(|entry| places.of(entry));
-            last_first.find(|it| !it.is_unreached).map(|it| it.place().to_vec()).unwrap_or_default()
-        };
-        if let Some(nodes) = place.last().and_then(|leaf| undo_around(leaf.0)) {
+        let mut last_places = BTreeMap::new();
+        let table = self.table();
+        let reached = table.places.last_first_in(region).filter_map(|entry| table.places.of(entry));
+        for remembered in reached.filter(|it| !it.is_unreached) {
+            last_places.entry(remembered.leaf()).or_insert_with(|| remembered.place().to_vec());
+        }
+        drop(table);
+        for (leaf, place) in last_places {
+            let Some(nodes) = undo_around(leaf) else { continue };
             let outer = place.iter().take_while(|it| it.0 < nodes.start || it.is_of_tree()).count();
             self.end_handler(
                 Region { frames: &place[..outer], nodes },

@@ -3,7 +3,7 @@
 //! The request has a record of its own, so the effect's record stays as it is until the host has answered.
 
 use super::Journal;
-use super::claim::{Activity, ClaimId};
+use super::claim::Activity;
 use super::dead_letters::Sought;
 use super::handlers::Doubt;
 use super::record::{Key, Lifetime, Record, Stage, Subject};
@@ -64,15 +64,6 @@ impl Table {
     }
 }
 
-/// A future that waits for the host's verdict.
-struct Waiter<'a>(&'a Journal, ClaimId);
-
-impl Drop for Waiter<'_> {
-    fn drop(&mut self) {
-        self.0.table().claims.remove(self.1);
-    }
-}
-
 impl Journal {
     /// Waits for [`Table::verdict_on`], in the leaf of this `entry`, and inside the effect whose claim has the number `outer`.
     pub(super) async fn wait_for_verdict(
@@ -90,7 +81,7 @@ impl Journal {
         (entry, outer): (u64, Option<u64>),
         ask: impl Fn(&mut Table) -> Result<Verdict, u64>,
     ) -> Verdict {
-        let waiter = Waiter(self, self.table().claims.add(entry, self.outer_claim(entry, outer)));
+        let waiter = self.waiter(entry, outer);
         self.until(|table, waker| {
             let verdict = ask(table);
             if let Err(flush) = verdict {

@@ -212,6 +212,7 @@ impl<S: State> Runner<S> {
         }
     }
 
+    #[inline(never)]
     fn finish(&mut self, status: Status) {
         let journal = &self.tree.run.shared().journal;
         let has_failed =

@@ -60,7 +60,7 @@ impl RunState {
     pub fn end_failed_attempt(&self, region: Region<'_>) {
         if let Some(tree) = self.tree() {
             let undo_around = |leaf| tree.arm_before_failure(leaf, self.cause.node);
-            self.shared().journal.end_last_arm(region, undo_around);
+            self.shared().journal.end_undoing_arms(region, undo_around);
         }
     }
 
@@ -116,7 +116,7 @@ impl Tick<'_> {
         }
     }
 
-    /// Says that a try of the `retry` `id` has failed. Its last effect may have been an undo, in an arm of an `if`.
+    /// Says that a try of the `retry` `id` has failed. It may have had an undo, in an arm of an `if`.
     #[inline(never)]
     pub(crate) fn end_failed_try(&self, id: &NodeId) {
         if let Some(region) = self.region_below(id) {

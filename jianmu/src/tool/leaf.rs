@@ -268,7 +268,7 @@ async fn run<B: Sync, V: Send>(call: LeafCall<'_, B, V>, cx: &Ctx) -> Result<V, 
         .effect_of_tool(name, (checked.digest, tag.unwrap_or(checked.digest)), safety)
         .after(&failed_before);
     // A model's call of the same tool, whose outcome is unknown, holds this call up too.
-    let effect = if checked.loose_digest == checked.digest {
+    let mut effect = if checked.loose_digest == checked.digest {
         effect
     } else {
         effect.also_spelled(checked.loose_digest)

@@ -73,6 +73,17 @@ pub enum Rounds {
 }
 
 impl Rounds {
+    /// Tells the journal that a round or a try of the loop `id` has ended with `status`.
+    #[inline(never)]
+    fn tell_journal_of_end(&self, status: Status, id: &NodeId, tick: &mut Tick<'_>) {
+        match self {
+            Self::Retry(_) if status == Status::Failure => tick.end_failed_try(id),
+            Self::Retry(_) => {}
+            Self::RetryAfresh(_) | Self::UntilSuccess(_) => tick.end_fresh_try(id, status),
+            Self::Repeat(_) | Self::Forever => tick.end_round(id),
+        }
+    }
+
     fn name(self) -> &'static str {
         match self {
             Self::Retry(_) | Self::RetryAfresh(_) => "retry",
@@ -290,14 +301,7 @@ impl<A, N> Loop<A, N> {
         } else if status == Status::Failure && matches!(this.rounds, Rounds::Forever) {
             tick.end_failed_round(this.id);
         } else if status != Status::Running && tick.run.work.is_some() {
-            match this.rounds {
-                Rounds::Retry(_) if status == Status::Failure => tick.end_failed_try(this.id),
-                Rounds::Retry(_) => {}
-                Rounds::RetryAfresh(_) | Rounds::UntilSuccess(_) => {
-                    tick.end_fresh_try(this.id, status);
-                }
-                Rounds::Repeat(_) | Rounds::Forever => tick.end_round(this.id),
-            }
+            this.rounds.tell_journal_of_end(status, this.id, tick);
         }
         *this.round_changed |= changed;
         *this.child_running = status == Status::Running;

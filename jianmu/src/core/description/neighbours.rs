@@ -207,6 +207,17 @@ impl Description {
             && self.ways_down_to(id, Some(looping)).any(|(_, node, _)| node.is_one_of(&LIMITS))
     }
 
+    /// Whether the `sequence` runs the leaf `id` in an arm whose condition may change with the world. It does not if only
+    /// later nodes write what is tested, as in `if !is_open { open() }, is_open = true`.
+    pub fn is_in_changing_arm(&self, sequence: u32, id: u32) -> bool {
+        let end = self.get(sequence).map_or(id, |node| node.end);
+        self.ways_down_to(id, Some(sequence)).any(|(choice, node, _)| {
+            node.composite() == Some(Composite::Arms)
+                && (self.reads_from(choice, sequence..choice)
+                    || !self.reads_from(choice, node.end..end))
+        })
+    }
+
     /// Whether `parent` is a `catch`, with a time limit between it and the leaf `id`.
     pub fn has_time_limit_in_catch(&self, parent: u32, id: u32) -> bool {
         self.get(parent).is_some_and(|node| node.is_one_of(&["catch"]))

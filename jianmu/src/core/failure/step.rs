@@ -49,8 +49,9 @@ pub enum StepError {
 /// The error of a step's own code. Its tests give the same answers after a resume.
 ///
 /// A store cannot keep a Rust error. So the journal keeps the error's message, and what your code has learned from
-/// [`is`](Self::is) and [`downcast_ref`](Self::downcast_ref). Call those before you await anything else, so that their
-/// answers are stored together with the failure. The error itself is the [`source`](Error::source), until a resume.
+/// [`is`](Self::is) and [`downcast_ref`](Self::downcast_ref). Call those before you await anything else, and in a
+/// `join!` inside the step's own branch, so that their answers are stored together with the failure. The error itself is
+/// the [`source`](Error::source), until a resume.
 ///
 /// ```
 /// use jianmu::{Ctx, StepError, node};

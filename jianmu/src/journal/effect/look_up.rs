@@ -111,6 +111,7 @@ impl<'a> Effect<'a> {
     ) -> Result<RecordedStage, Activity> {
         self.take_record(table)?;
         if let Some(error) = self.replay_failure(table) {
+            table.note_failed_step_key(&self.key);
             return Ok(RecordedStage::Failed(error));
         }
         if let Some(reason) = self.ask_about_dead_letter(table, intent)? {

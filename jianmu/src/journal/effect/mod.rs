@@ -9,7 +9,6 @@
 mod asking;
 mod changed_types;
 mod dead_letter;
-mod given_up;
 mod look_up;
 mod model_call;
 mod once_per_run;
@@ -17,6 +16,9 @@ mod order;
 mod repeats;
 mod run;
 mod stand_ins;
+mod watch;
+
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -31,6 +33,7 @@ use super::ctx::{Ctx, Uses};
 use super::handlers::FailedSteps;
 use super::places::Acts;
 use super::record::{Key, Lifetime, Record, Seed, Stage, Subject};
+use super::stalls::Stall;
 use super::table::Table;
 use crate::core::request::RequestKind;
 use crate::core::safety::Safety;
@@ -97,6 +100,8 @@ pub(crate) struct Effect<'a> {
     /// The effects of its code that have failed just before it, if any have.
     follows: Option<&'a FailedSteps>,
     claim: Option<ClaimId>,
+    /// The waker that its [`Watch`](watch::Watch) polls it with.
+    stall: Option<Arc<Stall>>,
     has_record: bool,
     /// Whether it has taken up an earlier call of a model, and the model is to be told so.
     is_taken_up: bool,
@@ -134,6 +139,7 @@ impl<'a> Effect<'a> {
             failures: 0,
             follows: None,
             claim: None,
+            stall: None,
             has_record: false,
             is_taken_up: false,
             is_tool_call: false,
@@ -289,6 +295,7 @@ impl<'a> Effect<'a> {
             table.claims.edit(id, |claim| {
                 was = std::mem::replace(&mut claim.activity, activity);
                 claim.waker = waker;
+                claim.stall = self.stall.take().or(claim.stall.take());
             });
             table.must_wake |= was != activity && journal.is_draining();
             result.ok()

@@ -16,7 +16,6 @@ use crate::core::store_error::StoreError;
 use crate::journal::claim::{Activity, ClaimId};
 use crate::journal::ctx::Ctx;
 use crate::journal::handlers::{Doubt, FailedSteps};
-use crate::journal::other_ways::OtherFields;
 use crate::journal::places::Acts;
 use crate::journal::record::{Lifetime, Stage};
 use crate::journal::saga::Trace;
@@ -114,6 +113,9 @@ impl<'a> Cleared<'a> {
             if effect.is_tool_call && table.has_other_attempts {
                 table.remove(&effect.key.of_halted_call(effect.input));
             }
+            if effect.lifetime == Lifetime::Work && !effect.is_tool_call {
+                table.note_step_key(&effect.key, intent.details);
+            }
             effect.leave_trace(table);
             effect.leave_note_in_leaf(table);
             if table.has_failures && safety != Safety::Harmless {
@@ -128,11 +130,6 @@ impl<'a> Cleared<'a> {
                 let is_of_node = matches!(effect.lifetime, Lifetime::Work | Lifetime::Idempotent);
                 if is_of_node && journal.is_attached() {
                     record.layout = Layout::of(intent.details).map(Box::new);
-                }
-                if effect.lifetime == Lifetime::Work && !effect.is_tool_call {
-                    record.other_fields = OtherFields::of(intent.details);
-                    record.follows_own_failure =
-                        effect.follows.is_some_and(|it| it.contains(intent.name));
                 }
                 record.subject = (safety == Safety::AtMostOnce)
                     .then(|| Box::new(effect.subject(intent.name, intent.details)));
@@ -262,6 +259,7 @@ impl<'a> Begun<'a> {
         self.0.journal().change(|table| {
             table.tell_saga(key, None);
             table.has_failures = true;
+            table.note_failed_step_key(key);
             table.note_failed_code(key.entry, &key.scope());
             table.withdraw_doubts_of(self.0.key_in_leaf());
             table.edit(key, |record| record.saga_step = None);

@@ -1,6 +1,6 @@
 //! A step that stands in for another use of itself, as in a function that tries several providers for each invoice.
 //!
-//! The step key `(provider, invoice)` fails, and right after it a key succeeds that differs in one field. If no other
+//! The step key `(provider, invoice)` fails, and after it a key succeeds that differs in one field. If no other
 //! success is that similar, the step has gone to the next provider. If others are, it has only gone to the next item.
 
 use std::collections::BTreeMap;
@@ -39,6 +39,36 @@ impl OtherFields {
 }
 
 impl Table {
+    /// Notes that the step at `key` has failed, or that its failure has been replayed.
+    pub fn note_failed_step_key(&mut self, key: &Key) {
+        let others = self.records.get(key).into_iter().flat_map(|it| &it.other_fields.0);
+        self.failed_fields.extend(others.map(|others| (key.entry, *others)));
+    }
+
+    /// Notes the `step_key` of the step at `key`, which is about to run.
+    pub fn note_step_key(&mut self, key: &Key, step_key: &Value) {
+        let other_fields = OtherFields::of(step_key);
+        if other_fields.is_empty() {
+            return;
+        }
+        let mut others = other_fields.0.iter();
+        let follows_failure = others.any(|it| self.failed_fields.contains(&(key.entry, *it)));
+        self.edit(key, |it| {
+            (it.other_fields, it.follows_similar_failure) = (other_fields, follows_failure)
+        });
+    }
+
+    /// Notes that the attempt in `scope` has ended.
+    pub fn forget_failed_step_keys(&mut self, entry: u64, scope: &str) {
+        // A scope with a `#` is inside an effect, and the function around that goes on.
+        if self.failed_fields.is_empty() || scope.contains('#') {
+            return;
+        }
+        while let Some(&failed) = self.failed_fields.range((entry, 0)..=(entry, u64::MAX)).next() {
+            self.failed_fields.remove(&failed);
+        }
+    }
+
     /// Notes which use of its step has stood in for each use that has failed in `scope`, whose attempt is ending.
     pub fn note_similar_successes(&mut self, entry: u64, scope: &str) {
         let uses = || self.within(entry, scope).filter(|(_, it)| !it.other_fields.is_empty());
@@ -52,7 +82,7 @@ impl Table {
             let mut similar =
                 failed.other_fields.0.iter().map(|it| successes.get(&(key.stem(), *it)));
             let found = similar.find_map(|similar| match similar?[..] {
-                [only] if self.records[only].follows_own_failure => Some(only),
+                [only] if self.records[only].follows_similar_failure => Some(only),
                 _ => None,
             })?;
             Some((key.clone(), found.name.clone()))

@@ -306,6 +306,11 @@ impl Recorder {
         self.state().attempt.is_ending = true;
     }
 
+    /// Notes that a replay would have to sit out a wait.
+    pub(super) fn note_slow_replay(&self) {
+        self.state().attempt.replay_cost.1 = true;
+    }
+
     pub(super) fn is_ending(&self) -> bool {
         self.state().attempt.is_ending
     }

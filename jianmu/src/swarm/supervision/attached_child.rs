@@ -79,7 +79,15 @@ impl Participant {
             Verdict::Unrelated if order.link == ParentLink::Detached => {
                 let is_alike =
                     |child: &&Profile| !child.is_attached() && child.role() == order.role;
-                let place = |record: &SpawnRecord| record.child().filter(is_alike).map(|_| 0);
+                // The child with the same id comes first, and then the oldest.
+                let place_of = |child: &Profile| {
+                    if Some(child.id()) == order.id.as_deref() {
+                        0
+                    } else {
+                        child.0.serial.saturating_add(1)
+                    }
+                };
+                let place = |record: &SpawnRecord| record.child().filter(is_alike).map(place_of);
                 let answer = operation.ask_if_rewritten(SPAWN, details_of(order), place).await;
                 return answer.map_err(|reason| SwarmError::denied(SPAWN, &reason));
             }
