@@ -175,3 +175,18 @@ async fn a_run_suspends_beside_steps_that_its_function_does_not_poll() {
     crate::agent::succeed(&mut runner).await;
     assert_eq!(world.done(), ["fetch 1", "fetch 2", "fetch 3"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_timer_can_wake_a_step_inside_a_step_while_that_waits_for_an_answer() {
+    #[node]
+    async fn nested(cx: &Ctx) -> Result<(), StepError> {
+        let inner = async |_| tokio::join!(confirm(cx), sleep(SECOND)).0;
+        let outer = async |_| cx.step("inner", inner).idempotent().await;
+        cx.step("outer", outer).idempotent().await
+    }
+    let mut runner = Runner::new(tree! { <Shop> nested() }, Shop::default());
+    let question = request_of(&mut runner, RequestKind::Question).await;
+    sleep(SECOND * 2).await;
+    runner.resolve(question.id(), Answer::Value(true.into())).await.unwrap();
+    crate::agent::succeed(&mut runner).await;
+}

@@ -177,6 +177,7 @@ twins! {
     state_tuple_struct
     state_unknown
     state_unknown_scope
+    step_error_not_storable
     subtree_async
     subtree_count_from_parameter
     subtree_half_typed

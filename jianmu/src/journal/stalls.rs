@@ -16,16 +16,17 @@ pub(super) struct Stall {
     state: Mutex<State>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct State {
     /// The waker that the effect was last polled with.
     outer: Waker,
+    polls: u64,
     is_woken: bool,
 }
 
 impl Stall {
     pub fn new(shared: &Arc<Shared>) -> Arc<Self> {
-        let state = Mutex::new(State { outer: Waker::noop().clone(), is_woken: false });
+        let state = Mutex::new(State { outer: Waker::noop().clone(), polls: 0, is_woken: false });
         Arc::new(Self { shared: Arc::downgrade(shared), state })
     }
 
@@ -40,21 +41,27 @@ impl Stall {
         task: &Context<'_>,
         poll: impl FnOnce(&mut Context<'_>) -> T,
     ) -> T {
-        *lock(&self.state) = State { outer: task.waker().clone(), is_woken: false };
+        {
+            let state = &mut *lock(&self.state);
+            state.outer.clone_from(task.waker());
+            (state.polls, state.is_woken) = (state.polls.wrapping_add(1), false);
+        }
         poll(&mut Context::from_waker(&self.clone().into()))
     }
 }
 
 impl Wake for Stall {
     fn wake(self: Arc<Self>) {
-        let was_woken = {
-            // Whoever sees the effect as stalled must also see its leaf as woken, if that wake reaches the leaf.
+        // No lock is held meanwhile, because the outer waker may be that of an effect around this one, and wake this again.
+        let State { outer, polls, .. } = lock(&self.state).clone();
+        outer.wake();
+        // Whoever sees the effect as stalled now also sees its leaf as woken, if that wake has reached the leaf.
+        let is_news = {
             let state = &mut *lock(&self.state);
-            state.outer.wake_by_ref();
-            std::mem::replace(&mut state.is_woken, true)
+            state.polls == polls && !std::mem::replace(&mut state.is_woken, true)
         };
-        // If it does not, the leaf is woken by way of its future that waits for the host.
-        if !was_woken && let Some(shared) = self.shared.upgrade() {
+        // If it has not, the leaf is woken by way of its future that waits for the host.
+        if is_news && let Some(shared) = self.shared.upgrade() {
             shared.journal.wake_those_who_ask();
         }
     }
