@@ -1,5 +1,6 @@
 //! Seeded random trees, whose effects tell the oracle which work they are done for.
 
+use std::io;
 use std::time::Duration;
 
 use jianmu::model::{Message, Reply, Role, ToolCall};
@@ -94,13 +95,11 @@ async fn charge_by_fallback(
     time: Duration,
     cx: &Ctx,
 ) -> Result<String, StepError> {
-    #[derive(Debug, thiserror::Error)]
-    #[error("declined")]
-    struct Declined;
     let probe = cx.step("probe", |_| std::future::pending::<Result<(), BoxError>>()).read_only();
     _ = tokio::time::timeout(time, probe).await;
-    let card = cx.step("card", async |_| Err::<(), BoxError>(Declined.into())).await;
-    if matches!(&card, Err(StepError::Failed(it)) if it.to_string() == "declined" && !it.is::<Declined>())
+    let card =
+        cx.step("card", async |_| Err::<(), BoxError>(io::Error::other("declined").into())).await;
+    if matches!(&card, Err(StepError::Failed(it)) if it.to_string() == "declined" && !it.is::<io::Error>())
     {
         world.verify(None, &world.work(name));
     }
