@@ -165,8 +165,8 @@ async fn an_attempt_asks_before_it_ships_past_a_refund() {
             .boxed()
         },
     ];
-    // In the trees, the refund's own condition ends the attempt, so the question comes earlier.
-    for (tree, asked) in trees.into_iter().zip(["ship", "bill", "bill"]) {
+    // In the last tree, the refund's own arm ends the attempt, so the question comes earlier.
+    for (tree, asked) in trees.into_iter().zip(["ship", "ship", "bill"]) {
         expect(tree, &["look 1"], denial(), &format!("bill 1, refund 1, {asked}?")).await;
     }
 }

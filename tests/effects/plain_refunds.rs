@@ -27,13 +27,15 @@ async fn a_refund_in_a_plain_arm_puts_the_charge_in_doubt_if_the_same_condition_
 
 #[tokio::test]
 async fn an_arm_that_may_be_a_refund_may_also_have_done_the_job_of_another_arm() {
-    let attempts = twice(|| {
-        tree! { <Shop> sequence {
+    let attempts = || {
+        tree! { <Shop> retry(2) { sequence {
             step(what = "hold", id) -> _,
-            if tries == 0 { step(what = "bank", id) -> _ } else { step(what = "card", id) -> _ },
-        } }
+            tries = tries + 1,
+            if tries == 1 { step(what = "bank", id) -> _ } else { step(what = "card", id) -> _ },
+            check(|s| s.tries > 1),
+        } } }
         .boxed()
-    });
+    };
     expect(attempts, &[], Answer::Approve, "hold 1, bank 1, hold?, hold 1, card?, card 1").await;
 }
 
@@ -52,4 +54,16 @@ async fn an_effect_after_the_refunds_arm_does_not_hide_the_refund() {
     };
     expect(tree, &[], denial(), "bill 1, refund 1, audit 1, bill?").await;
     expect(tree, &["audit 1"], denial(), "bill 1, refund 1, audit?").await;
+}
+
+#[tokio::test]
+async fn an_arm_that_fails_at_a_test_of_its_own_work_is_no_refund() {
+    let tree = || {
+        tree! { <Shop> retry(2) { sequence {
+            bill(id) -> _,
+            if id == 1 { sequence { step(what = "ship", id) -> _, fail_once(&mut tries) } },
+        } } }
+        .boxed()
+    };
+    expect(tree, &[], denial(), "bill 1, ship 1").await;
 }

@@ -166,7 +166,7 @@ async fn try_story(seed: u64, tally: &mut Tally) -> Result<(), String> {
 
 #[tokio::test(start_paused = true)]
 async fn each_effect_of_the_surviving_mail_happens_once() {
-    let seeds = std::env::var("JIANMU_LETTERS").unwrap_or("0..60".to_owned());
+    let seeds = std::env::var("JIANMU_LETTERS").unwrap_or("0..120".to_owned());
     let (first, end) = seeds.split_once("..").expect("a range of seeds");
     let (mut tally, mut faults) = (Tally::new(), Vec::new());
     for seed in first.parse().unwrap()..end.parse().unwrap() {

@@ -232,7 +232,8 @@ impl Description {
     }
 
     /// The arm of an `if` or a `match` that holds the leaf `id`, if the tree has gone on to give up at the node `failed`
-    /// for the same reason: that node is in the arm, or tests what the arm's condition tests. The arm may then be an undo.
+    /// for the same reason: that node is in the arm and reads no key, or is a `check` of what the arm's condition tests. The
+    /// arm may then be an undo.
     pub fn arm_before_failure(&self, id: u32, failed: u32) -> Option<Range<u32>> {
         let mut around = self.ways_down_to(id, None);
         let (choice, node, arm) =
@@ -244,9 +245,14 @@ impl Description {
                 node.info.wires.iter().any(|tested| self.names_key(failed, read, root_of(tested)))
             })
         };
+        // A function that looks at a key may fail for any reason.
+        let gives_up = if arm.contains(&failed) {
+            failing.info.wires.is_empty() && !(failing.info.can_wait || self.uses_ctx(failed))
+        } else {
+            failing.is_one_of(&["check"]) && tests_same_key()
+        };
         let is_undo = failed > id
-            && !(failing.info.can_wait || self.uses_ctx(failed))
-            && (arm.contains(&failed) || tests_same_key())
+            && gives_up
             && !self.reads_from(failed, arm.start..failed.min(arm.end))
             && !self.settles_own_condition(choice, id)
             && !around.next().is_some_and(|(_, node, _)| node.is_one_of(&["catch"]));
