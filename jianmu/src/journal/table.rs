@@ -80,7 +80,8 @@ pub(super) struct Table {
     pub has_handlers: bool,
     /// Whether any effect has failed. It spares other runs a search.
     pub has_failures: bool,
-    /// Each entry in whose present attempt a step has failed, with each of that step's [`OtherFields`](super::other_ways::OtherFields).
+    /// Each entry in whose present attempt a step has failed, with each of that step's
+    /// [`OtherFields`](super::other_ways::OtherFields).
     pub failed_fields: BTreeSet<(u64, u64)>,
     /// The records of the steps and operations that have come after a failure in their function, and may be its fallbacks.
     pub fallback_steps: BTreeSet<Key>,
