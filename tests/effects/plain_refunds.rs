@@ -67,3 +67,21 @@ async fn an_arm_that_fails_at_a_test_of_its_own_work_is_no_refund() {
     };
     expect(tree, &[], denial(), "bill 1, ship 1").await;
 }
+
+#[tokio::test]
+async fn a_refund_is_seen_inside_a_subtree_under_a_guard_and_a_timeout() {
+    #[subtree]
+    fn sell(id: u32, tries: &mut u32) {
+        tree! { sequence {
+            bill(id) -> _, tries = tries + 1, if tries == 1 { sequence { refund(id) -> _, fail() } },
+        } }
+    }
+    let tree = || {
+        tree! { <Shop> reactive_sequence {
+            check(|s| !s.is_paid),
+            retry(2) { timeout(SECOND * 9) { sell(id, &mut tries) } },
+        } }
+        .boxed()
+    };
+    expect(tree, &[], Answer::Approve, "bill 1, refund 1, bill?, bill 1").await;
+}

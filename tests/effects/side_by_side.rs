@@ -44,7 +44,12 @@ async fn what_a_function_has_given_up_gives_it_no_result_in_a_replay() {
         step(if is_up { "card" } else { "bank" }, 1, cx).await?;
         confirm(cx).await
     }
-    let trees: [Tree; 4] = [
+    #[subtree]
+    fn checkout() {
+        tree! { probe_and_pay(by = "read") }
+    }
+    let trees: [Tree; 5] = [
+        || tree! { <Shop> checkout() }.boxed(),
         || tree! { <Shop> probe_and_pay(by = "read") }.boxed(),
         || tree! { <Shop> retry(2) { probe_and_pay(by = "send") } }.boxed(),
         || tree! { <Shop> timeout(SECOND * 9) { probe_and_pay(by = "tool") } }.boxed(),

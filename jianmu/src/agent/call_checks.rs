@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
-use super::chat::Chat;
+use super::chat::{Chat, answered_calls};
 use super::config::{Agent, TURN_BUDGET};
 use super::error::AgentError;
 use super::team::HAND_OFF;
@@ -184,11 +184,7 @@ pub(super) fn calls_made_in_turn(chat: &Chat, agent: &Agent) -> u64 {
             Some(CallEnding::Refused | CallEnding::Denied | CallEnding::NotRun)
         )
     };
-    let turn = chat.turn();
-    let answered = turn
-        .iter()
-        .enumerate()
-        .flat_map(|(at, reply)| reply.tool_calls().iter().zip(&turn[at + 1..]));
+    let answered = answered_calls(chat.turn());
     let earlier =
         answered.filter(|(call, result)| counts_against_limit(call, agent) && !was_refused(result));
     let reply = chat.messages().iter().map(Message::tool_calls).rfind(|calls| !calls.is_empty());

@@ -117,11 +117,9 @@ impl Table {
     /// counted that call.
     fn note_halted_call(&mut self, key: &Key) {
         let call = &self.records[key];
-        if call.is_tool_call
-            && matches!(call.stage, Stage::Begun)
-            && let Ok(nothing) = Json::of(&())
-        {
-            let note = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(nothing)) };
+        if call.is_tool_call && matches!(call.stage, Stage::Begun) {
+            let note =
+                Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(Json::null())) };
             self.put(key.of_halted_call(call.input), note);
         }
     }

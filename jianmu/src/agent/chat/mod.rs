@@ -80,6 +80,12 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
+/// Each tool call among `messages` that has a result, with that result.
+pub(super) fn answered_calls(messages: &[Message]) -> impl Iterator<Item = (&ToolCall, &Message)> {
+    let replies = messages.iter().enumerate();
+    replies.flat_map(|(at, reply)| reply.tool_calls().iter().zip(&messages[at + 1..]))
+}
+
 impl Chat {
     /// An empty conversation.
     pub fn new() -> Self {
@@ -121,11 +127,7 @@ impl Chat {
     pub(super) fn successful_calls(&self) -> impl Iterator<Item = &ToolCall> {
         let prompt =
             self.messages.iter().rposition(|it| it.role() == Role::User && !it.is_advice());
-        let turn = &self.messages[prompt.unwrap_or(0)..];
-        let answered = turn
-            .iter()
-            .enumerate()
-            .flat_map(|(at, reply)| reply.tool_calls().iter().zip(&turn[at + 1..]));
+        let answered = answered_calls(&self.messages[prompt.unwrap_or(0)..]);
         answered.filter(|(_, result)| !result.is_error()).map(|(call, _)| call)
     }
 

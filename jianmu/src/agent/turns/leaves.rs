@@ -96,8 +96,8 @@ impl Leaf for Opener {
         if !OpenTurn::begin(chat, tick.run.path(id), &shared) {
             return Err(Stop::Waiting);
         }
-        if let Some((place, nothing)) = place_below_limit(id, tick).zip(Json::of(&()).ok()) {
-            shared.journal.leave_for_next_attempt(&place, nothing);
+        if let Some(place) = place_below_limit(id, tick) {
+            shared.journal.leave_for_next_attempt(&place, Json::null());
         }
         Ok(())
     }

@@ -28,6 +28,11 @@ impl Json {
         encode(value).map(Self::from)
     }
 
+    /// The value of a record that says all by being there.
+    pub fn null() -> Self {
+        Self("null".into())
+    }
+
     /// A value that is refused unless it can be read back.
     pub fn readable<T: Serialize + DeserializeOwned>(value: &T) -> serde_json::Result<Self> {
         encode_readable(value, Part::default()).map(Self::from)

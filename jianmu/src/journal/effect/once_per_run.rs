@@ -33,11 +33,10 @@ impl Effect<'_> {
     /// Notes that the step is about to act.
     pub(super) fn leave_note_in_leaf(&self, table: &mut Table) {
         let Some(key) = self.note_in_leaf.as_deref() else { return };
-        let Ok(nothing) = Json::of(&()) else { return };
         table.remember_as(key.entry, &self.cx.place, Acts::Never);
         if table.records.get(key).is_none_or(|note| note.is_earlier || note.result().is_none()) {
             let earlier_errors = table.errors_so_far(key, self.input);
-            let note = Record { earlier_errors, ..Record::new(Stage::Done(nothing)) };
+            let note = Record { earlier_errors, ..Record::new(Stage::Done(Json::null())) };
             table.put(key.clone(), Record { lifetime: Lifetime::Work, input: self.input, ..note });
         }
     }

@@ -143,9 +143,7 @@ impl NewEffect<'_> {
             return;
         }
         table.remove(&self.key.of_failure());
-        if let Ok(nothing) = Json::of(&()) {
-            table.put(self.key.of_catching_up(), Record::new(Stage::Done(nothing)));
-        }
+        table.put(self.key.of_catching_up(), Record::new(Stage::Done(Json::null())));
     }
 }
 

@@ -142,13 +142,13 @@ impl Journal {
         }
         let has_acted =
             table.places.entries_in(round).iter().any(|it| !table.effects_of(*it).is_empty());
-        if has_acted && let Ok(nothing) = Json::of(&()) {
+        if has_acted {
             let entry = own.unwrap_or_else(|| table.new_entry());
             table.remember_as(entry, place, Acts::Never);
             let note = Record {
                 lifetime: Lifetime::Work,
                 input: Some(0),
-                ..Record::new(Stage::Done(nothing))
+                ..Record::new(Stage::Done(Json::null()))
             };
             table.put(Key { entry, name: NAME.to_owned() }, note);
         }

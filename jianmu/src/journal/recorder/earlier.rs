@@ -78,8 +78,7 @@ impl Recorder {
 
     /// Notes, until the present work ends, that its next attempt may wait for the reply to the request of this number.
     pub fn reserve_reply(&self, request: u64) {
-        let Ok(nothing) = Json::of(&()) else { return };
-        let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(nothing)) };
+        let record = Record { lifetime: Lifetime::Work, ..Record::new(Stage::Done(Json::null())) };
         let key = self.reserved_reply_key(self.state().attempt.scope, request);
         self.shared.journal.change(|table| table.put(key, record));
     }
